@@ -1,0 +1,49 @@
+"""Element types, and the short names that messages and CUDA sources share."""
+
+from typing import Any, TypeAlias, cast
+
+import ml_dtypes
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+NDArray: TypeAlias = np.ndarray[Any, DType]
+
+BOOL: DType = np.dtype(np.bool_)
+I32: DType = np.dtype(np.int32)
+U32: DType = np.dtype(np.uint32)
+I64: DType = np.dtype(np.int64)
+U64: DType = np.dtype(np.uint64)
+F16: DType = np.dtype(np.float16)
+BF16: DType = np.dtype(ml_dtypes.bfloat16)
+F32: DType = np.dtype(np.float32)
+F64: DType = np.dtype(np.float64)
+
+FLOATS = (F16, BF16, F32, F64)
+INTEGERS: tuple[DType, ...] = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
+
+_SHORT_NAMES = {dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in (*FLOATS, *INTEGERS)} | {BF16: "bf16"}
+_UNSIGNED = {dtype.itemsize: dtype for dtype in INTEGERS if dtype.kind == "u"}
+
+
+def short_name(dtype: DType) -> str:
+    return _SHORT_NAMES.get(dtype, dtype.name)
+
+
+def bits_type(dtype: DType) -> DType:
+    """The unsigned integer type that holds the bits of `dtype`."""
+    return _UNSIGNED[dtype.itemsize]
+
+
+def struct_of(fields: Any, *values: Any) -> np.void:
+    """A C struct as a kernel's argument; `fields` as for numpy.dtype."""
+    struct: Any = np.array(values, np.dtype(fields, align=True))
+    return cast(np.void, struct[()])
+
+
+def integer_type(value: int) -> DType:
+    """The type in which a Python integer travels: the first of i32, i64 and u64 that holds it."""
+    if -(2**31) <= value < 2**31:
+        return I32
+    if -(2**63) <= value < 2**64:
+        return I64 if value < 2**63 else U64
+    raise OverflowError(f"an integer of {value.bit_length()} bits does not fit in 64: the range is -2**63 to 2**64 - 1")

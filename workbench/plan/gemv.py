@@ -1,0 +1,159 @@
+"""Planning the ordered GEMV: `x @ w`, where each output is `width` interleaved fma chains, added up in order."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, Self, get_args
+
+import numpy as np
+
+from workbench.plan.axes import Axis, axes_argument, axes_of, positions
+from workbench.plan.dtypes import BF16, F16, F32, DType, short_name
+from workbench.plan.errors import InvalidConfig
+from workbench.plan.gemv_staging import GemvTiling, Lines, schedule_staged
+from workbench.plan.launch import Dim3, Geometry, Operand, Schedule
+from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, index_type, vector_size
+from workbench.plan.problem import Product
+from workbench.plan.targets import MAX_GRID, PLANE
+from workbench.plan.walk import packed
+
+GemvAlgorithm = Literal["staged", "warp", "naive"]
+
+GEMV_TYPES = (F16, BF16, F32)
+WIDTHS = (1, 2, 4, 8, 16, 32)
+WARPS = (4, 8, 16)
+NAIVE_BLOCK = Dim3(PLANE, 8)
+_OVERSHOOT = 2**16  # how far past K or N a kernel may count
+
+
+@dataclass(frozen=True)
+class GemvBlueprint:
+    """The bits depend on `width` alone."""
+
+    width: int
+    algorithm: GemvAlgorithm = "staged"
+    warps: int | None = None  # of the warp algorithm
+    tiling: GemvTiling | None = None  # of the staged algorithm; None picks one for the operands' layout
+
+    operation: ClassVar[str] = "gemv_ordered"
+    inputs: ClassVar[tuple[str, ...]] = ("x", "w")
+    in_place: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.width, int) or self.width not in WIDTHS:
+            raise InvalidConfig(f"width={self.width!r}, but an output's chains must share a warp. Use one of {WIDTHS}.")
+        if self.algorithm not in get_args(GemvAlgorithm):
+            raise InvalidConfig(f"unknown algorithm {self.algorithm!r}. Use one of {get_args(GemvAlgorithm)}.")
+        if self.algorithm == "warp" and (not isinstance(self.warps, int) or self.warps not in WARPS):
+            raise InvalidConfig(f"warps={self.warps!r} is not supported. Use one of {WARPS}, or None for more speed.")
+        for option, owner in (("warps", "warp"), ("tiling", "staged")):
+            if getattr(self, option) is not None and self.algorithm != owner:
+                raise InvalidConfig(f"{option} belongs to algorithm={owner!r}, not {self.algorithm!r}. Leave one out.")
+
+    @staticmethod
+    def choose(
+        x: Layout, w: Layout, width: int | None, warps: int | None, algorithm: GemvAlgorithm | None
+    ) -> "GemvBlueprint":
+        _check_types(x, w)
+        algorithm = algorithm or ("staged" if warps is None else "warp")
+        return GemvBlueprint(
+            default_width(x.dtype, Product.of(x, w, GemvBlueprint.inputs).k) if width is None else width,
+            algorithm,
+            WARPS[0] if warps is None and algorithm == "warp" else warps,
+        )
+
+    def result(self, x: Layout, w: Layout) -> Layout:
+        _check_types(x, w)
+        return Layout.dense(Product.of(x, w, self.inputs).shape, x.dtype)
+
+    def for_spec(self) -> Self:
+        return replace(self, algorithm="warp", warps=WARPS[0], tiling=None) if self.algorithm == "staged" else self
+
+    def schedule(self, schedule: Schedule, x: Operand, w: Operand, out: Operand) -> None:
+        lines = Product.of(x.layout, w.layout, self.inputs).per_output()
+        lhs, rhs = x.seen_as(lines[0]), w.seen_as(lines[1])
+        # Products commute, so the side with more lines can always be the one that is spread over the lanes.
+        if _Nest(rhs, lhs, out).columns.extent > _Nest(lhs, rhs, out).columns.extent:
+            lhs, rhs = rhs, lhs
+        if not _runs_along_k(lhs) or (self.algorithm == "staged" and _worth_aligning(_Nest(lhs, rhs, out))):
+            lhs = packed(schedule, lhs)
+        if not _runs_along_k(rhs) and not (self.algorithm == "staged" and _Nest(lhs, rhs, out).columns.strides[1] == 1):
+            rhs = packed(schedule, rhs)
+        nest = _Nest(lhs, rhs, out)
+        if self.algorithm == "naive":
+            self._schedule_naive(schedule, nest)
+        elif self.warps is not None:
+            self._schedule_warp(schedule, nest, self.warps)
+        else:
+            rows, batches = _take_shared(nest.others, operand=1)
+            staged = Lines(lhs, rhs, out, batches, rows, nest.columns, nest.index)
+            schedule_staged(schedule, staged, self.width, self.tiling)
+
+    def _schedule_naive(self, schedule: Schedule, nest: "_Nest") -> None:
+        axes = [*nest.others, nest.columns]
+        outputs = axes_argument(axes, nest.index)
+        geometry = Geometry(Dim3(ceil_div(positions(axes), NAIVE_BLOCK.size)), NAIVE_BLOCK)
+        sizes = nest.indices(nest.k, positions(axes))
+        constants = {"T": nest.out.layout.dtype, "Index": nest.index}
+        args: tuple[Operand | np.generic, ...] = (nest.lhs, nest.rhs, nest.out, *sizes, outputs)
+        schedule.add("gemv.gemv_naive", geometry, *args, **constants, WIDTH=self.width, RANK=len(outputs["axis"]))
+
+    def _schedule_warp(self, schedule: Schedule, nest: "_Nest", warps: int) -> None:
+        count = positions(nest.others)
+        rows = axes_argument(nest.others or [_UNIT_AXIS], nest.index)
+        layers = ceil_div(count, MAX_GRID[1])
+        grid = Dim3(ceil_div(nest.columns.extent, warps * PLANE // self.width), ceil_div(count, layers), layers)
+        sizes = nest.indices(nest.k, nest.columns.extent, *nest.columns.strides[1:], count)
+        constants = {"T": nest.out.layout.dtype, "Index": nest.index}
+        args: tuple[Operand | np.generic, ...] = (nest.lhs, nest.rhs, nest.out, *sizes, rows)
+        geometry = Geometry(grid, Dim3(PLANE, warps))
+        schedule.add(
+            "gemv.gemv_ordered", geometry, *args, **constants, WARPS=warps, WIDTH=self.width, RANK=len(rows["axis"])
+        )
+
+
+def default_width(dtype: DType, k: int) -> int:
+    """The vector size of dense operands; f32 is a single chain."""
+    return 1 if dtype == F32 else vector_size(dtype.itemsize, (k,), (1,))
+
+
+_UNIT_AXIS = Axis(1, (0, 0, 0))
+
+
+class _Nest:
+    """The loops over the outputs: the columns, which share a line of lhs, and all the others."""
+
+    def __init__(self, lhs: Operand, rhs: Operand, out: Operand) -> None:
+        self.lhs, self.rhs, self.out = lhs, rhs, out
+        self.k = lhs.layout.shape[-1]
+        layouts = (lhs.layout, rhs.layout, out.layout)
+        self.columns, self.others = _take_shared(axes_of(layouts, range(len(out.layout.shape))), operand=0)
+        self.index = index_type(*layouts, count=max(self.k, out.layout.size) + _OVERSHOOT)
+
+    def indices(self, *values: int) -> list[np.generic]:
+        return [self.index.type(value) for value in values]
+
+
+def _take_shared(axes: list[Axis], operand: int) -> tuple[Axis, list[Axis]]:
+    """The longest axis along which `operand` stays put, and the rest."""
+    shared = max((axis for axis in axes if axis.strides[operand] == 0), default=_UNIT_AXIS)
+    return shared, [axis for axis in axes if axis is not shared]
+
+
+def _runs_along_k(operand: Operand) -> bool:
+    return operand.layout.strides[-1] == 1 or operand.layout.shape[-1] <= 1
+
+
+def _worth_aligning(nest: _Nest) -> bool:
+    """Every plane reads every row of lhs, and needs eight times as many loads for a misaligned one."""
+    rows, _ = _take_shared(nest.others, operand=1)
+    itemsize = nest.lhs.layout.dtype.itemsize
+    misaligned = math.gcd(nest.lhs.layout.alignment, rows.strides[0] * itemsize) < VECTOR_BYTES
+    return misaligned and rows.extent > 1 and rows.extent * nest.k >= 4096 and nest.k > 2 * VECTOR_BYTES
+
+
+def _check_types(x: Layout, w: Layout) -> None:
+    if x.dtype != w.dtype or x.dtype not in GEMV_TYPES:
+        raise TypeError(
+            f"x is {short_name(x.dtype)} and w is {short_name(w.dtype)}, but gemv_ordered takes two operands of "
+            "one type: f16, bf16 or f32. Convert them first."
+        )

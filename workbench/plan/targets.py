@@ -1,0 +1,47 @@
+"""What planning needs to know of a GPU."""
+
+from dataclasses import dataclass
+
+from workbench.plan.errors import InvalidConfig, Unavailable
+
+PLANE = 32
+MAX_BLOCK = (1024, 1024, 64)
+MAX_THREADS = 1024
+MAX_GRID = (2**31 - 1, 65535, 65535)
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    capability: int  # 90 for compute capability 9.0
+    multiprocessors: int
+    shared_bytes: int  # the most that one block may ask for
+
+    def __post_init__(self) -> None:
+        if self.capability < 80:
+            raise Unavailable(f"{self.name} is sm_{self.capability}, but the kernels need sm_80 (Ampere) or later.")
+
+    @property
+    def arch(self) -> str:
+        """The compiler's name for it. Hopper's own instructions need the suffix."""
+        return "sm_90a" if self.capability == 90 else f"sm_{self.capability}"
+
+
+H100 = Target("H100", 90, 132, 232_448)
+TARGETS = (
+    Target("A100", 80, 108, 166_912),
+    Target("A10", 86, 72, 101_376),
+    Target("L40S", 89, 142, 101_376),
+    H100,
+)
+
+
+def as_target(target: Target | str) -> Target:
+    """A target itself, or the one with that name or architecture."""
+    if isinstance(target, Target):
+        return target
+    for known in TARGETS:
+        if str(target).lower() in (known.name.lower(), known.arch, f"sm_{known.capability}"):
+            return known
+    names = ", ".join(f"{known.name!r} (sm_{known.capability})" for known in TARGETS)
+    raise InvalidConfig(f"unknown target {target!r}. Use one of {names}, or describe yours with wb.Target.")
