@@ -1,0 +1,1 @@
+"""Kernels on the CPU, with the bits of a GPU."""

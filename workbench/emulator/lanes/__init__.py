@@ -1,0 +1,38 @@
+"""What spec kernels are written in: per-lane values, masks, shuffles, barriers and memory."""
+
+import numpy as np
+from ml_dtypes import bfloat16
+
+from workbench.emulator.lanes.pointers import Global, Pointer
+from workbench.emulator.lanes.value import Value, clz, fma, maximum, minimum, popc, select, sqrt
+from workbench.emulator.lanes.warp import Warp
+
+f16, bf16, f32, f64 = np.float16, bfloat16, np.float32, np.float64
+i8, i16, i32, i64 = np.int8, np.int16, np.int32, np.int64
+u8, u16, u32, u64 = np.uint8, np.uint16, np.uint32, np.uint64
+
+__all__ = [
+    "Global",
+    "Pointer",
+    "Value",
+    "Warp",
+    "bf16",
+    "clz",
+    "f16",
+    "f32",
+    "f64",
+    "fma",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "maximum",
+    "minimum",
+    "popc",
+    "select",
+    "sqrt",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+]

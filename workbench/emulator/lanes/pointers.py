@@ -1,0 +1,178 @@
+"""Pointers into global, shared and local memory: loads, stores and atomics, each one checked."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from workbench.emulator.arithmetic.atomics import atomic_update
+from workbench.emulator.arithmetic.meaning import held_as
+from workbench.emulator.lanes.promotion import lane_type
+from workbench.emulator.lanes.state import Flow, current_flow
+from workbench.emulator.lanes.value import Operand, Value, as_value, derived, merge_undefined
+from workbench.emulator.machine.memory import Region, Violation, gather, read_modify_write, scatter
+from workbench.plan.dtypes import FLOATS, I32, I64, U32, U64, DType, NDArray, bits_type, short_name
+from workbench.plan.layouts import VECTOR_BYTES
+
+Index: TypeAlias = Operand | tuple[Operand, ...]
+
+_WIDE_INTEGERS = {I32, U32, I64, U64}
+
+
+class Pointer:
+    """`p[i]` counts elements as in CUDA, so a negative index goes backwards. `p[i, j]` follows the array's shape."""
+
+    def __init__(self, region: Region, dtype: DType | None = None, byte: Value | None = None) -> None:
+        self._region = region
+        self.dtype = lane_type(region.layout.dtype) if dtype is None else dtype
+        self.shape = region.layout.shape
+        self.strides = region.layout.strides
+        self.size = region.layout.size
+        self._bits = bits_type(self.dtype)
+        self._byte = byte  # from the region's element 0
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __add__(self, elements: Operand) -> "Pointer":
+        step = self._offset(elements).astype(I64) * self.dtype.itemsize
+        return Pointer(self._region, self.dtype, step if self._byte is None else self._byte + step)
+
+    def __sub__(self, elements: Operand) -> "Pointer":
+        return self + -self._offset(elements).astype(I64)
+
+    def view(self, dtype: Any) -> "Pointer":
+        """The same address with another element type."""
+        return Pointer(self._region, lane_type(dtype), self._byte)
+
+    def __getitem__(self, index: Index) -> Value:
+        flow, addresses, data = self._read(index, 1)
+        unwritten = None if self._region.unwritten is None else self._unwritten(flow, addresses, 1)[0]
+        return derived(data.reshape(flow.chunk.shape), (), unwritten)
+
+    def __setitem__(self, index: Index, value: Operand) -> None:
+        self.store(index, [value])
+
+    def load(self, index: Index, count: int) -> list[Value]:
+        """`count` adjacent elements in one access, which must be aligned to its size: 1, 2, 4, 8 or 16 bytes."""
+        flow, addresses, data = self._read(index, count := operator.index(count))
+        marks = [None] * count if self._region.unwritten is None else self._unwritten(flow, addresses, count)
+        return [derived(row.reshape(flow.chunk.shape), (), mark) for row, mark in zip(data, marks, strict=True)]
+
+    def _read(self, index: Index, count: int) -> tuple[Flow, NDArray, NDArray]:
+        flow = current_flow()
+        addresses = self._locate(flow, "load of", index, count, write=False)
+        bits = np.empty((count, len(addresses)), self._bits)
+        gather(addresses, bits)
+        flow.chunk.reads += 1
+        return flow, addresses, bits.view(self.dtype)
+
+    def store(self, index: Index, values: Sequence[Operand]) -> None:
+        """Adjacent elements in one access. Values convert to the pointer's type, as in C."""
+        flow, region = current_flow(), self._region
+        addresses = self._locate(flow, "store to", index, len(values), write=True)
+        converted = [as_value(value, self.dtype) for value in values]
+        bits = np.empty((len(values), *flow.chunk.shape), self._bits)
+        for row, value in zip(bits, converted, strict=True):
+            if region.space == "global":
+                flow.require_defined(value.undefined, f"the value stored to {region.name}")
+            row[...] = value.data.view(bits.dtype)
+        scatter(addresses, bits.reshape(len(values), -1))
+        if region.unwritten is not None:
+            for row, value in zip(bits, converted, strict=True):
+                row[...] = 0 if value.undefined is None else (value.undefined != 0) * ~bits.dtype.type(0)
+            scatter(region.shadow(addresses), bits.reshape(len(values), -1))
+
+    def atomic_add(self, index: Index, value: Operand) -> Value:
+        """Like every atomic, this returns the old value. Lanes take their turns in the order of their indices."""
+        return self._atomic("add", index, value)
+
+    def atomic_min(self, index: Index, value: Operand) -> Value:
+        return self._atomic("min", index, value)
+
+    def atomic_max(self, index: Index, value: Operand) -> Value:
+        return self._atomic("max", index, value)
+
+    def atomic_and(self, index: Index, value: Operand) -> Value:
+        return self._atomic("and", index, value)
+
+    def atomic_or(self, index: Index, value: Operand) -> Value:
+        return self._atomic("or", index, value)
+
+    def atomic_xor(self, index: Index, value: Operand) -> Value:
+        return self._atomic("xor", index, value)
+
+    def atomic_inc(self, index: Index, limit: Operand) -> Value:
+        return self._atomic("inc", index, limit)
+
+    def atomic_dec(self, index: Index, limit: Operand) -> Value:
+        return self._atomic("dec", index, limit)
+
+    def atomic_exch(self, index: Index, value: Operand) -> Value:
+        return self._atomic("exch", index, value)
+
+    def atomic_cas(self, index: Index, expected: Operand, value: Operand) -> Value:
+        return self._atomic("cas", index, expected, value)
+
+    def _atomic(self, operation: str, index: Index, *operands: Operand) -> Value:
+        flow, region, held = current_flow(), self._region, held_as(self.dtype)
+        meaning = atomic_update(operation, self.dtype, in_global_memory=region.space == "global")
+        addresses = self._locate(flow, f"atomic {operation} on", index, 1, write=True)
+        values = [as_value(operand, self.dtype) for operand in operands]
+        undefined = merge_undefined(values[0].undefined, values[-1].undefined)
+        if region.unwritten is not None and operation != "exch":
+            undefined = merge_undefined(undefined, self._unwritten(flow, addresses, 1)[0])
+        flow.require_defined(undefined, f"the atomic {operation} on {region.name}")
+        old = np.zeros(len(addresses), held)
+        b, c = (flow.chunk.spread(value.data).view(held).ravel() for value in (values[0], values[-1]))
+        read_modify_write(meaning)(addresses, b, c, old)
+        if region.unwritten is not None:
+            scatter(region.shadow(addresses), np.zeros((1, len(addresses)), bits_type(held)))
+        flow.chunk.reads += 1
+        return derived(old.view(self.dtype).reshape(flow.chunk.shape))
+
+    def _unwritten(self, flow: Flow, addresses: NDArray, count: int) -> list[NDArray | None]:
+        shadow = np.empty((count, len(addresses)), self._bits)
+        gather(self._region.shadow(addresses), shadow)
+        what = f"an element of {self._region.name} that holds no defined value. Write it first"
+        return [flow.chunk.mark(row.reshape(flow.chunk.shape) != 0, "uninitialized", what) for row in shadow]
+
+    def _offset(self, index: Index) -> Value:
+        if isinstance(index, tuple):
+            if len(index) != len(self.shape) or self.dtype.itemsize != self._region.layout.dtype.itemsize:
+                raise TypeError(f"{self!r} takes one flat index, or one for each axis, not {len(index)}.")
+            # A row's stride is its length even if there is one row only, so that a second row is out of bounds.
+            strides = [
+                stride if n > 1 else max(self.size, 1) for n, stride in zip(self.shape, self.strides, strict=True)
+            ]
+            terms = (self._offset(i).astype(I64) * stride for i, stride in zip(index, strides, strict=True))
+            return sum(terms, as_value(0, I64))
+        value = as_value(index)
+        if value.dtype in FLOATS:
+            raise TypeError(f"an index must be an integer, not {short_name(value.dtype)}.")
+        return value if value.dtype.itemsize >= 4 else value.astype(I32)
+
+    def _locate(self, flow: Flow, verb: str, index: Index, count: int, *, write: bool) -> NDArray:
+        scale = self.dtype.itemsize
+        width = scale * count
+        if width < 1 or VECTOR_BYTES % width:
+            raise ValueError(f"one access moves 1, 2, 4, 8 or 16 bytes, not {count} x {short_name(self.dtype)}.")
+        offset = index if type(index) is Value and index.data.dtype in _WIDE_INTEGERS else self._offset(index)
+        if self._byte is not None:
+            offset, scale = self._byte + offset.astype(I64) * scale, 1
+        if offset.undefined is not None:
+            flow.require_defined(offset.undefined, f"the address in {self._region.name}")
+        try:
+            return self._region.locate(flow.chunk.spread(offset.data), scale, width, flow.active, write=write)
+        except Violation as violation:
+            raise flow.chunk.fault(violation.kind, f"{verb} {violation.reason}", violation.lane) from None
+
+    def __iter__(self) -> Any:
+        raise TypeError(f"{self!r} cannot be iterated over. Load its elements by index.")
+
+    def __repr__(self) -> str:
+        return f"{self._region.name} ({self._region.space} {self._region.layout})"
+
+
+Global = Pointer  # for a kernel's signature

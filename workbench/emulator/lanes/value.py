@@ -1,0 +1,286 @@
+"""A value in every lane, with CUDA's arithmetic and masked assignment."""
+
+from collections.abc import Callable, Iterable
+from types import EllipsisType
+from typing import Any, TypeAlias, Union
+
+import numpy as np
+
+from workbench.emulator.lanes.promotion import common_type, convert, lane_type, literal_type, resolve
+from workbench.emulator.lanes.state import Flow, current_flow
+from workbench.plan.dtypes import BOOL, FLOATS, DType, NDArray, bits_type, short_name
+from workbench.plan.errors import Unavailable
+
+Operand: TypeAlias = Union["Value", int, float, np.generic]
+
+
+def _operator(operation: str) -> tuple[Callable[["Value", Operand], "Value"], ...]:
+    """The method, its reflection, and the assignment form."""
+
+    def forward(self: "Value", other: Operand) -> "Value":
+        if type(other) is Value and self.undefined is None and other.undefined is None:  # most are: spare them `apply`
+            a, b = self.data, other.data
+            return derived(resolve(operation, a.dtype, b.dtype)(a, b))
+        return apply(operation, self, other) if isinstance(other, _OPERANDS) else NotImplemented
+
+    def reflected(self: "Value", other: Operand) -> "Value":
+        return apply(operation, other, self)
+
+    def assigned(self: "Value", other: Operand) -> "Value":
+        result = self.copy()  # as in C, another name for the old value keeps it
+        result[...] = apply(operation, self, other)
+        return result
+
+    return forward, reflected, assigned
+
+
+class Value:
+    """`data` has the shape (cubes, planes, 32), or none if all lanes agree. It is replaced, never changed."""
+
+    __slots__ = ("data", "undefined")
+
+    def __init__(self, data: Any, undefined: NDArray | None = None) -> None:
+        self.data = data
+        self.undefined = undefined  # see Chunk.mark
+
+    @property
+    def dtype(self) -> DType:
+        dtype: DType = self.data.dtype
+        return dtype
+
+    def copy(self) -> "Value":
+        return Value(self.data, self.undefined)
+
+    def astype(self, dtype: Any) -> "Value":
+        """A C++ cast: floats round to nearest even, and are cut toward zero and saturated to make integers."""
+        return derived(convert(self.data, lane_type(dtype)), (self,))
+
+    def view(self, dtype: Any) -> "Value":
+        """The same bits as another type of the same size."""
+        if (to := lane_type(dtype)).itemsize != self.dtype.itemsize:
+            raise TypeError(f"cannot view {short_name(self.dtype)} as {short_name(to)}: their sizes differ.")
+        return derived(self.data.view(to), (self,))
+
+    def __setitem__(self, key: EllipsisType, value: Operand) -> None:
+        """`name[...] = value` assigns in the active lanes, converting as C does."""
+        if key is not Ellipsis:
+            raise TypeError("a lane can set only its own value. Write `name[...] = value` inside `w.where(...)`.")
+        flow, new = current_flow(), as_value(value, self.dtype)
+        if flow.whole:
+            self.data, self.undefined = new.data, new.undefined
+        else:
+            self.data, self.undefined = _blend(flow.active, new, self)
+
+    def __bool__(self) -> bool:
+        return bool(self.astype(BOOL)._agreed("a Python `if`, `and`, `or` or `while`"))
+
+    def __index__(self) -> int:
+        if self.dtype in FLOATS:
+            raise TypeError(f"{short_name(self.dtype)} is not an integer type. Convert it with .astype().")
+        return int(self._agreed("a Python index or count"))
+
+    def __float__(self) -> float:
+        return float(self._agreed("a Python number"))
+
+    def _agreed(self, use: str) -> Any:
+        flow = current_flow()
+        flow.require_defined(self.undefined, use)
+        if not self.data.shape:
+            return self.data
+        seen = self.data[flow.active]
+        if (seen != seen[:1]).any():
+            raise TypeError(
+                f"this value differs between lanes or cubes, so it cannot be {use}. "
+                "Use `with w.where(...)`, `w.range`, `w.while_`, `select`, `&` and `|`."
+            )
+        return seen[0] if len(seen) else 0
+
+    __add__, __radd__, __iadd__ = _operator("add")
+    __sub__, __rsub__, __isub__ = _operator("sub")
+    __mul__, __rmul__, __imul__ = _operator("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _operator("div")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operator("floordiv")
+    __mod__, __rmod__, __imod__ = _operator("rem")
+    __lshift__, __rlshift__, __ilshift__ = _operator("shl")
+    __rshift__, __rrshift__, __irshift__ = _operator("shr")
+    __and__, __rand__, __iand__ = _operator("and")
+    __or__, __ror__, __ior__ = _operator("or")
+    __xor__, __rxor__, __ixor__ = _operator("xor")
+    __lt__, __le__, __gt__, __ge__ = (_operator(name)[0] for name in ("lt", "le", "gt", "ge"))
+    __eq__, __ne__ = (_operator(name)[0] for name in ("eq", "ne"))  # type: ignore[assignment]
+
+    def __neg__(self) -> "Value":
+        return apply("neg", self)
+
+    def __abs__(self) -> "Value":
+        return apply("abs", self)
+
+    def __invert__(self) -> "Value":
+        return apply("not", self)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Operand, **options: Any) -> "Value":
+        if ufunc is np.isnan:
+            return apply("ne", self, self)
+        if ufunc not in _UFUNCS or method != "__call__" or options:
+            raise Unavailable(
+                f"the emulator does not model numpy.{ufunc.__name__} here: its bits would not be a GPU's."
+            )
+        return apply(_UFUNCS[ufunc], *operands)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> "Value":
+        if function is not np.where:
+            raise Unavailable(f"numpy.{function.__name__} works across lanes. Use shuffles, votes or shared memory.")
+        return select(*args, **options)
+
+    def __repr__(self) -> str:
+        return f"Value({short_name(self.dtype)}, {self.data})"
+
+
+_OPERANDS = (Value, int, float, np.generic)
+_UFUNCS = {
+    np.add: "add",
+    np.subtract: "sub",
+    np.multiply: "mul",
+    np.divide: "div",
+    np.floor_divide: "floordiv",
+    np.remainder: "rem",
+    np.left_shift: "shl",
+    np.right_shift: "shr",
+    np.negative: "neg",
+    np.absolute: "abs",
+    np.bitwise_and: "and",
+    np.bitwise_or: "or",
+    np.bitwise_xor: "xor",
+    np.invert: "not",
+    np.sqrt: "sqrt",
+    np.less: "lt",
+    np.less_equal: "le",
+    np.greater: "gt",
+    np.greater_equal: "ge",
+    np.equal: "eq",
+    np.not_equal: "ne",
+    np.minimum: "min",
+    np.maximum: "max",
+    np.fmin: "min",
+    np.fmax: "max",
+    np.floor: "floor",
+    np.ceil: "ceil",
+    np.trunc: "trunc",
+    np.rint: "rint",
+}
+
+
+def _kind(operand: Any) -> Any:
+    if type(operand) is Value:
+        return operand.data.dtype
+    if type(operand) is int:
+        return literal_type(operand)
+    if isinstance(operand, np.generic) or (isinstance(operand, np.ndarray) and not operand.shape):
+        return lane_type(operand.dtype)
+    if isinstance(operand, int):
+        return BOOL if isinstance(operand, bool) else literal_type(operand)
+    if isinstance(operand, float):
+        return float
+    raise TypeError(f"a lane computes with values and numbers, not with {type(operand).__name__}.")
+
+
+def as_value(operand: Operand, dtype: DType | None = None) -> Value:
+    """A value of `dtype`, or of the type that the operand has by itself."""
+    if type(operand) is Value:
+        data = operand.data
+        return Value(data if dtype is None or dtype is data.dtype else convert(data, dtype), operand.undefined)
+    kind = _kind(operand)
+    if dtype is None:
+        dtype = kind if isinstance(kind, np.dtype) else common_type(kind)
+    return Value(convert(operand, dtype))
+
+
+def merge_undefined(first: NDArray | None, second: NDArray | None) -> NDArray | None:
+    return second if first is None or first is second else first if second is None else np.maximum(first, second)
+
+
+def derived(data: Any, operands: Iterable[Any] = (), undefined: NDArray | None = None) -> Value:
+    """The value that the active lanes make now; it is undefined wherever one of its operands is."""
+    flow = current_flow()
+    chunk = flow.chunk
+    if chunk.tape is not None:
+        chunk.tape.append(hash(data.tobytes()))
+    if not chunk.check:
+        return Value(data)
+    undefined = merge_undefined(undefined, flow.outside)
+    for operand in operands:
+        if type(operand) is Value:
+            undefined = merge_undefined(undefined, operand.undefined)
+    return Value(data, undefined)
+
+
+def apply(operation: str, *operands: Any) -> Value:
+    kinds, inputs = [], []
+    for operand in operands:
+        inputs.append(data := operand.data if type(operand) is Value else operand)
+        kinds.append(data.dtype if data is not operand else _kind(operand))
+    result = derived(resolve(operation, *kinds)(*inputs), operands)
+    if result.undefined is not None and result.dtype == BOOL and operation in ("and", "or"):
+        # One side can settle it, as with && and ||: `(i < n) & (loaded > 0)` is defined where the first is false.
+        undefined = result.undefined
+        for side in map(as_value, operands):
+            settles = side.data == (operation == "or")
+            undefined = undefined * ~(settles if side.undefined is None else settles & (side.undefined == 0))
+        result.undefined = merge_undefined(undefined, current_flow().outside)
+    return result
+
+
+def _blend(lanes: NDArray, inside: Value, outside: Value) -> tuple[Any, NDArray | None]:
+    bits = bits_type(inside.dtype)
+    data = np.where(lanes, inside.data.view(bits), outside.data.view(bits)).view(inside.dtype)
+    if inside.undefined is None and outside.undefined is None:
+        return data, None
+    masks = (np.uint16(0) if side.undefined is None else side.undefined for side in (inside, outside))
+    undefined = np.where(lanes, *masks)
+    return data, undefined if undefined.any() else None
+
+
+def decide(flow: Flow, condition: Operand) -> NDArray:
+    """The active lanes in which a branch's condition holds."""
+    value = condition if type(condition) is Value and condition.data.dtype is BOOL else as_value(condition, BOOL)
+    if value.undefined is not None:
+        flow.require_defined(value.undefined, "a branch")
+    lanes: NDArray = value.data if flow.whole and value.data.shape else flow.active & value.data
+    return lanes
+
+
+def select(condition: Operand, if_true: Operand, if_false: Operand) -> Value:
+    """`condition ? if_true : if_false`. Python evaluates both sides, so guard a load with `w.where` instead."""
+    kinds = _kind(if_true), _kind(if_false)
+    dtype = None if isinstance(kinds[0], np.dtype) and kinds[0] is kinds[1] else common_type(*kinds)
+    chooser = as_value(condition, BOOL)
+    data, undefined = _blend(chooser.data, as_value(if_true, dtype), as_value(if_false, dtype))
+    return derived(data, (chooser,), undefined)
+
+
+def fma(a: Operand, b: Operand, c: Operand) -> Value:
+    """a * b + c, rounded once. Nothing else is ever fused."""
+    return apply("fma", a, b, c)
+
+
+def minimum(a: Operand, b: Operand) -> Value:
+    """As fmin: -0 is below +0, and one NaN gives the other operand."""
+    return apply("min", a, b)
+
+
+def maximum(a: Operand, b: Operand) -> Value:
+    return apply("max", a, b)
+
+
+def sqrt(a: Operand) -> Value:
+    return apply("sqrt", a)
+
+
+def popc(a: Operand) -> Value:
+    """The number of set bits."""
+    return apply("popc", a)
+
+
+def clz(a: Operand) -> Value:
+    """The number of leading zero bits."""
+    return apply("clz", a)

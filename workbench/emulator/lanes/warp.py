@@ -1,0 +1,257 @@
+"""`w`, a spec kernel's first argument: who a lane is, and all that involves other lanes."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.emulator.arithmetic.shuffles import ShuffleMode, shuffle_control, shuffle_source
+from workbench.emulator.lanes import control
+from workbench.emulator.lanes.barriers import Barriers
+from workbench.emulator.lanes.pointers import Pointer
+from workbench.emulator.lanes.promotion import common_type, lane_type
+from workbench.emulator.lanes.state import Chunk, current_flow
+from workbench.emulator.lanes.value import Operand, Value, as_value, decide, derived, merge_undefined, select
+from workbench.emulator.machine.memory import Region, Space
+from workbench.plan.dtypes import BOOL, FLOATS, I32, I64, U32, NDArray
+from workbench.plan.errors import InvalidConfig
+from workbench.plan.layouts import Layout
+from workbench.plan.targets import PLANE
+
+LOCAL_BYTES = 2**14  # for one unit; a GPU allows more, but here a whole chunk of units is resident
+
+
+class Coordinates:
+    """x, y and z, unsigned as in CUDA."""
+
+    def __init__(self, chunk: Chunk, axes: Sequence[NDArray]) -> None:
+        self._axis = functools.cache(lambda axis: chunk.spread(axes[axis].astype(U32)))
+
+    @property
+    def x(self) -> Value:
+        return Value(self._axis(0))
+
+    @property
+    def y(self) -> Value:
+        return Value(self._axis(1))
+
+    @property
+    def z(self) -> Value:
+        return Value(self._axis(2))
+
+
+class Warp:
+    """All the planes of a chunk of cubes at once. A kernel written for one lane runs on each of them."""
+
+    def __init__(self, chunk: Chunk) -> None:
+        self._chunk = chunk
+        self._cubes = chunk.cubes[:, None, None]
+        self._lanes = chunk.spread(chunk.units % PLANE)
+        self._shared_bytes = chunk.geometry.shared_bytes
+        self._local_bytes = 0
+        self._arrays = 0
+        self._barriers = Barriers(chunk)
+        self.grid_dim, self.block_dim = chunk.geometry.grid, chunk.geometry.block
+        self.thread_idx = Coordinates(chunk, self.block_dim.unravel(chunk.units))
+        self.block_idx = Coordinates(chunk, self.grid_dim.unravel(self._cubes))
+
+    # Who a lane is. These are signed, and have 64 bits where 32 would not do.
+
+    @property
+    def lane(self) -> Value:
+        return Value(self._lanes)
+
+    @property
+    def plane(self) -> Value:
+        """The warp's index in its block."""
+        return Value(self._chunk.spread(self._chunk.units // PLANE))
+
+    @property
+    def unit(self) -> Value:
+        """The thread's flat index in its block."""
+        return Value(self._chunk.spread(self._chunk.units))
+
+    @property
+    def cube(self) -> Value:
+        """The block's flat index in the grid."""
+        return self._in_grid(1, np.int32(0))
+
+    @property
+    def index(self) -> Value:
+        """The warp's flat index in the grid."""
+        return self._in_grid(self._chunk.shape[1], self._chunk.units // PLANE)
+
+    @property
+    def position(self) -> Value:
+        """The thread's flat index in the grid."""
+        return self._in_grid(self.block_dim.size, self._chunk.units)
+
+    def _in_grid(self, per_cube: int, within: Any) -> Value:
+        dtype = I32 if self.grid_dim.size * per_cube <= 2**31 else I64
+        return Value(self._chunk.spread((self._cubes * per_cube + within).astype(dtype)))
+
+    # Variables and memory.
+
+    def full(self, value: Operand, dtype: Any = None) -> Value:
+        """A new variable, to be assigned with `name[...] = ...` or `+=`."""
+        return as_value(value, None if dtype is None else lane_type(dtype))
+
+    def zeros(self, dtype: Any) -> Value:
+        return self.full(0, dtype)
+
+    def shared(self, shape: int | Sequence[int], dtype: Any, name: str | None = None) -> Pointer:
+        """A new array for each cube, with undefined contents. Each call makes another, so call it outside loops."""
+        layout, limit = _dense(shape, dtype), self._chunk.target.shared_bytes
+        self._shared_bytes += layout.size * layout.dtype.itemsize
+        if self._shared_bytes > limit:
+            raise InvalidConfig(
+                f"with {layout} the kernel has {self._shared_bytes:,} bytes of shared memory, but "
+                f"{self._chunk.target.name} allows {limit:,} per block. Use smaller arrays, made outside any loop."
+            )
+        return Pointer(self._region(name, "shared", layout, self._chunk.shape[0]))
+
+    def dynamic_shared(self, dtype: Any) -> Pointer:
+        """The launch's `shared_bytes`: the same memory at every call."""
+        return Pointer(self._dynamic_region, lane_type(dtype))
+
+    @functools.cached_property
+    def _dynamic_region(self) -> Region:
+        layout = _dense(self._chunk.geometry.shared_bytes, np.uint8)
+        return self._region("dynamic_shared", "shared", layout, self._chunk.shape[0])
+
+    def local(self, shape: int | Sequence[int], dtype: Any, name: str | None = None) -> Pointer:
+        """A new array for each lane, for indices that differ between lanes. Otherwise a list of values will do."""
+        layout = _dense(shape, dtype)
+        self._local_bytes += layout.size * layout.dtype.itemsize
+        if self._local_bytes > LOCAL_BYTES:
+            raise InvalidConfig(
+                f"with {layout} a lane has {self._local_bytes:,} bytes of local arrays, but the emulator allows "
+                f"{LOCAL_BYTES:,}. Use smaller arrays, made outside any loop."
+            )
+        return Pointer(self._region(name, "local", layout, self._lanes.size))
+
+    def _region(self, name: str | None, space: Space, layout: Layout, copies: int) -> Region:
+        self._arrays += 1
+        return Region.fresh(name or f"{space}_{self._arrays}", space, layout, copies, check=self._chunk.check)
+
+    # Divergence.
+
+    def where(self, condition: Operand) -> control.Branch:
+        """`with w.where(condition):` is CUDA's `if`. Its body always runs, with the other lanes masked off."""
+        flow = current_flow()
+        return control.Branch(flow, decide(flow, condition))
+
+    def otherwise(self) -> control.Branch:
+        """The `else` of the `where` block just before it."""
+        return control.otherwise(current_flow())
+
+    def while_(self, condition: Callable[[], Operand]) -> Iterator[None]:
+        """`for _ in w.while_(lambda: condition):` goes on until the condition has failed in every lane."""
+        if not callable(condition):
+            raise TypeError("w.while_ tests its condition before each round, so pass `lambda: condition`.")
+        return control.rounds(condition)
+
+    def range(self, start: Operand, stop: Operand | None = None, step: Operand = 1) -> Iterator[Value]:
+        """As Python's, with bounds that may differ between lanes. The counter never wraps around."""
+        first, last, stride = map(as_value, (0, start, step) if stop is None else (start, stop, step))
+        dtype = common_type(I32, first.dtype, last.dtype, stride.dtype)
+        if dtype in FLOATS or decide(current_flow(), stride == 0).any():
+            raise ValueError("w.range takes integers, and a step that is not zero.")
+        counter, end, stride = (bound.astype(I64) for bound in (first, last, stride))
+
+        def advance() -> None:
+            counter[...] = counter + stride
+
+        for _ in control.rounds(lambda: select(stride > 0, counter < end, counter > end), advance):
+            yield counter.astype(dtype)
+
+    def break_(self) -> None:
+        """The active lanes leave the innermost `w.range` or `w.while_`."""
+        control.leave_loop(current_flow(), for_good=True)
+
+    def continue_(self) -> None:
+        control.leave_loop(current_flow(), for_good=False)
+
+    def exit(self) -> None:
+        """The active lanes return from the kernel."""
+        control.leave_kernel(current_flow())
+
+    # Within a plane. The active lanes take part, as if the member mask were exactly theirs.
+
+    def shuffle(self, value: Operand, source: Operand, width: int = PLANE) -> Value:
+        return self._shuffle("idx", value, source, width)
+
+    def shuffle_up(self, value: Operand, delta: Operand, width: int = PLANE) -> Value:
+        return self._shuffle("up", value, delta, width)
+
+    def shuffle_down(self, value: Operand, delta: Operand, width: int = PLANE) -> Value:
+        return self._shuffle("down", value, delta, width)
+
+    def shuffle_xor(self, value: Operand, mask: Operand, width: int = PLANE) -> Value:
+        return self._shuffle("bfly", value, mask, width)
+
+    def _shuffle(self, mode: ShuffleMode, value: Operand, operand: Operand, width: int) -> Value:
+        if (width := operator.index(width)) < 1 or PLANE % width:
+            raise ValueError(f"a shuffle's width must be 1, 2, 4, 8, 16 or 32, not {width}.")
+        flow, chunk, sent, b = current_flow(), self._chunk, as_value(value), as_value(operand, I32)
+        source = shuffle_source(mode).on_arrays(self._lanes, b.data, np.int32(shuffle_control(mode, width)))
+        flat = self._plane_starts + np.where(source < 0, self._lanes, source)
+        data = chunk.spread(sent.data).take(flat)
+        undefined = None if sent.undefined is None else sent.undefined.take(flat)
+        if not flow.whole:
+            absent = ~flow.active.take(flat)
+            data[absent] = 0  # as the GPU does
+            what = "a shuffle from a lane that is masked off, has exited or does not exist. Guard its result"
+            undefined = None if undefined is None else undefined * ~absent
+            undefined = merge_undefined(undefined, chunk.mark(absent & flow.active, "bad_shuffle", what))
+        return derived(data, (b,), undefined)
+
+    @functools.cached_property
+    def _plane_starts(self) -> NDArray:
+        return np.arange(self._lanes.size).reshape(self._chunk.shape) - self._lanes
+
+    def ballot(self, condition: Operand) -> Value:
+        """A u32 with a bit for each active lane of the plane in which the condition holds."""
+        flow, vote = current_flow(), as_value(condition, BOOL)
+        bits = np.packbits(flow.active & vote.data, axis=2, bitorder="little").view("<u4")
+        undefined = None if vote.undefined is None else (vote.undefined * flow.active).max(axis=2, keepdims=True)
+        return derived(self._chunk.spread(bits), (), None if undefined is None else self._chunk.spread(undefined))
+
+    def active_mask(self) -> Value:
+        return self.ballot(True)
+
+    def any(self, condition: Operand) -> Value:
+        return self.ballot(condition) != 0
+
+    def all(self, condition: Operand) -> Value:
+        return self.ballot(condition) == self.active_mask()
+
+    def sync_plane(self) -> None:
+        """`__syncwarp`. Lanes are in lockstep here, so it changes no result; a GPU needs it all the same."""
+
+    # Within a cube.
+
+    def sync(self, barrier: int = 0, units: int | None = None) -> None:
+        """`__syncthreads`; with `units`, a named barrier that waits for that many threads."""
+        self._barriers.arrive(current_flow(), operator.index(barrier), units, wait=True)
+
+    def arrive(self, barrier: int, units: int) -> None:
+        """Count toward a named barrier without waiting for it."""
+        self._barriers.arrive(current_flow(), operator.index(barrier), units, wait=False)
+
+    def roles(self, *functions: Callable[["Warp"], object], by: Operand) -> None:
+        """Each lane runs `functions[by](w)`. The functions take turns at barriers and in `while_` loops."""
+        flow, choice = current_flow(), as_value(by, I32)
+        lanes = [decide(flow, choice == number) for number in range(len(functions))]
+        self._barriers.run_roles(
+            flow, [(functools.partial(f, self), on) for f, on in zip(functions, lanes, strict=True)]
+        )
+
+
+def _dense(shape: int | Sequence[int], dtype: Any) -> Layout:
+    extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+    if min(extents, default=0) < 0:
+        raise ValueError(f"an array cannot have the shape {extents}.")
+    return Layout.dense(extents, lane_type(dtype))

@@ -1,0 +1,1 @@
+"""The state that a kernel runs against, whichever CPU backend runs it."""

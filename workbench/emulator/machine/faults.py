@@ -1,0 +1,24 @@
+"""How a fault reads."""
+
+import linecache
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from workbench.plan.errors import FaultKind, KernelFault
+
+
+class SourceLine(NamedTuple):
+    file: str
+    number: int
+    function: str
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.file, self.number).strip()
+        return f'  File "{self.file}", line {self.number}, in {self.function}' + (f"\n    {text}" if text else "")
+
+
+def kernel_fault(
+    kind: FaultKind, what: str, lines: Sequence[SourceLine], block: tuple[int, int, int], thread: tuple[int, int, int]
+) -> KernelFault:
+    message = "\n".join([f"{kind} in block {block}, thread {thread}: {what}", *map(str, lines)])
+    return KernelFault(message, kind, tuple(line.number for line in lines), block, thread)
