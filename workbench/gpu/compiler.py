@@ -1,0 +1,142 @@
+"""CUDA C++ to PTX and a cubin, through NVRTC and a cache on disk. Needs no driver."""
+
+import contextlib
+import functools
+import hashlib
+import io
+import os
+import re
+import uuid
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from workbench.plan.errors import CompileError, Unavailable
+from workbench.plan.launch import Constant, constant_text
+
+KERNELS = Path(__file__).with_name("kernels")
+
+# Left to itself, the assembler fuses multiplies and adds that the PTX keeps apart, which changes bits.
+OPTIONS = ("-std=c++17", "-default-device", "-lineinfo", "--ptxas-options=--fmad=false", "--ptxas-options=-v")
+
+
+class Binary(NamedTuple):
+    entry: str  # the kernel's mangled name
+    ptx: str
+    log: str  # with the assembler's report of registers and spills
+    cubin: bytes
+
+
+class Source(NamedTuple):
+    """One kernel to compile. `expression` names it, with its template arguments."""
+
+    file: str
+    text: str
+    expression: str
+    headers: tuple[tuple[str, str], ...]  # (name, text): no path of this machine reaches the PTX or the cache key
+
+
+def shipped_source(kernel: str, constants: Mapping[str, Constant], folder: Path = KERNELS) -> Source:
+    """The kernel "file.function", with its template parameters filled in by name."""
+    stem, function = kernel.split(".")
+    text, parameters = _template(folder / f"{stem}.cu", function)
+    if set(parameters) != set(constants):
+        raise TypeError(f"{kernel} takes the constants {sorted(parameters)}, not {sorted(constants)}")
+    arguments = ", ".join(constant_text(constants[name]) for name in parameters)
+    return Source(f"{stem}.cu", text, f"{function}<{arguments}>", _shipped_headers())
+
+
+@functools.cache
+def _template(path: Path, function: str) -> tuple[str, list[str]]:
+    text = path.read_text("utf-8")
+    (parameters,) = re.findall(rf"template <([^<>]*)>\s*__global__[^{{;]*\b{function}\(", text)
+    return text, [parameter.split()[-1] for parameter in parameters.split(",")]
+
+
+@functools.cache
+def _shipped_headers() -> tuple[tuple[str, str], ...]:
+    return tuple((path.name, path.read_text("utf-8")) for path in sorted(KERNELS.glob("*.cuh")))
+
+
+def cache_folder() -> Path:
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("WORKBENCH_CACHE_DIR") or user_cache / "warp-workbench")
+
+
+def compile_kernel(source: Source, arch: str) -> Binary:
+    options = (f"--gpu-architecture={arch}", *OPTIONS)
+    key = hashlib.sha256(repr((source, options, nvrtc_version())).encode()).hexdigest()
+    path = cache_folder() / f"{key}.zip"
+    with contextlib.suppress(OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        return _read_entry(path)  # a missing or damaged entry is compiled again
+    binary = _run_nvrtc(source, options)
+    with contextlib.suppress(OSError):  # a read-only or full disk costs time, and nothing else
+        _write_entry(path, binary)
+    return binary
+
+
+def _read_entry(path: Path) -> Binary:
+    with zipfile.ZipFile(path) as archive:  # checks each member's CRC
+        entry, ptx, log, cubin = map(archive.read, Binary._fields)
+    return Binary(entry.decode(), ptx.decode(), log.decode(), cubin)
+
+
+def _write_entry(path: Path, binary: Binary) -> None:
+    """Other processes see a whole entry or none, also if this one is killed."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, member in binary._asdict().items():
+            archive.writestr(name, member)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(f".{uuid.uuid4().hex}.part")
+    try:
+        draft.write_bytes(content.getvalue())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@functools.cache
+def nvrtc_version() -> str:
+    try:
+        from cuda.bindings import nvrtc
+
+        return "{}.{}".format(*_checked(nvrtc.nvrtcVersion()))
+    except (ImportError, RuntimeError) as error:
+        raise Unavailable(
+            f"NVRTC is missing ({error}). On Linux or Windows: pip install 'cuda-toolkit[nvrtc]'"
+        ) from error
+
+
+def _run_nvrtc(source: Source, options: tuple[str, ...]) -> Binary:
+    from cuda.bindings import nvrtc
+
+    names, texts = ([header[part].encode() for header in source.headers] for part in (0, 1))
+    (program,) = _checked(
+        nvrtc.nvrtcCreateProgram(source.text.encode(), source.file.encode(), len(names), texts, names)
+    )
+
+    def output(size_of: Any, read: Any) -> bytes:
+        buffer = bytearray(*_checked(size_of(program)))
+        _checked(read(program, buffer))
+        return bytes(buffer)
+
+    try:
+        _checked(nvrtc.nvrtcAddNameExpression(program, source.expression.encode()))
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        log = output(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).rstrip(b"\0").decode(errors="replace")
+        if status:
+            raise CompileError(f"{source.expression} does not compile ({status.name}):\n{log}")
+        (entry,) = _checked(nvrtc.nvrtcGetLoweredName(program, source.expression.encode()))
+        ptx = output(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).rstrip(b"\0").decode()
+        return Binary(entry.decode(), ptx, log, output(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN))
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _checked(returned: tuple[Any, ...]) -> tuple[Any, ...]:
+    if returned[0]:
+        raise CompileError(f"NVRTC failed with {returned[0].name}")
+    return returned[1:]

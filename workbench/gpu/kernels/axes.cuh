@@ -1,0 +1,39 @@
+// A nest of loops over several operands; plan/axes.py builds it.
+#pragma once
+
+#include "types.cuh"
+
+template <class Index, int RANK, int OPERANDS>
+struct Axes {
+  struct Axis {
+    u64 reciprocal;  // 2^64 / extent + 1: gives the exact quotient of any 32-bit index
+    Index extent;
+    Index strides[OPERANDS];
+  } axis[RANK];
+
+  struct Offsets {
+    Index of[OPERANDS];
+  };
+
+  // The last axis runs fastest.
+  DEVICE Offsets offsets(Index index) const {
+    Offsets result = {};
+#pragma unroll
+    for (int a = RANK - 1; a >= 0; --a) {
+      const Index rest = a == 0 ? 0 : quotient(index, axis[a]);
+      const Index position = index - rest * axis[a].extent;
+#pragma unroll
+      for (int operand = 0; operand < OPERANDS; ++operand) result.of[operand] += position * axis[a].strides[operand];
+      index = rest;
+    }
+    return result;
+  }
+
+  static DEVICE Index quotient(Index index, const Axis& by) {
+    if constexpr (sizeof(Index) == 4) {
+      return (u64(index) * u32(by.reciprocal >> 32) + __umulhi(index, u32(by.reciprocal))) >> 32;
+    } else {
+      return index / by.extent;
+    }
+  }
+};
