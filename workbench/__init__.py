@@ -1,0 +1,27 @@
+"""Write GPU kernels, and test them bit for bit against a warp-accurate emulator, with or without a GPU."""
+
+from workbench.kernel import Kernel, Out, Run, Strided
+from workbench.ops import Plan, gemv_ordered, plan_gemv, plan_powi, powi
+from workbench.plan.errors import CompileError, InvalidConfig, KernelFault, Unavailable
+from workbench.plan.gemv import GemvBlueprint
+from workbench.plan.gemv_staging import GemvTiling
+from workbench.plan.targets import Target
+
+__all__ = [
+    "CompileError",
+    "GemvBlueprint",
+    "GemvTiling",
+    "InvalidConfig",
+    "Kernel",
+    "KernelFault",
+    "Out",
+    "Plan",
+    "Run",
+    "Strided",
+    "Target",
+    "Unavailable",
+    "gemv_ordered",
+    "plan_gemv",
+    "plan_powi",
+    "powi",
+]

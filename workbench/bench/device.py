@@ -1,0 +1,94 @@
+"""The GPU benchmarks: public calls with their default plans, on torch tensors."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+import workbench.ops as ops
+from workbench.bench.cases import GemvCase, PowiCase
+from workbench.bench.floors import Floors
+from workbench.bench.results import Measurement
+from workbench.bench.timing import device_times, host_times, input_sets
+from workbench.gpu.runtime import Gpu, Launcher
+
+
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    torch.compiler.reset()  # each case gets code made for its own shapes
+    compiled: Callable[..., Any] = torch.compile(function, dynamic=False)
+    return compiled
+
+
+def time_gemv(family: str, case: GemvCase, floors: Floors, *, with_compile: bool) -> Measurement:
+    dtype = getattr(torch, case.dtype)
+    size = (case.n * case.k + case.m * (case.n + case.k)) * dtype.itemsize
+    sets = input_sets(size)
+    stored = (case.n, case.k) if case.layout == "NK" else (case.k, case.n)
+    xs = [torch.randn(case.m, case.k, device="cuda", dtype=dtype) for _ in range(sets)]
+    ws = [torch.randn(stored, device="cuda", dtype=dtype) for _ in range(sets)]
+    ws = [w.T if case.layout == "NK" else w for w in ws]
+    blueprint: Any = ops.plan_gemv(xs[0], ws[0]).blueprint
+    floor = floors.gemv(size, 2 * case.m * case.n * case.k, case.k // blueprint.width)
+
+    calls = {"product": lambda i: ops.gemv_ordered(xs[i], ws[i]), "cuBLAS": lambda i: xs[i] @ ws[i]}
+    if with_compile and case.m == 1:  # for more rows it calls cuBLAS
+        summed = _compiled(lambda x, w: (x.T.float() * w.float()).sum(0).to(x.dtype))
+        calls["torch.compile"] = lambda i: summed(xs[i], ws[i])
+    peers = device_times(calls, sets, floor)
+    references = {}
+    if case.layout == "NK" and case.m == 1:
+        plain = {"warp kernel": lambda i: ops.gemv_ordered(xs[i], ws[i], warps=4)}
+        references = device_times(plain, sets, 10 * floor, replays=3)
+    return Measurement(family, str(case), peers.pop("product"), peers, floor, references)
+
+
+def time_powi(family: str, case: PowiCase, floors: Floors, *, with_compile: bool) -> Measurement:
+    dtype, (rows, columns) = getattr(torch, case.dtype), case.shape
+
+    def base() -> Any:
+        stored = {"dense": (rows, columns), "transposed": (columns, rows), "sliced": (rows, columns + 1)}[case.view]
+        x = ((torch.rand(stored, device="cuda") * 1.5 + 0.5) * torch.randn(stored, device="cuda").sign()).to(dtype)
+        return {"dense": x, "transposed": x.T, "sliced": x[:, 1:]}[case.view]
+
+    def exponent() -> Any:
+        if isinstance(case.exponent, int):
+            return case.exponent
+        shape = {"row": (columns,), "column": (rows, 1)}.get(case.exponent, case.shape)
+        return torch.randint(-16, 17, shape, device="cuda", dtype=torch.int64 if "64" in case.exponent else torch.int32)
+
+    size = 2 * rows * columns * dtype.itemsize + getattr(exponent(), "nbytes", 0)
+    sets, floor = input_sets(size // 2), floors.elementwise(size)
+    xs, exponents = [base() for _ in range(sets)], [exponent() for _ in range(sets)]
+    calls = {"product": lambda i: ops.powi(xs[i], exponents[i]), "torch.pow": lambda i: torch.pow(xs[i], exponents[i])}
+    if with_compile:
+        power = _compiled(lambda x, n: torch.pow(x, n))
+        calls["torch.compile"] = lambda i: power(xs[i], exponents[i])
+    peers = device_times(calls, sets, floor)
+    return Measurement(family, str(case), peers.pop("product"), peers, floor)
+
+
+def time_host(gpu: Gpu) -> Iterator[Measurement]:
+    """On arrays so small that the GPU keeps up."""
+    x, w = torch.randn(1, 256, device="cuda").bfloat16(), torch.randn(256, 256, device="cuda").bfloat16().T
+    n = torch.randint(-16, 17, x.shape, device="cuda", dtype=torch.int32)
+    out = torch.empty_like(x)
+    gemv, powi = ops.plan_gemv(x, w), ops.plan_powi(x, n)
+
+    def bare_launch(plan: ops.Plan, *tensors: Any) -> Callable[[], Any]:
+        launcher = Launcher(gpu, plan.launches, len(tensors))
+        launcher.point_at(*(tensor.data_ptr() for tensor in tensors))
+        launcher.launch(torch.cuda.current_stream().cuda_stream)
+        ((config, function, table),), launch = launcher.calls, gpu.cu.cuLaunchKernelEx
+        return lambda keep_alive=launcher: launch(config, function, table, 0)  # type: ignore[misc]
+
+    contests: dict[str, tuple[Callable[[], Any], str, Callable[[], Any]]] = {
+        "gemv_ordered": (lambda: ops.gemv_ordered(x, w), "torch", lambda: torch.matmul(x, w)),
+        "gemv_ordered, out": (lambda: ops.gemv_ordered(x, w, out=out), "torch", lambda: torch.matmul(x, w, out=out)),
+        "powi, tensor": (lambda: ops.powi(x, n), "torch", lambda: torch.pow(x, n)),
+        "powi, scalar": (lambda: ops.powi(x, 7), "torch", lambda: torch.pow(x, 7)),
+        "prepared gemv, out": (lambda: gemv(x, w, out=out), "bare launch", bare_launch(gemv, x, w, out)),
+        "prepared powi, out": (lambda: powi(x, n, out=out), "bare launch", bare_launch(powi, x, n, out)),
+    }
+    for case, (product, name, peer) in contests.items():
+        times = host_times({"product": product, name: peer})
+        yield Measurement("host time", case, times.pop("product"), times)

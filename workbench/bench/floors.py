@@ -1,0 +1,70 @@
+"""The least time that this card could take, from ceilings measured now."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from workbench.bench.timing import device_times, input_sets
+from workbench.gpu.runtime import Gpu, Launcher
+from workbench.plan.dtypes import U32
+from workbench.plan.launch import Dim3, Geometry, Launch, Operand
+from workbench.plan.layouts import Layout
+
+FMA_CYCLES = 4  # from one fma to the next that needs its result
+_SMALL, _LARGE = 2**21, 2**30
+
+
+@dataclass(frozen=True)
+class Floors:
+    """Microseconds, and amounts per microsecond."""
+
+    launch: float
+    read_rate: float
+    copy_rate: float  # bytes read and written
+    operation_rate: float  # cuBLAS on a large bf16 product
+    clock: float
+
+    @staticmethod
+    def measure(gpu: Gpu) -> "Floors":
+        small, large = (_stream_time(gpu, size, copy=False) for size in (_SMALL, _LARGE))
+        read_rate = (_LARGE - _SMALL) / (large - small)
+        launch = small - _SMALL / read_rate
+        copy_rate = 2 * _LARGE / (_stream_time(gpu, _LARGE, copy=True) - launch)
+        square = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
+        product = device_times({"": lambda _: square @ square}, 1, 1000)[""]
+        return Floors(launch, read_rate, copy_rate, 2 * 8192**3 / product, gpu.attribute("CLOCK_RATE") / 1000)
+
+    def gemv(self, size: int, operations: int, chain: int) -> float:
+        serial = max(size / self.read_rate, FMA_CYCLES * chain / self.clock)
+        return max(self.launch + serial, operations / self.operation_rate)
+
+    def elementwise(self, size: int) -> float:
+        return self.launch + size / self.copy_rate
+
+    def __str__(self) -> str:
+        return (
+            f"launch {self.launch:.2f} us, read {self.read_rate / 1e6:.2f} TB/s, copy {self.copy_rate / 1e6:.2f} TB/s, "
+            f"cuBLAS {self.operation_rate / 1e6:.0f} TFLOP/s, clock {self.clock:.0f} MHz"
+        )
+
+
+def _stream_time(gpu: Gpu, size: int, *, copy: bool) -> float:
+    sets = input_sets(size)
+    source = torch.randn(sets, size // 4, device="cuda")
+    out = torch.empty_like(source)
+    args = tuple(Operand(slot, Layout.dense((size // 4,), U32)) for slot in range(2))
+
+    def contender(unroll: int) -> Callable[[int], None]:
+        geometry = Geometry(Dim3(size // (16 * 256 * unroll)), Dim3(256))
+        launch = Launch("stream.stream", {"UNROLL": unroll, "COPY": copy}, geometry, args)
+        launcher = Launcher(gpu, [launch], len(args), Path(__file__).parent)
+
+        def run(number: int) -> None:
+            launcher.point_at(source[number].data_ptr(), out[number].data_ptr())
+            launcher.launch(torch.cuda.current_stream().cuda_stream)
+
+        return run
+
+    return min(device_times({str(unroll): contender(unroll) for unroll in (1, 2, 4)}, sets, 2 + size / 3e6).values())

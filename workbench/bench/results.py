@@ -1,0 +1,75 @@
+"""Measurements: how they are judged, printed and saved."""
+
+import datetime
+import importlib.metadata
+import json
+import platform
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+
+FORMAT = 1
+_PACKAGES = ("warp-workbench", "numpy", "numba", "torch", "triton", "cuda-bindings", "nvidia-cuda-nvrtc")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Times are microseconds per call."""
+
+    family: str
+    case: str
+    product: float
+    peers: dict[str, float]
+    floor: float | None = None
+    references: dict[str, float] = field(default_factory=dict)  # shown, but not peers
+
+    @property
+    def ratio(self) -> float:
+        """How many times faster than the best peer."""
+        return min(self.peers.values()) / self.product
+
+    @property
+    def meets_speed_rule(self) -> bool:
+        """Twice the best peer, or within 10% of the floor; and never slower than the peer."""
+        return self.ratio >= 2 or (self.floor is not None and self.ratio >= 1 and self.product <= 1.1 * self.floor)
+
+
+def print_family(console: Console, rows: Sequence[Measurement]) -> None:
+    others = list(dict.fromkeys(name for row in rows for name in (*row.peers, *row.references)))
+    headers = ["product", *others, "floor", "ratio", "rule"]
+    table = Table("case", title=f"{rows[0].family} (microseconds)", box=None)
+    for header in headers:
+        table.add_column(header, justify="right")
+    for row in rows:
+        times = [row.product, *map((row.peers | row.references).get, others), row.floor]
+        verdict = "" if row.floor is None else "met" if row.meets_speed_rule else "missed"
+        table.add_row(row.case, *("" if t is None else f"{t:,.1f}" for t in times), f"{row.ratio:,.2f}", verdict)
+    console.print(table)
+    for name in others:
+        ratios = [time / row.product for row in rows if (time := (row.peers | row.references).get(name))]
+        mean = statistics.geometric_mean(ratios)
+        console.print(f"  against {name}: {mean:,.2f}x (geometric mean), {min(ratios):,.2f}x at worst", highlight=False)
+
+
+def save(path: Path, card: str | None, rows: Sequence[Measurement]) -> None:
+    installed = {package.name.lower(): package.version for package in importlib.metadata.distributions()}
+    record = {
+        "format": FORMAT,
+        "date": datetime.date.today().isoformat(),
+        "card": card,
+        "host": platform.machine(),
+        "versions": {"python": platform.python_version()} | {name: installed.get(name) for name in _PACKAGES},
+        "measurements": [asdict(row) for row in rows],
+    }
+    path.write_text(json.dumps(record, indent=1) + "\n", "utf-8")
+
+
+def load(path: Path) -> list[Measurement]:
+    record = json.loads(path.read_text("utf-8"))
+    if record["format"] != FORMAT:
+        raise ValueError(f"{path} has format {record['format']}, but this version reads format {FORMAT}. Upgrade it.")
+    return [Measurement(**row) for row in record["measurements"]]

@@ -1,0 +1,67 @@
+"""Running the suites that this machine can, and reporting as they end."""
+
+import importlib.util
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import track
+
+from workbench.bench import cases, results
+from workbench.bench.emulator import time_emulator
+from workbench.bench.results import Measurement
+from workbench.gpu.runtime import current_gpu, why_no_gpu
+
+GPU_SUITES = ("gemv", "powi", "host")
+SUITES = (*GPU_SUITES, "emulator")
+
+
+def why_no_gpu_suites() -> str | None:
+    if reason := why_no_gpu():
+        return reason
+    if importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available():
+        return None
+    return "the peers need a CUDA build of torch (pip install torch)"
+
+
+def bench(suites: Sequence[str], path: Path, console: Console, *, seed: int, with_compile: bool) -> bool:
+    """With no `suites`, runs all that this machine can. Says whether everything that was asked for ran."""
+    wanted = [suite for suite in suites or SUITES if suite in GPU_SUITES]
+    reason = why_no_gpu_suites() if wanted else None
+    if reason:
+        console.print(f"Not timed: {', '.join(wanted)}; {reason}.", markup=False)
+    card = current_gpu().target.name if wanted and not reason else None
+    measured: list[Measurement] = []
+
+    def report(family: Iterable[Measurement]) -> None:
+        rows = list(family)
+        results.print_family(console, rows)
+        measured.extend(rows)
+        results.save(path, card, measured)  # so that an interrupted run keeps what it has
+
+    for family in _gpu_families(wanted, console, seed, with_compile) if card else ():
+        report(family)
+    if "emulator" in (suites or SUITES):
+        report(track(time_emulator(), "spec backend", console=console, transient=True))
+    if measured:
+        console.print(f"Saved to {path}.", markup=False)
+    return not (reason and suites)
+
+
+def _gpu_families(
+    suites: Sequence[str], console: Console, seed: int, with_compile: bool
+) -> Iterator[Iterable[Measurement]]:
+    from workbench.bench import device
+    from workbench.bench.floors import Floors
+
+    gpu = current_gpu()
+    floors = Floors.measure(gpu)
+    console.print(f"{gpu.target.name}: {floors}", markup=False)
+    for family, shapes in cases.gemv_families(seed).items() if "gemv" in suites else ():
+        shown = track(shapes, family, console=console, transient=True)
+        yield (device.time_gemv(family, case, floors, with_compile=with_compile) for case in shown)
+    for family, powers in cases.powi_families(seed).items() if "powi" in suites else ():
+        listed = track(powers, family, console=console, transient=True)
+        yield (device.time_powi(family, case, floors, with_compile=with_compile) for case in listed)
+    if "host" in suites:
+        yield device.time_host(gpu)

@@ -1,0 +1,150 @@
+"""One call of a planned operation: check the arrays, place the result, run. Calls on a GPU are kept for replay."""
+
+import functools
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from workbench.arrays import GLANCES, Array, common_device, library_of, scalar_bits
+from workbench.backends import Backend, choose_backend, on_gpu, on_host, run_on_gpu, run_on_spec
+from workbench.gpu.runtime import Launcher, current_gpu, get_gpu
+from workbench.plan.dtypes import short_name
+from workbench.plan.launch import Schedule
+from workbench.plan.layouts import Layout, Scalar
+from workbench.plan.problem import Blueprint, schedule_call
+from workbench.plan.targets import Target
+
+MAX_REPLAYS = 4096  # for each thread
+
+Replay = Callable[[Any, Any, Any], Any]
+
+
+def run_call(
+    blueprint: Blueprint,
+    target: Target,
+    inputs: Sequence[Array],
+    out: Array | None,
+    backend: Backend | None,
+    check: bool,
+) -> tuple[Any, Replay | None]:
+    """The result, and how to repeat the call quickly if it ran on the GPU that its arrays were on."""
+    result = blueprint.result(*(array.layout for array in inputs))
+    device = common_device([*inputs, out] if out else inputs, [*blueprint.inputs, "out"])
+    if out:
+        _check_out(out, result)
+    backend = choose_backend(backend, device)
+    library = inputs[0].library
+    arrays = [*inputs, out or library.empty(result, device)]
+    replay = None
+    if backend == "spec":
+        with on_host(arrays, written=[len(inputs)]) as local:
+            run_on_spec(_schedule(blueprint.for_spec(), target, local), local, check=check)
+    else:
+        gpu = current_gpu() if device is None else get_gpu(device)
+        with on_gpu(arrays, gpu) as (local, stream):
+            schedule = _schedule(blueprint, gpu.target, local)
+            launcher = Launcher(gpu, schedule.launches, len(arrays) + len(schedule.scratch))
+            run_on_gpu(schedule, launcher, local, stream)
+        direct = device is not None and not _overlap(blueprint, arrays)
+        if direct and all(a.library is library or isinstance(a.layout, Scalar) for a in arrays):
+            replay = _replay(blueprint, schedule, launcher, arrays)
+    if out:
+        out.mark_written()
+    return (None if out else library.deliver(arrays[-1])), replay
+
+
+def _check_out(out: Array, result: Layout) -> None:
+    if out.layout.dtype != result.dtype:
+        raise TypeError(f"out is {short_name(out.layout.dtype)}, but the result is {short_name(result.dtype)}.")
+    if out.layout.shape != result.shape:
+        raise ValueError(f"out has shape {out.layout.shape}, but the result has shape {result.shape}.")
+    if not out.writable:
+        raise ValueError("out is read-only. Pass a writable array, or no out.")
+    if out.layout.overlaps_itself:
+        raise ValueError(f"out ({out.layout}) may overlap itself, as a broadcast view does. Pass a copy, or no out.")
+
+
+def _clashes(blueprint: Blueprint, source: Array, out: Array) -> tuple[range, int | None]:
+    """The distances from `source` to `out` at which their bytes overlap, and one among them that is harmless."""
+    if isinstance(source.layout, Scalar):
+        return range(0), None
+    here = out.address - source.address
+    theirs, ours = source.byte_span, out.byte_span
+    same = source.layout.broadcast_to(out.layout.shape) == out.layout if blueprint.in_place else False
+    return range(here + theirs.start - ours.stop + 1, here + theirs.stop - ours.start), 0 if same else None
+
+
+def _overlap(blueprint: Blueprint, arrays: Sequence[Array]) -> bool:
+    *inputs, out = arrays
+    clashes = ((out.address - source.address, *_clashes(blueprint, source, out)) for source in inputs)
+    return any(harmless != distance in distances for distance, distances, harmless in clashes)
+
+
+def _schedule(blueprint: Blueprint, target: Target, arrays: Sequence[Array]) -> Schedule:
+    layouts = tuple(array.layout for array in arrays)
+    return _cached_schedule(blueprint, target, layouts, overlap=_overlap(blueprint, arrays))
+
+
+_cached_schedule = functools.lru_cache(1024)(schedule_call)
+
+
+def _replay(blueprint: Blueprint, schedule: Schedule, launcher: Launcher, arrays: Sequence[Array]) -> Replay:
+    """Repeats a call on arrays that look the same. Returns None if their addresses call for other launches."""
+    library, device = arrays[-1].library, launcher.gpu.index
+    new_out = library.allocator(blueprint.result(arrays[0].layout, arrays[1].layout), device)
+    new_scratch = [library.allocator(layout, device) for layout in schedule.scratch]
+    (a_clashes, a_harmless), (b_clashes, b_harmless) = (_clashes(blueprint, x, arrays[-1]) for x in arrays[:-1])
+    point_at, launch = launcher.point_at, launcher.launch
+    address_of, current_stream, mark_written = library.address_of, library.current_stream, library.mark_written
+    b_address_of = scalar_bits if isinstance(arrays[1].layout, Scalar) else address_of
+    a_mask, b_mask, out_mask = (0 if isinstance(x.layout, Scalar) else x.layout.alignment - 1 for x in arrays)
+
+    def replay(a: Any, b: Any, out: Any) -> Any:
+        a_at, b_at = address_of(a), b_address_of(b)
+        if a_at & a_mask or b_at & b_mask:
+            return None
+        if out is None:
+            to = address_of(out := new_out())
+        else:
+            to = address_of(out)
+            if to & out_mask or a_harmless != to - a_at in a_clashes or b_harmless != to - b_at in b_clashes:
+                return None
+            mark_written(out)
+        if new_scratch:
+            scratch = [allocate() for allocate in new_scratch]
+            point_at(a_at, b_at, to, *map(address_of, scratch))
+        else:
+            point_at(a_at, b_at, to)
+        launch(current_stream(device))
+        return out
+
+    return replay
+
+
+class Replays(threading.local):
+    """Calls that can be repeated at once: checking and planning take a hundred microseconds, a launch four."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Replay] = {}
+        # A quicker test than a look-up, for callers that keep to one set of options: see Library.recogniser.
+        self.latest: tuple[Callable[..., bool], Replay] | None = None
+
+    def call(
+        self, options: Hashable, a: Any, b: Any, out: Any, in_full: Callable[..., tuple[Any, Replay | None]], *args: Any
+    ) -> Any:
+        """`in_full(a, b, out, *args)`, unless an earlier call had the same options and arrays that looked the same."""
+        key: Hashable
+        try:
+            key = options, GLANCES[type(a)](a), GLANCES[type(b)](b), GLANCES[type(out)](out)
+            replay = self._known.get(key)
+        except (KeyError, TypeError, RuntimeError):  # an unusual array or option: the full path knows what to say
+            key = replay = None
+        if replay and (result := replay(a, b, out)) is not None:
+            return result
+        result, replay = in_full(a, b, out, *args)
+        if key and replay:
+            if len(self._known) >= MAX_REPLAYS:
+                self._known.clear()
+            self._known.setdefault(key, replay)
+            self.latest = library_of(a).recogniser(a, b, out), replay
+        return result

@@ -1,0 +1,53 @@
+"""The `workbench` command."""
+
+import argparse
+import datetime
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+
+from workbench.bench.run import SUITES, bench
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="workbench", description="Test and time the shipped GPU kernels.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    verify = commands.add_parser("verify", help="property-test every kernel on every backend that this machine has")
+    verify.add_argument("--examples", type=_positive, default=200, help="distinct cases per operation (default: 200)")
+    verify.add_argument("--seed", type=int, default=0, help="draws other cases (default: 0)")
+    jobs = min(os.cpu_count() or 1, 8)
+    verify.add_argument("--jobs", type=_positive, default=jobs, help=f"processes (default: {jobs})")
+
+    timed = commands.add_parser("bench", help="time the kernels beside their peers and the hardware's floor")
+    timed.add_argument("suites", nargs="*", metavar="suite", help=f"{', '.join(SUITES)} (default: all that can run)")
+    timed.add_argument("--output", type=Path, help="where to save the results (default: bench-<time>.json)")
+    timed.add_argument("--seed", type=int, default=0, help="draws other shapes (default: 0)")
+    timed.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    args = parser.parse_args(argv)
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 140  # a log has no edge to wrap at
+    if args.command == "verify":
+        from workbench.testing.verify import verify
+
+        return 0 if verify(args.examples, args.seed, args.jobs, console) else 1
+    if unknown := set(args.suites) - set(SUITES):
+        parser.error(f"unknown suite {min(unknown)!r}; choose from {', '.join(SUITES)}")
+    output = args.output or Path(f"bench-{datetime.datetime.now():%Y%m%d-%H%M%S}.json")
+    if output.is_dir() or not os.access(output.parent, os.W_OK):
+        parser.error(f"cannot write the results to {output}; name a file in a writable folder with --output")
+    return 0 if bench(args.suites, output, console, seed=args.seed, with_compile=not args.no_compile) else 1

@@ -1,0 +1,1 @@
+"""Property testing: seeded cases, hypothesis strategies, oracles and assertions."""

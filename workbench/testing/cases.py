@@ -1,0 +1,154 @@
+"""A test case is a small printable record. It makes its own arrays, runs on a backend, and judges a result."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import ml_dtypes
+import numpy as np
+
+from workbench import ops
+from workbench.backends import Backend
+from workbench.plan.dtypes import NDArray
+from workbench.plan.gemv import GemvBlueprint, default_width
+from workbench.plan.gemv_staging import GemvTiling
+from workbench.plan.layouts import Shape
+from workbench.testing import oracles, values
+from workbench.testing.assertions import assert_same_bits, describe_element, first_index
+from workbench.testing.values import ExponentStyle, FloatStyle, Random, View
+
+EXACT_DOTS = 2  # outputs of a case that are recomputed in rationals, which is slow
+
+
+class Case(Protocol):
+    def results(self, backend: Backend) -> Iterator[tuple[str, NDArray]]:
+        """The result of each kernel that can compute this case."""
+
+    def judge(self, result: NDArray) -> None:
+        """Raises AssertionError unless the oracle accepts the result."""
+
+
+@dataclass(frozen=True)
+class GemvCase:
+    dtype: str
+    x_shape: Shape
+    w_shape: Shape
+    seed: int = 0
+    style: FloatStyle = "ordinary"
+    cancelling: bool = True
+    width: int | None = None
+    warps: int = 4
+    tiling: GemvTiling | None = None
+    x_view: View = View()
+    w_view: View = View()
+    out_view: View | None = None
+
+    def arrays(self) -> tuple[NDArray, NDArray]:
+        random, dtype, odds = Random(self.seed), np.dtype(self.dtype), 2 * self.x_shape[-1] + 1
+        x, w = (values.random_floats(random, shape, dtype, self.style, odds) for shape in (self.x_shape, self.w_shape))
+        if self.cancelling:
+            values.make_cancelling(random, x, w.mT if w.ndim > 1 else w)
+        return self.x_view.of(x), self.w_view.of(w)
+
+    @property
+    def chains(self) -> int:
+        return self.width or default_width(np.dtype(self.dtype), self.x_shape[-1])
+
+    def results(self, backend: Backend) -> Iterator[tuple[str, NDArray]]:
+        x, w = self.arrays()
+        plans = {
+            "warp": ops.plan_gemv(x, w, width=self.width, warps=self.warps),
+            "naive": ops.plan_gemv(x, w, width=self.width, algorithm="naive"),
+        }
+        if backend != "spec":  # whose twin of the staged kernel is the warp kernel
+            plans["staged"] = ops.plan_gemv(x, w, blueprint=GemvBlueprint(self.chains, tiling=self.tiling))
+        for name, plan in plans.items():
+            out = _poisoned(self.out_view, plan.result.shape, x.dtype) if self.out_view else None
+            yield name, _call_watched(plan, x, w, out, backend)
+
+    def judge(self, result: NDArray) -> None:
+        x, w = self.arrays()
+        if (wrong := oracles.outside_gemv_bound(result, x, w, self.chains)).any():
+            index = first_index(wrong)
+            raise AssertionError(f"{describe_element(result, index)} at {list(index)} is outside the error bound.")
+        rows, columns = np.broadcast_arrays(
+            x[..., None, :] if w.ndim > 1 else x, (w.mT[..., None, :, :] if x.ndim > 1 else w.mT) if w.ndim > 1 else w
+        )
+        for flat in Random(self.seed).permutation(result.size)[:EXACT_DOTS]:
+            index = tuple(map(int, np.unravel_index(flat, result.shape)))
+            exact = oracles.ordered_dot(rows[index], columns[index], self.chains)
+            if exact is not None and float(result[index]) != exact:
+                got = describe_element(result, index)
+                raise AssertionError(f"{got} at {list(index)} should be {float(exact)}, by exact arithmetic in order.")
+
+
+@dataclass(frozen=True)
+class PowiCase:
+    dtype: str
+    exponent_type: str
+    x_shape: Shape
+    exponent_shape: Shape | None  # None for a Python integer
+    seed: int = 0
+    style: FloatStyle | Literal["hardest"] = "ordinary"
+    exponents: ExponentStyle = "small"
+    precise: bool = True
+    x_view: View = View()
+    exponent_view: View = View()
+    out_view: View | Literal["in place"] | None = None
+
+    def arrays(self) -> tuple[NDArray, Any]:
+        random, dtype, exponent_type = Random(self.seed), np.dtype(self.dtype), np.dtype(self.exponent_type)
+        shape = self.exponent_shape or ()
+        exponent = values.random_exponents(random, shape, exponent_type, self.exponents)
+        if self.style == "hardest":
+            x, fitting = values.hardest_powers(random, self.x_shape, dtype, exponent_type)
+            exponent = np.resize(fitting, shape)
+        else:
+            x = values.random_floats(random, self.x_shape, dtype, self.style)
+        return self.x_view.of(x), int(exponent) if self.exponent_shape is None else self.exponent_view.of(exponent)
+
+    def results(self, backend: Backend) -> Iterator[tuple[str, NDArray]]:
+        x, exponent = self.arrays()
+        plan = ops.plan_powi(x, exponent, precise=self.precise)
+        out = _poisoned(self.out_view, plan.result.shape, x.dtype) if isinstance(self.out_view, View) else None
+        yield "powi", _call_watched(plan, x, exponent, x if self.out_view == "in place" else out, backend)
+
+    def judge(self, result: NDArray) -> None:
+        x, exponent = np.broadcast_arrays(*map(np.asarray, self.arrays()))
+        eps = float(ml_dtypes.finfo(x.dtype).eps)
+        with np.errstate(invalid="ignore"):
+            results, bases = result.astype(float), x.astype(float)
+        for index in np.ndindex(result.shape):
+            n = int(exponent[index])
+            # In its own type, the reciprocal's rounding and those of the squares each grow up to n times.
+            allowed = 1 if self.precise or x.itemsize == 2 else 2 + 2 * math.expm1(min(abs(n) * eps, 99)) / eps
+            if not (error := oracles.power_error(results.item(index), bases.item(index), n, x.dtype)) < allowed:
+                raise AssertionError(
+                    f"at {list(index)}, {describe_element(x, index)} ** {n} gave {describe_element(result, index)}, "
+                    f"which is {error:.3g} ULP from the exact power; {allowed:.3g} are allowed."
+                )
+
+
+def _poisoned(view: View, shape: Shape, dtype: Any) -> NDArray:
+    return view.of(np.full(shape, -12345, dtype))
+
+
+def _call_watched(plan: Callable[..., NDArray], a: NDArray, b: Any, out: NDArray | None, backend: Backend) -> NDArray:
+    """Runs the plan, and checks that it changed nothing but the elements of `out`."""
+    buffers = [array.base for array in (a, b, out) if isinstance(array, np.ndarray) and array.base is not None]
+    before, old_out = [np.copy(buffer) for buffer in buffers], None if out is None else out.copy()
+    result = plan(a, b, out=out, backend=backend, check=True).copy()
+    if out is not None:
+        out[...] = old_out
+    for buffer, copy in zip(buffers, before, strict=True):
+        assert_same_bits(buffer, copy, ("memory outside the output after the call", "before it"))
+    return result
+
+
+def check_case(case: Case, backends: list[Backend]) -> None:
+    """Every kernel on every backend must give the same bits, and the oracle must accept them."""
+    (first, expected), *others = [(f"{name} on {b}", result) for b in backends for name, result in case.results(b)]
+    for name, result in others:
+        assert_same_bits(result, expected, (name, first))
+    case.judge(expected)

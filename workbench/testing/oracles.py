@@ -1,0 +1,85 @@
+"""What results should be, by exact arithmetic. Nothing here uses the emulator."""
+
+import decimal
+import math
+from decimal import Decimal
+from fractions import Fraction
+
+import ml_dtypes
+import numpy as np
+
+from workbench.plan.dtypes import F32, DType, NDArray
+
+_EXACT_ENOUGH = decimal.Context(prec=60, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN, traps=[])
+
+
+def ulp_exponent(magnitude: float | Fraction, dtype: DType) -> int:
+    """log2 of the spacing of `dtype` at `magnitude`."""
+    info = ml_dtypes.finfo(dtype)
+    exponent = math.frexp(magnitude)[1] - 1 if magnitude else info.minexp
+    exponent -= magnitude < Fraction(2) ** exponent  # if it became a float by rounding up
+    return int(min(max(exponent, info.minexp), info.maxexp - 1) - info.nmant)
+
+
+def round_exactly(value: Fraction, dtype: DType) -> Fraction:
+    """To nearest even. Raises OverflowError where the result would be infinite."""
+    ulp = Fraction(2) ** ulp_exponent(abs(value), dtype)
+    rounded = round(value / ulp) * ulp
+    if abs(rounded) > float(ml_dtypes.finfo(dtype).max):
+        raise OverflowError
+    return rounded
+
+
+def ordered_dot(x: NDArray, w: NDArray, width: int) -> Fraction | None:
+    """The ordered GEMV's definition, in rationals; None if an infinity or a NaN comes up."""
+    try:
+        products = [Fraction(float(a)) * Fraction(float(b)) for a, b in zip(x, w, strict=True)]
+        total = Fraction(0)
+        for first in range(width):
+            chain = Fraction(0)
+            for product in products[first::width]:
+                chain = round_exactly(chain + product, F32)
+            total = round_exactly(total + chain, F32)
+        return round_exactly(total, x.dtype)
+    except (OverflowError, ValueError):
+        return None
+
+
+def outside_gemv_bound(result: NDArray, x: NDArray, w: NDArray, width: int) -> NDArray:
+    """Where `result` is further from `x @ w` than the roundings of the ordered sum can take it."""
+    info, k = ml_dtypes.finfo(result.dtype), x.shape[-1]
+    with np.errstate(all="ignore"):
+        got, left, right = (array.astype(np.float64) for array in (result, x, w))
+        finite_left, finite_right = (np.where(np.isfinite(side), side, 0) for side in (left, right))
+        exact, magnitude = finite_left @ finite_right, abs(finite_left) @ abs(finite_right)
+        roundings = -(-k // width) + width
+        growth = math.expm1(roundings * 2.0**-24 + k * 2.0**-52)  # the second term is for `exact` itself
+        summed = growth * magnitude + roundings * 2.0**-149
+        bound = summed + (abs(exact) + summed) * float(info.eps) / 2 + float(info.smallest_subnormal) / 2
+        may_overflow = magnitude + summed > float(np.finfo(F32).max)
+        rounds_to_infinity = np.isinf(got) & (exact * np.sign(got) + summed > float(info.max))
+        fine = (abs(got - exact) <= bound) | rounds_to_infinity | (may_overflow & ~np.isfinite(got))
+        special = _special_products(left, right)
+        agrees = (got == special) | (np.isnan(got) & (np.isnan(special) | may_overflow))
+        return np.asarray(~np.where(np.isfinite(special), fine, agrees))
+
+
+def _special_products(left: NDArray, right: NDArray) -> NDArray:
+    """The infinity or NaN that the operands' own force on each output, else a finite number. BLAS may skip zeros."""
+    left, right = (np.where(np.isfinite(side), np.sign(side), side) for side in (left, right))
+    rows, columns = "m" * (left.ndim > 1), "n" * (right.ndim > 1)
+    return np.asarray(np.einsum(f"...{rows}k,...k{columns}->...{rows}{columns}", left, right))
+
+
+def power_error(result: float, x: float, exponent: int, dtype: DType) -> float:
+    """The distance from `x ** exponent` in ULPs of `dtype`; infinite for a wrong sign, NaN, zero or infinity."""
+    if exponent == 0 or math.isnan(x):
+        return 0 if (result == 1 if exponent == 0 else math.isnan(result)) else math.inf
+    if math.isnan(result) or math.copysign(1, result) != (math.copysign(1, x) if exponent % 2 else 1):
+        return math.inf
+    if x == 0 or math.isinf(x):
+        return 0 if abs(result) == (0 if (x == 0) == (exponent > 0) else math.inf) else math.inf
+    with decimal.localcontext(_EXACT_ENOUGH):
+        beyond = Decimal(2) ** int(ml_dtypes.finfo(dtype).maxexp)  # where infinity stands
+        exact, got = (min(value, beyond) for value in (Decimal(abs(x)) ** exponent, Decimal(abs(result))))
+        return float(abs(got - exact) / Decimal(2) ** ulp_exponent(min(float(exact), np.finfo(float).max), dtype))

@@ -1,0 +1,114 @@
+"""Seeded test data. It is made from integers alone, so a seed gives the same bits on every machine."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import ml_dtypes
+import numpy as np
+
+from workbench.plan.dtypes import DType, NDArray, bits_type
+from workbench.plan.layouts import Shape
+
+FloatStyle = Literal["ordinary", "wide", "special", "tiny", "bits"]
+FLOAT_STYLES: tuple[FloatStyle, ...] = get_args(FloatStyle)
+ExponentStyle = Literal["small", "medium", "extreme"]
+EXPONENT_STYLES: tuple[ExponentStyle, ...] = get_args(ExponentStyle)
+
+Random = np.random.RandomState  # unlike Generator, its streams never change
+
+
+def random_bits(random: Random, shape: Shape, dtype: DType) -> NDArray:
+    unsigned = bits_type(dtype)
+    return np.asarray(random.randint(0, 2 ** (8 * dtype.itemsize), shape, unsigned)).view(dtype)
+
+
+def random_floats(random: Random, shape: Shape, dtype: DType, style: FloatStyle, special_odds: int = 4) -> NDArray:
+    """ "tiny" values have products around the smallest subnormal. "special" ones come at 1 in `special_odds`."""
+    info = ml_dtypes.finfo(dtype)
+    bits = random_bits(random, shape, bits_type(dtype))
+    if style == "bits":
+        return bits.view(dtype)
+    bias, fraction = int(info.maxexp) - 1, int(info.nmant)
+    half_way_down = max(bias - max(bias + fraction, 149) // 2, 3)
+    centre, reach = {"wide": (bias, bias // 2), "tiny": (half_way_down, 3)}.get(style, (bias, 3))
+    exponent = np.asarray(random.randint(centre - reach, centre + reach + 1, shape, np.int64)).astype(bits.dtype)
+    sign_and_fraction = bits.dtype.type(2 ** (8 * dtype.itemsize - 1) + 2**fraction - 1)
+    values = np.asarray(bits & sign_and_fraction | exponent << bits.dtype.type(fraction)).view(dtype)
+    if style == "special":
+        specials = np.array([0, np.inf, np.nan, 1, info.max, info.smallest_normal, info.smallest_subnormal], dtype)
+        chosen = np.concatenate([specials, negated(specials)])[random.randint(0, 2 * len(specials), shape, np.int64)]
+        values = np.where(random.randint(0, special_odds, shape, np.int64) == 0, chosen, values)
+    return values
+
+
+def negated(values: NDArray) -> NDArray:
+    unsigned = bits_type(values.dtype)
+    return np.asarray(values.view(unsigned) ^ unsigned.type(2 ** (8 * values.itemsize - 1))).view(values.dtype)
+
+
+def make_cancelling(random: Random, x: NDArray, w: NDArray) -> None:
+    """Along the last axes, make the second half's products undo the first half's, in another order.
+
+    The sum is then rounding error alone, and shows its order. On Gaussian data nearly any order gives the same bf16.
+    """
+    half = x.shape[-1] // 2
+    order = random.permutation(half)
+    x[..., half : 2 * half] = x[..., order]
+    w[..., half : 2 * half] = negated(w[..., order])
+    x[..., 2 * half :] = 0
+
+
+def random_exponents(random: Random, shape: Shape, dtype: DType, style: ExponentStyle) -> NDArray:
+    info = np.iinfo(dtype)
+    if style == "extreme":
+        edges = np.array([info.min, info.min + 1, info.max, info.max - 1, info.max // 2 + 1, 0, 1], dtype)
+        anywhere = random_bits(random, shape, dtype) >> random.randint(0, info.bits, shape, dtype)
+        return np.where(random.randint(0, 2, shape, np.int64), anywhere, edges[random.randint(0, 7, shape, np.int64)])
+    reach = 16 if style == "small" else 1000
+    return np.asarray(random.randint(max(-reach, info.min), min(reach, info.max) + 1, shape, dtype))
+
+
+def hardest_powers(random: Random, shape: Shape, dtype: DType, exponent_type: DType) -> tuple[NDArray, NDArray]:
+    """Bases close to ±1, with exponents that take them anywhere in the type's range, and often to its ends."""
+    info, limits = ml_dtypes.finfo(dtype), np.iinfo(exponent_type)
+    fraction, one = int(info.nmant), int(np.ones((), dtype).view(bits_type(dtype)))
+    top, bottom = int(info.maxexp), int(info.minexp) - fraction
+    bases, exponents = [], []
+    for _ in range(int(np.prod(shape))):
+        size, sign, side, place, spread = map(int, random.randint(0, 2**62, 5, np.int64))
+        steps = (1 + size % 2 ** (size % fraction)) * (1 if side % 2 else -1)
+        bases.append(one + steps + (sign % 2 << 8 * dtype.itemsize - 1))
+        ends = (top - spread % 3, bottom + spread % (fraction + 3), bottom + spread % (top - bottom))
+        log2_of_result = ends[place % 3]  # and log2(1 + d) is about d / ln 2
+        ulp_bits = fraction if steps > 0 else fraction + 1
+        exponents.append(min(max((log2_of_result * 709 << ulp_bits) // (1024 * steps), limits.min), limits.max))
+    x = np.array(bases, bits_type(dtype)).view(dtype)
+    return x.reshape(shape), np.array(exponents, exponent_type).reshape(shape)
+
+
+@dataclass(frozen=True)
+class View:
+    """A way to lay values out in memory. The default is dense and row-major."""
+
+    order: tuple[int, ...] = ()  # the axes from slowest to fastest
+    steps: tuple[int, ...] = ()  # for each axis: 2 leaves gaps, -1 reverses, and 0 repeats the first slice
+    padding: int = 0  # elements after each run of the fastest axis
+    offset: int = 0  # elements before it all
+
+    def of(self, values: NDArray) -> NDArray:
+        """A view of a new buffer, in which all other bits are set: a NaN, where that exists."""
+        steps = self.steps or (1,) * values.ndim
+        strides, size = [0] * values.ndim, 1
+        for position, axis in enumerate(reversed(self.order or range(values.ndim))):
+            strides[axis] = size * steps[axis]
+            size = size * max(values.shape[axis] * abs(steps[axis]), 1) + (self.padding if position == 0 else 0)
+        first = self.offset - sum(
+            max(n - 1, 0) * stride for n, stride in zip(values.shape, strides, strict=True) if stride < 0
+        )
+        buffer = np.full((self.offset + size) * values.itemsize, 0xFF, np.uint8)
+        view = np.ndarray(
+            values.shape, values.dtype, buffer, first * values.itemsize, [s * values.itemsize for s in strides]
+        )
+        distinct = (*(slice(None if step else 1) for step in steps), ...)
+        view[distinct] = values[distinct]
+        return view

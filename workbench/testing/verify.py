@@ -1,0 +1,110 @@
+"""`workbench verify`: property-test every shipped kernel on every backend that this machine has."""
+
+import functools
+import itertools
+import multiprocessing
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import hypothesis
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
+
+from workbench.backends import BACKENDS, Backend, why_unavailable
+from workbench.gpu.runtime import current_gpu
+from workbench.testing import strategies
+from workbench.testing.cases import Case, check_case
+
+OPERATIONS = {"gemv_ordered": strategies.gemv_cases, "powi": strategies.powi_cases}
+BATCH = 50  # examples that a worker draws at a time
+
+
+@dataclass
+class Outcome:
+    passed: set[Case] = field(default_factory=set)
+    failure: str | None = None
+
+
+def run_batch(operation: str, backends: list[Backend], examples: int, seed: int) -> Outcome:
+    outcome, tried = Outcome(), []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=examples,
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+    )
+    @hypothesis.given(OPERATIONS[operation]())
+    def agrees(case: Case) -> None:
+        tried.append(case)
+        check_case(case, backends)
+        outcome.passed.add(case)
+
+    try:
+        agrees()
+    except Exception as error:
+        if not tried:
+            raise
+        outcome.failure = f"{type(error).__name__}: {error}\nSmallest case found: {tried[-1]}"
+    return outcome
+
+
+@contextmanager
+def _workers(jobs: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    """A `map`. The workers are spawned, since a forked process cannot use CUDA."""
+    if jobs == 1:
+        yield map
+        return
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"))
+    try:
+        yield pool.map
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def verify(examples: int, seed: int, jobs: int, console: Console) -> bool:
+    """Checks at least `examples` distinct cases of each operation, prints a table, and says whether all passed."""
+    absent = {backend: reason for backend in BACKENDS if (reason := why_unavailable(backend))}
+    backends = [backend for backend in BACKENDS if backend not in absent]
+    outcomes = {operation: Outcome() for operation in OPERATIONS}
+    seeds = itertools.count(seed << 32)
+    progress = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console, transient=True)
+    with progress, _workers(min(jobs, -(-examples // BATCH))) as spread:
+        for operation, total in outcomes.items():
+            task = progress.add_task(operation, total=examples)
+            while not total.failure and (missing := examples - len(total.passed)) > 0:
+                batch = functools.partial(run_batch, operation, backends, min(missing + 5, BATCH))
+                for outcome in spread(batch, itertools.islice(seeds, -(-missing // (BATCH - 5)))):
+                    total.passed |= outcome.passed
+                    total.failure = outcome.failure
+                    progress.update(task, completed=len(total.passed))
+                    if not console.is_terminal:
+                        console.print(f"{operation}: {len(total.passed)} of {examples} examples")
+                    if total.failure:
+                        break
+    _report(console, outcomes, backends, absent)
+    return not any(outcome.failure for outcome in outcomes.values())
+
+
+def _report(
+    console: Console, outcomes: dict[str, Outcome], backends: list[Backend], absent: dict[Backend, str]
+) -> None:
+    table = Table("operation", "examples passed", "compared", "result", title="workbench verify")
+    for operation, outcome in outcomes.items():
+        result = "[red]FAILED" if outcome.failure else "[green]ok"
+        table.add_row(operation, f"{len(outcome.passed):,}", ", ".join([*backends, "exact oracle"]), result)
+    for operation, outcome in outcomes.items():
+        if outcome.failure:
+            console.print(f"\n{operation} failed. {outcome.failure}\n", markup=False, soft_wrap=True)
+    console.print(table)
+    if "gpu" in backends:
+        console.print(f"gpu is {current_gpu().target.name}.", markup=False)
+    for backend, reason in absent.items():
+        console.print(f"{backend} was not tested: {reason}.", markup=False)
