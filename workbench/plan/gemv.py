@@ -1,6 +1,7 @@
 """Planning the ordered GEMV: `x @ w`, where each output is `width` interleaved fma chains, added up in order."""
 
 import math
+import numbers
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, Self, get_args
 
@@ -9,7 +10,7 @@ import numpy as np
 from workbench.plan.axes import Axis, axes_argument, axes_of, positions
 from workbench.plan.dtypes import BF16, F16, F32, DType, short_name
 from workbench.plan.errors import InvalidConfig
-from workbench.plan.gemv_staging import GemvTiling, Lines, schedule_staged
+from workbench.plan.gemv_staging import GemvTiling, Lines, choose_tiling, cube_count, schedule_staged
 from workbench.plan.launch import Dim3, Geometry, Operand, Schedule
 from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, index_type, vector_size
 from workbench.plan.problem import Product
@@ -39,22 +40,30 @@ class GemvBlueprint:
     in_place: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.width, int) or self.width not in WIDTHS:
+        if not _is_one_of(self.width, WIDTHS):
             raise InvalidConfig(f"width={self.width!r}, but an output's chains must share a warp. Use one of {WIDTHS}.")
         if self.algorithm not in get_args(GemvAlgorithm):
             raise InvalidConfig(f"unknown algorithm {self.algorithm!r}. Use one of {get_args(GemvAlgorithm)}.")
-        if self.algorithm == "warp" and (not isinstance(self.warps, int) or self.warps not in WARPS):
+        if self.algorithm == "warp" and not _is_one_of(self.warps, WARPS):
             raise InvalidConfig(f"warps={self.warps!r} is not supported. Use one of {WARPS}, or None for more speed.")
         for option, owner in (("warps", "warp"), ("tiling", "staged")):
             if getattr(self, option) is not None and self.algorithm != owner:
                 raise InvalidConfig(f"{option} belongs to algorithm={owner!r}, not {self.algorithm!r}. Leave one out.")
+        # Equal options share entries in the caches of plans and calls, so they must also behave alike.
+        object.__setattr__(self, "width", int(self.width))
+        object.__setattr__(self, "warps", None if self.warps is None else int(self.warps))
+        if self.tiling is not None:
+            if not isinstance(self.tiling, GemvTiling):
+                raise TypeError(f"tiling is a {type(self.tiling).__name__}. Pass a wb.GemvTiling, or None.")
+            self.tiling.validate(self.width)
 
     @staticmethod
     def choose(
         x: Layout, w: Layout, width: int | None, warps: int | None, algorithm: GemvAlgorithm | None
     ) -> "GemvBlueprint":
         _check_types(x, w)
-        algorithm = algorithm or ("staged" if warps is None else "warp")
+        if algorithm is None:
+            algorithm = "staged" if warps is None else "warp"
         return GemvBlueprint(
             default_width(x.dtype, Product.of(x, w, GemvBlueprint.inputs).k) if width is None else width,
             algorithm,
@@ -84,9 +93,17 @@ class GemvBlueprint:
         elif self.warps is not None:
             self._schedule_warp(schedule, nest, self.warps)
         else:
-            rows, batches = _take_shared(nest.others, operand=1)
-            staged = Lines(lhs, rhs, out, batches, rows, nest.columns, nest.index)
-            schedule_staged(schedule, staged, self.width, self.tiling)
+            self._schedule_staged(schedule, nest)
+
+    def _schedule_staged(self, schedule: Schedule, nest: "_Nest") -> None:
+        rows, batches = _take_shared(nest.others, operand=1)
+        lines = Lines(nest.lhs, nest.rhs, nest.out, batches, rows, nest.columns, nest.index)
+        tiling = self.tiling or choose_tiling(lines, self.width, schedule.target)
+        if self.tiling or cube_count(lines, self.width, tiling) <= MAX_GRID[0]:
+            schedule_staged(schedule, lines, self.width, tiling)
+        else:  # billions of tiny products: too many for a cube each
+            rhs = nest.rhs if _runs_along_k(nest.rhs) else packed(schedule, nest.rhs)
+            self._schedule_naive(schedule, _Nest(nest.lhs, rhs, nest.out))
 
     def _schedule_naive(self, schedule: Schedule, nest: "_Nest") -> None:
         axes = [*nest.others, nest.columns]
@@ -149,6 +166,10 @@ def _worth_aligning(nest: _Nest) -> bool:
     itemsize = nest.lhs.layout.dtype.itemsize
     misaligned = math.gcd(nest.lhs.layout.alignment, rows.strides[0] * itemsize) < VECTOR_BYTES
     return misaligned and rows.extent > 1 and rows.extent * nest.k >= 4096 and nest.k > 2 * VECTOR_BYTES
+
+
+def _is_one_of(value: object, choices: tuple[int, ...]) -> bool:
+    return isinstance(value, numbers.Real) and value in choices
 
 
 def _check_types(x: Layout, w: Layout) -> None:

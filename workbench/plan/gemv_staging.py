@@ -1,8 +1,9 @@
 """The tiling of the staged GEMV: how it is chosen, and how its stages lie in shared memory."""
 
 import math
+import numbers
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
 from workbench.plan.axes import Axis, axes_argument, positions
@@ -33,8 +34,14 @@ class GemvTiling:
     depth: int  # elements of k in a stage
     stages: int
 
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if not isinstance(value, numbers.Integral) or int(value) < 0:
+                raise InvalidConfig(f"{name}={value!r}, but a tiling counts things. Use an integer, 0 or more.")
+            object.__setattr__(self, name, int(value))
+
     def validate(self, width: int) -> None:
-        if min(astuple(self)) < 0 or 0 in (self.rows, self.row_planes, self.column_planes) or self.stages < 2:
+        if 0 in (self.rows, self.row_planes, self.column_planes) or self.stages < 2:
             raise InvalidConfig(f"{self} needs at least one row, one plane each way and two stages.")
         if self.columns not in (1, 2, 4):
             raise InvalidConfig(f"columns={self.columns} does not make one access. Use 1, 2 or 4.")
@@ -114,6 +121,10 @@ def _stage_bytes(lines: Lines, width: int, tiling: GemvTiling) -> int:
     return sum(tile.size for tile in _tiles(lines, width, tiling)) * lines.out.layout.dtype.itemsize
 
 
+def cube_count(lines: Lines, width: int, tiling: GemvTiling) -> int:
+    return positions(_block_axes(lines, width, tiling)[0])
+
+
 def choose_tiling(lines: Lines, width: int, target: Target) -> GemvTiling:
     """Give every scheduler a plane first; then share what lanes and planes read; then keep enough bytes in flight."""
     itemsize, slots, k = lines.out.layout.dtype.itemsize, PLANE // width, max(lines.k, 1)
@@ -151,13 +162,20 @@ def choose_tiling(lines: Lines, width: int, target: Target) -> GemvTiling:
         0 if crowded and (lines.k_major or k <= depth) else 2 if lines.k_major or column_planes < 4 or m > 1 else 4
     )
     tiling = GemvTiling(rows, columns, row_planes, column_planes, loader_planes, depth, stages)
-    while tiling.stages * _stage_bytes(lines, width, tiling) > target.shared_bytes and tiling.depth > GROUP * width:
-        tiling = replace(tiling, depth=tiling.depth // 2)
+    return _shrunk_to_fit(lines, width, tiling, target)
+
+
+def _shrunk_to_fit(lines: Lines, width: int, tiling: GemvTiling, target: Target) -> GemvTiling:
+    least = {"depth": GROUP * width, "stages": 2, "column_planes": 1, "columns": 1, "row_planes": 1, "rows": 1}
+    for name, limit in least.items():
+        while (
+            getattr(tiling, name) > limit and tiling.stages * _stage_bytes(lines, width, tiling) > target.shared_bytes
+        ):
+            tiling = replace(tiling, **{name: ceil_div(getattr(tiling, name), 2)})
     return tiling
 
 
-def schedule_staged(schedule: Schedule, lines: Lines, width: int, tiling: GemvTiling | None) -> None:
-    tiling = tiling or choose_tiling(lines, width, schedule.target)
+def schedule_staged(schedule: Schedule, lines: Lines, width: int, tiling: GemvTiling) -> None:
     tiling.validate(width)
     axes, _, _ = _block_axes(lines, width, tiling)
     cubes = axes_argument(axes, lines.index_type)

@@ -20,6 +20,8 @@ class Target:
     def __post_init__(self) -> None:
         if self.capability < 80:
             raise Unavailable(f"{self.name} is sm_{self.capability}, but the kernels need sm_80 (Ampere) or later.")
+        if self.multiprocessors < 1 or self.shared_bytes < 1:
+            raise InvalidConfig(f"{self} describes no GPU: multiprocessors and shared_bytes must be positive.")
 
     @property
     def arch(self) -> str:

@@ -1,0 +1,24 @@
+"""Test data that several files share."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from workbench.plan.dtypes import FLOATS, bits_type, short_name
+
+DATA = Path(__file__).with_name("data")
+TYPES = {short_name(dtype): dtype for dtype in FLOATS}
+
+
+def golden(name):
+    return json.loads((DATA / "golden" / f"{name}.json").read_text("utf-8"))
+
+
+def from_hex(text, dtype):
+    bits = bits_type(dtype)
+    return np.frombuffer(bytes.fromhex(text), bits.newbyteorder(">")).astype(bits).view(dtype)
+
+
+def every_value(dtype):
+    return np.arange(2**16, dtype=np.uint16).view(dtype)
