@@ -41,6 +41,18 @@ class Array:
     def place(self) -> str:
         return "the host" if self.device is None else f"GPU {self.device}"
 
+    @property
+    def overlaps_itself(self) -> bool:
+        if (data := self.original) is None:
+            return self.layout.overlaps_itself
+        return Layout((*data.shape, data.itemsize), (*data.strides, 1), np.dtype(np.uint8)).overlaps_itself
+
+    @property
+    def shares_memory_with_owner(self) -> bool:
+        if self.library is not NUMPY or self.layout.size == 0:
+            return True
+        return bool(np.may_share_memory(self.host if self.original is None else self.original, self.owner))
+
     def mark_written(self) -> None:
         if self.original is not None:
             self.original[...] = self.host
@@ -53,7 +65,13 @@ class Library:
     def describe(self, array: Any, name: str) -> Array:
         if isinstance(array, np.ma.MaskedArray):
             raise TypeError(f"{name} is a masked array, and its mask would be lost. Pass {name}.filled(value).")
-        return self._on_host(np.asarray(array), array)
+        if array is None:
+            raise TypeError(f"{name} is None. Pass an array.")
+        try:
+            data = np.asarray(array)
+        except ValueError as error:
+            raise ValueError(f"{name} is not an array: {error}") from None
+        return self._on_host(data, array)
 
     def _on_host(self, data: NDArray, owner: Any, offset: int | None = None) -> Array:
         size = max(data.itemsize, 1)
@@ -216,7 +234,8 @@ class DLPack(Library):
         strides = view.strides or Layout.dense(view.shape, view.dtype).strides
         byte_strides = tuple(stride * view.dtype.itemsize for stride in strides)
         described = self._on_device(view, view.ptr, view.device_id, view.shape, byte_strides, view.dtype)
-        return replace(described, writable=not view.readonly)
+        immutable = getattr(self._namespace, "__name__", "").startswith("jax")  # which its capsules do not say
+        return replace(described, writable=not (view.readonly or immutable))
 
     def empty(self, layout: Layout, device: int | None) -> Array:
         if device is None:

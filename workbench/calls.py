@@ -60,8 +60,8 @@ def _check_out(out: Array, result: Layout) -> None:
         raise ValueError(f"out has shape {out.layout.shape}, but the result has shape {result.shape}.")
     if not out.writable:
         raise ValueError("out is read-only. Pass a writable array, or no out.")
-    if out.layout.overlaps_itself:
-        raise ValueError(f"out ({out.layout}) may overlap itself, as a broadcast view does. Pass a copy, or no out.")
+    if out.overlaps_itself:
+        raise ValueError("out may overlap itself, as a broadcast view does. Pass a copy, or no out.")
 
 
 def _clashes(blueprint: Blueprint, source: Array, out: Array) -> tuple[range, int | None]:

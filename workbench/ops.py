@@ -11,7 +11,7 @@ from workbench.arrays import Array, as_array, as_scalar, common_device
 from workbench.backends import Backend, adopted
 from workbench.calls import Replay, Replays, run_call
 from workbench.gpu.runtime import get_gpu
-from workbench.plan.dtypes import F32
+from workbench.plan.dtypes import F32, INTEGERS, U64
 from workbench.plan.gemv import GEMV_TYPES, GemvAlgorithm, GemvBlueprint
 from workbench.plan.launch import Launch
 from workbench.plan.layouts import Layout, Scalar
@@ -129,6 +129,8 @@ def plan_gemv(
     target: Target | str | None = None,
 ) -> Plan:
     """The plan of `gemv_ordered`. The default target is the arrays' GPU, or an H100 for host arrays."""
+    if not isinstance(blueprint, GemvBlueprint | None):
+        raise TypeError(f"blueprint is a {type(blueprint).__name__}. Pass a wb.GemvBlueprint, such as plan.blueprint.")
     if blueprint is not None and (width, warps, algorithm) != (None, None, None):
         raise TypeError("a blueprint already says which width, warps and algorithm to use. Pass one or the other.")
     inputs = _gemv_inputs(x, w)
@@ -170,11 +172,16 @@ def _run(
     backend: Backend | None,
     check: bool,
 ) -> tuple[Any, Replay | None]:
-    if out is not None and _is_literal(out):
-        raise TypeError(f"out is a {type(out).__name__}, which cannot be written to. Pass an array, or no out.")
-    result, replay = run_call(blueprint, target, inputs, None if out is None else as_array(out, "out"), backend, check)
+    result, replay = run_call(blueprint, target, inputs, None if out is None else _as_output(out), backend, check)
     as_given = all(array.owner is original for array, original in zip(inputs, given, strict=True))
     return result if out is None else out, replay if as_given else None
+
+
+def _as_output(out: Any) -> Array:
+    """What NumPy can only copy would take the result and lose it."""
+    if not _is_literal(out) and (array := as_array(out, "out")).shares_memory_with_owner:
+        return array
+    raise TypeError(f"out is a {type(out).__name__}, which cannot be written to. Pass an array, or no out.")
 
 
 def _is_literal(value: Any) -> bool:
@@ -195,7 +202,21 @@ def _gemv_inputs(x: Any, w: Any) -> list[Array]:
 def _powi_inputs(x: Any, exponent: Any) -> list[Array]:
     if isinstance(exponent, numbers.Integral) and not isinstance(exponent, bool):
         return [as_array(x, "x"), as_scalar(int(exponent))]
-    return _literals_follow_arrays([as_array(x, "x"), as_array(exponent, "exponent")])
+    return _literals_follow_arrays([as_array(x, "x"), _as_exponents(exponent)])
+
+
+def _as_exponents(exponent: Any) -> Array:
+    """NumPy makes floats or objects of a list that is empty, or that holds integers of over 63 bits."""
+    array = as_array(exponent, "exponent")
+    if not isinstance(exponent, list | tuple | range) or array.layout.dtype in INTEGERS:
+        return array
+    items = np.array(exponent, object)
+    if not all(type(item) is int for item in items.flat):
+        return array
+    try:
+        return replace(as_array(items.astype(U64), "exponent"), owner=exponent)
+    except OverflowError:
+        raise OverflowError(f"no 64-bit type holds exponents from {items.min()} to {items.max()}.") from None
 
 
 def _literals_follow_arrays(arrays: list[Array]) -> list[Array]:
