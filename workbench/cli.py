@@ -48,6 +48,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"unknown suite {min(unknown)!r}; choose from {', '.join(SUITES)}")
     output = args.output or Path(f"bench-{datetime.datetime.now():%Y%m%d-%H%M%S}.json")
-    if output.is_dir() or not os.access(output.parent, os.W_OK):
+    if output.is_dir() or not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
         parser.error(f"cannot write the results to {output}; name a file in a writable folder with --output")
     return 0 if bench(args.suites, output, console, seed=args.seed, with_compile=not args.no_compile) else 1

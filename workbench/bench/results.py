@@ -70,6 +70,8 @@ def save(path: Path, card: str | None, rows: Sequence[Measurement]) -> None:
 
 def load(path: Path) -> list[Measurement]:
     record = json.loads(path.read_text("utf-8"))
+    if not isinstance(record, dict) or "format" not in record:
+        raise ValueError(f"{path} does not hold results of `workbench bench`.")
     if record["format"] != FORMAT:
         raise ValueError(f"{path} has format {record['format']}, but this version reads format {FORMAT}. Upgrade it.")
     return [Measurement(**row) for row in record["measurements"]]

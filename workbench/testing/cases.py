@@ -22,6 +22,9 @@ EXACT_DOTS = 2  # outputs of a case that are recomputed in rationals, which is s
 
 
 class Case(Protocol):
+    @property
+    def shapes(self) -> tuple[Shape | None, ...]: ...
+
     def results(self, backend: Backend) -> Iterator[tuple[str, NDArray]]:
         """The result of each kernel that can compute this case."""
 
@@ -43,6 +46,10 @@ class GemvCase:
     x_view: View = View()
     w_view: View = View()
     out_view: View | None = None
+
+    @property
+    def shapes(self) -> tuple[Shape | None, ...]:
+        return self.x_shape, self.w_shape
 
     def arrays(self) -> tuple[NDArray, NDArray]:
         random, dtype, odds = Random(self.seed), np.dtype(self.dtype), 2 * self.x_shape[-1] + 1
@@ -96,6 +103,10 @@ class PowiCase:
     x_view: View = View()
     exponent_view: View = View()
     out_view: View | Literal["in place"] | None = None
+
+    @property
+    def shapes(self) -> tuple[Shape | None, ...]:
+        return self.x_shape, self.exponent_shape
 
     def arrays(self) -> tuple[NDArray, Any]:
         random, dtype, exponent_type = Random(self.seed), np.dtype(self.dtype), np.dtype(self.exponent_type)

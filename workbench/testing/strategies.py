@@ -1,11 +1,13 @@
 """Hypothesis strategies. They draw descriptions, not elements, so cases are quick to make and shrink to a few lines."""
 
 import math
-from typing import Any
+import zlib
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
-from workbench.plan.dtypes import FLOATS, INTEGERS
+from workbench.plan.dtypes import BF16, FLOATS, INTEGERS
 from workbench.plan.gemv import GEMV_TYPES, WARPS, WIDTHS, default_width
 from workbench.plan.gemv_staging import GROUP, GemvTiling
 from workbench.plan.layouts import Shape, broadcast_shapes
@@ -16,6 +18,13 @@ MAX_PRODUCTS = 400_000  # multiply-adds in a GEMV case
 MAX_POWERS = 3_000
 
 seeds = st.integers(0, 2**32 - 1)
+
+_Case = TypeVar("_Case", GemvCase, PowiCase)
+
+
+def _with_own_data(case: _Case) -> _Case:
+    """Hypothesis repeats its favourite integers, so the seed depends on the whole description."""
+    return replace(case, seed=zlib.crc32(repr(case).encode()))
 
 
 @st.composite
@@ -60,7 +69,7 @@ def gemv_tilings(width: int) -> st.SearchStrategy[GemvTiling]:
 
 @st.composite
 def gemv_cases(draw: st.DrawFn) -> GemvCase:
-    dtype = draw(st.sampled_from(GEMV_TYPES))
+    dtype = draw(st.sampled_from([*GEMV_TYPES, BF16]))
     k = draw(extents(2400))
     batch = tuple(draw(st.lists(st.integers(1, 3), max_size=2))) if draw(st.booleans()) else ()
     m = draw(st.sampled_from([1, 1, 1, 2, 3, 5, 8, 16, 17, 40]))
@@ -68,14 +77,14 @@ def gemv_cases(draw: st.DrawFn) -> GemvCase:
     x_shape = (k,) if m == 1 and draw(st.booleans()) else (*draw(_operand_shapes(batch)), m, k)
     w_shape = (k,) if n == 1 and draw(st.booleans()) else (*draw(_operand_shapes(batch)), k, n)
     out_rank = max(len(x_shape), len(w_shape), 2) - (len(x_shape) == 1) - (len(w_shape) == 1)
-    width = draw(st.none() | st.sampled_from(WIDTHS))
-    return GemvCase(
+    width = draw(st.sampled_from([None, None, None, *WIDTHS]))
+    case = GemvCase(
         dtype.name,
         x_shape,
         w_shape,
         seed=draw(seeds),
         style=draw(st.sampled_from(FLOAT_STYLES)),
-        cancelling=not draw(st.booleans()),
+        cancelling=draw(st.sampled_from([True, True, False])),
         width=width,
         warps=draw(st.sampled_from(WARPS)),
         tiling=draw(st.none() | gemv_tilings(width or default_width(dtype, k))),
@@ -83,6 +92,7 @@ def gemv_cases(draw: st.DrawFn) -> GemvCase:
         w_view=draw(views(len(w_shape))),
         out_view=draw(st.none() | views(out_rank, writable=True)),
     )
+    return _with_own_data(case)
 
 
 @st.composite
@@ -95,7 +105,7 @@ def powi_cases(draw: st.DrawFn) -> PowiCase:
     out_shape = broadcast_shapes(x_shape, exponent_shape or ()) or ()
     outs: list[st.SearchStrategy[Any]] = [st.none(), views(len(out_shape), writable=True)]
     out_view = draw(st.one_of(*outs, *[st.just("in place")] * (out_shape == x_shape)))
-    return PowiCase(
+    case = PowiCase(
         draw(st.sampled_from(FLOATS)).name,
         draw(st.sampled_from([*INTEGERS[::-1], *INTEGERS[2:4]])).name,
         x_shape,
@@ -108,3 +118,4 @@ def powi_cases(draw: st.DrawFn) -> PowiCase:
         exponent_view=draw(views(len(exponent_shape or ()))),
         out_view=out_view,
     )
+    return _with_own_data(case)

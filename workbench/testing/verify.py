@@ -20,7 +20,8 @@ from workbench.testing import strategies
 from workbench.testing.cases import Case, check_case
 
 OPERATIONS = {"gemv_ordered": strategies.gemv_cases, "powi": strategies.powi_cases}
-BATCH = 50  # examples that a worker draws at a time
+BATCH = 50  # examples that a worker checks at a time
+DRAWS_PER_EXAMPLE = 3  # about half of hypothesis's draws are small variations of an earlier one
 
 
 @dataclass
@@ -30,11 +31,13 @@ class Outcome:
 
 
 def run_batch(operation: str, backends: list[Backend], examples: int, seed: int) -> Outcome:
-    outcome, tried = Outcome(), []
+    """Checks up to `examples` cases, no two with the same shapes, and shrinks the first that fails."""
+    outcome = Outcome()
+    failed: list[Case] = []
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
-        max_examples=examples,
+        max_examples=DRAWS_PER_EXAMPLE * examples,
         database=None,
         deadline=None,
         report_multiple_bugs=False,
@@ -43,16 +46,22 @@ def run_batch(operation: str, backends: list[Backend], examples: int, seed: int)
     )
     @hypothesis.given(OPERATIONS[operation]())
     def agrees(case: Case) -> None:
-        tried.append(case)
-        check_case(case, backends)
-        outcome.passed.add(case)
+        if not failed and (len(outcome.passed) == examples or any(case.shapes == c.shapes for c in outcome.passed)):
+            return
+        try:
+            check_case(case, backends)
+        except Exception:
+            failed.append(case)
+            raise
+        if not failed:
+            outcome.passed.add(case)
 
     try:
         agrees()
     except Exception as error:
-        if not tried:
+        if not failed:
             raise
-        outcome.failure = f"{type(error).__name__}: {error}\nSmallest case found: {tried[-1]}"
+        outcome.failure = f"{type(error).__name__}: {error}\nSmallest case found: {failed[-1]}"
     return outcome
 
 
