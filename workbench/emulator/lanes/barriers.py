@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from workbench.emulator.lanes.state import FLOW, Chunk, Flow, call_kernel
-from workbench.plan.dtypes import NDArray
+from workbench.emulator.lanes.value import Operand, Value, as_value
+from workbench.plan.dtypes import I32, NDArray
 from workbench.plan.targets import PLANE
 
 BARRIERS = 16
@@ -22,35 +23,52 @@ class Barriers:
         self._stalls = 0  # turns that roles have spent waiting since one of them last got anywhere
         self._roles = 0
 
-    def arrive(self, flow: Flow, barrier: int, units: int | None, *, wait: bool) -> None:
+    def arrive(self, flow: Flow, barrier: Operand, units: int | None, *, wait: bool) -> None:
         chunk = self._chunk
-        if not 0 <= barrier < BARRIERS or (units is not None and (units <= 0 or units % PLANE)):
-            raise ValueError(f"barriers run from 0 to 15 and count whole planes, so not {barrier} with {units} units.")
+        if units is not None and (units <= 0 or units % PLANE):
+            raise ValueError(f"a barrier counts whole planes, so it cannot wait for {units} units.")
         planes = np.asarray(flow.active.any(axis=2))
         self._require_present(flow, planes[..., None])
-        arriving = planes.sum(axis=1)
-        due = np.where(arriving > 0, self._phase[barrier] + 1, 0)
-        self._arrived[barrier] += arriving
+        arriving = self._count_arrivals(flow, as_value(barrier, I32), planes)
+        self._arrived += arriving
+        fills = -(-self._arrived // self._expected(units))  # until the last of these planes is let go
+        due = np.where(arriving, self._phase + fills, 0)
         self._stalls = 0
-        while (waiting := self._settle(barrier, units) < due).any() and wait:
+        while (unfilled := self._settle(arriving > 0, units) < due).any() and wait:
+            waiting = np.asarray(unfilled.any(axis=0))
             if flow.pause is None:
                 self._require_present(flow, waiting[:, None, None])
             if flow.pause is None or self._stalls > self._roles:
                 what = (
-                    f"barrier {barrier} never fills: every role is waiting or has ended. Check that the arrivals "
-                    "match, and let a role that has no more barriers to meet call w.exit()."
+                    f"barrier {unfilled[:, waiting.argmax()].argmax()} never fills: all threads are waiting or have "
+                    "ended. Check that the arrivals match, "
+                    "and let a role that has no more barriers to meet call w.exit()."
                 )
                 raise chunk.fault("deadlock", what, (flow.active & waiting[:, None, None]).argmax())
             self._stalls += 1
             flow.pause(False)
         self._stalls = 0
 
-    def _settle(self, barrier: int, units: int | None) -> NDArray:
-        expected = units // PLANE if units else np.maximum(self._chunk.live.any(axis=2).sum(axis=1), 1)
-        filled, self._arrived[barrier] = np.divmod(self._arrived[barrier], expected)
-        self._phase[barrier] += filled
-        phase: NDArray = self._phase[barrier]
-        return phase
+    def _count_arrivals(self, flow: Flow, barrier: Value, planes: NDArray) -> NDArray:
+        """How many planes come to each barrier of each cube."""
+        flow.require_defined(barrier.undefined, "a barrier's number")
+        numbers = self._chunk.spread(barrier.data)
+        first = np.take_along_axis(numbers, flow.active.argmax(axis=2)[..., None], axis=2)
+        if (wrong := flow.active & ((numbers != first) | (numbers < 0) | (numbers >= BARRIERS))).any():
+            raise ValueError(f"barriers run from 0 to 15, and a plane's lanes name the same, not {numbers[wrong][0]}.")
+        arriving = np.zeros_like(self._arrived)
+        np.add.at(arriving, (first[planes, 0], planes.nonzero()[0]), 1)
+        return arriving
+
+    def _expected(self, units: int | None) -> NDArray | int:
+        return units // PLANE if units else np.maximum(self._chunk.live.any(axis=2).sum(axis=1), 1)
+
+    def _settle(self, barriers: NDArray, units: int | None) -> NDArray:
+        expected = self._expected(units)
+        filled = self._arrived // expected * barriers
+        self._arrived -= filled * expected
+        self._phase += filled
+        return self._phase
 
     def _require_present(self, flow: Flow, among: NDArray) -> None:
         if (absent := among & self._chunk.live & ~flow.active).any():

@@ -1,35 +1,33 @@
 """Divergence: branches, loops and exits, as masks over lanes that all run in lockstep."""
 
-import ast
-import functools
-import linecache
 import sys
 from collections.abc import Callable, Iterator
-from types import CodeType
 
-from workbench.emulator.lanes.state import Flow, Loop, current_flow
+from workbench.emulator.lanes.source import require_maskable
+from workbench.emulator.lanes.state import AllExited, Flow, Loop, current_flow
 from workbench.emulator.lanes.value import Operand, decide
 from workbench.plan.dtypes import NDArray
 
 MAX_ROUNDS = 2**20  # of one `while_` loop
+MAX_REPEATS = 2**10  # rounds in a row that do just what the one before did
 _FIRST_SPIN_CHECK = 64
 
 
 class Branch:
-    def __init__(self, flow: Flow, lanes: NDArray) -> None:
-        self._flow, self._lanes = flow, lanes
+    def __init__(self, flow: Flow, lanes: NDArray, *, is_else: bool = False) -> None:
+        self._flow, self._lanes, self._is_else = flow, lanes, is_else
+        self._made_among = flow.active
 
     def __enter__(self) -> bool:
         """Whether any lane takes the branch. If none does, skipping the body only saves time."""
-        caller = sys._getframe(1)
-        _refuse_python_jumps(caller.f_code, caller.f_lineno)
-        self._before = self._flow.active
-        self._flow.activate(self._lanes)
+        require_maskable(sys._getframe(1))
+        self._before = before = self._flow.active
+        self._flow.activate(self._lanes if before is self._made_among else self._lanes & before)
         return bool(self._flow.count)
 
     def __exit__(self, *_: object) -> None:
         self._flow.activate(self._before)
-        self._flow.passed_over = (self._before, self._lanes)
+        self._flow.passed_over = None if self._is_else else (self._before, self._lanes)
 
     def __bool__(self) -> bool:
         raise TypeError("a branch is a context manager: write `with w.where(...):`, not `if w.where(...):`.")
@@ -39,37 +37,19 @@ def otherwise(flow: Flow) -> Branch:
     if flow.passed_over is None:
         raise TypeError("`with w.otherwise():` must come straight after a `with w.where(...):` block.")
     before, taken = flow.passed_over
-    return Branch(flow, before & ~taken)
+    return Branch(flow, before & ~taken, is_else=True)
 
 
-@functools.lru_cache(4096)
-def _refuse_python_jumps(code: CodeType, line: int) -> None:
-    """Python's return, break and continue would take every lane along, whatever the mask."""
-    for node in ast.walk(_syntax_tree("".join(linecache.getlines(code.co_filename)))):
-        if isinstance(node, ast.With) and node.lineno <= line < node.body[0].lineno + (node.lineno == line):
-            for jump in _jumps(node.body, in_loop=False):
-                name = type(jump).__name__.lower()
-                cure = "w.exit(), or assign the result with [...]" if name == "return" else f"w.{name}_() in a w.range"
-                raise TypeError(
-                    f"`{name}` on line {jump.lineno} of {code.co_name} is inside a mask, but would act on all lanes. "
-                    f"Use {cure}."
-                )
+class While:
+    def __init__(self, condition: Callable[[], Operand]) -> None:
+        self._condition = condition
 
+    def __iter__(self) -> Iterator[None]:
+        require_maskable(sys._getframe(1))
+        return rounds(self._condition)
 
-@functools.lru_cache(16)
-def _syntax_tree(source: str) -> ast.AST:
-    try:
-        return ast.parse(source)
-    except SyntaxError:  # a notebook cell with magics, say
-        return ast.Pass()
-
-
-def _jumps(nodes: list[ast.AST] | list[ast.stmt], *, in_loop: bool) -> Iterator[ast.stmt]:
-    for node in nodes:
-        if isinstance(node, ast.Return) or (isinstance(node, ast.Break | ast.Continue) and not in_loop):
-            yield node
-        elif not isinstance(node, ast.FunctionDef | ast.expr):
-            yield from _jumps([*ast.iter_child_nodes(node)], in_loop=in_loop or isinstance(node, ast.For | ast.While))
+    def __bool__(self) -> bool:
+        raise TypeError("write `for _ in w.while_(...):`, not `while w.while_(...):`.")
 
 
 def rounds(condition: Callable[[], Operand], advance: Callable[[], None] | None = None) -> Iterator[None]:
@@ -104,35 +84,48 @@ class _Watch:
 
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
-        self._round = self._reads = 0
+        self._round = self._reads = self._repeats = 0
         self._next_check = _FIRST_SPIN_CHECK
-        self._tapes: list[list[int]] = []
+        self._mark: int | None = None  # while taping: the chunk's digest when this round began
+        self._last: int | None = None  # what the round before added to it
 
     def after_round(self) -> None:
         flow, chunk = self._flow, self._flow.chunk
         self._round += 1
         if flow.pause:
             flow.pause(True)
-        if len(self._tapes) == 2:
-            if self._tapes[0] == self._tapes[1] and chunk.reads > self._reads:
-                what = (
-                    "this loop waits for memory that never changes. Spec cubes run in lockstep, so they cannot wait "
-                    "for each other, and planes can only as w.roles(...)."
-                )
-                raise chunk.fault("deadlock", what, flow.active.argmax())
-            self.stop_taping()
-        elif self._tapes or (self._round >= self._next_check and chunk.tape is None):
-            chunk.tape = [hash(flow.active.tobytes())]  # two rounds that make the same values will do so for ever
-            self._tapes.append(chunk.tape)
-            self._reads, self._next_check = chunk.reads, 2 * self._round
+        if self._mark is not None:
+            chunk.tape(flow.active)
+            self._compare(chunk.digest - self._mark)
+        elif self._round >= self._next_check:
+            chunk.tapers += 1
+            self._mark, self._last, self._reads, self._repeats = chunk.digest, None, chunk.reads, 0
         if self._round >= MAX_ROUNDS:
             what = f"this loop has run {MAX_ROUNDS:,} rounds. If it does end, count it with w.range."
             raise chunk.fault("budget", what, flow.active.argmax())
 
+    def _compare(self, this: int) -> None:
+        chunk = self._flow.chunk
+        if self._last not in (None, this):
+            self.stop_taping()
+            return
+        self._mark, self._last = chunk.digest, this
+        self._repeats += 1
+        if self._repeats < MAX_REPEATS:
+            return
+        if chunk.reads == self._reads:
+            what = f"this loop has changed nothing in {MAX_REPEATS:,} rounds. Update what its condition tests."
+            raise chunk.fault("budget", what, self._flow.active.argmax())
+        what = (
+            "this loop waits for memory that never changes. Spec cubes and lanes run in lockstep, so they cannot wait "
+            "for each other, and planes can only as w.roles(...)."
+        )
+        raise chunk.fault("deadlock", what, self._flow.active.argmax())
+
     def stop_taping(self) -> None:
-        if self._tapes:
-            self._flow.chunk.tape = None
-            self._tapes = []
+        if self._mark is not None:
+            self._flow.chunk.tapers -= 1
+            self._mark, self._next_check = None, 2 * self._round
 
 
 def leave_loop(flow: Flow, *, for_good: bool) -> None:
@@ -148,6 +141,8 @@ def leave_loop(flow: Flow, *, for_good: bool) -> None:
 
 def leave_kernel(flow: Flow) -> None:
     flow.chunk.live = flow.chunk.live & ~flow.active
+    if not (flow.chunk.live & flow.members).any():
+        raise AllExited
     _park(flow)
 
 

@@ -2,7 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import math
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -38,18 +40,32 @@ def launch_spec(
     _require_subnormals()
     names = parameter_names(function, len(args))
     bound = [_bind(name, arg, check) for name, arg in zip(names, args, strict=True)]
-    order: Any = range(geometry.grid.size) if cubes is None else cubes
-    if seed:
-        order = np.random.default_rng(seed).permutation(order)
+    chosen = range(geometry.grid.size) if cubes is None else cubes
     size = min(CHUNK_LANES // round_up(geometry.block.size, PLANE), CHUNK_CUBES)
     with np.errstate(all="ignore"):
-        for start in range(0, len(order), size):
-            chunk = Chunk(geometry, np.asarray(order[start : start + size], np.int64), target, check=check)
+        for resident in _in_chunks(chosen, size, seed):
+            chunk = Chunk(geometry, np.asarray(resident, np.int64), target, check=check)
             token = FLOW.set(Flow(chunk, chunk.live))
             try:
                 call_kernel(function, Warp(chunk), *(make() for make in bound), **constants)
             finally:
                 FLOW.reset(token)
+
+
+def _in_chunks(cubes: Sequence[int], size: int, seed: int) -> Iterator[Sequence[int]]:
+    """A seed walks the cubes with a random stride, since a permutation of a large grid would not fit in memory."""
+    count = len(cubes)
+    if not seed or not count:
+        yield from (cubes[start : start + size] for start in range(0, count, size))
+        return
+    generator = random.Random(int(seed))
+    first, stride = generator.randrange(count), generator.randrange(count)
+    while math.gcd(stride, count) != 1:
+        stride += 1
+    for start in range(0, count, size):
+        resident = [cubes[(first + turn * stride) % count] for turn in range(start, min(start + size, count))]
+        generator.shuffle(resident)
+        yield resident
 
 
 @functools.lru_cache(256)

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from types import EllipsisType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,18 +27,34 @@ class Pointer:
     def __init__(self, region: Region, dtype: DType | None = None, byte: Value | None = None) -> None:
         self._region = region
         self.dtype = lane_type(region.layout.dtype) if dtype is None else dtype
-        self.shape = region.layout.shape
-        self.strides = region.layout.strides
-        self.size = region.layout.size
+        layout = region.layout
+        self.shape, self.strides, self.size = layout.shape, layout.strides, layout.size
+        if self.dtype.itemsize != layout.dtype.itemsize:
+            self.size = layout.size * layout.dtype.itemsize // self.dtype.itemsize
+            self.shape, self.strides = (self.size,), (1,)
         self._bits = bits_type(self.dtype)
         self._byte = byte  # from the region's element 0
 
     def __len__(self) -> int:
         return self.shape[0]
 
+    def __bool__(self) -> bool:
+        return True  # a null pointer is None
+
     def __add__(self, elements: Operand) -> "Pointer":
         step = self._offset(elements).astype(I64) * self.dtype.itemsize
         return Pointer(self._region, self.dtype, step if self._byte is None else self._byte + step)
+
+    __radd__ = __add__
+
+    def __iadd__(self, elements: Operand) -> "Pointer":
+        """Moves the active lanes alone."""
+        byte = as_value(0 if self._byte is None else self._byte, I64)
+        byte += self._offset(elements).astype(I64) * self.dtype.itemsize
+        return Pointer(self._region, self.dtype, byte)
+
+    def __isub__(self, elements: Operand) -> "Pointer":
+        return self.__iadd__(-self._offset(elements).astype(I64))
 
     def __sub__(self, elements: Operand) -> "Pointer":
         return self + -self._offset(elements).astype(I64)
@@ -88,6 +105,9 @@ class Pointer:
         """Like every atomic, this returns the old value. Lanes take their turns in the order of their indices."""
         return self._atomic("add", index, value)
 
+    def atomic_sub(self, index: Index, value: Operand) -> Value:
+        return self._atomic("add", index, -as_value(value, self.dtype))
+
     def atomic_min(self, index: Index, value: Operand) -> Value:
         return self._atomic("min", index, value)
 
@@ -117,12 +137,19 @@ class Pointer:
 
     def _atomic(self, operation: str, index: Index, *operands: Operand) -> Value:
         flow, region, held = current_flow(), self._region, held_as(self.dtype)
+        if region.space == "local":
+            raise TypeError(f"the GPU has no atomics on local memory, such as {region.name}. Use `+=` and its like.")
         meaning = atomic_update(operation, self.dtype, in_global_memory=region.space == "global")
         addresses = self._locate(flow, f"atomic {operation} on", index, 1, write=True)
         values = [as_value(operand, self.dtype) for operand in operands]
         undefined = merge_undefined(values[0].undefined, values[-1].undefined)
-        if region.unwritten is not None and operation != "exch":
-            undefined = merge_undefined(undefined, self._unwritten(flow, addresses, 1)[0])
+        unwritten = None if region.unwritten is None else self._unwritten(flow, addresses, 1)[0]
+        if operation != "exch":
+            undefined = merge_undefined(undefined, unwritten)
+        elif unwritten is not None:  # only the first lane at an address finds its old contents
+            first = np.zeros(len(addresses), bool)
+            first[np.unique(addresses, return_index=True)[1]] = True
+            unwritten = unwritten * first.reshape(flow.chunk.shape)
         flow.require_defined(undefined, f"the atomic {operation} on {region.name}")
         old = np.zeros(len(addresses), held)
         b, c = (flow.chunk.spread(value.data).view(held).ravel() for value in (values[0], values[-1]))
@@ -130,7 +157,7 @@ class Pointer:
         if region.unwritten is not None:
             scatter(region.shadow(addresses), np.zeros((1, len(addresses)), bits_type(held)))
         flow.chunk.reads += 1
-        return derived(old.view(self.dtype).reshape(flow.chunk.shape))
+        return derived(old.view(self.dtype).reshape(flow.chunk.shape), (), unwritten)
 
     def _unwritten(self, flow: Flow, addresses: NDArray, count: int) -> list[NDArray | None]:
         shadow = np.empty((count, len(addresses)), self._bits)
@@ -138,9 +165,9 @@ class Pointer:
         what = f"an element of {self._region.name} that holds no defined value. Write it first"
         return [flow.chunk.mark(row.reshape(flow.chunk.shape) != 0, "uninitialized", what) for row in shadow]
 
-    def _offset(self, index: Index) -> Value:
+    def _offset(self, index: Index | slice | EllipsisType) -> Value:
         if isinstance(index, tuple):
-            if len(index) != len(self.shape) or self.dtype.itemsize != self._region.layout.dtype.itemsize:
+            if len(index) != len(self.shape):
                 raise TypeError(f"{self!r} takes one flat index, or one for each axis, not {len(index)}.")
             # A row's stride is its length even if there is one row only, so that a second row is out of bounds.
             strides = [
@@ -148,6 +175,8 @@ class Pointer:
             ]
             terms = (self._offset(i).astype(I64) * stride for i, stride in zip(index, strides, strict=True))
             return sum(terms, as_value(0, I64))
+        if index is Ellipsis or isinstance(index, slice):
+            raise TypeError(f"a lane reaches one element of {self!r} by index, or a vector with .load and .store.")
         value = as_value(index)
         if value.dtype in FLOATS:
             raise TypeError(f"an index must be an integer, not {short_name(value.dtype)}.")
@@ -163,6 +192,8 @@ class Pointer:
             offset, scale = self._byte + offset.astype(I64) * scale, 1
         if offset.undefined is not None:
             flow.require_defined(offset.undefined, f"the address in {self._region.name}")
+        if flow.chunk.tapers:
+            flow.chunk.tape(offset.data)
         try:
             return self._region.locate(flow.chunk.spread(offset.data), scale, width, flow.active, write=write)
         except Violation as violation:

@@ -42,7 +42,7 @@ def lane_type(dtype: Any) -> DType:
 
 
 def literal_type(value: int) -> Any:
-    """As for a hexadecimal literal in C, what fits neither i32 nor needs 64 bits goes along with a u32."""
+    """As for a hexadecimal literal in C, one that needs all 32 bits is a u32 beside a u32. Elsewhere it is an i64."""
     return "u32 or i64" if 2**31 <= value < 2**32 else integer_type(value)
 
 
@@ -95,7 +95,10 @@ def resolve(operation: str, *kinds: Any) -> Callable[..., Any]:
 def _typed_operation(operation: str, kinds: tuple[Any, ...]) -> tuple[Callable[..., Any], tuple[DType, ...]]:
     dtype = common_type(*kinds)
     if operation in COMPARISONS:
-        return COMPARISONS[operation], (F32 if dtype in FLOATS and dtype != F64 else dtype,) * 2
+        compare = COMPARISONS[operation]
+        if dtype in FLOATS and dtype.itemsize == 2:
+            return lambda a, b: compare(convert(a, F32), convert(b, F32)), (dtype, dtype)
+        return compare, (dtype, dtype)
     if dtype in FLOATS:
         if operation in floats.OPERATIONS:
             meaning = floats.float_meaning(operation, dtype)

@@ -1,5 +1,6 @@
 """What a running spec kernel knows beside its variables: which cubes are resident, and which lanes are active."""
 
+import contextlib
 import contextvars
 import sys
 from collections.abc import Callable
@@ -36,7 +37,8 @@ class Chunk:
         self.shape = (len(cubes), ceil_div(geometry.block.size, PLANE), PLANE)
         self.units = np.arange(self.shape[1] * PLANE, dtype=np.int32).reshape(self.shape[1:])
         self.live = self.spread(self.units < geometry.block.size)  # lanes that exist and have not exited
-        self.tape: list[int] | None = None  # while a loop is suspected of spinning: a hash of each value made
+        self.tapers = 0  # loops that are suspected of spinning
+        self.digest = 0  # of the values and addresses made while there are any
         self.reads = 0
         self._origins: dict[Origin, int] = {}
 
@@ -46,6 +48,9 @@ class Chunk:
         full = np.empty(self.shape, data.dtype)
         full[...] = data
         return full
+
+    def tape(self, data: NDArray | np.generic) -> None:
+        self.digest += hash(data.tobytes())
 
     def mark(self, lanes: NDArray, kind: FaultKind, what: str) -> NDArray | None:
         """An undefined mask for `lanes`: 0 where a value is defined, elsewhere the number of its origin."""
@@ -74,7 +79,7 @@ class Flow:
     """One thread of control through a chunk: the kernel itself, or one of its roles."""
 
     def __init__(self, chunk: Chunk, active: NDArray, pause: Callable[[bool], None] | None = None) -> None:
-        self.chunk = chunk
+        self.chunk, self.members = chunk, active
         self.pause = pause  # lets the other roles run; True if this one is busy, False if it is blocked
         self.loops: list[Loop] = []
         self.parked: NDArray | None = None  # lanes that have exited, or left a round of an enclosing loop
@@ -105,9 +110,14 @@ FLOW: contextvars.ContextVar[Flow] = contextvars.ContextVar("a running spec kern
 current_flow = FLOW.get  # outside a kernel, this raises a LookupError that shows the variable's name
 
 
+class AllExited(BaseException):
+    """Ends a kernel or role that has no lane left, even from a Python loop that never would."""
+
+
 def call_kernel(function: Callable[..., object], *args: object, **constants: object) -> None:
     """Source lines are collected up to this frame."""
-    function(*args, **constants)
+    with contextlib.suppress(AllExited):
+        function(*args, **constants)
 
 
 def kernel_lines() -> tuple[SourceLine, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.emulator.lanes.promotion import common_type, convert, lane_type, literal_type, resolve
 from workbench.emulator.lanes.state import Flow, current_flow
-from workbench.plan.dtypes import BOOL, FLOATS, DType, NDArray, bits_type, short_name
+from workbench.plan.dtypes import BOOL, FLOATS, I32, DType, NDArray, bits_type, short_name
 from workbench.plan.errors import Unavailable
 
 Operand: TypeAlias = Union["Value", int, float, np.generic]
@@ -61,10 +61,18 @@ class Value:
             raise TypeError(f"cannot view {short_name(self.dtype)} as {short_name(to)}: their sizes differ.")
         return derived(self.data.view(to), (self,))
 
+    def __getitem__(self, key: EllipsisType) -> "Value":
+        if key is not Ellipsis:
+            raise TypeError("a value is one number in each lane, so it has no elements. Index an array as `p[i, j]`.")
+        return self.copy()
+
     def __setitem__(self, key: EllipsisType, value: Operand) -> None:
         """`name[...] = value` assigns in the active lanes, converting as C does."""
         if key is not Ellipsis:
-            raise TypeError("a lane can set only its own value. Write `name[...] = value` inside `w.where(...)`.")
+            raise TypeError(
+                "a lane can set only its own value. Write `name[...] = value` inside `w.where(...)`, "
+                "and index an array as `p[i, j]`."
+            )
         flow, new = current_flow(), as_value(value, self.dtype)
         if flow.whole:
             self.data, self.undefined = new.data, new.undefined
@@ -88,7 +96,8 @@ class Value:
         if not self.data.shape:
             return self.data
         seen = self.data[flow.active]
-        if (seen != seen[:1]).any():
+        bits = seen.view(bits_type(self.dtype))
+        if (bits != bits[:1]).any():
             raise TypeError(
                 f"this value differs between lanes or cubes, so it cannot be {use}. "
                 "Use `with w.where(...)`, `w.range`, `w.while_`, `select`, `&` and `|`."
@@ -109,6 +118,9 @@ class Value:
     __lt__, __le__, __gt__, __ge__ = (_operator(name)[0] for name in ("lt", "le", "gt", "ge"))
     __eq__, __ne__ = (_operator(name)[0] for name in ("eq", "ne"))  # type: ignore[assignment]
 
+    def __pos__(self) -> "Value":
+        return self.astype(common_type(I32, self.dtype))
+
     def __neg__(self) -> "Value":
         return apply("neg", self)
 
@@ -117,6 +129,12 @@ class Value:
 
     def __invert__(self) -> "Value":
         return apply("not", self)
+
+    def __array__(self, *_: Any, **__: Any) -> NDArray:
+        raise TypeError(
+            "NumPy cannot hold a per-lane value. Cast with `value.astype(f32)`, not `f32(value)`, and pass an array "
+            "that lanes index as a positional argument of the launch."
+        )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Operand, **options: Any) -> "Value":
         if ufunc is np.isnan:
@@ -203,8 +221,8 @@ def derived(data: Any, operands: Iterable[Any] = (), undefined: NDArray | None =
     """The value that the active lanes make now; it is undefined wherever one of its operands is."""
     flow = current_flow()
     chunk = flow.chunk
-    if chunk.tape is not None:
-        chunk.tape.append(hash(data.tobytes()))
+    if chunk.tapers:
+        chunk.tape(data)
     if not chunk.check:
         return Value(data)
     undefined = merge_undefined(undefined, flow.outside)

@@ -2,7 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from workbench.emulator.lanes import control
 from workbench.emulator.lanes.barriers import Barriers
 from workbench.emulator.lanes.pointers import Pointer
 from workbench.emulator.lanes.promotion import common_type, lane_type
+from workbench.emulator.lanes.source import require_maskable
 from workbench.emulator.lanes.state import Chunk, current_flow
 from workbench.emulator.lanes.value import Operand, Value, as_value, decide, derived, merge_undefined, select
 from workbench.emulator.machine.memory import Region, Space
-from workbench.plan.dtypes import BOOL, FLOATS, I32, I64, U32, NDArray
+from workbench.plan.dtypes import BOOL, F64, FLOATS, I32, I64, U32, U64, NDArray
 from workbench.plan.errors import InvalidConfig
 from workbench.plan.layouts import Layout
 from workbench.plan.targets import PLANE
@@ -96,7 +98,8 @@ class Warp:
 
     def full(self, value: Operand, dtype: Any = None) -> Value:
         """A new variable, to be assigned with `name[...] = ...` or `+=`."""
-        return as_value(value, None if dtype is None else lane_type(dtype))
+        initial = as_value(value, None if dtype is None else lane_type(dtype))
+        return derived(initial.data, (initial,))
 
     def zeros(self, dtype: Any) -> Value:
         return self.full(0, dtype)
@@ -147,19 +150,23 @@ class Warp:
         """The `else` of the `where` block just before it."""
         return control.otherwise(current_flow())
 
-    def while_(self, condition: Callable[[], Operand]) -> Iterator[None]:
+    def while_(self, condition: Callable[[], Operand]) -> Iterable[None]:
         """`for _ in w.while_(lambda: condition):` goes on until the condition has failed in every lane."""
         if not callable(condition):
             raise TypeError("w.while_ tests its condition before each round, so pass `lambda: condition`.")
-        return control.rounds(condition)
+        return control.While(condition)
 
     def range(self, start: Operand, stop: Operand | None = None, step: Operand = 1) -> Iterator[Value]:
         """As Python's, with bounds that may differ between lanes. The counter never wraps around."""
-        first, last, stride = map(as_value, (0, start, step) if stop is None else (start, stop, step))
-        dtype = common_type(I32, first.dtype, last.dtype, stride.dtype)
-        if dtype in FLOATS or decide(current_flow(), stride == 0).any():
+        require_maskable(sys._getframe(1))
+        flow = current_flow()
+        bounds = [as_value(bound) for bound in ((0, start, step) if stop is None else (start, stop, step))]
+        dtype = common_type(I32, *(bound.dtype for bound in bounds))
+        if dtype in FLOATS or decide(flow, bounds[2] == 0).any():
             raise ValueError("w.range takes integers, and a step that is not zero.")
-        counter, end, stride = (bound.astype(I64) for bound in (first, last, stride))
+        if dtype in (I64, U64) and any(decide(flow, abs(bound.astype(F64)) >= 2**62).any() for bound in bounds):
+            raise ValueError("w.range takes bounds and steps below 2**62. Use w.while_ for larger ones.")
+        counter, end, stride = (bound.astype(I64) for bound in bounds)
 
         def advance() -> None:
             counter[...] = counter + stride
@@ -177,6 +184,11 @@ class Warp:
     def exit(self) -> None:
         """The active lanes return from the kernel."""
         control.leave_kernel(current_flow())
+
+    def trap(self, reason: str = "the kernel trapped") -> None:
+        """A fault if any lane is active: `__trap`, or a failed `assert`."""
+        if (flow := current_flow()).count:
+            raise self._chunk.fault("trap", f"{reason}.", flow.active.argmax())
 
     # Within a plane. The active lanes take part, as if the member mask were exactly theirs.
 
@@ -233,13 +245,14 @@ class Warp:
 
     # Within a cube.
 
-    def sync(self, barrier: int = 0, units: int | None = None) -> None:
+    def sync(self, barrier: Operand = 0, units: int | None = None) -> None:
         """`__syncthreads`; with `units`, a named barrier that waits for that many threads."""
-        self._barriers.arrive(current_flow(), operator.index(barrier), units, wait=True)
+        count = None if units is None else operator.index(units)
+        self._barriers.arrive(current_flow(), barrier, count, wait=True)
 
-    def arrive(self, barrier: int, units: int) -> None:
+    def arrive(self, barrier: Operand, units: int) -> None:
         """Count toward a named barrier without waiting for it."""
-        self._barriers.arrive(current_flow(), operator.index(barrier), units, wait=False)
+        self._barriers.arrive(current_flow(), barrier, operator.index(units), wait=False)
 
     def roles(self, *functions: Callable[["Warp"], object], by: Operand) -> None:
         """Each lane runs `functions[by](w)`. The functions take turns at barriers and in `while_` loops."""
