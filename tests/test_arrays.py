@@ -57,6 +57,11 @@ def test_unusual_arrays_as_inputs_and_outputs(backend, disguise, dtype):
     assert x.tolist() == (VALUES**2).tolist()
 
 
+def test_a_broadcast_array_is_not_expanded_to_swap_its_bytes():
+    layout = as_array(np.broadcast_to(np.ones(4, F32.newbyteorder()), (2**40, 4)), "x").layout
+    assert (layout.strides, layout.dtype) == ((0, 1), F32)
+
+
 def test_read_only_inputs(backend):
     x = np.frombuffer(VALUES.astype(F32).tobytes(), F32)
     assert wb.gemv_ordered(x, x, backend=backend) == 506
@@ -128,5 +133,9 @@ def test_tensors_that_cannot_be_read(torch):
     for x in (torch.ones(2).to_sparse(), torch.ones(2, device="meta")):
         with pytest.raises(TypeError, match="not a dense CPU or CUDA tensor"):
             wb.powi(x, 2)
+    freed = torch.ones(2)
+    freed.untyped_storage().resize_(0)
+    with pytest.raises(TypeError, match="x has no memory"):
+        wb.powi(freed, 2)
     with pytest.raises(TypeError, match="float8_e4m3fn"):
         wb.powi(torch.ones(2).to(torch.float8_e4m3fn), 2)

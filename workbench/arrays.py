@@ -76,7 +76,7 @@ class Library:
     def _on_host(self, data: NDArray, owner: Any, offset: int | None = None) -> Array:
         size = max(data.itemsize, 1)
         if not (data.dtype.isnative and data.flags.aligned) or any(stride % size for stride in data.strides):
-            clean = self._on_host(data.astype(data.dtype.newbyteorder("="), order="C"), owner)
+            clean = self._on_host(_native_copy(data), owner)
             return replace(clean, original=data, writable=data.flags.writeable)
         address = data.ctypes.data
         offset = address - _base_of(data).ctypes.data if offset is None else offset
@@ -155,6 +155,8 @@ class Torch(Library):
             dtype = np.dtype(str(array.dtype).removeprefix("torch."))
         except TypeError:
             raise TypeError(f"{name} has the element type {array.dtype}, which is not supported.") from None
+        if array.numel() and not array.data_ptr():
+            raise TypeError(f"{name} has no memory: it wraps other tensors, or was freed. Pass a plain tensor.")
         if array.is_cuda:
             strides = tuple(stride * dtype.itemsize for stride in array.stride())
             return self._on_device(array, array.data_ptr(), array.get_device(), tuple(array.shape), strides, dtype)
@@ -336,6 +338,15 @@ def library_of(array: Any) -> Library:
 @functools.cache
 def _instance(library: Callable[..., Library], *args: Any) -> Library:
     return library(*args)
+
+
+def _native_copy(data: NDArray) -> NDArray:
+    """What was broadcast stays so, or a small operand could need a huge copy."""
+    native = data.dtype.newbyteorder("=")
+    if data.flags.writeable:
+        return data.astype(native, order="C")
+    distinct = data[(*(slice(None if stride else 1) for stride in data.strides), ...)]
+    return np.broadcast_to(distinct.astype(native, order="C"), data.shape)
 
 
 def _base_of(data: NDArray) -> NDArray:
