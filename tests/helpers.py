@@ -7,7 +7,8 @@ import numpy as np
 
 from workbench.plan.dtypes import FLOATS, bits_type, short_name
 
-DATA = Path(__file__).with_name("data")
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
 TYPES = {short_name(dtype): dtype for dtype in FLOATS}
 
 

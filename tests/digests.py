@@ -1,0 +1,101 @@
+"""Seeded cases, and digests of what a GPU makes of them. To record them: `python -m tests.digests [path]`."""
+
+import hashlib
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from tests.helpers import DATA
+from workbench.backends import why_unavailable
+from workbench.gpu.runtime import current_gpu
+from workbench.plan.dtypes import FLOATS, INTEGERS
+from workbench.plan.gemv import GEMV_TYPES, WARPS, WIDTHS
+from workbench.testing.assertions import comparable_bits
+from workbench.testing.cases import GemvCase, PowiCase, check_case
+from workbench.testing.values import EXPONENT_STYLES, FLOAT_STYLES, Random, View
+
+RECORD = DATA / "gpu_digests.json"
+
+
+def cycled(choices, number):
+    return choices[number % len(choices)]
+
+
+def pick(random, choices):
+    return choices[random.randint(0, len(choices), dtype=np.int64)]
+
+
+def pick_view(random, rank, *, writable=False):
+    order = tuple(map(int, random.permutation(rank)))
+    steps = tuple(pick(random, [1, 1, 1, 2, -1, 1 if writable else 0]) for _ in range(rank))
+    return pick(random, [View(order), View(order, steps, pick(random, [0, 1, 8]), pick(random, [0, 1, 3, 4]))])
+
+
+def gemv_case(number):
+    random = Random(number)
+    k, n = pick(random, [7, 38, 44, 64, 129, 256, 520]), pick(random, [3, 8, 17, 40])
+    x_shape = (*pick(random, [(), (1,), (2,), (5,), (17,), (2, 3)]), k)
+    return GemvCase(
+        cycled(GEMV_TYPES, number).name,
+        x_shape,
+        (k, n),
+        seed=number,
+        style=cycled(FLOAT_STYLES, number),
+        cancelling=pick(random, [True, True, False]),
+        width=cycled([None, *WIDTHS], number),
+        warps=pick(random, WARPS),
+        x_view=pick_view(random, len(x_shape)),
+        w_view=pick_view(random, 2),
+        out_view=pick(random, [None, pick_view(random, len(x_shape), writable=True)]),
+    )
+
+
+def powi_case(number):
+    random = Random(number)
+    rows, columns = pick(random, [3, 8, 13]), pick(random, [16, 37, 72])
+    shape, style = (rows, columns), cycled([*FLOAT_STYLES, "hardest"], number // len(FLOATS))
+    exponent_shape = shape if style == "hardest" else pick(random, [shape, shape, None, (columns,), (rows, 1)])
+    out_view = pick(random, [None, "in place", pick_view(random, 2, writable=True)])
+    return PowiCase(
+        cycled(FLOATS, number).name,
+        pick(random, INTEGERS).name,
+        shape,
+        exponent_shape,
+        seed=number,
+        style=style,
+        exponents=pick(random, EXPONENT_STYLES),
+        precise=number < 48,
+        x_view=pick_view(random, 2, writable=out_view == "in place"),
+        exponent_view=pick_view(random, len(exponent_shape or ())),
+        out_view=out_view,
+    )
+
+
+CASES = {f"gemv-{n}": gemv_case(n) for n in range(84)} | {f"powi-{n}": powi_case(n) for n in range(72)}
+
+
+def digest(*arrays):
+    hashed = hashlib.sha256()
+    for array in arrays:
+        if isinstance(array, int):
+            hashed.update(str(array).encode())
+        else:
+            hashed.update(f"{array.dtype.name}{array.shape}".encode() + comparable_bits(array).tobytes())
+    return hashed.hexdigest()[:16]
+
+
+def digests_on_gpu(case):
+    check_case(case, ["gpu"])
+    _, result = next(case.results("gpu"))
+    return {"inputs": digest(*case.arrays()), "result": digest(result)}
+
+
+if __name__ == "__main__":
+    if reason := why_unavailable("gpu"):
+        sys.exit(f"Digests are recorded on a GPU, but {reason}.")
+    path = Path(sys.argv[1]) if sys.argv[1:] else RECORD
+    record = {"card": current_gpu().target.name, "cases": {name: digests_on_gpu(case) for name, case in CASES.items()}}
+    path.write_text(json.dumps(record, indent=1) + "\n", "utf-8")
+    print(f"Recorded {len(CASES)} cases on {record['card']} in {path}.")
