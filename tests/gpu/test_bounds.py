@@ -1,0 +1,62 @@
+"""Operands that end where their allocations do, so that a sanitizer sees any access beyond them:
+
+PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 python -m pytest tests/gpu/test_bounds.py
+"""
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.tensors import NEEDS_CUDA, assert_holds, shifted, to_device
+from workbench.testing.cases import GemvCase, PowiCase
+
+pytestmark = NEEDS_CUDA
+
+
+def placed(array, start, *, transposed=False):
+    return shifted(to_device(array.T).T if transposed else to_device(array), start)
+
+
+@pytest.mark.parametrize("k_major", [True, False], ids=["NK", "KN"])
+@pytest.mark.parametrize(
+    ("dtype", "m", "k", "n", "start"),
+    [
+        ("bfloat16", 1, 1001, 37, 0),
+        ("bfloat16", 1, 1001, 37, 3),
+        ("bfloat16", 1, 520, 40, 0),
+        ("bfloat16", 1, 520, 40, 1),
+        ("bfloat16", 17, 259, 33, 7),
+        ("float16", 3, 70, 131, 2),
+        ("float16", 1, 3, 2, 1),
+        ("float32", 1, 333, 65, 0),
+        ("float32", 5, 129, 7, 1),
+    ],
+)
+def test_gemv(dtype, m, k, n, start, k_major):
+    x, w = GemvCase(dtype, (m, k), (k, n), cancelling=False).arrays()
+    expected = wb.gemv_ordered(x, w)
+    for algorithm in ("staged", "warp", "naive"):
+        out = placed(np.zeros_like(expected), start)
+        wb.gemv_ordered(placed(x, start), placed(w, start, transposed=k_major), algorithm=algorithm, out=out)
+        assert_holds(out, expected)
+
+
+@pytest.mark.parametrize("precise", [True, False])
+@pytest.mark.parametrize(
+    ("dtype", "exponent_type", "shape", "exponent_shape", "start", "transposed"),
+    [
+        ("bfloat16", "int32", (1027,), (1027,), 0, False),
+        ("bfloat16", "int8", (1027,), (1027,), 1, False),
+        ("float16", "int64", (7,), None, 0, False),
+        ("float16", "int16", (67, 131), (67, 131), 0, True),
+        ("float32", "int64", (5, 67), (67,), 0, False),
+        ("float32", "int32", (5, 68), (5, 1), 3, False),
+        ("float64", "int32", (257,), None, 0, False),
+    ],
+)
+def test_powi(dtype, exponent_type, shape, exponent_shape, start, transposed, precise):
+    x, n = PowiCase(dtype, exponent_type, shape, exponent_shape).arrays()
+    out = placed(np.zeros(shape, dtype), start)
+    exponent = n if exponent_shape is None else placed(n, start)
+    wb.powi(placed(x, start, transposed=transposed), exponent, precise=precise, out=out)
+    assert_holds(out, wb.powi(x, n, precise=precise))

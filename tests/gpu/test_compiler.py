@@ -1,0 +1,138 @@
+"""These need NVRTC, but no GPU."""
+
+import re
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.helpers import ROOT
+from workbench.bench import cases
+from workbench.gpu.compiler import cache_folder, compile_kernel, shipped_source
+from workbench.plan.dtypes import BF16, F16, F32, I32, I64
+from workbench.plan.layouts import Layout, Scalar
+from workbench.plan.powi import PowiBlueprint
+from workbench.plan.targets import as_target
+
+pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="there is no NVRTC for macOS")
+
+ARCHITECTURES = pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+PREPARE = """
+import numpy as np, workbench as wb
+from workbench.gpu.compiler import compile_kernel, shipped_source
+(launch,) = wb.plan_powi(np.ones(8, np.float32), 2).launches
+source = shipped_source(launch.kernel, launch.constants)
+"""
+COMPILE = "print(compile_kernel(source, 'sm_80').cubin.hex())"
+DIE_WHILE_WRITING = """
+import resource, signal
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+"""
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_CACHE_DIR", str(tmp_path / "cache"))
+    assert cache_folder() == tmp_path / "cache"
+    return cache_folder()
+
+
+def compile_small(arch="sm_80"):
+    (launch,) = wb.plan_powi(np.ones(8, F32), 2).launches
+    return compile_kernel(shipped_source(launch.kernel, launch.constants), arch)
+
+
+def start(script):
+    return subprocess.Popen([sys.executable, "-B", "-c", script], cwd=ROOT, stdout=subprocess.PIPE, text=True)
+
+
+def test_an_entry_is_written_once_for_each_architecture(cache):
+    binary = compile_small()
+    (entry,) = cache.iterdir()
+    inode = entry.stat().st_ino
+    assert compile_small() == binary
+    assert entry.stat().st_ino == inode
+    assert ".target sm_90a" in compile_small("sm_90a").ptx
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: b"", lambda data: data[: len(data) // 2], lambda data: data[:600] + bytes(64) + data[664:]],
+    ids=["empty", "truncated", "overwritten"],
+)
+def test_a_damaged_entry_is_replaced(cache, damage):
+    cubin = compile_small().cubin
+    (entry,) = cache.iterdir()
+    entry.write_bytes(damaged := damage(entry.read_bytes()))
+    assert compile_small().cubin == cubin
+    assert entry.read_bytes() != damaged
+
+
+def test_parallel_processes_share_a_cache(cache):
+    processes = [start(PREPARE + COMPILE) for _ in range(3)]
+    cubins = {process.communicate()[0].strip() for process in processes}
+    assert len(list(cache.iterdir())) == 1
+    assert cubins == {compile_small().cubin.hex()}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the writer is killed by a POSIX file size limit")
+def test_a_killed_writer_does_no_harm(cache):
+    process = start(PREPARE + DIE_WHILE_WRITING + COMPILE)
+    process.communicate()
+    assert process.returncode == -signal.SIGXFSZ
+    assert [path.stat().st_size for path in cache.iterdir()] == [500]
+    assert compile_small().cubin.startswith(b"\x7fELF")
+
+
+def test_a_folder_that_cannot_be_written(cache):
+    cache.write_text("a file is in the way, which stops the superuser too")
+    assert compile_small().cubin.startswith(b"\x7fELF")
+
+
+def assert_compiles_cleanly(blueprint, inputs, arch):
+    for launch in wb.Plan(blueprint, inputs, as_target(arch)).launches:
+        binary = compile_kernel(shipped_source(launch.kernel, launch.constants), arch)
+        assert f".entry {binary.entry}" in binary.ptx
+        assert set(re.findall(r"(\d+) bytes spill", binary.log)) == {"0"}, launch
+        assert "warning" not in binary.log.lower(), launch
+
+
+@ARCHITECTURES
+@pytest.mark.parametrize(
+    "case", [case for name, table in cases.gemv_families(0).items() if "drawn" not in name for case in table], ids=str
+)
+def test_the_timed_products_compile_cleanly(case, arch):
+    dtype = np.dtype(case.dtype)
+    x = Layout.dense((case.m, case.k), dtype)
+    w = Layout.dense((case.k, case.n), dtype, (1, 0) if case.layout == "NK" else None)
+    assert_compiles_cleanly(wb.GemvBlueprint.choose(x, w, None, None, None), [x, w], arch)
+
+
+@ARCHITECTURES
+@pytest.mark.parametrize(
+    ("blueprint", "dtype", "step"),
+    [
+        (wb.GemvBlueprint(8, "warp", 16), BF16, 1),
+        (wb.GemvBlueprint(1, "warp", 4), F32, -1),
+        (wb.GemvBlueprint(32, "naive"), F16, 1),
+        (wb.GemvBlueprint(32), F32, -1),
+    ],
+    ids=str,
+)
+def test_other_products_compile_cleanly(blueprint, dtype, step, arch):
+    x, w = Layout((3, 1001), (1001 * step, 1), dtype), Layout.dense((1001, 99), dtype)
+    assert_compiles_cleanly(blueprint, [x, w], arch)
+
+
+@ARCHITECTURES
+@pytest.mark.parametrize("precise", [True, False])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_powers_compile_cleanly(dtype, precise, arch):
+    x = Layout.dense((512, 512), np.dtype(dtype))
+    for exponent in (Scalar((), (), I32), Layout.dense(x.shape, I64, (1, 0))):
+        assert_compiles_cleanly(PowiBlueprint(precise), [x, exponent], arch)

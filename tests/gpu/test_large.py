@@ -1,0 +1,87 @@
+"""Problems that only a GPU gets through."""
+
+import itertools
+
+import pytest
+
+import workbench as wb
+from tests.helpers import every_value
+from tests.tensors import DEVICE, NEEDS_CUDA, assert_holds, cancelling, to_device, torch
+from workbench.plan.dtypes import BF16, F16, I64, U32
+
+pytestmark = NEEDS_CUDA
+
+LLAMA_3_8B = {
+    "q and o": (4096, 4096),
+    "k and v": (1024, 4096),
+    "gate and up": (14336, 4096),
+    "down": (4096, 14336),
+    "lm_head": (128256, 4096),
+}
+TYPES = [torch.bfloat16, torch.float16, torch.float32]
+SHAPES = [(1001, 1000), (1024, 2048), (516, 4097), (3078, 300)]
+MEDIUM = [
+    *zip(range(2, 18), itertools.cycle(SHAPES), itertools.cycle(TYPES)),
+    *itertools.product([1], SHAPES[:2], TYPES),
+]
+
+
+@pytest.fixture(params=[(2**31, U32), (2**32, I64)], ids=["2**31", "2**32"])
+def huge(request):
+    """A count of 16-bit elements to exceed, and the index type that goes with it."""
+    if torch.cuda.get_device_properties(0).total_memory < 3 * request.param[0]:
+        pytest.skip("the GPU has too little memory")
+    yield request.param
+    torch.cuda.empty_cache()
+
+
+def test_a_huge_product(huge):
+    count, index = huge
+    n = count // 512 + 1
+    memory, ones = (torch.ones(size, dtype=torch.float16, device=DEVICE) for size in (n * 512, 512))
+    first, last = ((torch.arange(n, device=DEVICE) % period).half() for period in (251, 509))
+    for w, all_options in ((memory.view(n, 512).T, [{}, {"warps": 4}]), (memory.view(512, n), [{}])):
+        memory.zero_()
+        w[0], w[-1] = first, last
+        for options in all_options:
+            assert [launch.constants["Index"] for launch in wb.plan_gemv(ones, w, **options).launches] == [index]
+            assert_holds(wb.gemv_ordered(ones, w, **options), first + last)
+
+
+def test_a_huge_power(huge):
+    count, index = huge
+    row = torch.arange(2, 45, device=DEVICE).half()
+    x = row.expand(count // len(row) + 1, -1).contiguous()
+    assert [launch.constants["Index"] for launch in wb.plan_powi(x, 2).launches] == [index]
+    wb.powi(x, 2, out=x)
+    assert all((part == row * row).all().item() for part in x.split(2**22))
+
+
+@pytest.mark.parametrize(("n", "k"), LLAMA_3_8B.values(), ids=list(LLAMA_3_8B))
+def test_a_decode_step_runs_the_tuned_kernel(n, k):
+    x, w = cancelling(1, k, n)
+    linear = torch.nn.Linear(k, n, bias=False, dtype=torch.bfloat16, device=DEVICE)
+    with torch.no_grad():
+        linear.weight.copy_(w.T)
+        assert [launch.kernel for launch in wb.plan_gemv(x, linear.weight.T).launches] == ["gemv_staged.gemv_staged"]
+        result = wb.gemv_ordered(x, linear.weight.T)
+    assert_holds(result, wb.gemv_ordered(x, w, warps=4))
+    assert (result != wb.gemv_ordered(x, w, warps=4, width=4)).sum() > n / 2  # so the data does show the order
+
+
+@pytest.mark.parametrize("k_major", [True, False], ids=["NK", "KN"])
+@pytest.mark.parametrize(("m", "shape", "dtype"), MEDIUM, ids=str)
+def test_default_tilings_equal_the_warp_kernel(m, shape, dtype, k_major):
+    x, w = cancelling(m, *shape, dtype, k_major=k_major)
+    result = wb.gemv_ordered(x, w)
+    assert result.any()
+    assert_holds(result, wb.gemv_ordered(x, w, warps=4))
+
+
+@pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
+@pytest.mark.parametrize("exponent", [-1, -2, -3, -7])
+def test_every_16_bit_reciprocal_has_the_specs_bits(dtype, exponent):
+    bases = every_value(dtype)
+    x, expected = to_device(bases), wb.powi(bases, exponent)
+    assert_holds(wb.powi(x, exponent), expected)
+    assert_holds(wb.powi(x, torch.full(x.shape, exponent, dtype=torch.int32, device=DEVICE)), expected)
