@@ -1,16 +1,21 @@
-"""The emulator's use of numba: decorators, a cache that notices edits, and the few operations that numba lacks."""
+"""The emulator's use of numba: decorators, and a cache that notices edits."""
 
 import functools
 import hashlib
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba import types
-from numba.extending import intrinsic, register_jitable
+import numpy as np
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+i64: Any = np.int64  # native code has no other int, so the type checker should not tell the two apart
+
+_NATIVE_SOURCES = ("intrinsics.py", "arithmetic/*.*", "machine/*.py", "ptx/vm/*.py")
 
 
 def inline(function: Function) -> Function:
@@ -21,7 +26,7 @@ def inline(function: Function) -> Function:
 @functools.cache
 def _source_digest() -> str:
     folder = Path(__file__).parent
-    sources = [Path(__file__), *sorted(folder.glob("arithmetic/*.py")), *sorted(folder.glob("machine/*.py"))]
+    sources = [Path(__file__), *(path for pattern in _NATIVE_SOURCES for path in sorted(folder.glob(pattern)))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
 
 
@@ -33,7 +38,7 @@ def cacheable(function: Function, name: str) -> Function:
     parameters = ", ".join(f"a{position}" for position in range(function.__code__.co_argcount))
     code = compile(f"lambda {parameters}: body({parameters})", __file__, "eval")
     entry = eval(code, {"body": function, "__name__": __name__})
-    entry.__name__ = entry.__qualname__ = f"{name}_{_source_digest()}".replace(".", "_")
+    entry.__name__ = entry.__qualname__ = re.sub(r"\W", "_", f"{name}_{_source_digest()}")
     return cast(Function, entry)
 
 
@@ -43,43 +48,7 @@ def native(function: Function, name: str | None = None) -> Function:
     return cast(Function, jit(cacheable(inline(function), name or function.__name__)))
 
 
-def _intrinsic(definition: Callable[..., Any]) -> Any:
-    return intrinsic(definition)
-
-
-@_intrinsic
-def fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """Rounds once, with or without fma hardware."""
-    return a(a, a, a), lambda context, builder, signature, values: builder.fma(*values)
-
-
-@_intrinsic
-def reinterpret(_: Any, value: Any, to: Any) -> Any:
-    """The same bits as the type `to`, which has the same size."""
-    target = to.instance_type
-    if target.bitwidth != value.bitwidth:
-        return None
-    return target(value, to), lambda context, builder, signature, values: builder.bitcast(
-        values[0], context.get_value_type(target)
-    )
-
-
-@_intrinsic
-def at(_: Any, address: Any, like: Any) -> Any:
-    """A pointer to host memory, of the type `like` or of the elements of the array `like`. Nothing checks it."""
-    pointer = types.CPointer(like.dtype if isinstance(like, types.Array) else like.instance_type)
-    return pointer(types.int64, like), lambda context, builder, signature, values: builder.inttoptr(
-        values[0], context.get_value_type(pointer)
-    )
-
-
-@_intrinsic
-def count_ones(_: Any, value: Any) -> Any:
-    return value(value), lambda context, builder, signature, values: builder.ctpop(values[0])
-
-
-@_intrinsic
-def count_leading_zeros(_: Any, value: Any) -> Any:
-    return value(value), lambda context, builder, signature, values: builder.ctlz(
-        values[0], context.get_constant(types.boolean, False)
-    )
+def callback(function: Callable[..., int], name: str) -> Any:
+    """Native code with an `address`, which takes and returns 64-bit integers. It cannot raise."""
+    signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
+    return numba.cfunc(signature, cache=True, error_model="numpy")(cacheable(inline(function), name))

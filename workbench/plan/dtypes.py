@@ -21,6 +21,8 @@ F64: DType = np.dtype(np.float64)
 FLOATS = (F16, BF16, F32, F64)
 INTEGERS: tuple[DType, ...] = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 
+POISON = 0xCD  # fills memory that nothing has written
+
 _SHORT_NAMES = {dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in (*FLOATS, *INTEGERS)} | {BF16: "bf16"}
 _UNSIGNED = {dtype.itemsize: dtype for dtype in INTEGERS if dtype.kind == "u"}
 
@@ -32,6 +34,10 @@ def short_name(dtype: DType) -> str:
 def bits_type(dtype: DType) -> DType:
     """The unsigned integer type that holds the bits of `dtype`."""
     return _UNSIGNED[dtype.itemsize]
+
+
+def poison(array: NDArray) -> None:
+    array[...] = np.full(array.itemsize, POISON, np.uint8).view(array.dtype)[0]
 
 
 def struct_of(fields: Any, *values: Any) -> np.void:

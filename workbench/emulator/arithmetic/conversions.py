@@ -1,56 +1,97 @@
-"""Conversions to or from a floating-point type, as a C++ cast does them on the GPU."""
+"""Conversions to or from a floating-point type."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import float64 as f64
 
-from workbench.emulator.arithmetic.formats import canonical, rounding, sum_to_odd, unchanged, widening
-from workbench.emulator.arithmetic.meaning import Meaning
+from workbench.emulator.arithmetic.floats import PLAIN, Modifiers, clamping, finishing
+from workbench.emulator.arithmetic.formats import FORMATS, Format, format_of, sum_to_odd, unchanged, widening
+from workbench.emulator.arithmetic.meaning import Meaning, meaning
+from workbench.emulator.intrinsics import pinned, reinterpret, set_rounding
 from workbench.emulator.native import inline
-from workbench.plan.dtypes import BF16, F32, F64, FLOATS, DType
+from workbench.plan.dtypes import F32, F64, FLOATS, U32, DType
+
+TO_WHOLE: dict[str, Callable[[Any], Any]] = {"rn": np.rint, "rz": np.trunc, "rm": np.floor, "rp": np.ceil}
+
+
+def conversion(to: DType, source: DType) -> Meaning:
+    """As a C++ cast does it on the GPU."""
+    if source not in FLOATS:
+        return from_integer(to, source, PLAIN)
+    if to not in FLOATS:
+        return to_integer(to, source, Modifiers("rz"))
+    return between_floats(*(None if dtype == F64 else format_of(dtype) for dtype in (to, source)), PLAIN)
+
+
+def _reading(source: Format | None, modifiers: Modifiers) -> Callable[[Any], Any]:
+    """In a conversion, .ftz concerns f32 alone."""
+    return widening(source, flush=modifiers.ftz and source.dtype == F32) if source else unchanged
 
 
 @functools.cache
-def conversion(to: DType, source: DType) -> Meaning:
-    build = _from_integer if source not in FLOATS else _between_floats if to in FLOATS else _to_integer
-    return Meaning("cvt", inline(build(to, source)), to, (source,))
-
-
-def _between_floats(to: DType, source: DType) -> Callable[[Any], Any]:
-    """A NaN keeps its payload from or to f64, and from bf16 to f32, which is a shift. Otherwise it is canonical."""
-    widen = widening(source)
-    if to == F64:
-        return lambda a: np.float64(widen(a))
+def between_floats(to: Format | None, source: Format | None, modifiers: Modifiers, *, finite: bool = False) -> Meaning:
+    """None stands for f64. A NaN keeps its payload from or to f64, and from bf16 to f32, which is a shift."""
+    widen = _reading(source, modifiers)
     finish: Callable[[Any], Any]
-    if to == F32 and source != F64:
-        finish = unchanged if source == BF16 else canonical
+    if to is None:
+        clamp = clamping(modifiers)
+        finish = inline(lambda x: clamp(f64(x)))
+    elif (to, source, modifiers) == (FORMATS["f32"], FORMATS["bf16"], PLAIN):
+        finish = unchanged
     else:
-        finish = rounding(to, keep_payload=source == F64)
-    return lambda a: finish(widen(a))
+        flush = modifiers.ftz and to.dtype == F32
+        finish = finishing(to, modifiers._replace(ftz=flush), keep_payload=source is None, finite=finite)
+    name = ".".join(["cvt", str(modifiers), str(finite), *(form.name if form else "f64" for form in (to, source))])
+    return meaning(name, lambda a: finish(widen(a)), to.dtype if to else F64, source.dtype if source else F64)
 
 
-def _to_integer(to: DType, source: DType) -> Callable[[Any], Any]:
-    """Cuts toward zero and saturates."""
-    widen, integer = widening(source), to.type
+@functools.cache
+def to_tf32_away(*, finite: bool) -> Meaning:
+    """cvt.rna works on the bits: a NaN with only its low bits set becomes an infinity."""
+
+    def convert(a: Any) -> Any:
+        bits = np.int64(reinterpret(a, np.uint32))
+        rounded = (bits + 0x1000 if abs(a) < np.inf else bits) & ~0x1FFF
+        return rounded - 0x2000 if finite and rounded & 0x7FFFFFFF == 0x7F800000 else rounded
+
+    return meaning(f"cvt.rna.{finite}", convert, U32, F32)
+
+
+@functools.cache
+def to_integer(to: DType, source: DType, modifiers: Modifiers) -> Meaning:
+    """Saturates."""
+    widen = _reading(None if source == F64 else format_of(source), modifiers)
+    integer, whole = to.type, TO_WHOLE[modifiers.rounding]
     lowest, highest = integer(np.iinfo(to).min), integer(np.iinfo(to).max)
     top_bit = lowest if to.kind == "i" else integer(highest // 2 + 1)
     for_nan = top_bit if source == F64 or to.itemsize == 8 else integer(0)
 
     def convert(a: Any) -> Any:
-        x = np.float64(widen(a))
+        x = whole(f64(widen(a)))
         return for_nan if x != x else lowest if x <= lowest else highest if x >= highest else integer(x)
 
-    return convert
+    return meaning(f"cvt.{modifiers}", convert, to, source)
 
 
-def _from_integer(to: DType, source: DType) -> Callable[[Any], Any]:
-    if to in (F32, F64):
+@functools.cache
+def from_integer(to: DType, source: DType, modifiers: Modifiers) -> Meaning:
+    name, low_bits = f"cvt.{modifiers}", source.type(2**32 - 1 if source.itemsize == 8 else 0)
+    if to in (F32, F64) and modifiers == PLAIN:
         floating = to.type
-        return lambda a: floating(a)
-    narrow = rounding(to)
-    if source.itemsize < 8:
-        return lambda a: narrow(np.float64(a))
-    low_bits = source.type(2**32 - 1)
-    return lambda a: narrow(sum_to_odd(np.float64(a & ~low_bits), np.float64(a & low_bits)))
+        return meaning(name, lambda a: floating(a), to, source)
+    if to != F64:
+        finish = finishing(format_of(to), modifiers)
+        return meaning(name, lambda a: finish(sum_to_odd(f64(a - (a & low_bits)), f64(a & low_bits))), to, source)
+    mode, clamp = ("rz", "rn", "rp", "rm").index(modifiers.rounding), clamping(modifiers)
+
+    def convert(a: Any) -> Any:
+        high, low = pinned(f64(a - (a & low_bits))), pinned(f64(a & low_bits))  # both are exact
+        set_rounding(mode)
+        total = pinned(pinned(high) + pinned(low))
+        set_rounding(1)
+        return clamp(total)
+
+    return meaning(name, convert, to, source)

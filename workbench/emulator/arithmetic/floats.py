@@ -1,16 +1,42 @@
-"""Floating-point arithmetic: IEEE 754 to nearest even, with subnormals, and the H100's NaNs."""
+"""Floating-point arithmetic: IEEE 754 with subnormals, the H100's NaNs, and PTX's modifiers."""
 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import float64 as f64
 
-from workbench.emulator.arithmetic.formats import inherit_nan, rounding, sum_to_odd, widening
-from workbench.emulator.arithmetic.meaning import Meaning
-from workbench.emulator.native import fused_multiply_add, inline
+from workbench.emulator.arithmetic.formats import (
+    Format,
+    Rounding,
+    format_of,
+    inherit_nan,
+    rounding,
+    sum_to_odd,
+    unchanged,
+    widening,
+)
+from workbench.emulator.arithmetic.meaning import Meaning, meaning, with_arity
+from workbench.emulator.intrinsics import fused_multiply_add, pinned, set_rounding
+from workbench.emulator.native import inline
 from workbench.plan.dtypes import F32, F64, DType
+
+PREDICATE: DType = np.dtype(np.uint8)  # 0 or 1
+
+
+class Modifiers(NamedTuple):
+    rounding: Rounding = "rn"
+    ftz: bool = False  # subnormal operands and results become zeros
+    sat: bool = False  # results are held to [+0, 1], and a NaN becomes +0
+    relu: bool = False  # negative results become +0
+
+    def __str__(self) -> str:
+        return ".".join([self.rounding, *(name for name in self._fields[1:] if getattr(self, name))])
+
+
+PLAIN = Modifiers()
 
 
 @inline
@@ -23,59 +49,155 @@ def _maximum(a: Any, b: Any) -> Any:
     return b if a != a or b > a or (b == a and np.signbit(a)) else a
 
 
-# For 16-bit types these run in f32, which has over twice their digits: rounding twice then does no harm.
-_UNARY: dict[str, Callable[[Any], Any]] = {
-    "neg": inline(lambda a: -a),
-    "abs": inline(lambda a: abs(a)),
-    "sqrt": inline(lambda a: np.sqrt(a)),
-    "floor": inline(lambda a: np.floor(a)),
-    "ceil": inline(lambda a: np.ceil(a)),
-    "trunc": inline(lambda a: np.trunc(a)),
-    "rint": inline(lambda a: np.rint(a)),
+def _unless_nan(choose: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda a, b: a if a != a else b if b != b else choose(a, b)
+
+
+def _of_magnitudes(choose: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda a, b: -choose(abs(a), abs(b)) if np.signbit(a) != np.signbit(b) else choose(abs(a), abs(b))
+
+
+_EXACT: dict[str, Callable[..., Any]] = {
+    "mov": lambda a: a,
+    "neg": lambda a: -a,
+    "abs": lambda a: abs(a),
+    "floor": lambda a: np.floor(a),
+    "ceil": lambda a: np.ceil(a),
+    "trunc": lambda a: np.trunc(a),
+    "rint": lambda a: np.rint(a),
+    "min": lambda a, b: _minimum(a, b),
+    "max": lambda a, b: _maximum(a, b),
+    "min.NaN": _unless_nan(_minimum),
+    "max.NaN": _unless_nan(_maximum),
+    "min.xorsign": _of_magnitudes(_minimum),
+    "max.xorsign": _of_magnitudes(_maximum),
+    "min.NaN.xorsign": _of_magnitudes(inline(_unless_nan(_minimum))),
+    "max.NaN.xorsign": _of_magnitudes(inline(_unless_nan(_maximum))),
 }
-_BINARY: dict[str, Callable[[Any, Any], Any]] = {
-    "add": inline(lambda a, b: a + b),
-    "sub": inline(lambda a, b: a - b),
-    "mul": inline(lambda a, b: a * b),
-    "div": inline(lambda a, b: np.divide(a, b)),
-    "min": _minimum,
-    "max": _maximum,
+_ROUNDED: dict[str, Callable[..., Any]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: np.divide(a, b),
+    "fma": lambda a, b, c: fused_multiply_add(a, b, c),
+    "sqrt": lambda a: np.sqrt(a),
 }
-OPERATIONS = frozenset({*_UNARY, *_BINARY, "fma"})
+_FUNCTIONS = {name: inline(function) for name, function in (_EXACT | _ROUNDED).items()}
+OPERATIONS = frozenset(_FUNCTIONS)
 
 
 @functools.cache
-def float_meaning(operation: str, dtype: DType) -> Meaning:
-    function = _on_f64(operation) if dtype == F64 else _on_narrower(operation, dtype)
-    return Meaning(operation, inline(function), dtype, (dtype,) * function.__code__.co_argcount)
+def float_meaning(operation: str, dtype: DType, modifiers: Modifiers = PLAIN) -> Meaning:
+    count = _FUNCTIONS[operation].__code__.co_argcount
+    function = with_arity(_FUNCTIONS[operation], count)
+    if dtype == F64:
+        on_three = _on_f64(operation, function, modifiers)
+    else:
+        on_three = _on_narrower(operation, function, format_of(dtype), modifiers)
+    forms = (lambda a: on_three(a, a, a), lambda a, b: on_three(a, b, b), lambda a, b, c: on_three(a, b, c))
+    return meaning(f"{operation}.{modifiers}", forms[count - 1], dtype)
 
 
-def _on_f64(operation: str) -> Callable[..., Any]:
-    if operation == "fma":
-        return lambda a, b, c: inherit_nan(fused_multiply_add(a, b, c), b, c, a)
-    if operation in _UNARY:
-        unary = _UNARY[operation]
-        return lambda a: inherit_nan(unary(a), a, a, a)
-    binary = _BINARY[operation]
-    if operation == "div":
-        return lambda a, b: inherit_nan(binary(a, b), a, b, b)
-    return lambda a, b: inherit_nan(binary(a, b), b, a, a)
+def _on_f64(operation: str, function: Callable[..., Any], modifiers: Modifiers) -> Callable[[Any, Any, Any], Any]:
+    mode, clamp = ("rz", "rn", "rp", "rm").index(modifiers.rounding), clamping(modifiers)
+    a_first, fused = operation == "div", operation == "fma"
+
+    @inline
+    def compute(a: Any, b: Any, c: Any) -> Any:
+        if mode == 1:
+            result = function(a, b, c, c)
+        else:  # there is no wider type to round from, so the CPU has to
+            set_rounding(mode)
+            result = pinned(function(pinned(a), pinned(b), pinned(c), c))
+            set_rounding(1)
+        return clamp(inherit_nan(result, a, b, b) if a_first else inherit_nan(result, b, c if fused else a, a))
+
+    return compute
 
 
-def _on_narrower(operation: str, dtype: DType) -> Callable[..., Any]:
-    widen, narrow = widening(dtype), rounding(dtype)
-    if operation == "fma" and dtype == F32:
-        return lambda a, b, c: narrow(fused_multiply_add(a, b, c))
-    if operation == "fma":
-        return lambda a, b, c: narrow(sum_to_odd(np.float64(widen(a)) * widen(b), np.float64(widen(c))))
-    if operation in _UNARY:
-        unary = _UNARY[operation]
-        return lambda a: narrow(unary(widen(a)))
-    binary = _BINARY[operation]
-    return lambda a, b: narrow(binary(widen(a), widen(b)))
+def _on_narrower(
+    operation: str, function: Callable[..., Any], form: Format, modifiers: Modifiers
+) -> Callable[[Any, Any, Any], Any]:
+    widen, finish = widening(form, flush=modifiers.ftz), finishing(form, modifiers)
+    # f32 has over twice the digits of a 16-bit type, so rounding to nearest in both does no harm, except in an fma.
+    in_f32 = modifiers.rounding == "rn" and (form.dtype == F32 or operation != "fma") and not modifiers.ftz
+    if in_f32 or operation in _EXACT:
+        return inline(lambda a, b, c: finish(function(widen(a), widen(b), widen(c), 0)))
+    downwards = modifiers.rounding == "rm"
+
+    @inline
+    def add(a: Any, b: Any) -> Any:
+        """Rounding down is the one mode in which opposites add up to -0."""
+        return -sum_to_odd(-a, -b) if downwards else sum_to_odd(a, b)
+
+    sums: dict[str, Callable[[Any, Any, Any, Any], Any]] = {
+        "add": lambda a, b, c, _: add(a, b),
+        "sub": lambda a, b, c, _: add(a, -b),
+        "fma": lambda a, b, c, _: add(a * b, c),
+    }
+    in_f64 = inline(sums[operation]) if operation in sums else function  # the others cannot land on a false tie
+    return inline(lambda a, b, c: finish(in_f64(f64(widen(a)), f64(widen(b)), f64(widen(c)), 0)))
 
 
-@inline
-def flush_subnormal(x: Any) -> Any:
-    """Of an f32."""
-    return np.float32(math.copysign(0.0, x)) if abs(x) < 2.0**-126 else x
+def clamping(modifiers: Modifiers) -> Callable[[Any], Any]:
+    if modifiers.sat:
+        return inline(lambda x: min(f64(x), 1.0) if x > 0 else 0.0)
+    return inline(lambda x: 0.0 if x <= 0 else f64(x)) if modifiers.relu else unchanged
+
+
+def finishing(form: Format, modifiers: Modifiers, **options: bool) -> Callable[[Any], Any]:
+    """From a result that is exact, or rounded to odd, to how `form` holds it."""
+    clamp, narrow = clamping(modifiers), rounding(form, modifiers.rounding, **options)
+    if not modifiers.ftz:
+        return narrow if clamp is unchanged else inline(lambda x: narrow(clamp(x)))
+    widen, smallest = widening(form), 2.0 ** (1 - form.bias)
+
+    @inline
+    def finish(x: Any) -> Any:
+        wide = f64(clamp(x))
+        tiny = abs(widen(narrow(wide * 4))) < 4 * smallest  # after rounding, as if the exponent had no limit
+        return narrow(math.copysign(0.0, wide) if tiny else wide)
+
+    return finish
+
+
+_ORDERS: dict[str, Callable[[Any, Any], Any]] = {
+    "eq": lambda a, b: a == b,
+    "ne": lambda a, b: (a < b) | (a > b),
+    "lt": lambda a, b: a < b,
+    "le": lambda a, b: a <= b,
+    "gt": lambda a, b: a > b,
+    "ge": lambda a, b: a >= b,
+    "equ": lambda a, b: not (a < b) | (a > b),
+    "neu": lambda a, b: a != b,
+    "ltu": lambda a, b: not a >= b,
+    "leu": lambda a, b: not a > b,
+    "gtu": lambda a, b: not a <= b,
+    "geu": lambda a, b: not a < b,
+    "num": lambda a, b: (a == a) & (b == b),
+    "nan": lambda a, b: (a != a) | (b != b),
+}
+ORDERS = {name: inline(function) for name, function in _ORDERS.items()}
+
+
+@functools.cache
+def comparison(order: str, dtype: DType, *, ftz: bool = False) -> Meaning:
+    """Of floats or integers. The orders that end in "u" also hold if an operand is a NaN."""
+    holds = ORDERS[order]
+    widen = unchanged if dtype == F64 or dtype.kind in "iu" else widening(format_of(dtype), flush=ftz)
+    return meaning(f"setp.{order}.{ftz}", lambda a, b: np.uint8(holds(widen(a), widen(b))), PREDICATE, dtype)
+
+
+@functools.cache
+def classification(kind: str, dtype: DType) -> Meaning:
+    """PTX counts the zeros as normal."""
+    smallest = np.finfo(dtype).smallest_normal
+    tests: dict[str, Callable[[Any], Any]] = {
+        "finite": lambda a: abs(a) < np.inf,
+        "infinite": lambda a: abs(a) == np.inf,
+        "number": lambda a: a == a,
+        "notanumber": lambda a: a != a,
+        "normal": lambda a: (a == 0) | (smallest <= abs(a) < np.inf),
+        "subnormal": lambda a: 0 < abs(a) < smallest,
+    }
+    return meaning(f"testp.{kind}", tests[kind], PREDICATE, dtype)

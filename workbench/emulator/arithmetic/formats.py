@@ -1,24 +1,67 @@
 """Floating-point formats: exact widening, rounding, and the NaNs that the GPU makes."""
 
 import functools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy import float32 as f32
 from numpy import float64 as f64
-from numpy import int64 as i64
-from numpy import uint16 as u16
 from numpy import uint32 as u32
 
-from workbench.emulator.native import inline, reinterpret
-from workbench.plan.dtypes import BF16, F16, F32, DType
+from workbench.emulator.intrinsics import reinterpret
+from workbench.emulator.native import i64, inline
+from workbench.plan.dtypes import BF16, F16, F32, U32, DType, short_name
+
+Rounding = Literal["rn", "rz", "rm", "rp"]
+ROUNDINGS: tuple[Rounding, ...] = ("rn", "rz", "rm", "rp")
 
 _F64_MAGNITUDE = 2**63 - 1
 _F64_INFINITY = 0x7FF << 52
 _F64_QUIET = 1 << 51
 _F64_INVALID = -(1 << 51)  # 0xFFF8000000000000
+
+
+class Format(NamedTuple):
+    """A format of up to 32 bits."""
+
+    name: str
+    dtype: DType
+    exponent_bits: int
+    fraction_bits: int
+    unused_bits: int = 0  # below the fraction
+    has_infinity: bool = True  # without, the top exponent holds numbers too, and all ones is the NaN
+
+    @property
+    def bias(self) -> int:
+        return (1 << self.exponent_bits - 1) - 1
+
+    @property
+    def sign(self) -> int:
+        return 1 << self.exponent_bits + self.fraction_bits
+
+    @property
+    def largest(self) -> int:
+        """The bits of the largest finite value."""
+        return self.sign - 1 - (1 << self.fraction_bits if self.has_infinity else 1)
+
+
+FORMATS = {
+    form.name: form
+    for form in (
+        Format("f32", F32, 8, 23),
+        Format("tf32", U32, 8, 10, unused_bits=13),
+        Format("f16", F16, 5, 10),
+        Format("bf16", BF16, 8, 7),
+        Format("e5m2", np.dtype(np.uint8), 5, 2),
+        Format("e4m3", np.dtype(np.uint8), 4, 3, has_infinity=False),
+    )
+}
+
+
+def format_of(dtype: DType) -> Format:
+    return FORMATS[short_name(dtype)]
 
 
 @inline
@@ -37,19 +80,15 @@ def inherit_nan(result: Any, first: Any, second: Any, third: Any) -> Any:
 
 
 @inline
-def made_odd(rounded: Any, error: Any) -> Any:
-    """`rounded + error` rounded to odd in f64: rounding that to a narrower format is then the same as rounding once."""
-    bits = reinterpret(rounded, i64)
-    if abs(error) > 0 and bits & 1 == 0:
-        bits += 1 if (error > 0) == (rounded > 0) else -1
-    return reinterpret(bits, f64)
-
-
-@inline
 def sum_to_odd(a: Any, b: Any) -> Any:
+    """`a + b` rounded to odd in f64: rounding that to a narrower format is then the same as rounding once."""
     total = a + b
     b_part = total - a
-    return made_odd(total, (a - (total - b_part)) + (b - b_part))
+    error = (a - (total - b_part)) + (b - b_part)
+    bits = reinterpret(total, i64)
+    if abs(error) > 0 and bits & 1 == 0:
+        bits += 1 if (error > 0) == (total > 0) else -1
+    return reinterpret(bits, f64)
 
 
 @inline
@@ -57,45 +96,62 @@ def unchanged(x: Any) -> Any:
     return x
 
 
-@inline
-def _bf16_to_f32(bits: Any) -> Any:
-    return reinterpret(u32(u32(bits) << 16), f32)
+@functools.cache
+def widening(form: Format, *, flush: bool = False) -> Callable[[Any], Any]:
+    """From how a format is held to the f32 of the same value. A NaN keeps its payload."""
+    if flush:
+        exact, smallest = widening(form), f32(2.0 ** (1 - form.bias))
+        return inline(lambda held: math.copysign(f32(0), exact(held)) if abs(exact(held)) < smallest else exact(held))
+    if form.name == "f32":
+        return unchanged
+    fraction, sign, largest, unused = form.fraction_bits, form.sign, form.largest, form.unused_bits
+    if form.exponent_bits == 8:
+        return inline(lambda held: reinterpret(u32(held >> unused << 23 - fraction), f32))
+    smallest, rebias, to_sign = f32(2.0 ** (1 - form.bias - fraction)), 127 - form.bias << 23, 32 - sign.bit_length()
 
+    @inline
+    def widen(held: Any) -> Any:
+        magnitude = u32(held & sign - 1)
+        if magnitude < 1 << fraction:
+            wide = reinterpret(f32(np.int32(magnitude)) * smallest, u32)
+        elif magnitude > largest:
+            wide = u32(magnitude << 23 - fraction | 0x7F800000)
+        else:
+            wide = u32((magnitude << 23 - fraction) + rebias)
+        return reinterpret(u32(wide | (held & sign) << to_sign), f32)
 
-@inline
-def _f16_to_f32(bits: Any) -> Any:
-    magnitude = u32(bits & 0x7FFF)
-    if magnitude < 0x400:
-        wide = reinterpret(f32(magnitude) * f32(2.0**-24), u32)
-    else:
-        wide = u32((magnitude << 13) + ((224 if magnitude >= 0x7C00 else 112) << 23))
-    return reinterpret(u32(wide | u32(bits & 0x8000) << 16), f32)
-
-
-def widening(dtype: DType) -> Callable[[Any], Any]:
-    """From how a float is held to an f32 or f64 of the same value. A NaN keeps its payload."""
-    return _f16_to_f32 if dtype == F16 else _bf16_to_f32 if dtype == BF16 else unchanged
+    return widen
 
 
 @functools.cache
-def rounding(dtype: DType, *, keep_payload: bool = False) -> Callable[[Any], Any]:
-    """From an f32 or f64 to the nearest f16, bf16 or f32, ties to even."""
-    if dtype == F32:
+def rounding(
+    form: Format, mode: Rounding = "rn", *, keep_payload: bool = False, finite: bool = False
+) -> Callable[[Any], Any]:
+    """From an f32 or f64 to how a format is held. With `finite`, infinities become the largest value."""
+    if form.name == "f32" and mode == "rn" and not finite:
         return inline(lambda x: f32(x) if keep_payload else canonical(f32(x)))
-    info = ml_dtypes.finfo(dtype)
-    fraction, lowest = int(info.nmant), int(info.minexp) + 1023
-    infinity = 0x7FFF >> fraction << fraction
+    fraction, lowest, largest, sign_bit = form.fraction_bits, 1024 - form.bias, form.largest, form.sign
+    unused, nearest, away_if_positive, away_if_negative = form.unused_bits, mode == "rn", mode == "rp", mode == "rm"
+    held: Callable[[Any], Any] = np.dtype(f"u{form.dtype.itemsize}").type
+    if form.name == "f32":
+        held = inline(lambda bits: reinterpret(u32(bits), f32))
 
     @inline
     def narrow(x: Any) -> Any:
-        bits = reinterpret(np.float64(x), i64)
-        sign, magnitude = bits >> 48 & 0x8000, bits & _F64_MAGNITUDE
-        if magnitude > _F64_INFINITY:
-            return u16(sign | (magnitude | _F64_QUIET) >> 52 - fraction & 0x7FFF if keep_payload else 0x7FFF)
+        bits = reinterpret(f64(x), i64)
+        sign, magnitude = sign_bit if bits < 0 else 0, bits & _F64_MAGNITUDE
         exponent = magnitude >> 52
-        significand = magnitude & 2**52 - 1 | 2**52
+        significand = magnitude & 2**52 - 1 | min(exponent, 1) << 52
         dropped = min(52 - fraction + max(lowest - exponent, 0), 62)
-        kept = significand + (1 << dropped - 1) - 1 + (significand >> dropped & 1) >> dropped
-        return u16(sign | min((max(exponent - lowest, 0) << fraction) + kept, infinity))
+        away = away_if_negative if bits < 0 else away_if_positive
+        if nearest:
+            significand += (1 << dropped - 1) - 1 + (significand >> dropped & 1)
+        elif away:
+            significand += (1 << dropped) - 1
+        overflows = not finite and (nearest or away or magnitude == _F64_INFINITY)
+        result = sign | min((max(exponent - lowest, 0) << fraction) + (significand >> dropped), largest + overflows)
+        if magnitude > _F64_INFINITY:
+            result = sign | (magnitude | _F64_QUIET) >> 52 - fraction & sign_bit - 1 if keep_payload else sign_bit - 1
+        return held(result << unused)
 
     return narrow

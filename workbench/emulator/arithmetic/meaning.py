@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numba
+import numpy as np
 
-from workbench.emulator.native import cacheable
+from workbench.emulator.native import cacheable, inline
 from workbench.plan.dtypes import BF16, F16, DType, bits_type, short_name
 
 
@@ -38,3 +39,42 @@ class Meaning:
         if len(operands) == 1 and result == self.result:  # widening follows nearly every 16-bit load
             return lambda array: ufunc(array.view(operands[0]))
         return lambda *arrays: ufunc(*[a.view(t) for a, t in zip(arrays, operands, strict=True)]).view(self.result)
+
+
+def meaning(operation: str, function: Callable[..., Any], result: DType, *operands: DType) -> Meaning:
+    """`operation` names it in the cache, so it must tell apart all that the types do not. One operand type is all's."""
+    count = function.__code__.co_argcount
+    return Meaning(
+        operation, inline(function), result, operands if len(operands) > 1 else (operands or (result,)) * count
+    )
+
+
+@functools.cache
+def paired(scalar: Meaning) -> Meaning:
+    """The same on both halves of a word: each operand and the result hold two."""
+    function, count = scalar.function, len(scalar.operands)
+    (operand, operand_bits), (result, result_bits) = (
+        (held_as(dtype).type, 8 * dtype.itemsize) for dtype in (scalar.operands[0], scalar.result)
+    )
+    on_three = with_arity(function, count)
+
+    @inline
+    def both(a: Any, b: Any, c: Any) -> Any:
+        low = on_three(operand(a), operand(b), operand(c), 0)
+        high = on_three(operand(a >> operand_bits), operand(b >> operand_bits), operand(c >> operand_bits), 0)
+        return result(low) & (1 << result_bits) - 1 | result(high) << result_bits
+
+    functions = (lambda a: both(a, a, a), lambda a, b: both(a, b, b), lambda a, b, c: both(a, b, c))
+    result_pair, operand_pair = (np.dtype(f"u{2 * dtype.itemsize}") for dtype in (scalar.result, scalar.operands[0]))
+    return meaning(f"{scalar.name}.x2", functions[count - 1], result_pair, operand_pair)
+
+
+def with_arity(function: Callable[..., Any], count: int) -> Callable[[Any, Any, Any, Any], Any]:
+    """A function of four operands that ignores all but the first `count`."""
+    forms: tuple[Callable[[Any, Any, Any, Any], Any], ...] = (
+        lambda a, b, c, d: function(a),
+        lambda a, b, c, d: function(a, b),
+        lambda a, b, c, d: function(a, b, c),
+        lambda a, b, c, d: function(a, b, c, d),
+    )
+    return inline(forms[count - 1])

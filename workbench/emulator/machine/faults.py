@@ -11,9 +11,10 @@ class SourceLine(NamedTuple):
     file: str
     number: int
     function: str
+    text: str | None = None  # if it is not in a file
 
     def __str__(self) -> str:
-        text = linecache.getline(self.file, self.number).strip()
+        text = (linecache.getline(self.file, self.number) if self.text is None else self.text).strip()
         return f'  File "{self.file}", line {self.number}, in {self.function}' + (f"\n    {text}" if text else "")
 
 

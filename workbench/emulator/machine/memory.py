@@ -8,12 +8,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from workbench.emulator.arithmetic.meaning import Meaning
-from workbench.emulator.native import at, native
-from workbench.plan.dtypes import NDArray
+from workbench.emulator.intrinsics import at
+from workbench.emulator.native import inline, native
+from workbench.plan.dtypes import POISON, NDArray
 from workbench.plan.errors import FaultKind
 from workbench.plan.layouts import Layout, round_up
-
-POISON = 0xCD  # fills memory that nothing has written
 
 Space = Literal["global", "shared", "local"]
 
@@ -26,10 +25,6 @@ class Argument(NamedTuple):
     offset: int  # of element 0 from an aligned address, in bytes
     undefined: bool = False  # its old contents must not be used
     check_gaps: bool = True
-
-
-def poison(array: NDArray) -> None:
-    array[...] = np.full(array.itemsize, POISON, np.uint8).view(array.dtype)[0]
 
 
 class Violation(Exception):
@@ -50,7 +45,7 @@ class Region:
     offset: int = 0
     pitch: int = 0
     copies: int = 1
-    members: NDArray | None = None  # for each element of the span: False if the view leaves it out
+    view: NDArray | None = None  # if it has gaps: see `in_view`
     unwritten: NDArray | None = None  # for each byte: not zero while it is undefined
 
     def __post_init__(self) -> None:
@@ -63,11 +58,11 @@ class Region:
     def of_argument(name: str, argument: Argument, *, check: bool) -> "Region":
         layout = argument.layout
         region = Region(name, "global", layout, argument.host, argument.offset)
-        if argument.check_gaps and (
-            layout.unbroadcast().overlaps_itself or layout.unbroadcast().size < len(layout.span)
-        ):
-            region.members = np.zeros(len(layout.span), bool)  # only the pages that are written take up memory
-            np.ndarray(layout.shape, bool, region.members, -layout.span.start, layout.strides)[...] = True
+        if argument.check_gaps and region.stop - region.start > layout.size * layout.dtype.itemsize:
+            distinct = layout.unbroadcast()
+            if not distinct.overlaps_itself:  # sliding windows and the like are bounded by their span alone
+                axes = [(abs(distinct.byte_strides[axis]), distinct.shape[axis]) for axis in distinct.axis_order]
+                region.view = np.array([*(axis for axis in axes if axis[0]), (1, layout.dtype.itemsize), (0, 0)])
         if argument.undefined and check:
             region.unwritten = np.ones(region.stop - region.start, np.uint8)
         return region
@@ -82,27 +77,23 @@ class Region:
         """The host addresses of `width` bytes at `index * scale`, as a flat array; 0 for an inactive lane."""
         addresses = np.empty(active.size, np.int64)
         lane = _locate(addresses, index, scale, width, active, self._bounds)
-        size = self.layout.dtype.itemsize
-        if lane < 0 and self.members is not None:
-            active = active.ravel()
-            first = np.where(active, addresses - (self.address + self.start), 0) // size
-            inside = np.logical_and.reduce([self.members[first + i * active] for i in range(max(width // size, 1))])
-            lane = -1 if inside.all() else int(inside.argmin())
+        if lane < 0 and self.view is not None:
+            lane = _first_in_gap(addresses, self.address + self.start, width, self.view.ctypes.data)
         if lane >= 0:
-            raise self._violation(lane, int(index.flat[lane]) * scale, width)
+            raise self.violation(lane, int(index.flat[lane]) * scale, width)
         if write and not self.host.flags.writeable and active.any():
             raise Violation("out_of_bounds", int(active.argmax()), f"{self.name}, which is a read-only array.")
         return addresses
 
-    def _violation(self, lane: int, byte: int, width: int) -> Violation:
+    def violation(self, lane: int, byte: int, width: int, alignment: int | None = None) -> Violation:
         size, span = self.layout.dtype.itemsize, self.layout.span
         what = f"{self.name}[{byte // size}]" if width == size else f"{width} bytes at {self.name}[{byte // size}]"
         if not self.start <= byte <= self.stop - width:
             extent = f"offsets {span.start:,} to {span.stop - 1:,}" if span else "no elements"
             return Violation("out_of_bounds", lane, f"{what}, but {self.name} ({self.layout}) has {extent}. Guard it.")
-        if past := (self.offset + byte) % width:
+        if past := (self.offset + byte) % (alignment := alignment or width):
             cure = "Use narrower accesses, or an aligned array and index."
-            return Violation("misaligned", lane, f"{what}, {past} bytes past a multiple of {width}. {cure}")
+            return Violation("misaligned", lane, f"{what}, {past} bytes past a multiple of {alignment}. {cure}")
         return Violation("out_of_bounds", lane, f"{what}, which is in a gap of the view {self.layout}. Check strides.")
 
     def shadow(self, addresses: NDArray) -> NDArray:
@@ -127,6 +118,32 @@ def _locate(addresses: NDArray, index: NDArray, scale: int, width: int, active: 
     for copy in range(1, copies):
         for lane in range(copy * lanes, (copy + 1) * lanes):
             addresses[lane] += copy * pitch if active[lane] else 0
+    return -1
+
+
+@inline
+def in_view(view: int, byte: int, width: int) -> bool:
+    """Whether `width` bytes, counted from a view's lowest, all belong to its elements.
+
+    `view` is the address of pairs of a stride in bytes and an extent, slowest first, down to bytes and then zeros.
+    """
+    axes, end = at(view, np.int64), byte + width
+    while byte < end:
+        rest, axis = byte, 0
+        while axes[axis + 2]:
+            rest -= min(rest // axes[axis], axes[axis + 1] - 1) * axes[axis]
+            axis += 2
+        if rest >= axes[axis + 1]:
+            return False
+        byte += axes[axis + 1] - rest
+    return True
+
+
+@native
+def _first_in_gap(addresses: NDArray, lowest: int, width: int, view: int) -> int:
+    for lane in range(len(addresses)):
+        if addresses[lane] and not in_view(view, addresses[lane] - lowest, width):
+            return lane
     return -1
 
 

@@ -1,0 +1,183 @@
+"""The few operations that numba lacks. Those on raw addresses are the emulator's only unchecked code."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_I1, _I32, _I64 = map(ir.IntType, (1, 32, 64))
+
+
+def _intrinsic(definition: Callable[..., Any]) -> Any:
+    return intrinsic(definition)
+
+
+@_intrinsic
+def fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """Rounds once, with or without fma hardware."""
+    return a(a, a, a), lambda context, builder, signature, values: builder.fma(*values)
+
+
+@_intrinsic
+def reinterpret(_: Any, value: Any, to: Any) -> Any:
+    """The same bits as the type `to`, which has the same size."""
+    target = to.instance_type
+    if target.bitwidth != value.bitwidth:
+        return None
+    return target(value, to), lambda context, builder, signature, values: builder.bitcast(
+        values[0], context.get_value_type(target)
+    )
+
+
+@_intrinsic
+def at(_: Any, address: Any, like: Any) -> Any:
+    """A pointer to host memory, of the type `like` or of the elements of the array `like`. Nothing checks it."""
+    pointer = types.CPointer(like.dtype if isinstance(like, types.Array) else like.instance_type)
+    return pointer(types.int64, like), lambda context, builder, signature, values: builder.inttoptr(
+        values[0], context.get_value_type(pointer)
+    )
+
+
+@_intrinsic
+def count_ones(_: Any, value: Any) -> Any:
+    return value(value), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
+@_intrinsic
+def count_leading_zeros(_: Any, value: Any) -> Any:
+    return value(value), lambda context, builder, signature, values: builder.ctlz(
+        values[0], context.get_constant(types.boolean, False)
+    )
+
+
+@_intrinsic
+def count_trailing_zeros(_: Any, value: Any) -> Any:
+    return value(value), lambda context, builder, signature, values: builder.cttz(values[0], _I1(0))
+
+
+@_intrinsic
+def reverse_bits(_: Any, value: Any) -> Any:
+    return value(value), lambda context, builder, signature, values: builder.bitreverse(values[0])
+
+
+@_intrinsic
+def multiply_high(_: Any, a: Any, b: Any) -> Any:
+    """The upper half of a product."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        wide, extend = ir.IntType(2 * a.bitwidth), builder.sext if a.signed else builder.zext
+        product = builder.mul(*(extend(value, wide) for value in values))
+        return builder.trunc(builder.lshr(product, wide(a.bitwidth)), values[0].type)
+
+    return a(a, a), generate
+
+
+@_intrinsic
+def set_rounding(_: Any, mode: Any) -> Any:
+    """As C's FLT_ROUNDS counts. The compiler moves arithmetic across this unless it is `pinned`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(ir.VoidType(), [_I32]), "llvm.set.rounding"
+        )
+        builder.call(function, [builder.trunc(values[0], _I32)])
+
+    return types.void(types.int64), generate
+
+
+@_intrinsic
+def pinned(_: Any, value: Any) -> Any:
+    """An f64 that the compiler must have ready here, and knows nothing about afterwards."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", [builder.bitcast(values[0], _I64)], True)
+        return builder.bitcast(bits, values[0].type)
+
+    return types.float64(types.float64), generate
+
+
+@_intrinsic
+def hidden(_: Any, count: Any) -> Any:
+    """A loop's count. A literal one would be unrolled to scalar code before it is vectorised."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        unit = _I64(count.literal_value)
+        one = builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", [_I64(1)], False)
+        return builder.mul(builder.and_(one, _I64(0xFFFF)), unit)
+
+    return (types.int64(count), generate) if isinstance(count, types.IntegerLiteral) else None
+
+
+@_intrinsic
+def scratch(_: Any, count: Any, element: Any) -> Any:
+    """A pointer to `count` elements on the stack, not initialised."""
+    pointer = types.CPointer(element.instance_type)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        with builder.goto_entry_block():
+            space = builder.alloca(ir.ArrayType(context.get_data_type(pointer.dtype), count.literal_value))
+            space.align = 64
+        return builder.bitcast(space, context.get_value_type(pointer))
+
+    return (pointer(count, element), generate) if isinstance(count, types.IntegerLiteral) else None
+
+
+@_intrinsic
+def address_of(_: Any, pointer: Any) -> Any:
+    return types.int64(pointer), lambda context, builder, signature, values: builder.ptrtoint(values[0], _I64)
+
+
+@_intrinsic
+def record(_: Any, address: Any, dtype: Any) -> Any:
+    """The structured value at an address. Assigning to its fields writes there."""
+    return dtype.dtype(types.int64, dtype), lambda context, builder, signature, values: builder.inttoptr(
+        values[0], context.get_value_type(dtype.dtype)
+    )
+
+
+@_intrinsic
+def call(_: Any, address: Any, arguments: Any) -> Any:
+    """Calls a `callback` with a tuple of integers."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        function = builder.inttoptr(values[0], ir.FunctionType(_I64, [_I64] * len(arguments)).as_pointer())
+        return builder.call(function, cgutils.unpack_tuple(builder, values[1]))
+
+    return types.int64(types.int64, types.UniTuple(types.int64, len(arguments))), generate
+
+
+def _as_lanes(context: Any, builder: Any, value: Any, pointer: Any) -> Any:
+    return builder.bitcast(value, ir.VectorType(context.get_data_type(pointer.dtype), 32).as_pointer())
+
+
+@_intrinsic
+def blend(_: Any, target: Any, source: Any, mask: Any) -> Any:
+    """Copies those of 32 elements whose bits are set in `mask`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        to, new = (_as_lanes(context, builder, value, target) for value in values[:2])
+        bits = builder.trunc(values[2], _I32)
+        with builder.if_else(builder.icmp_signed("==", bits, _I32(-1)), likely=True) as (all_lanes, some_lanes):
+            with all_lanes:
+                builder.store(builder.load(new, align=1), to, align=1)
+            with some_lanes:
+                chosen = builder.bitcast(bits, ir.VectorType(_I1, 32))
+                builder.store(
+                    builder.select(chosen, builder.load(new, align=1), builder.load(to, align=1)), to, align=1
+                )
+
+    return types.void(target, source, types.int64), generate
+
+
+@_intrinsic
+def ballot(_: Any, lanes: Any) -> Any:
+    """A bit for each of 32 integers that is not zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = builder.load(_as_lanes(context, builder, values[0], lanes), align=1)
+        return builder.zext(builder.bitcast(builder.icmp_unsigned("!=", vector, vector.type(None)), _I32), _I64)
+
+    return types.int64(lanes), generate
