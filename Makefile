@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-CUDA_SOURCES = $(shell git ls-files '*.cu' '*.cuh' ':!tests/data')
+CUDA_SOURCES = $(shell git ls-files '*.cu' '*.cuh' '*.h' ':!tests/data')
 
 .PHONY: verify test lint format bench digests
 
@@ -31,5 +31,5 @@ format: $(VENV)/.ready
 $(VENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable . --group test --group lint
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[triton]' --group test --group lint
 	touch $@

@@ -13,6 +13,7 @@ LAYERS = [
     {"ops", "kernel"},
     {"calls"},
     {"backends"},
+    {"transfers", "arguments"},
     {"arrays"},
     {"emulator", "gpu"},
     {"plan"},

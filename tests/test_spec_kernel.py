@@ -199,7 +199,6 @@ def test_an_array_of_a_type_that_lanes_lack_is_refused():
         copy.launch(1, 1, np.ones(1, complex), np.ones(1), 1)
 
 
-@pytest.mark.xfail(strict=True, reason="launch poisons the input through the wb.Out")
 def test_an_out_that_overlaps_an_input_is_refused():
     x = np.ones(4, f32)
     with pytest.raises(ValueError, match="overlap"):
@@ -207,14 +206,12 @@ def test_an_out_that_overlaps_an_input_is_refused():
     assert x.all()
 
 
-@pytest.mark.xfail(strict=True, reason="launch takes every keyword for a constant")
 def test_a_parameter_given_by_name_is_an_argument_like_any_other():
     out = np.zeros(4, f32)
     copy.launch(1, 4, np.ones(4, f32), out=out, n=4)
     assert out.all()
 
 
-@pytest.mark.xfail(strict=True, reason="annotations cover integer and float types, and not bool")
 def test_a_bool_parameter_takes_a_bool():
     def kernel(w, out, flag: np.bool_):
         out[0] = flag
@@ -224,7 +221,6 @@ def test_a_bool_parameter_takes_a_bool():
     assert out[0] == 1
 
 
-@pytest.mark.xfail(strict=True, reason="launch does not check a block's z, or how many coordinates it has")
 @pytest.mark.parametrize("block", [1, -1, (0, 0, 1), (0, 0, 0, 9)])
 def test_a_block_outside_the_grid_is_refused(block):
     with pytest.raises((TypeError, wb.InvalidConfig), match="blocks"):

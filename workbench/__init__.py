@@ -1,6 +1,7 @@
 """Write GPU kernels, and test them bit for bit against a warp-accurate emulator, with or without a GPU."""
 
-from workbench.kernel import Kernel, Out, Run, Strided
+from workbench.arguments import Out, Strided, TensorMap
+from workbench.kernel import Kernel, Run
 from workbench.ops import Plan, gemv_ordered, plan_gemv, plan_powi, powi
 from workbench.plan.errors import CompileError, InvalidConfig, KernelFault, Unavailable
 from workbench.plan.gemv import GemvBlueprint
@@ -19,6 +20,7 @@ __all__ = [
     "Run",
     "Strided",
     "Target",
+    "TensorMap",
     "Unavailable",
     "gemv_ordered",
     "plan_gemv",

@@ -1,40 +1,162 @@
-"""The ways to run a launch, and the copies that bring arrays to where it runs."""
+"""The three ways to run a launch. Here alone do the emulator and the GPU's side meet."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any, Literal, get_args
+import ctypes
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
-from workbench.arrays import BASE_ALIGNMENT, NUMPY, Array
-from workbench.gpu.runtime import DEFAULT_STREAM, Allocation, Event, Gpu, Launcher, get_gpu, why_no_gpu
-from workbench.plan.dtypes import FLOATS, INTEGERS, NDArray
-from workbench.plan.errors import Unavailable
-from workbench.plan.launch import Operand, Schedule
-from workbench.plan.layouts import Layout, Scalar, alignment_of
+from workbench.arrays import NUMPY, Array
+from workbench.emulator.ptx.entry import constrained, find_entry
+from workbench.emulator.ptx.parser import parse
+from workbench.gpu.compiler import Binary, Source, assemble, compile_kernel, require_nvrtc, shipped_source
+from workbench.gpu.runtime import Allocation, Function, Gpu, Launcher, why_no_gpu
+from workbench.plan.errors import InvalidConfig, Unavailable
+from workbench.plan.launch import Geometry, Operand, Schedule
+from workbench.plan.layouts import Layout, Scalar, round_up
+from workbench.plan.signature import Buffer, Bytes, source_name
+from workbench.plan.targets import PLANE, REGISTERS, Target
+from workbench.plan.tensor_maps import Tiling
+from workbench.transfers import overlapping_groups
+
+if TYPE_CHECKING:  # the emulator's native side takes a second to import
+    from workbench.emulator.ptx.lowering import Program
 
 Backend = Literal["spec", "ptx", "gpu"]
 BACKENDS: tuple[Backend, ...] = get_args(Backend)
 
 
 def why_unavailable(backend: Backend) -> str | None:
-    """Why this machine cannot run `backend`, or None if it can."""
-    if backend == "ptx":
-        return "this version has no PTX executor"
+    """Why this machine cannot run the shipped kernels on `backend`, or None if it can."""
+    try:
+        if backend != "spec":
+            require_nvrtc()
+    except Unavailable as error:
+        return str(error)
     return why_no_gpu() if backend == "gpu" else None
 
 
-def choose_backend(backend: Backend | None, device: int | None) -> Backend:
+def choose_backend(backend: Backend | None, device: int | None, on_host: Backend = "spec") -> Backend:
     if backend is None:
-        return "spec" if device is None else "gpu"
+        return on_host if device is None else "gpu"
     if backend not in BACKENDS:
         raise ValueError(f"unknown backend {backend!r}. Use one of {BACKENDS}, or None to follow the arrays.")
-    if reason := why_unavailable(backend):
+    if backend == "gpu" and (reason := why_no_gpu()):
         raise Unavailable(
-            f"backend {backend!r} is unavailable: {reason}. Use backend='spec', which gives the same bits."
+            f"backend 'gpu' is unavailable: {reason}. Use backend={on_host!r}, which gives the same bits."
         )
     return backend
+
+
+@dataclass(frozen=True)
+class Emulation:
+    """The options of a launch on a CPU backend."""
+
+    target: Target
+    check: bool
+    clusters: Sequence[int] | None = None  # flat indices of those to run
+    seed: int = 0
+    budget: int | None = None
+
+
+@dataclass(eq=False)
+class Code:
+    """One kernel's PTX, ready for the executor and for GPUs. Its module's variables last as long as it does."""
+
+    ptx: str
+    name: str | None
+    binary: Binary | None = None  # if NVRTC has assembled it already
+    texts: Mapping[str, str] = field(default_factory=dict)  # of its sources, for messages
+
+    def __post_init__(self) -> None:
+        self.module = parse(self.ptx)
+        self.entry = find_entry(self.module, self.name)
+        self._functions: dict[Gpu, Function] = {}
+        self._registers = self.binary.registers if self.binary else 0
+
+    @functools.cached_property
+    def program(self) -> "Program":
+        from workbench.emulator.ptx.lowering import lower
+        from workbench.emulator.ptx.variables import LoadedModule
+
+        return lower(LoadedModule(self.module), self.entry.name)
+
+    def function(self, gpu: Gpu) -> Function:
+        if gpu not in self._functions:
+            binary = (
+                self.binary
+                if self.binary and self.binary.cubin
+                else assemble(self.ptx, self.entry.name, gpu.target.arch)
+            )
+            self._functions[gpu] = Function(gpu, binary)
+        return self._functions[gpu]
+
+    def checked(self, geometry: Geometry, where: Target | Gpu) -> Geometry:
+        """The geometry that runs, if a GPU would take it."""
+        geometry = constrained(geometry, self.entry)
+        if (needed := round_up(self._registers, 8) * round_up(geometry.block.size, PLANE)) > REGISTERS:
+            raise InvalidConfig(
+                f"{geometry.block.size} threads of {source_name(self.entry.name)} need {needed:,} registers, but a "
+                f"block may have {REGISTERS:,}. Use fewer threads, or __launch_bounds__({geometry.block.size})."
+            )
+        if isinstance(where, Gpu):
+            geometry.validate(where.target, self.function(where).static_shared)
+        else:
+            geometry.validate(where, self.program.static_shared)
+        return geometry
+
+
+def launch_on_ptx(
+    code: Code,
+    geometry: Geometry,
+    arguments: Sequence[Bytes],
+    arrays: Mapping[Buffer, Array],
+    how: Emulation,
+    *,
+    gaps: bool = True,
+) -> None:
+    from workbench.emulator.machine.memory import Argument, Region
+    from workbench.emulator.ptx.executor import AddressSpace, Launch, pack_parameters
+
+    space, buffers, addresses = AddressSpace(code.program), list(arrays), dict[Buffer, int]()
+    for positions, span in overlapping_groups(list(arrays.values())):
+        members = {buffers[position]: arrays[buffers[position]] for position in positions}
+        (buffer, first), *others = members.items()
+        name, start, host, layout = buffer.name, first.address, first.host, first.layout
+        if any((other.address, other.layout) != (start, layout) for _, other in others):
+            # One region for them all, so that a kernel can compare and subtract their pointers.
+            name, start = " and ".join(member.name for member in members), span.start
+            host = np.ctypeslib.as_array((ctypes.c_ubyte * len(span)).from_address(start))
+            host.flags.writeable = any(member.writable for member in members.values())
+            layout = Layout.dense(host.shape, host.dtype)
+        elif not first.writable:
+            host = next((other.host for _, other in others if other.writable), host)
+        assert host is not None
+        argument = Argument(host, layout, first.offset + start - first.address, False, gaps and not buffer.tiling)
+        origin = space.add(Region.of_argument(name, argument, check=False)) - start
+        addresses |= {member: origin + array.address for member, array in members.items()}
+    values = [argument.filled(addresses.__getitem__, Tiling.descriptor, space.add_bytes) for argument in arguments]
+    parameters, texts = pack_parameters(code.entry, values), {"PTX": code.ptx, **code.texts}
+    Launch(code.program, geometry, space, parameters, texts=texts, **vars(how)).run()
+
+
+def launch_on_gpu(
+    code: Code, geometry: Geometry, arguments: Sequence[Bytes], arrays: Mapping[Buffer, Array], gpu: Gpu, stream: int
+) -> None:
+    tables = []
+
+    def place(_: str, data: bytes) -> int:
+        tables.append(table := Allocation(gpu, len(data), stream))
+        gpu.copy(table.address, np.frombuffer(data, np.uint8).ctypes.data, len(data), stream)
+        return table.address
+
+    values = [argument.filled(lambda buffer: arrays[buffer].address, gpu.tensor_map, place) for argument in arguments]
+    code.function(gpu).launch(geometry, values, stream)
+
+
+# The shipped kernels. Their launches were planned, so their arguments need no checks.
 
 
 def run_on_spec(schedule: Schedule, arrays: Sequence[Array], *, check: bool) -> None:
@@ -42,7 +164,7 @@ def run_on_spec(schedule: Schedule, arrays: Sequence[Array], *, check: bool) -> 
     from workbench.emulator.lanes.launch import launch_spec
     from workbench.emulator.machine.memory import Argument
 
-    operands = [*arrays, *(NUMPY.empty(layout, None) for layout in schedule.scratch)]
+    operands = _with_scratch(schedule, arrays)
 
     def argument(operand: Operand) -> Any:
         array = operands[operand.slot]
@@ -57,6 +179,37 @@ def run_on_spec(schedule: Schedule, arrays: Sequence[Array], *, check: bool) -> 
         launch_spec(function, launch.geometry, args, launch.constants, target=schedule.target, check=check)
 
 
+def run_on_ptx(schedule: Schedule, arrays: Sequence[Array], *, check: bool) -> None:
+    """The staged GEMV reads whole 16-byte pieces, which may begin in a view's gaps: it is bounded by the span."""
+    operands = _with_scratch(schedule, arrays)
+    for launch in schedule.launches:
+        code, arguments, used = (
+            _shipped_code(shipped_source(launch.kernel, launch.constants), schedule.target.arch),
+            [],
+            {},
+        )
+        for position, arg in enumerate(launch.args):
+            name = f"argument {position + 1}"
+            if not isinstance(arg, Operand):
+                arguments.append(Bytes(name, bytearray(arg.tobytes())))
+            elif isinstance((array := operands[arg.slot]).layout, Scalar):
+                arguments.append(Bytes(name, bytearray(array.layout.dtype.type(array.owner).tobytes())))
+            else:
+                used[buffer := Buffer(name, array.layout, array)] = array
+                arguments.append(Bytes(name, bytearray(8), [(0, buffer)]))
+        launch_on_ptx(code, launch.geometry, arguments, used, Emulation(schedule.target, check), gaps=False)
+
+
+@functools.lru_cache(256)
+def _shipped_code(source: Source, arch: str) -> Code:
+    binary = compile_kernel(source, arch)
+    return Code(binary.ptx, binary.entry, binary, {source.file: source.text, **dict(source.headers)})
+
+
+def _with_scratch(schedule: Schedule, arrays: Sequence[Array]) -> list[Array]:
+    return [*arrays, *(NUMPY.empty(layout, None) for layout in schedule.scratch)]
+
+
 def run_on_gpu(schedule: Schedule, launcher: Launcher, arrays: Sequence[Array], stream: int) -> None:
     lead = arrays[-1]
     if lead.library is NUMPY:  # a copy of a host array: there is no allocator to borrow
@@ -66,96 +219,3 @@ def run_on_gpu(schedule: Schedule, launcher: Launcher, arrays: Sequence[Array], 
         scratch = [lead.library.empty(layout, lead.device) for layout in schedule.scratch]
     launcher.point_at(*(operand.address for operand in (*arrays, *scratch)))
     launcher.launch(stream)
-
-
-@contextlib.contextmanager
-def on_gpu(arrays: Sequence[Array], gpu: Gpu) -> Iterator[tuple[list[Array], int]]:
-    """The arrays of an operation on `gpu`, and the stream to work on. The last is the output."""
-    out = arrays[-1]
-    if out.device is None:
-        copies = _mirror([_compact(array) for array in arrays], gpu)
-        yield copies, DEFAULT_STREAM
-        assert out.host is not None
-        out.host[...] = _mirror(copies[-1:], None)[0].host
-        return
-    stream = out.library.current_stream(gpu.index)
-    resident = [array for array in arrays if array.device is not None]
-    others = {array.library.current_stream(gpu.index) for array in resident} - {stream}
-    for other in others:  # operands from two libraries: each has its own current stream
-        Event(gpu, other).hold_back(stream)
-    yield list(arrays), stream
-    for other in others:
-        Event(gpu, stream).hold_back(other)
-    for array in resident:
-        array.library.keep_until_done(array, stream)
-
-
-@contextlib.contextmanager
-def on_host(arrays: Sequence[Array], written: Sequence[int]) -> Iterator[list[Array]]:
-    """The arrays on the host. Afterwards, those at the positions `written` are copied back."""
-    if all(array.device is None for array in arrays):
-        yield list(arrays)
-        return
-    copies = _mirror(arrays, None)
-    yield copies
-    for position in written:
-        if (device := arrays[position].device) is not None and (span := arrays[position].byte_span):
-            stream = arrays[position].library.current_stream(device)
-            get_gpu(device).copy(span.start, copies[position].byte_span.start, len(span), stream)
-
-
-def adopted(array: Array, by: Array) -> Array:
-    """A host array as one of the same library and device as `by`."""
-    if by.device is None or array.layout.dtype not in (*FLOATS, *INTEGERS):
-        return replace(array, library=by.library, device=by.device)  # a wrong type gets its error later
-    dense = np.ascontiguousarray(array.host)
-    copy = by.library.empty(Layout.dense(array.layout.shape, dense.dtype), by.device)
-    if dense.size:
-        get_gpu(by.device).copy(copy.address, dense.ctypes.data, dense.nbytes, by.library.current_stream(by.device))
-    return copy
-
-
-def _compact(array: Array) -> Array:
-    """A thin slice of a huge array travels without its gaps."""
-    sparse = array.host is not None and len(array.layout.span) > 4 * array.layout.size + 2**16
-    return NUMPY.describe(np.array(array.host), "a copy") if sparse else array
-
-
-def _mirror(arrays: Sequence[Array], gpu: Gpu | None) -> list[Array]:
-    """Copies on `gpu`, or on the host, that keep the arrays' strides, their alignment, and their overlaps."""
-    copies = list(arrays)
-    for positions, span in _overlapping_groups(arrays):
-        first = arrays[positions[0]]
-        padding = (first.offset + span.start - first.address) % BASE_ALIGNMENT
-        memory: Allocation | NDArray
-        if gpu is None:
-            memory = np.empty(padding + len(span), np.uint8)
-            base = memory.ctypes.data
-        else:
-            memory = Allocation(gpu, padding + len(span), DEFAULT_STREAM)
-            base = memory.address
-        for position in positions:
-            array = arrays[position]
-            offset = padding + array.address - span.start
-            layout, host = replace(array.layout, alignment=alignment_of(offset)), None
-            if isinstance(memory, np.ndarray):
-                host = np.ndarray(layout.shape, layout.dtype, memory, offset, layout.byte_strides)
-            device = None if gpu is None else gpu.index
-            copies[position] = Array(layout, base + offset, NUMPY, memory, device, host, offset, array.writable)
-        if span:
-            via = gpu or get_gpu(first.device)
-            via.copy(base + padding, span.start, len(span), first.library.current_stream(via.index))
-    return copies
-
-
-def _overlapping_groups(arrays: Sequence[Array]) -> list[tuple[list[int], range]]:
-    """The positions of arrays whose bytes overlap, with the addresses that they cover together."""
-    spans = {at: array.byte_span for at, array in enumerate(arrays) if not isinstance(array.layout, Scalar)}
-    groups: list[tuple[list[int], range]] = []
-    for position, span in sorted(spans.items(), key=lambda item: item[1].start):
-        if groups and span.start < groups[-1][1].stop:
-            positions, covered = groups.pop()
-            groups.append(([*positions, position], range(covered.start, max(covered.stop, span.stop))))
-        else:
-            groups.append(([position], span))
-    return groups

@@ -6,13 +6,14 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from workbench.arrays import GLANCES, Array, common_device, library_of, scalar_bits
-from workbench.backends import Backend, choose_backend, on_gpu, on_host, run_on_gpu, run_on_spec
+from workbench.backends import Backend, choose_backend, run_on_gpu, run_on_ptx, run_on_spec
 from workbench.gpu.runtime import Launcher, current_gpu, get_gpu
 from workbench.plan.dtypes import short_name
 from workbench.plan.launch import Schedule
 from workbench.plan.layouts import Layout, Scalar
 from workbench.plan.problem import Blueprint, schedule_call
 from workbench.plan.targets import Target
+from workbench.transfers import on_gpu, on_host
 
 MAX_REPLAYS = 4096  # for each thread
 
@@ -36,12 +37,13 @@ def run_call(
     library = inputs[0].library
     arrays = [*inputs, out or library.empty(result, device)]
     replay = None
-    if backend == "spec":
+    if backend != "gpu":
+        run, blueprint = (run_on_spec, blueprint.for_spec()) if backend == "spec" else (run_on_ptx, blueprint)
         with on_host(arrays, written=[len(inputs)]) as local:
-            run_on_spec(_schedule(blueprint.for_spec(), target, local), local, check=check)
+            run(_schedule(blueprint, target, local), local, check=check)
     else:
         gpu = current_gpu() if device is None else get_gpu(device)
-        with on_gpu(arrays, gpu) as (local, stream):
+        with on_gpu(arrays, [len(inputs)], gpu, keep_strides=False) as (local, stream):
             schedule = _schedule(blueprint, gpu.target, local)
             launcher = Launcher(gpu, schedule.launches, len(arrays) + len(schedule.scratch))
             run_on_gpu(schedule, launcher, local, stream)

@@ -1,34 +1,32 @@
-"""`Kernel`: a user's own kernel, and the wrappers that say more about its arguments."""
+"""`Kernel`: a user's own spec, CUDA, PTX or Triton kernel."""
 
 import inspect
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from workbench.arrays import Array, as_array, common_device
-from workbench.backends import Backend, choose_backend, on_host
-from workbench.plan.dtypes import FLOATS, INTEGERS, DType, short_name
+from workbench.arguments import buffers_in, describe, refuse_poisoning_inputs, with_buffers_replaced
+from workbench.arrays import NUMPY, Array, common_device
+from workbench.backends import Backend, Code, Emulation, choose_backend, launch_on_gpu, launch_on_ptx
+from workbench.emulator.ptx.entry import declared_parameters
+from workbench.gpu import triton
+from workbench.gpu.frontend import CudaSource
+from workbench.gpu.runtime import Gpu, current_gpu, get_gpu
+from workbench.plan.dtypes import BOOL, FLOATS, INTEGERS, POISON, DType, poison, short_name
 from workbench.plan.errors import InvalidConfig, Unavailable
 from workbench.plan.launch import Dim3, Geometry, as_dim3
-from workbench.plan.targets import H100, Target, as_target
+from workbench.plan.layouts import Layout
+from workbench.plan.signature import Buffer, Parameter, Type, encode_arguments, source_name
+from workbench.plan.targets import H100, PLANE, Target, as_target
+from workbench.transfers import on_gpu, on_host
 
-
-@dataclass(frozen=True)
-class Out:
-    """An argument whose old contents are undefined: they are overwritten with poison, and using them is a fault."""
-
-    array: Any
-
-
-@dataclass(frozen=True)
-class Strided:
-    """A view that is not contiguous, for a kernel that takes strides. Its gaps are out of bounds."""
-
-    array: Any
+Extents = int | Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -42,75 +40,134 @@ class Run:
 
 
 @dataclass(frozen=True)
-class _ArrayArgument:
-    name: str
-    array: Array
-    undefined: bool
+class _Options:
+    backend: Backend | None = None
+    check: bool = True
+    blocks: Iterable[Extents] | None = None
+    seed: int = 0
+    budget: int | None = None
+    target: Target | str = H100
+
+    def emulation(self, geometry: Geometry) -> Emulation:
+        chosen = None if self.blocks is None else sorted({_flat_cluster(geometry, which) for which in self.blocks})
+        return Emulation(as_target(self.target), self.check, chosen, operator.index(self.seed), self.budget)
 
 
 class Kernel:
+    name: str
+
+    @staticmethod
+    def from_spec(function: Callable[..., object]) -> "Kernel":
+        """From a function of `(w, *arguments, **constants)`, written with `workbench.emulator.lanes`."""
+        return _SpecKernel(function)
+
+    @staticmethod
+    def from_cuda(
+        source: str | os.PathLike[str], name: str | None = None, *, options: Sequence[str] = (), compiler: str = "auto"
+    ) -> "Kernel":
+        """From CUDA C++ text, or a Path to it. `name` may have template arguments, as in "gemv<8>"."""
+        if compiler not in ("auto", "nvrtc"):
+            raise Unavailable(f"compiler={compiler!r} is not supported. Use 'auto' or 'nvrtc'.")
+        text, path = _read(source, ".cu")
+        options = options.split() if isinstance(options, str) else options
+        file, folder = (path.name, path.resolve().parent) if path else ("kernel.cu", None)
+        return _CudaKernel(CudaSource(text, file, name, options, folder))
+
+    @staticmethod
+    def from_ptx(ptx: str | os.PathLike[str], name: str | None = None) -> "Kernel":
+        """From PTX text, or a Path to it. `name` is an entry's, mangled or plain."""
+        return _PtxKernel(Code(_read(ptx, ".ptx")[0], name))
+
+    @staticmethod
+    def from_triton(jit_function: Any) -> "Kernel":
+        """From a `@triton.jit` function. It launches as `launch(grid, *args, **constexprs)`."""
+        return _TritonKernel(jit_function)
+
+    def launch(
+        self,
+        grid: Extents,
+        block: Extents,
+        *args: Any,
+        shared_bytes: int = 0,
+        cluster: Extents | None = None,
+        cooperative: bool = False,
+        backend: Backend | None = None,
+        check: bool = True,
+        blocks: Iterable[Extents] | None = None,
+        seed: int = 0,
+        budget: int | None = None,
+        target: Target | str = H100,
+        **constants: Any,
+    ) -> Run:
+        """Run the kernel, which writes into its array arguments. `grid` counts blocks, with or without clusters.
+
+        These concern the CPU backends, which always check bounds and alignment:
+        check: also report undefined values in a spec kernel, and wrong member masks in PTX.
+        blocks: run these blocks alone, as coordinates or flat indices; with clusters, the clusters that hold them.
+        seed: if not 0, shuffles the order of blocks and warps.
+        budget: the steps after which a block of PTX counts as endless.
+        target: the GPU to model.
+        """
+        shape = None if cluster is None else as_dim3("cluster", cluster)
+        sizes = as_dim3("grid", grid), as_dim3("block", block), operator.index(shared_bytes)
+        options = _Options(backend, check, blocks, seed, budget, target)
+        return self._launch(Geometry(*sizes, shape, bool(cooperative)), args, constants, options)
+
+    def _launch(self, geometry: Geometry, args: Sequence[Any], constants: dict[str, Any], options: _Options) -> Run:
+        raise TypeError("make a kernel with Kernel.from_spec, from_cuda, from_ptx or from_triton.")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__.strip('_').removesuffix('Kernel').lower()} kernel {self.name}>"
+
+
+class _SpecKernel(Kernel):
     def __init__(self, function: Callable[..., object]) -> None:
         if not callable(function) or inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
             raise TypeError(f"a spec kernel is a plain function of (w, *arguments), not {function!r}.")
         self.function = function
-        self.name: str = getattr(function, "__name__", "kernel")
+        self.name = getattr(function, "__name__", "kernel")
         self.__doc__ = function.__doc__
         self._signature = inspect.signature(function)
 
-    @classmethod
-    def from_spec(cls, function: Callable[..., object]) -> "Kernel":
-        """A kernel from a function of `(w, *arguments, **constants)`, written with `workbench.emulator.lanes`."""
-        return cls(function)
-
-    def launch(
-        self,
-        grid: int | Sequence[int],
-        block: int | Sequence[int],
-        *args: Any,
-        shared_bytes: int = 0,
-        backend: Backend | None = None,
-        check: bool = True,
-        blocks: Iterable[int | Sequence[int]] | None = None,
-        seed: int = 0,
-        target: Target | str = H100,
-        **constants: Any,
-    ) -> Run:
-        """Run the kernel, which writes into its array arguments.
-
-        check: track undefined values. Bounds and alignment are checked always.
-        blocks: run these blocks alone, given as coordinates or flat indices.
-        seed: if not 0, shuffles the order of the blocks.
-        """
+    def _launch(self, geometry: Geometry, args: Sequence[Any], constants: dict[str, Any], options: _Options) -> Run:
         from workbench.emulator.lanes.launch import launch_spec, parameter_names
-        from workbench.emulator.machine.memory import Argument, poison
+        from workbench.emulator.machine.memory import Argument
 
-        target = as_target(target)
-        geometry = Geometry(as_dim3("grid", grid), as_dim3("block", block), operator.index(shared_bytes))
-        geometry.validate(target)
-        cubes = None if blocks is None else sorted({_flat_block(geometry.grid, which) for which in blocks})
+        geometry.validate(as_target(options.target))
+        how = options.emulation(geometry)
         try:
-            self._signature.bind(None, *args, **constants)
+            bound = self._signature.bind(None, *args, **constants)
         except TypeError as error:
             raise TypeError(f"{self.name}{self._signature} was launched with {len(args)} arguments: {error}") from None
-        names = parameter_names(self.function, len(args))
-        described = [_describe(name, self._as_declared(name, arg)) for name, arg in zip(names, args, strict=True)]
-        found = list(_arrays_in(described))
-        arrays = [argument.array for argument in found]
-        if choose_backend(backend, common_device(arrays, [argument.name for argument in found])) != "spec":
+        names = parameter_names(self.function, len(bound.args) - 1)
+        described = [
+            describe(name, self._as_declared(name, arg)) for name, arg in zip(names, bound.args[1:], strict=True)
+        ]
+        buffers, device = _buffers(described)
+        if choose_backend(options.backend, device) != "spec":
             raise Unavailable(f"{self.name} is a spec kernel, which runs on the CPU alone. Pass backend='spec'.")
+        if geometry.cluster or geometry.cooperative or any(buffer.tiling for buffer in buffers):
+            raise Unavailable("spec kernels have no clusters, cooperative launches or tensor maps. Use a CUDA kernel.")
 
-        written = [position for position, array in enumerate(arrays) if array.writable]
-        with on_host(arrays, written) as local:
-            bound = {}
-            for argument, array in zip(found, local, strict=True):
+        def run(arrays: dict[Buffer, Array]) -> None:
+            def argument(buffer: Buffer) -> Argument:
+                array = arrays[buffer]
                 assert array.host is not None
-                if argument.undefined:
-                    poison(array.host)
-                bound[id(argument)] = Argument(array.host, array.layout, array.offset, argument.undefined)
-            values = _substitute(described, bound)
-            launch_spec(self.function, geometry, values, constants, target=target, check=check, cubes=cubes, seed=seed)
-        for position in written:
-            arrays[position].mark_written()
+                return Argument(array.host, array.layout, array.offset, buffer.undefined)
+
+            values = with_buffers_replaced(described, argument)
+            launch_spec(
+                self.function,
+                geometry,
+                values,
+                bound.kwargs,
+                target=how.target,
+                check=how.check,
+                cubes=how.clusters,
+                seed=how.seed,
+            )
+
+        _run_on_host(buffers, run)
         return Run(self.name, "spec", geometry.grid, geometry.block)
 
     def _as_declared(self, name: str, arg: Any) -> Any:
@@ -121,65 +178,191 @@ class Kernel:
         if not (isinstance(declared, type) and issubclass(declared, np.generic)):
             return arg
         dtype: DType = np.dtype(declared)
-        fits = dtype in FLOATS and isinstance(arg, numbers.Real | np.generic)
+        fits = (
+            isinstance(arg, bool | np.bool_)
+            if dtype == BOOL
+            else dtype in FLOATS and isinstance(arg, numbers.Real | np.generic)
+        )
         if dtype in INTEGERS and isinstance(arg, numbers.Integral):
             fits = np.iinfo(dtype).min <= int(arg) <= np.iinfo(dtype).max
         if not fits:
             raise TypeError(f"parameter {name} of {self.name} is {short_name(dtype)}, which cannot hold {arg!r}.")
         return declared(arg)
 
-    def __repr__(self) -> str:
-        return f"<spec kernel {self.name}>"
+
+class _PtxKernel(Kernel):
+    def __init__(self, code: Code, parameters: Sequence[Parameter] | None = None) -> None:
+        self._code, self.parameters = code, declared_parameters(code.entry) if parameters is None else parameters
+        self.name = source_name(code.entry.name)
+
+    @property
+    def ptx(self) -> str:
+        return self._code.ptx
+
+    def _code_for(self, target: Target) -> Code:
+        return self._code
+
+    def _launch(self, geometry: Geometry, args: Sequence[Any], constants: dict[str, Any], options: _Options) -> Run:
+        if constants:
+            raise TypeError(f"launch has no keyword {next(iter(constants))}; {self.name}'s arguments go by position.")
+        names = [parameter.name for parameter in self.parameters]
+        described = [describe(name, arg) for name, arg in zip(names, args, strict=False)]
+        arguments = encode_arguments(self.name, self.parameters, [*described, *args[len(names) :]])
+        buffers, device = _buffers(described)
+        where = _where(self.name, options, device)
+        code = self._code_for(where.target if isinstance(where, Gpu) else where)
+        geometry = code.checked(geometry, where)
+        if isinstance(where, Gpu):
+            _run_on_gpu(
+                buffers, where, lambda arrays, stream: launch_on_gpu(code, geometry, arguments, arrays, where, stream)
+            )
+        else:
+            how = options.emulation(geometry)
+            _run_on_host(buffers, lambda arrays: launch_on_ptx(code, geometry, arguments, arrays, how))
+        return Run(self.name, "gpu" if isinstance(where, Gpu) else "ptx", geometry.grid, geometry.block)
 
 
-def _flat_block(grid: Dim3, which: int | Sequence[int]) -> int:
-    x, y, z = grid.unravel(which) if isinstance(which, numbers.Integral) else (*which, 0, 0)[:3]  # type: ignore[misc]
-    flat: int = (z * grid.y + y) * grid.x + x
-    if grid.unravel(flat) != (x, y, z) or (isinstance(which, numbers.Integral) and flat != which):
+class _CudaKernel(_PtxKernel):
+    compiler = "nvrtc"
+
+    def __init__(self, source: CudaSource) -> None:
+        self._source, self._codes = source, dict[str, Code]()
+        super().__init__(self._code_for(H100), self.parameters)
+        self.name = source.name
+
+    def _code_for(self, target: Target) -> Code:
+        if target.arch not in self._codes:
+            binary, self.parameters = self._source.compile(target.arch)
+            self._codes[target.arch] = Code(binary.ptx, binary.entry, binary, {self._source.file: self._source.text})
+        return self._codes[target.arch]
+
+
+class _TritonKernel(Kernel):
+    _SCRATCH = tuple(Parameter(name, Type("pointer", 8, 8)) for name in ("global scratch", "profile scratch"))
+
+    def __init__(self, function: Any) -> None:
+        triton.require_jit_function(function)
+        self.function, self.name = function, function.__name__
+        self._variants: dict[Any, tuple[triton.Compiled, _PtxKernel]] = {}
+
+    def launch(self, grid: Any, *args: Any, **keywords: Any) -> Run:
+        """Takes the constexprs, Triton's options such as num_warps, and the keywords of a CUDA kernel's launch.
+
+        A keyword that names one of the kernel's parameters is that parameter. `grid` may be a function of them all.
+        """
+        own = {name: keywords.pop(name) for name in list(keywords) if name not in self.function.arg_names}
+        tuning = {name: own.pop(name) for name in triton.OPTIONS if name in own}
+        try:
+            options, bound = _Options(**own), self.function.signature.bind(*args, **keywords)
+        except TypeError as error:
+            raise TypeError(
+                f"{self.name}({', '.join(self.function.arg_names)}) cannot be launched so: {error}"
+            ) from None
+        bound.apply_defaults()
+        extents = as_dim3("grid", grid(dict(bound.arguments)) if callable(grid) else grid)
+        described = {name: describe(name, value) for name, value in bound.arguments.items()}
+        buffers, device = _buffers(list(described.values()))
+        where = _where(self.name, options, device)
+        arguments = triton.specialise(self.function, described)
+        compiled, kernel = self._variant(arguments, tuning, where.target if isinstance(where, Gpu) else where)
+        cluster = Dim3(compiled.cluster) if compiled.cluster > 1 else None
+        geometry = Geometry(
+            extents._replace(x=extents.x * compiled.cluster),
+            Dim3(PLANE * compiled.warps),
+            compiled.shared_bytes,
+            cluster,
+        )
+        if min(extents) == 0:  # Triton launches nothing
+            return Run(self.name, "gpu" if isinstance(where, Gpu) else "ptx", geometry.grid, geometry.block)
+        scratch = None
+        if compiled.scratch_bytes:
+            library = buffers[0].array.library if device is not None else NUMPY
+            scratch = library.empty(
+                Layout.dense((geometry.grid.size * compiled.scratch_bytes,), np.dtype(np.uint8)), device
+            )
+        passed = [described[argument.name] for argument in arguments if argument.type != "constexpr"]
+        return kernel._launch(
+            geometry, [*passed, scratch and Buffer("global scratch", scratch.layout, scratch), None], {}, options
+        )
+
+    def _variant(
+        self, arguments: Sequence[triton.Argument], tuning: dict[str, Any], target: Target
+    ) -> tuple[triton.Compiled, _PtxKernel]:
+        key = (arguments, *sorted(tuning.items()), target.capability)
+        if key not in self._variants:
+            compiled = triton.compile_triton(self.function, arguments, tuning, target.capability)
+            parameters = [argument.parameter for argument in arguments if argument.type != "constexpr"]
+            self._variants[key] = (
+                compiled,
+                _PtxKernel(Code(compiled.ptx, compiled.entry), [*parameters, *self._SCRATCH]),
+            )
+        return self._variants[key]
+
+
+def _read(source: str | bytes | os.PathLike[str], suffix: str) -> tuple[str, Path | None]:
+    if isinstance(source, os.PathLike):
+        return Path(source).read_text("utf-8-sig", "replace"), Path(source)
+    text = source.decode(errors="replace") if isinstance(source, bytes) else source
+    if text.endswith(suffix) and "\n" not in text:
+        raise TypeError(
+            f"{text!r} looks like a file's name, but a str is the text itself. Pass pathlib.Path({text!r})."
+        )
+    return text.removeprefix("\ufeff"), None
+
+
+def _buffers(described: Sequence[Any]) -> tuple[list[Buffer], int | None]:
+    """Those among the arguments, and the device that they are all on."""
+    buffers = list(buffers_in(described))
+    device = common_device([buffer.array for buffer in buffers], [buffer.name for buffer in buffers])
+    refuse_poisoning_inputs(buffers)
+    return buffers, device
+
+
+def _where(kernel: str, options: _Options, device: int | None) -> Gpu | Target:
+    """The GPU to run on, or the one to model."""
+    backend = choose_backend(options.backend, device, "ptx")
+    if backend == "spec":
+        raise Unavailable(f"{kernel} has no spec. Pass backend='ptx' to run it on the CPU.")
+    if backend == "ptx":
+        return as_target(options.target)
+    if options.blocks is not None:
+        raise Unavailable("a GPU runs the whole grid. Leave blocks= out, or pass backend='ptx'.")
+    return current_gpu() if device is None else get_gpu(device)
+
+
+def _run_on_host(buffers: Sequence[Buffer], run: Callable[[dict[Buffer, Array]], None]) -> None:
+    written = [position for position, buffer in enumerate(buffers) if buffer.array.writable]
+    with on_host([buffer.array for buffer in buffers], written) as arrays:
+        for buffer, array in zip(buffers, arrays, strict=True):
+            if buffer.undefined and array.host is not None:
+                poison(array.host)
+        run(dict(zip(buffers, arrays, strict=True)))
+    for position in written:
+        buffers[position].array.mark_written()
+
+
+def _run_on_gpu(buffers: Sequence[Buffer], gpu: Gpu, run: Callable[[dict[Buffer, Array], int], None]) -> None:
+    written = [position for position, buffer in enumerate(buffers) if buffer.array.writable]
+    for buffer in buffers:
+        if buffer.undefined and buffer.array.host is not None:
+            poison(buffer.array.host)
+    with on_gpu([buffer.array for buffer in buffers], written, gpu) as (arrays, stream):
+        for buffer in buffers:
+            if buffer.undefined and buffer.array.host is None and len(buffer.layout.span) == buffer.layout.size > 0:
+                gpu.fill(buffer.array.byte_span.start, POISON, len(buffer.array.byte_span), stream)
+        run(dict(zip(buffers, arrays, strict=True)), stream)
+    for position in written:
+        buffers[position].array.mark_written()
+
+
+def _flat_cluster(geometry: Geometry, which: Extents) -> int:
+    """The flat index of the cluster that holds a block."""
+    grid = geometry.grid
+    if isinstance(which, numbers.Integral):
+        block = grid.unravel(int(which)) if 0 <= int(which) < grid.size else ()
+    else:
+        block = (*which, *(0,) * (3 - len(which)))  # type: ignore[arg-type,misc]
+    if len(block) != 3 or not all(0 <= operator.index(at) < extent for at, extent in zip(block, grid, strict=True)):
         raise InvalidConfig(f"blocks names {which!r}, which is not in the grid {grid}.")
-    return flat
-
-
-def _describe(name: str, arg: Any) -> Any:
-    """The argument with each array in it described and checked."""
-    if isinstance(arg, tuple | list):
-        return _like(arg, [_describe(f"{name}[{position}]", item) for position, item in enumerate(arg)])
-    wrappers = set()
-    while isinstance(arg, Out | Strided):
-        wrappers.add(type(arg))
-        arg = arg.array
-    is_array = any(hasattr(arg, hook) for hook in ("__dlpack__", "__cuda_array_interface__", "__array__"))
-    if not wrappers and (not is_array or isinstance(arg, np.generic | type)):
-        return arg
-    array = as_array(arg, name)
-    if Strided not in wrappers and not array.layout.is_contiguous:
-        raise ValueError(
-            f"{name} is a view that is not contiguous ({array.layout}), and a kernel gets a bare address. "
-            f"Pass a contiguous copy, or wb.Strided({name}) if the kernel takes strides."
-        )
-    if array.original is not None and not array.original.flags.c_contiguous:
-        raise ValueError(
-            f"{name} is not contiguous, and is byte-swapped or not aligned to its elements, so no strides describe it "
-            f"to a kernel. Pass numpy.ascontiguousarray({name})."
-        )
-    if Out in wrappers and not array.writable:
-        raise ValueError(f"{name} is read-only, so it cannot be a wb.Out.")
-    return _ArrayArgument(name, array, Out in wrappers)
-
-
-def _arrays_in(arg: Any) -> Iterator[_ArrayArgument]:
-    if isinstance(arg, _ArrayArgument):
-        yield arg
-    elif isinstance(arg, tuple | list):
-        for item in arg:
-            yield from _arrays_in(item)
-
-
-def _substitute(arg: Any, replacements: dict[int, Any]) -> Any:
-    if isinstance(arg, tuple | list):
-        return _like(arg, [_substitute(item, replacements) for item in arg])
-    return replacements.get(id(arg), arg)
-
-
-def _like(container: Any, items: list[Any]) -> Any:
-    return getattr(container, "_make", type(container))(items)
+    x, y, z = map(operator.floordiv, block, geometry.cluster_shape)
+    return int((z * geometry.clusters.y + y) * geometry.clusters.x + x)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.arrays import Array, as_array, as_scalar, common_device
-from workbench.backends import Backend, adopted
+from workbench.backends import Backend
 from workbench.calls import Replay, Replays, run_call
 from workbench.gpu.runtime import get_gpu
 from workbench.plan.dtypes import F32, INTEGERS, U64
@@ -18,6 +18,7 @@ from workbench.plan.layouts import Layout, Scalar
 from workbench.plan.powi import PowiBlueprint
 from workbench.plan.problem import Blueprint, schedule_call
 from workbench.plan.targets import H100, Target, as_target
+from workbench.transfers import adopted
 
 _replays = Replays()
 

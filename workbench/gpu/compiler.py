@@ -9,7 +9,7 @@ import re
 import uuid
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,23 +19,35 @@ from workbench.plan.launch import Constant, constant_text
 KERNELS = Path(__file__).with_name("kernels")
 
 # Left to itself, the assembler fuses multiplies and adds that the PTX keeps apart, which changes bits.
-OPTIONS = ("-std=c++17", "-default-device", "-lineinfo", "--ptxas-options=--fmad=false", "--ptxas-options=-v")
+OPTIONS = ("-default-device", "-lineinfo", "--ptxas-options=--fmad=false", "--ptxas-options=-v")
 
 
 class Binary(NamedTuple):
-    entry: str  # the kernel's mangled name
+    names: tuple[str, ...]  # mangled: one for each of the source's expressions
     ptx: str
     log: str  # with the assembler's report of registers and spills
     cubin: bytes
 
+    @property
+    def entry(self) -> str:
+        return self.names[0]
+
+    @property
+    def registers(self) -> int:
+        """Of one thread of the entry."""
+        found = re.search(rf"entry function '{re.escape(self.entry)}'.*?Used (\d+) registers", self.log, re.DOTALL)
+        return int(found[1]) if found else 0
+
 
 class Source(NamedTuple):
-    """One kernel to compile. `expression` names it, with its template arguments."""
+    """One kernel to compile. The first expression names it, with its template arguments."""
 
     file: str
     text: str
-    expression: str
+    expressions: tuple[str, ...]
     headers: tuple[tuple[str, str], ...]  # (name, text): no path of this machine reaches the PTX or the cache key
+    options: tuple[str, ...] = ()
+    included: tuple[bytes, ...] = ()  # what the compiler will read from the user's folders
 
 
 def shipped_source(kernel: str, constants: Mapping[str, Constant], folder: Path = KERNELS) -> Source:
@@ -45,7 +57,7 @@ def shipped_source(kernel: str, constants: Mapping[str, Constant], folder: Path 
     if set(parameters) != set(constants):
         raise TypeError(f"{kernel} takes the constants {sorted(parameters)}, not {sorted(constants)}")
     arguments = ", ".join(constant_text(constants[name]) for name in parameters)
-    return Source(f"{stem}.cu", text, f"{function}<{arguments}>", _shipped_headers())
+    return Source(f"{stem}.cu", text, (f"{function}<{arguments}>",), _shipped_headers())
 
 
 @functools.cache
@@ -66,12 +78,48 @@ def cache_folder() -> Path:
 
 
 def compile_kernel(source: Source, arch: str) -> Binary:
-    options = (f"--gpu-architecture={arch}", *OPTIONS)
-    key = hashlib.sha256(repr((source, options, nvrtc_version())).encode()).hexdigest()
+    options = (*OPTIONS, *source.options)
+    if not any(option.startswith(("-arch", "--gpu-architecture")) for option in options):
+        options += (f"--gpu-architecture={arch}",)
+    return _cached((source, options, require_nvrtc()), lambda: _run_nvrtc(source, options))
+
+
+def assemble(ptx: str, entry: str, arch: str) -> Binary:
+    """PTX from elsewhere, through nvJitLink."""
+    try:
+        from cuda.bindings import nvjitlink
+
+        version = nvjitlink.version()
+    except (ImportError, RuntimeError) as error:
+        raise Unavailable(f"nvJitLink is missing ({error}): pip install 'cuda-toolkit[nvjitlink]'") from error
+
+    def link() -> Binary:
+        options, data = [f"-arch={arch}", "-Xptxas=--fmad=false"], ptx.encode() + b"\0"
+        linker = nvjitlink.create(len(options), options)
+        try:
+            nvjitlink.add_data(linker, nvjitlink.InputType.PTX, data, len(data), "kernel.ptx")
+            nvjitlink.complete(linker)
+            nvjitlink.get_linked_cubin(linker, cubin := bytearray(nvjitlink.get_linked_cubin_size(linker)))
+            return Binary((entry,), ptx, "", bytes(cubin))
+        except nvjitlink.nvJitLinkError as error:
+            nvjitlink.get_error_log(linker, log := bytearray(nvjitlink.get_error_log_size(linker)))
+            raise CompileError(f"the PTX does not assemble for {arch} ({error}):\n{_text(log)}") from None
+        finally:
+            nvjitlink.destroy(linker)
+
+    return _cached((ptx, entry, arch, version), link)
+
+
+def _text(data: bytes | bytearray) -> str:
+    return data.rstrip(b"\0").decode(errors="replace")
+
+
+def _cached(inputs: object, make: Callable[[], Binary]) -> Binary:
+    key = hashlib.sha256(repr(inputs).encode()).hexdigest()
     path = cache_folder() / f"{key}.zip"
     with contextlib.suppress(OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error):
         return _read_entry(path)  # a missing or damaged entry is compiled again
-    binary = _run_nvrtc(source, options)
+    binary = make()
     with contextlib.suppress(OSError):  # a read-only or full disk costs time, and nothing else
         _write_entry(path, binary)
     return binary
@@ -79,15 +127,15 @@ def compile_kernel(source: Source, arch: str) -> Binary:
 
 def _read_entry(path: Path) -> Binary:
     with zipfile.ZipFile(path) as archive:  # checks each member's CRC
-        entry, ptx, log, cubin = map(archive.read, Binary._fields)
-    return Binary(entry.decode(), ptx.decode(), log.decode(), cubin)
+        names, ptx, log, cubin = map(archive.read, Binary._fields)
+    return Binary(tuple(names.decode().split()), ptx.decode(), log.decode(), cubin)
 
 
 def _write_entry(path: Path, binary: Binary) -> None:
     """Other processes see a whole entry or none, also if this one is killed."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, member in binary._asdict().items():
+        for name, member in (binary._asdict() | {"names": " ".join(binary.names)}).items():
             archive.writestr(name, member)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(f".{uuid.uuid4().hex}.part")
@@ -99,7 +147,8 @@ def _write_entry(path: Path, binary: Binary) -> None:
 
 
 @functools.cache
-def nvrtc_version() -> str:
+def require_nvrtc() -> str:
+    """Its version."""
     try:
         from cuda.bindings import nvrtc
 
@@ -120,18 +169,20 @@ def _run_nvrtc(source: Source, options: tuple[str, ...]) -> Binary:
 
     def output(size_of: Any, read: Any) -> bytes:
         buffer = bytearray(*_checked(size_of(program)))
-        _checked(read(program, buffer))
+        if buffer:  # a virtual architecture gives no cubin
+            _checked(read(program, buffer))
         return bytes(buffer)
 
     try:
-        _checked(nvrtc.nvrtcAddNameExpression(program, source.expression.encode()))
+        for expression in source.expressions:
+            _checked(nvrtc.nvrtcAddNameExpression(program, expression.encode()))
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
-        log = output(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).rstrip(b"\0").decode(errors="replace")
+        log = _text(output(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
         if status:
-            raise CompileError(f"{source.expression} does not compile ({status.name}):\n{log}")
-        (entry,) = _checked(nvrtc.nvrtcGetLoweredName(program, source.expression.encode()))
-        ptx = output(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).rstrip(b"\0").decode()
-        return Binary(entry.decode(), ptx, log, output(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN))
+            raise CompileError(f"{source.file} does not compile:\n{log}")
+        mangled = (_checked(nvrtc.nvrtcGetLoweredName(program, x.encode()))[0].decode() for x in source.expressions)
+        ptx = _text(output(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX))
+        return Binary(tuple(mangled), ptx, log, output(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN))
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

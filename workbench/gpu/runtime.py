@@ -5,16 +5,17 @@ import ctypes
 import functools
 import struct
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from workbench.gpu.compiler import KERNELS, Source, compile_kernel, shipped_source
-from workbench.plan.errors import Unavailable
-from workbench.plan.launch import Launch, Operand
+from workbench.gpu.compiler import KERNELS, Binary, Source, compile_kernel, shipped_source
+from workbench.plan.errors import InvalidConfig, Unavailable
+from workbench.plan.launch import Geometry, Launch, Operand
 from workbench.plan.targets import Target
+from workbench.plan.tensor_maps import DESCRIPTOR, SWIZZLES, Tiling
 
 DEFAULT_STREAM = 1  # CU_STREAM_LEGACY, which is also DLPack's name for it
 _OLDEST_DRIVER = 13000  # CUDA 13.0
@@ -80,7 +81,7 @@ class Gpu:
             self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         )
         self._context = checked(cu.cuDevicePrimaryCtxRetain(self._device))
-        self._functions: dict[Source, Any] = {}
+        self._functions: dict[Source, Function] = {}
 
     def attribute(self, name: str) -> int:
         attribute = getattr(self.cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -95,24 +96,99 @@ class Gpu:
         finally:
             self.cu.cuCtxPopCurrent()
 
-    def function(self, source: Source) -> Any:
+    def function(self, source: Source) -> "Function":
+        """A shipped kernel, which stays loaded."""
         if source not in self._functions:
-            binary = compile_kernel(source, self.target.arch)
-            with self.entered() as cu:
-                module = checked(cu.cuModuleLoadData(binary.cubin))
-                function = checked(cu.cuModuleGetFunction(module, binary.entry.encode()))
-                names = cu.CUfunction_attribute
-                static = checked(cu.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
-                dynamic = self.target.shared_bytes - static
-                checked(cu.cuFuncSetAttribute(function, names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic))
-            self._functions[source] = function
+            self._functions.setdefault(source, Function(self, compile_kernel(source, self.target.arch)))
         return self._functions[source]
+
+    def tensor_map(self, tiling: Tiling, address: int) -> bytes:
+        cu, layout = self.cu, tiling.layout
+        name = {"f": "FLOAT", "i": "INT", "u": "UINT"}.get(tiling.element_type.kind, "BFLOAT")
+        with self.entered():
+            encoded = cu.cuTensorMapEncodeTiled(
+                getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}{8 * layout.dtype.itemsize}"),
+                len(tiling.box),
+                address,
+                [*map(cu.cuuint64_t, layout.shape[::-1])],
+                [*map(cu.cuuint64_t, layout.byte_strides[-2::-1] or [0])],
+                [*map(cu.cuuint32_t, tiling.box[::-1])],
+                [cu.cuuint32_t(1)] * len(tiling.box),
+                cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+                cu.CUtensorMapSwizzle(SWIZZLES.index(tiling.swizzle)),
+                cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            )
+        return ctypes.string_at(checked(encoded).getPtr(), DESCRIPTOR.itemsize)
+
+    def fill(self, address: int, byte: int, size: int, stream: int) -> None:
+        with self.entered() as cu:
+            checked(cu.cuMemsetD8Async(address, byte, size, stream))
 
     def copy(self, to: int, source: int, size: int, stream: int) -> None:
         """Between this device and the host, after the stream's queued work; returns when done."""
         with self.entered() as cu:
             checked(cu.cuMemcpyAsync(to, source, size, stream))
+        self.wait_for(stream)
+
+    def wait_for(self, stream: int) -> None:
+        with self.entered() as cu:
             checked(cu.cuStreamSynchronize(stream))
+
+
+class Function:
+    """A kernel on a device, with its module's variables."""
+
+    def __init__(self, gpu: Gpu, binary: Binary) -> None:
+        self._gpu = gpu
+        with gpu.entered() as cu:
+            module = checked(cu.cuModuleLoadData(binary.cubin))
+            weakref.finalize(self, _release, gpu, cu.cuModuleUnload, module).atexit = False
+            self.handle = checked(cu.cuModuleGetFunction(module, binary.entry.encode()))
+            names = cu.CUfunction_attribute
+            self.static_shared = int(
+                checked(cu.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, self.handle))
+            )
+            dynamic = gpu.target.shared_bytes - self.static_shared
+            checked(cu.cuFuncSetAttribute(self.handle, names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic))
+
+    def launch(self, geometry: Geometry, arguments: Sequence[bytes], stream: int) -> None:
+        table = (ctypes.c_char_p * max(len(arguments), 1))(*arguments)
+        with self._gpu.entered() as cu:
+            config = _configuration(cu, geometry)
+            config.hStream = stream
+            returned = cu.cuLaunchKernelEx(config, self.handle, ctypes.addressof(table), 0)
+        if returned[0].name in _REFUSALS:
+            raise InvalidConfig(f"{self._gpu.target.name} refuses this launch: {_REFUSALS[returned[0].name]}.")
+        checked(returned)
+
+
+_REFUSALS = {
+    "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": "a block needs too many registers. Use fewer threads, or __launch_bounds__",
+    "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE": "its registers keep the grid from being resident. Use fewer blocks",
+}
+
+
+def _configuration(cu: Any, geometry: Geometry) -> Any:
+    config, attributes = cu.CUlaunchConfig(), []
+    config.gridDimX, config.gridDimY, config.gridDimZ = geometry.grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = geometry.block
+    config.sharedMemBytes = geometry.shared_bytes
+    if geometry.cluster:
+        attributes.append(attribute := cu.CUlaunchAttribute())
+        attribute.id, extents = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, attribute.value.clusterDim
+        extents.x, extents.y, extents.z = geometry.cluster
+    if geometry.cooperative:
+        attributes.append(attribute := cu.CUlaunchAttribute())
+        attribute.id, attribute.value.cooperative = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1
+    if attributes:
+        config.attrs, config.numAttrs = attributes, len(attributes)
+    return config
+
+
+def _release(gpu: Gpu, free: Callable[..., Any], *args: Any) -> None:
+    with contextlib.suppress(DriverError), gpu.entered():  # a lost context has freed everything
+        free(*args)
 
 
 class Event:
@@ -141,12 +217,7 @@ class Allocation:
     def __init__(self, gpu: Gpu, size: int, stream: int) -> None:
         with gpu.entered() as cu:
             self.address = int(checked(cu.cuMemAllocAsync(max(size, 1), stream)))
-        weakref.finalize(self, self._free, gpu, self.address, stream).atexit = False
-
-    @staticmethod
-    def _free(gpu: Gpu, address: int, stream: int) -> None:
-        with contextlib.suppress(DriverError), gpu.entered() as cu:  # a lost context has freed everything
-            cu.cuMemFreeAsync(address, stream)
+        weakref.finalize(self, _release, gpu, cu.cuMemFreeAsync, self.address, stream).atexit = False
 
 
 get_gpu = functools.cache(Gpu)
@@ -173,10 +244,6 @@ class Launcher:
 
     def _prepare(self, launch: Launch, folder: Path) -> tuple[Any, Any, int]:
         function = self.gpu.function(shipped_source(launch.kernel, launch.constants, folder))
-        config = self.gpu.cu.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = launch.geometry.grid
-        config.blockDimX, config.blockDimY, config.blockDimZ = launch.geometry.block
-        config.sharedMemBytes = launch.geometry.shared_bytes
         table = (ctypes.c_void_p * len(launch.args))()
         for position, argument in enumerate(launch.args):
             if isinstance(argument, Operand):
@@ -185,7 +252,7 @@ class Launcher:
                 self._memory.append(value := np.array(argument))
                 table[position] = value.ctypes.data
         self._memory.append(table)
-        return config, function, ctypes.addressof(table)
+        return _configuration(self.gpu.cu, launch.geometry), function.handle, ctypes.addressof(table)
 
     def launch(self, stream: int) -> None:
         if stream != self._stream:

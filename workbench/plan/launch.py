@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from workbench.plan.dtypes import DType, short_name
-from workbench.plan.errors import InvalidConfig
-from workbench.plan.layouts import Layout
-from workbench.plan.targets import MAX_BLOCK, MAX_GRID, MAX_THREADS, Target
+from workbench.plan.errors import InvalidConfig, Unavailable
+from workbench.plan.layouts import Layout, round_up
+from workbench.plan.targets import MAX_BLOCK, MAX_CLUSTER, MAX_GRID, MAX_STATIC_SHARED, MAX_THREADS, PLANE, Target
 
 Constant: TypeAlias = int | DType | enum.Enum
 
@@ -46,8 +46,25 @@ class Geometry:
     grid: Dim3
     block: Dim3
     shared_bytes: int = 0
+    cluster: Dim3 | None = None  # in blocks, which `grid` counts too
+    cooperative: bool = False
 
-    def validate(self, target: Target) -> None:
+    @property
+    def cluster_shape(self) -> Dim3:
+        return self.cluster or Dim3(1)
+
+    @property
+    def clusters(self) -> Dim3:
+        return Dim3(*map(operator.floordiv, self.grid, self.cluster_shape))
+
+    def resident_clusters(self, target: Target, static_shared: int = 0) -> int:
+        """The most that a GPU can hold at once; their registers may allow fewer."""
+        threads, blocks = (2048, 32) if target.capability in (80, 90) else (1536, 16)
+        by_threads = threads // round_up(self.block.size, PLANE)
+        by_shared = (target.shared_bytes + 1024) // (static_shared + self.shared_bytes + 1024)
+        return max(min(blocks, by_threads, by_shared) * target.multiprocessors // self.cluster_shape.size, 1)
+
+    def validate(self, target: Target, static_shared: int = 0) -> None:
         """Refuse what the GPU would refuse."""
         for name, extents, limits in (("grid", self.grid, MAX_GRID), ("block", self.block, MAX_BLOCK)):
             for axis, extent, limit in zip("xyz", extents, limits, strict=True):
@@ -61,10 +78,32 @@ class Geometry:
                 f"block {self.block} has {self.block.size:,} threads, but a block may have {MAX_THREADS:,}. "
                 "Use more blocks with fewer threads."
             )
-        if not 0 <= self.shared_bytes <= target.shared_bytes:
+        if self.cluster:
+            self._validate_cluster(target, self.cluster)
+        if self.cooperative and self.clusters.size > (most := self.resident_clusters(target, static_shared)):
             raise InvalidConfig(
-                f"the launch needs {self.shared_bytes:,} bytes of shared memory, but {target.name} allows "
-                f"0 to {target.shared_bytes:,} per block. Use smaller tiles or fewer stages."
+                f"a cooperative launch must be resident at once, but {target.name} holds {most:,} of these "
+                f"{self.clusters.size:,} blocks. Use a smaller grid, and a loop in the kernel."
+            )
+        if static_shared > MAX_STATIC_SHARED:
+            raise InvalidConfig(
+                f"the kernel declares {static_shared:,} bytes of shared memory, but at most {MAX_STATIC_SHARED:,} "
+                "may be static. Use extern __shared__ and shared_bytes=."
+            )
+        if not 0 <= self.shared_bytes <= target.shared_bytes - static_shared:
+            raise InvalidConfig(
+                f"the launch needs {self.shared_bytes + static_shared:,} bytes of shared memory, but {target.name} "
+                f"allows 0 to {target.shared_bytes:,} per block. Use smaller tiles or fewer stages."
+            )
+
+    def _validate_cluster(self, target: Target, cluster: Dim3) -> None:
+        if target.capability < 90:
+            raise Unavailable(f"clusters need sm_90 or later, and {target.name} is sm_{target.capability}.")
+        if min(cluster) < 1 or cluster.size > MAX_CLUSTER:
+            raise InvalidConfig(f"cluster {cluster} must have 1 to {MAX_CLUSTER} blocks. Use a smaller one.")
+        if any(map(operator.mod, self.grid, cluster)):
+            raise InvalidConfig(
+                f"grid {self.grid} counts blocks, and must be a multiple of cluster {cluster}. Round it up."
             )
 
 

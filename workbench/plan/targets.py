@@ -7,6 +7,9 @@ from workbench.plan.errors import InvalidConfig, Unavailable
 PLANE = 32
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
+MAX_CLUSTER = 8
+MAX_STATIC_SHARED = 49_152
+REGISTERS = 65_536  # of a block
 MAX_GRID = (2**31 - 1, 65535, 65535)
 
 

@@ -1,0 +1,61 @@
+"""What a kernel's PTX says of how it must be launched. This needs no native code, and serves the GPU too."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from workbench.emulator.ptx.syntax import TYPES, Function, Module, Variable
+from workbench.plan.errors import InvalidConfig
+from workbench.plan.launch import Dim3, Geometry
+from workbench.plan.signature import Parameter, Type, source_name
+
+MAX_PARAMETER_BYTES = 32_764
+
+
+def find_entry(module: Module, name: str | None) -> Function:
+    """By its mangled or its plain name; with None, the only one."""
+    entries = module.entries
+    found = [name] if name in entries else [entry for entry in entries if name in (None, source_name(entry))]
+    if len(found) != 1:
+        asked = (
+            "say which kernel is meant with name=" if found else f"no kernel is named {name}" if name else "no kernel"
+        )
+        raise ValueError(f"{asked}. The PTX has the entries: {', '.join(found or entries) or 'none'}.")
+    entry = module.functions[found[0]]
+    if sum(parameter.size for parameter in entry.parameters) > MAX_PARAMETER_BYTES:
+        raise InvalidConfig(
+            f"a kernel's parameters may take {MAX_PARAMETER_BYTES:,} bytes. Pass large ones by pointer."
+        )
+    return entry
+
+
+def declared_parameters(entry: Function) -> Sequence[Parameter]:
+    return [Parameter(variable.name, _type_of(variable)) for variable in entry.parameters]
+
+
+def _type_of(variable: Variable) -> Type:
+    sizes = variable.size, variable.alignment
+    if variable.shape or variable.points_to:
+        return Type("struct" if variable.shape else "pointer", *sizes)
+    if variable.type in ("f16", "bf16", "f32", "f64"):
+        return Type("float", *sizes, TYPES[variable.type])
+    return Type("bits" if variable.type[0] == "b" else "word" if variable.size == 8 else "integer", *sizes)
+
+
+def constrained(geometry: Geometry, entry: Function) -> Geometry:
+    """The geometry with the cluster that the kernel fixes, if it breaks none of the kernel's own rules."""
+    rules = {name: Dim3(*values[:3]) for name, values in entry.directives.items() if values}
+    name, block = source_name(entry.name), geometry.block
+    if rules.get("reqntid", block) != block:
+        raise InvalidConfig(f"{name} was compiled for blocks of {rules['reqntid']}, not {block}. Launch it with those.")
+    if block.size > (most := rules.get("maxntid", block).size):
+        raise InvalidConfig(f"{name}'s __launch_bounds__ allow {most} threads, not {block.size}. Use a smaller block.")
+    cluster = geometry.cluster or rules.get("reqnctapercluster")
+    if cluster != rules.get("reqnctapercluster", cluster):
+        raise InvalidConfig(
+            f"{name} fixes its cluster at {rules['reqnctapercluster']}, not {cluster}. Leave cluster= out."
+        )
+    if cluster is None and "explicitcluster" in entry.directives:
+        raise InvalidConfig(f"{name} must be launched in clusters. Pass cluster=.")
+    if cluster and cluster.size > (most := rules.get("maxclusterrank", cluster).size):
+        raise InvalidConfig(f"{name} allows clusters of {most} blocks, not {cluster.size}. Use a smaller one.")
+    return geometry if cluster == geometry.cluster else replace(geometry, cluster=cluster)

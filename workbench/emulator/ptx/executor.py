@@ -1,0 +1,257 @@
+"""Running a program over a grid: residency, what happens when nothing can run, budgets, and threads."""
+
+import itertools
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from workbench.emulator.machine.memory import Region
+from workbench.emulator.ptx.lowering import Program
+from workbench.emulator.ptx.rendezvous import groups_by_pc, meet_across_instructions
+from workbench.emulator.ptx.resident import Resident
+from workbench.emulator.ptx.stop import Context, Stop
+from workbench.emulator.ptx.syntax import Function
+from workbench.emulator.ptx.variables import lay_out, region_address
+from workbench.emulator.ptx.vm import state as s
+from workbench.emulator.ptx.vm.scheduler import run
+from workbench.plan.dtypes import NDArray
+from workbench.plan.errors import KernelFault
+from workbench.plan.launch import Geometry
+from workbench.plan.layouts import Layout
+from workbench.plan.targets import Target
+
+BUDGET = 2**30  # steps of one block or cluster; an instruction takes one or two
+FUEL = 2**21  # steps between returns to Python, which is where Ctrl-C is noticed
+_KEPT_BYTES = 2**24  # a larger state is not kept for the next launch
+_PYTHON_STEPS = 2_000  # what a visit to Python counts as, so that the budget bounds the time
+
+
+def pack_parameters(entry: Function, values: Sequence[bytes]) -> bytes:
+    offsets, size = lay_out(entry.parameters)
+    packed = bytearray(size)
+    for offset, value in zip(offsets, values, strict=True):
+        packed[offset : offset + len(value)] = value
+    return bytes(packed)
+
+
+class AddressSpace:
+    """The regions of one launch."""
+
+    def __init__(self, program: Program) -> None:
+        self.regions = dict(program.module.regions)
+        self._next = program.module.first_argument
+
+    def add(self, region: Region, number: int | None = None) -> int:
+        """The kernel's address of the region's element 0."""
+        if number is None:
+            number, self._next = self._next, self._next + 1
+        self.regions[number] = region
+        return region_address(number, region.offset)
+
+    def add_bytes(self, name: str, data: bytes, number: int | None = None) -> int:
+        host = np.frombuffer(data if number == s.PARAMETERS else bytearray(data), np.uint8)
+        return self.add(Region(name, "global", Layout.dense(host.shape, host.dtype), host), number)
+
+    def table(self) -> NDArray:
+        table = np.zeros(self._next, s.REGION)
+        for number, region in self.regions.items():
+            origin = region_address(0, region.offset)
+            view = 0 if region.view is None else region.view.ctypes.data
+            read_only = not region.host.flags.writeable
+            table[number] = region.address - origin, origin + region.start, origin + region.stop, read_only, view
+        return table
+
+
+class Launch:
+    """A `seed` other than 0 shuffles the order of blocks and of warps."""
+
+    def __init__(
+        self,
+        program: Program,
+        geometry: Geometry,
+        space: AddressSpace,
+        parameters: bytes,
+        *,
+        target: Target,
+        check: bool,
+        texts: Mapping[str, str],
+        clusters: Sequence[int] | None = None,
+        seed: int = 0,
+        budget: int | None = None,
+    ) -> None:
+        self._program, self._geometry, self._target, self._check = program, geometry, target, check
+        self._seed, self._budget = seed, budget or BUDGET
+        space.add_bytes("the kernel's parameters", parameters, s.PARAMETERS)
+        if geometry.cooperative:
+            space.add_bytes("the grid's workspace", bytes(256), s.WORKSPACE)
+        self._parameters, self._regions = np.frombuffer(parameters, np.uint8), space.table()
+        self._context = Context(space.regions, texts)
+        self._count = geometry.clusters.size if clusters is None else len(clusters)
+        self._chosen = None if clusters is None else np.array(clusters, np.int64)
+        if seed:
+            self._chosen = np.random.default_rng(seed).permutation(self._count if clusters is None else clusters)
+        self._stopping = threading.Event()
+
+    def run(self) -> None:
+        queue = self._queue(0, self._count)
+        worker = self._work(queue)
+        workers = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 64)
+        independent = not self._check and "ordered" not in self._program.features and workers > 1
+        for _ in worker:
+            if independent and queue["stop"][0] - queue["next"][0] > 1:
+                return self._spread(worker, queue, workers)
+        return None
+
+    def _spread(self, first: Iterator[None], queue: NDArray, workers: int) -> None:
+        """The launch has proved long, and its blocks cannot see each other: share out those that are left."""
+        bounds = np.linspace(queue["next"][0], queue["stop"][0], workers + 1).astype(np.int64).tolist()
+        queue["stop"] = bounds[1]
+        others = [self._work(self._queue(start, stop)) for start, stop in itertools.pairwise(bounds[1:])]
+
+        def finish(worker: Iterator[None]) -> None:
+            for _ in worker:
+                if self._stopping.is_set():
+                    return
+
+        with ThreadPoolExecutor(workers - 1) as pool:
+            try:
+                futures = [pool.submit(finish, worker) for worker in others]
+                finish(first)
+                for future in futures:  # in order, so that the fault raised is the one that a single thread would meet
+                    future.result()
+            finally:
+                self._stopping.set()
+
+    def _queue(self, start: int, stop: int) -> NDArray:
+        chosen = 0 if self._chosen is None else self._chosen.ctypes.data
+        return np.array([(start, stop, chosen, *self._geometry.clusters[:2], *self._geometry.cluster_shape)], s.QUEUE)
+
+    def _admit(self, queue: NDArray) -> Resident:
+        resident = self._program.spare.pop((self._geometry, self._target), None)
+        resident = resident or Resident(self._program, self._geometry, self._target)
+        resident.prepare(self._parameters, self._regions, queue.ctypes.data, self._seed)
+        return resident
+
+    def _retire(self, resident: Resident) -> None:
+        if resident.registers.nbytes + resident.local.nbytes <= _KEPT_BYTES:
+            self._program.spare = {(self._geometry, self._target): resident}
+
+    def _work(self, queue: NDArray) -> Iterator[None]:
+        """Runs the queue, yielding each time the fuel is spent. More clusters come in only when those resident wait."""
+        residents, patience, seen = [self._admit(queue)], 4, set[int]()
+        most = self._geometry.resident_clusters(self._target, self._program.static_shared)
+        while residents:
+            waiting, moved = 0, False
+            for resident in list(residents):
+                before = (int(resident.cluster["current"]), int(resident.cluster["yields"]))
+                status = self._advance(resident, patience)
+                if status == s.DONE:
+                    residents.remove(resident)
+                    self._retire(resident)
+                elif status == s.FUEL:
+                    yield
+                stayed = resident.cluster["current"] == before[0] >= 0
+                polling = status == s.FUEL and stayed and resident.cluster["yields"] > before[1]
+                waiting += status == s.STALLED or (polling and "ordered" in self._program.features)
+                moved |= status != s.STALLED or bool(resident.cluster["wrote"])
+            left = int(queue["stop"][0] - queue["next"][0])
+            if residents and waiting == len(residents) and left and len(residents) < most:
+                residents += [self._admit(queue) for _ in range(min(len(residents), most - len(residents), left))]
+            elif moved:
+                patience, seen = 4, set()
+            elif (state := hash(tuple(resident.fingerprint() for resident in residents))) in seen:
+                self._break_deadlock(residents, left)
+                seen.clear()
+            else:
+                patience = min(2 * patience, 2**14)
+                seen.add(state)
+
+    def _advance(self, resident: Resident, patience: int) -> int:
+        """Runs a resident until it is out of work or fuel, or waits for something outside itself."""
+        cluster = resident.cluster
+        cluster["wrote"], fuel = 0, FUEL
+        while True:
+            cluster["patience"] = 0 if resident.when_idle else patience
+            status = run(resident.address, fuel)
+            if status in (s.TRAP, s.FAULT):
+                index = int(cluster["stopped_warp"] - resident.warp_addresses[0]) // s.WARP_BYTES
+                stop = self._stop(resident, index, int(resident.warps["pc"][index]), int(resident.warps["mask"][index]))
+                if status == s.FAULT or stop.row.action is None:
+                    raise stop.reported_fault()
+                stop.row.action(stop)
+            elif status == s.FINISHED:
+                for pending in resident.drain():
+                    pending()
+                cluster["pending"] = 0
+            elif status == s.DONE:
+                return status
+            elif resident.when_idle:
+                resident.when_idle.popleft()()
+                cluster["wrote"] = 1
+            elif not meet_across_instructions(resident):
+                return self._within_budget(resident, status)
+            cluster["steps"] += _PYTHON_STEPS
+            fuel = int(cluster["fuel"]) - _PYTHON_STEPS
+            if fuel <= 0:
+                return self._within_budget(resident, s.FUEL)
+
+    def _within_budget(self, resident: Resident, status: int) -> int:
+        if resident.cluster["steps"] > self._budget and (waits := list(self._whereabouts(resident))):
+            stop = next((stop for stop, why in waits if why == "runs"), waits[0][0])
+            what = (
+                f"this block has run {self._budget:,} steps and is still here. If it does end, pass a larger budget=."
+            )
+            raise stop.fault("budget", what, stop.lanes[0])
+        return status
+
+    def _stop(self, resident: Resident, warp: int, pc: int, mask: int) -> Stop:
+        return Stop(resident, self._context, warp, pc, mask)
+
+    def _whereabouts(self, resident: Resident) -> Iterator[tuple[Stop, str]]:
+        """Each group of lanes that has not exited, and what it is doing."""
+        pcs = list(self._program.rows)
+        for index, warp in enumerate(resident.warps):
+            blocked, parked = int(warp["blocked"]), int(warp["parked"])
+            groups = {
+                "waits for other lanes": parked,
+                "waits at a barrier": blocked,
+                "runs": int(warp["live"]) & ~(blocked | parked),
+            }
+            for why, lanes in groups.items():
+                for pc, mask in groups_by_pc(resident, index, lanes).items():
+                    at = pcs[pcs.index(pc) - 1] if lanes == blocked else pc  # a barrier's lanes are past it
+                    yield self._stop(resident, index, at, mask), why
+
+    def _break_deadlock(self, residents: Sequence[Resident], left: int) -> None:
+        """Nothing can change. Lanes that wait for absent members go on, as on a GPU, unless that is checked."""
+        waits = [wait for resident in residents for wait in self._whereabouts(resident)]
+        stop, why = next((wait for wait in waits if wait[1] == "waits for other lanes"), waits[0])
+        if why == "waits for other lanes":
+            if self._check:
+                what = "this instruction waits for lanes that its mask names, but that never come to it. Mend the mask."
+                raise stop.fault("bad_shuffle", what, stop.lanes[0])
+            for resident in residents:
+                resident.warps["forced"] |= resident.warps["parked"]
+                resident.warps["parked"] = 0
+            return
+        raise self._deadlock(waits, len(residents), left)
+
+    def _deadlock(self, waits: Sequence[tuple[Stop, str]], resident: int, left: int) -> KernelFault:
+        stop = next((stop for stop, why in waits if why == "runs"), waits[0][0])
+        kinds: dict[tuple[str, int], list[Stop]] = {}
+        for other, why in waits:
+            doing = "poll memory that nothing will change" if why == "runs" else "wait at a barrier"
+            kinds.setdefault((doing, other.source_lines(other.row.instruction)[-1].number), []).append(other)
+        parts = [
+            f"{sum(len(x.lanes) for x in stops):,} threads {doing} on line {line}"
+            for (doing, line), stops in kinds.items()
+        ]
+        what = f"no thread can go on: {'; '.join(parts[:6])}."
+        if left:
+            what += f" A GPU holds at most {resident:,} of these blocks at once, and {left:,} have yet to start."
+        return stop.fault(
+            "deadlock", what, stop.lanes[0], tuple(stops[0].row.instruction for stops in kinds.values())[:6]
+        )

@@ -1,0 +1,17 @@
+"""The instructions, by family. To add one, write a function under `@instruction` that emits its rows."""
+
+from workbench.emulator.ptx.instructions import (  # noqa: F401
+    bulk,
+    calls,
+    conversions,
+    floats,
+    integers,
+    matrices,
+    memory,
+    predicates,
+    synchronisation,
+    warp,
+)
+from workbench.emulator.ptx.instructions.registry import lower_instruction
+
+__all__ = ["calls", "lower_instruction"]

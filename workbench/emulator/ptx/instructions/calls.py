@@ -1,0 +1,219 @@
+"""Branches, calls and exits.
+
+A call passes everything through the thread's stack: the callee's frame starts with the number of the place to return
+to, its results and its parameters. Registers belong to their function, so one that can be re-entered saves them.
+"""
+
+import math
+from collections.abc import Sequence
+
+from workbench.emulator.arithmetic import integers
+from workbench.emulator.ptx.instructions.registry import instruction
+from workbench.emulator.ptx.instructions.system import SYSTEM_CALLS, stop_with_trap
+from workbench.emulator.ptx.operation import Operation, Slot
+from workbench.emulator.ptx.rows import Mark, branch
+from workbench.emulator.ptx.scope import RETURN_SITE, Fixed, Frame, Unit
+from workbench.emulator.ptx.syntax import TYPES, Address, Function, Group, Instruction, Name, Operand, Targets, Variable
+from workbench.emulator.ptx.variables import lay_out
+from workbench.emulator.ptx.vm import control, memory
+from workbench.emulator.ptx.vm import state as s
+from workbench.plan.dtypes import I64, U32, U64, DType, bits_type
+
+
+@instruction("bra")
+def go_to(op: Operation) -> None:
+    op.ignore("uni")
+    op.frame.code.append(branch(op.mark(op.operands(1)[0]), op.instruction, op.guard))
+
+
+@instruction("brx.idx")
+def go_to_indexed(op: Operation) -> None:
+    op.ignore("uni")
+    index, table = op.operands(2)
+    targets = op.frame.find(table.text) if isinstance(table, Name) else None
+    if not isinstance(targets, Targets):
+        op.fail("a list of .branchtargets is needed")
+    marks = [op.mark(Name(label)) for label in targets.labels]
+    op.emit(control.jump(), op.source(index, U32), len(marks), *marks, leaves=True)
+
+
+@instruction("exit", "ret")
+def leave(op: Operation) -> None:
+    op.ignore("uni")
+    op.operands(0)
+    if op.name == "exit" or op.frame.function.is_entry:
+        op.emit(control.exit_lanes(), leaves=True)
+    else:
+        op.frame.code.append(branch(op.frame.end, op.instruction, op.guard))
+
+
+@instruction("trap", "brkpt")
+def trap(op: Operation) -> None:
+    op.operands(0)
+    op.in_python(stop_with_trap)
+
+
+def _push(op: Operation, base: int, offset: int, dtype: DType, slot: int) -> None:
+    op.locate_at(base, U64, offset, s.IN_LOCAL, dtype.itemsize, write=True)
+    op.emit(memory.store(bits_type(dtype), bits_type(dtype), 1), slot)
+
+
+def _pull(op: Operation, base: int, offset: int, dtype: DType, slot: int) -> None:
+    op.locate_at(base, U64, offset, s.IN_LOCAL, dtype.itemsize, write=False)
+    op.emit(memory.load(bits_type(dtype), bits_type(dtype), 1, False), slot)
+
+
+def _pass(op: Operation, item: Operand, formal: Variable, base: int, offset: int, *, inwards: bool) -> None:
+    """Moves an argument into the callee's frame at `base`, or a result out of it."""
+    variable = op.variable(item.text) if isinstance(item, Name) else None
+    if not variable or variable.space != "param":
+        dtype = TYPES[formal.type]
+        _push(op, base, offset, dtype, op.source(item, dtype)) if inwards else _pull(
+            op, base, offset, dtype, op.target(item, dtype)
+        )
+        return
+    if variable.size != formal.size or variable.size > 2**14:
+        op.fail(
+            f"{variable.name} has {variable.size} bytes, but the callee takes {formal.size}, and the limit is 16,384"
+        )
+    dtype = TYPES[f"u{8 * math.gcd(8, variable.size, variable.alignment, formal.alignment)}"]
+    (own, _, start), carried = op.address(Address(variable.name, 0)), op.temporary(dtype)
+    for byte in range(0, variable.size, dtype.itemsize):
+        ends = [(own, start + byte), (base, offset + byte)]
+        source, target = ends if inwards else reversed(ends)
+        _pull(op, *source, dtype, carried)
+        _push(op, *target, dtype, carried)
+
+
+def _declared(op: Operation, item: Operand) -> Variable:
+    variable = op.variable(item.text) if isinstance(item, Name) else None
+    return variable or op.fail("the arguments of an indirect call must be declared variables")
+
+
+@instruction("call")
+def call(op: Operation) -> None:
+    op.ignore("uni")
+    operands = list(op.instruction.operands)
+    results = _bracketed(operands)
+    if not operands or not isinstance(callee := operands.pop(0), Name):
+        op.fail("a function or a register is needed")
+    arguments, unit = _bracketed(operands), op.unit
+    function = unit.module.syntax.functions.get(callee.text)
+    if function and function.body is None and function.name in SYSTEM_CALLS:
+        return _system_call(op, function, results, arguments)
+    if function and (function.is_entry or function.body is None):
+        op.refuse("dynamic parallelism" if function.is_entry or "cuda" in function.name else function.name)
+    if function and (len(results), len(arguments)) != (len(function.results), len(function.parameters)):
+        op.fail(f"{function.name} has {len(function.results)} results and {len(function.parameters)} parameters")
+    items = [*results, *arguments]
+    formals = [*function.results, *function.parameters] if function else [_declared(op, item) for item in items]
+    passed = list(zip(items, formals, lay_out(formals, RETURN_SITE + 4)[0], strict=True))
+
+    after, back = Mark(), Mark()
+    if op.guard:  # the call may change the guard
+        op.frame.code.append(branch(after, op.instruction, op.guard ^ 1))
+        op.guard = 0
+    frame_size, stack = Slot(unit.fixed_slot(Fixed("frame", op.frame.function, 8))), op.stack_pointer
+    base = op.value(integers.arithmetic("add", I64), stack, frame_size)
+    for item, formal, offset in passed[len(results) :]:
+        _pass(op, item, formal, base, offset, inwards=True)
+    _push(op, base, RETURN_SITE, U32, op.constant(len(unit.return_sites), U32))
+    unit.return_sites.append(back)
+    op.apply(integers.arithmetic("mov", I64), stack, base)
+    if function:
+        op.frame.callees.add(function)
+        op.emit(None, unit.reach(function).start, kind=s.BRANCH)
+    else:
+        op.emit(control.jump(), op.value(integers.resize(U32, U64), callee))
+        op.frame.indirect_calls.append(op.frame.code[-1])
+    op.frame.code.append(back)
+    op.apply(integers.arithmetic("mov", I64), base, stack)
+    op.apply(integers.arithmetic("sub", I64), stack, stack, frame_size)
+    for item, formal, offset in passed[: len(results)]:
+        _pass(op, item, formal, base, offset, inwards=False)
+    op.frame.code.append(after)
+    return None
+
+
+def _bracketed(operands: list[Operand]) -> Sequence[Operand]:
+    first = operands[0] if operands else None
+    if isinstance(first, Group) and first.bracket == "(":
+        del operands[0]
+        return first.items
+    return ()
+
+
+def _system_call(op: Operation, function: Function, results: Sequence[Operand], arguments: Sequence[Operand]) -> None:
+    types, make_action = SYSTEM_CALLS[function.name]
+    if len(arguments) != len(types) or len(results) > 1:
+        op.fail(f"{function.name} takes {len(types)} arguments")
+    slots = [op.temporary(dtype) for dtype in (U32, *types)]
+    for item, dtype, slot in zip(arguments, types, slots[1:], strict=True):
+        _pull(op, *op.address(Address(_declared(op, item).name, 0))[::2], dtype, slot)
+    op.unit.features.add("ordered")
+    op.in_python(make_action(*slots))
+    for item in results:
+        _push(op, *op.address(Address(_declared(op, item).name, 0))[::2], U32, slots[0])
+
+
+def _own_operation(unit: Unit, frame: Frame) -> Operation:
+    """For rows that no instruction stands for."""
+    return Operation(unit, frame, Instruction("call", (), None, frame.function.line, None), "call")
+
+
+def begin(unit: Unit, frame: Frame) -> None:
+    op = _own_operation(unit, frame)
+    if frame.function.is_entry:
+        op.apply(integers.arithmetic("mov", I64), op.stack_pointer, 0)
+    for variable in frame.function.parameters:
+        if variable.space == "reg":
+            if frame.function.is_entry:
+                op.fail("a kernel's parameters must be .param")
+            dtype = TYPES[variable.type]
+            _pull(op, op.stack_pointer, frame.passed[variable], dtype, op.target(Name(variable.name), dtype))
+
+
+def end(unit: Unit, frame: Frame) -> None:
+    op = _own_operation(unit, frame)
+    frame.code.append(frame.end)
+    if frame.function.is_entry:
+        op.emit(control.exit_lanes(), leaves=True)
+    for variable in frame.function.results:
+        if variable.space == "reg":
+            dtype = TYPES[variable.type]
+            _push(op, op.stack_pointer, frame.passed[variable], dtype, op.source(Name(variable.name), dtype))
+
+
+def link(unit: Unit) -> bool:
+    """Finishes calls and returns, now that all functions are known. Says whether any can be re-entered."""
+    starts = [unit.frames[f].start if f in unit.address_taken else -1 for f in unit.module.syntax.functions.values()]
+    recursive = False
+    for frame in unit.frames.values():
+        for row in frame.indirect_calls:
+            row.operands = [*row.operands, len(starts), *starts]
+        if frame.function.is_entry:
+            continue
+        op, saved = _own_operation(unit, frame), []
+        if _reaches_itself(unit, frame):
+            recursive = True
+            registers = [(TYPES[variable.type], slot) for (variable, _), slot in frame.registers.items()]
+            saved = [(frame.reserve(dtype.itemsize, dtype.itemsize), dtype, slot) for dtype, slot in registers]
+        body, frame.code = frame.code[1:], frame.code[:1]
+        for offset, dtype, slot in saved:
+            _push(op, op.stack_pointer, offset, dtype, slot)
+        frame.code += body
+        for offset, dtype, slot in saved:
+            _pull(op, op.stack_pointer, offset, dtype, slot)
+        _pull(op, op.stack_pointer, RETURN_SITE, U32, site := op.temporary(U32))
+        op.emit(control.jump(), site, len(unit.return_sites), *unit.return_sites, leaves=True)
+    return recursive
+
+
+def _reaches_itself(unit: Unit, start: Frame) -> bool:
+    due, seen = [start], set[Function]()
+    while due:
+        frame = due.pop()
+        fresh = (frame.callees | (unit.address_taken if frame.indirect_calls else set())) - seen
+        seen |= fresh
+        due += (unit.frames[function] for function in fresh)
+    return start.function in seen

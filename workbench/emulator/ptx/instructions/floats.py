@@ -1,0 +1,109 @@
+"""Floating-point arithmetic, exact and approximate."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from workbench.emulator.arithmetic import integers
+from workbench.emulator.arithmetic.approximate import approximate_division, approximation
+from workbench.emulator.arithmetic.floats import Modifiers, float_meaning
+from workbench.emulator.arithmetic.formats import ROUNDINGS
+from workbench.emulator.arithmetic.meaning import Meaning, paired
+from workbench.emulator.ptx.instructions.registry import FLOATS, HALVES, instruction
+from workbench.emulator.ptx.operation import Operation
+from workbench.emulator.ptx.syntax import TYPES, Float, Operand
+from workbench.emulator.ptx.variables import literal_bits
+from workbench.plan.dtypes import F32, F64, DType, bits_type
+
+# The assembler works these out itself when it knows the operand, and then rounds correctly.
+_FOLDED: dict[str, Callable[[Any], Any]] = {
+    "rcp": np.reciprocal,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sqrt": np.sqrt,
+    "ex2": np.exp2,
+    "lg2": np.log2,
+    "sin": np.sin,
+    "cos": np.cos,
+}
+
+
+def scalar_type(name: str) -> DType:
+    return TYPES[name.removesuffix("x2")]
+
+
+def on_each_half(meaning: Meaning, name: str) -> Meaning:
+    return paired(meaning) if name.endswith("x2") else meaning
+
+
+@instruction("add", "sub", "mul", "fma", "mad", on_floats=True)
+def arithmetic(op: Operation) -> None:
+    """Without a rounding these round to nearest, one by one: the `gpu` backend forbids the assembler to fuse them."""
+    name, fused = op.type(FLOATS), op.name in ("fma", "mad")
+    roundings = ROUNDINGS[:1] if name in HALVES else ROUNDINGS
+    rounding: Any = op.choice(roundings) if fused else op.optional(roundings) or "rn"
+    ftz, sat = (name != "f64" and op.flag(flag) for flag in ("ftz", "sat"))
+    modifiers = Modifiers(rounding, ftz, sat, fused and name in HALVES and op.flag("relu"))
+    op.compute(on_each_half(float_meaning("fma" if fused else op.name, scalar_type(name), modifiers), name))
+
+
+@instruction("abs", "neg", "min", "max", on_floats=True)
+def exact(op: Operation) -> None:
+    name, operation = op.type(FLOATS), op.name
+    if op.name in ("min", "max") and name != "f64":
+        operation += ".NaN" * op.flag("NaN") + ".xorsign" * (op.flag("xorsign") and bool(op.choice(["abs"])))
+    op.compute(on_each_half(float_meaning(operation, scalar_type(name), Modifiers(ftz=op.flag("ftz"))), name))
+
+
+@instruction("copysign")
+def copy_sign(op: Operation) -> None:
+    dtype = TYPES[op.type(("f32", "f64"))]
+    d, sign, magnitude = op.operands(3)
+    operands = op.source(magnitude, dtype), op.source(sign, dtype), 0, 8 * dtype.itemsize - 1
+    op.apply(integers.bit_field("bfi", bits_type(dtype)), d, *operands)
+
+
+@instruction("div", on_floats=True)
+def divide(op: Operation) -> None:
+    dtype = TYPES[op.type(("f32", "f64"))]
+    mode, ftz = (
+        op.choice((*ROUNDINGS, "approx", "full") if dtype == F32 else ROUNDINGS),
+        dtype == F32 and op.flag("ftz"),
+    )
+    d, a, b = op.operands(3)
+    if mode in ROUNDINGS:
+        op.compute(float_meaning("div", dtype, Modifiers(mode, ftz)))
+    elif reciprocal := _folded(op, "rcp", b, ftz):
+        op.apply(float_meaning("mul", F32, Modifiers(ftz=ftz)), d, a, reciprocal)
+    else:
+        op.compute(approximate_division(full=mode == "full", ftz=ftz))
+
+
+@instruction("rcp", "sqrt", "rsqrt", "sin", "cos", "lg2", "ex2", "tanh")
+def special_function(op: Operation) -> None:
+    exact_too, has_halves = op.name in ("rcp", "sqrt"), op.name in ("ex2", "tanh")
+    name = op.type(("f32", *HALVES) if has_halves else ("f32", "f64") if exact_too or op.name == "rsqrt" else ["f32"])
+    mode, ftz, dtype = op.choice(("approx", *ROUNDINGS * exact_too)), op.flag("ftz"), scalar_type(name)
+    d, a = op.operands(2)
+    if mode != "approx":
+        operands = (Float(np.float64(1)), a) if op.name == "rcp" else (a,)
+        op.apply(float_meaning("div" if op.name == "rcp" else "sqrt", dtype, Modifiers(mode, ftz)), d, *operands)
+    elif dtype == F64 and not (ftz and op.name != "sqrt"):
+        op.refuse("this approximation without .ftz")
+    elif name == "f32" and (constant := _folded(op, op.name, a, ftz)):
+        op.apply(float_meaning("mov", F32), d, constant)
+    else:
+        op.compute(on_each_half(approximation(op.name, dtype, ftz=ftz), name))
+
+
+def _folded(op: Operation, name: str, operand: Operand, ftz: bool) -> Float | None:
+    literal = op.frame.constant_in(operand)
+    if literal is None or name not in _FOLDED:
+        return None
+
+    def flushed(x: np.float32) -> np.float32:
+        return x * np.float32(0) if ftz and abs(x) < 2.0**-126 else x
+
+    bits = np.uint32(literal % 2**32 if isinstance(literal, int) else literal_bits(literal, F32))
+    with np.errstate(all="ignore"):
+        return Float(flushed(np.float32(_FOLDED[name](np.float64(flushed(bits.view(np.float32)))))))

@@ -1,0 +1,185 @@
+"""Integer arithmetic, logic, shifts and bit fields."""
+
+from workbench.emulator.arithmetic import integers as meanings
+from workbench.emulator.arithmetic.floats import ORDERS, PREDICATE, comparison
+from workbench.emulator.arithmetic.meaning import paired
+from workbench.emulator.ptx.instructions.registry import BITS, INTEGERS, SIGNED, WORDS, instruction
+from workbench.emulator.ptx.operation import Operation, Slot
+from workbench.emulator.ptx.syntax import TYPES, Group, Name, Operand
+from workbench.plan.dtypes import I32, DType, bits_type
+
+_PAIRS = ("s16x2", "u16x2")
+_32_BITS = ("u32", "s32")
+
+
+def signless(name: str) -> DType:
+    """Operations that ignore the sign share one handler."""
+    return PREDICATE if name == "pred" else TYPES[f"s{8 * TYPES[name].itemsize}"]
+
+
+@instruction("add", "sub", "addc", "subc")
+def add(op: Operation) -> None:
+    name = op.type(INTEGERS + _PAIRS)
+    if name in _PAIRS and op.name == "add":
+        op.compute(paired(meanings.arithmetic("add", TYPES["u16"])))
+    elif op.name.endswith("c") or "cc" in op.modifiers:
+        _carry(op, op.name[:3], TYPES[name], *op.operands(3))
+    else:
+        op.compute(meanings.arithmetic(op.name + ".sat" * (name == "s32" and op.flag("sat")), signless(name)))
+
+
+def _carry(op: Operation, operation: str, dtype: DType, d: Operand, a: Operand, b: Operand) -> None:
+    flag = Slot(op.unit.own_slot("carry", PREDICATE))
+    result, carry_out = meanings.with_carry(operation, bits_type(dtype))
+    carry_in = flag if op.name.endswith("c") else 0
+    total = op.value(result, a, b, carry_in)
+    if op.flag("cc"):
+        op.apply(carry_out, flag, a, b, carry_in)
+    op.apply(meanings.arithmetic("mov", signless(f"u{8 * dtype.itemsize}")), d, total)
+
+
+@instruction("mul", "mad", "madc", "mul24", "mad24")
+def multiply(op: Operation) -> None:
+    narrow, adds = op.name.endswith("24"), op.name.startswith("mad")
+    part = op.choice(("lo", "hi") if narrow or op.name == "madc" else ("lo", "hi", "wide"))
+    name = op.type(_32_BITS if narrow else ("u32", "s32", "u16", "s16") if part == "wide" else INTEGERS)
+    if part == "wide":
+        return op.compute(meanings.wide_product(TYPES[name], add=adds))
+    low = part == "lo" and not narrow
+    product = meanings.arithmetic(f"mul{'24' * narrow}.{part}", signless(name) if low else TYPES[name])
+    carries = op.name == "madc" or "cc" in op.modifiers
+    if not adds or (low and not carries):
+        return op.compute(meanings.arithmetic("mad.lo", signless(name)) if adds else product)
+    d, a, b, c = op.operands(4)
+    if carries:
+        return _carry(op, "add", TYPES[name], d, op.value(product, a, b), c)
+    addition = meanings.arithmetic("add" + ".sat" * (name == "s32" and op.flag("sat")), signless(name))
+    return op.apply(addition, d, op.value(product, a, b), c)
+
+
+@instruction("div", "rem")
+def divide(op: Operation) -> None:
+    op.compute(meanings.division(op.name, TYPES[op.type(INTEGERS)]))
+
+
+@instruction("abs", "neg", "sad")
+def magnitude(op: Operation) -> None:
+    op.compute(meanings.arithmetic(op.name, TYPES[op.type(INTEGERS if op.name == "sad" else SIGNED)]))
+
+
+@instruction("min", "max")
+def extreme(op: Operation) -> None:
+    name = op.type(INTEGERS + _PAIRS)
+    scalar = meanings.arithmetic(op.name + ".relu" * op.flag("relu"), TYPES[name.removesuffix("x2")])
+    op.compute(paired(scalar) if name in _PAIRS else scalar)
+
+
+@instruction("and", "or", "xor", "not", "cnot", "brev")
+def logic(op: Operation) -> None:
+    name = op.type(BITS[::2] if op.name == "brev" else (*BITS, "pred"))
+    op.compute(meanings.arithmetic("cnot" if (op.name, name) == ("not", "pred") else op.name, signless(name)))
+
+
+@instruction("lop3")
+def look_up(op: Operation) -> None:
+    op.type(["b32"])
+    combine = op.optional(("and", "or"))
+    result, a, b, c, table, *rest = op.operands(6 if combine else 5)
+    d, p = op.pair(result)
+    bits = op.value(meanings.LOOK_UP, a, b, c, op.immediate(table, range(256)))
+    op.apply(meanings.arithmetic("mov", I32), d, bits)
+    if combine:
+        nonzero = op.value(comparison("ne", I32), bits, 0)
+        op.apply(meanings.arithmetic(combine, PREDICATE), p, nonzero, *rest)
+
+
+@instruction("shl", "shr")
+def shift(op: Operation) -> None:
+    name = op.type(BITS + INTEGERS)
+    op.compute(meanings.shift(op.name, TYPES[name]))
+
+
+@instruction("shf")
+def funnel_shift(op: Operation) -> None:
+    op.type(["b32"])
+    op.compute(meanings.funnel_shift(left=op.choice("lr") == "l", wrap=_wraps(op)))
+
+
+def _wraps(op: Operation) -> bool:
+    return bool(op.choice(("wrap", "clamp")) == "wrap")
+
+
+@instruction("popc", "clz", "bfind")
+def count_bits(op: Operation) -> None:
+    name = op.name + ".shiftamt" * (op.name == "bfind" and op.flag("shiftamt"))
+    op.compute(meanings.bit_count(name, TYPES[op.type(WORDS if op.name == "bfind" else BITS[::2])]))
+
+
+@instruction("bfe", "bfi")
+def bit_field(op: Operation) -> None:
+    op.compute(meanings.bit_field(op.name, TYPES[op.type(WORDS if op.name == "bfe" else BITS[::2])]))
+
+
+@instruction("bmsk")
+def bit_mask(op: Operation) -> None:
+    op.type(["b32"])
+    op.compute(meanings.bit_mask(wrap=_wraps(op)))
+
+
+@instruction("szext")
+def extend(op: Operation) -> None:
+    op.compute(meanings.extension(TYPES[op.type(_32_BITS)], wrap=_wraps(op)))
+
+
+@instruction("fns")
+def nth_set_bit(op: Operation) -> None:
+    op.type(["b32"])
+    op.compute(meanings.NTH_SET_BIT)
+
+
+@instruction("prmt")
+def permute(op: Operation) -> None:
+    op.type(["b32"])
+    op.compute(meanings.permutation(op.optional(meanings.PERMUTATION_MODES)))
+
+
+@instruction("dp4a", "dp2a")
+def dot(op: Operation) -> None:
+    first = 2 * (op.name == "dp2a" and op.choice(("lo", "hi")) == "hi")
+    a_signed, b_signed = (op.type(_32_BITS) == "s32" for _ in range(2))
+    op.compute(meanings.packed_dot(int(op.name[2]), first, a_signed=a_signed, b_signed=b_signed))
+
+
+@instruction(*(f"{name}{count}" for name in (*meanings.VIDEO_OPERATIONS, "vset") for count in (2, 4)))
+def video(op: Operation) -> None:
+    name, count = op.name[:-1], int(op.name[-1])
+    if any(isinstance(operand, Name) and "." in operand.text for operand in op.operands(4)):
+        op.refuse("selectors on the operands of a video instruction")
+    signs = tuple(op.type(_32_BITS) == "s32" for _ in range(2 if name == "vset" else 3))
+    mode = op.optional(("add", "sat")) or "wrap"
+    if name == "vset":
+        order = op.choice(("eq", "ne", "lt", "le", "gt", "ge"))
+        op.compute(meanings.video(f"vset.{order}", ORDERS[order], count, (False, *signs), mode))
+    else:
+        op.compute(meanings.video(name, meanings.VIDEO_OPERATIONS[name], count, signs, mode))
+
+
+@instruction("mov")
+def move(op: Operation) -> None:
+    if "b128" in op.modifiers:
+        op.refuse("128-bit registers")
+    name = op.type((*BITS, *INTEGERS, "f32", "f64", "pred", "f16", "bf16", "f16x2", "bf16x2", "b8", "u8", "s8"))
+    (d, a), whole = op.operands(2), bits_type(TYPES[name])
+    parts = [side.items for side in (d, a) if isinstance(side, Group) and len(side.items) > 1]
+    if not parts:
+        constant = op.constant(int(bool(a)), PREDICATE) if name == "pred" and isinstance(a, int) else None
+        return op.apply(meanings.arithmetic("mov", signless(name)), d, constant or op.source(a, TYPES[name]))
+    count = len(parts[0])
+    if count not in (2, 4) or count > whole.itemsize:
+        op.fail(f"{8 * whole.itemsize} bits do not make {count} parts")
+    part = TYPES[f"u{8 * whole.itemsize // count}"]
+    if not isinstance(d, Group):
+        return op.apply(meanings.concatenation(part, count), d, *parts[0])
+    for index, item in enumerate(parts[0]):
+        op.apply(meanings.extraction(part, whole, index), item, a)
+    return None

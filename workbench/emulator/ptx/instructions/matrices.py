@@ -1,0 +1,233 @@
+"""ldmatrix, stmatrix, movmatrix, mma, wmma and wgmma."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.emulator.arithmetic.floats import PREDICATE
+from workbench.emulator.arithmetic.tensor import ROWS, Step, tensor_core
+from workbench.emulator.ptx.instructions.registry import instruction
+from workbench.emulator.ptx.operation import Operation
+from workbench.emulator.ptx.syntax import TYPES, Group, Operand
+from workbench.emulator.ptx.vm import matrices
+from workbench.emulator.ptx.vm import state as s
+from workbench.plan.dtypes import I32, U32, U64, DType, NDArray, bits_type
+from workbench.plan.fragments import Fragment, accumulator_fragment, lhs_fragment, rhs_fragment, tiled, transposed
+
+_FP8, _INT8 = ("e4m3", "e5m2"), ("s8", "u8")
+_INPUTS = ("f16", "bf16", "tf32", "f64", *_FP8, *_INT8)
+_ACCUMULATORS = ("f32", "f16", "s32", "f64")
+_MMA_SHAPES = {
+    **dict.fromkeys(("f16", "bf16"), ("m16n8k8", "m16n8k16")),
+    **dict.fromkeys(_FP8, ("m16n8k16", "m16n8k32")),
+    **dict.fromkeys(_INT8, ("m8n8k16", "m16n8k16", "m16n8k32")),
+    "tf32": ("m16n8k4", "m16n8k8"),
+    "f64": ("m8n8k4", "m16n8k4", "m16n8k8", "m16n8k16"),
+}
+_WMMA_SHAPES = ("m16n16k16", "m32n8k16", "m8n32k16", "m16n16k8", "m8n8k4")
+
+
+class Matrix(NamedTuple):
+    """A matrix spread over a warp's registers."""
+
+    shape: tuple[int, int]
+    dtype: DType
+    fragment: Fragment
+    values: int  # of one lane
+
+    @property
+    def register(self) -> DType:
+        return U64 if self.dtype.itemsize == 8 else U32
+
+    def elements(self, op: Operation, operand: Operand, *, written: bool) -> tuple[NDArray, NDArray, NDArray]:
+        """For each lane and value: its offset in the registers, its row and its column."""
+        per_register = self.register.itemsize // self.dtype.itemsize
+        find = op.target if written else op.source
+        slots = np.array([find(item, self.register) for item in op.items(operand, self.values // per_register)])
+        lane, value = np.indices((32, self.values))
+        places = (
+            slots[value // per_register] + lane * self.register.itemsize + value % per_register * self.dtype.itemsize
+        )
+        return places, *self.fragment(lane, value)
+
+    def table(self, op: Operation, operand: Operand, *, written: bool = False) -> NDArray:
+        """The offset of each element in the registers."""
+        places, rows, columns = self.elements(op, operand, written=written)
+        table = np.empty(self.shape, np.int64)
+        table[rows[:, ::-1], columns[:, ::-1]] = places[:, ::-1]  # of values that repeat, the first counts
+        return table
+
+
+def _matrix(shape: tuple[int, int], name: str, fragment: Fragment, values: int | None = None) -> Matrix:
+    return Matrix(shape, bits_type(TYPES[name]), fragment, values or shape[0] * shape[1] // 32)
+
+
+def _per_register(name: str) -> int:
+    return max(4 // TYPES[name].itemsize, 1)
+
+
+def _shape(op: Operation, allowed: Collection[str]) -> tuple[int, int, int]:
+    m, n, k = map(int, re.findall(r"\d+", op.choice(allowed)))
+    return m, n, k
+
+
+def _refuse_narrow_types(op: Operation) -> None:
+    if {"s4", "u4", "b1", "e2m1", "e2m3", "e3m2"} & set(op.modifiers):
+        op.refuse("matrices with elements of under 8 bits")
+
+
+def _step(op: Operation, a: str, b: str, c: str, depth: int, *, native_fp8: bool = False) -> Step:
+    family = _FP8 if a in _FP8 else _INT8 if a in _INT8 else (a,)
+    accumulators = (
+        ("s32",) if a in _INT8 else ("f64",) if a == "f64" else ("f32", "f16") if a in ("f16", *_FP8) else ("f32",)
+    )
+    if b not in family or c not in accumulators:
+        op.fail(f"a tensor core does not multiply .{a} by .{b} into .{c}")
+    if a == "f64" and op.optional(("rz", "rm", "rp")):
+        op.refuse("a directed rounding in a tensor core")
+    op.ignore("rn")
+    return Step(a, b, c, depth, a in _INT8 and op.flag("satfinite"), native_fp8 and a in _FP8)
+
+
+def _core(step: Step) -> tuple[int, int]:
+    address = tensor_core(step).address
+    return address, address >> 32
+
+
+@instruction("ldmatrix", "stmatrix")
+def move_matrices(op: Operation) -> None:
+    stores, count = op.name == "stmatrix", int(op.choice(("x1", "x2", "x4"))[1])
+    op.choice(["m8n8"])
+    op.type(["b16"])
+    registers, address = op.operands(2)[:: -1 if stores else 1]
+    one = transposed(accumulator_fragment(8)) if op.flag("trans") else accumulator_fragment(8)
+    table = _matrix((8 * count, 8), "b16", tiled(one, 2, (8, 0), count)).table(op, registers, written=not stores)
+    op.converge()
+    base, dtype, displacement = op.address(address)
+    op.locate_at(base, dtype, displacement, op.space(("shared", "shared::cta")), 16, write=stores, lanes=8 * count)
+    op.emit(matrices.move_matrices(stores), 8 * count, table)
+
+
+@instruction("movmatrix")
+def transpose(op: Operation) -> None:
+    for modifier in ("m8n8", "trans", "b16"):
+        op.choice([modifier])
+    d, a = op.operands(2)
+    table = _matrix((8, 8), "b16", accumulator_fragment(8)).table(op, a)
+    op.converge()
+    op.emit(matrices.permute_halves(), op.target(d, U32), table.T)
+
+
+def _multiply(op: Operation, steps: Sequence[Step], a: Matrix, b: Matrix, c: Matrix) -> None:
+    """The steps take equal shares of the depth, one after another."""
+    d_at, a_at, b_at, c_at = op.operands(4)
+    lhs, rhs, before, after = a.table(op, a_at), b.table(op, b_at), c.table(op, c_at), c.table(op, d_at, written=True)
+    if c.shape[0] < ROWS:
+        zeros = op.constant(0, U64)
+        lhs, before, after = (
+            np.vstack([t, np.full_like(t, x)]) for t, x in ((lhs, zeros), (before, zeros), (after, s.SINK))
+        )
+    op.converge()
+    for number, step in enumerate(steps):
+        ks = slice(number * step.depth, (number + 1) * step.depth)
+        for rows in (slice(first, first + ROWS) for first in range(0, len(lhs), ROWS)):
+            tables = lhs[rows, ks].T, rhs[ks].T, (after if number else before)[rows].T, after[rows].T
+            op.emit(matrices.multiply(a.dtype, c.dtype), *_core(step), step.depth, c.shape[1], *tables)
+
+
+@instruction("mma")
+def mma(op: Operation) -> None:
+    _refuse_narrow_types(op)
+    d, a, b, c = (op.type(allowed) for allowed in (_ACCUMULATORS, _INPUTS, _INPUTS, _ACCUMULATORS))
+    if d != c or (a == "f16" and "m8n8k4" in op.modifiers):
+        op.refuse("Volta's form of mma, or C and D of different types")
+    m, n, k = _shape(op, _MMA_SHAPES[a])
+    if (op.choice(("row", "col")), op.choice(("row", "col"))) != ("row", "col"):
+        op.fail("the layouts must be .row.col")
+    lhs, rhs = _matrix((m, k), a, lhs_fragment(m, _per_register(a))), _matrix((k, n), b, rhs_fragment(_per_register(b)))
+    _multiply(op, [_step(op, a, b, c, k)], lhs, rhs, _matrix((m, n), c, accumulator_fragment(m)))
+
+
+def _wmma_matrix(op: Operation, role: str, m: int, n: int, k: int, name: str) -> Matrix:
+    """PTX leaves these layouts open. They are those of the mma instructions that the assembler uses."""
+    if role in "cd":
+        tall = tiled(accumulator_fragment(16), 4, (16, 0), 2)
+        return _matrix((m, n), name, tall if m == 32 else transposed(tall) if n == 32 else accumulator_fragment(m))
+    if k != {"tf32": 8, "f64": 4}.get(name, 16) or name in _FP8:
+        op.fail(f"this shape does not take .{name}")
+    lines, other = (m, n) if role == "a" else (n, m)
+    rows = 16 if lines > other or (lines == 16 and role == "a") else 8
+    fragment = tiled(lhs_fragment(rows, _per_register(name)), rows * k // 32, (rows, 0), lines // rows)
+    values = 16 if name == "f16" else None  # always 8 registers, with repeats if need be
+    return (
+        _matrix((m, k), name, fragment, values) if role == "a" else _matrix((k, n), name, transposed(fragment), values)
+    )
+
+
+@instruction("wmma.load", "wmma.store")
+def move_fragment(op: Operation) -> None:
+    _refuse_narrow_types(op)
+    stores = op.name == "wmma.store"
+    role, by_rows = op.choice("d" if stores else "abc"), op.choice(("row", "col")) == "row"
+    matrix = _wmma_matrix(op, role, *_shape(op, _WMMA_SHAPES), op.type(_INPUTS if role in "ab" else _ACCUMULATORS))
+    first, second, stride = op.operands(2, 1)
+    address, registers = (first, second) if stores else (second, first)
+    places, rows, columns = matrix.elements(op, registers, written=not stores)
+    table = np.stack([places, rows, columns] if by_rows else [places, columns, rows], axis=-1)
+    length = matrix.shape[by_rows]
+    operands = *op.wide_address(address), op.source(length if stride is None else stride, I32)
+    space = op.space(("global", "shared", "shared::cta"))
+    op.converge()
+    op.emit(
+        matrices.move_fragment(matrix.dtype, stores),
+        *operands,
+        space,
+        min(length * matrix.dtype.itemsize, 16),
+        places.size,
+        table,
+    )
+
+
+@instruction("wmma.mma")
+def wmma(op: Operation) -> None:
+    _refuse_narrow_types(op)
+    op.ignore("row", "col")
+    m, n, k = _shape(op, _WMMA_SHAPES)
+    d = op.type(_ACCUMULATORS)
+    a, b = ("f16", "f16") if sum(name in TYPES for name in op.modifiers) == 1 else (op.type(_INPUTS), op.type(_INPUTS))
+    if op.type(_ACCUMULATORS) != d:
+        op.refuse("C and D of different types")
+    count = 2 if a == "tf32" else 1  # the assembler makes two steps of depth 4
+    operands = (_wmma_matrix(op, role, m, n, k, name) for role, name in zip("abc", (a, b, d), strict=True))
+    _multiply(op, [_step(op, a, b, d, k // count)] * count, *operands)
+
+
+@instruction("wgmma.mma_async")
+def wgmma(op: Operation) -> None:
+    _refuse_narrow_types(op)
+    d, a, b = op.type(_ACCUMULATORS[:3]), op.type(_INPUTS), op.type(_INPUTS)
+    size = TYPES[a].itemsize
+    _, n, k = _shape(op, [f"m64n{n}k{32 // size}" for n in range(8, 257, 8)])
+    step, described = _step(op, a, b, d, k, native_fp8=True), not isinstance(op.operands(4, 4)[1], Group)
+    d_at, a_at, b_at, scale_d, *options = op.operands(4 if a in _INT8 else 7 + described if size == 2 else 6)
+    negated = sum(op.immediate(scale, (1, -1)) < 0 for scale in options[:2]) == 1
+    *_, a_transposed, b_transposed = (0, 0, *(op.immediate(flag, (0, 1)) for flag in options[2:]))
+    accumulator = _matrix((ROWS, n), d, accumulator_fragment(ROWS))
+    tables = [accumulator.table(op, d_at, written=True).T]
+    if not described:
+        tables.append(_matrix((ROWS, k), a, lhs_fragment(ROWS, _per_register(a))).table(op, a_at).T)
+    slots = op.source(a_at, U64) if described else 0, op.source(b_at, U64), op.source(scale_d, PREDICATE)
+    op.converge()
+    handler = matrices.multiply_described(bits_type(TYPES[a]), accumulator.dtype)
+    op.emit(handler, *_core(step), n, *slots, not a_transposed, not b_transposed, negated << 8 * size - 1, *tables)
+
+
+@instruction("wgmma.fence", "wgmma.commit_group", "wgmma.wait_group")
+def order_wgmmas(op: Operation) -> None:
+    waits = op.name.endswith("wait_group")
+    op.operands(waits)
+    op.converge()
+    if waits:
+        op.emit(matrices.wait_for_warpgroup())

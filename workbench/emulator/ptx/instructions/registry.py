@@ -1,0 +1,61 @@
+"""From an opcode to the function that lowers it."""
+
+import functools
+from collections.abc import Callable
+
+from workbench.emulator.ptx.operation import Operation
+from workbench.emulator.ptx.scope import Frame, Unit
+from workbench.emulator.ptx.syntax import Instruction, malformed
+
+Lowering = Callable[[Operation], None]
+
+HALVES = ("f16", "bf16", "f16x2", "bf16x2")
+FLOATS = ("f32", "f64", *HALVES)
+SIGNED = ("s32", "s16", "s64")
+INTEGERS = ("u32", "u16", "u64", *SIGNED)
+BITS = ("b32", "b16", "b64")
+WORDS = ("u32", "s32", "u64", "s64")
+
+_LOWERINGS: dict[tuple[str, bool], Lowering] = {}
+
+
+def instruction(*names: str, on_floats: bool = False) -> Callable[[Lowering], Lowering]:
+    """A name is the start of an opcode, and the longest wins. `on_floats` goes first for those with a float type."""
+
+    def register(lowering: Lowering) -> Lowering:
+        _LOWERINGS.update({(name, on_floats): lowering for name in names})
+        return lowering
+
+    return register
+
+
+@functools.lru_cache(4096)
+def _find(opcode: str) -> tuple[str, Lowering] | None:
+    parts = opcode.split(".")
+    for count in range(min(len(parts), 5), 0, -1):
+        name = ".".join(parts[:count])
+        if found := _LOWERINGS.get((name, any(part in FLOATS for part in parts))) or _LOWERINGS.get((name, False)):
+            return name, found
+    return None
+
+
+def lower_instruction(unit: Unit, frame: Frame, statement: Instruction) -> None:
+    if not (found := _find(statement.opcode)):
+        raise malformed(statement.line, f"{statement.opcode} is not an instruction that the emulator knows.")
+    name, lowering = found
+    operation = Operation(unit, frame, statement, name)
+    lowering(operation)
+    operation.finish()
+
+
+def _refuse(what: str, *names: str) -> None:
+    instruction(*names)(lambda op: op.refuse(what))
+
+
+_refuse("textures", "tex", "tld4", "txq", "istypep")
+_refuse("surfaces", "suld", "sust", "sured", "suq")
+_refuse("sparse matrices", "mma.sp", "mma.sp::ordered_metadata", "wgmma.mma_async.sp")
+_refuse("Blackwell's instructions", "tcgen05", "clusterlaunchcontrol", "st.bulk")
+_refuse("memory shared between GPUs", "multimem")
+_refuse("a stack that grows at run time", "alloca", "stacksave", "stackrestore")
+_refuse("the scalar video instructions", "vadd", "vsub", "vabsdiff", "vmin", "vmax", "vshl", "vshr", "vmad", "vset")

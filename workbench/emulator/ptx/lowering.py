@@ -1,0 +1,135 @@
+"""From a kernel's syntax to a program: rows of code, and what its registers and memories must hold at the start."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+from numba.core import event
+
+from workbench.emulator.ptx.instructions import calls, lower_instruction
+from workbench.emulator.ptx.rows import Code, Mark, Row, assemble, in_flow_order
+from workbench.emulator.ptx.scope import Fixed, Frame, Unit
+from workbench.emulator.ptx.syntax import Block, Function, Instruction, Label, Targets, Variable, malformed, unmodelled
+from workbench.emulator.ptx.variables import LoadedModule, SharedArray, lay_out_shared
+from workbench.plan.dtypes import NDArray
+from workbench.plan.layouts import round_up
+from workbench.plan.signature import source_name
+
+NEWEST_CAPABILITY = 90
+RECURSION_BYTES = 2**16  # of stack for each thread. A frame holds every register of its function
+
+log = logging.getLogger("workbench")
+
+
+@dataclass(eq=False)
+class Program:
+    module: LoadedModule
+    entry: Function
+    words: NDArray
+    rows: dict[int, Row]
+    start: int
+    register_bytes: int
+    fixed: dict[Fixed, int]
+    shared_arrays: list[SharedArray]
+    shared_starts: dict[Variable, int]
+    dynamic_start: int
+    static_shared: int
+    frame_sizes: dict[Function, int]
+    local_bytes: int
+    recursive: bool
+    features: set[str]
+    spare: dict[Any, Any] = field(default_factory=dict)  # the executor's state from the latest launch
+
+
+def lower(module: LoadedModule, name: str) -> Program:
+    """Lowers the entry `name` and what it reaches; the rest of the module is not looked at."""
+    entry = module.syntax.functions[name]
+    if module.syntax.capability > NEWEST_CAPABILITY:
+        raise unmodelled(entry.line, f"sm_{module.syntax.capability}: compile for sm_80 to sm_90a")
+    unit, done = Unit(module, entry), 0
+    unit.reach(entry)
+    with event.install_listener("numba:compile", _Notice(source_name(name))):
+        while done < len(unit.frames):
+            _lower_function(unit, list(unit.frames.values())[done])
+            done += 1
+        recursive = calls.link(unit)
+    # Callees lie first, so that lanes that skip a call wait for those that make it.
+    code: Code = [item for frame in reversed(unit.frames.values()) for item in in_flow_order(frame.code)]
+    words, rows = assemble(code)
+
+    static = [variable for variable in unit.shared if not variable.external]
+    dynamic = [variable for variable in unit.shared if variable.external]
+    arrays, dynamic_start, static_shared = lay_out_shared(static, max([16, *(v.alignment for v in dynamic)]))
+    starts = {variable: array.start for variable, array in zip(static, arrays, strict=True)}
+    frame_sizes = {function: round_up(frame.size, 16) for function, frame in unit.frames.items()}
+    return Program(
+        module,
+        entry,
+        words,
+        rows,
+        unit.frames[entry].start.pc,
+        unit.register_bytes,
+        unit.fixed,
+        arrays,
+        starts | dict.fromkeys(dynamic, dynamic_start),
+        dynamic_start,
+        static_shared,
+        frame_sizes,
+        sum(frame_sizes.values()) + RECURSION_BYTES * recursive,
+        recursive,
+        unit.features,
+    )
+
+
+def _lower_function(unit: Unit, frame: Frame) -> None:
+    function = frame.function
+    if function.body is None:
+        raise unmodelled(function.line, f"{function.name}, which this module does not define")
+    frame.scopes.append({variable.name: variable for variable in frame.passed})
+    frame.code.append(frame.start)
+    calls.begin(unit, frame)
+    _lower_block(unit, frame, function.body)
+    calls.end(unit, frame)
+
+
+def _lower_block(unit: Unit, frame: Frame, block: Block) -> None:
+    scope: dict[str, Variable | Mark | Targets] = {}
+    frame.scopes.append(scope)
+    for label in block.statements:  # a branch may go forwards
+        if isinstance(label, Label):
+            if label.name in scope:
+                raise malformed(label.line, f"the label {label.name} is defined twice.")
+            scope[label.name] = Mark()
+        elif isinstance(label, Targets):
+            scope[label.name] = label
+    for statement in block.statements:
+        if isinstance(statement, Instruction):
+            lower_instruction(unit, frame, statement)
+        elif isinstance(statement, Label) and isinstance(mark := scope[statement.name], Mark):
+            frame.code.append(mark)
+        elif isinstance(statement, Block):
+            _lower_block(unit, frame, statement)
+        elif isinstance(statement, Variable):
+            if statement.space == "reg" and statement.shape:
+                raise malformed(statement.line, f"the register {statement.name} cannot be an array.")
+            scope[statement.name + "<" * (statement.count is not None)] = statement
+            if statement.space in ("local", "param"):
+                frame.offsets[statement] = frame.reserve(statement.size, statement.alignment)
+    frame.scopes.pop()
+
+
+class _Notice(event.Listener):  # type: ignore[misc]
+    """Says why a first run is slow."""
+
+    def __init__(self, kernel: str) -> None:
+        self._kernel: str | None = kernel
+
+    def on_start(self, _: object) -> None:
+        if self._kernel:
+            log.warning(
+                "workbench: compiling the emulator's code for the instructions of %s; it is cached.", self._kernel
+            )
+        self._kernel = None
+
+    def on_end(self, _: object) -> None:
+        pass

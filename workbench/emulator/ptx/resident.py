@@ -1,0 +1,150 @@
+"""The state of one resident cluster (or block), which a queue of clusters passes through."""
+
+import collections
+import ctypes
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from workbench.emulator.ptx.lowering import Program
+from workbench.emulator.ptx.scope import Fixed
+from workbench.emulator.ptx.special import SPECIAL_REGISTERS, Place
+from workbench.emulator.ptx.variables import SharedArray
+from workbench.emulator.ptx.vm import state as s
+from workbench.plan.dtypes import POISON, DType, NDArray
+from workbench.plan.launch import Geometry
+from workbench.plan.layouts import ceil_div, round_up
+from workbench.plan.targets import PLANE, Target
+
+Pending = Callable[[], None]
+
+
+def _aligned(shape: tuple[int, ...]) -> NDArray:
+    size = int(np.prod(shape))
+    raw = np.zeros(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].reshape(shape)
+
+
+def _addresses(array: NDArray) -> NDArray:
+    """Of each item along the first axis."""
+    addresses: NDArray = array.ctypes.data + np.arange(len(array)) * array.strides[0]
+    return addresses
+
+
+class Resident:
+    def __init__(self, program: Program, geometry: Geometry, target: Target) -> None:
+        self.program, self.geometry = program, geometry
+        cubes, self.warps_per_cube = geometry.cluster_shape.size, ceil_div(geometry.block.size, PLANE)
+        count = cubes * self.warps_per_cube
+        self.shared_arrays = [
+            *[SharedArray("the reserved shared memory", 0, s.RESERVED_SHARED)] * ("reserved" in program.features),
+            *program.shared_arrays,
+            SharedArray("the dynamic shared memory", program.dynamic_start, geometry.shared_bytes),
+        ]
+        self.registers = _aligned((count, round_up(program.register_bytes, 64)))
+        self.shared = _aligned(
+            (cubes, round_up(max(s.RESERVED_SHARED, *(a.start + a.size for a in self.shared_arrays if a.size), 0), 64))
+        )
+        self.local = _aligned((count, PLANE * program.local_bytes))
+        self._copies = np.zeros((count, s.MAX_COPIES * ("copies" in program.features)), s.COPY)
+        self._barriers = np.zeros((cubes, s.BARRIERS), s.BARRIER)
+        self._pages = self._page_table()
+        self.warps, self.cubes, self._cluster = np.zeros(count, s.WARP), np.zeros(cubes, s.CUBE), np.zeros(1, s.CLUSTER)
+        self.cluster: Any = self._cluster[0]
+        self.address = self._cluster.ctypes.data
+        self.warp_addresses = _addresses(self.warps)
+        self._order = self.warp_addresses.copy()
+        self._link()
+        self._parameter_slots = [(fixed, slot) for fixed, slot in program.fixed.items() if fixed.source == "parameter"]
+        self._place = Place(
+            geometry,
+            target,
+            program.static_shared,
+            np.arange(count)[:, None] // self.warps_per_cube,
+            np.arange(count * PLANE).reshape(count, PLANE) % (self.warps_per_cube * PLANE),
+        )
+        self.registers[...] = POISON
+        for fixed, slot in program.fixed.items():
+            if fixed.source != "parameter":
+                self.lanes(slot, np.dtype(f"u{fixed.size}"))[...] = np.asarray(self._value(fixed)).astype(
+                    f"u{fixed.size}"
+                )
+        self._fresh_registers = self.registers.copy()
+        self.when_idle: collections.deque[Pending] = collections.deque()
+        self.bulk_groups: dict[tuple[int, int], list[list[Pending]]] = {}  # by warp and lane; the last is open
+
+    @staticmethod
+    def host_bytes(address: int, size: int) -> NDArray:
+        return np.ctypeslib.as_array((ctypes.c_ubyte * size).from_address(address))
+
+    def lanes(self, slot: int, dtype: DType) -> NDArray:
+        """A register of every warp."""
+        return self.registers[:, slot : slot + PLANE * dtype.itemsize].view(dtype)
+
+    def _value(self, fixed: Fixed) -> Any:
+        key = fixed.key
+        if fixed.source == "special":
+            return SPECIAL_REGISTERS[key](self._place)
+        if fixed.source == "shared":
+            return self._place.rank << s.RANK_SHIFT | self.program.shared_starts[key]
+        return np.uint64(self.program.frame_sizes[key] if fixed.source == "frame" else key)
+
+    def _page_table(self) -> NDArray:
+        pages = np.zeros(s.PAGES, s.PAGE)
+        for array in reversed(self.shared_arrays):
+            covered = pages[array.start >> s.PAGE_SHIFT : ceil_div(array.start + array.size, 1 << s.PAGE_SHIFT)]
+            if array.size:  # arrays without guards between them may share a page
+                covered["start"], covered["stop"] = array.start, np.maximum(covered["stop"], array.start + array.size)
+        return pages
+
+    def _link(self) -> None:
+        warps, cubes, cluster, program = self.warps, self.cubes, self.cluster, self.program
+        warps["rank"], warps["index"] = np.divmod(np.arange(len(warps)), self.warps_per_cube)
+        warps["registers"], warps["local"], warps["copies"] = map(
+            _addresses, (self.registers, self.local, self._copies)
+        )
+        warps["cube"], warps["cluster"] = _addresses(cubes)[warps["rank"]], self.address
+        warps["pages"], warps["local_size"] = self._pages.ctypes.data, program.local_bytes
+        cubes["warps"], cubes["barriers"] = self.warp_addresses[:: self.warps_per_cube], _addresses(self._barriers)
+        cubes["x"], cubes["y"], cubes["z"] = self.geometry.cluster_shape.unravel(np.arange(len(cubes)))
+        cluster["code"], cluster["entry"], cluster["order"] = (
+            program.words.ctypes.data,
+            program.start,
+            self._order.ctypes.data,
+        )
+        cluster["cubes"], cluster["cube_count"] = cubes.ctypes.data, len(cubes)
+        cluster["warps_per_cube"], cluster["threads"] = self.warps_per_cube, self.geometry.block.size
+        cluster["shared"], cluster["shared_size"] = self.shared.ctypes.data, self.shared.shape[1]
+
+    def prepare(self, parameters: NDArray, regions: NDArray, queue: int, seed: int) -> None:
+        """Readies it for a launch. Nothing of an earlier one shows, even to a kernel that reads what it never wrote."""
+        self.registers[...] = self._fresh_registers
+        self.local[:, : PLANE * self.program.local_bytes * (not self.program.recursive)] = POISON
+        for fixed, slot in self._parameter_slots:
+            self.registers[:, slot : slot + PLANE * fixed.size] = np.frombuffer(
+                parameters[fixed.key : fixed.key + fixed.size].tobytes() * PLANE,
+                np.uint8,
+            )
+        self.warps["regions"], self.warps["region_count"] = regions.ctypes.data, len(regions)
+        self._order[:] = np.random.default_rng(seed).permutation(self.warp_addresses) if seed else self.warp_addresses
+        cluster = self.cluster
+        cluster["queue"], cluster["current"], cluster["pending"], cluster["progress"] = queue, -1, 0, 0
+        self.when_idle.clear()
+        self.bulk_groups.clear()
+
+    def drain(self) -> Iterator[Pending]:
+        """All that is still queued."""
+        while self.when_idle:
+            yield self.when_idle.popleft()
+        while self.bulk_groups:
+            for group in self.bulk_groups.popitem()[1]:
+                yield from group
+
+    def block_of(self, rank: int) -> tuple[int, int, int]:
+        x, y, z = self.registers[rank * self.warps_per_cube, s.BLOCK_INDEX :].view(np.uint32)[:96:32].tolist()
+        return x, y, z
+
+    def fingerprint(self) -> int:
+        waits = self.warps[["live", "blocked", "parked", "cluster_waiting", "clock"]].tolist()
+        return hash((self.registers.tobytes(), self.shared.tobytes(), *waits))

@@ -1,0 +1,61 @@
+"""The special registers that a launch fixes. Those that vary, such as %ctaid and %clock, are in operation.py."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from workbench.emulator.ptx.variables import region_address
+from workbench.emulator.ptx.vm import state as s
+from workbench.plan.dtypes import NDArray
+from workbench.plan.launch import Geometry
+from workbench.plan.targets import PLANE, Target
+
+
+class Place(NamedTuple):
+    """`rank` and `thread` broadcast to (cubes of a cluster, warps, lanes)."""
+
+    geometry: Geometry
+    target: Target
+    static_shared: int
+    rank: NDArray
+    thread: NDArray
+
+
+def _vector(name: str, values: Callable[[Place], Any]) -> dict[str, Callable[[Place], Any]]:
+    return {f"{name}.{letter}": lambda p, axis=axis: values(p)[axis] for axis, letter in enumerate("xyz")}  # type: ignore[misc]
+
+
+SPECIAL_REGISTERS: dict[str, Callable[[Place], Any]] = {
+    **_vector("%tid", lambda p: p.geometry.block.unravel(p.thread)),
+    **_vector("%ntid", lambda p: p.geometry.block),
+    **_vector("%nctaid", lambda p: p.geometry.grid),
+    **_vector("%nclusterid", lambda p: p.geometry.clusters),
+    **_vector("%cluster_ctaid", lambda p: p.geometry.cluster_shape.unravel(p.rank)),
+    **_vector("%cluster_nctaid", lambda p: p.geometry.cluster_shape),
+    "%cluster_ctarank": lambda p: p.rank,
+    "%cluster_nctarank": lambda p: p.geometry.cluster_shape.size,
+    "%is_explicit_cluster": lambda p: p.geometry.cluster is not None,
+    "%laneid": lambda p: p.thread % PLANE,
+    "%warpid": lambda p: p.thread // PLANE,
+    "%nwarpid": lambda p: 64,
+    "%smid": lambda p: p.rank,
+    "%nsmid": lambda p: p.target.multiprocessors,
+    "%gridid": lambda p: 1,
+    "%lanemask_eq": lambda p: 1 << p.thread % PLANE,
+    "%lanemask_lt": lambda p: (1 << p.thread % PLANE) - 1,
+    "%lanemask_le": lambda p: (2 << p.thread % PLANE) - 1,
+    "%lanemask_ge": lambda p: -1 << p.thread % PLANE,
+    "%lanemask_gt": lambda p: -2 << p.thread % PLANE,
+    "%clock_hi": lambda p: 0,
+    "%globaltimer_hi": lambda p: 0,
+    "%dynamic_smem_size": lambda p: p.geometry.shared_bytes,
+    "%total_smem_size": lambda p: -(-(p.static_shared + p.geometry.shared_bytes) // 128) * 128,
+    "%reserved_smem_offset_begin": lambda p: 0,
+    "%reserved_smem_offset_0": lambda p: 0,
+    "%reserved_smem_offset_1": lambda p: 64,
+    "%reserved_smem_offset_end": lambda p: s.RESERVED_SHARED,
+    "%reserved_smem_offset_cap": lambda p: s.RESERVED_SHARED,
+    # Cooperative groups find the workspace of a grid-wide barrier in these two.
+    **{f"%envreg{number}": lambda p: 0 for number in range(32)},
+    "%envreg1": lambda p: region_address(s.WORKSPACE) >> 32 if p.geometry.cooperative else 0,
+    "%envreg2": lambda p: region_address(s.WORKSPACE) if p.geometry.cooperative else 0,
+}

@@ -1,0 +1,158 @@
+"""A warp as Python sees it when the native loop has stopped: for an instruction that runs there, or for a fault."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from workbench.emulator.machine.faults import SourceLine, kernel_fault
+from workbench.emulator.machine.memory import Region
+from workbench.emulator.ptx.syntax import Instruction, unmodelled
+from workbench.emulator.ptx.variables import region_address
+from workbench.emulator.ptx.vm import state as s
+from workbench.emulator.ptx.vm.memory import locate_for_python
+from workbench.plan.dtypes import DType, NDArray
+from workbench.plan.errors import FaultKind, KernelFault, Unavailable
+from workbench.plan.signature import source_name
+from workbench.plan.targets import PLANE
+
+if TYPE_CHECKING:
+    from workbench.emulator.ptx.resident import Pending, Resident
+
+
+class Context(NamedTuple):
+    """What a launch knows that a message needs."""
+
+    regions: Mapping[int, Region]
+    texts: Mapping[str, str]  # of source files, by name; the PTX itself is under "PTX"
+
+
+class Stop:
+    def __init__(self, resident: "Resident", context: Context, warp: int, pc: int, mask: int) -> None:
+        self._resident, self._context, self._index = resident, context, warp
+        self._warp = resident.warps[warp]
+        self.row = resident.program.rows[pc]
+        self.lanes = [lane for lane in range(PLANE) if mask >> lane & 1]
+
+    def register(self, slot: int, dtype: DType) -> NDArray:
+        return self._resident.registers[self._index, slot : slot + PLANE * dtype.itemsize].view(dtype)
+
+    def read(self, slot: int, dtype: DType, lane: int) -> int:
+        return int(self.register(slot, dtype)[lane])
+
+    def memory(
+        self, lane: int, address: int, size: int, alignment: int, space: int, *, write: bool = False, ends_only: int = 0
+    ) -> NDArray:
+        """Checked bytes. With `ends_only`, that many at each end must be in one array; gaps do not count."""
+        if not size:
+            return np.empty(0, np.uint8)
+        warp, signed = int(self._resident.warp_addresses[self._index]), (address + 2**63) % 2**64 - 2**63
+        last = signed + size - ends_only
+        if ends_only and last >> s.REGION_SHIFT != signed >> s.REGION_SHIFT:
+            raise self.fault("out_of_bounds", f"an access spans {size:,} bytes, far more than any array.", lane)
+        host = locate_for_python(warp, lane, signed, ends_only or size, alignment, space, write)
+        if not host or (ends_only and not locate_for_python(warp, lane, last, ends_only, 1, space, write)):
+            raise self.reported_fault()
+        self._resident.cluster["progress"] |= write
+        return self._resident.host_bytes(host, size)
+
+    def when_idle(self, copy: "Pending") -> None:
+        self._resident.when_idle.append(copy)
+        self._resident.cluster["pending"] = 1
+
+    def bulk_groups(self, lane: int) -> "list[list[Pending]]":
+        self._resident.cluster["pending"] = 1
+        return self._resident.bulk_groups.setdefault((self._index, lane), [[]])
+
+    # Messages.
+
+    def unmodelled(self, what: str) -> Unavailable:
+        return unmodelled(self.row.instruction.line, what)
+
+    def fault(self, kind: FaultKind, what: str, lane: int, others: tuple[Instruction, ...] = ()) -> KernelFault:
+        resident = self._resident
+        lines = [line for instruction in (self.row.instruction, *others) for line in self.source_lines(instruction)]
+        thread = resident.geometry.block.unravel(int(self._warp["index"]) * PLANE + lane)
+        return kernel_fault(kind, what, list(dict.fromkeys(lines)), resident.block_of(int(self._warp["rank"])), thread)
+
+    def source_lines(self, instruction: Instruction) -> list[SourceLine]:
+        """Its own line and the calls at which it was inlined, less those in headers; else its line in the PTX."""
+        program, texts = self._resident.program, self._context.texts
+        chain, location = [], instruction.location
+        while location:
+            chain += [(program.module.syntax.files.get(location.file, "?"), location.line)] * (location.line > 0)
+            location = location.inlined_at
+        places = [place for place in chain if place[0] == chain[-1][0] or place[0] in texts] or [
+            ("PTX", instruction.line)
+        ]
+        return [
+            SourceLine(file, number, source_name(program.entry.name), _line_of(texts.get(file), number))
+            for file, number in places
+        ]
+
+    def reported_fault(self) -> KernelFault:
+        """The one that a handler has noted."""
+        fault, lane = int(self._warp["fault"]), int(self._warp["fault_lane"])
+        if fault == s.BAD_ADDRESS:
+            return self.fault(*self._bad_address(), lane)
+        return self.fault(*_FAULTS[fault], lane)
+
+    def _bad_address(self) -> tuple[FaultKind, str]:
+        address, width = int(self._warp["fault_address"]), int(self._warp["fault_width"])
+        space, write = divmod(int(self._warp["fault_space"]), 2)
+        verb, number = "store to" if write else "load of", address >> s.REGION_SHIFT
+        if space == s.IN_LOCAL or (space == s.GENERIC and number == s.LOCAL):
+            return self._bad_local(verb, address - (number << s.REGION_SHIFT) * (space == s.GENERIC), width)
+        if space in (s.IN_SHARED, s.IN_CLUSTER) or (space == s.GENERIC and number == s.SHARED):
+            return self._bad_shared(verb, address % 2**32, width)
+        if (region := self._context.regions.get(number)) is None:
+            place = "a null pointer" if abs(address) < 2**32 else "no argument or variable"
+            return "out_of_bounds", f"{verb} {width} bytes at {address % 2**64:#x}, which is {place}."
+        byte = address - region_address(number, region.offset)
+        if write and not region.host.flags.writeable:
+            return "out_of_bounds", f"{verb} {region.name}, which is a read-only array."
+        violation = region.violation(0, byte, width, None if width <= 16 else 16)
+        return violation.kind, f"{verb} {violation.reason}"
+
+    def _bad_local(self, verb: str, offset: int, width: int) -> tuple[FaultKind, str]:
+        program = self._resident.program
+        if 0 <= offset <= program.local_bytes - width:
+            return "misaligned", f"{verb} {width} bytes at byte {offset} of local memory, which is not aligned to them."
+        if program.recursive and 0 <= offset - program.local_bytes + width < 2 * max(program.frame_sizes.values()):
+            return "budget", f"the calls have used up a thread's {program.local_bytes:,} bytes of stack. Do they end?"
+        return (
+            "out_of_bounds",
+            f"{verb} byte {offset:,} of local memory, of which a thread has {program.local_bytes:,}.",
+        )
+
+    def _bad_shared(self, verb: str, address: int, width: int) -> tuple[FaultKind, str]:
+        rank, offset = divmod(address, 2**s.RANK_SHIFT)
+        if rank >= len(self._resident.cubes):
+            return "out_of_bounds", f"{verb} the shared address {address:#x}, which is in no block of this cluster."
+        arrays = self._resident.shared_arrays
+        array = min(
+            arrays, key=lambda a: max(a.start - offset, offset - a.start - a.size + 1, 0) + 2**24 * (not a.size)
+        )
+        what = f"{verb} {width} bytes at byte {offset - array.start:,} of {array.name}"
+        if not 0 <= offset - array.start <= array.size - width:
+            return "out_of_bounds", f"{what}, which has {array.size:,} bytes. Check the index, and shared_bytes."
+        if offset % min(width, 16) or rank in (0, self._warp["rank"]):
+            return "misaligned", f"{what}, which is not aligned as this instruction needs. Use __align__."
+        return "out_of_bounds", f"{what} in block {rank} of the cluster, which needs a .shared::cluster access."
+
+
+_FAULTS: dict[int, tuple[FaultKind, str]] = {
+    s.BAD_BARRIER: (
+        "divergent_barrier",
+        "a barrier needs a number from 0 to 15, the same in a whole warp, and a multiple of 32 threads.",
+    ),
+    s.BAD_MBARRIER: (
+        "uninitialized",
+        "this mbarrier is not initialised, or a count has left the range 0 to 2**20 - 1.",
+    ),
+    s.BAD_JUMP: ("out_of_bounds", "a jump or call goes to no label or function. Check the index or the pointer."),
+}
+
+
+def _line_of(text: str | None, number: int) -> str | None:
+    return None if text is None else "".join(text.split("\n")[number - 1 : number])

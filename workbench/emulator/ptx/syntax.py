@@ -1,0 +1,147 @@
+"""PTX as the parser gives it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from workbench.plan.dtypes import BF16, F16, F32, F64, U32, DType
+from workbench.plan.errors import CompileError, Unavailable
+
+# How a register holds each type. Untyped bits are unsigned, and so are packed pairs and formats that NumPy lacks.
+TYPES: dict[str, DType] = {
+    **{f"{name}{8 * size}": np.dtype(f"{kind}{size}") for name, kind in ("bu", "uu", "si") for size in (1, 2, 4, 8)},
+    "f16": F16,
+    "bf16": BF16,
+    "f32": F32,
+    "f64": F64,
+    "pred": np.dtype(np.uint8),
+    **dict.fromkeys(("tf32", "f16x2", "bf16x2", "s16x2", "u16x2"), U32),
+    **dict.fromkeys(("e4m3x2", "e5m2x2"), np.dtype(np.uint16)),
+    **dict.fromkeys(("e4m3", "e5m2"), np.dtype(np.uint8)),
+}
+
+
+def malformed(line: int, what: str) -> CompileError:
+    return CompileError(f"PTX line {line}: {what}")
+
+
+def unmodelled(line: int, what: str) -> Unavailable:
+    return Unavailable(f"PTX line {line}: the emulator does not model {what}. Use backend='gpu'.")
+
+
+class Name(NamedTuple):
+    """A register, variable, label or function; a variable may have an offset, and a predicate a `!`."""
+
+    text: str
+    offset: int = 0
+    negated: bool = False
+
+
+class Float(NamedTuple):
+    """A literal. Those written 0f... or 0d... keep their bits."""
+
+    value: np.float32 | np.float64
+
+
+class Address(NamedTuple):
+    base: str | None
+    offset: int
+    coordinates: "tuple[Operand, ...] | None" = None  # in a tensor
+
+
+class Group(NamedTuple):
+    """`{a, b}`, `(a, b)` or `a|b`."""
+
+    bracket: str
+    items: "tuple[Operand, ...]"
+
+
+Operand: TypeAlias = Name | int | Float | Address | Group
+
+
+class Location(NamedTuple):
+    """A line of the source, and the call at which it was inlined."""
+
+    file: int
+    line: int
+    inlined_at: "Location | None" = None
+
+
+class Instruction(NamedTuple):
+    opcode: str
+    operands: tuple[Operand, ...]
+    guard: Name | None
+    line: int
+    location: Location | None
+
+
+class Label(NamedTuple):
+    name: str
+    line: int
+
+
+class Targets(NamedTuple):
+    """The labels of an indexed branch."""
+
+    name: str
+    labels: tuple[str, ...]
+
+
+class Initial(NamedTuple):
+    """An address in a variable's initialiser; with `byte`, only that byte of it."""
+
+    symbol: Name
+    byte: int | None = None
+
+
+@dataclass(eq=False)
+class Variable:
+    name: str
+    space: str
+    type: str
+    line: int
+    count: int | None = None  # of registers named name0, name1, ...
+    shape: tuple[int, ...] = ()
+    declared_alignment: int = 1
+    external: bool = False
+    unmodelled: str | None = None  # what it is, if a kernel that uses it must be refused
+    points_to: str | None = None  # a parameter's .ptr
+    initial: list[int | Float | Initial] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * TYPES[self.type].itemsize
+
+    @property
+    def alignment(self) -> int:
+        return max(self.declared_alignment, TYPES[self.type].itemsize)
+
+
+@dataclass
+class Block:
+    statements: "list[Instruction | Label | Targets | Variable | Block]" = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Function:
+    name: str
+    is_entry: bool
+    line: int
+    results: list[Variable]
+    parameters: list[Variable]
+    directives: dict[str, tuple[int, ...]]  # such as maxntid
+    body: Block | None  # None if it is only declared
+
+
+@dataclass
+class Module:
+    capability: int = 0
+    files: dict[int, str] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)
+    functions: dict[str, Function] = field(default_factory=dict)
+
+    @property
+    def entries(self) -> list[str]:
+        return [name for name, function in self.functions.items() if function.is_entry and function.body]

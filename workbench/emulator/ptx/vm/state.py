@@ -1,0 +1,106 @@
+"""The machine's state. All of it lies in NumPy arrays, which native code reaches by address.
+
+A kernel never sees a host address. Its pointers hold the number of a region above bit 40, so each carries its
+provenance, and an overrun cannot reach a neighbour.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy import int32 as i32
+
+from workbench.emulator.intrinsics import at, record
+from workbench.emulator.native import inline
+from workbench.plan.dtypes import DType
+
+ALL_LANES = 0xFFFFFFFF
+
+REGION_SHIFT = 40
+NULL, SHARED, LOCAL, PARAMETERS, FUNCTIONS, WORKSPACE, FIRST_VARIABLE = range(7)  # region numbers; then the arguments
+
+RANK_SHIFT = 24  # a shared address holds its block's rank in the cluster above this bit, as on the GPU
+PAGE_SHIFT = 10  # a page of shared memory holds part of at most one array
+PAGES = 256
+
+# Byte offsets in a warp's registers. A register is 32 adjacent lanes; a predicate has a byte for each.
+PCS, BLOCK_INDEX, LOCATED, SINK, FIRST_REGISTER = 0, 128, 512, 768, 1024
+
+# A row of code is 32-bit words: the handler's address in two, these, and then its operands.
+GUARD, KIND, LENGTH, OPERANDS = 2, 3, 4, 5
+PLAIN, BRANCH, TOGETHER = range(3)  # kinds. A row of the last waits for the lanes that its first operand names
+
+# What a handler returns, and from FUEL on, why the scheduler does.
+(OK, POLLED, RETRY, RESCHEDULE, JUMPED, TRAP, FAULT, FUEL, STALLED, FINISHED, DONE) = range(11)
+# Which fault.
+(BAD_ADDRESS, BAD_BARRIER, BAD_MBARRIER, BAD_JUMP) = range(4)
+# State spaces.
+GENERIC, IN_GLOBAL, IN_SHARED, IN_CLUSTER, IN_LOCAL = range(5)
+
+BARRIERS = 16
+RESERVED_SHARED = 1024  # bytes at the start, which the system zeroes and cooperative groups use
+
+
+def _fields(*names: str) -> DType:
+    return np.dtype([(name, np.int64) for name in names])
+
+
+# Byte offsets from `start` up to `stop` are valid, and lie at `host` plus the offset.
+REGION = _fields("host", "start", "stop", "read_only", "gaps")
+PAGE = _fields("start", "stop")
+BARRIER = _fields("arrived", "expected", "true_lanes", "all_lanes")
+COPY = _fields("to", "source", "size", "present", "lane", "group")  # a lane's cp.async that has not happened yet
+MAX_COPIES = 2048  # of a warp; beyond them the oldest happen early
+
+WARP = _fields(
+    *("live", "blocked", "yielded", "parked", "polled"),  # masks of lanes
+    *("registers", "cube", "cluster", "index"),  # addresses, and its place in the cube
+    *("regions", "region_count", "pages", "rank", "local", "local_size"),  # what `locate` needs, close by
+    *("barrier", "counted", "true_lanes", "all_lanes", "cluster_waiting"),  # at a barrier, and its last reduction
+    *("copies", "copy_count", "wgmmas", "spinning", "clock", "forced"),
+    *("pc", "mask", "fault", "fault_lane", "fault_address", "fault_width", "fault_space"),  # for Python, when it stops
+)
+CUBE = _fields("warps", "live_warps", "barriers", "x", "y", "z")  # x, y, z: its place in the cluster
+CLUSTER = _fields(
+    *("code", "entry", "order", "cubes", "cube_count", "warps_per_cube", "threads", "shared", "shared_size"),
+    *("queue", "current", "turn", "steps", "fuel", "yields", "patience", "pending", "stopped_warp"),
+    *("progress", "wrote"),  # whether anything changed in this round, and since Python last asked
+)
+# The clusters that remain: flat indices from `next` up to `stop`, or the entries at those places in `chosen`.
+QUEUE = _fields("next", "stop", "chosen", "grid_x", "grid_y", "size_x", "size_y", "size_z")
+
+
+@inline
+def operands(row: int) -> Any:
+    return at(row + 4 * OPERANDS, i32)
+
+
+@inline
+def has_lane(mask: int, lane: int) -> Any:
+    return np.uint32(mask) >> np.uint32(lane) & 1 != 0
+
+
+@inline
+def warp_of(cube: Any, index: int) -> Any:
+    return record(cube.warps + index * WARP_BYTES, WARP)
+
+
+@inline
+def cube_of(cluster: Any, rank: int) -> Any:
+    return record(cluster.cubes + rank * CUBE_BYTES, CUBE)
+
+
+@inline
+def note_progress(warp: Any) -> None:
+    """Something changed that another warp may be waiting for."""
+    record(warp.cluster, CLUSTER).progress = 1
+
+
+@inline
+def fail(warp: Any, fault: int, lane: int) -> int:
+    warp.fault, warp.fault_lane = fault, lane
+    return FAULT
+
+
+WARP_BYTES, CUBE_BYTES, REGION_BYTES, PAGE_BYTES, BARRIER_BYTES, COPY_BYTES = (
+    dtype.itemsize for dtype in (WARP, CUBE, REGION, PAGE, BARRIER, COPY)
+)

@@ -1,0 +1,108 @@
+"""Triton kernels to PTX, specialised on their arguments as a real launch would. Needs no driver and no torch."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.plan.dtypes import BF16, BOOL, F16, F32, F64, INTEGERS, DType, integer_type, short_name
+from workbench.plan.errors import CompileError, Unavailable
+from workbench.plan.signature import Buffer, Parameter, Type
+
+OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion", "debug")
+_NAMES: dict[DType, str] = {
+    **{dtype: short_name(dtype) for dtype in INTEGERS},
+    F16: "fp16",
+    BF16: "bf16",
+    F32: "fp32",
+    F64: "fp64",
+    BOOL: "u1",
+    np.dtype("float8_e4m3fn"): "fp8e4nv",
+    np.dtype("float8_e5m2"): "fp8e5",
+}
+_TYPES = {name: dtype for dtype, name in _NAMES.items()} | {"i1": BOOL}
+
+
+class Argument(NamedTuple):
+    """What the compiler learns of one argument."""
+
+    name: str
+    type: str  # in Triton's words; "constexpr" if it is folded in
+    constant: Any = None
+    constant_type: Any = None  # since 1 == 1.0 == True
+    divisible: bool = False  # by 16
+
+    @property
+    def parameter(self) -> Parameter:
+        if self.type.startswith("*"):
+            return Parameter(self.name, Type("pointer", 8, 8))
+        dtype = _TYPES[self.type]
+        return Parameter(
+            self.name, Type("integer" if dtype.kind in "iub" else "float", dtype.itemsize, dtype.itemsize, dtype)
+        )
+
+
+class Compiled(NamedTuple):
+    ptx: str
+    entry: str
+    warps: int
+    cluster: int
+    shared_bytes: int
+    scratch_bytes: int  # of global memory, for each block
+
+
+def require_jit_function(function: Any) -> None:
+    try:
+        from triton.runtime.jit import JITFunction
+    except ImportError as error:
+        raise Unavailable("Triton is not installed. It comes with this project's `triton` extra.") from error
+    if not isinstance(function, JITFunction):
+        raise TypeError(f"from_triton takes a function under @triton.jit alone, not a {type(function).__name__}.")
+
+
+def specialise(function: Any, values: Mapping[str, Any]) -> tuple[Argument, ...]:
+    return tuple(_specialise(parameter, values[parameter.name]) for parameter in function.params)
+
+
+def _specialise(parameter: Any, value: Any) -> Argument:
+    name, freely = parameter.name, not parameter.do_not_specialize
+    by_alignment = freely and not parameter.do_not_specialize_on_alignment
+    if parameter.is_constexpr or value is None:
+        value = value.item() if isinstance(value, np.generic) else value
+        return Argument(name, "constexpr", value, type(value))
+    if isinstance(value, Buffer) and not value.tiling and value.layout.dtype in _NAMES:
+        pointer = parameter.annotation_type or f"*{'k' * parameter.is_const}{_NAMES[value.layout.dtype]}"
+        return Argument(name, pointer, divisible=by_alignment and value.layout.alignment == 16)
+    if isinstance(value, bool | np.bool_):
+        return Argument(name, parameter.annotation_type or "u1")
+    if isinstance(value, numbers.Integral):
+        declared = parameter.annotation_type or _NAMES[integer_type(int(value))]
+        if value == 1 and freely and not parameter.annotation_type:
+            return Argument(name, "constexpr", 1, int)
+        return Argument(name, declared, divisible=by_alignment and declared[0] in "iu" and int(value) % 16 == 0)
+    if isinstance(value, numbers.Real):
+        return Argument(name, parameter.annotation_type or "fp32")
+    raise TypeError(f"parameter {name} takes an array of numbers, a number or None, unless it is a tl.constexpr.")
+
+
+def compile_triton(
+    function: Any, arguments: Sequence[Argument], options: Mapping[str, Any], capability: int
+) -> Compiled:
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    source = triton.compiler.ASTSource(
+        function,
+        {argument.name: argument.type for argument in arguments},
+        {argument.name: argument.constant for argument in arguments if argument.type == "constexpr"},
+        {(position,): [["tt.divisibility", 16]] for position, argument in enumerate(arguments) if argument.divisible},
+    )
+    try:
+        kernel = triton.compile(source, GPUTarget("cuda", capability, 32), {"debug": bool(function.debug), **options})
+    except triton.CompilationError as error:
+        raise CompileError(f"{function.__name__} does not compile:\n{error}") from error
+    about = kernel.metadata
+    return Compiled(
+        kernel.asm["ptx"], about.name, about.num_warps, about.num_ctas, about.shared, about.global_scratch_size
+    )

@@ -1,0 +1,215 @@
+"""A compiled kernel's parameters, and the bytes of its arguments: checked and converted once, for every backend."""
+
+import numbers
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from workbench.plan.dtypes import BOOL, F32, FLOATS, I32, INTEGERS, DType, bits_type, short_name
+from workbench.plan.layouts import Layout, round_up
+from workbench.plan.tensor_maps import DESCRIPTOR, Tiling
+
+# PTX alone does not tell a pointer from an integer ("word"), nor always an integer from a float ("bits").
+Kind = Literal["pointer", "integer", "float", "struct", "word", "bits"]
+
+
+class Type(NamedTuple):
+    kind: Kind
+    size: int
+    alignment: int
+    dtype: DType | None = None  # of a number, or of what a pointer points to; None if that is open
+
+    def __str__(self) -> str:
+        if self.kind == "pointer":
+            return "a pointer" if self.dtype is None else f"a pointer to {short_name(self.dtype)}"
+        what = {"struct": "a struct", "word": "a pointer or integer", "bits": "a number"}.get(self.kind, "an integer")
+        return f"{what} of {self.size} bytes" if self.dtype is None else short_name(self.dtype)
+
+
+Nesting = tuple["Nesting | None", ...]  # the shape of a tuple: None for each item that is not a tuple itself
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: Type
+    # A struct's types, depth first, if it has this shape; raises TypeError if it has not. None if there is no source.
+    fields: Callable[[Nesting], Sequence[Type]] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """An array argument. `array` is for the layers above."""
+
+    name: str
+    layout: Layout
+    array: Any
+    undefined: bool = False
+    tiling: Tiling | None = None  # if the kernel gets a tensor map of it
+
+
+@dataclass
+class Bytes:
+    """An argument, with holes for what only a backend knows."""
+
+    name: str
+    data: bytearray
+    addresses: list[tuple[int, "Buffer | Bytes"]] = field(default_factory=list)  # of these go at those offsets
+    tensor_maps: list[tuple[int, Buffer]] = field(default_factory=list)
+
+    def filled(
+        self,
+        address_of: Callable[[Buffer], int],
+        tensor_map: Callable[[Tiling, int], bytes],
+        place: Callable[[str, bytes], int],
+    ) -> bytes:
+        data = self.data.copy()
+        for at, item in self.addresses:
+            address = (
+                address_of(item)
+                if isinstance(item, Buffer)
+                else place(item.name, item.filled(address_of, tensor_map, place))
+            )
+            data[at : at + 8] = address.to_bytes(8, "little")
+        for at, buffer in self.tensor_maps:
+            assert buffer.tiling
+            data[at : at + DESCRIPTOR.itemsize] = tensor_map(buffer.tiling, address_of(buffer))
+        return bytes(data)
+
+
+_POINTER = Type("pointer", 8, 8)
+_TENSOR_MAP = Type("struct", DESCRIPTOR.itemsize, 64)
+
+
+def encode_arguments(kernel: str, parameters: Sequence[Parameter], args: Sequence[Any]) -> list[Bytes]:
+    if len(args) != len(parameters):
+        names = ", ".join(parameter.name for parameter in parameters)
+        raise TypeError(f"{kernel}({names}) takes {len(parameters)} arguments, but was launched with {len(args)}.")
+    encoded = [Bytes(parameter.name, bytearray(parameter.type.size)) for parameter in parameters]
+    for into, parameter, arg in zip(encoded, parameters, args, strict=True):
+        try:
+            if isinstance(arg, tuple) and parameter.type.kind == "struct":
+                types = iter(parameter.fields(_nesting(arg)) if parameter.fields else _own_types(arg))
+                if (end := _put_fields(into, 0, arg, types)) > parameter.type.size or round_up(
+                    end, 16
+                ) < parameter.type.size:
+                    raise TypeError(f"these fields take {end} bytes")
+            else:
+                _put(into, 0, parameter.type, arg)
+        except TypeError as error:
+            raise TypeError(f"parameter {parameter.name} of {kernel} is {parameter.type}, but {error}.") from None
+    return encoded
+
+
+def _nesting(fields: tuple[Any, ...]) -> Nesting:
+    return tuple(_nesting(item) if isinstance(item, tuple) else None for item in fields)
+
+
+def _own_types(fields: tuple[Any, ...]) -> list[Type]:
+    """Without the source, each field must say its own type."""
+    types = []
+    for item in fields:
+        if isinstance(item, tuple):
+            inner = _own_types(item)
+            types += [Type("struct", 0, max((found.alignment for found in inner), default=1)), *inner]
+        elif isinstance(item, np.generic):
+            types.append(Type("struct", item.itemsize, item.dtype.alignment))
+        elif item is None or isinstance(item, Buffer | list):
+            types.append(_TENSOR_MAP if isinstance(item, Buffer) and item.tiling else _POINTER)
+        else:
+            raise TypeError(f"PTX does not say what type its field {item!r} has. Use a NumPy scalar, as in np.int32(1)")
+    return types
+
+
+def _put_fields(into: Bytes, at: int, fields: tuple[Any, ...], types: Any) -> int:
+    for item in fields:
+        declared = next(types)
+        at = round_up(at, declared.alignment)
+        if isinstance(item, tuple):
+            at = max(round_up(_put_fields(into, at, item, types), declared.alignment), at + declared.size)
+        else:
+            _put(into, at, declared, item)
+            at += declared.size
+    return at
+
+
+def _put(into: Bytes, at: int, declared: Type, arg: Any) -> None:
+    is_pointer = declared.kind in ("pointer", "word") or declared[:2] == ("bits", 8)
+    if isinstance(arg, Buffer) and arg.tiling and declared[:2] == _TENSOR_MAP[:2]:
+        into.tensor_maps.append((at, arg))
+    elif is_pointer and isinstance(arg, Buffer) and not arg.tiling:
+        _check_elements(declared.dtype, arg)
+        into.addresses.append((at, arg))
+    elif is_pointer and isinstance(arg, Buffer | list):
+        items = arg if isinstance(arg, list) else [arg]
+        each = _TENSOR_MAP if all(isinstance(item, Buffer) and item.tiling for item in items) else _POINTER
+        into.addresses.append((at, table := Bytes(into.name, bytearray(each.size * len(items)))))
+        for position, item in enumerate(items):
+            _put(table, each.size * position, each, item)
+    elif not (is_pointer and arg is None):
+        into.data[at : at + declared.size] = _value_bytes(declared, arg)
+
+
+def _check_elements(wanted: DType | None, buffer: Buffer) -> None:
+    """Kernels cast pointers freely, so only what is surely a mistake is refused. Narrow floats may come as bits."""
+    given = buffer.layout.dtype
+    if given.hasobject:
+        raise TypeError("its array holds Python objects")
+    if wanted is None or given == wanted:
+        return
+    if (
+        given in FLOATS
+        if wanted == I32
+        else wanted not in INTEGERS and not (wanted.itemsize < 4 and given == bits_type(wanted))
+    ):
+        raise TypeError(f"its array holds {short_name(given)}. Convert it, or pass a view of the same bits")
+
+
+def _value_bytes(declared: Type, arg: Any) -> bytes:
+    kind, size = declared.kind, declared.size
+    is_integer, is_float = (
+        isinstance(arg, numbers.Integral | np.bool_),
+        isinstance(arg, numbers.Real) or getattr(arg, "dtype", None) in FLOATS,
+    )
+    if isinstance(arg, np.generic | bytes | bytearray) and (
+        kind == "struct" or (kind == "bits" and np.asarray(arg).nbytes == size)
+    ):
+        data = arg.tobytes() if isinstance(arg, np.generic) else bytes(arg)
+        if len(data) != size:
+            raise TypeError(f"its value has {len(data)} bytes. Check the fields' padding: np.dtype(..., align=True)")
+        return data
+    if is_integer and kind in ("integer", "word", "bits"):
+        signed = declared.dtype is None or declared.dtype.kind == "i"
+        lowest = -(2 ** (8 * size - 1)) * signed
+        highest = 1 if declared.dtype == BOOL else 2 ** (8 * size - (declared.dtype is not None and signed)) - 1
+        if not lowest <= int(arg) <= highest:
+            raise TypeError(f"{arg} is outside its range, {lowest:,} to {highest:,}")
+        return (int(arg) % (1 << 8 * size)).to_bytes(size, "little")
+    if (is_integer or is_float) and (kind == "float" or (kind == "bits" and size >= F32.itemsize)):
+        with np.errstate(over="ignore"):
+            return bytes(np.array(arg).astype(declared.dtype if kind == "float" else f"f{size}").tobytes())
+    given = "a tensor map" if getattr(arg, "tiling", None) else "an array" if isinstance(arg, Buffer) else repr(arg)
+    raise TypeError(f"it was given {given}")
+
+
+def source_name(symbol: str) -> str:
+    """The plain name in a mangled one: a function's with its namespaces, a variable's inside a function without."""
+    if match := re.fullmatch(r"_ZZ.*E(\d+)(.*)", symbol):
+        candidates = re.finditer(r"(?=E(\d+)(\w+))", symbol)
+        return next(
+            (
+                m[2][: int(m[1])]
+                for m in candidates
+                if re.fullmatch(r"(_\d+)?", m[2][int(m[1]) :]) and len(m[2]) >= int(m[1])
+            ),
+            match[2],
+        )
+    names: list[str] = []
+    if start := re.match(r"_Z(N?)L?", symbol):
+        rest = symbol[start.end() :]
+        while (length := re.match(r"L?(\d{1,4})", rest)) and (start[1] or not names):
+            names.append(rest[length.end() :][: int(length[1])])
+            rest = rest[length.end() + int(length[1]) :]
+    return "::".join(name for name in names if not name.startswith(("_GLOBAL__N", "_INTERNAL"))) or symbol
