@@ -26,3 +26,9 @@ def backend(request):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         require("gpu")
+
+
+@pytest.fixture(scope="session", params=["ptx", pytest.param("gpu", marks=pytest.mark.gpu)])
+def compiled_backend(request):
+    """The backends that run PTX."""
+    return request.param
