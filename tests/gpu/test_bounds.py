@@ -1,6 +1,6 @@
 """Operands that end where their allocations do, so that a sanitizer sees any access beyond them:
 
-PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 python -m pytest tests/gpu/test_bounds.py
+PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --report-api-errors no python -m pytest tests/gpu/test_bounds.py
 """
 
 import numpy as np

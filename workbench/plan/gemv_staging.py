@@ -191,7 +191,8 @@ def schedule_staged(schedule: Schedule, lines: Lines, width: int, tiling: GemvTi
         lines.rows.strides[0],
         lines.columns.strides[1] if lines.k_major else lines.rhs.layout.strides[-1],
         *(lines.rows.strides[2], lines.columns.strides[2]),
-        *(lines.lhs.layout.span.start, lines.rhs.layout.span.start),
+        *(lines.lhs.layout.span.start, lines.lhs.layout.span.stop),
+        *(lines.rhs.layout.span.start, lines.rhs.layout.span.stop),
     )
     schedule.add(
         "gemv_staged.gemv_staged",

@@ -93,9 +93,10 @@ def verify(examples: int, seed: int, jobs: int, console: Console) -> bool:
                 for outcome in spread(batch, itertools.islice(seeds, -(-missing // (BATCH - 5)))):
                     total.passed |= outcome.passed
                     total.failure = outcome.failure
-                    progress.update(task, completed=len(total.passed))
+                    done = min(len(total.passed), examples)
+                    progress.update(task, completed=done)
                     if not console.is_terminal:
-                        console.print(f"{operation}: {len(total.passed)} of {examples} examples")
+                        console.print(f"{operation}: {done} of {examples} examples")
                     if total.failure:
                         break
     _report(console, outcomes, backends, absent)

@@ -20,7 +20,7 @@ struct Sizes {
   Index m, n, k;
   Index lhs_stride, rhs_stride;  // between lines
   Index out_row_stride, out_column_stride;
-  Index lhs_begin, rhs_begin;  // the offset of an operand's lowest element
+  Index lhs_begin, lhs_limit, rhs_begin, rhs_limit;  // the offsets between which an operand lies
 };
 
 // LINES lines of LENGTH elements. Element i of line l lies at skew + l * PITCH + i, which is as far from a 16-byte
@@ -32,9 +32,10 @@ struct Tile {
 
   static DEVICE u32 skew(const T* origin) { return ALIGNED ? 0 : u32(u64(origin)) % 16 / sizeof(T); }
 
-  // Starts to copy `lines` lines of `length` elements. Reads nothing after a line's end, or before `begin`.
+  // Starts to copy `lines` lines of `length` elements. Reads nothing after a line's end or before `begin`.
   template <int UNITS, bool KEEP_IN_L1, class Index>
-  static DEVICE void load(u32 tile, const T* origin, Index stride, int lines, int length, const T* begin, u32 unit) {
+  static DEVICE void load(u32 tile, const T* origin, Index stride, int lines, int length, const T* begin,
+                          const T* limit, u32 unit) {
     tile += skew(origin) * sizeof(T);
     // Where rounds cover whole lines, a unit keeps its place in the line, and its addresses differ by constants.
     constexpr bool TIDY = UNITS % PIECES == 0 || PIECES % UNITS == 0;
@@ -55,14 +56,18 @@ struct Tile {
     for (u32 line = unit; line < lines; line += UNITS) {
       const T *start = origin + line * stride, *end = start + length;
       const u32 to = tile + line * PITCH * sizeof(T), bytes = u32(u64(end)) % 16;
-      if (bytes && (ALIGNED || piece_of(end) >= begin))
-        copy_async((to + length * sizeof(T)) & ~15, end - bytes / sizeof(T), bytes);
-      // The operand's lowest element may lie inside a piece. That piece goes one element at a time.
-      if (!ALIGNED && piece_of(start) < begin) {
+      // For the pieces that the operand begins or ends in. compute-sanitizer counts a partial copy as all 16 bytes.
+      const auto copy_elements = [&](int first) {
 #pragma unroll
-        for (int i = 0; i < PIECE - 1; ++i)
-          if (i < length && piece_of(start + i) < begin) shared_at<T>(to + i * sizeof(T)) = start[i];
-      }
+        for (int i = 0; i < PIECE; ++i)
+          if (u32(first + i) < length) shared_at<T>(to + (first + i) * sizeof(T)) = start[first + i];
+      };
+      const T* last = end - bytes / sizeof(T);
+      if (bytes && (ALIGNED || last >= begin) && last + PIECE <= limit)
+        copy_async((to + length * sizeof(T)) & ~15, last, bytes);
+      else if (bytes)
+        copy_elements(last - start);
+      if (!ALIGNED && piece_of(start) < begin) copy_elements(piece_of(start) - start);
     }
   }
 
@@ -180,9 +185,9 @@ __global__ void __launch_bounds__(PLANE*(ROW_PLANES* COLUMN_PLANES + LOADER_PLAN
       const int depth = depth_at(fill_base);
       RhsTile::template load<LOADERS, false>(
           rhs_tile + fill_stage, rhs_origin + fill_base * (K_MAJOR ? 1 : sizes.rhs_stride), sizes.rhs_stride,
-          K_MAJOR ? columns : depth, K_MAJOR ? depth : columns, rhs + sizes.rhs_begin, unit);
+          K_MAJOR ? columns : depth, K_MAJOR ? depth : columns, rhs + sizes.rhs_begin, rhs + sizes.rhs_limit, unit);
       LhsTile::template load<LOADERS, true>(lhs_tile + fill_stage, lhs_origin + fill_base, sizes.lhs_stride, rows,
-                                            depth, lhs + sizes.lhs_begin, unit);
+                                            depth, lhs + sizes.lhs_begin, lhs + sizes.lhs_limit, unit);
     }
     commit_copies();
     fill_stage = next(fill_stage);
