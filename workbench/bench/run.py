@@ -7,13 +7,13 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import track
 
-from workbench.bench import cases, results
-from workbench.bench.emulator import time_emulator
+from workbench.bench import cases, ptx, results
 from workbench.bench.results import Measurement
+from workbench.bench.spec import time_spec
 from workbench.gpu.runtime import current_gpu, why_no_gpu
 
 GPU_SUITES = ("gemv", "powi", "host")
-SUITES = (*GPU_SUITES, "emulator")
+SUITES = (*GPU_SUITES, "spec", "ptx")
 
 
 def why_no_gpu_suites() -> str | None:
@@ -41,8 +41,12 @@ def bench(suites: Sequence[str], path: Path, console: Console, *, seed: int, wit
 
     for family in _gpu_families(wanted, console, seed, with_compile) if card else ():
         report(family)
-    if "emulator" in (suites or SUITES):
-        report(track(time_emulator(), "spec backend", console=console, transient=True))
+    if "spec" in (suites or SUITES):
+        report(track(time_spec(), "spec backend", console=console, transient=True))
+    if "ptx" in (suites or SUITES):
+        report(track(ptx.time_ptx(), "ptx backend", console=console, transient=True))
+        if absent := ptx.absent_peers():
+            console.print(f"Some cases were left out, for want of {', '.join(absent)}.", markup=False)
     if measured:
         console.print(f"Saved to {path}.", markup=False)
     return not (reason and suites)

@@ -18,7 +18,7 @@ _COMPARED = (256, 1024)
 _SHAPES = (_COMPARED, (4096, 4096), (40960, 4096))
 
 
-def time_emulator() -> Iterator[Measurement]:
+def time_spec() -> Iterator[Measurement]:
     """The simulator runs the first shape; its time for the others is scaled by the work."""
     command = [sys.executable, "-m", "workbench.bench.simulator", *map(str, _COMPARED)]
     simulated = float(subprocess.check_output(command, env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}))
