@@ -1,5 +1,7 @@
 """The few operations that numba lacks. Those on raw addresses are the emulator's only unchecked code."""
 
+import itertools
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -140,13 +142,30 @@ def record(_: Any, address: Any, dtype: Any) -> Any:
 
 @_intrinsic
 def call(_: Any, address: Any, arguments: Any) -> Any:
-    """Calls a `callback` with a tuple of integers."""
+    """Calls a `Callback` with a tuple of integers."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        function = builder.inttoptr(values[0], ir.FunctionType(_I64, [_I64] * len(arguments)).as_pointer())
-        return builder.call(function, cgutils.unpack_tuple(builder, values[1]))
+        convention, operands = context.call_conv, [types.int64] * len(arguments)
+        function = builder.inttoptr(values[0], convention.get_function_type(types.int64, operands).as_pointer())
+        unpacked = cgutils.unpack_tuple(builder, values[1])
+        return convention.call_function(builder, function, types.int64, operands, unpacked)[1]
 
     return types.int64(types.int64, types.UniTuple(types.int64, len(arguments))), generate
+
+
+@_intrinsic
+def staggered(_: Any, value: Any) -> Any:
+    """Gives `value`, and moves the calling function to a place in its page that depends on its name.
+
+    Each is loaded at the start of a page, where they would share cache sets and confuse the branch predictor.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        padding = zlib.crc32(builder.function.name.encode()) % 256 * 16
+        set.add(builder.function.attributes, f'"patchable-function-prefix"="{padding}"')  # llvmlite lacks this one
+        return values[0]
+
+    return value(value), generate
 
 
 def _as_lanes(context: Any, builder: Any, value: Any, pointer: Any) -> Any:
@@ -181,3 +200,43 @@ def ballot(_: Any, lanes: Any) -> Any:
         return builder.zext(builder.bitcast(builder.icmp_unsigned("!=", vector, vector.type(None)), _I32), _I64)
 
     return types.int64(lanes), generate
+
+
+@_intrinsic
+def look_up(_: Any, target: Any, table: Any, addresses: Any, furthest: Any) -> Any:
+    """Loads a word for each of 32 lanes from a table of 32, which starts at lane 0's address.
+
+    Says whether it did: all must be aligned, and at most `furthest` bytes on. Spelled so that LLVM finds permutes.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        half = ir.VectorType(_I32, 16)
+
+        def parts(pointer: Any) -> list[Any]:
+            return [builder.gep(builder.bitcast(pointer, half.as_pointer()), [_I32(i)]) for i in range(2)]
+
+        def everywhere(value: Any) -> Any:
+            return builder.shuffle_vector(builder.insert_element(half(None), value, _I32(0)), half(None), half(None))
+
+        first, limit = (everywhere(builder.trunc(value, _I32)) for value in (builder.load(values[2]), values[3]))
+        lanes = builder.load(_as_lanes(context, builder, values[2], addresses), align=1)
+        lanes = builder.trunc(lanes, ir.VectorType(_I32, 32))
+        halves = (builder.shuffle_vector(lanes, lanes, half(list(range(start, start + 16)))) for start in (0, 16))
+        steps = [builder.sub(part, first) for part in halves]
+        # Rotating makes a misaligned step a huge one.
+        indices = [
+            builder.or_(builder.lshr(step, half([2] * 16)), builder.shl(step, half([30] * 16))) for step in steps
+        ]
+        beyond = [builder.icmp_unsigned(">", index, builder.lshr(limit, half([2] * 16))) for index in indices]
+        near = builder.icmp_unsigned("==", builder.bitcast(builder.or_(*beyond), ir.IntType(16)), ir.IntType(16)(0))
+        with builder.if_then(near, likely=True):
+            tables = [builder.load(part, align=1) for part in parts(values[1])]
+            for result, index in zip(parts(values[0]), indices, strict=True):
+                within, found = builder.and_(index, half([15] * 16)), [half(None), half(None)]
+                for lane, (which, part) in itertools.product(map(_I32, range(16)), enumerate(tables)):
+                    word = builder.extract_element(part, builder.extract_element(within, lane))
+                    found[which] = builder.insert_element(found[which], word, lane)
+                builder.store(builder.select(builder.icmp_unsigned("==", index, within), *found), result, align=1)
+        return near
+
+    return types.boolean(target, table, addresses, types.int64), generate

@@ -11,6 +11,8 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from workbench.emulator.intrinsics import staggered
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 i64: Any = np.int64  # native code has no other int, so the type checker should not tell the two apart
@@ -30,14 +32,14 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
 
 
-def cacheable(function: Function, name: str) -> Function:
+def cacheable(function: Function, name: str, *, stagger: bool = False) -> Function:
     """An entry point for an `inline` function, which numba caches under `name` and the digest of our sources.
 
     Left alone, numba watches only the defining file, and keys a closure by a pickle that varies between processes.
     """
     parameters = ", ".join(f"a{position}" for position in range(function.__code__.co_argcount))
-    code = compile(f"lambda {parameters}: body({parameters})", __file__, "eval")
-    entry = eval(code, {"body": function, "__name__": __name__})
+    code = compile(f"lambda {parameters}: {'staggered' * stagger}(body({parameters}))", __file__, "eval")
+    entry = eval(code, {"body": function, "staggered": staggered, "__name__": __name__})
     entry.__name__ = entry.__qualname__ = re.sub(r"\W", "_", f"{name}_{_source_digest()}")
     return cast(Function, entry)
 
@@ -48,7 +50,14 @@ def native(function: Function, name: str | None = None) -> Function:
     return cast(Function, jit(cacheable(inline(function), name or function.__name__)))
 
 
-def callback(function: Callable[..., int], name: str) -> Any:
-    """Native code with an `address`, which takes and returns 64-bit integers. It cannot raise."""
-    signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
-    return numba.cfunc(signature, cache=True, error_model="numpy")(cacheable(inline(function), name))
+class Callback:
+    """Native code with an `address`, for `intrinsics.call`. It takes and returns 64-bit integers, and must not raise.
+
+    A `cfunc` would do, but its wrapper is a second indirect call for every instruction.
+    """
+
+    def __init__(self, function: Callable[..., int], name: str) -> None:
+        signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
+        jit = numba.njit(signature, cache=True, error_model="numpy", no_cfunc_wrapper=True)
+        self._compiled = jit(cacheable(inline(function), name, stagger=True)).overloads[signature.args]
+        self.address: int = self._compiled.library.get_pointer_to_function(self._compiled.fndesc.llvm_func_name)

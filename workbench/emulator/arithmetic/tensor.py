@@ -19,7 +19,7 @@ from workbench.emulator.arithmetic.floats import float_meaning
 from workbench.emulator.arithmetic.formats import FORMATS, Format, rounding, widening
 from workbench.emulator.arithmetic.integers import clamp
 from workbench.emulator.intrinsics import address_of, at, hidden, reinterpret, scratch
-from workbench.emulator.native import callback, i64, inline
+from workbench.emulator.native import Callback, i64, inline
 from workbench.plan.dtypes import F64
 
 ROWS = 16  # of a call; other shapes are cut up or padded
@@ -46,7 +46,7 @@ class Step(NamedTuple):
 
 @functools.cache
 def tensor_core(step: Step) -> Any:
-    """A callback of (a, b, c, columns): the addresses of a[depth][16], b[columns][depth] and c[columns][16].
+    """A Callback of (a, b, c, columns): the addresses of a[depth][16], b[columns][depth] and c[columns][16].
 
     D replaces C.
     """
@@ -58,7 +58,7 @@ def tensor_core(step: Step) -> Any:
         function = _through_f16(step)
     else:
         function = _on_floats(step)
-    return callback(function, "tensor." + ".".join(map(str, step)))
+    return Callback(function, "tensor." + ".".join(map(str, step)))
 
 
 def _on_f64(step: Step) -> Callable[..., int]:

@@ -22,7 +22,7 @@ Pending = Callable[[], None]
 
 def _aligned(shape: tuple[int, ...]) -> NDArray:
     size = int(np.prod(shape))
-    raw = np.zeros(size + 64, np.uint8)
+    raw = np.zeros(size + 64 + s.NEARBY_BYTES, np.uint8)
     return raw[-raw.ctypes.data % 64 :][:size].reshape(shape)
 
 

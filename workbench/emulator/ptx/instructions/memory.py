@@ -7,6 +7,7 @@ from workbench.emulator.ptx.instructions.floats import on_each_half, scalar_type
 from workbench.emulator.ptx.instructions.integers import signless
 from workbench.emulator.ptx.instructions.registry import BITS, FLOATS, INTEGERS, WORDS, instruction
 from workbench.emulator.ptx.operation import ORDERINGS, SCOPES, SPACES, Operation, Slot
+from workbench.emulator.ptx.rows import Mark
 from workbench.emulator.ptx.scope import Fixed
 from workbench.emulator.ptx.syntax import TYPES, Address, Name, Operand
 from workbench.emulator.ptx.vm import mbarriers, memory
@@ -81,8 +82,13 @@ def access(op: Operation) -> None:
         slots = [op.source(item, dtype if register.itemsize == dtype.itemsize else register) for item in items]
     else:
         slots = [op.target(item, register) for item in items]
+    done, has_shortcut = Mark(), space == s.IN_SHARED and not (stores or polls)
+    if has_shortcut:
+        base, pointer, displacement = op.address(address)
+        op.emit(memory.load_shared(pointer, element, register, count), done, base, displacement, *slots)
     op.locate(address, space, count * dtype.itemsize, write=stores)
     op.emit(memory.store(element, register, count) if stores else memory.load(element, register, count, polls), *slots)
+    op.frame.code += [done] * has_shortcut
 
 
 @instruction("atom", "red", "red.async")

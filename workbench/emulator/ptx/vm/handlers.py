@@ -10,7 +10,7 @@ from typing import Any, ParamSpec
 
 from workbench.emulator.arithmetic.meaning import Meaning, held_as, with_arity
 from workbench.emulator.intrinsics import at, blend, hidden, scratch
-from workbench.emulator.native import callback
+from workbench.emulator.native import Callback
 from workbench.emulator.ptx.vm.state import OK, TRAP, operands
 
 Body = Callable[[int, int, int, int], int]
@@ -24,7 +24,7 @@ def handler(factory: Callable[Variant, Body]) -> Callable[Variant, Handler]:
     @functools.cache
     def build(*args: Any) -> Handler:
         name = ".".join([factory.__name__, *(str(getattr(arg, "name", arg)) for arg in args)])
-        return callback(factory(*args), name)  # type: ignore[call-arg]
+        return Callback(factory(*args), name)  # type: ignore[call-arg]
 
     return build  # type: ignore[return-value]
 

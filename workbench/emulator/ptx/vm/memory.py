@@ -7,7 +7,17 @@ from numpy import uint8 as u8
 from numpy import uint32 as u32
 
 from workbench.emulator.arithmetic.meaning import Meaning, held_as
-from workbench.emulator.intrinsics import at, blend, count_trailing_zeros, hidden, record, reinterpret, scratch
+from workbench.emulator.intrinsics import (
+    at,
+    ballot,
+    blend,
+    count_trailing_zeros,
+    hidden,
+    look_up,
+    record,
+    reinterpret,
+    scratch,
+)
 from workbench.emulator.machine.memory import in_view
 from workbench.emulator.native import i64, inline, native
 from workbench.emulator.ptx.vm import state as s
@@ -117,6 +127,39 @@ def load(element: DType, register: DType, count: int, polls: bool) -> Body:
                     values[lane] = at(located[lane], element_type)[i]
                 blend(target, values, mask)
         return status
+
+    return gather
+
+
+@handler
+def load_shared(pointer: DType, element: DType, register: DType, count: int) -> Body:
+    """A shortcut past `locate` and `load`, for a whole warp within one shared array.
+
+    Operands: where to go on, the base register, a displacement, and a register for each element.
+    """
+    pointer_type, element_type, register_type = pointer.type, element.type, register.type
+    size, one_word = count * element.itemsize, count == 1 and element.itemsize == register.itemsize == 4
+
+    def gather(address: int, row: int, registers: int, mask: int) -> int:
+        slots, offsets, wrong = operands(row), scratch(32, u32), scratch(32, u32)
+        base, displacement = at(registers + slots[1], pointer_type), i64(slots[2])
+        first = i64(base[0]) + displacement & s.ALL_LANES
+        start, stop, to_host, _, _ = window(record(address, s.WARP), first, s.IN_SHARED, False)
+        if mask != s.ALL_LANES or not start <= first <= stop - size or first & size - 1:
+            return OK
+        furthest = min(stop - first, s.NEARBY_BYTES) - size
+        if one_word and look_up(at(registers + slots[3], u32), at(first + to_host, u32), base, furthest):
+            return s.SKIPPED
+        for lane in range(hidden(32)):
+            offset = offsets[lane] = u32(u32(base[lane]) + u32(displacement - start))
+            wrong[lane] = (offset > u32(stop - start - size)) | (u32(offset + u32(start)) & u32(size - 1) != 0)
+        if ballot(wrong):
+            return OK
+        for i in range(count):
+            target = at(registers + slots[3 + i], register_type)
+            for lane in range(32):
+                target[lane] = at(start + to_host + i64(offsets[lane]), element_type)[i]
+        return s.SKIPPED
 
     return gather
 

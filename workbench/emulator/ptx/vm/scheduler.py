@@ -104,6 +104,9 @@ def _run_group(address: int, code: int, fuel: int) -> Any:
         status = call(at(row, i64)[0], (address, row, registers, mask))
         if status == s.OK:
             continue
+        if status == s.SKIPPED:
+            pc = i64(operands(row)[0])
+            continue
         if status == s.POLLED:
             warp.polled |= mask
             continue

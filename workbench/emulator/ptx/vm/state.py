@@ -30,7 +30,8 @@ GUARD, KIND, LENGTH, OPERANDS = 2, 3, 4, 5
 PLAIN, BRANCH, TOGETHER = range(3)  # kinds. A row of the last waits for the lanes that its first operand names
 
 # What a handler returns, and from FUEL on, why the scheduler does.
-(OK, POLLED, RETRY, RESCHEDULE, JUMPED, TRAP, FAULT, FUEL, STALLED, FINISHED, DONE) = range(11)
+(OK, SKIPPED, POLLED, RETRY, RESCHEDULE, JUMPED, TRAP, FAULT, FUEL, STALLED, FINISHED, DONE) = range(12)
+NEARBY_BYTES = 128  # `look_up` reads this much, so shared memory is followed by as much padding
 # Which fault.
 (BAD_ADDRESS, BAD_BARRIER, BAD_MBARRIER, BAD_JUMP) = range(4)
 # State spaces.
