@@ -8,6 +8,7 @@ import pytest
 import workbench as wb
 from tests.helpers import ROOT
 from tests.ptx_harness import HEADER, operand_types, run_instruction
+from workbench.plan.dtypes import BF16
 from workbench.plan.fragments import accumulator_fragment, lhs_fragment, rhs_fragment
 
 
@@ -17,7 +18,7 @@ def recorded(name):
 
 
 SCALAR = recorded("scalar") | recorded("approx")
-SUMS, SHUFFLES, TENSOR = recorded("approx_sums"), recorded("shfl"), recorded("tensor")
+SUMS, SHUFFLES, TENSOR, CUBLAS = map(recorded, ("approx_sums", "shfl", "tensor", "cublas"))
 
 
 @pytest.mark.parametrize("opcode", SCALAR)
@@ -105,15 +106,13 @@ def as_registers(matrices, fragment, lines, warps=1):
     return np.ascontiguousarray(values.reshape(*values.shape[:-1], -1, per_register).swapaxes(-3, -2))
 
 
-@pytest.mark.parametrize("variant", [key[:-2] for key in TENSOR if key.endswith(":a")])
-def test_tensor_core(variant):
-    """The recorded dot products lie on the diagonals of the products, eight to a block."""
+def dot_products(variant, a, b, c):
+    """One for each row of a and b. They lie on the diagonals of the products, eight to a block."""
     kind, shape, inputs, result, *flags = variant.split("_")
     rows, depth = map(int, re.findall(r"\d+", shape if "m" in shape else f"m16{shape}"))
     a_type, b_type = (inputs.split("x") * 2)[:2]
     wide = kind == "wgmma"
     m, n = 64 if wide else rows, next((int(flag[1:]) for flag in flags if re.fullmatch(r"n\d+", flag)), 8)
-    a, b, c, d = (TENSOR[f"{variant}:{part}"] for part in "abcd")
     blocks, steps, diagonal = -(-len(a) // 8), a.shape[1] // depth, np.arange(8)
     lhs, rhs = (
         np.resize(side, (blocks, 8, steps, depth)).swapaxes(1, 2)[:, :, np.arange(lines) % 8]
@@ -154,4 +153,27 @@ def test_tensor_core(variant):
     tensor_kernel(instruction, counts, bits, steps, wide).launch(blocks, 32 * warps, a_data, b_data, c_data)
     places = as_registers(np.arange(m * n, dtype=c.dtype).reshape(m, n), accumulator_fragment(rows), 16, warps).ravel()
     got = c_data.reshape(blocks, -1)[:, places.argsort()].reshape(blocks, m, n)[:, diagonal, diagonal]
-    np.testing.assert_array_equal(got.ravel()[: len(d)], d)
+    return got.ravel()[: len(c)]
+
+
+@pytest.mark.parametrize("variant", [key[:-2] for key in TENSOR if key.endswith(":a")])
+def test_tensor_core(variant):
+    a, b, c, d = (TENSOR[f"{variant}:{part}"] for part in "abcd")
+    np.testing.assert_array_equal(dot_products(variant, a, b, c), d)
+
+
+@pytest.mark.parametrize("variant", [key[:-2] for key in CUBLAS if key.endswith(":a")])
+def test_a_chain_of_wgmma_gives_the_bits_of_cublas(variant):
+    inputs, mode = variant.split("_")
+    a, b, d = (CUBLAS[f"{variant}:{part}"] for part in "abd")
+    depth = 32 // a.itemsize
+    a, b = (np.pad(side, ((0, 0), (0, -side.shape[1] % depth))) for side in (a, b))
+    if inputs == "tf32":  # cuBLAS rounds its operands, where the tensor core would cut them
+        a, b = (run_instruction("cvt.rn.tf32.f32", "u32", ["f32"], [x.ravel()]).reshape(x.shape) for x in (a, b))
+    a, b = np.repeat(a, len(b), axis=0), np.tile(b, (len(a), 1))
+    chains = a.shape[1] // 128 if mode == "default" else 1  # for fp8, it adds up short chains in f32
+    total = sum(
+        dot_products(f"wgmma_k{depth}_{inputs}_f32", *part, np.zeros(len(a), np.uint32)).view(np.float32)
+        for part in zip(np.hsplit(a, chains), np.hsplit(b, chains), strict=True)
+    )
+    np.testing.assert_array_equal(total.astype(BF16 if mode == "bf16" else np.float32).view(d.dtype), d.ravel())
