@@ -1,8 +1,8 @@
 """The arguments of a user's kernel: the wrappers that say more about an array, and the checks on each array."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from workbench.arrays import as_array
 from workbench.plan.signature import Buffer
 from workbench.plan.tensor_maps import Tiling
+from workbench.transfers import overlapping_groups
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,37 @@ def describe(name: str, arg: Any) -> Any:
     return Buffer(name, array.layout, array, Out in wrappers, tiling)
 
 
+def describe_all(names: Iterable[str], args: Iterable[Any]) -> list[Any]:
+    """Arrays that overlap still do, even if they had to be copied."""
+    described = list(map(describe, names, args))
+    buffers, moved = list(buffers_in(described)), dict[Buffer, Buffer]()
+    if all(buffer.array.original is None for buffer in buffers):
+        return described
+    arrays = [buffer.array for buffer in buffers]
+    as_given = [x if x.original is None else replace(x, address=x.original.ctypes.data) for x in arrays]
+    for positions, span in overlapping_groups(as_given):
+        if len(positions) > 1 and any(arrays[position].original is not None for position in positions):
+            moved |= _in_one_copy([buffers[position] for position in positions], span)
+    return [with_buffers_replaced(arg, lambda buffer: moved.get(buffer, buffer)) for arg in described]
+
+
+def _in_one_copy(buffers: Sequence[Buffer], span: range) -> dict[Buffer, Buffer]:
+    dtype, first, moved = buffers[0].layout.dtype, buffers[0].array.original, {}
+    whole = np.empty(len(span) // dtype.itemsize, dtype)
+    for buffer in buffers:
+        given = buffer.array.original
+        if given is None or given.dtype != first.dtype or (given.ctypes.data - span.start) % dtype.itemsize:
+            raise ValueError(
+                f"{' and '.join(other.name for other in buffers)} overlap as different elements, and some are "
+                "byte-swapped or not aligned, so no kernel can see them as they lie. Pass copies."
+            )
+        view = whole[(given.ctypes.data - span.start) // dtype.itemsize :][: given.size].reshape(given.shape)
+        view[...] = given
+        array = replace(as_array(view, buffer.name), original=given, writable=buffer.array.writable)
+        moved[buffer] = replace(buffer, layout=array.layout, array=array)
+    return moved
+
+
 def buffers_in(arg: Any) -> Iterator[Buffer]:
     if isinstance(arg, Buffer):
         yield arg
@@ -74,10 +106,10 @@ def buffers_in(arg: Any) -> Iterator[Buffer]:
             yield from buffers_in(item)
 
 
-def with_buffers_replaced(arg: Any, replace: Callable[[Buffer], Any]) -> Any:
+def with_buffers_replaced(arg: Any, change: Callable[[Buffer], Any]) -> Any:
     if isinstance(arg, tuple | list):
-        return _like(arg, [with_buffers_replaced(item, replace) for item in arg])
-    return replace(arg) if isinstance(arg, Buffer) else arg
+        return _like(arg, [with_buffers_replaced(item, change) for item in arg])
+    return change(arg) if isinstance(arg, Buffer) else arg
 
 
 def refuse_poisoning_inputs(buffers: Sequence[Buffer]) -> None:

@@ -96,15 +96,15 @@ class Code:
     def checked(self, geometry: Geometry, where: Target | Gpu) -> Geometry:
         """The geometry that runs, if a GPU would take it."""
         geometry = constrained(geometry, self.entry)
+        if isinstance(where, Gpu):
+            geometry.validate(where.target, self.function(where).static_shared)
+        else:
+            geometry.validate(where, self.program.static_shared)
         if (needed := round_up(self._registers, 8) * round_up(geometry.block.size, PLANE)) > REGISTERS:
             raise InvalidConfig(
                 f"{geometry.block.size} threads of {source_name(self.entry.name)} need {needed:,} registers, but a "
                 f"block may have {REGISTERS:,}. Use fewer threads, or __launch_bounds__({geometry.block.size})."
             )
-        if isinstance(where, Gpu):
-            geometry.validate(where.target, self.function(where).static_shared)
-        else:
-            geometry.validate(where, self.program.static_shared)
         return geometry
 
 

@@ -1,9 +1,11 @@
 """`Kernel`: a user's own spec, CUDA, PTX or Triton kernel."""
 
+import codecs
 import inspect
 import numbers
 import operator
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.arguments import buffers_in, describe, refuse_poisoning_inputs, with_buffers_replaced
+from workbench.arguments import buffers_in, describe_all, refuse_poisoning_inputs, with_buffers_replaced
 from workbench.arrays import NUMPY, Array, common_device
 from workbench.backends import Backend, Code, Emulation, choose_backend, launch_on_gpu, launch_on_ptx
 from workbench.emulator.ptx.entry import declared_parameters
@@ -48,9 +50,14 @@ class _Options:
     budget: int | None = None
     target: Target | str = H100
 
+    def __post_init__(self) -> None:
+        _integer("seed", self.seed)
+        if self.budget is not None and _integer("budget", self.budget) < 1:
+            raise ValueError(f"budget must be 1 or more, not {self.budget}.")
+
     def emulation(self, geometry: Geometry) -> Emulation:
-        chosen = None if self.blocks is None else sorted({_flat_cluster(geometry, which) for which in self.blocks})
-        return Emulation(as_target(self.target), self.check, chosen, operator.index(self.seed), self.budget)
+        chosen = None if self.blocks is None else _flat_clusters(geometry, self.blocks)
+        return Emulation(as_target(self.target), self.check, chosen, int(self.seed) % 2**64, self.budget)
 
 
 class Kernel:
@@ -68,7 +75,7 @@ class Kernel:
         """From CUDA C++ text, or a Path to it. `name` may have template arguments, as in "gemv<8>"."""
         if compiler not in ("auto", "nvrtc"):
             raise Unavailable(f"compiler={compiler!r} is not supported. Use 'auto' or 'nvrtc'.")
-        text, path = _read(source, ".cu")
+        text, path = _read(source)
         options = options.split() if isinstance(options, str) else options
         file, folder = (path.name, path.resolve().parent) if path else ("kernel.cu", None)
         return _CudaKernel(CudaSource(text, file, name, options, folder))
@@ -76,7 +83,7 @@ class Kernel:
     @staticmethod
     def from_ptx(ptx: str | os.PathLike[str], name: str | None = None) -> "Kernel":
         """From PTX text, or a Path to it. `name` is an entry's, mangled or plain."""
-        return _PtxKernel(Code(_read(ptx, ".ptx")[0], name))
+        return _PtxKernel(Code(_read(ptx)[0], name))
 
     @staticmethod
     def from_triton(jit_function: Any) -> "Kernel":
@@ -109,7 +116,7 @@ class Kernel:
         target: the GPU to model.
         """
         shape = None if cluster is None else as_dim3("cluster", cluster)
-        sizes = as_dim3("grid", grid), as_dim3("block", block), operator.index(shared_bytes)
+        sizes = as_dim3("grid", grid), as_dim3("block", block), _integer("shared_bytes", shared_bytes)
         options = _Options(backend, check, blocks, seed, budget, target)
         return self._launch(Geometry(*sizes, shape, bool(cooperative)), args, constants, options)
 
@@ -140,9 +147,7 @@ class _SpecKernel(Kernel):
         except TypeError as error:
             raise TypeError(f"{self.name}{self._signature} was launched with {len(args)} arguments: {error}") from None
         names = parameter_names(self.function, len(bound.args) - 1)
-        described = [
-            describe(name, self._as_declared(name, arg)) for name, arg in zip(names, bound.args[1:], strict=True)
-        ]
+        described = describe_all(names, map(self._as_declared, names, bound.args[1:]))
         buffers, device = _buffers(described)
         if choose_backend(options.backend, device) != "spec":
             raise Unavailable(f"{self.name} is a spec kernel, which runs on the CPU alone. Pass backend='spec'.")
@@ -206,7 +211,7 @@ class _PtxKernel(Kernel):
         if constants:
             raise TypeError(f"launch has no keyword {next(iter(constants))}; {self.name}'s arguments go by position.")
         names = [parameter.name for parameter in self.parameters]
-        described = [describe(name, arg) for name, arg in zip(names, args, strict=False)]
+        described = describe_all(names, args)
         arguments = encode_arguments(self.name, self.parameters, [*described, *args[len(names) :]])
         buffers, device = _buffers(described)
         where = _where(self.name, options, device)
@@ -260,7 +265,7 @@ class _TritonKernel(Kernel):
             ) from None
         bound.apply_defaults()
         extents = as_dim3("grid", grid(dict(bound.arguments)) if callable(grid) else grid)
-        described = {name: describe(name, value) for name, value in bound.arguments.items()}
+        described = dict(zip(bound.arguments, describe_all(bound.arguments, bound.arguments.values()), strict=True))
         buffers, device = _buffers(list(described.values()))
         where = _where(self.name, options, device)
         arguments = triton.specialise(self.function, described)
@@ -299,15 +304,27 @@ class _TritonKernel(Kernel):
         return self._variants[key]
 
 
-def _read(source: str | bytes | os.PathLike[str], suffix: str) -> tuple[str, Path | None]:
+def _integer(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}.") from None
+
+
+def _read(source: str | bytes | os.PathLike[str]) -> tuple[str, Path | None]:
+    path = None
     if isinstance(source, os.PathLike):
-        return Path(source).read_text("utf-8-sig", "replace"), Path(source)
-    text = source.decode(errors="replace") if isinstance(source, bytes) else source
-    if text.endswith(suffix) and "\n" not in text:
+        source = (path := Path(source)).read_bytes()
+    if isinstance(source, bytes):
+        wide = source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        source = source.decode("utf-16" if wide else "utf-8", "replace")
+    elif not isinstance(source, str):
+        raise TypeError(f"a kernel's source is text or a Path, not {type(source).__name__}.")
+    elif re.fullmatch(r"[^\n{]*\.(cu|cuh|h|hpp|cpp|ptx)", source):
         raise TypeError(
-            f"{text!r} looks like a file's name, but a str is the text itself. Pass pathlib.Path({text!r})."
+            f"{source!r} looks like a file's name, but a str is the text itself. Pass pathlib.Path({source!r})."
         )
-    return text.removeprefix("\ufeff"), None
+    return re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff")), path
 
 
 def _buffers(described: Sequence[Any]) -> tuple[list[Buffer], int | None]:
@@ -355,14 +372,18 @@ def _run_on_gpu(buffers: Sequence[Buffer], gpu: Gpu, run: Callable[[dict[Buffer,
         buffers[position].array.mark_written()
 
 
-def _flat_cluster(geometry: Geometry, which: Extents) -> int:
-    """The flat index of the cluster that holds a block."""
-    grid = geometry.grid
-    if isinstance(which, numbers.Integral):
-        block = grid.unravel(int(which)) if 0 <= int(which) < grid.size else ()
-    else:
-        block = (*which, *(0,) * (3 - len(which)))  # type: ignore[arg-type,misc]
-    if len(block) != 3 or not all(0 <= operator.index(at) < extent for at, extent in zip(block, grid, strict=True)):
-        raise InvalidConfig(f"blocks names {which!r}, which is not in the grid {grid}.")
-    x, y, z = map(operator.floordiv, block, geometry.cluster_shape)
-    return int((z * geometry.clusters.y + y) * geometry.clusters.x + x)
+def _flat_clusters(geometry: Geometry, blocks: Any) -> list[int]:
+    """The flat indices of the clusters that hold these blocks."""
+    grid, clusters = geometry.grid, set()
+    try:
+        named = [int(x) if isinstance(x, numbers.Integral) else tuple(map(operator.index, x)) for x in blocks]
+    except TypeError:
+        raise TypeError(f"blocks must be a list of flat indices or of coordinates, not {blocks!r}.") from None
+    for which in named:
+        given, extents = ((which,), (grid.size,)) if isinstance(which, int) else (which, grid)
+        if not 1 <= len(given) <= 3 or not all(0 <= at < extent for at, extent in zip(given, extents, strict=False)):
+            raise InvalidConfig(f"blocks names {which!r}, which is not in the grid {grid}.")
+        block = grid.unravel(which) if isinstance(which, int) else (*which, 0, 0)
+        x, y, z = map(operator.floordiv, block, geometry.cluster_shape)
+        clusters.add((z * geometry.clusters.y + y) * geometry.clusters.x + x)
+    return sorted(clusters)

@@ -78,6 +78,8 @@ class Geometry:
                 f"block {self.block} has {self.block.size:,} threads, but a block may have {MAX_THREADS:,}. "
                 "Use more blocks with fewer threads."
             )
+        if self.shared_bytes < 0:
+            raise InvalidConfig(f"shared_bytes is {self.shared_bytes:,}, but must be 0 or more.")
         if self.cluster:
             self._validate_cluster(target, self.cluster)
         if self.cooperative and self.clusters.size > (most := self.resident_clusters(target, static_shared)):
@@ -90,7 +92,7 @@ class Geometry:
                 f"the kernel declares {static_shared:,} bytes of shared memory, but at most {MAX_STATIC_SHARED:,} "
                 "may be static. Use extern __shared__ and shared_bytes=."
             )
-        if not 0 <= self.shared_bytes <= target.shared_bytes - static_shared:
+        if self.shared_bytes > target.shared_bytes - static_shared:
             raise InvalidConfig(
                 f"the launch needs {self.shared_bytes + static_shared:,} bytes of shared memory, but {target.name} "
                 f"allows 0 to {target.shared_bytes:,} per block. Use smaller tiles or fewer stages."

@@ -1,7 +1,9 @@
 """A compiled kernel's parameters, and the bytes of its arguments: checked and converted once, for every backend."""
 
+import math
 import numbers
 import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -92,9 +94,8 @@ def encode_arguments(kernel: str, parameters: Sequence[Parameter], args: Sequenc
         try:
             if isinstance(arg, tuple) and parameter.type.kind == "struct":
                 types = iter(parameter.fields(_nesting(arg)) if parameter.fields else _own_types(arg))
-                if (end := _put_fields(into, 0, arg, types)) > parameter.type.size or round_up(
-                    end, 16
-                ) < parameter.type.size:
+                end = _put_fields(into, 0, arg, types)
+                if not end <= parameter.type.size <= round_up(end, parameter.type.alignment):
                     raise TypeError(f"these fields take {end} bytes")
             else:
                 _put(into, 0, parameter.type, arg)
@@ -142,6 +143,8 @@ def _put(into: Bytes, at: int, declared: Type, arg: Any) -> None:
     elif is_pointer and isinstance(arg, Buffer) and not arg.tiling:
         _check_elements(declared.dtype, arg)
         into.addresses.append((at, arg))
+    elif is_pointer and isinstance(arg, list) and declared.dtype is not None:
+        raise TypeError("it was given a list, which stands for an array of pointers. Pass an array")
     elif is_pointer and isinstance(arg, Buffer | list):
         items = arg if isinstance(arg, list) else [arg]
         each = _TENSOR_MAP if all(isinstance(item, Buffer) and item.tiling for item in items) else _POINTER
@@ -169,10 +172,12 @@ def _check_elements(wanted: DType | None, buffer: Buffer) -> None:
 
 def _value_bytes(declared: Type, arg: Any) -> bytes:
     kind, size = declared.kind, declared.size
-    is_integer, is_float = (
-        isinstance(arg, numbers.Integral | np.bool_),
-        isinstance(arg, numbers.Real) or getattr(arg, "dtype", None) in FLOATS,
-    )
+    is_integer = isinstance(arg, numbers.Integral | np.bool_)
+    is_float = isinstance(arg, numbers.Real) or (isinstance(arg, np.generic) and arg.dtype in FLOATS)
+    if isinstance(arg, np.void) and not arg.dtype.isnative:
+        native = np.zeros((), arg.dtype.newbyteorder("="))
+        native[()] = arg
+        arg = native[()]
     if isinstance(arg, np.generic | bytes | bytearray) and (
         kind == "struct" or (kind == "bits" and np.asarray(arg).nbytes == size)
     ):
@@ -188,6 +193,8 @@ def _value_bytes(declared: Type, arg: Any) -> bytes:
             raise TypeError(f"{arg} is outside its range, {lowest:,} to {highest:,}")
         return (int(arg) % (1 << 8 * size)).to_bytes(size, "little")
     if (is_integer or is_float) and (kind == "float" or (kind == "bits" and size >= F32.itemsize)):
+        if isinstance(arg, int) and abs(arg) > sys.float_info.max:
+            arg = math.inf if arg > 0 else -math.inf
         with np.errstate(over="ignore"):
             return bytes(np.array(arg).astype(declared.dtype if kind == "float" else f"f{size}").tobytes())
     given = "a tensor map" if getattr(arg, "tiling", None) else "an array" if isinstance(arg, Buffer) else repr(arg)

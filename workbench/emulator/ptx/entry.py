@@ -9,11 +9,12 @@ from workbench.plan.launch import Dim3, Geometry
 from workbench.plan.signature import Parameter, Type, source_name
 
 MAX_PARAMETER_BYTES = 32_764
+_ADDED_ENTRIES = "_ZN15workbench_types"  # from_cuda learns the types of parameters from their names
 
 
 def find_entry(module: Module, name: str | None) -> Function:
     """By its mangled or its plain name; with None, the only one."""
-    entries = module.entries
+    entries = [entry for entry in module.entries if not entry.startswith(_ADDED_ENTRIES)]
     found = [name] if name in entries else [entry for entry in entries if name in (None, source_name(entry))]
     if len(found) != 1:
         asked = (
