@@ -8,7 +8,7 @@ from numba.core import event
 
 from workbench.emulator.ptx.instructions import calls, lower_instruction
 from workbench.emulator.ptx.rows import Code, Mark, Row, assemble, in_flow_order
-from workbench.emulator.ptx.scope import Fixed, Frame, Unit
+from workbench.emulator.ptx.scope import MAX_FRAME_BYTES, Fixed, Frame, Unit
 from workbench.emulator.ptx.syntax import Block, Function, Instruction, Label, Targets, Variable, malformed, unmodelled
 from workbench.emulator.ptx.variables import LoadedModule, SharedArray, lay_out_shared
 from workbench.plan.dtypes import NDArray
@@ -62,6 +62,8 @@ def lower(module: LoadedModule, name: str) -> Program:
     arrays, dynamic_start, static_shared = lay_out_shared(static, max([16, *(v.alignment for v in dynamic)]))
     starts = {variable: array.start for variable, array in zip(static, arrays, strict=True)}
     frame_sizes = {function: round_up(frame.size, 16) for function, frame in unit.frames.items()}
+    if sum(frame_sizes.values()) > MAX_FRAME_BYTES:
+        raise unmodelled(entry.line, "functions that need over 512 KiB of local memory together, its limit")
     return Program(
         module,
         entry,

@@ -19,7 +19,6 @@ from workbench.emulator.ptx.syntax import (
     Operand,
     Variable,
     malformed,
-    unmodelled,
 )
 from workbench.emulator.ptx.variables import literal_bits, region_address
 from workbench.emulator.ptx.vm import control, handlers, memory
@@ -65,7 +64,7 @@ class Operation:
         raise malformed(self.instruction.line, f"in {self.instruction.opcode}, {what}.")
 
     def refuse(self, what: str) -> NoReturn:
-        raise unmodelled(self.instruction.line, f"{what} ({self.instruction.opcode})")
+        raise self.unit.module.syntax.refusal(self.instruction, f"{what} ({self.instruction.opcode})")
 
     # Modifiers. Each is taken once, in any order.
 

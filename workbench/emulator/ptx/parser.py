@@ -32,6 +32,7 @@ from workbench.plan.errors import CompileError
 MAX_TEXT = 2**25  # characters
 MAX_NESTING = 64  # of braces, brackets and operators
 MAX_VARIABLE_BYTES = 2**32
+MAX_CONSTANT_BYTES = 2**16
 
 _TOKEN = re.compile(
     r"""\n | //[^\n]* | /\*(?:.*?\*/|.*) | "[^"\n]*"
@@ -85,6 +86,7 @@ class _Parser:
         self._at = self._depth = 0
         self._module = Module()
         self._location: Location | None = None
+        self._first_location: Location | None = None  # in this function
         self._seen: dict[tuple[int, ...], Location] = {}  # the latest at each file, line and column
 
     # Tokens.
@@ -188,6 +190,7 @@ class _Parser:
                     self._expect("function_name")
                     self._operand()
             self._location = self._seen[place] = Location(*place[:2], inlined_at)
+            self._first_location = self._first_location or self._location
         elif self._accept(".file"):
             number = self._integer()
             self._module.files[number] = self._next().strip('"')
@@ -212,10 +215,9 @@ class _Parser:
                 while self._peek()[:1].isdigit() or (values and self._accept(",")):
                     values.append(self._integer())
                 directives[directive] = tuple(values)
-        self._location = None
-        return Function(
-            name, is_entry, line, results, parameters, directives, None if self._accept(";") else self._block()
-        )
+        self._location = self._first_location = None
+        body = None if self._accept(";") else self._block()
+        return Function(name, is_entry, line, results, parameters, directives, body, self._first_location)
 
     def _parameter(self) -> Variable:
         if self._peek() not in (".param", ".reg"):
@@ -258,12 +260,16 @@ class _Parser:
         while self._accept("["):
             variable.shape += (0 if self._peek() == "]" else self._integer(),)
             self._expect("]")
+            if len(variable.shape) > MAX_NESTING:
+                raise malformed(variable.line, f"{variable.name} has over {MAX_NESTING} axes, which is the limit.")
         if self._accept("="):
             variable.initial = self._initialiser()
             if variable.shape[:1] == (0,):
                 variable.shape = (len(variable.initial),)
-        if variable.size > MAX_VARIABLE_BYTES or len(variable.initial) > math.prod(variable.shape):
-            raise malformed(variable.line, f"{variable.name} is over 4 GiB, or has more values than elements.")
+        if variable.size > (most := MAX_CONSTANT_BYTES if variable.space == "const" else MAX_VARIABLE_BYTES):
+            raise malformed(variable.line, f"{variable.name} has over {most:,} bytes, the limit in .{variable.space}.")
+        if len(variable.initial) > math.prod(variable.shape):
+            raise malformed(variable.line, f"{variable.name} has more values than elements.")
         return variable
 
     def _initialiser(self) -> list[int | Float | Initial]:

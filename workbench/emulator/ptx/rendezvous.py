@@ -15,11 +15,12 @@ def _lanes(mask: int) -> list[int]:
 
 
 def groups_by_pc(resident: Resident, warp: int, lanes: int) -> dict[int, int]:
+    """The lowest pc comes first: those are the lanes that run."""
     groups: dict[int, int] = {}
     pcs = resident.lanes(s.PCS, I32)[warp].tolist()
     for lane in _lanes(lanes):
         groups[pcs[lane]] = groups.get(pcs[lane], 0) | 1 << lane
-    return groups
+    return dict(sorted(groups.items()))
 
 
 def meet_across_instructions(resident: Resident) -> bool:

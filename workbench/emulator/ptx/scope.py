@@ -27,6 +27,7 @@ from workbench.plan.layouts import round_up
 
 MAX_REGISTER_BYTES = 2**24  # of a warp: some 130,000 registers and constants of 32 bits
 MAX_FRAME_BYTES = 2**19  # of a thread, as on a GPU
+MAX_FUNCTIONS = 2**10  # that one kernel reaches
 RETURN_SITE = 0  # in a function's frame. Its results and parameters follow
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d{0,8})")
 
@@ -71,7 +72,11 @@ class Unit:
         return self.own.get(key) or self.own.setdefault(key, self.allocate(dtype.itemsize))
 
     def reach(self, function: Function) -> "Frame":
-        return self.frames.get(function) or self.frames.setdefault(function, Frame(function))
+        if function not in self.frames:
+            if len(self.frames) > MAX_FUNCTIONS:
+                raise Unavailable(f"{self.entry.name} calls over {MAX_FUNCTIONS:,} functions, the emulator's limit.")
+            self.frames[function] = Frame(function)
+        return self.frames[function]
 
 
 class Frame:

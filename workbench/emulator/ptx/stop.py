@@ -7,7 +7,7 @@ import numpy as np
 
 from workbench.emulator.machine.faults import SourceLine, kernel_fault
 from workbench.emulator.machine.memory import Region
-from workbench.emulator.ptx.syntax import Instruction, unmodelled
+from workbench.emulator.ptx.syntax import Instruction
 from workbench.emulator.ptx.variables import region_address
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.memory import locate_for_python
@@ -67,7 +67,7 @@ class Stop:
     # Messages.
 
     def unmodelled(self, what: str) -> Unavailable:
-        return unmodelled(self.row.instruction.line, what)
+        return self._resident.program.module.syntax.refusal(self.row.instruction, what)
 
     def fault(self, kind: FaultKind, what: str, lane: int, others: tuple[Instruction, ...] = ()) -> KernelFault:
         resident = self._resident
@@ -80,7 +80,10 @@ class Stop:
         program, texts = self._resident.program, self._context.texts
         chain, location = [], instruction.location
         while location:
-            chain += [(program.module.syntax.files.get(location.file, "?"), location.line)] * (location.line > 0)
+            file = program.module.syntax.files.get(location.file, "?")
+            # The compiler puts its working directory before the name of a text.
+            file = next((name for name in texts if file.replace("\\", "/").endswith(f"/{name}")), file)
+            chain += [(file, location.line)] * (location.line > 0)
             location = location.inlined_at
         places = [place for place in chain if place[0] == chain[-1][0] or place[0] in texts] or [
             ("PTX", instruction.line)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -27,8 +28,8 @@ def malformed(line: int, what: str) -> CompileError:
     return CompileError(f"PTX line {line}: {what}")
 
 
-def unmodelled(line: int, what: str) -> Unavailable:
-    return Unavailable(f"PTX line {line}: the emulator does not model {what}. Use backend='gpu'.")
+def unmodelled(line: int, what: str, source: str = "") -> Unavailable:
+    return Unavailable(f"PTX line {line}{source}: the emulator does not model {what}. Use backend='gpu'.")
 
 
 class Name(NamedTuple):
@@ -133,6 +134,7 @@ class Function:
     parameters: list[Variable]
     directives: dict[str, tuple[int, ...]]  # such as maxntid
     body: Block | None  # None if it is only declared
+    location: Location | None = None
 
 
 @dataclass
@@ -145,3 +147,11 @@ class Module:
     @property
     def entries(self) -> list[str]:
         return [name for name, function in self.functions.items() if function.is_entry and function.body]
+
+    def refusal(self, instruction: Instruction, what: str) -> Unavailable:
+        """Names the line of the source too: the outermost, since the others are likely in headers."""
+        place = instruction.location
+        while place and place.inlined_at:
+            place = place.inlined_at
+        source = f" ({PurePath(self.files.get(place.file, '?')).name}, line {place.line})" if place else ""
+        return unmodelled(instruction.line, what, source)

@@ -48,7 +48,9 @@ class LoadedModule:
         self.syntax = module
         self.regions: dict[int, Region] = {}
         self._numbers = {name: number for number, name in enumerate(module.variables, s.FIRST_VARIABLE)}
-        self.function_numbers = {function: number for number, function in enumerate(module.functions.values())}
+        self.function_numbers = {
+            function: number for number, function in enumerate(module.functions.values(), 1)
+        }  # 0 is null
         self.first_argument = s.FIRST_VARIABLE + len(module.variables)
 
     def address(self, name: str) -> int:

@@ -158,7 +158,7 @@ def _system_call(op: Operation, function: Function, results: Sequence[Operand], 
 
 def _own_operation(unit: Unit, frame: Frame) -> Operation:
     """For rows that no instruction stands for."""
-    return Operation(unit, frame, Instruction("call", (), None, frame.function.line, None), "call")
+    return Operation(unit, frame, Instruction("call", (), None, frame.function.line, frame.function.location), "call")
 
 
 def begin(unit: Unit, frame: Frame) -> None:
@@ -187,6 +187,7 @@ def end(unit: Unit, frame: Frame) -> None:
 def link(unit: Unit) -> bool:
     """Finishes calls and returns, now that all functions are known. Says whether any can be re-entered."""
     starts = [unit.frames[f].start if f in unit.address_taken else -1 for f in unit.module.syntax.functions.values()]
+    starts.insert(0, -1)  # for a null pointer
     recursive = False
     for frame in unit.frames.values():
         for row in frame.indirect_calls:
