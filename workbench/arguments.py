@@ -1,7 +1,7 @@
 """The arguments of a user's kernel: the wrappers that say more about an array, and the checks on each array."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,6 @@ import numpy as np
 from workbench.arrays import as_array
 from workbench.plan.signature import Buffer
 from workbench.plan.tensor_maps import Tiling
-from workbench.transfers import overlapping_groups
 
 
 @dataclass(frozen=True)
@@ -67,21 +66,8 @@ def describe(name: str, arg: Any) -> Any:
     return Buffer(name, array.layout, array, Out in wrappers, tiling)
 
 
-def describe_all(names: Iterable[str], args: Iterable[Any]) -> list[Any]:
-    """Arrays that overlap still do, even if they had to be copied."""
-    described = list(map(describe, names, args))
-    buffers, moved = list(buffers_in(described)), dict[Buffer, Buffer]()
-    if all(buffer.array.original is None for buffer in buffers):
-        return described
-    arrays = [buffer.array for buffer in buffers]
-    as_given = [x if x.original is None else replace(x, address=x.original.ctypes.data) for x in arrays]
-    for positions, span in overlapping_groups(as_given):
-        if len(positions) > 1 and any(arrays[position].original is not None for position in positions):
-            moved |= _in_one_copy([buffers[position] for position in positions], span)
-    return [with_buffers_replaced(arg, lambda buffer: moved.get(buffer, buffer)) for arg in described]
-
-
-def _in_one_copy(buffers: Sequence[Buffer], span: range) -> dict[Buffer, Buffer]:
+def in_one_copy(buffers: Sequence[Buffer], span: range) -> dict[Buffer, Buffer]:
+    """Replacements for overlapping arrays that were each copied; `span` holds the originals."""
     dtype, first, moved = buffers[0].layout.dtype, buffers[0].array.original, {}
     whole = np.empty(len(span) // dtype.itemsize, dtype)
     for buffer in buffers:

@@ -7,13 +7,13 @@ import operator
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from workbench.arguments import buffers_in, describe_all, refuse_poisoning_inputs, with_buffers_replaced
+from workbench.arguments import buffers_in, describe, in_one_copy, refuse_poisoning_inputs, with_buffers_replaced
 from workbench.arrays import NUMPY, Array, common_device
 from workbench.backends import Backend, Code, Emulation, choose_backend, launch_on_gpu, launch_on_ptx
 from workbench.emulator.ptx.entry import declared_parameters
@@ -26,7 +26,7 @@ from workbench.plan.launch import Dim3, Geometry, as_dim3
 from workbench.plan.layouts import Layout
 from workbench.plan.signature import Buffer, Parameter, Type, encode_arguments, source_name
 from workbench.plan.targets import H100, PLANE, Target, as_target
-from workbench.transfers import on_gpu, on_host
+from workbench.transfers import on_gpu, on_host, overlapping_groups
 
 Extents = int | Sequence[int]
 
@@ -147,7 +147,7 @@ class _SpecKernel(Kernel):
         except TypeError as error:
             raise TypeError(f"{self.name}{self._signature} was launched with {len(args)} arguments: {error}") from None
         names = parameter_names(self.function, len(bound.args) - 1)
-        described = describe_all(names, map(self._as_declared, names, bound.args[1:]))
+        described = _describe_all(names, map(self._as_declared, names, bound.args[1:]))
         buffers, device = _buffers(described)
         if choose_backend(options.backend, device) != "spec":
             raise Unavailable(f"{self.name} is a spec kernel, which runs on the CPU alone. Pass backend='spec'.")
@@ -211,7 +211,7 @@ class _PtxKernel(Kernel):
         if constants:
             raise TypeError(f"launch has no keyword {next(iter(constants))}; {self.name}'s arguments go by position.")
         names = [parameter.name for parameter in self.parameters]
-        described = describe_all(names, args)
+        described = _describe_all(names, args)
         arguments = encode_arguments(self.name, self.parameters, [*described, *args[len(names) :]])
         buffers, device = _buffers(described)
         where = _where(self.name, options, device)
@@ -265,7 +265,7 @@ class _TritonKernel(Kernel):
             ) from None
         bound.apply_defaults()
         extents = as_dim3("grid", grid(dict(bound.arguments)) if callable(grid) else grid)
-        described = dict(zip(bound.arguments, describe_all(bound.arguments, bound.arguments.values()), strict=True))
+        described = dict(zip(bound.arguments, _describe_all(bound.arguments, bound.arguments.values()), strict=True))
         buffers, device = _buffers(list(described.values()))
         where = _where(self.name, options, device)
         arguments = triton.specialise(self.function, described)
@@ -325,6 +325,20 @@ def _read(source: str | bytes | os.PathLike[str]) -> tuple[str, Path | None]:
             f"{source!r} looks like a file's name, but a str is the text itself. Pass pathlib.Path({source!r})."
         )
     return re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff")), path
+
+
+def _describe_all(names: Iterable[str], args: Iterable[Any]) -> list[Any]:
+    """Arrays that overlap still do, even if they had to be copied."""
+    described = list(map(describe, names, args))
+    buffers, moved = list(buffers_in(described)), dict[Buffer, Buffer]()
+    if all(buffer.array.original is None for buffer in buffers):
+        return described
+    arrays = [buffer.array for buffer in buffers]
+    as_given = [x if x.original is None else replace(x, address=x.original.ctypes.data) for x in arrays]
+    for positions, span in overlapping_groups(as_given):
+        if len(positions) > 1 and any(arrays[position].original is not None for position in positions):
+            moved |= in_one_copy([buffers[position] for position in positions], span)
+    return [with_buffers_replaced(arg, lambda buffer: moved.get(buffer, buffer)) for arg in described]
 
 
 def _buffers(described: Sequence[Any]) -> tuple[list[Buffer], int | None]:

@@ -138,6 +138,25 @@ def test_a_fault_says_what_and_where(name, n, kind, message):
     assert_fault(name, n, kind, message)
 
 
+def test_warps_at_two_barriers_name_both_lines():
+    source = """__global__ void split() {
+      if (threadIdx.x < 32) asm volatile("bar.sync 1, 64;");
+      else asm volatile("bar.sync 2, 64;");
+    }"""
+    with pytest.raises(wb.KernelFault, match="deadlock") as raised:
+        wb.Kernel.from_cuda(source).launch(1, 64)
+    assert raised.value.lines == (2, 3)
+
+
+def test_blocks_may_wait_for_each_other_only_while_a_gpu_holds_them_all():
+    meet = wb.Kernel.from_cuda(
+        "__global__ void meet(int* p) { if (!threadIdx.x) { atomicAdd(p, 1); while (*(volatile int*)p < gridDim.x); } }"
+    )
+    meet.launch(132, 32, np.zeros(1, np.int32), shared_bytes=2**17)
+    with pytest.raises(wb.KernelFault, match=r"deadlock.*at most 132 of these blocks at once, and 1 have yet"):
+        meet.launch(133, 32, np.zeros(1, np.int32), shared_bytes=2**17)
+
+
 def test_a_fault_in_a_function_is_at_the_functions_line():
     assert_fault("generic_shared", 64, "out_of_bounds", "of tile", at="int peek(")
 
