@@ -104,8 +104,8 @@ def test_files_from_other_editors(tmp_path, encoding, form, compiled_backend):
     assert stored_by(wb.Kernel.from_ptx(saved("größe 1.ptx", compiled.ptx)), compiled_backend) == 7
 
 
-def test_text_may_have_a_mark_and_end_in_a_comment(compiled_backend):
-    compiled = wb.Kernel.from_cuda(f"\ufeff// 数\r\n{STORE} // end", options=["-DVALUE=3"])
+def test_text_may_have_a_mark_and_a_nul_and_end_in_a_comment(compiled_backend):
+    compiled = wb.Kernel.from_cuda(f"\ufeff// 数\0\r\n{STORE} // end", options=["-DVALUE=3"])
     assert stored_by(compiled, compiled_backend) == 3
 
 
@@ -142,6 +142,11 @@ def test_a_kernel_is_found_by_its_name(name, value, compiled_backend):
 def test_a_name_that_picks_no_kernel_lists_them(name):
     with pytest.raises((ValueError, wb.CompileError), match=r"has .*outer::nested.*fill<\.\.\.>"):
         wb.Kernel.from_cuda(NAMED, name)
+
+
+def test_options_in_place_of_a_name_are_refused():
+    with pytest.raises(TypeError, match="options="):
+        wb.Kernel.from_cuda(STORE, ["-DVALUE=1"])
 
 
 def test_an_overloaded_name_is_refused():

@@ -75,6 +75,8 @@ class Kernel:
         """From CUDA C++ text, or a Path to it. `name` may have template arguments, as in "gemv<8>"."""
         if compiler not in ("auto", "nvrtc"):
             raise Unavailable(f"compiler={compiler!r} is not supported. Use 'auto' or 'nvrtc'.")
+        if not isinstance(name, str | None):
+            raise TypeError(f"name must be a kernel's name, not {name!r}. Flags go in options=.")
         text, path = _read(source)
         options = options.split() if isinstance(options, str) else options
         file, folder = (path.name, path.resolve().parent) if path else ("kernel.cu", None)
@@ -324,7 +326,8 @@ def _read(source: str | bytes | os.PathLike[str]) -> tuple[str, Path | None]:
         raise TypeError(
             f"{source!r} looks like a file's name, but a str is the text itself. Pass pathlib.Path({source!r})."
         )
-    return re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff")), path
+    text = source.removeprefix("\ufeff").replace("\0", " ")  # the compilers would stop at a NUL
+    return re.sub(r"\r\n?", "\n", text), path
 
 
 def _describe_all(names: Iterable[str], args: Iterable[Any]) -> list[Any]:
