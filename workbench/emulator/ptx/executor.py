@@ -11,20 +11,21 @@ import numpy as np
 from workbench.emulator.machine.memory import Region
 from workbench.emulator.ptx.lowering import Program
 from workbench.emulator.ptx.rendezvous import groups_by_pc, meet_across_instructions
-from workbench.emulator.ptx.resident import Resident
+from workbench.emulator.ptx.resident import MAX_RESIDENT_BYTES, Resident
 from workbench.emulator.ptx.stop import Context, Stop
 from workbench.emulator.ptx.syntax import Function
 from workbench.emulator.ptx.variables import lay_out, region_address
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.scheduler import run
 from workbench.plan.dtypes import NDArray
-from workbench.plan.errors import KernelFault
+from workbench.plan.errors import KernelFault, Unavailable
 from workbench.plan.launch import Geometry
 from workbench.plan.layouts import Layout
 from workbench.plan.targets import Target
 
 BUDGET = 2**30  # steps of one block or cluster; an instruction takes one or two
 FUEL = 2**21  # steps between returns to Python, which is where Ctrl-C is noticed
+_MOST_SHUFFLED = 2**26
 _KEPT_BYTES = 2**24  # a larger state is not kept for the next launch
 _PYTHON_STEPS = 2_000  # what a visit to Python counts as, so that the budget bounds the time
 
@@ -91,6 +92,10 @@ class Launch:
         self._context = Context(space.regions, texts)
         self._count = geometry.clusters.size if clusters is None else len(clusters)
         self._chosen = None if clusters is None else np.array(clusters, np.int64)
+        if seed and self._count > _MOST_SHUFFLED:
+            raise Unavailable(
+                f"seed shuffles at most {_MOST_SHUFFLED:,} blocks. Name some with blocks=, or pass seed=0."
+            )
         if seed:
             self._chosen = np.random.default_rng(seed).permutation(self._count if clusters is None else clusters)
         self._stopping = threading.Event()
@@ -136,18 +141,20 @@ class Launch:
         return resident
 
     def _retire(self, resident: Resident) -> None:
-        if resident.registers.nbytes + resident.local.nbytes <= _KEPT_BYTES:
+        if resident.size <= _KEPT_BYTES:
             self._program.spare = {(self._geometry, self._target): resident}
 
     def _work(self, queue: NDArray) -> Iterator[None]:
         """Runs the queue, yielding each time the fuel is spent. More clusters come in only when those resident wait."""
         residents, patience, seen = [self._admit(queue)], 4, set[int]()
-        most = self._geometry.resident_clusters(self._target, self._program.static_shared)
+        most, idle_steps = self._geometry.resident_clusters(self._target, self._program.static_shared), 0
         while residents:
             waiting, moved = 0, False
             for resident in list(residents):
                 before = (int(resident.cluster["current"]), int(resident.cluster["yields"]))
+                idle_steps -= int(resident.cluster["steps"])
                 status = self._advance(resident, patience)
+                idle_steps += int(resident.cluster["steps"]) + _PYTHON_STEPS
                 if status == s.DONE:
                     residents.remove(resident)
                     self._retire(resident)
@@ -159,9 +166,16 @@ class Launch:
                 moved |= status != s.STALLED or bool(resident.cluster["wrote"])
             left = int(queue["stop"][0] - queue["next"][0])
             if residents and waiting == len(residents) and left and len(residents) < most:
+                if 2 * len(residents) * residents[0].size > MAX_RESIDENT_BYTES:
+                    raise Unavailable(
+                        f"{len(residents):,} blocks or clusters wait for others, but the emulator has no room for the "
+                        "registers and local memory of more. Use a smaller grid."
+                    )
                 residents += [self._admit(queue) for _ in range(min(len(residents), most - len(residents), left))]
             elif moved:
-                patience, seen = 4, set()
+                patience, seen, idle_steps = 4, set(), 0
+            elif idle_steps > self._budget:  # waiting blocks share one, or a large grid would take hours to fail
+                raise self._over_budget(residents[0])
             elif (state := hash(tuple(resident.fingerprint() for resident in residents))) in seen:
                 self._break_deadlock(residents, left)
                 seen.clear()
@@ -199,13 +213,15 @@ class Launch:
                 return self._within_budget(resident, s.FUEL)
 
     def _within_budget(self, resident: Resident, status: int) -> int:
-        if resident.cluster["steps"] > self._budget and (waits := list(self._whereabouts(resident))):
-            stop = next((stop for stop, why in waits if why == "runs"), waits[0][0])
-            what = (
-                f"this block has run {self._budget:,} steps and is still here. If it does end, pass a larger budget=."
-            )
-            raise stop.fault("budget", what, stop.lanes[0])
+        if resident.cluster["steps"] > self._budget and resident.warps["live"].any():
+            raise self._over_budget(resident)
         return status
+
+    def _over_budget(self, resident: Resident) -> KernelFault:
+        waits = list(self._whereabouts(resident))
+        stop = next((stop for stop, why in waits if why == "runs"), waits[0][0])
+        what = f"this block has run {self._budget:,} steps and is still here. If it does end, pass a larger budget=."
+        return stop.fault("budget", what, stop.lanes[0])
 
     def _stop(self, resident: Resident, warp: int, pc: int, mask: int) -> Stop:
         return Stop(resident, self._context, warp, pc, mask)

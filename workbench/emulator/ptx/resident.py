@@ -13,9 +13,12 @@ from workbench.emulator.ptx.special import SPECIAL_REGISTERS, Place
 from workbench.emulator.ptx.variables import SharedArray
 from workbench.emulator.ptx.vm import state as s
 from workbench.plan.dtypes import POISON, DType, NDArray
+from workbench.plan.errors import Unavailable
 from workbench.plan.launch import Geometry
 from workbench.plan.layouts import ceil_div, round_up
 from workbench.plan.targets import PLANE, Target
+
+MAX_RESIDENT_BYTES = 2**31  # of the clusters that one thread keeps running
 
 Pending = Callable[[], None]
 
@@ -37,6 +40,12 @@ class Resident:
         self.program, self.geometry = program, geometry
         cubes, self.warps_per_cube = geometry.cluster_shape.size, ceil_div(geometry.block.size, PLANE)
         count = cubes * self.warps_per_cube
+        self.size = count * (2 * program.register_bytes + PLANE * program.local_bytes)
+        if self.size > MAX_RESIDENT_BYTES:
+            raise Unavailable(
+                f"the registers and local memory of {cubes * geometry.block.size:,} threads take {self.size:,} bytes "
+                f"in the emulator, which allows {MAX_RESIDENT_BYTES:,}. Use fewer threads or smaller local arrays."
+            )
         self.shared_arrays = [
             *[SharedArray("the reserved shared memory", 0, s.RESERVED_SHARED)] * ("reserved" in program.features),
             *program.shared_arrays,
