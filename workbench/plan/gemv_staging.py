@@ -21,6 +21,7 @@ SCHEDULERS = 4  # of an SM
 RING_BYTES = 140_000  # of all the cubes on an SM
 SMALLEST_STAGE, LARGEST_STAGE = 10_000, 20_000
 CUBE_BYTES = 8_192
+MANY_COLUMNS, LONG_LINE_BYTES = 96, 6_000  # of an SM, and of a column
 RUN_COLUMNS = 128  # read side by side from weights that are contiguous in n
 
 
@@ -131,6 +132,10 @@ def choose_tiling(lines: Lines, width: int, target: Target) -> GemvTiling:
     m, n = min(lines.rows.extent, MAX_ROWS), lines.columns.extent
     load = positions(lines.batches) * ceil_div(lines.rows.extent, m) * n / target.multiprocessors  # columns of an SM
     planes = load / slots  # of an SM, with one sum to a lane
+    if m == 1 and lines.k_major and load > MANY_COLUMNS and k * itemsize > LONG_LINE_BYTES:
+        # The cubes cannot all be resident with deep stages. Small ones pass in many waves, so the last costs little.
+        tiling = GemvTiling(1, 1, 1, 1, 2 if width >= 8 else 4, max(128 * width, 512 // itemsize), 4)
+        return _shrunk_to_fit(lines, width, tiling, target)
     crowded = m == 1 and planes > 2.5 * SCHEDULERS  # the planes hide each other's loading
 
     sums = power_of_two_below(1.2 * m * planes / SCHEDULERS)  # that a lane can take, with no scheduler left idle
@@ -154,7 +159,7 @@ def choose_tiling(lines: Lines, width: int, target: Target) -> GemvTiling:
     steps = 32 if 64 * width * step <= 1.5 * ring < 128 * width * step else 64  # of a chain; fewer if that just fits
     shallowest = max(256 // itemsize, steps * width // m) if lines.k_major else SMALLEST_STAGE // step
     deepest = min(ring / 3, LARGEST_STAGE * (1 if m == 1 and (lines.k_major or width < 8) else 1.7)) / step
-    depth = min(power_of_two_below(max(min(deepest, k / 4), shallowest)), power_of_two_above(k))
+    depth = min(power_of_two_below(max(min(deepest, k / 3), shallowest)), power_of_two_above(k))
     depth = max(depth, GROUP * width)
     stages = min(max(int(ring / (depth * step)), 2 if lines.k_major else 3), 3 if depth * step > 16_000 else 4)
 
