@@ -1,6 +1,11 @@
-"""Runs one PTX instruction over arrays of operands, given and returned as bits."""
+"""Runs PTX instructions over arrays of operands, given and returned as bits.
+
+A form is PTX with `=type` in place of each result and `$type` of each source: "testp.finite.f32 =pred, $f32".
+"""
 
 import functools
+import itertools
+import re
 
 import numpy as np
 
@@ -8,6 +13,7 @@ import workbench as wb
 from workbench.emulator.ptx.syntax import TYPES
 
 HEADER = ".version 8.7\n.target sm_90a\n.address_size 64\n"
+_PLACE = re.compile(r"([=$])(\w+)")
 
 
 def operand_types(opcode, count):
@@ -20,29 +26,58 @@ def operand_types(opcode, count):
     ]
 
 
-@functools.lru_cache(1)
-def _kernel(opcode, types):
-    names = [f"%v{position}" for position in range(len(types))]
-    bits = [8 * TYPES[name].itemsize for name in types]
-    places = [f"ld.param.u64 %at, [p{i}]; mad.wide.u32 %at, %index, {size // 8}, %at;" for i, size in enumerate(bits)]
-    loads = [f"{places[i]} ld.global.b{bits[i]} {names[i]}, [%at];" for i in range(1, len(types))]
-    return wb.Kernel.from_ptx(f"""{HEADER}
-    .visible .entry one({", ".join(f".param .u64 p{i}" for i in range(len(types)))}) {{
-      .reg .b64 %at; .reg .b32 %index, %thread;
-      {" ".join(f".reg .b{max(size, 16)} {name};" for name, size in zip(names, bits, strict=True))}
+def types_in(form, role):
+    """Of the results, if `role` is "=", or of the sources, if it is "$"."""
+    return [name for sign, name in _PLACE.findall(form) if sign == role]
+
+
+def size_of(name):
+    return 1 if name == "pred" else TYPES[name].itemsize
+
+
+def form_ptx(form):
+    places, loads, stores = _PLACE.findall(form), [], []
+    for i, (role, name) in enumerate(places):
+        size = size_of(name)
+        address = f"ld.param.u64 %at, [p{i}]; mad.wide.u32 %at, %index, {size}, %at;"
+        if name == "pred":
+            loads.append(f".reg .pred %v{i};")
+            load = f"ld.global.u8 %flag, [%at]; setp.ne.u32 %v{i}, %flag, 0;"
+            store = f"selp.u32 %flag, 1, 0, %v{i}; st.global.u8 [%at], %flag;"
+        else:
+            loads.append(f".reg .b{max(8 * size, 16)} %v{i};")
+            load, store = f"ld.global.b{8 * size} %v{i}, [%at];", f"st.global.b{8 * size} [%at], %v{i};"
+        if role == "$":
+            loads += [address, load]
+        else:
+            stores += [address, store]
+    numbers = itertools.count()
+    return f"""{HEADER}
+    .visible .entry one({", ".join(f".param .u64 p{i}" for i in range(len(places)))}) {{
+      .reg .b64 %at; .reg .b32 %index, %thread, %flag;
       mov.u32 %index, %ctaid.x; mov.u32 %thread, %tid.x; mad.lo.u32 %index, %index, 128, %thread;
       {" ".join(loads)}
-      {opcode} {", ".join(names)};
-      {places[0]} st.global.b{bits[0]} [%at], %v0;
-    }}""")
+      {_PLACE.sub(lambda _: f"%v{next(numbers)}", form)};
+      {" ".join(stores)}
+    }}"""
+
+
+@functools.lru_cache(1)
+def _kernel(form):
+    return wb.Kernel.from_ptx(form_ptx(form))
+
+
+def run_form(form, operands, backend="ptx"):
+    """An array for each result."""
+    count, sources, places = len(operands[0]), iter(operands), _PLACE.findall(form)
+    blocks = -(-count // 128)
+    arrays = [
+        np.resize(np.asarray(next(sources) if role == "$" else 0).astype(f"u{size_of(name)}"), 128 * blocks)
+        for role, name in places
+    ]
+    _kernel(form).launch(blocks, 128, *arrays, backend=backend, check=False)
+    return [array[:count] for array, (role, _) in zip(arrays, places, strict=True) if role == "="]
 
 
 def run_instruction(opcode, result_type, types, operands, backend="ptx"):
-    count = len(operands[0])
-    blocks = -(-count // 128)
-    result, *sources = (
-        np.resize(np.asarray(values).astype(f"u{TYPES[name].itemsize}"), 128 * blocks)
-        for name, values in zip((result_type, *types), (0, *operands), strict=True)
-    )
-    _kernel(opcode, (result_type, *types)).launch(blocks, 128, result, *sources, backend=backend, check=False)
-    return result[:count]
+    return run_form(f"{opcode} ={result_type}, " + ", ".join(f"${name}" for name in types), operands, backend)[0]
