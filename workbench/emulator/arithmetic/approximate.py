@@ -15,9 +15,9 @@ from numpy import float32 as f32
 from numpy import uint32 as u32
 
 from workbench.emulator.arithmetic.floats import Modifiers, float_meaning
-from workbench.emulator.arithmetic.formats import canonical, format_of, rounding, widening
+from workbench.emulator.arithmetic.formats import canonical, format_of, inherit_nan, rounding, widening
 from workbench.emulator.arithmetic.meaning import Meaning, meaning
-from workbench.emulator.intrinsics import reinterpret
+from workbench.emulator.intrinsics import fused_multiply_add, reinterpret
 from workbench.emulator.native import i64, inline
 from workbench.plan.dtypes import F16, F32, F64, DType
 
@@ -177,6 +177,8 @@ _WITH_SUBNORMALS = _UNIT | {
 @functools.cache
 def approximation(operation: str, dtype: DType, *, ftz: bool) -> Meaning:
     name = f"{operation}.approx.{ftz}"
+    if dtype == F64 and not ftz:
+        return meaning(name, _refined_rsqrt(), F64)
     if dtype == F64:
         return meaning(name, _on_high_word(_UNIT[operation], root=operation == "rsqrt"), F64)
     if dtype == F32:
@@ -204,6 +206,21 @@ def _on_high_word(unit: Callable[[Any], Any], *, root: bool) -> Callable[[Any], 
         return reinterpret((0x7FFFFFFF if invalid else result) << 32, np.float64)
 
     return approximate
+
+
+def _refined_rsqrt() -> Callable[[Any], Any]:
+    """The one f64 approximation without .ftz: the assembler adds a step of third order to the unit's estimate."""
+    estimate = inline(_on_high_word(_rsqrt, root=True))
+
+    def refined(a: Any) -> Any:
+        tiny = a < 2.0**-1022
+        x = a * 2.0**54 if tiny else a
+        y = estimate(x)
+        error = fused_multiply_add(x, -(y * y), 1.0)
+        result = fused_multiply_add(fused_multiply_add(error, 0.375, 0.5), y * error, y) * (2.0**27 if tiny else 1.0)
+        return result if 0 < a < np.inf else y if a >= 0 else inherit_nan(np.nan, a, a, a)
+
+    return refined
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import numpy as np
 from numpy import float64 as f64
 
 from workbench.emulator.arithmetic.floats import PLAIN, Modifiers, clamping, finishing
-from workbench.emulator.arithmetic.formats import FORMATS, Format, format_of, sum_to_odd, unchanged, widening
+from workbench.emulator.arithmetic.formats import FORMATS, Format, canonical, format_of, sum_to_odd, unchanged, widening
 from workbench.emulator.arithmetic.meaning import Meaning, meaning
 from workbench.emulator.intrinsics import pinned, reinterpret, set_rounding
 from workbench.emulator.native import inline
@@ -34,11 +34,11 @@ def _reading(source: Format | None, modifiers: Modifiers) -> Callable[[Any], Any
 @functools.cache
 def between_floats(to: Format | None, source: Format | None, modifiers: Modifiers, *, finite: bool = False) -> Meaning:
     """None stands for f64. A NaN keeps its payload from or to f64, and from bf16 to f32, which is a shift."""
-    widen = _reading(source, modifiers)
+    widen = _reading(source, PLAIN if to == FORMATS["f16"] else modifiers)  # there the GPU ignores .ftz
     finish: Callable[[Any], Any]
     if to is None:
-        clamp = clamping(modifiers)
-        finish = inline(lambda x: clamp(f64(x)))
+        clamp, tidy = clamping(modifiers), canonical if modifiers.ftz else unchanged  # it flushes by multiplying by 1
+        finish = inline(lambda x: clamp(f64(tidy(x))))
     elif (to, source, modifiers) == (FORMATS["f32"], FORMATS["bf16"], PLAIN):
         finish = unchanged
     else:
@@ -50,12 +50,12 @@ def between_floats(to: Format | None, source: Format | None, modifiers: Modifier
 
 @functools.cache
 def to_tf32_away(*, finite: bool) -> Meaning:
-    """cvt.rna works on the bits: a NaN with only its low bits set becomes an infinity."""
+    """cvt.rna works on the bits: a NaN with only its low bits set becomes an infinity. .satfinite lowers NaNs too."""
 
     def convert(a: Any) -> Any:
         bits = np.int64(reinterpret(a, np.uint32))
         rounded = (bits + 0x1000 if abs(a) < np.inf else bits) & ~0x1FFF
-        return rounded - 0x2000 if finite and rounded & 0x7FFFFFFF == 0x7F800000 else rounded
+        return rounded - 0x2000 if finite and rounded & 0x7FFFFFFF >= 0x7F800000 else rounded
 
     return meaning(f"cvt.rna.{finite}", convert, U32, F32)
 

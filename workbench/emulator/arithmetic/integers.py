@@ -56,7 +56,7 @@ def arithmetic(operation: str, dtype: DType) -> Meaning:
         "mul24.lo": lambda a, b: _low_24(a, signed) * _low_24(b, signed),
         "mul24.hi": lambda a, b: _low_24(a, signed) * _low_24(b, signed) >> 16,
         "mad.lo": lambda a, b, c: a * b + c,
-        "sad": lambda a, b, c: c + (b - a if a < b else a - b),
+        "sad": lambda a, b, c: u64(c) + u64(max(a, b)) - u64(min(a, b)),
     }
     return meaning(operation, functions[operation], dtype)
 
@@ -70,19 +70,13 @@ def wide_product(dtype: DType, *, add: bool) -> Meaning:
 
 
 @functools.cache
-def with_carry(operation: str, dtype: DType) -> tuple[Meaning, Meaning]:
-    """The result of "add" or "sub" on unsigned a, b and a carry, and the carry or borrow that comes out."""
-    integer = dtype.type
-    functions: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
-        "add": (
-            lambda a, b, carry: a + b + carry,
-            lambda a, b, carry: (a > integer(~b)) | (carry & (a == integer(~b))),
-        ),
-        "sub": (lambda a, b, carry: a - b - carry, lambda a, b, carry: (a < b) | (carry & (a == b))),
-    }
-    result, carry = functions[operation]
-    operands = (dtype, dtype, PREDICATE)
-    return meaning(f"{operation}c", result, dtype, *operands), meaning(f"{operation}.cc", carry, PREDICATE, *operands)
+def with_carry(dtype: DType) -> tuple[Meaning, Meaning]:
+    """The sum of unsigned a, b and a carry, and the carry that comes out."""
+    integer, operands = dtype.type, (dtype, dtype, PREDICATE)
+    return (
+        meaning("addc", lambda a, b, carry: a + b + carry, dtype, *operands),
+        meaning("add.cc", lambda a, b, carry: (a > integer(~b)) | (carry & (a == integer(~b))), PREDICATE, *operands),
+    )
 
 
 @functools.cache
@@ -197,15 +191,16 @@ def _ones(count: Any) -> Any:
 @functools.cache
 def bit_field(operation: str, dtype: DType) -> Meaning:
     width, signed = 8 * dtype.itemsize, dtype.kind == "i"
+    read = 255 if width == 32 else 2**32 - 1  # PTX says 255 for both, but the assembler's 64-bit code does not mask
 
     def extract(a: Any, position: Any, length: Any) -> Any:
-        start, count = i64(position) & 255, i64(length) & 255
+        start, count = i64(position) & read, i64(length) & read
         kept = _ones(max(min(count, width - start), 0))
         negative = signed and count > 0 and i64(a) >> min(start + count - 1, width - 1) & 1 != 0
         return i64(a) >> min(start, 63) & kept | (~kept if negative else 0)
 
     def insert(field: Any, into: Any, position: Any, length: Any) -> Any:
-        start, count = i64(position) & 255, i64(length) & 255
+        start, count = i64(position) & read, i64(length) & read
         chosen = _ones(start + count) & ~_ones(start)
         return i64(into) & ~chosen | i64(field) << min(start, 63) & chosen
 
@@ -237,6 +232,8 @@ def extension(dtype: DType, *, wrap: bool) -> Meaning:
 
 
 def _nth_set_bit(mask: Any, base: Any, offset: Any) -> Any:
+    if offset == -(2**31):
+        return 0
     if offset == 0:
         return i64(base) if base < 32 and mask >> (base & 31) & 1 else -1
     position, left = i64(base), abs(i64(offset))

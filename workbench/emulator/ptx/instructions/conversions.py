@@ -36,6 +36,8 @@ def _scalar(op: Operation, to: str, source: str) -> Meaning:
         op.fail("only .f32 converts to .tf32")
     if source in _INTEGERS:
         return conversions.from_integer(TYPES[to], TYPES[source], Modifiers(op.choice(ROUNDINGS), sat=sat))
+    if to == source and to in ("f32", "f64") and not (ftz or sat or op.modifiers):
+        return integers.resize(TYPES[to], TYPES[to])  # a NaN keeps its bits
     if to == source:
         return float_meaning(_TO_WHOLE.get(op.optional(_TO_WHOLE), "mov"), TYPES[to], Modifiers("rn", ftz, sat))
     if to == "tf32" and op.flag("rna"):

@@ -16,6 +16,8 @@ from workbench.emulator.ptx.syntax import TYPES, Float, Operand
 from workbench.emulator.ptx.variables import literal_bits
 from workbench.plan.dtypes import F32, F64, DType, bits_type
 
+_TINY = 2.0**-126
+
 # The assembler works these out itself when it knows the operand, and then rounds correctly.
 _FOLDED: dict[str, Callable[[Any], Any]] = {
     "rcp": np.reciprocal,
@@ -73,8 +75,13 @@ def divide(op: Operation) -> None:
     d, a, b = op.operands(3)
     if mode in ROUNDINGS:
         op.compute(float_meaning("div", dtype, Modifiers(mode, ftz)))
-    elif reciprocal := _folded(op, "rcp", b, ftz):
-        op.apply(float_meaning("mul", F32, Modifiers(ftz=ftz)), d, a, reciprocal)
+    elif (divisor := _known(op, b, ftz)) is not None:
+        scale = (
+            2.0**24 if abs(divisor) < _TINY and not ftz else 0.25 if abs(divisor) > 1 / _TINY and mode == "full" else 1
+        )
+        multiply = float_meaning("mul", F32, Modifiers(ftz=ftz))
+        scaled = a if scale == 1 else op.value(multiply, a, Float(np.float32(scale)))
+        op.apply(multiply, d, scaled, _folded("rcp", divisor * scale, ftz=True))
     else:
         op.compute(approximate_division(full=mode == "full", ftz=ftz))
 
@@ -88,22 +95,26 @@ def special_function(op: Operation) -> None:
     if mode != "approx":
         operands = (Float(np.float64(1)), a) if op.name == "rcp" else (a,)
         op.apply(float_meaning("div" if op.name == "rcp" else "sqrt", dtype, Modifiers(mode, ftz)), d, *operands)
-    elif dtype == F64 and not (ftz and op.name != "sqrt"):
-        op.refuse("this approximation without .ftz")
-    elif name == "f32" and (constant := _folded(op, op.name, a, ftz)):
-        op.apply(float_meaning("mov", F32), d, constant)
+    elif dtype == F64 and (op.name == "sqrt" or (op.name == "rcp" and not ftz)):
+        op.fail("there is no such approximation of an .f64")
+    elif name == "f32" and op.name in _FOLDED and (known := _known(op, a, ftz or op.name == "sin")) is not None:
+        op.apply(float_meaning("mov", F32), d, _folded(op.name, known, ftz=ftz))
     else:
         op.compute(on_each_half(approximation(op.name, dtype, ftz=ftz), name))
 
 
-def _folded(op: Operation, name: str, operand: Operand, ftz: bool) -> Float | None:
-    literal = op.frame.constant_in(operand)
-    if literal is None or name not in _FOLDED:
+def _flushed(x: np.float32, ftz: bool) -> np.float32:
+    return x * np.float32(0) if ftz and abs(x) < _TINY else x
+
+
+def _known(op: Operation, operand: Operand, ftz: bool) -> float | None:
+    """The value of an f32 operand, if it is a constant."""
+    if (literal := op.frame.constant_in(operand)) is None:
         return None
-
-    def flushed(x: np.float32) -> np.float32:
-        return x * np.float32(0) if ftz and abs(x) < 2.0**-126 else x
-
     bits = np.uint32(literal % 2**32 if isinstance(literal, int) else literal_bits(literal, F32))
+    return float(_flushed(bits.view(np.float32), ftz))
+
+
+def _folded(name: str, x: float, *, ftz: bool) -> Float:
     with np.errstate(all="ignore"):
-        return Float(flushed(np.float32(_FOLDED[name](np.float64(flushed(bits.view(np.float32)))))))
+        return Float(_flushed(np.float32(_FOLDED[name](np.float64(x))), ftz))

@@ -29,9 +29,12 @@ def add(op: Operation) -> None:
 
 
 def _carry(op: Operation, operation: str, dtype: DType, d: Operand, a: Operand, b: Operand) -> None:
-    flag = Slot(op.unit.own_slot("carry", PREDICATE))
-    result, carry_out = meanings.with_carry(operation, bits_type(dtype))
-    carry_in = flag if op.name.endswith("c") else 0
+    """A subtraction is a + ~b + 1, so the flag that it shares with additions is set when nothing was borrowed."""
+    flag, subtracts = Slot(op.unit.own_slot("carry", PREDICATE)), operation == "sub"
+    result, carry_out = meanings.with_carry(bits_type(dtype))
+    carry_in = flag if op.name.endswith("c") else int(subtracts)
+    if subtracts:
+        b = op.value(meanings.arithmetic("not", signless(f"u{8 * dtype.itemsize}")), b)
     total = op.value(result, a, b, carry_in)
     if op.flag("cc"):
         op.apply(carry_out, flag, a, b, carry_in)

@@ -1,0 +1,40 @@
+"""Results recorded on a Hopper GPU that the PTX manual does not give, or that are easy to get wrong."""
+
+import pytest
+
+from tests.ptx_harness import run_form
+
+THREE = "=u32, $u32, $u32"
+CASES = [
+    (
+        f"add.cc.u32 {THREE}; subc.cc.u32 {THREE}; addc.u32 {THREE}",
+        [0, 0, 0xFFFFFFFF, 0x5EB561BD, 0x656412AF, 0x33],
+        [0, 0xA14A9E41, 0x656412E3],
+    ),
+    (
+        f"sub.cc.u32 {THREE}; addc.cc.u32 {THREE}; subc.u32 {THREE}",
+        [0xD, 0, 0xFFFFFFFC, 7, 0x14, 2],
+        [0xD, 4, 0x12],
+    ),
+    ("bfe.u64 =u64, $u64, $u32, $u32", [0x7FFF, 0x10000, 0x46], [0]),
+    ("bfe.s64 =s64, $s64, $u32, $u32", [0xFFFF21BFC5249FFB, 0x9725, 0x36], [2**64 - 1]),
+    ("bfi.b64 =b64, $b64, $b64, $u32, $u32", [0, 0x800001, 0xA, 0x2F05], [1]),
+    ("fns.b32 =b32, $b32, $b32, $b32", [0xFFFFFF, 1, 2**31], [0]),
+    ("sad.s64 =s64, $s64, $s64, $s64", [1, 2**63, 0x14], [2**63 + 0x15]),
+    ("cvt.f32.f32 =f32, $f32", [0xFF800001], [0xFF800001]),
+    ("cvt.f64.f64 =f64, $f64", [0x7FF0000000000001], [0x7FF0000000000001]),
+    ("cvt.ftz.f64.f32 =f64, $f32", [0xFF800001], [0x7FFFFFFFE0000000]),
+    ("cvt.rp.ftz.f16.f32 =f16, $f32", [0x400000], [1]),
+    ("cvt.rna.satfinite.tf32.f32 =tf32, $f32", [0x7FC00000], [0x7FBFE000]),
+    ("rsqrt.approx.f64 =f64, $f64", [1], [0x6180000000000000]),
+    ("rsqrt.approx.f64 =f64, $f64", [0x4004000000000000], [0x3FE43D136248490F]),
+    ("div.approx.f32 =f32, $f32, 0f000116C2", [0x800001], [0x42EB19A5]),
+    ("div.approx.f32 =f32, $f32, 0f7F000001", [0x7F7FFFFF], [0]),
+    ("div.full.ftz.f32 =f32, $f32, 0f7F000001", [0x7F7FFFFF], [0x3FFFFFFD]),
+    ("sin.approx.f32 =f32, 0f80400001; mov.f32 =f32, $f32", [0], [0x80000000, 0]),
+]
+
+
+@pytest.mark.parametrize(("form", "operands", "expected"), CASES, ids=[case[0] for case in CASES])
+def test_recorded_result(form, operands, expected, compiled_backend):
+    assert [result[0] for result in run_form(form, [[value] for value in operands], compiled_backend)] == expected
