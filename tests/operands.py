@@ -40,7 +40,9 @@ def edges(name):
     one, infinity = bias * unit, (2 * bias + 1) * unit
     values = [0, 1, unit // 2, unit - 1, unit, unit + 1, one - unit, one - 1, one, one + 1, one + unit // 2]
     values += [one + unit + unit // 4, infinity - 1, infinity, infinity + 1, infinity + unit // 2, infinity + unit - 1]
-    values += [one + power * unit - step for power in (7, 8, 15, 16, 31, 32, 63, 64) if power <= bias for step in (0, 1)]
+    values += [
+        one + power * unit - step for power in (7, 8, 15, 16, 31, 32, 63, 64) if power <= bias for step in (0, 1)
+    ]
     return [value | sign << width - 1 for value in values for sign in (0, 1)]
 
 
