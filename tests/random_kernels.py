@@ -7,7 +7,12 @@
 Every assignment folds its value into a row of the output, so the first row that differs names the statement.
 
 About one kernel in a hundred does differ, because the assembler optimises the PTX. A difference is put down to that if
-the GPU agrees with the CPU once the optimiser is off; any other is the emulator's fault.
+the GPU agrees with the CPU once the optimiser is off. With CUDA 13.0, it:
+- keeps a NaN's bits where it drops -(-x) or min(x, x), or moves a negation into a selection (seeds 493, 481, 184);
+- rounds an approximate function correctly if it can work out the operand (2349);
+- takes tanh.approx never to give a NaN (2004);
+- miscompiles: it loses a conversion of 0 or 1 to a float (576, 821), a negation before a three-way minimum (2217),
+  and the constant of an add.s16x2 (1403).
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Generated kernels, against digests of what an H100 made of them."""
+"""Generated kernels, against digests of what a Hopper GPU made of them."""
 
 import json
 
