@@ -12,7 +12,7 @@ the GPU agrees with the CPU once the optimiser is off. With CUDA 13.0, it:
 - rounds an approximate function correctly if it can work out the operand (2349);
 - takes tanh.approx never to give a NaN (2004);
 - miscompiles: it loses a conversion of 0 or 1 to a float (576, 821), a negation before a three-way minimum (2217),
-  and the constant of an add.s16x2 (1403).
+  and the constant of an add.s16x2 (1403); 1050 makes an illegal access, which it does not without the optimiser.
 """
 
 import argparse
