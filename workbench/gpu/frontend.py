@@ -19,12 +19,14 @@ _ALIASES = {
     "inttypes.h": "stdint.h",
     "cstddef": "stddef.h",
     "cmath": "math.h",
-    **dict.fromkeys(("cfloat", "float.h"), "cuda/std/cfloat"),
+    "cfloat": "float.h",
+    "stdbool.h": "stddef.h",
     **dict.fromkeys(("climits", "limits.h"), "cuda/std/climits"),
     **dict.fromkeys(
         ("stdio.h", "cstdio", "stdlib.h", "cstdlib", "string.h", "cstring", "assert.h", "cassert"), "stddef.h"
     ),
 }
+_IMPLICIT = ("--pre-include=math.h",)  # under nvcc, every file has INFINITY and M_PI
 _COMMENT = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 _PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 _KERNEL = re.compile(rf"\b__global__\b(?:[^(;{{]*?\b__\w+__\s*{_PARENTHESES})*[^(;{{]*?(\w+)\s*({_PARENTHESES})")
@@ -33,7 +35,7 @@ _KERNEL = re.compile(rf"\b__global__\b(?:[^(;{{]*?\b__\w+__\s*{_PARENTHESES})*[^
 class CudaSource:
     def __init__(self, text: str, file: str, name: str | None, options: Sequence[str], folder: Path | None) -> None:
         self.text, self.file = text, file
-        self._options = (*options, *(f"-I{path}" for path in _toolkit_folders()))
+        self._options = (*_IMPLICIT, *options, *(f"-I{path}" for path in _toolkit_folders()))
         given = [option[2:].strip() for option in options if option.startswith("-I")]
         given += [option.partition("=")[2] for option in options if option.startswith("--include-path=")]
         self._options += (f"-I{folder}",) if folder else ()
@@ -139,10 +141,11 @@ def _included_files(text: str, folders: Sequence[Path], seen: set[Path]) -> Iter
 
 @functools.cache
 def _stand_in_headers() -> tuple[tuple[str, str], ...]:
+    files = sorted(filter(Path.is_file, _INCLUDE.rglob("*")))
     return (
-        *((path.name, path.read_text("utf-8")) for path in sorted(_INCLUDE.glob("*.h"))),
+        *((path.relative_to(_INCLUDE).as_posix(), path.read_text("utf-8")) for path in files),
         *((name, f"#include <{other}>\n") for name, other in _ALIASES.items()),
-        *((name, _IN_STD.format(name)) for name in ("type_traits", "limits", "array")),
+        *((name, _IN_STD.format(name)) for name in ("type_traits", "limits", "array", "utility", "tuple", "bit")),
     )
 
 

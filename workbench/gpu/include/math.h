@@ -2,16 +2,16 @@
 #pragma once
 
 #ifndef INFINITY
-  #define INFINITY (__builtin_huge_valf())
+  #define INFINITY (__builtin_bit_cast(float, 0x7f800000))
 #endif
 #ifndef NAN
-  #define NAN (__builtin_nanf(""))
+  #define NAN (__builtin_bit_cast(float, 0x7fc00000))
 #endif
 #ifndef HUGE_VAL
-  #define HUGE_VAL (__builtin_huge_val())
+  #define HUGE_VAL (double(INFINITY))
 #endif
 #ifndef HUGE_VALF
-  #define HUGE_VALF (__builtin_huge_valf())
+  #define HUGE_VALF INFINITY
 #endif
 #define M_E 2.71828182845904523536
 #define M_LOG2E 1.44269504088896340736
@@ -27,10 +27,27 @@
 #define M_SQRT2 1.41421356237309504880
 #define M_SQRT1_2 0.707106781186547524401
 
+// Each function has a float twin, and those of one argument take an integer as a double.
+#define WB_BOTH(name) using ::name, ::name##f;
+#define WB_UNARY(name) \
+  WB_BOTH(name) \
+  template <class Integer, class = decltype(Integer() % 1)> \
+  auto name(Integer x) { return ::name(double(x)); }
+
 namespace std {
-using ::abs, ::fabs, ::fmin, ::fmax, ::fma, ::fmod, ::remainder, ::copysign, ::signbit, ::isnan, ::isinf, ::isfinite;
-using ::exp, ::exp2, ::expm1, ::log, ::log2, ::log10, ::log1p, ::pow, ::sqrt, ::cbrt, ::hypot, ::erf, ::erfc;
-using ::expf, ::logf, ::powf, ::sqrtf, ::fabsf, ::lgamma, ::tgamma;
-using ::floor, ::ceil, ::trunc, ::round, ::rint, ::nearbyint, ::lround, ::ldexp, ::frexp, ::modf, ::nextafter;
-using ::sin, ::cos, ::tan, ::asin, ::acos, ::atan, ::atan2, ::sinh, ::cosh, ::tanh, ::asinh, ::acosh, ::atanh;
+using ::abs, ::signbit, ::isnan, ::isinf, ::isfinite;
+// clang-format off
+WB_BOTH(fmin) WB_BOTH(fmax) WB_BOTH(fdim) WB_BOTH(fma) WB_BOTH(fmod) WB_BOTH(remainder) WB_BOTH(remquo)
+WB_BOTH(copysign) WB_BOTH(pow) WB_BOTH(hypot) WB_BOTH(atan2) WB_BOTH(ldexp) WB_BOTH(scalbn) WB_BOTH(frexp)
+WB_BOTH(modf) WB_BOTH(nextafter)
+WB_UNARY(fabs) WB_UNARY(exp) WB_UNARY(exp2) WB_UNARY(expm1) WB_UNARY(log) WB_UNARY(log2) WB_UNARY(log10)
+WB_UNARY(log1p) WB_UNARY(logb) WB_UNARY(ilogb) WB_UNARY(sqrt) WB_UNARY(cbrt) WB_UNARY(erf) WB_UNARY(erfc)
+WB_UNARY(lgamma) WB_UNARY(tgamma) WB_UNARY(floor) WB_UNARY(ceil) WB_UNARY(trunc) WB_UNARY(round) WB_UNARY(rint)
+WB_UNARY(nearbyint) WB_UNARY(lround) WB_UNARY(llround) WB_UNARY(lrint) WB_UNARY(llrint) WB_UNARY(sin) WB_UNARY(cos)
+WB_UNARY(tan) WB_UNARY(asin) WB_UNARY(acos) WB_UNARY(atan) WB_UNARY(sinh) WB_UNARY(cosh) WB_UNARY(tanh)
+WB_UNARY(asinh) WB_UNARY(acosh) WB_UNARY(atanh)
+// clang-format on
 }  // namespace std
+
+#undef WB_BOTH
+#undef WB_UNARY

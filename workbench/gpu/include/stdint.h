@@ -3,11 +3,19 @@
 
 #include <cuda/std/cstdint>
 
-using cuda::std::int8_t, cuda::std::int16_t, cuda::std::int32_t, cuda::std::int64_t;
-using cuda::std::intptr_t, cuda::std::uintptr_t, cuda::std::intmax_t, cuda::std::uintmax_t;
-using cuda::std::uint8_t, cuda::std::uint16_t, cuda::std::uint32_t, cuda::std::uint64_t;
+#define WB_INTEGERS(prefix) \
+  using ::cuda::std::prefix##8_t, ::cuda::std::prefix##16_t, ::cuda::std::prefix##32_t, ::cuda::std::prefix##64_t;
+#define WB_FAMILY(name) \
+  WB_INTEGERS(name) WB_INTEGERS(name##_fast) WB_INTEGERS(name##_least) \
+  using ::cuda::std::name##ptr_t, ::cuda::std::name##max_t
+
+WB_FAMILY(int);
+WB_FAMILY(uint);
 
 namespace std {
-using ::int8_t, ::int16_t, ::int32_t, ::int64_t, ::intptr_t, ::intmax_t;
-using ::uint8_t, ::uint16_t, ::uint32_t, ::uint64_t, ::uintptr_t, ::uintmax_t;
+WB_FAMILY(int);
+WB_FAMILY(uint);
 }  // namespace std
+
+#undef WB_INTEGERS
+#undef WB_FAMILY

@@ -196,13 +196,10 @@ class _Box:
             raise stop.fault("trap", f"this copy has {axes} coordinates, but no tensor map of that rank.", lane)
         self.dtype = ELEMENT_TYPES[fields["elemtype"]]
         size = self.dtype.itemsize
-        if (
-            fields["interleave_layout"]
-            or (fields["element_stride"][:axes] > 1).any()
-            or self.swizzle not in (0, box[0] * size)
-        ):
-            raise stop.unmodelled("tensor maps that interleave, skip elements, or swizzle rows shorter than the span")
-        if corner[0] * size % 16 or box[0] * size % 16:
+        self.row = box[0] * size
+        if fields["interleave_layout"] or (fields["element_stride"][:axes] > 1).any() or self.row > self.swizzle > 0:
+            raise stop.unmodelled("tensor maps that interleave, skip elements, or swizzle rows longer than the span")
+        if corner[0] * size % 16 or self.row % 16:
             raise stop.fault("misaligned", f"a box starts at {corner}, which is not a multiple of 16 bytes.", lane)
         self.shape, self.size = box[::-1], int(np.prod(box)) * size
         self.fill = {2: 0x7FF7, 4: 0x7FF77FF7, 8: 0x7FF77FF77FF77FF7}.get(size, 0) if fields["fill_mode"] else 0
@@ -232,7 +229,9 @@ def _pieces(
     address = shared.value(stop, lane, rank)
     if box.size > 2**18:
         raise stop.fault("out_of_bounds", f"a box of {box.size:,} bytes does not fit in shared memory.", lane)
-    rows = swizzled(address + np.arange(0, box.size, 16), box.swizzle) - address >> 4
+    line, within = np.divmod(np.arange(0, box.size, 16), box.row)
+    pitch = box.swizzle or box.row  # a short row still takes the whole span
+    rows = swizzled(address + line * pitch + within, box.swizzle) - address >> 4
     return shared.memory(stop, lane, 16 * int(rows.max() + 1), 128, write=write, rank=rank).reshape(-1, 16), rows
 
 
