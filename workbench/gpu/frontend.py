@@ -46,9 +46,13 @@ class CudaSource:
     def _compile(self, arch: str, *expressions: str, more: str = "") -> Binary:
         # Ours comes last, so that the compiler's messages have the user's line numbers.
         text = f"{self.text}\n#include <describe_types.h>\n{more}\n"
-        return compile_kernel(
-            Source(self.file, text, expressions, _stand_in_headers(), self._options, self._included), arch
-        )
+        source = Source(self.file, text, expressions, _stand_in_headers(), self._options, self._included)
+        try:
+            return compile_kernel(source, arch)
+        except CompileError as error:
+            if 'cannot open source file "crt/' in str(error):  # torch installs the toolkit without these
+                raise Unavailable(f"{self.file} needs CUDA's crt headers: pip install 'cuda-toolkit[crt]'") from error
+            raise
 
     def kernels(self) -> list[str]:
         """Those that the compiler makes without being asked, and the templates that the text declares."""

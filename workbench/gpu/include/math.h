@@ -29,10 +29,12 @@
 
 // Each function has a float twin, and those of one argument take an integer as a double.
 #define WB_BOTH(name) using ::name, ::name##f;
-#define WB_UNARY(name) \
-  WB_BOTH(name) \
+#define WB_UNARY(name)                                      \
+  WB_BOTH(name)                                             \
   template <class Integer, class = decltype(Integer() % 1)> \
-  auto name(Integer x) { return ::name(double(x)); }
+  auto name(Integer x) {                                    \
+    return ::name(double(x));                               \
+  }
 
 namespace std {
 using ::abs, ::signbit, ::isnan, ::isinf, ::isfinite;

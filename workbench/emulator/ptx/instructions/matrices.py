@@ -6,7 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.emulator.arithmetic.floats import PREDICATE
+from workbench.emulator.arithmetic import integers
+from workbench.emulator.arithmetic.conversions import between_floats
+from workbench.emulator.arithmetic.floats import PREDICATE, Modifiers
+from workbench.emulator.arithmetic.formats import FORMATS
+from workbench.emulator.arithmetic.meaning import Meaning
 from workbench.emulator.arithmetic.tensor import ROWS, Step, tensor_core
 from workbench.emulator.ptx.instructions.registry import instruction
 from workbench.emulator.ptx.operation import Operation
@@ -26,7 +30,8 @@ _MMA_SHAPES = {
     "tf32": ("m16n8k4", "m16n8k8"),
     "f64": ("m8n8k4", "m16n8k4", "m16n8k8", "m16n8k16"),
 }
-_WMMA_SHAPES = ("m16n16k16", "m32n8k16", "m8n32k16", "m16n16k8", "m8n8k4")
+_WMMA_SHAPES = ("m16n16k16", "m32n8k16", "m8n32k16", "m16n16k8", "m8n8k4", "m8n8k32", "m8n8k128")
+_PER_BYTE = {"s4": 2, "u4": 2, "b1": 8}
 
 
 class Matrix(NamedTuple):
@@ -54,9 +59,10 @@ class Matrix(NamedTuple):
 
     def table(self, op: Operation, operand: Operand, *, written: bool = False) -> NDArray:
         """The offset of each element in the registers."""
-        places, rows, columns = self.elements(op, operand, written=written)
         table = np.empty(self.shape, np.int64)
-        table[rows[:, ::-1], columns[:, ::-1]] = places[:, ::-1]  # of values that repeat, the first counts
+        distinct = table.size // 32  # of values that repeat, the first counts
+        places, rows, columns = (part[:, :distinct] for part in self.elements(op, operand, written=written))
+        table[rows, columns] = places
         return table
 
 
@@ -71,11 +77,6 @@ def _per_register(name: str) -> int:
 def _shape(op: Operation, allowed: Collection[str]) -> tuple[int, int, int]:
     m, n, k = map(int, re.findall(r"\d+", op.choice(allowed)))
     return m, n, k
-
-
-def _refuse_narrow_types(op: Operation) -> None:
-    if {"s4", "u4", "b1", "e2m1", "e2m3", "e3m2"} & set(op.modifiers):
-        op.refuse("matrices with elements of under 8 bits")
 
 
 def _step(op: Operation, a: str, b: str, c: str, depth: int, *, native_fp8: bool = False) -> Step:
@@ -120,10 +121,12 @@ def transpose(op: Operation) -> None:
     op.emit(matrices.permute_halves(), op.target(d, U32), table.T)
 
 
-def _multiply(op: Operation, steps: Sequence[Step], a: Matrix, b: Matrix, c: Matrix) -> None:
+def _multiply(
+    op: Operation, steps: Sequence[Step], lhs: NDArray, rhs: NDArray, c: Matrix, c_at: Operand, d_at: Operand
+) -> None:
     """The steps take equal shares of the depth, one after another."""
-    d_at, a_at, b_at, c_at = op.operands(4)
-    lhs, rhs, before, after = a.table(op, a_at), b.table(op, b_at), c.table(op, c_at), c.table(op, d_at, written=True)
+    before, after = c.table(op, c_at), c.table(op, d_at, written=True)
+    operand = bits_type(TYPES[steps[0].a])
     if c.shape[0] < ROWS:
         zeros = op.constant(0, U64)
         lhs, before, after = (
@@ -134,12 +137,56 @@ def _multiply(op: Operation, steps: Sequence[Step], a: Matrix, b: Matrix, c: Mat
         ks = slice(number * step.depth, (number + 1) * step.depth)
         for rows in (slice(first, first + ROWS) for first in range(0, len(lhs), ROWS)):
             tables = lhs[rows, ks].T, rhs[ks].T, (after if number else before)[rows].T, after[rows].T
-            op.emit(matrices.multiply(a.dtype, c.dtype), *_core(step), step.depth, c.shape[1], *tables)
+            op.emit(matrices.multiply(operand, c.dtype), *_core(step), step.depth, c.shape[1], *tables)
+
+
+def _temporaries(op: Operation, count: int) -> Group:
+    return Group("{", tuple(op.temporary(U32) for _ in range(count)))
+
+
+def _as_bytes(op: Operation, name: str, operand: Operand, count: int, *, inverted: bool = False) -> list[Group]:
+    """Registers of narrow elements as registers of bytes: a group for each place within a byte."""
+    bits, sign_extension = 8 // _PER_BYTE[name], [("xor", 8), ("add", 0x78), ("xor", 0x80)]
+    steps = [("xor", 1)] * inverted + [("and", 2**bits - 1)] + sign_extension * (name == "s4")
+
+    def widened(register: Operand, shift: int) -> Operand:
+        value = op.value(integers.shift("shr", U32), register, shift)
+        for operation, byte in steps:
+            op.apply(integers.arithmetic(operation, I32), value, value, byte * 0x01010101)
+        return value
+
+    return [Group("{", tuple(widened(x, shift) for x in op.items(operand, count))) for shift in range(0, 8, bits)]
+
+
+def _multiply_narrow(op: Operation) -> None:
+    """Elements of 4 bits or 1 go through the 8-bit core. A xor B counts as A (not B) + (not A) B."""
+    a = op.choice(_PER_BYTE)
+    b = op.choice(["b1"] if a == "b1" else ("s4", "u4"))
+    m, n, k = _shape(op, [f"m{m}n8k{k * _PER_BYTE[a]}" for m, k in ((8, 16), (16, 16), (16, 32))])
+    for modifier in ("row", "col", "s32", "s32", *["popc"] * (a == "b1")):
+        op.choice([modifier])
+    differences = a == "b1" and op.choice(("and", "xor")) == "xor"
+    inversions = [(False, True), (True, False)] if differences else [(False, False)]
+    k //= _PER_BYTE[a]
+    d_at, a_at, b_at, c_at = op.operands(4)
+    left, right = _matrix((m, k), "s8", lhs_fragment(m, 4)), _matrix((k, n), "s8", rhs_fragment(4))
+    lhs = [left.table(op, x) for flip, _ in inversions for x in _as_bytes(op, a, a_at, m * k // 128, inverted=flip)]
+    rhs = [right.table(op, x) for _, flip in inversions for x in _as_bytes(op, b, b_at, k * n // 128, inverted=flip)]
+    sums = _matrix((m, n), "s32", accumulator_fragment(m))
+    zeros, products = Group("{", (0,) * sums.values), _temporaries(op, sums.values)
+    _multiply(op, [Step("s8", "s8", "s32", k)] * len(lhs), np.hstack(lhs), np.vstack(rhs), sums, zeros, products)
+    add = integers.arithmetic("add.sat" if op.flag("satfinite") else "add", I32)  # it saturates once, at the end
+    totals = [op.value(add, c, x) for c, x in zip(op.items(c_at, sums.values), products.items, strict=True)]
+    for d, total in zip(op.items(d_at, sums.values), totals, strict=True):
+        op.apply(integers.arithmetic("mov", I32), d, total)
 
 
 @instruction("mma")
 def mma(op: Operation) -> None:
-    _refuse_narrow_types(op)
+    if _PER_BYTE.keys() & op.modifiers:
+        return _multiply_narrow(op)
+    if {"e2m1", "e2m3", "e3m2"} & set(op.modifiers):
+        op.refuse("Blackwell's floats of under 8 bits")
     d, a, b, c = (op.type(allowed) for allowed in (_ACCUMULATORS, _INPUTS, _INPUTS, _ACCUMULATORS))
     if d != c or (a == "f16" and "m8n8k4" in op.modifiers):
         op.refuse("Volta's form of mma, or C and D of different types")
@@ -147,7 +194,9 @@ def mma(op: Operation) -> None:
     if (op.choice(("row", "col")), op.choice(("row", "col"))) != ("row", "col"):
         op.fail("the layouts must be .row.col")
     lhs, rhs = _matrix((m, k), a, lhs_fragment(m, _per_register(a))), _matrix((k, n), b, rhs_fragment(_per_register(b)))
-    _multiply(op, [_step(op, a, b, c, k)], lhs, rhs, _matrix((m, n), c, accumulator_fragment(m)))
+    d_at, a_at, b_at, c_at = op.operands(4)
+    tables, sums = (lhs.table(op, a_at), rhs.table(op, b_at)), _matrix((m, n), c, accumulator_fragment(m))
+    return _multiply(op, [_step(op, a, b, c, k)], *tables, sums, c_at, d_at)
 
 
 def _wmma_matrix(op: Operation, role: str, m: int, n: int, k: int, name: str) -> Matrix:
@@ -168,11 +217,14 @@ def _wmma_matrix(op: Operation, role: str, m: int, n: int, k: int, name: str) ->
 
 @instruction("wmma.load", "wmma.store")
 def move_fragment(op: Operation) -> None:
-    _refuse_narrow_types(op)
     stores = op.name == "wmma.store"
     role, by_rows = op.choice("d" if stores else "abc"), op.choice(("row", "col")) == "row"
-    matrix = _wmma_matrix(op, role, *_shape(op, _WMMA_SHAPES), op.type(_INPUTS if role in "ab" else _ACCUMULATORS))
-    first, second, stride = op.operands(2, 1)
+    (m, n, k), (first, second, stride) = _shape(op, _WMMA_SHAPES), op.operands(2, 1)
+    if role in "ab" and (narrow := op.optional(_PER_BYTE)):  # these move as bytes
+        matrix = _wmma_matrix(op, role, m, n, k // _PER_BYTE[narrow], "u8")
+        stride = stride and op.value(integers.division("div", I32), stride, _PER_BYTE[narrow])
+    else:
+        matrix = _wmma_matrix(op, role, m, n, k, op.type(_INPUTS if role in "ab" else _ACCUMULATORS))
     address, registers = (first, second) if stores else (second, first)
     places, rows, columns = matrix.elements(op, registers, written=not stores)
     table = np.stack([places, rows, columns] if by_rows else [places, columns, rows], axis=-1)
@@ -192,21 +244,42 @@ def move_fragment(op: Operation) -> None:
 
 @instruction("wmma.mma")
 def wmma(op: Operation) -> None:
-    _refuse_narrow_types(op)
+    if _PER_BYTE.keys() & op.modifiers:
+        return _multiply_narrow(op)
     op.ignore("row", "col")
     m, n, k = _shape(op, _WMMA_SHAPES)
     d = op.type(_ACCUMULATORS)
     a, b = ("f16", "f16") if sum(name in TYPES for name in op.modifiers) == 1 else (op.type(_INPUTS), op.type(_INPUTS))
-    if op.type(_ACCUMULATORS) != d:
-        op.refuse("C and D of different types")
+    c = op.type(("f16", "f32") if a == "f16" and d in ("f16", "f32") else [d])
+    summed = d if c == d else "f32"
+    lhs, rhs, sums = (_wmma_matrix(op, role, m, n, k, name) for role, name in zip("abc", (a, b, summed), strict=True))
+    d_at, a_at, b_at, c_at = op.operands(4)
+    if c != summed:
+        c_at = Group("{", tuple(_widen_half(op, pair, shift) for pair in op.items(c_at, 4) for shift in (0, 16)))
+    result = d_at if d == summed else _temporaries(op, 8)
     count = 2 if a == "tf32" else 1  # the assembler makes two steps of depth 4
-    operands = (_wmma_matrix(op, role, m, n, k, name) for role, name in zip("abc", (a, b, d), strict=True))
-    _multiply(op, [_step(op, a, b, d, k // count)] * count, *operands)
+    steps = [_step(op, a, b, summed, k // count)] * count
+    _multiply(op, steps, lhs.table(op, a_at), rhs.table(op, b_at), sums, c_at, result)
+    if d != summed:
+        halves = [op.value(_conversion("f16", "f32"), value) for value in result.items]
+        for pair, low, high in zip(op.items(d_at, 4), halves[::2], halves[1::2], strict=True):
+            op.apply(integers.concatenation(TYPES["u16"], 2), pair, low, high)
+    return None
+
+
+def _conversion(to: str, source: str) -> Meaning:
+    return between_floats(FORMATS[to], FORMATS[source], Modifiers(), finite=False)
+
+
+def _widen_half(op: Operation, pair: Operand, shift: int) -> Operand:
+    half = op.value(integers.resize(TYPES["u16"], U32), op.value(integers.shift("shr", U32), pair, shift))
+    return op.value(_conversion("f32", "f16"), half)
 
 
 @instruction("wgmma.mma_async")
 def wgmma(op: Operation) -> None:
-    _refuse_narrow_types(op)
+    if "b1" in op.modifiers:
+        op.refuse("wgmma on single bits")
     d, a, b = op.type(_ACCUMULATORS[:3]), op.type(_INPUTS), op.type(_INPUTS)
     size = TYPES[a].itemsize
     _, n, k = _shape(op, [f"m64n{n}k{32 // size}" for n in range(8, 257, 8)])
