@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -26,7 +27,8 @@ _ALIASES = {
         ("stdio.h", "cstdio", "stdlib.h", "cstdlib", "string.h", "cstring", "assert.h", "cassert"), "stddef.h"
     ),
 }
-_IMPLICIT = ("--pre-include=math.h",)  # under nvcc, every file has INFINITY and M_PI
+# What every file has under nvcc: INFINITY and M_PI, and on Linux __int128.
+_IMPLICIT = ("--pre-include=math.h", *["--device-int128"] * (sys.platform == "linux"))
 _COMMENT = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 _PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 _KERNEL = re.compile(rf"\b__global__\b(?:[^(;{{]*?\b__\w+__\s*{_PARENTHESES})*[^(;{{]*?(\w+)\s*({_PARENTHESES})")
