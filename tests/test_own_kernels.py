@@ -1,0 +1,76 @@
+"""Users' kernels in many styles, held to the bits that a GPU gave."""
+
+import importlib
+import json
+import sys
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.kernels.launches import LAUNCHES
+from tests.own_kernels import RECORD, digests
+
+FLOAT = np.finfo(np.float32)
+
+
+@pytest.mark.parametrize("name", LAUNCHES)
+def test_results_have_the_recorded_bits(compiled_backend, name):
+    if LAUNCHES[name].file == "tritons":
+        pytest.importorskip("triton")
+    assert digests(name, compiled_backend) == json.loads(RECORD.read_text("utf-8"))["launches"][name]
+
+
+@pytest.mark.parametrize(
+    ("header", "expression", "value"),
+    [
+        ("cuda_runtime.h", "-INFINITY", -np.inf),
+        ("cuda_runtime.h", "M_PI", np.pi),
+        ("math.h", "NAN", np.nan),
+        ("math.h", "HUGE_VAL", np.inf),
+        ("cmath", "std::sqrt(9) + std::fmaxf(1, 2) + std::llround(2.5)", 8),
+        ("cfloat", "FLT_MAX", FLOAT.max),
+        ("cfloat", "FLT_MIN", FLOAT.smallest_normal),
+        ("cfloat", "FLT_EPSILON", FLOAT.eps),
+        ("float.h", "DBL_MAX", sys.float_info.max),
+        ("float.h", "DBL_MIN", sys.float_info.min),
+        ("float.h", "DBL_EPSILON", sys.float_info.epsilon),
+        ("climits", "INT_MIN", -(2**31)),
+        ("cstdint", "std::uint_least8_t(259) + uint64_t(UINT32_MAX)", 2**32 + 2),
+        ("cstddef", "offsetof(int4, z)", 8),
+        ("algorithm", "std::clamp(7, 1, std::max(2, 3))", 3),
+        ("limits", "std::numeric_limits<float>::lowest()", FLOAT.min),
+        ("utility", "std::pair(1, 2).second", 2),
+    ],
+)
+def test_the_standard_headers_need_no_flags(header, expression, value):
+    kernel = wb.Kernel.from_cuda(f"#include <{header}>\n__global__ void show(double* out) {{ *out = {expression}; }}")
+    kernel.launch(1, 1, out := np.zeros(1))
+    np.testing.assert_array_equal(out, value)
+
+
+def test_printf_writes_what_a_gpu_does(capsys):
+    LAUNCHES["printf"].run("ptx")
+    assert capsys.readouterr().out == "warp -0441 10000000000 -55.12 z%\n"
+
+
+def test_a_failed_assertion_names_its_thread():
+    with pytest.raises(wb.KernelFault, match=r"`in\[threadIdx.x\] < 1000` failed") as caught:
+        LAUNCHES["printf"].kernel().launch(1, 4, np.array([0, 0, 1000, 0], "i4"), None)
+    assert (caught.value.kind, tuple(caught.value.thread)) == ("trap", (2, 0, 0))
+
+
+def test_variables_last_between_launches(compiled_backend):
+    kernel = wb.Kernel.from_cuda("__device__ int count = 5; __global__ void next(int* out) { *out = ++count; }")
+    for expected in 6, 7:
+        kernel.launch(1, 1, out := np.zeros(1, "i4"), backend=compiled_backend)
+        assert out == expected
+
+
+def test_triton_takes_functions_and_types_as_constants_and_asserts():
+    tl, kernels = pytest.importorskip("triton.language"), importlib.import_module("tests.kernels.tritons")
+    kernel, x = wb.Kernel.from_triton(kernels.checked_map), np.full(32, 1.75, "f4")
+    kernel.launch(1, x, 2.0, kernels.doubled, THROUGH=tl.int32)
+    np.testing.assert_array_equal(x, 3)
+    with pytest.raises(wb.KernelFault, match="too large"):
+        kernel.launch(1, x, 2.0, kernels.doubled, THROUGH=tl.int32)
