@@ -16,6 +16,8 @@ bench: $(VENV)/.ready
 
 digests: $(VENV)/.ready  ## On a GPU: record its outputs again, for the tests that run without one
 	$(BIN)/python -m tests.digests
+	$(BIN)/python -m tests.own_kernels
+	$(BIN)/python -m tests.random_kernels --count 40 --record tests/data/random_kernels.json
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check
