@@ -92,7 +92,7 @@ def test_an_error_in_a_template_is_at_its_line():
     assert "no kernel is named" not in str(raised.value)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "latin-1", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "latin-1"])
 @pytest.mark.parametrize("form", ["path", "bytes"])
 def test_files_from_other_editors(tmp_path, encoding, form, compiled_backend):
     def saved(name, text):
@@ -104,8 +104,13 @@ def test_files_from_other_editors(tmp_path, encoding, form, compiled_backend):
     assert stored_by(wb.Kernel.from_ptx(saved("größe 1.ptx", compiled.ptx)), compiled_backend) == 7
 
 
-def test_text_may_have_a_mark_and_a_nul_and_end_in_a_comment(compiled_backend):
-    compiled = wb.Kernel.from_cuda(f"\ufeff// 数\0\r\n{STORE} // end", options=["-DVALUE=3"])
+def test_utf_16_is_refused_by_name():
+    with pytest.raises(ValueError, match="UTF-16"):
+        wb.Kernel.from_cuda(STORE.encode("utf-16"))
+
+
+def test_text_may_have_a_mark_and_end_in_a_comment_and_a_nul(compiled_backend):
+    compiled = wb.Kernel.from_cuda(f"\ufeff// 数\r\n{STORE} // end\0", options=["-DVALUE=3"])
     assert stored_by(compiled, compiled_backend) == 3
 
 

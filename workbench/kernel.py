@@ -1,6 +1,5 @@
 """`Kernel`: a user's own spec, CUDA, PTX or Triton kernel."""
 
-import codecs
 import inspect
 import numbers
 import operator
@@ -318,15 +317,18 @@ def _read(source: str | bytes | os.PathLike[str]) -> tuple[str, Path | None]:
     if isinstance(source, os.PathLike):
         source = (path := Path(source)).read_bytes()
     if isinstance(source, bytes):
-        wide = source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        source = source.decode("utf-16" if wide else "utf-8", "replace")
+        source = source.decode("utf-8", "replace")
     elif not isinstance(source, str):
         raise TypeError(f"a kernel's source is text or a Path, not {type(source).__name__}.")
     elif re.fullmatch(r"[^\n{]*\.(cu|cuh|h|hpp|cpp|ptx)", source):
         raise TypeError(
             f"{source!r} looks like a file's name, but a str is the text itself. Pass pathlib.Path({source!r})."
         )
-    text = source.removeprefix("\ufeff").replace("\0", " ")  # the compilers would stop at a NUL
+    text = source.removeprefix("\ufeff").rstrip("\0")  # NVRTC's own PTX ends in a NUL
+    if "\0" in text:  # the compilers would stop there
+        raise ValueError(
+            f"{path or 'the source'} has NUL characters, as UTF-16 and binaries do. Save it as UTF-8 text."
+        )
     return re.sub(r"\r\n?", "\n", text), path
 
 

@@ -94,7 +94,8 @@ def assemble(ptx: str, entry: str, arch: str) -> Binary:
         raise Unavailable(f"nvJitLink is missing ({error}): pip install 'cuda-toolkit[nvjitlink]'") from error
 
     def link() -> Binary:
-        options, data = [f"-arch={arch}", "-Xptxas=--fmad=false"], ptx.encode() + b"\0"
+        # The assembler refuses all but ASCII, even in comments.
+        options, data = [f"-arch={arch}", "-Xptxas=--fmad=false"], ptx.encode("ascii", "replace") + b"\0"
         linker = nvjitlink.create(len(options), options)
         try:
             nvjitlink.add_data(linker, nvjitlink.InputType.PTX, data, len(data), "kernel.ptx")

@@ -5,7 +5,7 @@ import workbench as wb
 from tests.ptx_harness import HEADER
 
 
-def test_short_rows_of_an_initialiser_end_in_zeros(compiled_backend):
+def test_short_rows_of_an_initialiser_run_together_as_on_a_gpu(compiled_backend):
     kernel = wb.Kernel.from_ptx(f"""{HEADER}
     .global .align 16 .u32 table[2][2] = {{{{1}}, {{2}}}};
     .entry copy(.param .u64 out) {{
@@ -16,7 +16,7 @@ def test_short_rows_of_an_initialiser_end_in_zeros(compiled_backend):
     }}""")
     out = np.full(4, 7, np.uint32)
     kernel.launch(1, 1, out, backend=compiled_backend)
-    assert out.tolist() == [1, 0, 2, 0]
+    assert out.tolist() == [1, 2, 0, 0]
 
 
 def test_a_grid_that_counts_while_it_waits_shares_one_budget():

@@ -1,7 +1,6 @@
 """PTX text to its syntax: one pattern for tokens, and recursive descent."""
 
 import contextlib
-import itertools
 import math
 import operator
 import re
@@ -264,7 +263,7 @@ class _Parser:
             if len(variable.shape) > MAX_NESTING:
                 raise malformed(variable.line, f"{variable.name} has over {MAX_NESTING} axes, which is the limit.")
         if self._accept("="):
-            variable.initial = self._initialiser(variable.shape[1:])
+            variable.initial = self._initialiser()
             if variable.shape[:1] == (0,):
                 inner = variable.shape[1:]
                 variable.shape = (-(-len(variable.initial) // max(math.prod(inner), 1)), *inner)
@@ -274,10 +273,11 @@ class _Parser:
             raise malformed(variable.line, f"{variable.name} has more values than elements.")
         return variable
 
-    def _initialiser(self, inner_shape: tuple[int, ...] = ()) -> list[int | Float | Initial]:
+    def _initialiser(self) -> list[int | Float | Initial]:
         with self._nested():
             if self._accept("{"):
-                return self._initial_rows(inner_shape)
+                # The assembler does not pad a short row, as C would.
+                return [value for values in self._list(self._initialiser, "}") for value in values]
             if self._peek() != "(" and self._peek(1) == "(":  # generic(name), or a mask that picks a byte of an address
                 mask = 0 if self._accept("generic") else self._integer()
                 self._expect("(")
@@ -288,19 +288,6 @@ class _Parser:
                 symbol = inner.symbol._replace(offset=inner.symbol.offset + self._offset())
                 return [Initial(symbol, (mask.bit_length() - 1) // 8 % 8 if mask else None)]
             return [Initial(Name(self._name(), self._offset())) if _is_name(self._peek()) else self._literal()]
-
-    def _initial_rows(self, shape: tuple[int, ...]) -> list[int | Float | Initial]:
-        """Rows of this shape up to a closing brace, flattened. A short one ends in zeros."""
-        values: list[int | Float | Initial] = []
-        starts = itertools.count(0, math.prod(shape))
-
-        def row() -> None:
-            if (start := next(starts)) > MAX_TEXT:
-                self._fail(f"at most {MAX_TEXT:,} initial values before this")
-            values.extend([0] * (start - len(values)) + self._initialiser(shape[1:]))
-
-        self._list(row, "}")
-        return values
 
     # Code.
 
