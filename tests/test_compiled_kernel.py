@@ -79,6 +79,12 @@ def test_a_compile_error_is_at_the_users_line(name):
     assert "workbench" not in str(raised.value)
 
 
+def test_an_open_brace_is_not_blamed_on_other_files():
+    with pytest.raises(wb.CompileError, match='expected a "}"') as raised:
+        wb.Kernel.from_cuda("__global__ void open(int* out) { *out = 1;")
+    assert ".h" not in str(raised.value)
+
+
 def test_an_error_in_a_header_names_the_header(tmp_path):
     (tmp_path / "mine.h").write_text("\nint oops = ;")
     (path := tmp_path / "main.cu").write_text('#include "mine.h"\n' + STORE)

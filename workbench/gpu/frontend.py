@@ -54,6 +54,8 @@ class CudaSource:
         except CompileError as error:
             if 'cannot open source file "crt/' in str(error):  # torch installs the toolkit without these
                 raise Unavailable(f"{self.file} needs CUDA's crt headers: pip install 'cuda-toolkit[crt]'") from error
+            if "describe_types.h" in str(error):  # an open brace swallows our additions: let the text fail alone
+                compile_kernel(source._replace(text=self.text, expressions=()), arch)
             raise
 
     def kernels(self) -> list[str]:
