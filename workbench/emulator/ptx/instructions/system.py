@@ -1,8 +1,10 @@
 """What the driver provides to a kernel: printf, assert and trap."""
 
+import math
 import re
 import sys
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 from workbench.emulator.ptx.stop import Stop
@@ -11,15 +13,16 @@ from workbench.plan.dtypes import I32, U32, U64, DType
 
 _CONVERSION = re.compile(r"%([-+ #0]*)(\*|\d{0,4})(?:\.(\*|\d{0,4}))?(hh|h|ll|l|z|j|t)?([diuoxXcspfFeEgGaA%])")
 _LONGEST_STRING = 2**16
+_WIDEST = 9_999
 
 
 def stop_with_trap(stop: Stop) -> None:
     raise stop.fault("trap", "the kernel ran a trap instruction.", stop.lanes[0])
 
 
-def _string(stop: Stop, lane: int, address: int) -> str:
+def _string(stop: Stop, lane: int, address: int, most: int = _LONGEST_STRING) -> str:
     text = bytearray()
-    while len(text) < _LONGEST_STRING and (byte := stop.memory(lane, address + len(text), 1, 1, s.GENERIC)[0]):
+    while len(text) < most and (byte := stop.memory(lane, address + len(text), 1, 1, s.GENERIC)[0]):
         text.append(byte)
     return text.decode(errors="replace")
 
@@ -60,22 +63,61 @@ class _Printer:
         flags, width, precision, length, letter = match.groups()
         if letter == "%":
             return "%"
-        width, precision = (str(self._take("i", 4) % 10_000) if part == "*" else part for part in (width, precision))
-        form = f"%{flags}{width}" + ("" if precision is None else f".{precision}")
-        if letter in "fFeEgG":
-            return str((form + letter) % self._take("f", 8))
-        if letter in "diuoxX":
-            value = self._take("i" if letter in "di" else "u", 8 if length and length[0] != "h" else 4)
-            bits = {"h": 16, "hh": 8}.get(length, 0)
-            half = 1 << bits - 1 if bits and letter in "di" else 0
-            return str((form + letter) % ((value + half) % 2**bits - half if bits else value))
-        if letter in "aA":
-            text = re.sub(r"\.?0*p", "p", self._take("f", 8).hex())
-            return f"%{flags}{width}s" % (text.upper() if letter == "A" else text)
+        width, precision = (
+            self._take("i", 4) if part == "*" else int(part or 0)
+            for part in (width, "-1" if precision is None else precision)
+        )
+        flags += "-" * (width < 0)
+        width, precision = min(abs(width), _WIDEST), min(precision, _WIDEST)  # a negative precision is none
+        if letter in "fFeEgGaA":
+            value = self._take("f", 8)
+            prefix, text = _float(value, flags, precision, letter.lower())
+            zeros = math.isfinite(value)
+        elif letter in "diuoxX":
+            size = {None: 4, "h": 2, "hh": 1}.get(length, 8)
+            bits = self._take("u", max(size, 4)).to_bytes(8, "little")[:size]
+            value = int.from_bytes(bits, "little", signed=letter in "di")
+            (prefix, text), zeros = _integer(value, flags, precision, letter.lower()), precision < 0
+        else:
+            prefix, text, zeros = "", self._text(precision, letter), False
+        if "-" in flags:
+            text = (prefix + text).ljust(width)
+        else:
+            text = (prefix + text.rjust((width - len(prefix)) * (zeros and "0" in flags), "0")).rjust(width)
+        return text.upper() if letter.isupper() else text
+
+    def _text(self, precision: int, letter: str) -> str:
         value = self._take("u", 4 if letter == "c" else 8)
         if letter == "s":
-            return (form + "s") % (_string(self._stop, self._lane, value) if value else "(null)")
-        return (form + "s") % (chr(value % 256) if letter == "c" else hex(value) if value else "(nil)")
+            most = _LONGEST_STRING if precision < 0 else precision
+            return _string(self._stop, self._lane, value, most) if value else "(null)"
+        return chr(value % 256) if letter == "c" else hex(value) if value else "(nil)"
+
+
+def _sign(negative: bool, flags: str) -> str:
+    return "-" if negative else "+" if "+" in flags else " " * (" " in flags)
+
+
+def _integer(value: int, flags: str, precision: int, letter: str) -> tuple[str, str]:
+    """What goes before any padding with zeros, and what goes after."""
+    digits = format(abs(value), letter if letter in "ox" else "d").lstrip("0").zfill(1 if precision < 0 else precision)
+    if letter in "di":
+        return _sign(value < 0, flags), digits
+    if "#" in flags and letter == "o" and not digits.startswith("0"):
+        return "", "0" + digits
+    return "0x" * ("#" in flags and letter == "x" and value != 0), digits
+
+
+def _float(value: float, flags: str, precision: int, letter: str) -> tuple[str, str]:
+    sign, value = _sign(math.copysign(1, value) < 0, flags), abs(value)
+    if letter != "a" or not math.isfinite(value):
+        return sign, format(
+            value, f"{'#' * ('#' in flags)}.{6 if precision < 0 else precision}{letter.replace('a', 'f')}"
+        )
+    whole, fraction, exponent = re.split("[.p]", value.hex()[2:])
+    places = len(fraction.rstrip("0")) if precision < 0 else precision
+    digits = f"{round(Fraction(int(whole + fraction, 16) * 16**places, 16 ** len(fraction))):0{places + 1}x}"
+    return sign + "0x", f"{digits[0]}{'.' * (places > 0 or '#' in flags)}{digits[1:]}p{exponent}"
 
 
 # The types of a call's arguments, and what makes its action from the registers of the result and the arguments.
