@@ -74,3 +74,20 @@ def test_triton_takes_functions_and_types_as_constants_and_asserts():
     np.testing.assert_array_equal(x, 3)
     with pytest.raises(wb.KernelFault, match="too large"):
         kernel.launch(1, x, 2.0, kernels.doubled, THROUGH=tl.int32)
+
+
+def test_triton_takes_its_options_and_refuses_bad_ones_clearly():
+    tl, kernels = pytest.importorskip("triton.language"), importlib.import_module("tests.kernels.tritons")
+    kernel, x = wb.Kernel.from_triton(kernels.checked_map), np.full(32, 1.75, "f4")
+
+    def launch(**keywords):
+        kernel.launch(1, x, 9.0, kernels.doubled, **{"THROUGH": tl.int32, **keywords})
+
+    launch(launch_pdl=True, launch_cooperative_grid=True, sanitize_overflow=False, num_warps=np.int64(2))
+    np.testing.assert_array_equal(x, 3)
+    with pytest.raises(wb.InvalidConfig, match="num_warps must be a power of two, not 3"):
+        launch(num_warps=3)
+    with pytest.raises(TypeError, match="num_wraps is no parameter of checked_map"):
+        launch(num_wraps=4)
+    with pytest.raises(TypeError, match="parameter THROUGH"):
+        launch(THROUGH=[1])

@@ -6,7 +6,7 @@ import operator
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -258,6 +258,12 @@ class _TritonKernel(Kernel):
         """
         own = {name: keywords.pop(name) for name in list(keywords) if name not in self.function.arg_names}
         tuning = {name: own.pop(name) for name in triton.OPTIONS if name in own}
+        tuning = {name: x.item() if isinstance(x, np.generic) else x for name, x in tuning.items()}
+        if unknown := own.keys() - {field.name for field in fields(_Options)}:
+            raise TypeError(
+                f"{min(unknown)} is no parameter of {self.name}({', '.join(self.function.arg_names)}), no keyword of "
+                f"launch, and none of Triton's options {', '.join(triton.OPTIONS)}."
+            )
         try:
             options, bound = _Options(**own), self.function.signature.bind(*args, **keywords)
         except TypeError as error:
@@ -277,6 +283,7 @@ class _TritonKernel(Kernel):
             Dim3(PLANE * compiled.warps),
             compiled.shared_bytes,
             cluster,
+            bool(tuning.get("launch_cooperative_grid")),
         )
         if min(extents) == 0:  # Triton launches nothing
             return Run(self.name, "gpu" if isinstance(where, Gpu) else "ptx", geometry.grid, geometry.block)

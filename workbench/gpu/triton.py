@@ -1,16 +1,27 @@
 """Triton kernels to PTX, specialised on their arguments as a real launch would. Needs no driver and no torch."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.plan.dtypes import BF16, BOOL, F16, F32, F64, INTEGERS, DType, integer_type, short_name
-from workbench.plan.errors import CompileError, Unavailable
+from workbench.plan.errors import CompileError, InvalidConfig, Unavailable
 from workbench.plan.signature import Buffer, Parameter, Type
 
-OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion", "debug")
+OPTIONS = (
+    "num_warps",
+    "num_stages",
+    "num_ctas",
+    "maxnreg",
+    "enable_fp_fusion",
+    "enable_reflect_ftz",
+    "sanitize_overflow",
+    "launch_cooperative_grid",
+    "launch_pdl",
+    "debug",
+)
 _NAMES: dict[DType, str] = {
     **{dtype: short_name(dtype) for dtype in INTEGERS},
     F16: "fp16",
@@ -65,12 +76,24 @@ def specialise(function: Any, values: Mapping[str, Any]) -> tuple[Argument, ...]
     return tuple(_specialise(parameter, values[parameter.name]) for parameter in function.params)
 
 
+def _constant(name: str, value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(_constant(name, item) for item in value)
+    if isinstance(value, Buffer) or not isinstance(value, Hashable):
+        raise TypeError(f"parameter {name} is a tl.constexpr, which cannot be an array, a list or a dict. Use a tuple.")
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _type_of(constant: Any) -> Any:
+    return tuple(map(_type_of, constant)) if isinstance(constant, tuple) else type(constant)
+
+
 def _specialise(parameter: Any, value: Any) -> Argument:
     name, freely = parameter.name, not parameter.do_not_specialize
     by_alignment = freely and not parameter.do_not_specialize_on_alignment
     if parameter.is_constexpr or value is None:
-        value = value.item() if isinstance(value, np.generic) else value
-        return Argument(name, "constexpr", value, type(value))
+        value = _constant(name, value)
+        return Argument(name, "constexpr", value, _type_of(value))
     if isinstance(value, Buffer) and not value.tiling and value.layout.dtype in _NAMES:
         pointer = parameter.annotation_type or f"*{'k' * parameter.is_const}{_NAMES[value.layout.dtype]}"
         return Argument(name, pointer, divisible=by_alignment and value.layout.alignment == 16)
@@ -92,6 +115,9 @@ def compile_triton(
     import triton
     from triton.backends.compiler import GPUTarget
 
+    for name in ("num_warps", "num_ctas"):
+        if not isinstance(count := options.get(name, 1), int) or count < 1 or count & count - 1:
+            raise InvalidConfig(f"{name} must be a power of two, not {count!r}.")
     source = triton.compiler.ASTSource(
         function,
         {argument.name: argument.type for argument in arguments},
@@ -100,7 +126,7 @@ def compile_triton(
     )
     try:
         kernel = triton.compile(source, GPUTarget("cuda", capability, 32), {"debug": bool(function.debug), **options})
-    except triton.CompilationError as error:
+    except (triton.TritonError, RuntimeError) as error:  # its later passes raise the second
         raise CompileError(f"{function.__name__} does not compile:\n{error}") from error
     about = kernel.metadata
     return Compiled(
