@@ -441,3 +441,9 @@ def test_a_seed_shuffles_the_blocks_repeatably():
 def test_bad_options_are_named(options, error, message):
     with pytest.raises(error, match=message):
         tickets(**options)
+
+
+@pytest.mark.parametrize("use", ["ld.global.v2.f32 pair, [0]", "mov.f32 pair.x, 0f00000000"])
+def test_a_vector_register_is_refused_by_name(use):
+    with pytest.raises(wb.Unavailable, match="v2 variables"):
+        wb.Kernel.from_ptx(f"{HEADER}.entry k() {{ .reg .v2 .f32 pair; {use}; }}").launch(1, 1)

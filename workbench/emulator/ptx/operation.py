@@ -103,6 +103,7 @@ class Operation:
 
     def items(self, operand: Operand, count: int) -> Sequence[Operand]:
         """Those of a vector. One needs no braces."""
+        self.register_type(operand)  # refuses a vector register by name
         items = operand.items if isinstance(operand, Group) and operand.bracket == "{" else (operand,)
         return items if len(items) == count else self.fail(f"a vector of {count} is needed, not of {len(items)}")
 
@@ -125,6 +126,8 @@ class Operation:
         found = (self.frame.find(name) or self.unit.module.syntax.variables.get(name)) if name else None
         if isinstance(found, Variable) and found.unmodelled:
             self.refuse(found.unmodelled)
+        if name and "." in name and not found:
+            self.variable(name.partition(".")[0])  # refuses an element of a vector register
         return found if isinstance(found, Variable) else None
 
     def register_type(self, operand: Operand) -> DType | None:
