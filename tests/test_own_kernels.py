@@ -91,3 +91,10 @@ def test_triton_takes_its_options_and_refuses_bad_ones_clearly():
         launch(num_wraps=4)
     with pytest.raises(TypeError, match="parameter THROUGH"):
         launch(THROUGH=[1])
+
+
+def test_triton_takes_a_list_of_arrays_and_a_bf16_number():
+    pytest.importorskip("triton")
+    kernel = wb.Kernel.from_triton(importlib.import_module("tests.kernels.tritons").scale_each)
+    kernel.launch(2, arrays := [np.ones(1, "f4"), np.full(1, 2, "f4")], np.dtype("bfloat16").type(1.5))
+    assert np.concatenate(arrays).tolist() == [1.5, 3]

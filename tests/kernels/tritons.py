@@ -109,3 +109,9 @@ def checked_map(x, limit, FUNCTION: tl.constexpr, THROUGH: tl.constexpr):
     values = tl.load(x + tl.arange(0, 32))
     tl.device_assert(values < limit, "too large")
     tl.store(x + tl.arange(0, 32), FUNCTION(values).to(THROUGH))
+
+
+@triton.jit
+def scale_each(pointers, by):
+    x = tl.load(pointers + tl.program_id(0)).to(tl.pointer_type(tl.float32))
+    tl.store(x, tl.load(x) * by)

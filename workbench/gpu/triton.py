@@ -97,6 +97,8 @@ def _specialise(parameter: Any, value: Any) -> Argument:
     if isinstance(value, Buffer) and not value.tiling and value.layout.dtype in _NAMES:
         pointer = parameter.annotation_type or f"*{'k' * parameter.is_const}{_NAMES[value.layout.dtype]}"
         return Argument(name, pointer, divisible=by_alignment and value.layout.alignment == 16)
+    if isinstance(value, list):  # an array of pointers, as Triton's grouped GEMM takes
+        return Argument(name, parameter.annotation_type or "*i64")
     if isinstance(value, bool | np.bool_):
         return Argument(name, parameter.annotation_type or "u1")
     if isinstance(value, numbers.Integral):
@@ -104,9 +106,11 @@ def _specialise(parameter: Any, value: Any) -> Argument:
         if value == 1 and freely and not parameter.annotation_type:
             return Argument(name, "constexpr", 1, int)
         return Argument(name, declared, divisible=by_alignment and declared[0] in "iu" and int(value) % 16 == 0)
-    if isinstance(value, numbers.Real):
+    if isinstance(value, numbers.Real) or (isinstance(value, np.generic) and value.dtype == BF16):
         return Argument(name, parameter.annotation_type or "fp32")
-    raise TypeError(f"parameter {name} takes an array of numbers, a number or None, unless it is a tl.constexpr.")
+    raise TypeError(
+        f"parameter {name} takes an array, a list of arrays, a number or None, unless it is a tl.constexpr."
+    )
 
 
 def compile_triton(
