@@ -447,3 +447,14 @@ def test_bad_options_are_named(options, error, message):
 def test_a_vector_register_is_refused_by_name(use):
     with pytest.raises(wb.Unavailable, match="v2 variables"):
         wb.Kernel.from_ptx(f"{HEADER}.entry k() {{ .reg .v2 .f32 pair; {use}; }}").launch(1, 1)
+
+
+def test_a_reference_takes_an_array():
+    kernel = wb.Kernel.from_cuda("__global__ void k(float& y, const double& x) { y = x; }")
+    kernel.launch(1, 1, y := np.zeros(1, "f4"), np.full(1, 2.0))
+    assert y[0] == 2
+
+
+def test_a_target_refuses_newer_ptx():
+    with pytest.raises(wb.InvalidConfig, match="compiled for sm_90, which A100 cannot run"):
+        wb.Kernel.from_ptx(HEADER + ".entry k() { ret; }").launch(1, 1, target="A100")

@@ -100,6 +100,11 @@ class Code:
             geometry.validate(where.target, self.function(where).static_shared)
         else:
             geometry.validate(where, self.program.static_shared)
+            if self.module.capability > where.capability:
+                raise InvalidConfig(
+                    f"{source_name(self.entry.name)} was compiled for sm_{self.module.capability}, which {where.name} "
+                    f"cannot run. Compile it for {where.arch}, or pass another target=."
+                )
         if (needed := round_up(self._registers, 8) * round_up(geometry.block.size, PLANE)) > REGISTERS:
             raise InvalidConfig(
                 f"{geometry.block.size} threads of {source_name(self.entry.name)} need {needed:,} registers, but a "

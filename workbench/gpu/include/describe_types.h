@@ -49,8 +49,13 @@ struct Number<T*> {
 template <long long... DESCRIPTIONS>
 struct Numbers {};
 
+template <class T>
+constexpr long long DESCRIPTION = sizeof(T) * 1000000 + alignof(T) * 1000 + Number<T>::of();
+template <class T>
+constexpr long long DESCRIPTION<T&> = DESCRIPTION<T*>;  // a reference is passed as a pointer
+
 template <class... Types>
-using Described = Numbers<(sizeof(Types) * 1000000 + alignof(Types) * 1000 + Number<Types>::of())...>;
+using Described = Numbers<DESCRIPTION<Types>...>;
 
 template <class... Parameters>
 Described<Parameters...> parameters(void (*)(Parameters...));
