@@ -67,7 +67,7 @@ def try_mutant(case, text, launches):
     except (CompileError, wb.Unavailable, wb.InvalidConfig):
         return "refused"
     except ValueError as error:
-        if "The PTX has the entries" not in str(error):
+        if not re.search("The PTX has the entries|has NUL characters", str(error)):
             raise
         return "refused"
     if not launches or not all(row.handler.address for row in rows if row.handler):
