@@ -1,5 +1,6 @@
 """From a kernel's syntax to a program: rows of code, and what its registers and memories must hold at the start."""
 
+import functools
 import logging
 from dataclasses import dataclass, field
 from typing import Any
@@ -120,18 +121,19 @@ def _lower_block(unit: Unit, frame: Frame, block: Block) -> None:
     frame.scopes.pop()
 
 
+@functools.cache  # once for all of a template's instances
+def _announce(kernel: str) -> None:
+    log.warning("workbench: compiling the emulator's code for the instructions of %s; it is cached.", kernel)
+
+
 class _Notice(event.Listener):  # type: ignore[misc]
     """Says why a first run is slow."""
 
     def __init__(self, kernel: str) -> None:
-        self._kernel: str | None = kernel
+        self._kernel = kernel
 
     def on_start(self, _: object) -> None:
-        if self._kernel:
-            log.warning(
-                "workbench: compiling the emulator's code for the instructions of %s; it is cached.", self._kernel
-            )
-        self._kernel = None
+        _announce(self._kernel)
 
     def on_end(self, _: object) -> None:
         pass
