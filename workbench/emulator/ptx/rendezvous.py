@@ -3,6 +3,7 @@
 import numpy as np
 
 from workbench.emulator.ptx.resident import Resident
+from workbench.emulator.ptx.stop import lanes_in
 from workbench.emulator.ptx.vm import state as s
 from workbench.plan.dtypes import I32, U32
 from workbench.plan.targets import PLANE
@@ -10,15 +11,11 @@ from workbench.plan.targets import PLANE
 _SLOT_BYTES = 8 * PLANE
 
 
-def _lanes(mask: int) -> list[int]:
-    return [lane for lane in range(PLANE) if mask >> lane & 1]
-
-
 def groups_by_pc(resident: Resident, warp: int, lanes: int) -> dict[int, int]:
     """The lowest pc comes first: those are the lanes that run."""
     groups: dict[int, int] = {}
     pcs = resident.lanes(s.PCS, I32)[warp].tolist()
-    for lane in _lanes(lanes):
+    for lane in lanes_in(lanes):
         groups[pcs[lane]] = groups.get(pcs[lane], 0) | 1 << lane
     return dict(sorted(groups.items()))
 
@@ -31,7 +28,7 @@ def meet_across_instructions(resident: Resident) -> bool:
         for pc, mask in groups_by_pc(resident, warp, int(resident.warps["parked"][warp])).items():
             if (row := resident.program.rows[pc]).exchange:
                 members = resident.lanes(int(row.operands[0]), U32)[warp]  # type: ignore[arg-type]
-                for lane in _lanes(mask):
+                for lane in lanes_in(mask):
                     groups = kinds.setdefault((row.handler, int(members[lane])), {})
                     groups[pc] = groups.get(pc, 0) | 1 << lane
         for (_, wanted), groups in kinds.items():
@@ -55,7 +52,7 @@ def _run_together(resident: Resident, warp: int, groups: dict[int, int]) -> None
             position,
             registers[position].view(dtype),
             resident.lanes(int(rows[pc].operands[position]), dtype)[warp],  # type: ignore[arg-type]
-            _lanes(mask),
+            list(lanes_in(mask)),
         )
         for pc, mask in groups.items()
         for position, dtype in enumerate(types)
@@ -69,5 +66,5 @@ def _run_together(resident: Resident, warp: int, groups: dict[int, int]) -> None
         if 1 <= position <= results:
             own[lanes] = gathered[lanes]
     for pc, mask in groups.items():
-        resident.lanes(s.PCS, I32)[warp, _lanes(mask)] = pc + resident.program.words[pc + s.LENGTH]
+        resident.lanes(s.PCS, I32)[warp, list(lanes_in(mask))] = pc + resident.program.words[pc + s.LENGTH]
     resident.warps["parked"][warp] &= ~sum(groups.values())

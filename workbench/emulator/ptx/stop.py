@@ -1,5 +1,6 @@
 """A warp as Python sees it when the native loop has stopped: for an instruction that runs there, or for a fault."""
 
+import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -27,12 +28,17 @@ class Context(NamedTuple):
     texts: Mapping[str, str]  # of source files, by name; the PTX itself is under "PTX"
 
 
+@functools.lru_cache(1024)
+def lanes_in(mask: int) -> tuple[int, ...]:
+    return tuple(lane for lane in range(PLANE) if mask >> lane & 1)
+
+
 class Stop:
     def __init__(self, resident: "Resident", context: Context, warp: int, pc: int, mask: int) -> None:
         self._resident, self._context, self._index = resident, context, warp
         self._warp = resident.warps[warp]
         self.row = resident.program.rows[pc]
-        self.lanes = [lane for lane in range(PLANE) if mask >> lane & 1]
+        self.lanes = lanes_in(mask)
 
     def register(self, slot: int, dtype: DType) -> NDArray:
         return self._resident.registers[self._index, slot : slot + PLANE * dtype.itemsize].view(dtype)
@@ -53,7 +59,8 @@ class Stop:
         host = locate_for_python(warp, lane, signed, ends_only or size, alignment, space, write)
         if not host or (ends_only and not locate_for_python(warp, lane, last, ends_only, 1, space, write)):
             raise self.reported_fault()
-        self._resident.cluster["progress"] |= write
+        if write:
+            self._resident.cluster["progress"] = 1
         return self._resident.host_bytes(host, size)
 
     def when_idle(self, copy: "Pending") -> None:

@@ -4,6 +4,8 @@ Issuing one only queues it. A copy that signals an mbarrier happens when no warp
 the wait that covers it, so a missing wait reads stale data. What is left happens when the block ends.
 """
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -23,7 +25,7 @@ from workbench.plan.dtypes import I32, U32, U64, DType, NDArray, bits_type
 from workbench.plan.tensor_maps import DESCRIPTOR, ELEMENT_TYPES, swizzled
 
 _SIGNALS, _GROUP = "mbarrier::complete_tx::bytes", "bulk_group"
-_U16 = TYPES["u16"]
+_U16, _PIECE = TYPES["u16"], np.dtype("V16")
 
 
 class _Pointer(NamedTuple):
@@ -163,22 +165,31 @@ def copy_box(op: Operation) -> None:
     op.unit.features |= {"ordered"} if reduction else set()
 
     def transfer(stop: Stop, lane: int, rank: int | None) -> tuple[Callable[[], None], int]:
-        fields = descriptor.memory(stop, lane, DESCRIPTOR.itemsize, 64, write=False).view(DESCRIPTOR)[0]
+        fields = _decoded(descriptor.memory(stop, lane, DESCRIPTOR.itemsize, 64, write=False).tobytes())
         box = _Box(stop, lane, fields, [stop.read(slot, I32, lane) for slot in corner], write=not loads)
-        pieces = _pieces(stop, lane, shared, rank, box, write=loads)
+        pieces, places = _pieces(stop, lane, shared, rank, box, write=loads)
         combine = _combine(stop, lane, reduction, box.dtype)
 
         def load() -> None:
-            tile = np.full(box.shape, box.fill, bits_type(box.dtype))
+            tile = np.empty(box.shape, box.elements.dtype)
+            if box.elements.size < tile.size:
+                tile.fill(box.fill)
             tile[box.inside] = box.elements
-            pieces[0][pieces[1]] = tile.reshape(-1).view(np.uint8).reshape(-1, 16)
+            pieces[places] = tile.reshape(-1).view(_PIECE)
 
         def store() -> None:
-            combine(box.elements, pieces[0][pieces[1]].view(bits_type(box.dtype)).reshape(box.shape)[box.inside])
+            combine(box.elements, pieces[places].view(box.elements.dtype).reshape(box.shape)[box.inside])
 
         return load if loads else store, box.size
 
     _queue(op, transfer, loads, rest)
+
+
+@functools.lru_cache(256)
+def _decoded(descriptor: bytes) -> dict[str, Any]:
+    """Plain numbers and lists, which are far quicker to read than NumPy's."""
+    fields = np.frombuffer(descriptor, DESCRIPTOR)[0]
+    return {name: fields[name].tolist() for name in DESCRIPTOR.names or ()}
 
 
 class _Box:
@@ -186,8 +197,8 @@ class _Box:
 
     def __init__(self, stop: Stop, lane: int, fields: Any, corner: list[int], *, write: bool) -> None:
         axes = len(corner)
-        box, extents = fields["box_dim"][:axes].tolist(), fields["global_dim"][:axes].tolist()
-        self.swizzle = 16 << int(fields["swizzle_mode"]) if 0 < fields["swizzle_mode"] < 4 else 0
+        box, extents = fields["box_dim"][:axes], fields["global_dim"][:axes]
+        self.swizzle = 16 << fields["swizzle_mode"] if 0 < fields["swizzle_mode"] < 4 else 0
         if (
             fields["rank"] != axes - 1
             or fields["elemtype"] >= len(ELEMENT_TYPES)
@@ -197,11 +208,11 @@ class _Box:
         self.dtype = ELEMENT_TYPES[fields["elemtype"]]
         size = self.dtype.itemsize
         self.row = box[0] * size
-        if fields["interleave_layout"] or (fields["element_stride"][:axes] > 1).any() or self.row > self.swizzle > 0:
+        if fields["interleave_layout"] or max(fields["element_stride"][:axes]) > 1 or self.row > self.swizzle > 0:
             raise stop.unmodelled("tensor maps that interleave, skip elements, or swizzle rows longer than the span")
         if corner[0] * size % 16 or self.row % 16:
             raise stop.fault("misaligned", f"a box starts at {corner}, which is not a multiple of 16 bytes.", lane)
-        self.shape, self.size = box[::-1], int(np.prod(box)) * size
+        self.shape, self.size = box[::-1], math.prod(box) * size
         self.fill = {2: 0x7FF7, 4: 0x7FF77FF7, 8: 0x7FF77FF77FF77FF7}.get(size, 0) if fields["fill_mode"] else 0
         starts = [max(at, 0) for at in corner]
         counts = [
@@ -211,8 +222,8 @@ class _Box:
         self.inside = tuple(
             slice(start - at, start - at + n) for at, start, n in zip(corner, starts, counts, strict=True)
         )[::-1]
-        strides = [size, *fields["global_stride"][: axes - 1].tolist()]
-        address = int(fields["global_address"]) + sum(a * b for a, b in zip(starts, strides, strict=True))
+        strides = [size, *fields["global_stride"][: axes - 1]]
+        address = fields["global_address"] + sum(a * b for a, b in zip(starts, strides, strict=True))
         reach = size + sum((n - 1) * stride for n, stride in zip(counts, strides, strict=True))
         if min(counts):
             memory = stop.memory(lane, address, reach, 16, s.IN_GLOBAL, write=write, ends_only=size)
@@ -225,14 +236,21 @@ class _Box:
 def _pieces(
     stop: Stop, lane: int, shared: _Pointer, rank: int | None, box: _Box, *, write: bool
 ) -> tuple[NDArray, NDArray]:
-    """A tile in shared memory as rows of 16 bytes, and the row that holds each 16 bytes of the box."""
+    """A tile in shared memory as pieces of 16 bytes, and the place of each piece of the box."""
     address = shared.value(stop, lane, rank)
     if box.size > 2**18:
         raise stop.fault("out_of_bounds", f"a box of {box.size:,} bytes does not fit in shared memory.", lane)
-    line, within = np.divmod(np.arange(0, box.size, 16), box.row)
-    pitch = box.swizzle or box.row  # a short row still takes the whole span
-    rows = swizzled(address + line * pitch + within, box.swizzle) - address >> 4
-    return shared.memory(stop, lane, 16 * int(rows.max() + 1), 128, write=write, rank=rank).reshape(-1, 16), rows
+    places, size = _places(address % 1024, box.size, box.row, box.swizzle)  # the longest swizzle repeats there
+    return shared.memory(stop, lane, size, 128, write=write, rank=rank).view(_PIECE), places
+
+
+@functools.lru_cache(256)
+def _places(address: int, size: int, row: int, swizzle: int) -> tuple[NDArray, int]:
+    """Where each piece goes, and the bytes that they span."""
+    line, within = np.divmod(np.arange(0, size, 16), row)
+    pitch = swizzle or row  # a short row still takes the whole span
+    places = swizzled(address + line * pitch + within, swizzle) - address >> 4
+    return places, 16 * int(places.max() + 1)
 
 
 @instruction("cp.async.bulk.commit_group")
