@@ -59,5 +59,6 @@ class Callback:
     def __init__(self, function: Callable[..., int], name: str) -> None:
         signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
         jit = numba.njit(signature, cache=True, error_model="numpy", no_cfunc_wrapper=True)
-        self._compiled = jit(cacheable(inline(function), name, stagger=True)).overloads[signature.args]
-        self.address: int = self._compiled.library.get_pointer_to_function(self._compiled.fndesc.llvm_func_name)
+        self.from_python = jit(cacheable(inline(function), name, stagger=True))
+        compiled = self.from_python.overloads[signature.args]
+        self.address: int = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)

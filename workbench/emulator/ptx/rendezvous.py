@@ -59,7 +59,7 @@ def _run_together(resident: Resident, warp: int, groups: dict[int, int]) -> None
     ]
     for _, gathered, own, lanes in places:
         gathered[lanes] = own[lanes]
-    first.handler.ctypes(
+    first.handler.from_python(
         int(resident.warp_addresses[warp]), words.ctypes.data, registers.ctypes.data, sum(groups.values())
     )
     for position, gathered, own, lanes in places:
