@@ -1,6 +1,5 @@
 """The three ways to run a launch. Here alone do the emulator and the GPU's side meet."""
 
-import ctypes
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -122,7 +121,7 @@ def launch_on_ptx(
     *,
     gaps: bool = True,
 ) -> None:
-    from workbench.emulator.machine.memory import Argument, Region
+    from workbench.emulator.machine.memory import Argument, Region, host_bytes
     from workbench.emulator.ptx.executor import AddressSpace, Launch, pack_parameters
 
     space, buffers, addresses = AddressSpace(code.program), list(arrays), dict[Buffer, int]()
@@ -133,7 +132,7 @@ def launch_on_ptx(
         if any((other.address, other.layout) != (start, layout) for _, other in others):
             # One region for them all, so that a kernel can compare and subtract their pointers.
             name, start = " and ".join(member.name for member in members), span.start
-            host = np.ctypeslib.as_array((ctypes.c_ubyte * len(span)).from_address(start))
+            host = host_bytes(start, len(span))
             host.flags.writeable = any(member.writable for member in members.values())
             layout = Layout.dense(host.shape, host.dtype)
         elif not first.writable:

@@ -1,5 +1,6 @@
 """Memory as kernels see it: regions with bounds. No host byte is touched before its address has been checked."""
 
+import ctypes
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,6 +26,11 @@ class Argument(NamedTuple):
     offset: int  # of element 0 from an aligned address, in bytes
     undefined: bool = False  # its old contents must not be used
     check_gaps: bool = True
+
+
+def host_bytes(address: int, size: int) -> NDArray:
+    """An array over memory that the caller has checked, and keeps alive."""
+    return np.ctypeslib.as_array((ctypes.c_ubyte * size).from_address(address))
 
 
 class Violation(Exception):

@@ -28,6 +28,7 @@ from workbench.emulator.ptx.syntax import (
     malformed,
 )
 from workbench.plan.errors import CompileError
+from workbench.plan.layouts import ceil_div
 
 MAX_TEXT = 2**25  # characters
 MAX_NESTING = 64  # of braces, brackets and operators
@@ -266,7 +267,7 @@ class _Parser:
             variable.initial = self._initialiser()
             if variable.shape[:1] == (0,):
                 inner = variable.shape[1:]
-                variable.shape = (-(-len(variable.initial) // max(math.prod(inner), 1)), *inner)
+                variable.shape = (ceil_div(len(variable.initial), max(math.prod(inner), 1)), *inner)
         if variable.size > (most := MAX_CONSTANT_BYTES if variable.space == "const" else MAX_VARIABLE_BYTES):
             raise malformed(variable.line, f"{variable.name} has over {most:,} bytes, the limit in .{variable.space}.")
         if len(variable.initial) > math.prod(variable.shape):

@@ -1,7 +1,6 @@
 """The state of one resident cluster (or block), which a queue of clusters passes through."""
 
 import collections
-import ctypes
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -82,10 +81,6 @@ class Resident:
         self._fresh_registers = self.registers.copy()
         self.when_idle: collections.deque[Pending] = collections.deque()
         self.bulk_groups: dict[tuple[int, int], list[list[Pending]]] = {}  # by warp and lane; the last is open
-
-    @staticmethod
-    def host_bytes(address: int, size: int) -> NDArray:
-        return np.ctypeslib.as_array((ctypes.c_ubyte * size).from_address(address))
 
     def lanes(self, slot: int, dtype: DType) -> NDArray:
         """A register of every warp."""

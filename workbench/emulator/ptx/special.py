@@ -7,6 +7,7 @@ from workbench.emulator.ptx.variables import region_address
 from workbench.emulator.ptx.vm import state as s
 from workbench.plan.dtypes import NDArray
 from workbench.plan.launch import Geometry
+from workbench.plan.layouts import round_up
 from workbench.plan.targets import PLANE, Target
 
 
@@ -48,7 +49,7 @@ SPECIAL_REGISTERS: dict[str, Callable[[Place], Any]] = {
     "%clock_hi": lambda p: 0,
     "%globaltimer_hi": lambda p: 0,
     "%dynamic_smem_size": lambda p: p.geometry.shared_bytes,
-    "%total_smem_size": lambda p: -(-(p.static_shared + p.geometry.shared_bytes) // 128) * 128,
+    "%total_smem_size": lambda p: round_up(p.static_shared + p.geometry.shared_bytes, 128),
     "%reserved_smem_offset_begin": lambda p: 0,
     "%reserved_smem_offset_0": lambda p: 0,
     "%reserved_smem_offset_1": lambda p: 64,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from workbench.emulator.machine.faults import SourceLine, kernel_fault
-from workbench.emulator.machine.memory import Region
+from workbench.emulator.machine.memory import Region, host_bytes
 from workbench.emulator.ptx.syntax import Instruction
 from workbench.emulator.ptx.variables import region_address
 from workbench.emulator.ptx.vm import state as s
@@ -61,7 +61,7 @@ class Stop:
             raise self.reported_fault()
         if write:
             self._resident.cluster["progress"] = 1
-        return self._resident.host_bytes(host, size)
+        return host_bytes(host, size)
 
     def when_idle(self, copy: "Pending") -> None:
         self._resident.when_idle.append(copy)

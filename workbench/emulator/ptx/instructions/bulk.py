@@ -22,7 +22,7 @@ from workbench.emulator.ptx.syntax import TYPES, Address, Operand
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.mbarriers import complete_bytes
 from workbench.plan.dtypes import I32, U32, U64, DType, NDArray, bits_type
-from workbench.plan.tensor_maps import DESCRIPTOR, ELEMENT_TYPES, swizzled
+from workbench.plan.tensor_maps import DESCRIPTOR, ELEMENT_TYPES, MAX_BOX, swizzled
 
 _SIGNALS, _GROUP = "mbarrier::complete_tx::bytes", "bulk_group"
 _U16, _PIECE = TYPES["u16"], np.dtype("V16")
@@ -202,7 +202,7 @@ class _Box:
         if (
             fields["rank"] != axes - 1
             or fields["elemtype"] >= len(ELEMENT_TYPES)
-            or not 0 < min(box) <= max(box) <= 256
+            or not 0 < min(box) <= max(box) <= MAX_BOX
         ):
             raise stop.fault("trap", f"this copy has {axes} coordinates, but no tensor map of that rank.", lane)
         self.dtype = ELEMENT_TYPES[fields["elemtype"]]

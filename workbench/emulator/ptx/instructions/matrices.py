@@ -255,7 +255,7 @@ def wmma(op: Operation) -> None:
     lhs, rhs, sums = (_wmma_matrix(op, role, m, n, k, name) for role, name in zip("abc", (a, b, summed), strict=True))
     d_at, a_at, b_at, c_at = op.operands(4)
     if c != summed:
-        c_at = Group("{", tuple(_widen_half(op, pair, shift) for pair in op.items(c_at, 4) for shift in (0, 16)))
+        c_at = Group("{", tuple(_widen_half(op, pair, half) for pair in op.items(c_at, 4) for half in range(2)))
     result = d_at if d == summed else _temporaries(op, 8)
     count = 2 if a == "tf32" else 1  # the assembler makes two steps of depth 4
     steps = [_step(op, a, b, summed, k // count)] * count
@@ -271,9 +271,8 @@ def _conversion(to: str, source: str) -> Meaning:
     return between_floats(FORMATS[to], FORMATS[source], Modifiers(), finite=False)
 
 
-def _widen_half(op: Operation, pair: Operand, shift: int) -> Operand:
-    half = op.value(integers.resize(TYPES["u16"], U32), op.value(integers.shift("shr", U32), pair, shift))
-    return op.value(_conversion("f32", "f16"), half)
+def _widen_half(op: Operation, pair: Operand, half: int) -> Operand:
+    return op.value(_conversion("f32", "f16"), op.value(integers.extraction(TYPES["u16"], U32, half), pair))
 
 
 @instruction("wgmma.mma_async")
