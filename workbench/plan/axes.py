@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.plan.dtypes import U64, DType, struct_of
-from workbench.plan.layouts import Layout
+from workbench.plan.layouts import Layout, ceil_div
 
 
 class Axis(NamedTuple):
@@ -17,7 +17,7 @@ class Axis(NamedTuple):
 
     def in_steps_of(self, step: int) -> "Axis":
         """The axis that visits every `step`-th position of this one."""
-        return Axis(-(-self.extent // step), tuple(stride * step for stride in self.strides))
+        return Axis(ceil_div(self.extent, step), tuple(stride * step for stride in self.strides))
 
 
 def axes_of(layouts: Sequence[Layout], order: Iterable[int]) -> list[Axis]:

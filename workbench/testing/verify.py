@@ -16,6 +16,7 @@ from rich.table import Table
 
 from workbench.backends import BACKENDS, Backend, why_unavailable
 from workbench.gpu.runtime import current_gpu
+from workbench.plan.layouts import ceil_div
 from workbench.testing import strategies
 from workbench.testing.cases import Case, check_case
 
@@ -85,12 +86,12 @@ def verify(examples: int, seed: int, jobs: int, console: Console) -> bool:
     outcomes = {operation: Outcome() for operation in OPERATIONS}
     seeds = itertools.count(seed << 32)
     progress = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console, transient=True)
-    with progress, _workers(min(jobs, -(-examples // BATCH))) as spread:
+    with progress, _workers(min(jobs, ceil_div(examples, BATCH))) as spread:
         for operation, total in outcomes.items():
             task = progress.add_task(operation, total=examples)
             while not total.failure and (missing := examples - len(total.passed)) > 0:
                 batch = functools.partial(run_batch, operation, backends, min(missing + 5, BATCH))
-                for outcome in spread(batch, itertools.islice(seeds, -(-missing // (BATCH - 5)))):
+                for outcome in spread(batch, itertools.islice(seeds, ceil_div(missing, BATCH - 5))):
                     total.passed |= outcome.passed
                     total.failure = outcome.failure
                     done = min(len(total.passed), examples)

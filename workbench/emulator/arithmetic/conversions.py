@@ -8,7 +8,16 @@ import numpy as np
 from numpy import float64 as f64
 
 from workbench.emulator.arithmetic.floats import PLAIN, Modifiers, clamping, finishing
-from workbench.emulator.arithmetic.formats import FORMATS, Format, canonical, format_of, sum_to_odd, unchanged, widening
+from workbench.emulator.arithmetic.formats import (
+    CPU_ROUNDINGS,
+    FORMATS,
+    Format,
+    canonical,
+    format_of,
+    sum_to_odd,
+    unchanged,
+    widening,
+)
 from workbench.emulator.arithmetic.meaning import Meaning, meaning
 from workbench.emulator.intrinsics import pinned, reinterpret, set_rounding
 from workbench.emulator.native import inline
@@ -85,7 +94,7 @@ def from_integer(to: DType, source: DType, modifiers: Modifiers) -> Meaning:
     if to != F64:
         finish = finishing(format_of(to), modifiers)
         return meaning(name, lambda a: finish(sum_to_odd(f64(a - (a & low_bits)), f64(a & low_bits))), to, source)
-    mode, clamp = ("rz", "rn", "rp", "rm").index(modifiers.rounding), clamping(modifiers)
+    mode, clamp = CPU_ROUNDINGS.index(modifiers.rounding), clamping(modifiers)
 
     def convert(a: Any) -> Any:
         high, low = pinned(f64(a - (a & low_bits))), pinned(f64(a & low_bits))  # both are exact

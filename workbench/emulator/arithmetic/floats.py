@@ -9,6 +9,7 @@ import numpy as np
 from numpy import float64 as f64
 
 from workbench.emulator.arithmetic.formats import (
+    CPU_ROUNDINGS,
     Format,
     Rounding,
     format_of,
@@ -99,7 +100,7 @@ def float_meaning(operation: str, dtype: DType, modifiers: Modifiers = PLAIN) ->
 
 
 def _on_f64(operation: str, function: Callable[..., Any], modifiers: Modifiers) -> Callable[[Any, Any, Any], Any]:
-    mode, clamp = ("rz", "rn", "rp", "rm").index(modifiers.rounding), clamping(modifiers)
+    mode, clamp = CPU_ROUNDINGS.index(modifiers.rounding), clamping(modifiers)
     a_first, fused = operation == "div", operation == "fma"
 
     @inline

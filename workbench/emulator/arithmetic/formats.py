@@ -16,6 +16,7 @@ from workbench.plan.dtypes import BF16, F16, F32, U32, DType, short_name
 
 Rounding = Literal["rn", "rz", "rm", "rp"]
 ROUNDINGS: tuple[Rounding, ...] = ("rn", "rz", "rm", "rp")
+CPU_ROUNDINGS: tuple[Rounding, ...] = ("rz", "rn", "rp", "rm")  # as `set_rounding` numbers them
 
 _F64_MAGNITUDE = 2**63 - 1
 _F64_INFINITY = 0x7FF << 52

@@ -38,11 +38,6 @@ class Step(NamedTuple):
     saturate: bool = False
     native_fp8: bool = False  # wgmma has an fp8 unit; for mma the assembler goes through f16
 
-    @property
-    def held(self) -> Any:
-        """The type in which every element's bits are passed."""
-        return np.uint64 if self.c == "f64" else u32
-
 
 @functools.cache
 def tensor_core(step: Step) -> Any:
