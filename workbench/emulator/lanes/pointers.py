@@ -14,7 +14,10 @@ from workbench.emulator.lanes.state import Flow, current_flow
 from workbench.emulator.lanes.value import Operand, Value, as_value, derived, merge_undefined
 from workbench.emulator.machine.memory import Region, Violation, gather, read_modify_write, scatter
 from workbench.plan.dtypes import FLOATS, I32, I64, U32, U64, DType, NDArray, bits_type, short_name
+from workbench.plan.fragments import lhs_fragment, tiled
+from workbench.plan.fragments import transposed as transposed_fragment
 from workbench.plan.layouts import VECTOR_BYTES
+from workbench.plan.targets import PLANE
 
 Index: TypeAlias = Operand | tuple[Operand, ...]
 
@@ -101,6 +104,61 @@ class Pointer:
                 row[...] = 0 if value.undefined is None else (value.undefined != 0) * ~bits.dtype.type(0)
             scatter(region.shadow(addresses), bits.reshape(len(values), -1))
 
+    def copy_async(
+        self, index: Index, source: "Pointer", source_index: Index, count: int, present: Operand | None = None
+    ) -> None:
+        """`cp.async` of `count` elements from global memory. With `present`, so many are read, and zeros follow."""
+        flow, size = current_flow(), self.dtype.itemsize
+        if (self._region.space, source._region.space, source.dtype.itemsize) != ("shared", "global", size):
+            raise TypeError(f"copy_async goes from global to shared memory, unconverted: not {source!r} to {self!r}.")
+        if (width := size * operator.index(count)) not in (4, 8, 16):
+            raise ValueError(f"copy_async moves 4, 8 or 16 bytes, not {count} x {short_name(self.dtype)}.")
+        read = as_value(count if present is None else present, I32)
+        flow.require_defined(read.undefined, "the length of a copy")
+        lengths = flow.chunk.spread(np.clip(read.data, 0, count) * size) * flow.active
+        targets = self._locate(flow, "copy to", index, count, write=True)
+        sources = np.zeros_like(targets)
+        for length in np.flatnonzero(np.bincount(lengths.ravel())[1:]) + 1:
+            sources += source._locate(flow, "copy of", source_index, count, lanes=lengths == length, length=length)
+        flow.chunk.copies.issue(targets, sources, lengths.ravel(), width)
+        if self._region.unwritten is not None:
+            scatter(self._region.shadow(targets), np.zeros((width, len(targets)), np.uint8))
+
+    def load_matrices(self, index: Index, count: int, transposed: bool = False) -> list[Value]:
+        """`ldmatrix`: lanes 8m to 8m + 7 name the rows of matrix m, of 16 bytes each, and every lane gets 4 of each."""
+        flow, per_word = current_flow(), 4 // self.dtype.itemsize
+        if self._region.space != "shared" or count not in (1, 2, 4) or not per_word or (transposed and per_word != 2):
+            raise ValueError(
+                "load_matrices reads 1, 2 or 4 matrices from shared memory, of elements of up to 32 bits, and "
+                f"transposes those of 16. It was given {count} of {self!r}."
+            )
+        flow.require_whole_planes("load_matrices")
+        naming = flow.active & (np.arange(PLANE) < 8 * count)
+        addresses = self._locate(flow, "load of", index, 4 * per_word, lanes=naming)
+        bits = np.empty((4 * per_word, len(addresses)), self._bits)
+        gather(addresses, bits)
+        flow.chunk.reads += 1
+        marks = [None] * len(bits) if self._region.unwritten is None else self._unwritten(flow, addresses, len(bits))
+        undefined = None
+        if any(mark is not None for mark in marks):
+            undefined = np.stack([np.zeros(flow.chunk.shape, np.uint16) if m is None else m for m in marks])
+        one = lhs_fragment(8, per_word)
+        fragment = tiled(transposed_fragment(one) if transposed else one, per_word, (8, 0), count)
+        rows, columns = fragment(*np.indices((PLANE, count * per_word)))
+
+        def handed_out(elements: NDArray, value: int) -> NDArray:
+            by_plane = elements.reshape(len(bits), *flow.chunk.shape).transpose(1, 2, 3, 0)
+            return np.ascontiguousarray(by_plane[:, :, rows[:, value], columns[:, value]])
+
+        return [
+            derived(
+                handed_out(bits, value).view(self.dtype),
+                (),
+                None if undefined is None else handed_out(undefined, value),
+            )
+            for value in range(count * per_word)
+        ]
+
     def atomic_add(self, index: Index, value: Operand) -> Value:
         """Like every atomic, this returns the old value. Lanes take their turns in the order of their indices."""
         return self._atomic("add", index, value)
@@ -182,7 +240,19 @@ class Pointer:
             raise TypeError(f"an index must be an integer, not {short_name(value.dtype)}.")
         return value if value.dtype.itemsize >= 4 else value.astype(I32)
 
-    def _locate(self, flow: Flow, verb: str, index: Index, count: int, *, write: bool) -> NDArray:
+    def _locate(
+        self,
+        flow: Flow,
+        verb: str,
+        index: Index,
+        count: int,
+        *,
+        write: bool = False,
+        lanes: NDArray | None = None,
+        length: int | None = None,
+    ) -> NDArray:
+        """`lanes` may be fewer than those that are active, and `length` fewer bytes than `count` elements have."""
+        lanes = flow.active if lanes is None else lanes
         scale = self.dtype.itemsize
         width = scale * count
         if width < 1 or VECTOR_BYTES % width:
@@ -191,11 +261,13 @@ class Pointer:
         if self._byte is not None:
             offset, scale = self._byte + offset.astype(I64) * scale, 1
         if offset.undefined is not None:
-            flow.require_defined(offset.undefined, f"the address in {self._region.name}")
+            flow.require_defined(offset.undefined * lanes, f"the address in {self._region.name}")
         if flow.chunk.tapers:
             flow.chunk.tape(offset.data)
         try:
-            return self._region.locate(flow.chunk.spread(offset.data), scale, width, flow.active, write=write)
+            return self._region.locate(
+                flow.chunk.spread(offset.data), scale, length or width, width, lanes, write=write
+            )
         except Violation as violation:
             raise flow.chunk.fault(violation.kind, f"{verb} {violation.reason}", violation.lane) from None
 

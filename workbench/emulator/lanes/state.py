@@ -11,6 +11,7 @@ from typing import NamedTuple, SupportsInt
 
 import numpy as np
 
+from workbench.emulator.lanes.copies import Copies
 from workbench.emulator.machine.faults import SourceLine, kernel_fault
 from workbench.plan.dtypes import NDArray
 from workbench.plan.errors import FaultKind, KernelFault
@@ -40,6 +41,7 @@ class Chunk:
         self.tapers = 0  # loops that are suspected of spinning
         self.digest = 0  # of the values and addresses made while there are any
         self.reads = 0
+        self.copies = Copies()
         self._origins: dict[Origin, int] = {}
 
     def spread(self, data: NDArray | np.generic) -> NDArray:
@@ -98,6 +100,13 @@ class Flow:
                 "and assign with `name[...] = value` or `+=`"
             )
             self.outside = self.chunk.mark(self.chunk.live & ~self.active, "uninitialized", what)
+
+    def require_whole_planes(self, operation: str) -> None:
+        if not self.whole and (absent := self.active.any(axis=2, keepdims=True) & ~self.active).any():
+            what = (
+                f"{operation} needs all 32 lanes of a plane, but this one is masked off, has exited or does not exist."
+            )
+            raise self.chunk.fault("bad_shuffle", what, absent.argmax())
 
     def require_defined(self, undefined: NDArray | None, use: str) -> None:
         if undefined is not None and (wrong := self.active & (undefined != 0)).any():

@@ -243,6 +243,16 @@ class Warp:
     def sync_plane(self) -> None:
         """`__syncwarp`. Lanes are in lockstep here, so it changes no result; a GPU needs it all the same."""
 
+    def commit_copies(self) -> None:
+        """Closes a group of this lane's `copy_async`s. A group may be empty."""
+        self._chunk.copies.commit(current_flow().active)
+
+    def wait_copies(self, groups_left: int = 0) -> None:
+        """Waits until at most the newest `groups_left` of this lane's committed groups are in flight."""
+        if (groups_left := operator.index(groups_left)) < 0:
+            raise ValueError(f"groups_left must be 0 or more, not {groups_left}.")
+        self._chunk.copies.wait(current_flow().active, groups_left)
+
     # Within a cube.
 
     def sync(self, barrier: Operand = 0, units: int | None = None) -> None:

@@ -79,14 +79,16 @@ class Region:
         host = np.full(copies * pitch, POISON, np.uint8)
         return Region(name, space, layout, host, 0, pitch, copies, None, np.ones_like(host) if check else None)
 
-    def locate(self, index: NDArray, scale: int, width: int, active: NDArray, *, write: bool) -> NDArray:
+    def locate(
+        self, index: NDArray, scale: int, width: int, alignment: int, active: NDArray, *, write: bool
+    ) -> NDArray:
         """The host addresses of `width` bytes at `index * scale`, as a flat array; 0 for an inactive lane."""
         addresses = np.empty(active.size, np.int64)
-        lane = _locate(addresses, index, scale, width, active, self._bounds)
+        lane = _locate(addresses, index, scale, width, alignment, active, self._bounds)
         if lane < 0 and self.view is not None:
             lane = _first_in_gap(addresses, self.address + self.start, width, self.view.ctypes.data)
         if lane >= 0:
-            raise self.violation(lane, int(index.flat[lane]) * scale, width)
+            raise self.violation(lane, int(index.flat[lane]) * scale, width, alignment)
         if write and not self.host.flags.writeable and active.any():
             raise Violation("out_of_bounds", int(active.argmax()), f"{self.name}, which is a read-only array.")
         return addresses
@@ -109,13 +111,15 @@ class Region:
 
 
 @native
-def _locate(addresses: NDArray, index: NDArray, scale: int, width: int, active: NDArray, bounds: NDArray) -> int:
+def _locate(
+    addresses: NDArray, index: NDArray, scale: int, width: int, alignment: int, active: NDArray, bounds: NDArray
+) -> int:
     """Returns the first lane that is out of bounds or misaligned, or -1."""
     start, stop, offset, address, pitch, copies = bounds
     index, active, wrong = index.ravel(), active.ravel(), False
     for lane in range(len(active)):  # no early exit, so that it vectorises
         byte = np.int64(index[lane]) * scale
-        bad = (byte < start) | (byte > stop - width) | ((offset + byte) & (width - 1) != 0)
+        bad = (byte < start) | (byte > stop - width) | ((offset + byte) & (alignment - 1) != 0)
         wrong |= bad & active[lane]
         addresses[lane] = 0 if not active[lane] else -1 if bad else address + byte
     if wrong:
@@ -170,6 +174,15 @@ def scatter(addresses: NDArray, values: NDArray) -> None:
         if addresses[lane]:
             for element in range(len(values)):
                 at(addresses[lane], values)[element] = values[element, lane]
+
+
+@native
+def copy_pieces(targets: NDArray, sources: NDArray, lengths: NDArray, width: int) -> None:
+    """Fills `width` bytes at each target that is not 0: so many from its source, then zeros."""
+    for lane in range(len(targets)):
+        if targets[lane]:
+            for byte in range(width):
+                at(targets[lane], np.uint8)[byte] = at(sources[lane], np.uint8)[byte] if byte < lengths[lane] else 0
 
 
 @functools.cache
