@@ -33,7 +33,7 @@ class Case:
         """With fresh arrays, which `arrays` keeps by name."""
         return [self._argument(**argument) for argument in self.about["args"]]
 
-    def _argument(self, name, kind, dtype=None, value=None, **_):
+    def _argument(self, name, kind, dtype=None, value=None, uninitialized=False, **_):
         if kind in ("scalar", "null"):
             return value and (bytes.fromhex(value) if dtype == "bytes" else value)
         array = self.arrays[name] = self.data[f"in_{name}"].copy()
@@ -41,12 +41,12 @@ class Case:
         if kind == "tensor_map":
             swizzle = int(value["swizzle"].rstrip("B")) if value["swizzle"][0].isdigit() else None
             return wb.TensorMap(array.reshape(value["dims"][::-1]), value["box"][::-1], swizzle=swizzle)
-        return array
+        return wb.Out(array) if uninitialized else array
 
     def launch(self, kernel, **options):
         about = self.about
         options |= {"shared_bytes": about["shared_bytes"], "cluster": about.get("cluster")}
-        kernel.launch(about["grid"], about["block"], *self.arguments(), **options)
+        return kernel.launch(about["grid"], about["block"], *self.arguments(), **options)
 
     def assert_recorded_outputs(self, *, exact=True):
         for name, array in self.arrays.items():

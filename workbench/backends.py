@@ -1,29 +1,36 @@
 """The three ways to run a launch. Here alone do the emulator and the GPU's side meet."""
 
 import functools
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
 from workbench.arrays import NUMPY, Array
-from workbench.emulator.ptx.entry import constrained, find_entry
+from workbench.emulator.machine.watch import Watch
+from workbench.emulator.ptx.entry import find_entry
 from workbench.emulator.ptx.parser import parse
+from workbench.emulator.ptx.source import Source as SourceText
+from workbench.emulator.ptx.variants import Variant
 from workbench.gpu.compiler import Binary, Source, assemble, compile_kernel, require_nvrtc, shipped_source
 from workbench.gpu.runtime import Allocation, Function, Gpu, Launcher, why_no_gpu
-from workbench.plan.errors import InvalidConfig, Unavailable
-from workbench.plan.launch import Geometry, Operand, Schedule
+from workbench.options import Emulation, Options
+from workbench.plan.errors import CompileError, InvalidConfig, Unavailable
+from workbench.plan.launch import Geometry, Launch, Operand, Schedule
 from workbench.plan.layouts import Layout, Scalar, round_up
 from workbench.plan.signature import Buffer, Bytes, source_name
 from workbench.plan.targets import PLANE, REGISTERS, Target
 from workbench.plan.tensor_maps import Tiling
+from workbench.runs import Backend as Backend
+from workbench.runs import Run
 from workbench.transfers import overlapping_groups
 
 if TYPE_CHECKING:  # the emulator's native side takes a second to import
     from workbench.emulator.ptx.lowering import Program
+    from workbench.emulator.ptx.variables import LoadedModule
 
-Backend = Literal["spec", "ptx", "gpu"]
 BACKENDS: tuple[Backend, ...] = get_args(Backend)
 
 
@@ -49,17 +56,6 @@ def choose_backend(backend: Backend | None, device: int | None, on_host: Backend
     return backend
 
 
-@dataclass(frozen=True)
-class Emulation:
-    """The options of a launch on a CPU backend."""
-
-    target: Target
-    check: bool
-    clusters: Sequence[int] | None = None  # flat indices of those to run
-    seed: int = 0
-    budget: int | None = None
-
-
 @dataclass(eq=False)
 class Code:
     """One kernel's PTX, ready for the executor and for GPUs. Its module's variables last as long as it does."""
@@ -72,33 +68,53 @@ class Code:
     def __post_init__(self) -> None:
         self.module = parse(self.ptx)
         self.entry = find_entry(self.module, self.name)
+        self.source = SourceText(self.module, self.entry, {"PTX": self.ptx, **self.texts})
+        self._programs: dict[Variant | None, Program] = {}
         self._functions: dict[Gpu, Function] = {}
         self._registers = self.binary.registers if self.binary else 0
 
-    @functools.cached_property
-    def program(self) -> "Program":
+    def program(self, watch: Watch) -> "Program":
         from workbench.emulator.ptx.lowering import lower
+
+        if (variant := Variant.of(watch)) not in self._programs:
+            self._programs[variant] = lower(self._loaded, self.entry.name, variant)
+        return self._programs[variant]
+
+    @functools.cached_property
+    def _loaded(self) -> "LoadedModule":
         from workbench.emulator.ptx.variables import LoadedModule
 
-        return lower(LoadedModule(self.module), self.entry.name)
+        return LoadedModule(self.module)
+
+    def resources(self, geometry: Geometry, target: Target, static_shared: int) -> dict[str, float]:
+        """What the assembler makes of it; nothing if this machine's cannot assemble it."""
+        try:
+            binary = self._assembled(target)
+        except (CompileError, Unavailable):
+            return {}
+        blocks = geometry.blocks_per_multiprocessor(target, static_shared, binary.registers)
+        return {
+            "registers": binary.registers,
+            "spill_store_bytes": binary.spills[0],
+            "spill_load_bytes": binary.spills[1],
+            "shared_bytes": static_shared + geometry.shared_bytes,
+            "blocks_per_multiprocessor": blocks,
+            "occupancy": blocks * round_up(geometry.block.size, PLANE) / target.resident_threads,
+        }
+
+    def _assembled(self, target: Target) -> Binary:
+        return self.binary if self.binary and self.binary.cubin else assemble(self.ptx, self.entry.name, target.arch)
 
     def function(self, gpu: Gpu) -> Function:
         if gpu not in self._functions:
-            binary = (
-                self.binary
-                if self.binary and self.binary.cubin
-                else assemble(self.ptx, self.entry.name, gpu.target.arch)
-            )
-            self._functions[gpu] = Function(gpu, binary)
+            self._functions[gpu] = Function(gpu, self._assembled(gpu.target))
         return self._functions[gpu]
 
-    def checked(self, geometry: Geometry, where: Target | Gpu) -> Geometry:
-        """The geometry that runs, if a GPU would take it."""
-        geometry = constrained(geometry, self.entry)
+    def require_launchable(self, geometry: Geometry, where: Target | Gpu, watch: Watch) -> None:
         if isinstance(where, Gpu):
             geometry.validate(where.target, self.function(where).static_shared)
         else:
-            geometry.validate(where, self.program.static_shared)
+            geometry.validate(where, self.program(watch).static_shared)
             if self.module.capability > where.capability:
                 raise InvalidConfig(
                     f"{source_name(self.entry.name)} was compiled for sm_{self.module.capability}, which {where.name} "
@@ -109,7 +125,6 @@ class Code:
                 f"{geometry.block.size} threads of {source_name(self.entry.name)} need {needed:,} registers, but a "
                 f"block may have {REGISTERS:,}. Use fewer threads, or __launch_bounds__({geometry.block.size})."
             )
-        return geometry
 
 
 def launch_on_ptx(
@@ -120,11 +135,12 @@ def launch_on_ptx(
     how: Emulation,
     *,
     gaps: bool = True,
-) -> None:
+) -> Run:
     from workbench.emulator.machine.memory import Argument, Region, host_bytes
-    from workbench.emulator.ptx.executor import AddressSpace, Launch, pack_parameters
+    from workbench.emulator.ptx.executor import AddressSpace, Execution, pack_parameters
 
-    space, buffers, addresses = AddressSpace(code.program), list(arrays), dict[Buffer, int]()
+    program = code.program(how.watch)
+    space, buffers, addresses = AddressSpace(program), list(arrays), dict[Buffer, int]()
     for positions, span in overlapping_groups(list(arrays.values())):
         members = {buffers[position]: arrays[buffers[position]] for position in positions}
         (buffer, first), *others = members.items()
@@ -138,12 +154,38 @@ def launch_on_ptx(
         elif not first.writable:
             host = next((other.host for _, other in others if other.writable), host)
         assert host is not None
-        argument = Argument(host, layout, first.offset + start - first.address, False, gaps and not buffer.tiling)
-        origin = space.add(Region.of_argument(name, argument, check=False)) - start
+        offset, undefined = first.offset + start - first.address, all(member.undefined for member in members)
+        region = Region.of_argument(name, Argument(host, layout, offset, undefined, gaps and not buffer.tiling))
+        region.untyped = layout is not first.layout
+        origin = space.add(region) - start
         addresses |= {member: origin + array.address for member, array in members.items()}
     values = [argument.filled(addresses.__getitem__, Tiling.descriptor, space.add_bytes) for argument in arguments]
-    parameters, texts = pack_parameters(code.entry, values), {"PTX": code.ptx, **code.texts}
-    Launch(code.program, geometry, space, parameters, texts=texts, **vars(how)).run()
+    seen = Execution(
+        program, geometry, space, pack_parameters(code.entry, values), source=code.source, **how._asdict()
+    ).run()
+    resources = code.resources(geometry, how.target, program.static_shared) if how.watch.count else {}
+    return Run(
+        source_name(code.entry.name), "ptx", geometry.grid, geometry.block, code.source.own_file, seen, resources
+    )
+
+
+def launch_on_spec(
+    function: Callable[..., object],
+    geometry: Geometry,
+    args: Sequence[Any],
+    constants: Mapping[str, Any],
+    how: Emulation,
+) -> Run:
+    from workbench.emulator.lanes.launch import launch_spec
+
+    seen = launch_spec(
+        function, geometry, args, constants, target=how.target, watch=how.watch, cubes=how.clusters, seed=how.seed
+    )
+    return Run(getattr(function, "__name__", "kernel"), "spec", geometry.grid, geometry.block, file_of(function), seen)
+
+
+def file_of(function: Callable[..., object]) -> str:
+    return str(getattr(getattr(inspect.unwrap(function), "__code__", None), "co_filename", ""))
 
 
 def launch_on_gpu(
@@ -163,55 +205,50 @@ def launch_on_gpu(
 # The shipped kernels. Their launches were planned, so their arguments need no checks.
 
 
-def run_on_spec(schedule: Schedule, arrays: Sequence[Array], *, check: bool) -> None:
+def run_on_cpu(schedule: Schedule, arrays: Sequence[Array], names: Sequence[str], options: Options) -> list[Run]:
+    """`names` are those of the arrays, of which the last is the output."""
+    operands = [*arrays, *(NUMPY.empty(layout, None) for layout in schedule.scratch)]
+    names = [*names, *(f"scratch {number + 1}" for number in range(len(schedule.scratch)))]
+    buffers = [Buffer(name, array.layout, array) for name, array in zip(names, operands, strict=True)]
+    run = _run_on_spec if options.backend == "spec" else _run_on_ptx
+    return [
+        run(launch, buffers, options.emulation(launch.geometry)._replace(target=schedule.target))
+        for launch in schedule.launches
+    ]
+
+
+def _run_on_spec(launch: Launch, buffers: Sequence[Buffer], how: Emulation) -> Run:
     from workbench.emulator.kernels import shipped_kernel
-    from workbench.emulator.lanes.launch import launch_spec
     from workbench.emulator.machine.memory import Argument
 
-    operands = _with_scratch(schedule, arrays)
-
-    def argument(operand: Operand) -> Any:
-        array = operands[operand.slot]
+    def argument(buffer: Buffer) -> Any:
+        array = buffer.array
         if isinstance(array.layout, Scalar):
             return array.layout.dtype.type(array.owner)
-        assert array.host is not None
-        return Argument(array.host, array.layout, array.offset, check_gaps=check)
+        return Argument(array.host, array.layout, array.offset, check_gaps=how.watch.check, name=buffer.name)
 
-    for launch in schedule.launches:
-        args = [argument(arg) if isinstance(arg, Operand) else arg for arg in launch.args]
-        function = shipped_kernel(launch.kernel)
-        launch_spec(function, launch.geometry, args, launch.constants, target=schedule.target, check=check)
+    args = [argument(buffers[arg.slot]) if isinstance(arg, Operand) else arg for arg in launch.args]
+    return launch_on_spec(shipped_kernel(launch.kernel), launch.geometry, args, launch.constants, how)
 
 
-def run_on_ptx(schedule: Schedule, arrays: Sequence[Array], *, check: bool) -> None:
+def _run_on_ptx(launch: Launch, buffers: Sequence[Buffer], how: Emulation) -> Run:
     """The staged GEMV reads whole 16-byte pieces, which may begin in a view's gaps: it is bounded by the span."""
-    operands = _with_scratch(schedule, arrays)
-    for launch in schedule.launches:
-        code, arguments, used = (
-            _shipped_code(shipped_source(launch.kernel, launch.constants), schedule.target.arch),
-            [],
-            {},
-        )
-        for position, arg in enumerate(launch.args):
-            name = f"argument {position + 1}"
-            if not isinstance(arg, Operand):
-                arguments.append(Bytes(name, bytearray(arg.tobytes())))
-            elif isinstance((array := operands[arg.slot]).layout, Scalar):
-                arguments.append(Bytes(name, bytearray(array.layout.dtype.type(array.owner).tobytes())))
-            else:
-                used[buffer := Buffer(name, array.layout, array)] = array
-                arguments.append(Bytes(name, bytearray(8), [(0, buffer)]))
-        launch_on_ptx(code, launch.geometry, arguments, used, Emulation(schedule.target, check), gaps=False)
+    code, arguments, used = _shipped_code(shipped_source(launch.kernel, launch.constants), how.target.arch), [], {}
+    for arg in launch.args:
+        if not isinstance(arg, Operand):
+            arguments.append(Bytes("a value", bytearray(arg.tobytes())))
+        elif isinstance((array := (buffer := buffers[arg.slot]).array).layout, Scalar):
+            arguments.append(Bytes(buffer.name, bytearray(array.layout.dtype.type(array.owner).tobytes())))
+        else:
+            used[buffer] = array
+            arguments.append(Bytes(buffer.name, bytearray(8), [(0, buffer)]))
+    return launch_on_ptx(code, launch.geometry, arguments, used, how, gaps=False)
 
 
 @functools.lru_cache(256)
 def _shipped_code(source: Source, arch: str) -> Code:
     binary = compile_kernel(source, arch)
     return Code(binary.ptx, binary.entry, binary, {source.file: source.text, **dict(source.headers)})
-
-
-def _with_scratch(schedule: Schedule, arrays: Sequence[Array]) -> list[Array]:
-    return [*arrays, *(NUMPY.empty(layout, None) for layout in schedule.scratch)]
 
 
 def run_on_gpu(schedule: Schedule, launcher: Launcher, arrays: Sequence[Array], stream: int) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from workbench.arrays import GLANCES, Array, common_device, library_of, scalar_bits
-from workbench.backends import Backend, choose_backend, run_on_gpu, run_on_ptx, run_on_spec
+from workbench.backends import Backend, choose_backend, run_on_cpu, run_on_gpu
 from workbench.gpu.runtime import Launcher, current_gpu, get_gpu
+from workbench.options import Options
 from workbench.plan.dtypes import short_name
 from workbench.plan.launch import Schedule
 from workbench.plan.layouts import Layout, Scalar
@@ -38,9 +39,9 @@ def run_call(
     arrays = [*inputs, out or library.empty(result, device)]
     replay = None
     if backend != "gpu":
-        run, blueprint = (run_on_spec, blueprint.for_spec()) if backend == "spec" else (run_on_ptx, blueprint)
+        blueprint = blueprint.for_spec() if backend == "spec" else blueprint
         with on_host(arrays, written=[len(inputs)]) as local:
-            run(_schedule(blueprint, target, local), local, check=check)
+            run_on_cpu(_schedule(blueprint, target, local), local, [*blueprint.inputs, "out"], Options(backend, check))
     else:
         gpu = current_gpu() if device is None else get_gpu(device)
         with on_gpu(arrays, [len(inputs)], gpu, keep_strides=False) as (local, stream):

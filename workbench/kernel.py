@@ -2,11 +2,10 @@
 
 import inspect
 import numbers
-import operator
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,49 +13,22 @@ import numpy as np
 
 from workbench.arguments import buffers_in, describe, in_one_copy, refuse_poisoning_inputs, with_buffers_replaced
 from workbench.arrays import NUMPY, Array, common_device
-from workbench.backends import Backend, Code, Emulation, choose_backend, launch_on_gpu, launch_on_ptx
-from workbench.emulator.ptx.entry import declared_parameters
+from workbench.backends import Backend, Code, choose_backend, file_of, launch_on_gpu, launch_on_ptx, launch_on_spec
+from workbench.debugger import Control, Debugger
+from workbench.emulator.machine.watch import Watch
+from workbench.emulator.ptx.entry import constrained, declared_parameters
 from workbench.gpu import triton
 from workbench.gpu.frontend import CudaSource
 from workbench.gpu.runtime import Gpu, current_gpu, get_gpu
+from workbench.options import Extents, Options, integer
 from workbench.plan.dtypes import BOOL, FLOATS, INTEGERS, POISON, DType, poison, short_name
-from workbench.plan.errors import InvalidConfig, Unavailable
+from workbench.plan.errors import Unavailable
 from workbench.plan.launch import Dim3, Geometry, as_dim3
 from workbench.plan.layouts import Layout
 from workbench.plan.signature import Buffer, Parameter, Type, encode_arguments, source_name
 from workbench.plan.targets import H100, PLANE, Target, as_target
+from workbench.runs import Run
 from workbench.transfers import on_gpu, on_host, overlapping_groups
-
-Extents = int | Sequence[int]
-
-
-@dataclass(frozen=True)
-class Run:
-    """A finished launch. Its results are in the arrays that it was given."""
-
-    kernel: str
-    backend: Backend
-    grid: Dim3
-    block: Dim3
-
-
-@dataclass(frozen=True)
-class _Options:
-    backend: Backend | None = None
-    check: bool = True
-    blocks: Iterable[Extents] | None = None
-    seed: int = 0
-    budget: int | None = None
-    target: Target | str = H100
-
-    def __post_init__(self) -> None:
-        _integer("seed", self.seed)
-        if self.budget is not None and _integer("budget", self.budget) < 1:
-            raise ValueError(f"budget must be 1 or more, not {self.budget}.")
-
-    def emulation(self, geometry: Geometry) -> Emulation:
-        chosen = None if self.blocks is None else _flat_clusters(geometry, self.blocks)
-        return Emulation(as_target(self.target), self.check, chosen, int(self.seed) % 2**64, self.budget)
 
 
 class Kernel:
@@ -101,27 +73,39 @@ class Kernel:
         cooperative: bool = False,
         backend: Backend | None = None,
         check: bool = True,
+        allow: Mapping[str, int | Iterable[int]] | None = None,
+        count: bool = False,
+        trace: bool | Iterable[Extents] = False,
         blocks: Iterable[Extents] | None = None,
         seed: int = 0,
         budget: int | None = None,
         target: Target | str = H100,
+        stepper: Control | None = None,
         **constants: Any,
     ) -> Run:
         """Run the kernel, which writes into its array arguments. `grid` counts blocks, with or without clusters.
 
         These concern the CPU backends, which always check bounds and alignment:
-        check: also report undefined values in a spec kernel, and wrong member masks in PTX.
+        check: also report races, undefined values, divergent barriers and wrong member masks.
+        allow: faults that become warnings, as a kind and its lines: {"race": [12]}.
+        count: fill the run's `counters` and `by_line`.
+        trace: fill the run's `trace`, for all blocks or for those listed.
         blocks: run these blocks alone, as coordinates or flat indices; with clusters, the clusters that hold them.
         seed: if not 0, shuffles the order of blocks and warps.
         budget: the steps after which a block of PTX counts as endless.
         target: the GPU to model.
+        stepper: for `debug` to pass.
         """
         shape = None if cluster is None else as_dim3("cluster", cluster)
-        sizes = as_dim3("grid", grid), as_dim3("block", block), _integer("shared_bytes", shared_bytes)
-        options = _Options(backend, check, blocks, seed, budget, target)
+        sizes = as_dim3("grid", grid), as_dim3("block", block), integer("shared_bytes", shared_bytes)
+        options = Options(backend, check, allow, count, trace, blocks, seed, budget, target, stepper)
         return self._launch(Geometry(*sizes, shape, bool(cooperative)), args, constants, options)
 
-    def _launch(self, geometry: Geometry, args: Sequence[Any], constants: dict[str, Any], options: _Options) -> Run:
+    def debug(self, *args: Any, in_block: Extents = 0, **keywords: Any) -> Debugger:
+        """Takes what `launch` takes, and steps through the block `in_block` of that launch, on a CPU backend."""
+        return Debugger(lambda control: self.launch(*args, stepper=control, **keywords), in_block)
+
+    def _launch(self, geometry: Geometry, args: Sequence[Any], constants: dict[str, Any], options: Options) -> Run:
         raise TypeError("make a kernel with Kernel.from_spec, from_cuda, from_ptx or from_triton.")
 
     def __repr__(self) -> str:
@@ -137,12 +121,12 @@ class _SpecKernel(Kernel):
         self.__doc__ = function.__doc__
         self._signature = inspect.signature(function)
 
-    def _launch(self, geometry: Geometry, args: Sequence[Any], constants: dict[str, Any], options: _Options) -> Run:
-        from workbench.emulator.lanes.launch import launch_spec, parameter_names
+    def _launch(self, geometry: Geometry, args: Sequence[Any], constants: dict[str, Any], options: Options) -> Run:
+        from workbench.emulator.lanes.launch import parameter_names
         from workbench.emulator.machine.memory import Argument
 
         geometry.validate(as_target(options.target))
-        how = options.emulation(geometry)
+        how = options.emulation(geometry, file_of(self.function))
         try:
             bound = self._signature.bind(None, *args, **constants)
         except TypeError as error:
@@ -155,26 +139,16 @@ class _SpecKernel(Kernel):
         if geometry.cluster or geometry.cooperative or any(buffer.tiling for buffer in buffers):
             raise Unavailable("spec kernels have no clusters, cooperative launches or tensor maps. Use a CUDA kernel.")
 
-        def run(arrays: dict[Buffer, Array]) -> None:
+        def run(arrays: dict[Buffer, Array]) -> Run:
             def argument(buffer: Buffer) -> Argument:
                 array = arrays[buffer]
                 assert array.host is not None
                 return Argument(array.host, array.layout, array.offset, buffer.undefined)
 
             values = with_buffers_replaced(described, argument)
-            launch_spec(
-                self.function,
-                geometry,
-                values,
-                bound.kwargs,
-                target=how.target,
-                check=how.check,
-                cubes=how.clusters,
-                seed=how.seed,
-            )
+            return launch_on_spec(self.function, geometry, values, bound.kwargs, how)
 
-        _run_on_host(buffers, run)
-        return Run(self.name, "spec", geometry.grid, geometry.block)
+        return _run_on_host(buffers, run)
 
     def _as_declared(self, name: str, arg: Any) -> Any:
         """A number takes the type that its parameter is annotated with, such as `alpha: f32`."""
@@ -208,7 +182,7 @@ class _PtxKernel(Kernel):
     def _code_for(self, target: Target) -> Code:
         return self._code
 
-    def _launch(self, geometry: Geometry, args: Sequence[Any], constants: dict[str, Any], options: _Options) -> Run:
+    def _launch(self, geometry: Geometry, args: Sequence[Any], constants: dict[str, Any], options: Options) -> Run:
         if constants:
             raise TypeError(f"launch has no keyword {next(iter(constants))}; {self.name}'s arguments go by position.")
         names = [parameter.name for parameter in self.parameters]
@@ -217,15 +191,18 @@ class _PtxKernel(Kernel):
         buffers, device = _buffers(described)
         where = _where(self.name, options, device)
         code = self._code_for(where.target if isinstance(where, Gpu) else where)
-        geometry = code.checked(geometry, where)
+        geometry = constrained(geometry, code.entry)
         if isinstance(where, Gpu):
+            code.require_launchable(geometry, where, Watch())
             _run_on_gpu(
                 buffers, where, lambda arrays, stream: launch_on_gpu(code, geometry, arguments, arrays, where, stream)
             )
-        else:
-            how = options.emulation(geometry)
-            _run_on_host(buffers, lambda arrays: launch_on_ptx(code, geometry, arguments, arrays, how))
-        return Run(self.name, "gpu" if isinstance(where, Gpu) else "ptx", geometry.grid, geometry.block)
+            return Run(self.name, "gpu", geometry.grid, geometry.block)
+        geometry.validate(where)
+        how = options.emulation(geometry, code.source.own_file)
+        code.require_launchable(geometry, where, how.watch)
+        run = _run_on_host(buffers, lambda arrays: launch_on_ptx(code, geometry, arguments, arrays, how))
+        return replace(run, kernel=self.name)
 
 
 class _CudaKernel(_PtxKernel):
@@ -259,13 +236,13 @@ class _TritonKernel(Kernel):
         own = {name: keywords.pop(name) for name in list(keywords) if name not in self.function.arg_names}
         tuning = {name: own.pop(name) for name in triton.OPTIONS if name in own}
         tuning = {name: x.item() if isinstance(x, np.generic) else x for name, x in tuning.items()}
-        if unknown := own.keys() - {field.name for field in fields(_Options)}:
+        if unknown := own.keys() - {field.name for field in fields(Options)}:
             raise TypeError(
                 f"{min(unknown)} is no parameter of {self.name}({', '.join(self.function.arg_names)}), no keyword of "
                 f"launch, and none of Triton's options {', '.join(triton.OPTIONS)}."
             )
         try:
-            options, bound = _Options(**own), self.function.signature.bind(*args, **keywords)
+            options, bound = Options(**own), self.function.signature.bind(*args, **keywords)
         except TypeError as error:
             raise TypeError(
                 f"{self.name}({', '.join(self.function.arg_names)}) cannot be launched so: {error}"
@@ -312,13 +289,6 @@ class _TritonKernel(Kernel):
         return self._variants[key]
 
 
-def _integer(name: str, value: Any) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, not {value!r}.") from None
-
-
 def _read(source: str | bytes | os.PathLike[str]) -> tuple[str, Path | None]:
     path = None
     if isinstance(source, os.PathLike):
@@ -361,27 +331,27 @@ def _buffers(described: Sequence[Any]) -> tuple[list[Buffer], int | None]:
     return buffers, device
 
 
-def _where(kernel: str, options: _Options, device: int | None) -> Gpu | Target:
+def _where(kernel: str, options: Options, device: int | None) -> Gpu | Target:
     """The GPU to run on, or the one to model."""
     backend = choose_backend(options.backend, device, "ptx")
     if backend == "spec":
         raise Unavailable(f"{kernel} has no spec. Pass backend='ptx' to run it on the CPU.")
     if backend == "ptx":
         return as_target(options.target)
-    if options.blocks is not None:
-        raise Unavailable("a GPU runs the whole grid. Leave blocks= out, or pass backend='ptx'.")
+    options.refuse_on_gpu()
     return current_gpu() if device is None else get_gpu(device)
 
 
-def _run_on_host(buffers: Sequence[Buffer], run: Callable[[dict[Buffer, Array]], None]) -> None:
+def _run_on_host(buffers: Sequence[Buffer], run: Callable[[dict[Buffer, Array]], Run]) -> Run:
     written = [position for position, buffer in enumerate(buffers) if buffer.array.writable]
     with on_host([buffer.array for buffer in buffers], written) as arrays:
         for buffer, array in zip(buffers, arrays, strict=True):
             if buffer.undefined and array.host is not None:
                 poison(array.host)
-        run(dict(zip(buffers, arrays, strict=True)))
+        result = run(dict(zip(buffers, arrays, strict=True)))
     for position in written:
         buffers[position].array.mark_written()
+    return result
 
 
 def _run_on_gpu(buffers: Sequence[Buffer], gpu: Gpu, run: Callable[[dict[Buffer, Array], int], None]) -> None:
@@ -396,20 +366,3 @@ def _run_on_gpu(buffers: Sequence[Buffer], gpu: Gpu, run: Callable[[dict[Buffer,
         run(dict(zip(buffers, arrays, strict=True)), stream)
     for position in written:
         buffers[position].array.mark_written()
-
-
-def _flat_clusters(geometry: Geometry, blocks: Any) -> list[int]:
-    """The flat indices of the clusters that hold these blocks."""
-    grid, clusters = geometry.grid, set()
-    try:
-        named = [int(x) if isinstance(x, numbers.Integral) else tuple(map(operator.index, x)) for x in blocks]
-    except TypeError:
-        raise TypeError(f"blocks must be a list of flat indices or of coordinates, not {blocks!r}.") from None
-    for which in named:
-        given, extents = ((which,), (grid.size,)) if isinstance(which, int) else (which, grid)
-        if not 1 <= len(given) <= 3 or not all(0 <= at < extent for at, extent in zip(given, extents, strict=False)):
-            raise InvalidConfig(f"blocks names {which!r}, which is not in the grid {grid}.")
-        block = grid.unravel(which) if isinstance(which, int) else (*which, 0, 0)
-        x, y, z = map(operator.floordiv, block, geometry.cluster_shape)
-        clusters.add((z * geometry.clusters.y + y) * geometry.clusters.x + x)
-    return sorted(clusters)

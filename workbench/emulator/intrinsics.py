@@ -127,6 +127,27 @@ def scratch(_: Any, count: Any, element: Any) -> Any:
     return (pointer(count, element), generate) if isinstance(count, types.IntegerLiteral) else None
 
 
+def _call_libc(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+@_intrinsic
+def allocate(_: Any, size: Any) -> Any:
+    """The address of so many zero bytes, or 0."""
+    return types.int64(types.int64), lambda context, builder, signature, values: builder.ptrtoint(
+        _call_libc(builder, "calloc", cgutils.voidptr_t, values[0], _I64(1)), _I64
+    )
+
+
+@_intrinsic
+def free(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        _call_libc(builder, "free", ir.VoidType(), builder.inttoptr(values[0], cgutils.voidptr_t))
+
+    return types.void(types.int64), generate
+
+
 @_intrinsic
 def address_of(_: Any, pointer: Any) -> Any:
     return types.int64(pointer), lambda context, builder, signature, values: builder.ptrtoint(values[0], _I64)

@@ -12,12 +12,15 @@ import numpy as np
 from numba.extending import register_jitable
 
 from workbench.emulator.intrinsics import staggered
+from workbench.plan.dtypes import DType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 i64: Any = np.int64  # native code has no other int, so the type checker should not tell the two apart
 
-_NATIVE_SOURCES = ("intrinsics.py", "arithmetic/*.*", "machine/*.py", "ptx/vm/*.py")
+_PLAIN = ("intrinsics.py", "arithmetic/*.*", "machine/memory.py", "machine/mbarriers.py", "ptx/vm/*.py")
+_EVENTS = ("intrinsics.py", "machine/events/*.py")
+_SOURCES = {".events.": _EVENTS, ".watchers.": (*_PLAIN, *_EVENTS, "ptx/watchers/*.py"), "": _PLAIN}
 
 
 def inline(function: Function) -> Function:
@@ -25,10 +28,22 @@ def inline(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, error_model="numpy")(function))
 
 
+def outlined(function: Function) -> Function:
+    """As `inline`, for one that is large or seldom run."""
+    return cast(Function, register_jitable(error_model="numpy")(function))
+
+
+def fields(*names: str) -> DType:
+    """The type of a record that native code and Python share."""
+    return np.dtype([(name, np.int64) for name in names])
+
+
 @functools.cache
-def _source_digest() -> str:
+def _source_digest(module: str) -> str:
+    """Of the sources that a module's native code may call."""
     folder = Path(__file__).parent
-    sources = [Path(__file__), *(path for pattern in _NATIVE_SOURCES for path in sorted(folder.glob(pattern)))]
+    patterns = next(patterns for part, patterns in _SOURCES.items() if part in module)
+    sources = [Path(__file__), *(path for pattern in patterns for path in sorted(folder.glob(pattern)))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
 
 
@@ -40,7 +55,7 @@ def cacheable(function: Function, name: str, *, stagger: bool = False) -> Functi
     parameters = ", ".join(f"a{position}" for position in range(function.__code__.co_argcount))
     code = compile(f"lambda {parameters}: {'staggered' * stagger}(body({parameters}))", __file__, "eval")
     entry = eval(code, {"body": function, "staggered": staggered, "__name__": __name__})
-    entry.__name__ = entry.__qualname__ = re.sub(r"\W", "_", f"{name}_{_source_digest()}")
+    entry.__name__ = entry.__qualname__ = re.sub(r"\W", "_", f"{name}_{_source_digest(function.__module__)}")
     return cast(Function, entry)
 
 

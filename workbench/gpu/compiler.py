@@ -38,6 +38,12 @@ class Binary(NamedTuple):
         found = re.search(rf"entry function '{re.escape(self.entry)}'.*?Used (\d+) registers", self.log, re.DOTALL)
         return int(found[1]) if found else 0
 
+    @property
+    def spills(self) -> tuple[int, int]:
+        """The bytes that a thread of the entry stores to its stack for want of registers, and loads."""
+        found = re.search(rf"for {re.escape(self.entry)}\s.*?(\d+) bytes spill stores, (\d+)", self.log, re.DOTALL)
+        return (int(found[1]), int(found[2])) if found else (0, 0)
+
 
 class Source(NamedTuple):
     """One kernel to compile. The first expression names it, with its template arguments."""
@@ -95,20 +101,21 @@ def assemble(ptx: str, entry: str, arch: str) -> Binary:
 
     def link() -> Binary:
         # The assembler refuses all but ASCII, even in comments.
-        options, data = [f"-arch={arch}", "-Xptxas=--fmad=false"], ptx.encode("ascii", "replace") + b"\0"
+        options, data = [f"-arch={arch}", "-Xptxas=--fmad=false", "-verbose"], ptx.encode("ascii", "replace") + b"\0"
         linker = nvjitlink.create(len(options), options)
         try:
             nvjitlink.add_data(linker, nvjitlink.InputType.PTX, data, len(data), "kernel.ptx")
             nvjitlink.complete(linker)
             nvjitlink.get_linked_cubin(linker, cubin := bytearray(nvjitlink.get_linked_cubin_size(linker)))
-            return Binary((entry,), ptx, "", bytes(cubin))
+            nvjitlink.get_info_log(linker, log := bytearray(nvjitlink.get_info_log_size(linker)))
+            return Binary((entry,), ptx, _text(log), bytes(cubin))
         except nvjitlink.nvJitLinkError as error:
             nvjitlink.get_error_log(linker, log := bytearray(nvjitlink.get_error_log_size(linker)))
             raise CompileError(f"the PTX does not assemble for {arch} ({error}):\n{_text(log)}") from None
         finally:
             nvjitlink.destroy(linker)
 
-    return _cached((ptx, entry, arch, version), link)
+    return _cached((ptx, entry, arch, version, "with its log"), link)
 
 
 def _text(data: bytes | bytearray) -> str:

@@ -46,3 +46,12 @@ class KernelFault(RuntimeError):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+    def adding(self, sentence: str) -> "KernelFault":
+        """The same fault, with more said before its source lines."""
+        what, newline, lines = str(self).partition("\n")
+        return KernelFault(f"{what} {sentence}{newline}{lines}", self.kind, self.lines, self.block, self.thread)
+
+
+class KernelWarning(UserWarning):
+    """A fault that `allow=` lets a kernel go on from."""

@@ -11,8 +11,17 @@ import numpy as np
 
 from workbench.plan.dtypes import DType, short_name
 from workbench.plan.errors import InvalidConfig, Unavailable
-from workbench.plan.layouts import Layout, round_up
-from workbench.plan.targets import MAX_BLOCK, MAX_CLUSTER, MAX_GRID, MAX_STATIC_SHARED, MAX_THREADS, PLANE, Target
+from workbench.plan.layouts import Layout, ceil_div, round_up
+from workbench.plan.targets import (
+    MAX_BLOCK,
+    MAX_CLUSTER,
+    MAX_GRID,
+    MAX_STATIC_SHARED,
+    MAX_THREADS,
+    PLANE,
+    REGISTERS,
+    Target,
+)
 
 Constant: TypeAlias = int | DType | enum.Enum
 
@@ -57,12 +66,20 @@ class Geometry:
     def clusters(self) -> Dim3:
         return Dim3(*map(operator.floordiv, self.grid, self.cluster_shape))
 
+    def blocks_per_multiprocessor(self, target: Target, static_shared: int = 0, registers: int = 1) -> int:
+        """Each quarter of a multiprocessor gives its registers to warps in eights, and a block has 1 KiB of its own."""
+        warps = ceil_div(self.block.size, PLANE)
+        return min(
+            {80: 32, 89: 24, 90: 32}.get(target.capability, 16),
+            target.resident_threads // PLANE // warps,
+            REGISTERS // 4 // (PLANE * round_up(max(registers, 1), 8)) * 4 // warps,
+            (target.shared_bytes + 1024) // round_up(static_shared + self.shared_bytes + 1024, 128),
+        )
+
     def resident_clusters(self, target: Target, static_shared: int = 0) -> int:
         """The most that a GPU can hold at once; their registers may allow fewer."""
-        threads, blocks = (2048, 32) if target.capability in (80, 90) else (1536, 16)
-        by_threads = threads // round_up(self.block.size, PLANE)
-        by_shared = (target.shared_bytes + 1024) // (static_shared + self.shared_bytes + 1024)
-        return max(min(blocks, by_threads, by_shared) * target.multiprocessors // self.cluster_shape.size, 1)
+        blocks = self.blocks_per_multiprocessor(target, static_shared)
+        return max(blocks * target.multiprocessors // self.cluster_shape.size, 1)
 
     def validate(self, target: Target, static_shared: int = 0) -> None:
         """Refuse what the GPU would refuse."""

@@ -27,6 +27,11 @@ class Target:
             raise InvalidConfig(f"{self} describes no GPU: multiprocessors and shared_bytes must be positive.")
 
     @property
+    def resident_threads(self) -> int:
+        """Of one multiprocessor."""
+        return 2048 if self.capability in (80, 90) else 1536
+
+    @property
     def arch(self) -> str:
         """The compiler's name for it. Hopper's own instructions need the suffix."""
         return "sm_90a" if self.capability == 90 else f"sm_{self.capability}"

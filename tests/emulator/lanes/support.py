@@ -5,6 +5,7 @@ import pytest
 
 import workbench as wb
 from workbench.emulator.lanes.state import current_flow
+from workbench.emulator.machine.events.state import TO_BRANCH
 
 LANES = np.arange(32)
 
@@ -23,7 +24,7 @@ def per_thread(function, *args, grid=1, block=32, **options):
         out = results[0] if results else np.zeros(w.grid_dim.size * w.block_dim.size, value.dtype)
         results[:] = [out]
         flow = current_flow()
-        flow.require_defined(value.undefined, "the result")
+        flow.require_defined(value.undefined, TO_BRANCH)
         out[position.data[flow.active]] = flow.chunk.spread(value.data)[flow.active]
 
     launch(kernel, grid, block, *args, **options)

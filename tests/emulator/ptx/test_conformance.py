@@ -4,10 +4,7 @@ import workbench as wb
 from tests.corpus import FOLDER, NAMES, Case
 
 FROM_CUDA = [name for name in NAMES if (FOLDER / name / "kernel.cu").exists()]
-# The other planted faults are races and uses of undefined values, which the executor does not look for.
-ALWAYS_CAUGHT = [
-    name for name in NAMES if (Case(name).fault or {}).get("kind") in ("out_of_bounds", "misaligned", "deadlock")
-]
+FAULTY = [name for name in NAMES if Case(name).fault]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -26,10 +23,10 @@ def test_source_gives_the_recorded_bits_in_another_order(name):
 
 
 @pytest.mark.parametrize("language", ["ptx", "cu"])
-@pytest.mark.parametrize("name", ALWAYS_CAUGHT)
+@pytest.mark.parametrize("name", FAULTY)
 def test_a_planted_fault_is_reported_at_its_line(name, language):
     case = Case(name)
     with pytest.raises(wb.KernelFault) as raised:
         case.launch(case.kernel(language, "kernel"))
     assert raised.value.kind == case.fault["kind"]
-    assert set(raised.value.lines) & set(case.fault["lines"])
+    assert set(case.fault["lines"]) <= set(raised.value.lines)

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import workbench as wb
 from tests.corpus import FOLDER, NAMES, Case
 from tests.helpers import ROOT
+from workbench.emulator.machine.watch import Watch
 from workbench.emulator.ptx.vm import handlers
 from workbench.plan.errors import CompileError
 
@@ -63,7 +64,7 @@ def try_mutant(case, text, launches):
     """How far it gets. Any error but those that a user should see is left to end the process."""
     try:
         kernel = wb.Kernel.from_ptx(text)
-        rows = kernel._code.program.rows.values()
+        rows = kernel._code.program(Watch()).rows.values()
     except (CompileError, wb.Unavailable, wb.InvalidConfig):
         return "refused"
     except ValueError as error:

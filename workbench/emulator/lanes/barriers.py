@@ -5,8 +5,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from workbench.emulator.lanes.state import FLOW, Chunk, Flow, call_kernel
+from workbench.emulator.lanes.frames import call_kernel
+from workbench.emulator.lanes.state import FLOW, Chunk, Flow
+from workbench.emulator.lanes.stepping import offer_stop
 from workbench.emulator.lanes.value import Operand, Value, as_value
+from workbench.emulator.machine.events import state as m
 from workbench.plan.dtypes import I32, NDArray
 from workbench.plan.targets import PLANE
 
@@ -29,36 +32,62 @@ class Barriers:
             raise ValueError(f"a barrier counts whole planes, so it cannot wait for {units} units.")
         planes = np.asarray(flow.active.any(axis=2))
         self._require_present(flow, planes[..., None])
-        arriving = self._count_arrivals(flow, as_value(barrier, I32), planes)
+        numbers, arriving = self._numbers(flow, as_value(barrier, I32)), np.zeros_like(self._arrived)
+        np.add.at(arriving, (numbers[planes], planes.nonzero()[0]), 1)
+        if watcher := chunk.watcher:
+            if watcher.stepper:
+                offer_stop(flow, watcher.stepper)
+            watcher.count(flow.active)
+            watcher.trace("barrier" if wait else "arrive", flow.active, numbers[..., None])
+            self._meet(planes, m.ARRIVE, numbers)
         self._arrived += arriving
         fills = -(-self._arrived // self._expected(units))  # until the last of these planes is let go
         due = np.where(arriving, self._phase + fills, 0)
-        self._stalls = 0
-        while (unfilled := self._settle(arriving > 0, units) < due).any() and wait:
-            waiting = np.asarray(unfilled.any(axis=0))
-            if flow.pause is None:
-                self._require_present(flow, waiting[:, None, None])
+
+        def waiting() -> NDArray:
+            cubes: NDArray = (self._settle(arriving > 0, units) < due).any(axis=0)[:, None, None] & wait
+            if flow.pause is None and cubes.any():
+                self._require_present(flow, cubes)
+            return cubes & flow.active if cubes.any() else cubes
+
+        what = (
+            "this barrier never fills: all threads are waiting or have ended. Check that the arrivals match, "
+            "and let a role that has no more barriers to meet call w.exit()."
+        )
+        self.wait_while(flow, waiting, what)
+        if wait:
+            self._meet(planes, m.PASS, numbers)
+
+    def leave(self, flow: Flow) -> None:
+        """Lanes that exit count as having come to the cube's next barrier."""
+        self._meet(np.asarray(flow.active.any(axis=2)), m.ARRIVE, np.zeros(self._chunk.shape[:2], int))
+
+    def wait_while(self, flow: Flow, waiting: Callable[[], NDArray], never: str) -> None:
+        """Lets the other roles run for as long as any lane is waiting."""
+        self.note_progress()
+        while (lanes := waiting()).any():
             if flow.pause is None or self._stalls > self._roles:
-                what = (
-                    f"barrier {unfilled[:, waiting.argmax()].argmax()} never fills: all threads are waiting or have "
-                    "ended. Check that the arrivals match, "
-                    "and let a role that has no more barriers to meet call w.exit()."
-                )
-                raise chunk.fault("deadlock", what, (flow.active & waiting[:, None, None]).argmax())
+                raise self._chunk.fault("deadlock", never, lanes.argmax())
             self._stalls += 1
             flow.pause(False)
+        self.note_progress()
+
+    def note_progress(self) -> None:
         self._stalls = 0
 
-    def _count_arrivals(self, flow: Flow, barrier: Value, planes: NDArray) -> NDArray:
-        """How many planes come to each barrier of each cube."""
-        flow.require_defined(barrier.undefined, "a barrier's number")
+    def _meet(self, planes: NDArray, what: int, numbers: NDArray) -> None:
+        if self._chunk.watcher and self._chunk.check:
+            phases = np.take_along_axis(self._phase.T, numbers, axis=1)
+            self._chunk.watcher.event(planes, what, numbers, phases, what == m.PASS)
+
+    def _numbers(self, flow: Flow, barrier: Value) -> NDArray:
+        """The barrier that each plane names."""
+        flow.require_defined(barrier.undefined, m.TO_OPERAND)
         numbers = self._chunk.spread(barrier.data)
         first = np.take_along_axis(numbers, flow.active.argmax(axis=2)[..., None], axis=2)
         if (wrong := flow.active & ((numbers != first) | (numbers < 0) | (numbers >= BARRIERS))).any():
             raise ValueError(f"barriers run from 0 to 15, and a plane's lanes name the same, not {numbers[wrong][0]}.")
-        arriving = np.zeros_like(self._arrived)
-        np.add.at(arriving, (first[planes, 0], planes.nonzero()[0]), 1)
-        return arriving
+        return np.clip(first[..., 0], 0, BARRIERS - 1)
 
     def _expected(self, units: int | None) -> NDArray | int:
         return units // PLANE if units else np.maximum(self._chunk.live.any(axis=2).sum(axis=1), 1)

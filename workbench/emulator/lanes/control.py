@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Callable, Iterator
 
+from workbench.emulator.lanes.frames import AllExited
 from workbench.emulator.lanes.source import require_maskable
-from workbench.emulator.lanes.state import AllExited, Flow, Loop, current_flow
+from workbench.emulator.lanes.state import Flow, Loop, current_flow
 from workbench.emulator.lanes.value import Operand, decide
 from workbench.plan.dtypes import NDArray
 

@@ -4,18 +4,25 @@ import functools
 import inspect
 import math
 import random
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from workbench.emulator.lanes.frames import call_kernel
 from workbench.emulator.lanes.pointers import Pointer
 from workbench.emulator.lanes.promotion import lane_type
-from workbench.emulator.lanes.state import FLOW, Chunk, Flow, call_kernel
+from workbench.emulator.lanes.state import FLOW, Chunk, Flow
+from workbench.emulator.lanes.stepping import follow_lines
 from workbench.emulator.lanes.value import Value
 from workbench.emulator.lanes.warp import Warp
+from workbench.emulator.lanes.watcher import Sites, Watcher
 from workbench.emulator.machine.memory import Argument, Region
+from workbench.emulator.machine.monitor import Monitor, observe
+from workbench.emulator.machine.reports import SPEC
+from workbench.emulator.machine.watch import Seen, Watch
 from workbench.plan.errors import Unavailable
 from workbench.plan.launch import Geometry
 from workbench.plan.layouts import round_up
@@ -23,6 +30,7 @@ from workbench.plan.targets import PLANE, Target
 
 CHUNK_LANES = 2**14  # enough to hide Python's cost per operation, few enough for values to stay in cache
 CHUNK_CUBES = 256  # bounds the shared memory that is resident
+_EAGER_BYTES = 2**21  # generous, since a launch that starts again repeats what its Python does, such as printing
 
 
 def launch_spec(
@@ -32,38 +40,52 @@ def launch_spec(
     constants: Mapping[str, Any],
     *,
     target: Target,
-    check: bool,
+    watch: Watch,
     cubes: Sequence[int] | None = None,
     seed: int = 0,
-) -> None:
+) -> Seen:
     """Runs `cubes` (flat indices; by default all). A `seed` other than 0 shuffles their order."""
     _require_subnormals()
-    names = parameter_names(function, len(args))
-    bound = [_bind(name, arg, check) for name, arg in zip(names, args, strict=True)]
-    chosen = range(geometry.grid.size) if cubes is None else cubes
-    size = min(CHUNK_LANES // round_up(geometry.block.size, PLANE), CHUNK_CUBES)
-    with np.errstate(all="ignore"):
-        for resident in _in_chunks(chosen, size, seed):
-            chunk = Chunk(geometry, np.asarray(resident, np.int64), target, check=check)
+    regions: list[Region] = []
+    bound = [_bind(name, arg, regions) for name, arg in zip(parameter_names(function, len(args)), args, strict=True)]
+    count = geometry.grid.size if cubes is None else len(cubes)
+    size, sites = min(CHUNK_LANES // round_up(geometry.block.size, PLANE), CHUNK_CUBES), Sites()
+
+    def run(monitor: Monitor | None) -> None:
+        watcher = monitor and Watcher(monitor, sites, min(size, count))
+        for positions in _in_chunks(count, size, seed):
+            resident = np.asarray(positions if cubes is None else [cubes[x] for x in positions], np.int64)
+            chunk = Chunk(geometry, resident, target, watcher)
+            if watcher:
+                watcher.begin(positions, resident)
             token = FLOW.set(Flow(chunk, chunk.live))
             try:
-                call_kernel(function, Warp(chunk), *(make() for make in bound), **constants)
+                with np.errstate(all="ignore"):
+                    call_kernel(function, Warp(chunk), *(make() for make in bound), **constants)
             finally:
                 FLOW.reset(token)
+            if watcher:
+                watcher.end(positions)
+
+    if not watch:
+        run(None)
+        return Seen()
+    if watch.stepper:  # it has a thread of its own, which ends with the launch
+        sys.settrace(functools.partial(follow_lines, watch.stepper))
+    return observe(run, watch, geometry, cubes, regions, sites.lines.__getitem__, SPEC, _EAGER_BYTES)
 
 
-def _in_chunks(cubes: Sequence[int], size: int, seed: int) -> Iterator[Sequence[int]]:
+def _in_chunks(count: int, size: int, seed: int) -> Iterator[Sequence[int]]:
     """A seed walks the cubes with a random stride, since a permutation of a large grid would not fit in memory."""
-    count = len(cubes)
     if not seed or not count:
-        yield from (cubes[start : start + size] for start in range(0, count, size))
+        yield from (range(start, min(start + size, count)) for start in range(0, count, size))
         return
     generator = random.Random(int(seed))
     first, stride = generator.randrange(count), generator.randrange(count)
     while math.gcd(stride, count) != 1:
         stride += 1
     for start in range(0, count, size):
-        resident = [cubes[(first + turn * stride) % count] for turn in range(start, min(start + size, count))]
+        resident = [(first + turn * stride) % count for turn in range(start, min(start + size, count))]
         generator.shuffle(resident)
         yield resident
 
@@ -76,19 +98,20 @@ def parameter_names(function: Callable[..., object], count: int) -> list[str]:
     return [*names, *(f"argument_{number}" for number in range(len(names), count))][:count]
 
 
-def _bind(name: str, arg: Any, check: bool) -> Callable[[], Any]:
+def _bind(name: str, arg: Any, regions: list[Region]) -> Callable[[], Any]:
     """Makes the argument anew for each chunk, since a kernel may assign to its parameters."""
     if isinstance(arg, Argument):
-        pointer = Pointer(Region.of_argument(name, arg, check=check))
+        regions.append(Region.of_argument(name, arg))
+        pointer = Pointer(regions[-1])
         return lambda: pointer
     if isinstance(arg, np.void) and arg.dtype.names:
-        fields = {field: _bind(f"{name}.{field}", arg[field], check) for field in arg.dtype.names}
+        fields = {field: _bind(f"{name}.{field}", arg[field], regions) for field in arg.dtype.names}
         return lambda: SimpleNamespace(**{field: make() for field, make in fields.items()})
     if isinstance(arg, np.generic):
         lane_type(arg.dtype)
         return lambda: Value(arg)
     if isinstance(arg, tuple | list | np.ndarray):
-        items = [_bind(f"{name}[{position}]", item, check) for position, item in enumerate(arg)]
+        items = [_bind(f"{name}[{position}]", item, regions) for position, item in enumerate(arg)]
         container = getattr(arg, "_make", tuple if isinstance(arg, tuple) else list)
         return lambda: container(make() for make in items)
     return lambda: arg

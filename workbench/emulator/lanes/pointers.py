@@ -9,10 +9,13 @@ import numpy as np
 
 from workbench.emulator.arithmetic.atomics import atomic_update
 from workbench.emulator.arithmetic.meaning import held_as
+from workbench.emulator.lanes.frames import result_is_used
+from workbench.emulator.lanes.mbarriers import MBarrier
 from workbench.emulator.lanes.promotion import lane_type
 from workbench.emulator.lanes.state import Flow, current_flow
 from workbench.emulator.lanes.value import Operand, Value, as_value, derived, merge_undefined
-from workbench.emulator.machine.memory import Region, Violation, gather, read_modify_write, scatter
+from workbench.emulator.machine.events import state as m
+from workbench.emulator.machine.memory import Region, gather, read_modify_write, scatter
 from workbench.plan.dtypes import FLOATS, I32, I64, U32, U64, DType, NDArray, bits_type, short_name
 from workbench.plan.fragments import lhs_fragment, tiled
 from workbench.plan.fragments import transposed as transposed_fragment
@@ -27,8 +30,8 @@ _WIDE_INTEGERS = {I32, U32, I64, U64}
 class Pointer:
     """`p[i]` counts elements as in CUDA, so a negative index goes backwards. `p[i, j]` follows the array's shape."""
 
-    def __init__(self, region: Region, dtype: DType | None = None, byte: Value | None = None) -> None:
-        self._region = region
+    def __init__(self, region: Region, dtype: DType | None = None, byte: Value | None = None, how: int = 0) -> None:
+        self._region, self._how = region, how
         self.dtype = lane_type(region.layout.dtype) if dtype is None else dtype
         layout = region.layout
         self.shape, self.strides, self.size = layout.shape, layout.strides, layout.size
@@ -46,7 +49,7 @@ class Pointer:
 
     def __add__(self, elements: Operand) -> "Pointer":
         step = self._offset(elements).astype(I64) * self.dtype.itemsize
-        return Pointer(self._region, self.dtype, step if self._byte is None else self._byte + step)
+        return Pointer(self._region, self.dtype, step if self._byte is None else self._byte + step, self._how)
 
     __radd__ = __add__
 
@@ -54,7 +57,7 @@ class Pointer:
         """Moves the active lanes alone."""
         byte = as_value(0 if self._byte is None else self._byte, I64)
         byte += self._offset(elements).astype(I64) * self.dtype.itemsize
-        return Pointer(self._region, self.dtype, byte)
+        return Pointer(self._region, self.dtype, byte, self._how)
 
     def __isub__(self, elements: Operand) -> "Pointer":
         return self.__iadd__(-self._offset(elements).astype(I64))
@@ -64,65 +67,87 @@ class Pointer:
 
     def view(self, dtype: Any) -> "Pointer":
         """The same address with another element type."""
-        return Pointer(self._region, lane_type(dtype), self._byte)
+        return Pointer(self._region, lane_type(dtype), self._byte, self._how)
+
+    @property
+    def volatile(self) -> "Pointer":
+        """The same address, for a flag: its loads and stores do not race with each other or with atomics."""
+        return Pointer(self._region, self.dtype, self._byte, m.STRONG | m.SIGNALS)
 
     def __getitem__(self, index: Index) -> Value:
-        flow, addresses, data = self._read(index, 1)
-        unwritten = None if self._region.unwritten is None else self._unwritten(flow, addresses, 1)[0]
-        return derived(data.reshape(flow.chunk.shape), (), unwritten)
+        flow = current_flow()
+        data, marks = self._read(flow, index, 1, self._how)
+        return derived(data[0], (), None if marks is None else marks[0])
 
     def __setitem__(self, index: Index, value: Operand) -> None:
         self.store(index, [value])
 
     def load(self, index: Index, count: int) -> list[Value]:
         """`count` adjacent elements in one access, which must be aligned to its size: 1, 2, 4, 8 or 16 bytes."""
-        flow, addresses, data = self._read(index, count := operator.index(count))
-        marks = [None] * count if self._region.unwritten is None else self._unwritten(flow, addresses, count)
-        return [derived(row.reshape(flow.chunk.shape), (), mark) for row, mark in zip(data, marks, strict=True)]
+        data, marks = self._read(current_flow(), index, operator.index(count), self._how)
+        return [derived(row, (), None if marks is None else marks[position]) for position, row in enumerate(data)]
 
-    def _read(self, index: Index, count: int) -> tuple[Flow, NDArray, NDArray]:
-        flow = current_flow()
-        addresses = self._locate(flow, "load of", index, count, write=False)
+    def _read(
+        self, flow: Flow, index: Index, count: int, how: int, lanes: NDArray | None = None
+    ) -> tuple[NDArray, NDArray | None]:
+        """A row for each element of the vector, and the same for their marks."""
+        chunk = flow.chunk
+        addresses, stray = self._locate(flow, "load of", index, count, lanes=lanes, forgiving=True)
         bits = np.empty((count, len(addresses)), self._bits)
         gather(addresses, bits)
-        flow.chunk.reads += 1
-        return flow, addresses, bits.view(self.dtype)
+        chunk.reads += 1
+        marks = chunk.watcher.load(addresses, bits, how, stray) if chunk.watcher else None
+        shape = count, *chunk.shape
+        return bits.view(self.dtype).reshape(shape), None if marks is None else marks.reshape(shape)
 
     def store(self, index: Index, values: Sequence[Operand]) -> None:
         """Adjacent elements in one access. Values convert to the pointer's type, as in C."""
-        flow, region = current_flow(), self._region
-        addresses = self._locate(flow, "store to", index, len(values), write=True)
+        flow = current_flow()
+        addresses, _ = self._locate(flow, "store to", index, len(values), write=True)
         converted = [as_value(value, self.dtype) for value in values]
         bits = np.empty((len(values), *flow.chunk.shape), self._bits)
         for row, value in zip(bits, converted, strict=True):
-            if region.space == "global":
-                flow.require_defined(value.undefined, f"the value stored to {region.name}")
             row[...] = value.data.view(bits.dtype)
-        scatter(addresses, bits.reshape(len(values), -1))
-        if region.unwritten is not None:
-            for row, value in zip(bits, converted, strict=True):
-                row[...] = 0 if value.undefined is None else (value.undefined != 0) * ~bits.dtype.type(0)
-            scatter(region.shadow(addresses), bits.reshape(len(values), -1))
+        bits = bits.reshape(len(values), -1)
+        if watcher := flow.chunk.watcher:
+            watcher.count(flow.active)
+            watcher.store(addresses, bits, [value.undefined for value in converted], self._how)
+        scatter(addresses, bits)
 
     def copy_async(
         self, index: Index, source: "Pointer", source_index: Index, count: int, present: Operand | None = None
     ) -> None:
         """`cp.async` of `count` elements from global memory. With `present`, so many are read, and zeros follow."""
-        flow, size = current_flow(), self.dtype.itemsize
-        if (self._region.space, source._region.space, source.dtype.itemsize) != ("shared", "global", size):
-            raise TypeError(f"copy_async goes from global to shared memory, unconverted: not {source!r} to {self!r}.")
+        flow, size = current_flow(), self._copied_size(source)
         if (width := size * operator.index(count)) not in (4, 8, 16):
             raise ValueError(f"copy_async moves 4, 8 or 16 bytes, not {count} x {short_name(self.dtype)}.")
         read = as_value(count if present is None else present, I32)
-        flow.require_defined(read.undefined, "the length of a copy")
+        flow.require_defined(read.undefined, m.TO_OPERAND)
         lengths = flow.chunk.spread(np.clip(read.data, 0, count) * size) * flow.active
-        targets = self._locate(flow, "copy to", index, count, write=True)
-        sources = np.zeros_like(targets)
+        targets, _ = self._locate(flow, "copy to", index, count, write=True)
+        sources, stray = np.zeros_like(targets), ""
         for length in np.flatnonzero(np.bincount(lengths.ravel())[1:]) + 1:
-            sources += source._locate(flow, "copy of", source_index, count, lanes=lengths == length, length=length)
-        flow.chunk.copies.issue(targets, sources, lengths.ravel(), width)
-        if self._region.unwritten is not None:
-            scatter(self._region.shadow(targets), np.zeros((width, len(targets)), np.uint8))
+            found, why = source._locate(
+                flow, "copy of", source_index, count, lanes=lengths == length, length=length, forgiving=True
+            )
+            sources, stray = sources + found, stray or why
+        flow.count_instruction()
+        flow.chunk.copies.issue(targets, sources, lengths.ravel(), width, stray)
+
+    def copy_bulk(self, index: Index, source: "Pointer", source_index: Index, count: int, barrier: MBarrier) -> None:
+        """`cp.async.bulk` from global memory, by each active lane. Its bytes count toward the mbarrier's phase."""
+        flow, size = current_flow(), self._copied_size(source)
+        if (length := size * operator.index(count)) % VECTOR_BYTES or length <= 0:
+            raise ValueError(f"copy_bulk moves a multiple of 16 bytes, not {count} x {short_name(self.dtype)}.")
+        targets, _ = self._locate(flow, "copy to", index, VECTOR_BYTES // size, write=True, length=length)
+        sources, _ = source._locate(flow, "copy of", source_index, VECTOR_BYTES // size, length=length)
+        barrier.start_copies(flow, targets, sources, length)
+
+    def _copied_size(self, source: "Pointer") -> int:
+        size = self.dtype.itemsize
+        if (self._region.space, source._region.space, source.dtype.itemsize) != ("shared", "global", size):
+            raise TypeError(f"a copy goes from global to shared memory, unconverted: not {source!r} to {self!r}.")
+        return size
 
     def load_matrices(self, index: Index, count: int, transposed: bool = False) -> list[Value]:
         """`ldmatrix`: lanes 8m to 8m + 7 name the rows of matrix m, of 16 bytes each, and every lane gets 4 of each."""
@@ -133,29 +158,18 @@ class Pointer:
                 f"transposes those of 16. It was given {count} of {self!r}."
             )
         flow.require_whole_planes("load_matrices")
-        naming = flow.active & (np.arange(PLANE) < 8 * count)
-        addresses = self._locate(flow, "load of", index, 4 * per_word, lanes=naming)
-        bits = np.empty((4 * per_word, len(addresses)), self._bits)
-        gather(addresses, bits)
-        flow.chunk.reads += 1
-        marks = [None] * len(bits) if self._region.unwritten is None else self._unwritten(flow, addresses, len(bits))
-        undefined = None
-        if any(mark is not None for mark in marks):
-            undefined = np.stack([np.zeros(flow.chunk.shape, np.uint16) if m is None else m for m in marks])
+        flow.sync_lanes()
+        data, marks = self._read(flow, index, 4 * per_word, m.MATRIX, flow.active & (np.arange(PLANE) < 8 * count))
+        flow.sync_lanes()
         one = lhs_fragment(8, per_word)
         fragment = tiled(transposed_fragment(one) if transposed else one, per_word, (8, 0), count)
-        rows, columns = fragment(*np.indices((PLANE, count * per_word)))
 
         def handed_out(elements: NDArray, value: int) -> NDArray:
-            by_plane = elements.reshape(len(bits), *flow.chunk.shape).transpose(1, 2, 3, 0)
-            return np.ascontiguousarray(by_plane[:, :, rows[:, value], columns[:, value]])
+            rows, columns = fragment(np.arange(PLANE), np.full(PLANE, value))
+            return np.ascontiguousarray(elements.transpose(1, 2, 3, 0)[:, :, rows, columns])
 
         return [
-            derived(
-                handed_out(bits, value).view(self.dtype),
-                (),
-                None if undefined is None else handed_out(undefined, value),
-            )
+            derived(handed_out(data, value), (), None if marks is None else handed_out(marks, value))
             for value in range(count * per_word)
         ]
 
@@ -198,30 +212,19 @@ class Pointer:
         if region.space == "local":
             raise TypeError(f"the GPU has no atomics on local memory, such as {region.name}. Use `+=` and its like.")
         meaning = atomic_update(operation, self.dtype, in_global_memory=region.space == "global")
-        addresses = self._locate(flow, f"atomic {operation} on", index, 1, write=True)
+        addresses, _ = self._locate(flow, f"atomic {operation} on", index, 1, write=True)
         values = [as_value(operand, self.dtype) for operand in operands]
-        undefined = merge_undefined(values[0].undefined, values[-1].undefined)
-        unwritten = None if region.unwritten is None else self._unwritten(flow, addresses, 1)[0]
-        if operation != "exch":
-            undefined = merge_undefined(undefined, unwritten)
-        elif unwritten is not None:  # only the first lane at an address finds its old contents
-            first = np.zeros(len(addresses), bool)
-            first[np.unique(addresses, return_index=True)[1]] = True
-            unwritten = unwritten * first.reshape(flow.chunk.shape)
-        flow.require_defined(undefined, f"the atomic {operation} on {region.name}")
-        old = np.zeros(len(addresses), held)
+        old, marks = np.zeros(len(addresses), held), None
+        if watcher := flow.chunk.watcher:
+            how = m.WRITE | m.ATOMIC | m.STRONG | m.OBSERVES * result_is_used() | m.SIGNALS * (self.dtype not in FLOATS)
+            marks = watcher.load(addresses, old[None], how)
+            marks = None if marks is None else marks.reshape(flow.chunk.shape)
+            undefined = merge_undefined(values[0].undefined, values[-1].undefined)
+            flow.require_defined(undefined if operation == "exch" else merge_undefined(undefined, marks), m.TO_ATOMIC)
         b, c = (flow.chunk.spread(value.data).view(held).ravel() for value in (values[0], values[-1]))
         read_modify_write(meaning)(addresses, b, c, old)
-        if region.unwritten is not None:
-            scatter(region.shadow(addresses), np.zeros((1, len(addresses)), bits_type(held)))
         flow.chunk.reads += 1
-        return derived(old.view(self.dtype).reshape(flow.chunk.shape), (), unwritten)
-
-    def _unwritten(self, flow: Flow, addresses: NDArray, count: int) -> list[NDArray | None]:
-        shadow = np.empty((count, len(addresses)), self._bits)
-        gather(self._region.shadow(addresses), shadow)
-        what = f"an element of {self._region.name} that holds no defined value. Write it first"
-        return [flow.chunk.mark(row.reshape(flow.chunk.shape) != 0, "uninitialized", what) for row in shadow]
+        return derived(old.view(self.dtype).reshape(flow.chunk.shape), (), marks)
 
     def _offset(self, index: Index | slice | EllipsisType) -> Value:
         if isinstance(index, tuple):
@@ -250,8 +253,12 @@ class Pointer:
         write: bool = False,
         lanes: NDArray | None = None,
         length: int | None = None,
-    ) -> NDArray:
-        """`lanes` may be fewer than those that are active, and `length` fewer bytes than `count` elements have."""
+        forgiving: bool = False,
+    ) -> tuple[NDArray, str]:
+        """Host addresses, and if `forgiving` lets some be out of bounds, what is wrong with those.
+
+        `lanes` may be fewer than those that are active. The access is aligned for `count` elements, whatever its length.
+        """
         lanes = flow.active if lanes is None else lanes
         scale = self.dtype.itemsize
         width = scale * count
@@ -261,15 +268,17 @@ class Pointer:
         if self._byte is not None:
             offset, scale = self._byte + offset.astype(I64) * scale, 1
         if offset.undefined is not None:
-            flow.require_defined(offset.undefined * lanes, f"the address in {self._region.name}")
+            flow.require_defined(offset.undefined * lanes, m.TO_ADDRESS)
         if flow.chunk.tapers:
             flow.chunk.tape(offset.data)
-        try:
-            return self._region.locate(
-                flow.chunk.spread(offset.data), scale, length or width, width, lanes, write=write
-            )
-        except Violation as violation:
-            raise flow.chunk.fault(violation.kind, f"{verb} {violation.reason}", violation.lane) from None
+        spread = flow.chunk.spread(offset.data)
+        addresses, violation = self._region.locate(spread, scale, length or width, width, lanes, write=write)
+        if violation is None:
+            return addresses, ""
+        watcher, what = flow.chunk.watcher, f"{verb} {violation.reason}"
+        if forgiving and violation.kind == "out_of_bounds" and watcher and watcher.monitor.watch.forgives:
+            return addresses, what
+        raise flow.chunk.fault(violation.kind, what, violation.lane)
 
     def __iter__(self) -> Any:
         raise TypeError(f"{self!r} cannot be iterated over. Load its elements by index.")

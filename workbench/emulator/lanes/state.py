@@ -1,48 +1,37 @@
 """What a running spec kernel knows beside its variables: which cubes are resident, and which lanes are active."""
 
-import contextlib
 import contextvars
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from types import FrameType
-from typing import NamedTuple, SupportsInt
+from typing import SupportsInt
 
 import numpy as np
 
 from workbench.emulator.lanes.copies import Copies
-from workbench.emulator.machine.faults import SourceLine, kernel_fault
+from workbench.emulator.lanes.frames import kernel_lines
+from workbench.emulator.lanes.watcher import Watcher
+from workbench.emulator.machine.events import state as m
+from workbench.emulator.machine.faults import kernel_fault
 from workbench.plan.dtypes import NDArray
 from workbench.plan.errors import FaultKind, KernelFault
 from workbench.plan.launch import Geometry
 from workbench.plan.layouts import ceil_div
 from workbench.plan.targets import PLANE, Target
 
-_HERE = str(Path(__file__).parent)
-
-
-class Origin(NamedTuple):
-    """Where an undefined value came from."""
-
-    kind: FaultKind
-    what: str
-    lines: tuple[SourceLine, ...]
-
 
 class Chunk:
     """Cubes that run in lockstep. Every per-lane array has the shape (cubes, planes, 32)."""
 
-    def __init__(self, geometry: Geometry, cubes: NDArray, target: Target, *, check: bool) -> None:
-        self.geometry, self.cubes, self.target, self.check = geometry, cubes, target, check
+    def __init__(self, geometry: Geometry, cubes: NDArray, target: Target, watcher: Watcher | None) -> None:
+        self.geometry, self.cubes, self.target, self.watcher = geometry, cubes, target, watcher
+        self.check = bool(watcher and watcher.check)
         self.shape = (len(cubes), ceil_div(geometry.block.size, PLANE), PLANE)
         self.units = np.arange(self.shape[1] * PLANE, dtype=np.int32).reshape(self.shape[1:])
         self.live = self.spread(self.units < geometry.block.size)  # lanes that exist and have not exited
         self.tapers = 0  # loops that are suspected of spinning
         self.digest = 0  # of the values and addresses made while there are any
         self.reads = 0
-        self.copies = Copies()
-        self._origins: dict[Origin, int] = {}
+        self.copies = Copies(watcher)
 
     def spread(self, data: NDArray | np.generic) -> NDArray:
         if data.shape == self.shape:
@@ -54,21 +43,15 @@ class Chunk:
     def tape(self, data: NDArray | np.generic) -> None:
         self.digest += hash(data.tobytes())
 
-    def mark(self, lanes: NDArray, kind: FaultKind, what: str) -> NDArray | None:
-        """An undefined mask for `lanes`: 0 where a value is defined, elsewhere the number of its origin."""
-        if not self.check or not lanes.any():
-            return None
-        number = self._origins.setdefault(Origin(kind, what, kernel_lines()), len(self._origins) + 1)
-        return lanes * np.uint16(number)
+    def mark(self, lanes: NDArray, kind: int) -> NDArray | None:
+        """An undefined mask for `lanes`: 0 where a value is defined, elsewhere the monitor's mark for its origin."""
+        return lanes * np.uint8(self.watcher.origin(kind)) if self.watcher and self.check and lanes.any() else None
 
-    def origin(self, number: int) -> Origin:
-        return list(self._origins)[number - 1]
-
-    def fault(self, kind: FaultKind, what: str, lane: SupportsInt, earlier: tuple[SourceLine, ...] = ()) -> KernelFault:
+    def fault(self, kind: FaultKind, what: str, lane: SupportsInt) -> KernelFault:
         """`lane` counts through the whole chunk."""
         cube, unit = divmod(int(lane), self.units.size)
         block, thread = self.geometry.grid.unravel(int(self.cubes[cube])), self.geometry.block.unravel(unit)
-        return kernel_fault(kind, what, list(dict.fromkeys(earlier + kernel_lines())), block, thread)
+        return kernel_fault(kind, what, list(dict.fromkeys(kernel_lines())), block, thread)
 
 
 @dataclass
@@ -95,11 +78,7 @@ class Flow:
         self.passed_over = None
         self.outside = None  # the undefined mask of a value made now: inactive lanes do not compute it
         if self.chunk.check and not self.whole:
-            what = (
-                "a value that was made while this lane was masked off. Declare it before the branch or loop, "
-                "and assign with `name[...] = value` or `+=`"
-            )
-            self.outside = self.chunk.mark(self.chunk.live & ~self.active, "uninitialized", what)
+            self.outside = self.chunk.mark(self.chunk.live & ~self.active, m.MASKED)
 
     def require_whole_planes(self, operation: str) -> None:
         if not self.whole and (absent := self.active.any(axis=2, keepdims=True) & ~self.active).any():
@@ -108,33 +87,18 @@ class Flow:
             )
             raise self.chunk.fault("bad_shuffle", what, absent.argmax())
 
-    def require_defined(self, undefined: NDArray | None, use: str) -> None:
-        if undefined is not None and (wrong := self.active & (undefined != 0)).any():
-            lane = int(wrong.argmax())
-            origin = self.chunk.origin(int(undefined.flat[lane]))
-            raise self.chunk.fault(origin.kind, f"{use} depends on {origin.what}.", lane, origin.lines)
+    def require_defined(self, undefined: NDArray | None, use: int) -> None:
+        if undefined is not None and self.chunk.watcher and (used := undefined * self.active).any():
+            self.chunk.watcher.used_undefined(used, use)
+
+    def sync_lanes(self) -> None:
+        if self.chunk.watcher:
+            self.chunk.watcher.sync_lanes(self.active, self.chunk.live)
+
+    def count_instruction(self, multiply_adds: int = 0) -> None:
+        if self.chunk.watcher:
+            self.chunk.watcher.count(self.active, multiply_adds)
 
 
 FLOW: contextvars.ContextVar[Flow] = contextvars.ContextVar("a running spec kernel, which per-lane values need")
 current_flow = FLOW.get  # outside a kernel, this raises a LookupError that shows the variable's name
-
-
-class AllExited(BaseException):
-    """Ends a kernel or role that has no lane left, even from a Python loop that never would."""
-
-
-def call_kernel(function: Callable[..., object], *args: object, **constants: object) -> None:
-    """Source lines are collected up to this frame."""
-    with contextlib.suppress(AllExited):
-        function(*args, **constants)
-
-
-def kernel_lines() -> tuple[SourceLine, ...]:
-    """The lines of the kernel and its helpers that are running now, innermost first."""
-    lines = []
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code is not call_kernel.__code__:
-        if not frame.f_code.co_filename.startswith(_HERE):
-            lines.append(SourceLine(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
-        frame = frame.f_back
-    return tuple(lines) if frame else ()

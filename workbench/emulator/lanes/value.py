@@ -8,6 +8,7 @@ import numpy as np
 
 from workbench.emulator.lanes.promotion import common_type, convert, lane_type, literal_type, resolve
 from workbench.emulator.lanes.state import Flow, current_flow
+from workbench.emulator.machine.events import state as m
 from workbench.plan.dtypes import BOOL, FLOATS, I32, DType, NDArray, bits_type, short_name
 from workbench.plan.errors import Unavailable
 
@@ -92,7 +93,7 @@ class Value:
 
     def _agreed(self, use: str) -> Any:
         flow = current_flow()
-        flow.require_defined(self.undefined, use)
+        flow.require_defined(self.undefined, m.TO_BRANCH)
         if not self.data.shape:
             return self.data
         seen = self.data[flow.active]
@@ -223,8 +224,9 @@ def derived(data: Any, operands: Iterable[Any] = (), undefined: NDArray | None =
     chunk = flow.chunk
     if chunk.tapers:
         chunk.tape(data)
-    if not chunk.check:
+    if chunk.watcher is None:
         return Value(data)
+    chunk.watcher.count(flow.active)
     undefined = merge_undefined(undefined, flow.outside)
     for operand in operands:
         if type(operand) is Value:
@@ -253,7 +255,7 @@ def _blend(lanes: NDArray, inside: Value, outside: Value) -> tuple[Any, NDArray 
     data = np.where(lanes, inside.data.view(bits), outside.data.view(bits)).view(inside.dtype)
     if inside.undefined is None and outside.undefined is None:
         return data, None
-    masks = (np.uint16(0) if side.undefined is None else side.undefined for side in (inside, outside))
+    masks = (np.uint8(0) if side.undefined is None else side.undefined for side in (inside, outside))
     undefined = np.where(lanes, *masks)
     return data, undefined if undefined.any() else None
 
@@ -262,7 +264,7 @@ def decide(flow: Flow, condition: Operand) -> NDArray:
     """The active lanes in which a branch's condition holds."""
     value = condition if type(condition) is Value and condition.data.dtype is BOOL else as_value(condition, BOOL)
     if value.undefined is not None:
-        flow.require_defined(value.undefined, "a branch")
+        flow.require_defined(value.undefined, m.TO_BRANCH)
     lanes: NDArray = value.data if flow.whole and value.data.shape else flow.active & value.data
     return lanes
 

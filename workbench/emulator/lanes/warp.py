@@ -4,18 +4,21 @@ import functools
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from workbench.emulator.arithmetic.shuffles import ShuffleMode, shuffle_control, shuffle_source
 from workbench.emulator.lanes import control
 from workbench.emulator.lanes.barriers import Barriers
+from workbench.emulator.lanes.frames import assigned_name
+from workbench.emulator.lanes.mbarriers import MBarrier
 from workbench.emulator.lanes.pointers import Pointer
 from workbench.emulator.lanes.promotion import common_type, lane_type
 from workbench.emulator.lanes.source import require_maskable
 from workbench.emulator.lanes.state import Chunk, current_flow
 from workbench.emulator.lanes.value import Operand, Value, as_value, decide, derived, merge_undefined, select
+from workbench.emulator.machine.events import state as m
 from workbench.emulator.machine.memory import Region, Space
 from workbench.plan.dtypes import BOOL, F64, FLOATS, I32, I64, U32, U64, NDArray
 from workbench.plan.errors import InvalidConfig
@@ -53,7 +56,7 @@ class Warp:
         self._lanes = chunk.spread(chunk.units % PLANE)
         self._shared_bytes = chunk.geometry.shared_bytes
         self._local_bytes = 0
-        self._arrays = 0
+        self._arrays = self._mbarriers = 0
         self._barriers = Barriers(chunk)
         self.grid_dim, self.block_dim = chunk.geometry.grid, chunk.geometry.block
         self.thread_idx = Coordinates(chunk, self.block_dim.unravel(chunk.units))
@@ -137,7 +140,10 @@ class Warp:
 
     def _region(self, name: str | None, space: Space, layout: Layout, copies: int) -> Region:
         self._arrays += 1
-        return Region.fresh(name or f"{space}_{self._arrays}", space, layout, copies, check=self._chunk.check)
+        region = Region.fresh(name or assigned_name() or f"{space}_{self._arrays}", space, layout, copies)
+        if self._chunk.watcher:
+            self._chunk.watcher.add(region)
+        return region
 
     # Divergence.
 
@@ -183,7 +189,8 @@ class Warp:
 
     def exit(self) -> None:
         """The active lanes return from the kernel."""
-        control.leave_kernel(current_flow())
+        self._barriers.leave(flow := current_flow())
+        control.leave_kernel(flow)
 
     def trap(self, reason: str = "the kernel trapped") -> None:
         """A fault if any lane is active: `__trap`, or a failed `assert`."""
@@ -215,9 +222,10 @@ class Warp:
         if not flow.whole:
             absent = ~flow.active.take(flat)
             data[absent] = 0  # as the GPU does
-            what = "a shuffle from a lane that is masked off, has exited or does not exist. Guard its result"
             undefined = None if undefined is None else undefined * ~absent
-            undefined = merge_undefined(undefined, chunk.mark(absent & flow.active, "bad_shuffle", what))
+            undefined = merge_undefined(undefined, chunk.mark(absent & flow.active, m.ABSENT))
+        if chunk.watcher:
+            chunk.watcher.trace("shuffle", flow.active, flat % PLANE)
         return derived(data, (b,), undefined)
 
     @functools.cached_property
@@ -242,6 +250,10 @@ class Warp:
 
     def sync_plane(self) -> None:
         """`__syncwarp`. Lanes are in lockstep here, so it changes no result; a GPU needs it all the same."""
+        if watcher := self._chunk.watcher:
+            watcher.sync_lanes(active := current_flow().active, self._chunk.live)
+            watcher.count(active)
+            watcher.trace("syncwarp", active)
 
     def commit_copies(self) -> None:
         """Closes a group of this lane's `copy_async`s. A group may be empty."""
@@ -263,6 +275,18 @@ class Warp:
     def arrive(self, barrier: Operand, units: int) -> None:
         """Count toward a named barrier without waiting for it."""
         self._barriers.arrive(current_flow(), barrier, operator.index(units), wait=False)
+
+    def mbarrier(self, count: int) -> MBarrier:
+        """A new mbarrier for each cube, ready for use, whose phases take `count` arrivals. Call it outside loops."""
+        self._mbarriers += 1
+        return MBarrier(self._chunk, self._barriers, operator.index(count), self._mbarriers)
+
+    def fence(self, scope: Literal["gpu", "block"] = "gpu") -> None:
+        """`__threadfence`: whoever sees a later atomic or volatile store of this lane is ordered after what came before."""
+        if scope not in ("gpu", "block"):
+            raise ValueError(f"a fence's scope is 'gpu' or 'block', not {scope!r}.")
+        if watcher := self._chunk.watcher:
+            watcher.event(current_flow().active.any(axis=2), m.FENCE, scope == "gpu")
 
     def roles(self, *functions: Callable[["Warp"], object], by: Operand) -> None:
         """Each lane runs `functions[by](w)`. The functions take turns at barriers and in `while_` loops."""

@@ -13,8 +13,12 @@ class SourceLine(NamedTuple):
     function: str
     text: str | None = None  # if it is not in a file
 
+    @property
+    def source(self) -> str:
+        return (linecache.getline(self.file, self.number) if self.text is None else self.text).strip()
+
     def __str__(self) -> str:
-        text = (linecache.getline(self.file, self.number) if self.text is None else self.text).strip()
+        text = self.source
         return f'  File "{self.file}", line {self.number}, in {self.function}' + (f"\n    {text}" if text else "")
 
 

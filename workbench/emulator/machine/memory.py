@@ -16,6 +16,7 @@ from workbench.plan.errors import FaultKind
 from workbench.plan.layouts import Layout, round_up
 
 Space = Literal["global", "shared", "local"]
+STRAY = -1  # in place of an address that is out of bounds or misaligned
 
 
 class Argument(NamedTuple):
@@ -26,6 +27,7 @@ class Argument(NamedTuple):
     offset: int  # of element 0 from an aligned address, in bytes
     undefined: bool = False  # its old contents must not be used
     check_gaps: bool = True
+    name: str | None = None  # if not its parameter's
 
 
 def host_bytes(address: int, size: int) -> NDArray:
@@ -33,11 +35,12 @@ def host_bytes(address: int, size: int) -> NDArray:
     return np.ctypeslib.as_array((ctypes.c_ubyte * size).from_address(address))
 
 
-class Violation(Exception):
-    """An access that the GPU would not allow. `lane` counts through all resident lanes."""
+class Violation(NamedTuple):
+    """An access that the GPU would not allow."""
 
-    def __init__(self, kind: FaultKind, lane: int, reason: str) -> None:
-        self.kind, self.lane, self.reason = kind, lane, reason
+    kind: FaultKind
+    lane: int  # among all that are resident
+    reason: str
 
 
 @dataclass
@@ -52,7 +55,8 @@ class Region:
     pitch: int = 0
     copies: int = 1
     view: NDArray | None = None  # if it has gaps: see `in_view`
-    unwritten: NDArray | None = None  # for each byte: not zero while it is undefined
+    undefined: bool = False  # an argument whose old contents must not be used
+    untyped: bool = False  # its layout is bytes, since the type of its elements is not known
 
     def __post_init__(self) -> None:
         self.address = self.host.ctypes.data
@@ -61,37 +65,42 @@ class Region:
         self._bounds = np.array([self.start, self.stop, self.offset, self.address, self.pitch, self.copies])
 
     @staticmethod
-    def of_argument(name: str, argument: Argument, *, check: bool) -> "Region":
+    def of_argument(name: str, argument: Argument) -> "Region":
         layout = argument.layout
-        region = Region(name, "global", layout, argument.host, argument.offset)
+        region = Region(
+            argument.name or name, "global", layout, argument.host, argument.offset, undefined=argument.undefined
+        )
         if argument.check_gaps and region.stop - region.start > layout.size * layout.dtype.itemsize:
             distinct = layout.unbroadcast()
             if not distinct.overlaps_itself:  # sliding windows and the like are bounded by their span alone
                 axes = [(abs(distinct.byte_strides[axis]), distinct.shape[axis]) for axis in distinct.axis_order]
                 region.view = np.array([*(axis for axis in axes if axis[0]), (1, layout.dtype.itemsize), (0, 0)])
-        if argument.undefined and check:
-            region.unwritten = np.ones(region.stop - region.start, np.uint8)
         return region
 
     @staticmethod
-    def fresh(name: str, space: Space, layout: Layout, copies: int, *, check: bool) -> "Region":
+    def fresh(name: str, space: Space, layout: Layout, copies: int) -> "Region":
         pitch = round_up(layout.size * layout.dtype.itemsize, 16)
         host = np.full(copies * pitch, POISON, np.uint8)
-        return Region(name, space, layout, host, 0, pitch, copies, None, np.ones_like(host) if check else None)
+        return Region(name, space, layout, host, 0, pitch, copies)
 
     def locate(
         self, index: NDArray, scale: int, width: int, alignment: int, active: NDArray, *, write: bool
-    ) -> NDArray:
-        """The host addresses of `width` bytes at `index * scale`, as a flat array; 0 for an inactive lane."""
+    ) -> tuple[NDArray, Violation | None]:
+        """The host addresses of `width` bytes at `index * scale`, flat; 0 for an inactive lane, STRAY for a faulty one."""
         addresses = np.empty(active.size, np.int64)
-        lane = _locate(addresses, index, scale, width, alignment, active, self._bounds)
-        if lane < 0 and self.view is not None:
-            lane = _first_in_gap(addresses, self.address + self.start, width, self.view.ctypes.data)
-        if lane >= 0:
-            raise self.violation(lane, int(index.flat[lane]) * scale, width, alignment)
+        wrong = _locate(addresses, index, scale, width, alignment, active, self._bounds)
+        if self.view is not None:
+            wrong |= _mark_gaps(addresses, self.address + self.start, width, self.view.ctypes.data)
+        if wrong:
+            lanes = addresses == STRAY
+            skewed = lanes & ((index.ravel().astype(np.int64) * scale + self.offset) % alignment != 0)
+            lane = int((skewed if skewed.any() else lanes).argmax())
+            return addresses, self.violation(lane, int(index.flat[lane]) * scale, width, alignment)
         if write and not self.host.flags.writeable and active.any():
-            raise Violation("out_of_bounds", int(active.argmax()), f"{self.name}, which is a read-only array.")
-        return addresses
+            return addresses, Violation(
+                "out_of_bounds", int(active.argmax()), f"{self.name}, which is a read-only array."
+            )
+        return addresses, None
 
     def violation(self, lane: int, byte: int, width: int, alignment: int | None = None) -> Violation:
         size, span = self.layout.dtype.itemsize, self.layout.span
@@ -104,31 +113,37 @@ class Region:
             return Violation("misaligned", lane, f"{what}, {past} bytes past a multiple of {alignment}. {cure}")
         return Violation("out_of_bounds", lane, f"{what}, which is in a gap of the view {self.layout}. Check strides.")
 
-    def shadow(self, addresses: NDArray) -> NDArray:
-        """The same places in `unwritten`."""
-        assert self.unwritten is not None
-        return np.where(addresses, addresses + (self.unwritten.ctypes.data - self.address - self.start), 0)
+    def copy_of(self, number: int) -> NDArray:
+        """The contents that a shared array has in one cube."""
+        start = number * self.pitch
+        return self.host[start : start + self.stop].view(self.layout.dtype).reshape(self.layout.shape).copy()
+
+    def holds(self, addresses: NDArray) -> NDArray:
+        """Whether each of these host bytes belongs to an element."""
+        inside = addresses * ((addresses >= self.address + self.start) & (addresses < self.address + self.stop))
+        if self.view is not None:
+            _mark_gaps(inside, self.address + self.start, 1, self.view.ctypes.data)
+        holds: NDArray = inside > 0
+        return holds
 
 
 @native
 def _locate(
     addresses: NDArray, index: NDArray, scale: int, width: int, alignment: int, active: NDArray, bounds: NDArray
-) -> int:
-    """Returns the first lane that is out of bounds or misaligned, or -1."""
+) -> bool:
+    """Says whether any lane is STRAY."""
     start, stop, offset, address, pitch, copies = bounds
     index, active, wrong = index.ravel(), active.ravel(), False
     for lane in range(len(active)):  # no early exit, so that it vectorises
         byte = np.int64(index[lane]) * scale
         bad = (byte < start) | (byte > stop - width) | ((offset + byte) & (alignment - 1) != 0)
         wrong |= bad & active[lane]
-        addresses[lane] = 0 if not active[lane] else -1 if bad else address + byte
-    if wrong:
-        return int(np.argmin(addresses))
+        addresses[lane] = 0 if not active[lane] else STRAY if bad else address + byte
     lanes = len(active) // copies
     for copy in range(1, copies):
         for lane in range(copy * lanes, (copy + 1) * lanes):
-            addresses[lane] += copy * pitch if active[lane] else 0
-    return -1
+            addresses[lane] += copy * pitch if addresses[lane] > 0 else 0
+    return wrong
 
 
 @inline
@@ -150,19 +165,21 @@ def in_view(view: int, byte: int, width: int) -> bool:
 
 
 @native
-def _first_in_gap(addresses: NDArray, lowest: int, width: int, view: int) -> int:
+def _mark_gaps(addresses: NDArray, lowest: int, width: int, view: int) -> bool:
+    """Makes those in a gap STRAY, and says whether there were any."""
+    found = False
     for lane in range(len(addresses)):
-        if addresses[lane] and not in_view(view, addresses[lane] - lowest, width):
-            return lane
-    return -1
+        if addresses[lane] > 0 and not in_view(view, addresses[lane] - lowest, width):
+            addresses[lane], found = STRAY, True
+    return found
 
 
 @native
 def gather(addresses: NDArray, values: NDArray) -> None:
-    """Row i of `values` gets element i of each lane's vector; inactive lanes get 0."""
+    """Row i of `values` gets element i of each lane's vector; lanes without an address get 0."""
     for element in range(len(values)):
         for lane in range(len(addresses)):
-            if addresses[lane]:
+            if addresses[lane] > 0:
                 values[element, lane] = at(addresses[lane], values)[element]
             else:  # not a conditional expression: numba would unify u64 with 0 as f64
                 values[element, lane] = 0
@@ -180,9 +197,9 @@ def scatter(addresses: NDArray, values: NDArray) -> None:
 def copy_pieces(targets: NDArray, sources: NDArray, lengths: NDArray, width: int) -> None:
     """Fills `width` bytes at each target that is not 0: so many from its source, then zeros."""
     for lane in range(len(targets)):
-        if targets[lane]:
-            for byte in range(width):
-                at(targets[lane], np.uint8)[byte] = at(sources[lane], np.uint8)[byte] if byte < lengths[lane] else 0
+        length = lengths[lane] if sources[lane] > 0 else 0
+        for byte in range(width if targets[lane] else 0):
+            at(targets[lane], np.uint8)[byte] = at(sources[lane], np.uint8)[byte] if byte < length else 0
 
 
 @functools.cache

@@ -3,15 +3,20 @@
 import itertools
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from workbench.emulator.machine.memory import Region
+from workbench.emulator.machine.monitor import Monitor, observe
+from workbench.emulator.machine.reports import CUDA
+from workbench.emulator.machine.watch import Lines, Seen, Watch
 from workbench.emulator.ptx.lowering import Program
 from workbench.emulator.ptx.rendezvous import groups_by_pc, meet_across_instructions
 from workbench.emulator.ptx.resident import MAX_RESIDENT_BYTES, Resident
+from workbench.emulator.ptx.source import Source
+from workbench.emulator.ptx.stepping import Stops
 from workbench.emulator.ptx.stop import Context, Stop
 from workbench.emulator.ptx.syntax import Function
 from workbench.emulator.ptx.variables import lay_out, region_address
@@ -28,6 +33,8 @@ FUEL = 2**21  # steps between returns to Python, which is where Ctrl-C is notice
 _MOST_SHUFFLED = 2**26
 _KEPT_BYTES = 2**24  # a larger state is not kept for the next launch
 _PYTHON_STEPS = 2_000  # what a visit to Python counts as, so that the budget bounds the time
+_EAGER_BYTES = 2**14
+_SHARE_OF_GRACE = 2**-8  # for each turn of a resident while a fault is held
 
 
 def pack_parameters(entry: Function, values: Sequence[bytes]) -> bytes:
@@ -66,8 +73,8 @@ class AddressSpace:
         return table
 
 
-class Launch:
-    """A `seed` other than 0 shuffles the order of blocks and of warps."""
+class Execution:
+    """One launch. A `seed` other than 0 shuffles the order of blocks and of warps."""
 
     def __init__(
         self,
@@ -77,19 +84,19 @@ class Launch:
         parameters: bytes,
         *,
         target: Target,
-        check: bool,
-        texts: Mapping[str, str],
+        watch: Watch,
+        source: Source,
         clusters: Sequence[int] | None = None,
         seed: int = 0,
         budget: int | None = None,
     ) -> None:
-        self._program, self._geometry, self._target, self._check = program, geometry, target, check
+        self._program, self._geometry, self._target, self._watch = program, geometry, target, watch
         self._seed, self._budget = seed, budget or BUDGET
         space.add_bytes("the kernel's parameters", parameters, s.PARAMETERS)
         if geometry.cooperative:
             space.add_bytes("the grid's workspace", bytes(256), s.WORKSPACE)
         self._parameters, self._regions = np.frombuffer(parameters, np.uint8), space.table()
-        self._context = Context(space.regions, texts)
+        self._context = Context(space.regions, source)
         self._count = geometry.clusters.size if clusters is None else len(clusters)
         self._chosen = None if clusters is None else np.array(clusters, np.int64)
         if seed and self._count > _MOST_SHUFFLED:
@@ -99,12 +106,29 @@ class Launch:
         if seed:
             self._chosen = np.random.default_rng(seed).permutation(self._count if clusters is None else clusters)
         self._stopping = threading.Event()
+        self._stops: dict[Resident, Stops] = {}
+        self._watched: list[Resident] = []  # the monitor knows their memory, so it must not be freed and used again
 
-    def run(self) -> None:
+    def run(self) -> Seen:
+        if not self._watch:
+            self._run(None)
+            return Seen()
+        context, sites = self._context, self._program.sites
+
+        def lines_of(site: int) -> Lines:
+            return context.source.lines(sites[site])
+
+        regions = context.regions.values()
+        return observe(self._run, self._watch, self._geometry, self._chosen, regions, lines_of, CUDA, _EAGER_BYTES)
+
+    def _run(self, monitor: Monitor | None) -> None:
+        self._context.monitor, self._context.prints = monitor, 0
+        if monitor:
+            monitor.know_sites(len(self._program.sites))
         queue = self._queue(0, self._count)
         worker = self._work(queue)
         workers = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 64)
-        independent = not self._check and "ordered" not in self._program.features and workers > 1
+        independent = not monitor and "ordered" not in self._program.features and workers > 1
         for _ in worker:
             if independent and queue["stop"][0] - queue["next"][0] > 1:
                 return self._spread(worker, queue, workers)
@@ -138,6 +162,11 @@ class Launch:
         resident = self._program.spare.pop((self._geometry, self._target), None)
         resident = resident or Resident(self._program, self._geometry, self._target)
         resident.prepare(self._parameters, self._regions, queue.ctypes.data, self._seed)
+        if monitor := self._context.monitor:
+            resident.watch_with(monitor, self._context.source)
+            self._watched.append(resident)
+        if self._watch.stepper:
+            self._stops[resident] = Stops(self._watch.stepper, self._context.source, resident)
         return resident
 
     def _retire(self, resident: Resident) -> None:
@@ -186,24 +215,35 @@ class Launch:
     def _advance(self, resident: Resident, patience: int) -> int:
         """Runs a resident until it is out of work or fuel, or waits for something outside itself."""
         cluster = resident.cluster
-        cluster["wrote"], fuel = 0, FUEL
+        cluster["wrote"], fuel, monitor, stops = 0, FUEL, self._context.monitor, self._stops.get(resident)
+        if monitor:
+            monitor.spend(_SHARE_OF_GRACE)
         while True:
+            if stops:
+                stops.arm()
             cluster["patience"] = 0 if resident.when_idle else patience
             status = run(resident.address, fuel)
             if status in (s.TRAP, s.FAULT):
                 index = int(cluster["stopped_warp"] - resident.warp_addresses[0]) // s.WARP_BYTES
                 stop = self._stop(resident, index, int(resident.warps["pc"][index]), int(resident.warps["mask"][index]))
-                if status == s.FAULT or stop.row.action is None:
+                if status == s.TRAP and stop.row.action:
+                    stop.row.action(stop)
+                elif monitor and monitor.held:  # the other warps may yet show what was behind that fault
+                    resident.warps["live"][index] = 0
+                else:
                     raise stop.reported_fault()
-                stop.row.action(stop)
             elif status == s.FINISHED:
                 for pending in resident.drain():
                     pending()
                 cluster["pending"] = 0
+                if monitor:
+                    monitor.ended([cluster["position"]])
             elif status == s.DONE:
                 return status
             elif resident.when_idle:
                 resident.when_idle.popleft()()
+                cluster["wrote"] = 1
+            elif stops and stops.pause_if_held():
                 cluster["wrote"] = 1
             elif not meet_across_instructions(resident):
                 return self._within_budget(resident, status)
@@ -246,14 +286,25 @@ class Launch:
         waits = [wait for resident in residents for wait in self._whereabouts(resident)]
         stop, why = next((wait for wait in waits if wait[1] == "waits for other lanes"), waits[0])
         if why == "waits for other lanes":
-            if self._check:
-                what = "this instruction waits for lanes that its mask names, but that never come to it. Mend the mask."
-                raise stop.fault("bad_shuffle", what, stop.lanes[0])
+            monitor, fault = self._context.monitor, self._stranded(stop, waits)
+            if monitor and self._watch.check and not monitor.tolerates(fault):
+                raise fault
             for resident in residents:
                 resident.warps["forced"] |= resident.warps["parked"]
                 resident.warps["parked"] = 0
             return
         raise self._deadlock(waits, len(residents), left)
+
+    def _stranded(self, stop: Stop, waits: Sequence[tuple[Stop, str]]) -> KernelFault:
+        for other, why in waits:
+            if why == "waits at a barrier" and other.same_warp(stop):
+                what = (
+                    "only some lanes of this warp come to this barrier, and the others wait for them further on. "
+                    "Move the barrier out of the branch or loop."
+                )
+                return other.fault("divergent_barrier", what, other.lanes[0], (stop.row.instruction,))
+        what = "this instruction waits for lanes that its mask names, but that never come to it. Mend the mask."
+        return stop.fault("bad_shuffle", what, stop.lanes[0])
 
     def _deadlock(self, waits: Sequence[tuple[Stop, str]], resident: int, left: int) -> KernelFault:
         stop = next((stop for stop, why in waits if why == "runs"), waits[0][0])

@@ -8,10 +8,12 @@ from typing import Any
 from numba.core import event
 
 from workbench.emulator.ptx.instructions import calls, lower_instruction
+from workbench.emulator.ptx.instrument import Instrumenter, StopPoint
 from workbench.emulator.ptx.rows import Code, Mark, Row, assemble, in_flow_order
-from workbench.emulator.ptx.scope import MAX_FRAME_BYTES, Fixed, Frame, Unit
+from workbench.emulator.ptx.scope import MAX_FRAME_BYTES, Fixed, Frame, Result, Unit
 from workbench.emulator.ptx.syntax import Block, Function, Instruction, Label, Targets, Variable, malformed, unmodelled
 from workbench.emulator.ptx.variables import LoadedModule, SharedArray, lay_out_shared
+from workbench.emulator.ptx.variants import Variant
 from workbench.plan.dtypes import NDArray
 from workbench.plan.layouts import round_up
 from workbench.plan.signature import source_name
@@ -39,30 +41,37 @@ class Program:
     local_bytes: int
     recursive: bool
     features: set[str]
+    results: list[Result]
+    dynamic_name: str
+    sites: list[Instruction]
+    stops: list[StopPoint]
+    shadow: int  # from a register to its marks; 0 if there are none
     spare: dict[Any, Any] = field(default_factory=dict)  # the executor's state from the latest launch
 
 
-def lower(module: LoadedModule, name: str) -> Program:
+def lower(module: LoadedModule, name: str, variant: Variant | None = None) -> Program:
     """Lowers the entry `name` and what it reaches; the rest of the module is not looked at."""
     entry = module.syntax.functions[name]
     if module.syntax.capability > NEWEST_CAPABILITY:
         raise unmodelled(entry.line, f"sm_{module.syntax.capability}: compile for sm_80 to sm_90a")
-    unit, done = Unit(module, entry), 0
+    unit, done = Unit(module, entry, variant is not None), 0
     unit.reach(entry)
     with event.install_listener("numba:compile", _Notice(source_name(name))):
         while done < len(unit.frames):
             _lower_function(unit, list(unit.frames.values())[done])
             done += 1
         recursive = calls.link(unit)
-    # Callees lie first, so that lanes that skip a call wait for those that make it.
-    code: Code = [item for frame in reversed(unit.frames.values()) for item in in_flow_order(frame.code)]
+        frame_sizes = {function: round_up(frame.size, 16) for function, frame in unit.frames.items()}
+        # Callees lie first, so that lanes that skip a call wait for those that make it.
+        code: Code = [item for frame in reversed(unit.frames.values()) for item in in_flow_order(frame.code)]
+        watchers = variant and Instrumenter(code, variant, round_up(unit.register_bytes, 64))
+        code = watchers.instrumented(unit.frames[entry].start, sum(frame_sizes.values())) if watchers else code
     words, rows = assemble(code)
 
     static = [variable for variable in unit.shared if not variable.external]
     dynamic = [variable for variable in unit.shared if variable.external]
     arrays, dynamic_start, static_shared = lay_out_shared(static, max([16, *(v.alignment for v in dynamic)]))
     starts = {variable: array.start for variable, array in zip(static, arrays, strict=True)}
-    frame_sizes = {function: round_up(frame.size, 16) for function, frame in unit.frames.items()}
     if sum(frame_sizes.values()) > MAX_FRAME_BYTES:
         raise unmodelled(entry.line, "functions that need over 512 KiB of local memory together, its limit")
     return Program(
@@ -71,7 +80,7 @@ def lower(module: LoadedModule, name: str) -> Program:
         words,
         rows,
         unit.frames[entry].start.pc,
-        unit.register_bytes,
+        watchers.register_bytes if watchers else unit.register_bytes,
         unit.fixed,
         arrays,
         starts | dict.fromkeys(dynamic, dynamic_start),
@@ -81,6 +90,9 @@ def lower(module: LoadedModule, name: str) -> Program:
         sum(frame_sizes.values()) + RECURSION_BYTES * recursive,
         recursive,
         unit.features,
+        unit.results,
+        source_name(dynamic[0].name) if dynamic else "dynamic_shared",
+        *((watchers.sites, watchers.stops, watchers.shadow) if watchers else ([], [], 0)),
     )
 
 

@@ -7,7 +7,7 @@ from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.floats import PREDICATE
 from workbench.emulator.arithmetic.meaning import Meaning
 from workbench.emulator.ptx.rows import Mark, Row
-from workbench.emulator.ptx.scope import Fixed, Frame, Unit
+from workbench.emulator.ptx.scope import Fixed, Frame, Result, Unit
 from workbench.emulator.ptx.special import SPECIAL_REGISTERS
 from workbench.emulator.ptx.syntax import (
     TYPES,
@@ -227,8 +227,14 @@ class Operation:
             return self.target(operand.items[0], dtype, may_be_wider=may_be_wider)
         if operand == Name("_"):
             return Slot(s.SINK)
-        if (held := self.register_type(operand)) is None or operand != Name(getattr(operand, "text", "")):
+        if (
+            not isinstance(operand, Name)
+            or (held := self.register_type(operand)) is None
+            or operand != Name(operand.text)
+        ):
             self.fail(f"the result needs a declared register, not {getattr(operand, 'text', operand)}")
+        shown = dtype if held.itemsize == dtype.itemsize and held.kind != "f" else held
+        self.unit.results.append(Result(self.instruction, operand.text, self.source(operand, held), shown))
         if held.itemsize > dtype.itemsize and may_be_wider:
             signed = dtype if dtype.kind == "i" else bits_type(dtype)
             narrow = self.temporary(dtype)
@@ -286,7 +292,7 @@ class Operation:
         self, base: int, dtype: DType, displacement: int, space: int, size: int, *, write: bool, lanes: int = 0
     ) -> None:
         """With `lanes`, the addresses of that many lanes count, whichever are active."""
-        self.emit(memory.locate(space, dtype), base, displacement, size, write, lanes)
+        self.emit(memory.locate(space, dtype), base, displacement, size, write, lanes, False)
 
     @property
     def whole_warp(self) -> Slot:

@@ -46,7 +46,9 @@ def _run_together(resident: Resident, warp: int, groups: dict[int, int]) -> None
     assert first.exchange
     types, results = first.exchange
     registers = np.zeros((len(types), _SLOT_BYTES), np.uint8)
-    words = np.array([*[0] * s.OPERANDS, *range(0, registers.size, _SLOT_BYTES)], np.int32)
+    words = np.array(
+        [*[0] * s.OPERANDS, *range(0, registers.size, _SLOT_BYTES), *first.operands[len(types) :]], np.int32
+    )
     places = [
         (
             position,

@@ -6,15 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from workbench.emulator.machine.events.state import LANE_BYTES
+from workbench.emulator.machine.memory import Region
+from workbench.emulator.machine.monitor import Monitor
 from workbench.emulator.ptx.lowering import Program
 from workbench.emulator.ptx.scope import Fixed
+from workbench.emulator.ptx.source import Source
 from workbench.emulator.ptx.special import SPECIAL_REGISTERS, Place
 from workbench.emulator.ptx.variables import SharedArray
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.dtypes import POISON, DType, NDArray
+from workbench.plan.dtypes import I64, POISON, DType, NDArray
 from workbench.plan.errors import Unavailable
 from workbench.plan.launch import Geometry
-from workbench.plan.layouts import ceil_div, round_up
+from workbench.plan.layouts import Layout, ceil_div, round_up
 from workbench.plan.targets import PLANE, Target
 
 MAX_RESIDENT_BYTES = 2**31  # of the clusters that one thread keeps running
@@ -48,7 +52,7 @@ class Resident:
         self.shared_arrays = [
             *[SharedArray("the reserved shared memory", 0, s.RESERVED_SHARED)] * ("reserved" in program.features),
             *program.shared_arrays,
-            SharedArray("the dynamic shared memory", program.dynamic_start, geometry.shared_bytes),
+            SharedArray(program.dynamic_name, program.dynamic_start, geometry.shared_bytes),
         ]
         self.registers = _aligned((count, round_up(program.register_bytes, 64)))
         self.shared = _aligned(
@@ -78,6 +82,7 @@ class Resident:
                 self.lanes(slot, np.dtype(f"u{fixed.size}"))[...] = np.asarray(self._value(fixed)).astype(
                     f"u{fixed.size}"
                 )
+        self.registers[:, program.shadow or program.register_bytes :] = 0
         self._fresh_registers = self.registers.copy()
         self.when_idle: collections.deque[Pending] = collections.deque()
         self.bulk_groups: dict[tuple[int, int], list[list[Pending]]] = {}  # by warp and lane; the last is open
@@ -136,6 +141,37 @@ class Resident:
         cluster["queue"], cluster["current"], cluster["pending"], cluster["progress"] = queue, -1, 0, 0
         self.when_idle.clear()
         self.bulk_groups.clear()
+
+    def shared_regions(self, source: Source, rank: int) -> list[Region]:
+        regions, names = [], collections.Counter[str]()
+        for name, start, size in self.shared_arrays:
+            layout, host = source.shared_layout(name, size), self.shared[rank, start : start + size]
+            names[name] += 1
+            name += f"#{names[name]}" * (names[name] > 1)  # functions may each have one of a name
+            regions.append(
+                Region(name, "shared", layout or Layout.dense((size,), host.dtype), host, start, untyped=not layout)
+            )
+        return [region for region in regions if region.stop]
+
+    def watch_with(self, monitor: Monitor, source: Source) -> None:
+        """Call it after `prepare`."""
+        program, check = self.program, monitor.watch.check
+        self._planes = monitor.planes(1)
+        self.warps["plane"], self.warps["shadow"] = self._planes.addresses, program.shadow
+        self._marks = [_aligned(memory.shape if check else (0, 0)) for memory in (self.shared, self.local)]
+        shared_marks, local_marks = (marks.ctypes.data * check for marks in self._marks)
+        self.cluster["marks"] = shared_marks
+        for rank in range(len(self.cubes)):
+            for region in self.shared_regions(source, rank):
+                monitor.areas.add(region, check and shared_marks + region.address - self.shared.ctypes.data)
+        if check:
+            self.lanes(program.shadow + s.LOCATED, I64)[...] = monitor.state["marks"] + LANE_BYTES * np.arange(PLANE)
+        if program.local_bytes:
+            layout, copies = Layout.dense((program.local_bytes,), self.local.dtype), len(self.warps) * PLANE
+            local = Region("local memory", "local", layout, self.local, 0, program.local_bytes, copies, untyped=True)
+            monitor.areas.add(local, local_marks)
+            self.warps["local_marks"] = _addresses(self._marks[1]) if check else 0
+        monitor.areas.publish()
 
     def drain(self) -> Iterator[Pending]:
         """All that is still queued."""

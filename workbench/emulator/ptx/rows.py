@@ -31,6 +31,7 @@ class Row:
     exchange: tuple[Sequence[DType], int] | None = (
         None  # of a collective: its operands' types, and how many are results
     )
+    site: int = 0  # of one that runs in Python
 
 
 Code: TypeAlias = list[Row | Mark]

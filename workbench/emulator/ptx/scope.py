@@ -40,12 +40,22 @@ class Fixed(NamedTuple):
     size: int
 
 
+class Result(NamedTuple):
+    """A register that an instruction writes."""
+
+    instruction: Instruction
+    name: str
+    slot: int
+    dtype: DType
+
+
 @dataclass
 class Unit:
     """A kernel and the functions that it reaches, while they are lowered."""
 
     module: LoadedModule
     entry: Function
+    watched: bool
     register_bytes: int = s.FIRST_REGISTER
     fixed: dict[Fixed, int] = field(default_factory=dict)
     own: dict[Hashable, int] = field(default_factory=dict)
@@ -54,6 +64,7 @@ class Unit:
     return_sites: list[Mark] = field(default_factory=list)
     address_taken: set[Function] = field(default_factory=set)
     features: set[str] = field(default_factory=set)  # "copies", "ordered", "reserved"
+    results: list[Result] = field(default_factory=list)
 
     def allocate(self, size: int) -> int:
         self.register_bytes += 32 * size

@@ -1,31 +1,42 @@
 """A warp as Python sees it when the native loop has stopped: for an instruction that runs there, or for a fault."""
 
 import functools
+import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench.emulator.machine.faults import SourceLine, kernel_fault
+from workbench.emulator.machine.events import state as m
+from workbench.emulator.machine.events.batches import bulk_copy, one_event
+from workbench.emulator.machine.faults import kernel_fault
+from workbench.emulator.machine.mbarriers import phase_of
 from workbench.emulator.machine.memory import Region, host_bytes
+from workbench.emulator.machine.monitor import Monitor
+from workbench.emulator.machine.watch import Lines
+from workbench.emulator.ptx.source import Source
 from workbench.emulator.ptx.syntax import Instruction
 from workbench.emulator.ptx.variables import region_address
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.memory import locate_for_python
 from workbench.plan.dtypes import DType, NDArray
 from workbench.plan.errors import FaultKind, KernelFault, Unavailable
-from workbench.plan.signature import source_name
 from workbench.plan.targets import PLANE
 
 if TYPE_CHECKING:
     from workbench.emulator.ptx.resident import Pending, Resident
 
 
-class Context(NamedTuple):
-    """What a launch knows that a message needs."""
+@dataclass
+class Context:
+    """What Python needs to know of a launch."""
 
     regions: Mapping[int, Region]
-    texts: Mapping[str, str]  # of source files, by name; the PTX itself is under "PTX"
+    source: Source
+    monitor: Monitor | None = None
+    prints: int = 0
+    printed: int = 0  # a launch that starts again does not repeat these
 
 
 @functools.lru_cache(1024)
@@ -40,11 +51,25 @@ class Stop:
         self.row = resident.program.rows[pc]
         self.lanes = lanes_in(mask)
 
+    def same_warp(self, other: "Stop") -> bool:
+        return self._resident is other._resident and self._index == other._index
+
     def register(self, slot: int, dtype: DType) -> NDArray:
         return self._resident.registers[self._index, slot : slot + PLANE * dtype.itemsize].view(dtype)
 
     def read(self, slot: int, dtype: DType, lane: int) -> int:
+        if self._warp["tainted"] and (
+            mark := self.register(slot + self._resident.program.shadow, dtype)[lane : lane + 1].view(np.uint8).max()
+        ):
+            self.tell(m.NOTE, m.UNDEFINED | m.TO_ADDRESS << 8, self.row.site, lane, int(mark))
         return int(self.register(slot, dtype)[lane])
+
+    def print(self, text: str) -> None:
+        context = self._context
+        context.prints += 1
+        if context.prints > context.printed:
+            sys.stdout.write(text)
+            context.printed = context.prints
 
     def memory(
         self, lane: int, address: int, size: int, alignment: int, space: int, *, write: bool = False, ends_only: int = 0
@@ -71,6 +96,29 @@ class Stop:
         self._resident.cluster["pending"] = 1
         return self._resident.bulk_groups.setdefault((self._index, lane), [[]])
 
+    # The monitor.
+
+    @property
+    def watched(self) -> bool:
+        return self._context.monitor is not None
+
+    def review(self) -> None:
+        if (monitor := self._context.monitor) and monitor.state["attention"]:
+            monitor.review(lambda: self._bad_address(int(self._warp["stray_address"]))[1])
+            self._resident.cluster["pending"] |= monitor.held is not None  # so that Python hears of the cluster's end
+
+    def tell(self, what: int, a: int, b: int, c: int = 0, d: int = 0) -> None:
+        one_event(self._warp["plane"], what, a, b, c, d)
+        self.review()
+
+    def tell_mbarrier(self, what: int, mbarrier: NDArray) -> None:
+        gate = m.FIRST_MBARRIER_GATE + (mbarrier.ctypes.data - self._resident.shared.ctypes.data >> 3)
+        self.tell(what, gate, phase_of(int(mbarrier.view(np.int64)[0])))
+
+    def tell_copy(self, lane: int, targets: NDArray, sources: NDArray, width: int, how: int) -> None:
+        bulk_copy(self._warp["plane"], lane, targets, sources, width, how, self.row.site)
+        self.review()
+
     # Messages.
 
     def unmodelled(self, what: str) -> Unavailable:
@@ -82,33 +130,18 @@ class Stop:
         thread = resident.geometry.block.unravel(int(self._warp["index"]) * PLANE + lane)
         return kernel_fault(kind, what, list(dict.fromkeys(lines)), resident.block_of(int(self._warp["rank"])), thread)
 
-    def source_lines(self, instruction: Instruction) -> list[SourceLine]:
-        """Its own line and the calls at which it was inlined, less those in headers; else its line in the PTX."""
-        program, texts = self._resident.program, self._context.texts
-        chain, location = [], instruction.location
-        while location:
-            file = program.module.syntax.files.get(location.file, "?")
-            # The compiler puts its working directory before the name of a text.
-            file = next((name for name in texts if file.replace("\\", "/").endswith(f"/{name}")), file)
-            chain += [(file, location.line)] * (location.line > 0)
-            location = location.inlined_at
-        places = [place for place in chain if place[0] == chain[-1][0] or place[0] in texts] or [
-            ("PTX", instruction.line)
-        ]
-        return [
-            SourceLine(file, number, source_name(program.entry.name), _line_of(texts.get(file), number))
-            for file, number in places
-        ]
+    def source_lines(self, instruction: Instruction) -> Lines:
+        return self._context.source.lines(instruction)
 
     def reported_fault(self) -> KernelFault:
         """The one that a handler has noted."""
         fault, lane = int(self._warp["fault"]), int(self._warp["fault_lane"])
         if fault == s.BAD_ADDRESS:
-            return self.fault(*self._bad_address(), lane)
+            return self.fault(*self._bad_address(int(self._warp["fault_address"])), lane)
         return self.fault(*_FAULTS[fault], lane)
 
-    def _bad_address(self) -> tuple[FaultKind, str]:
-        address, width = int(self._warp["fault_address"]), int(self._warp["fault_width"])
+    def _bad_address(self, address: int) -> tuple[FaultKind, str]:
+        width = int(self._warp["fault_width"])
         space, write = divmod(int(self._warp["fault_space"]), 2)
         verb, number = "store to" if write else "load of", address >> s.REGION_SHIFT
         if space == s.IN_LOCAL or (space == s.GENERIC and number == s.LOCAL):
@@ -143,9 +176,16 @@ class Stop:
         array = min(
             arrays, key=lambda a: max(a.start - offset, offset - a.start - a.size + 1, 0) + 2**24 * (not a.size)
         )
-        what = f"{verb} {width} bytes at byte {offset - array.start:,} of {array.name}"
-        if not 0 <= offset - array.start <= array.size - width:
-            return "out_of_bounds", f"{what}, which has {array.size:,} bytes. Check the index, and shared_bytes."
+        byte, layout = offset - array.start, self._context.source.shared_layout(array.name, array.size)
+        what, size = f"{verb} {width} bytes at byte {byte:,} of {array.name}", f"{array.size:,} bytes"
+        if layout and array.size:
+            what, size = (
+                f"{verb} {width} bytes at {array.name}[{byte // layout.dtype.itemsize}]",
+                f"{size}, as {layout}",
+            )
+        if not 0 <= byte <= array.size - width:
+            cure = "Check the index" + ", and the launch's shared_bytes" * (array is arrays[-1])
+            return "out_of_bounds", f"{what}, but {array.name} has {size}. {cure}."
         if offset % min(width, 16) or rank in (0, self._warp["rank"]):
             return "misaligned", f"{what}, which is not aligned as this instruction needs. Use __align__."
         return "out_of_bounds", f"{what} in block {rank} of the cluster, which needs a .shared::cluster access."
@@ -162,7 +202,3 @@ _FAULTS: dict[int, tuple[FaultKind, str]] = {
     ),
     s.BAD_JUMP: ("out_of_bounds", "a jump or call goes to no label or function. Check the index or the pointer."),
 }
-
-
-def _line_of(text: str | None, number: int) -> str | None:
-    return None if text is None else "".join(text.split("\n")[number - 1 : number])

@@ -13,6 +13,8 @@ import numpy as np
 
 from workbench.emulator.arithmetic.atomics import atomic_update
 from workbench.emulator.arithmetic.meaning import held_as
+from workbench.emulator.machine.events import state as m
+from workbench.emulator.machine.mbarriers import complete_bytes
 from workbench.emulator.machine.memory import read_modify_write
 from workbench.emulator.ptx.instructions.memory import ATOMICS, without_cache_policy
 from workbench.emulator.ptx.instructions.registry import instruction
@@ -20,7 +22,6 @@ from workbench.emulator.ptx.operation import ORDERINGS, SCOPES, SPACES, Operatio
 from workbench.emulator.ptx.stop import Stop
 from workbench.emulator.ptx.syntax import TYPES, Address, Operand
 from workbench.emulator.ptx.vm import state as s
-from workbench.emulator.ptx.vm.mbarriers import complete_bytes
 from workbench.plan.dtypes import I32, U32, U64, DType, NDArray, bits_type
 from workbench.plan.tensor_maps import DESCRIPTOR, ELEMENT_TYPES, MAX_BOX, swizzled
 
@@ -49,42 +50,59 @@ def _pointer(op: Operation, operand: Operand, space: int) -> _Pointer:
     return _Pointer(*op.wide_address(operand), space)
 
 
-# What one lane asks for, towards a block of the cluster or its own: the copy, and its size in bytes.
-Transfer = Callable[[Stop, int, int | None], tuple[Callable[[], None], int]]
+class _Copy(NamedTuple):
+    carry_out: Callable[[], None]
+    size: int
+    pieces: Callable[
+        [], tuple[NDArray, NDArray, int]
+    ]  # the host addresses of their targets and sources, and their size
 
 
-def _queue(op: Operation, transfer: Transfer, signals: bool, rest: list[Operand]) -> None:
-    barrier = (
-        _pointer(op, rest[0], s.IN_CLUSTER if "shared::cluster" in op.instruction.opcode else s.IN_SHARED)
-        if signals
-        else None
-    )
+# What one lane asks for, towards a block of the cluster or its own.
+Transfer = Callable[[Stop, int, int | None], _Copy]
+
+
+def _queue(op: Operation, transfer: Transfer, signals: bool, how: int, rest: list[Operand]) -> None:
+    space = s.IN_CLUSTER if "shared::cluster" in op.instruction.opcode else s.IN_SHARED
+    barrier = _pointer(op, rest[0], space) if signals else None
     ranks = op.source(rest[1], _U16) if len(rest) > 1 else None
 
     def issue(stop: Stop) -> None:
         for lane in stop.lanes:
             chosen = None if ranks is None else stop.read(ranks, _U16, lane)
             for rank in [None] if chosen is None else [rank for rank in range(16) if chosen >> rank & 1]:
-                copy, size = transfer(stop, lane, rank)
-                if barrier:
-                    stop.when_idle(
-                        _signalling(stop, lane, copy, barrier.memory(stop, lane, 8, 8, write=True, rank=rank), size)
-                    )
-                else:
-                    stop.bulk_groups(lane)[-1].append(copy)
+                copy = transfer(stop, lane, rank)
+                word = barrier.memory(stop, lane, 8, 8, write=True, rank=rank) if barrier else None
+                finish = _started(stop, lane, copy, how, word)
+                stop.when_idle(finish) if barrier else stop.bulk_groups(lane)[-1].append(finish)
 
     op.in_python(issue)
 
 
-def _signalling(stop: Stop, lane: int, copy: Callable[[], None], barrier: NDArray, size: int) -> Callable[[], None]:
-    def copy_and_signal() -> None:
-        copy()
-        if not complete_bytes(barrier.ctypes.data, size):
+def _started(stop: Stop, lane: int, copy: _Copy, how: int, barrier: NDArray | None) -> Callable[[], None]:
+    """What finishes the copy."""
+    pieces = copy.pieces() if stop.watched else None
+    if pieces:
+        stop.tell_copy(lane, *pieces, how | m.PENDING)
+    if pieces and barrier is not None:
+        stop.tell_mbarrier(m.ARRIVE, barrier)  # whoever waits for the copy is ordered after what came before it
+
+    def finish() -> None:
+        if pieces and barrier is not None:
+            stop.tell_mbarrier(m.SIGNAL, barrier)
+        if pieces:
+            stop.tell_copy(lane, *pieces, how | m.COMPLETES | m.BY_SIGNAL * (barrier is not None))
+        copy.carry_out()
+        if barrier is not None and not complete_bytes(barrier.ctypes.data, copy.size):
             raise stop.fault(
                 "uninitialized", "this copy's mbarrier is not initialised, or counts too many bytes.", lane
             )
 
-    return copy_and_signal
+    return finish
+
+
+def _how(source_space: int, reduction: str | None) -> int:
+    return m.FROM_SHARED * (source_space != s.IN_GLOBAL) | (m.STRONG | m.ATOMIC) * bool(reduction)
 
 
 def _modifiers(op: Operation, count: int) -> tuple[int, int, bool, str | None, list[Operand]]:
@@ -134,7 +152,7 @@ def copy(op: Operation) -> None:
     )
     op.unit.features |= {"ordered"} if reduction else set()
 
-    def transfer(stop: Stop, lane: int, rank: int | None) -> tuple[Callable[[], None], int]:
+    def transfer(stop: Stop, lane: int, rank: int | None) -> _Copy:
         if (size := stop.read(size_slot, U32, lane)) % 16:
             raise stop.fault("misaligned", f"a bulk copy of {size} bytes, which is not a multiple of 16.", lane)
         target, values = (
@@ -142,9 +160,14 @@ def copy(op: Operation) -> None:
             source.memory(stop, lane, size, 16, write=False),
         )
         combine = _combine(stop, lane, reduction, dtype)
-        return lambda: combine(target, values), size
 
-    _queue(op, transfer, signals, rest)
+        def pieces() -> tuple[NDArray, NDArray, int]:
+            offsets = np.arange(0, size, 16)
+            return target.ctypes.data + offsets, values.ctypes.data + offsets, 16
+
+        return _Copy(lambda: combine(target, values), size, pieces)
+
+    _queue(op, transfer, signals, _how(source_space, reduction), rest)
 
 
 @instruction("cp.async.bulk.tensor", "cp.reduce.async.bulk.tensor")
@@ -164,7 +187,7 @@ def copy_box(op: Operation) -> None:
     descriptor, corner = _pointer(op, tensor, s.GENERIC), [op.source(x, I32) for x in tensor.coordinates or ()]
     op.unit.features |= {"ordered"} if reduction else set()
 
-    def transfer(stop: Stop, lane: int, rank: int | None) -> tuple[Callable[[], None], int]:
+    def transfer(stop: Stop, lane: int, rank: int | None) -> _Copy:
         fields = _decoded(descriptor.memory(stop, lane, DESCRIPTOR.itemsize, 64, write=False).tobytes())
         box = _Box(stop, lane, fields, [stop.read(slot, I32, lane) for slot in corner], write=not loads)
         pieces, places = _pieces(stop, lane, shared, rank, box, write=loads)
@@ -180,9 +203,14 @@ def copy_box(op: Operation) -> None:
         def store() -> None:
             combine(box.elements, pieces[places].view(box.elements.dtype).reshape(box.shape)[box.inside])
 
-        return load if loads else store, box.size
+        def addresses() -> tuple[NDArray, NDArray, int]:
+            in_tensor, width = box.addresses()
+            in_tile = (pieces.ctypes.data + 16 * places[:, None] + np.arange(0, 16, width)).ravel()
+            return (in_tile, in_tensor, width) if loads else (in_tensor, in_tile * (in_tensor != 0), width)
 
-    _queue(op, transfer, loads, rest)
+        return _Copy(load if loads else store, box.size, addresses)
+
+    _queue(op, transfer, loads, _how(source_space, reduction), rest)
 
 
 @functools.lru_cache(256)
@@ -231,6 +259,15 @@ class _Box:
         else:
             self.elements = np.empty(counts[::-1], bits_type(self.dtype))
             self.inside = tuple(slice(0, n) for n in counts[::-1])
+
+    def addresses(self) -> tuple[NDArray, int]:
+        """On the host, of each part of the box, or 0 outside the tensor; and the size of a part."""
+        elements, size = self.elements, self.dtype.itemsize
+        step = 1 if elements.shape[-1] * size % 16 else 16 // size
+        offsets = np.ix_(*(np.arange(n) * stride for n, stride in zip(elements.shape, elements.strides, strict=True)))
+        addresses = np.zeros(self.shape, np.int64)
+        addresses[self.inside] = sum(offsets, np.int64(elements.ctypes.data))
+        return addresses[..., ::step].flatten(), step * size
 
 
 def _pieces(

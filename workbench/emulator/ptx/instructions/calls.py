@@ -17,7 +17,7 @@ from workbench.emulator.ptx.syntax import TYPES, Address, Function, Group, Instr
 from workbench.emulator.ptx.variables import lay_out
 from workbench.emulator.ptx.vm import control, memory
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.dtypes import I64, U32, U64, DType, bits_type
+from workbench.plan.dtypes import I32, I64, U32, U64, DType, bits_type
 
 
 @instruction("bra")
@@ -151,6 +151,7 @@ def _system_call(op: Operation, function: Function, results: Sequence[Operand], 
     for item, dtype, slot in zip(arguments, types, slots[1:], strict=True):
         _pull(op, *op.address(Address(_declared(op, item).name, 0))[::2], dtype, slot)
     op.unit.features.add("ordered")
+    op.apply(integers.arithmetic("mov", I32), slots[0], 0)  # so that the sanitizer takes the result as defined
     op.in_python(make_action(*slots))
     for item in results:
         _push(op, *op.address(Address(_declared(op, item).name, 0))[::2], U32, slots[0])

@@ -299,7 +299,7 @@ def wgmma(op: Operation) -> None:
 @instruction("wgmma.fence", "wgmma.commit_group", "wgmma.wait_group")
 def order_wgmmas(op: Operation) -> None:
     waits = op.name.endswith("wait_group")
-    op.operands(waits)
+    operands = op.operands(waits)
     op.converge()
     if waits:
-        op.emit(matrices.wait_for_warpgroup())
+        op.emit(matrices.wait_for_warpgroup(), op.immediate(operands[0], range(2**16)))

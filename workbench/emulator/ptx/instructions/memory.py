@@ -82,7 +82,7 @@ def access(op: Operation) -> None:
         slots = [op.source(item, dtype if register.itemsize == dtype.itemsize else register) for item in items]
     else:
         slots = [op.target(item, register) for item in items]
-    done, has_shortcut = Mark(), space == s.IN_SHARED and not (stores or polls)
+    done, has_shortcut = Mark(), space == s.IN_SHARED and not (stores or polls or op.unit.watched)
     if has_shortcut:
         base, pointer, displacement = op.address(address)
         op.emit(memory.load_shared(pointer, element, register, count), done, base, displacement, *slots)
@@ -182,7 +182,7 @@ def copy_asynchronously(op: Operation) -> None:
     present, (base, displacement) = op.source(limit[0] if limit else size, U32), op.wide_address(source)
     op.unit.features.add("copies")
     op.locate(to, s.IN_SHARED, size, write=True)
-    op.emit(memory.issue_copy(), base, displacement, size, present)
+    op.emit(memory.issue_copy(), base, displacement, size, present, False)
 
 
 @instruction("cp.async.commit_group")

@@ -2,10 +2,11 @@
 
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.floats import PREDICATE
+from workbench.emulator.machine.mbarriers import MAX_COUNT
 from workbench.emulator.ptx.instructions.registry import instruction
 from workbench.emulator.ptx.operation import ORDERINGS, SCOPES, SPACES, Operation
 from workbench.emulator.ptx.syntax import Operand
-from workbench.emulator.ptx.vm import control, mbarriers, memory
+from workbench.emulator.ptx.vm import control, handlers, mbarriers, memory
 from workbench.emulator.ptx.vm import state as s
 from workbench.plan.dtypes import I32, U32, U64
 
@@ -37,9 +38,10 @@ def cluster_barrier(op: Operation) -> None:
 
 @instruction("membar", "fence")
 def fence(op: Operation) -> None:
-    """Every access takes effect at once and in order, so a fence has nothing to do."""
+    """Every access takes effect at once and in order, so a fence matters to the sanitizer alone."""
     op.ignore(*ORDERINGS, *SCOPES, *SPACES, "gl", "proxy", "alias", "async", "mbarrier_init", "tensormap::generic")
     op.ignore("async::generic", "sync_restrict::shared::cta", "sync_restrict::shared::cluster")
+    op.emit(handlers.nothing())
 
 
 @instruction("nanosleep", "griddepcontrol", "setmaxnreg", "pmevent")
@@ -84,8 +86,8 @@ def arrive(op: Operation) -> None:
 @instruction("cp.async.mbarrier.arrive")
 def arrive_after_copies(op: Operation) -> None:
     """The copies happen now. Without .noinc, the arrival only undoes its own increment."""
-    op.emit(memory.wait_for_copies(), -1)
     _locate(op, op.operands(1)[0])
+    op.emit(memory.wait_for_copies(), -1)
     op.emit(mbarriers.arrive(), s.SINK, op.constant(int(op.flag("noinc")), U32), op.constant(0, U32), 1, 0)
 
 
@@ -101,4 +103,4 @@ def test_phase(op: Operation) -> None:
 def pending_count(op: Operation) -> None:
     op.type(["b64"])
     d, state = op.operands(2)
-    op.apply(integers.arithmetic("and", I32), d, op.value(integers.resize(U32, U64), state), mbarriers.MAX_COUNT)
+    op.apply(integers.arithmetic("and", I32), d, op.value(integers.resize(U32, U64), state), MAX_COUNT)

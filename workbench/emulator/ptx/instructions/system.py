@@ -2,7 +2,6 @@
 
 import math
 import re
-import sys
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
@@ -41,7 +40,7 @@ def _vprintf(result: int, pattern: int, values: int) -> Callable[[Stop], None]:
     def print_lanes(stop: Stop) -> None:
         for lane in stop.lanes:
             printer = _Printer(stop, lane, stop.read(values, U64, lane))
-            sys.stdout.write(_CONVERSION.sub(printer.convert, _string(stop, lane, stop.read(pattern, U64, lane))))
+            stop.print(_CONVERSION.sub(printer.convert, _string(stop, lane, stop.read(pattern, U64, lane))))
             stop.register(result, I32)[lane] = printer.count
 
     return print_lanes

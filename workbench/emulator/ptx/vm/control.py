@@ -43,6 +43,7 @@ def _settle(cube: Any, warps: int, number: int) -> None:
                 warp.blocked = warp.counted = 0
                 warp.true_lanes, warp.all_lanes = barrier.true_lanes, barrier.all_lanes
         barrier.arrived = barrier.true_lanes = barrier.all_lanes = 0
+        barrier.phase += 1
 
 
 @inline
@@ -125,7 +126,7 @@ def _open_cluster_barrier(cluster: Any) -> bool:
     for rank in range(cluster.cube_count):
         for index in range(cluster.warps_per_cube):
             warp_of(cube_of(cluster, rank), index).cluster_waiting = 0
-    cluster.progress = 1
+    cluster.progress, cluster.phase = 1, cluster.phase + 1
     return True
 
 

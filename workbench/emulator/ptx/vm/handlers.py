@@ -14,7 +14,7 @@ from workbench.emulator.native import Callback
 from workbench.emulator.ptx.vm.state import OK, TRAP, operands
 
 Body = Callable[[int, int, int, int], int]
-Handler = Any  # has an `address`
+Handler = Any  # has an `address`, the name of its `factory`, and that one's arguments as its `variant`
 Variant = ParamSpec("Variant")
 
 
@@ -24,7 +24,9 @@ def handler(factory: Callable[Variant, Body]) -> Callable[Variant, Handler]:
     @functools.cache
     def build(*args: Any) -> Handler:
         name = ".".join([factory.__name__, *(str(getattr(arg, "name", arg)) for arg in args)])
-        return Callback(factory(*args), name)  # type: ignore[call-arg]
+        built: Handler = Callback(factory(*args), name)  # type: ignore[call-arg]
+        built.factory, built.variant = factory.__name__, args
+        return built
 
     return build  # type: ignore[return-value]
 

@@ -54,6 +54,12 @@ def permute_halves() -> Body:
     return move
 
 
+@inline
+def fragment_place(slots: Any, registers: int, value: int, size: int) -> Any:
+    stride = i64(at(registers + slots[2], i32)[0])
+    return at(registers + slots[0], i64)[0] + slots[1] + (slots[7 + 3 * value] * stride + slots[8 + 3 * value]) * size
+
+
 @handler
 def move_fragment(element: DType, store: bool) -> Body:
     """wmma.load and wmma.store.
@@ -70,7 +76,7 @@ def move_fragment(element: DType, store: bool) -> Body:
             if not host_address(warp, 0, base + line * stride, size, slots[4], slots[3], store):
                 return s.FAULT
         for i in range(slots[5]):
-            place = base + slots[7 + 3 * i] * stride + slots[8 + 3 * i] * size
+            place = fragment_place(slots, registers, i, size)
             host = host_address(warp, i * 32 // slots[5], place, size, size, slots[3], store)
             if not host:
                 return s.FAULT
@@ -119,6 +125,25 @@ def multiply(operand: DType, accumulator: DType) -> Body:
 
 
 @inline
+def piece_place(warp: Any, descriptor: int, first: int, piece: int, k_major: bool, size: int) -> Any:
+    """The address of one of a described matrix's pieces of 16 bytes, its first line after `first`, and its first k."""
+    start, leading = (descriptor & 0x3FFF) << 4, (descriptor >> 16 & 0x3FFF) << 4
+    stride, mode, base_offset = (descriptor >> 32 & 0x3FFF) << 4, descriptor >> 62 & 3, descriptor >> 49 & 7
+    span_bits = 8 - mode if mode else 4  # log2 of the bytes in a row of the swizzle's pattern
+    span = 1 << span_bits
+    if k_major:
+        line, k = piece >> 1, (piece & 1) * (16 // size)
+        offset = (first + line >> 3) * stride + (line & 7) * span + (piece & 1) * (16 if mode else leading)
+    else:
+        line, k = piece >> 4 << 3, piece & 15
+        along, across = (leading, stride) if mode else (stride, leading)
+        byte = 2 * (first + line)
+        offset = (byte >> span_bits) * along + (byte & span - 1) + (k & 7) * span + (k >> 3) * across
+    address = start + offset
+    return warp.rank << s.RANK_SHIFT | address ^ ((address >> 7) - base_offset & (span >> 4) - 1) << 4, line, k
+
+
+@inline
 def _fetch_described(
     warp: Any,
     matrix: Any,
@@ -131,26 +156,9 @@ def _fetch_described(
     size: int,
 ) -> bool:
     """Lines `first` to `first + count` of a matrix in shared memory. `steps`: of a line and of k in `matrix`."""
-    start, leading, stride = (
-        (descriptor & 0x3FFF) << 4,
-        (descriptor >> 16 & 0x3FFF) << 4,
-        (descriptor >> 32 & 0x3FFF) << 4,
-    )
-    mode, base_offset = descriptor >> 62 & 3, descriptor >> 49 & 7
-    span_bits = 8 - mode if mode else 4  # log2 of the bytes in a row of the swizzle's pattern
-    span, per_piece = 1 << span_bits, 16 // size
     lowest = highest = to_host = 0
-    for piece in range(2 * count):  # of 16 bytes, which lie together under every swizzle
-        if k_major:
-            line, k = piece >> 1, (piece & 1) * per_piece
-            offset = (first + line >> 3) * stride + (line & 7) * span + (piece & 1) * (16 if mode else leading)
-        else:
-            line, k = piece >> 4 << 3, piece & 15
-            along, across = (leading, stride) if mode else (stride, leading)
-            byte = 2 * (first + line)
-            offset = (byte >> span_bits) * along + (byte & span - 1) + (k & 7) * span + (k >> 3) * across
-        address = start + offset
-        address = warp.rank << s.RANK_SHIFT | address ^ ((address >> 7) - base_offset & (span >> 4) - 1) << 4
+    for piece in range(2 * count):
+        address, line, k = piece_place(warp, descriptor, first, piece, k_major, size)
         if not lowest <= address <= highest - 16:
             if not host_address(warp, 0, address, 16, 16, s.IN_SHARED, False):
                 return False
@@ -160,7 +168,7 @@ def _fetch_described(
             line * steps[0] + k * steps[1],
             steps[1 if k_major else 0],
         )
-        for i in range(per_piece):
+        for i in range(16 // size):
             matrix[at_first + i * step] = elements[i]
     return True
 
@@ -215,7 +223,10 @@ def multiply_described(operand: DType, accumulator: DType) -> Body:
 
 @handler
 def wait_for_warpgroup() -> Body:
-    """A wait covers the reads of all four warps: kernels let one thread free a stage after it."""
+    """A wait covers the reads of all four warps: kernels let one thread free a stage after it.
+
+    Operand: the groups that stay in flight, for the watchers.
+    """
 
     def wait(address: int, row: int, registers: int, mask: int) -> int:
         warp = record(address, s.WARP)

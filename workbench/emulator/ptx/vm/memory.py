@@ -66,6 +66,30 @@ def host_address(warp: Any, lane: int, address: int, size: int, alignment: int, 
     return 0
 
 
+@inline
+def _host_or_sink(
+    warp: Any, lane: int, address: int, size: int, alignment: int, space: int, write: bool, forgives: bool
+) -> Any:
+    """If it `forgives`, a lane that overruns an array goes to the sink, and is noted among the strays."""
+    host = host_address(warp, lane, address, size, alignment, space, write)
+    if host or not forgives or address & alignment - 1:
+        return host
+    number, offset = address >> s.REGION_SHIFT, address & _OFFSET
+    if space == s.IN_SHARED or space == s.IN_CLUSTER or (space == s.GENERIC and number == s.SHARED):
+        near = (
+            offset & _IN_CUBE < s.PAGES << s.PAGE_SHIFT
+            and offset >> s.RANK_SHIFT < record(warp.cluster, s.CLUSTER).cube_count
+        )
+    elif space == s.IN_LOCAL or (space == s.GENERIC and number == s.LOCAL):
+        near = offset < _IN_CUBE
+    else:
+        near = s.FIRST_VARIABLE <= number < warp.region_count
+    if near and not warp.strays:
+        warp.stray_address = address
+    warp.strays |= i64(near) << lane
+    return warp.registers + s.SINK if near else 0
+
+
 @native
 def locate_for_python(warp: int, lane: int, address: int, size: int, alignment: int, space: int, write: bool) -> int:
     return int(host_address(record(warp, s.WARP), lane, address, size, alignment, space, write))
@@ -73,7 +97,8 @@ def locate_for_python(warp: int, lane: int, address: int, size: int, alignment: 
 
 @handler
 def locate(space: int, pointer: DType) -> Body:
-    """Operands: the base register, a displacement, the size, whether it writes, and 0 or a count of lanes.
+    """Operands: the base register, a displacement, the size, whether it writes, 0 or a count of lanes, and whether
+    it forgives.
 
     Idle lanes get the address of a sink, so that the next row needs no mask.
     """
@@ -101,7 +126,8 @@ def locate(space: int, pointer: DType) -> Body:
                 found[lane] = wanted + to_host + i32(lane) * i32(pitch) if active else sink
         for lane in range(32 if wrong else 0):  # lanes may rightly point into different arrays
             if has_lane(mask, lane):
-                found[lane] = host_address(warp, lane, i64(base[lane]) + displacement & wrap, size, size, space, write)
+                wanted = i64(base[lane]) + displacement & wrap
+                found[lane] = _host_or_sink(warp, lane, wanted, size, size, space, write, slots[5] != 0)
                 if not found[lane]:
                     return s.FAULT
         blend(located, found, s.ALL_LANES)
@@ -232,7 +258,7 @@ def finish_copies(warp: Any, lanes: int, groups_left: int) -> None:
 
 @handler
 def issue_copy() -> Body:
-    """Operands: the source's register and displacement, the size, and the bytes to read. The target is located."""
+    """Operands: the source's register and displacement, the size, the bytes to read, and whether it forgives."""
 
     def issue(address: int, row: int, registers: int, mask: int) -> int:
         warp, slots, located = record(address, s.WARP), operands(row), at(registers + s.LOCATED, i64)
@@ -251,7 +277,9 @@ def issue_copy() -> Body:
                 0,
             )
             if copy.present:  # a copy of no bytes may name any address
-                copy.source = host_address(warp, lane, sources[lane] + slots[1], copy.present, size, s.IN_GLOBAL, False)
+                copy.source = _host_or_sink(
+                    warp, lane, sources[lane] + slots[1], copy.present, size, s.IN_GLOBAL, False, slots[4] != 0
+                )
                 if not copy.source:
                     return s.FAULT
             warp.copy_count += 1

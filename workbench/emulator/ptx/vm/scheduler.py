@@ -127,8 +127,8 @@ def _start_next(cluster: Any) -> bool:
     if queue.next >= queue.stop:
         return False
     flat = cluster.current = at(queue.chosen, i64)[queue.next] if queue.chosen else queue.next
-    queue.next += 1
-    cluster.steps = cluster.turn = 0
+    cluster.position, queue.next = queue.next, queue.next + 1
+    cluster.steps = cluster.turn = cluster.begun = cluster.phase = 0
     shared = at(cluster.shared, u8)
     for byte in range(cluster.cube_count * cluster.shared_size):
         shared[byte] = POISON

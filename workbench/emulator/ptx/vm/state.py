@@ -10,8 +10,7 @@ import numpy as np
 from numpy import int32 as i32
 
 from workbench.emulator.intrinsics import at, record
-from workbench.emulator.native import inline
-from workbench.plan.dtypes import DType
+from workbench.emulator.native import fields, inline
 
 ALL_LANES = 0xFFFFFFFF
 
@@ -41,33 +40,41 @@ BARRIERS = 16
 RESERVED_SHARED = 1024  # bytes at the start, which the system zeroes and cooperative groups use
 
 
-def _fields(*names: str) -> DType:
-    return np.dtype([(name, np.int64) for name in names])
-
-
 # Byte offsets from `start` up to `stop` are valid, and lie at `host` plus the offset.
-REGION = _fields("host", "start", "stop", "read_only", "gaps")
-PAGE = _fields("start", "stop")
-BARRIER = _fields("arrived", "expected", "true_lanes", "all_lanes")
-COPY = _fields("to", "source", "size", "present", "lane", "group")  # a lane's cp.async that has not happened yet
+REGION = fields("host", "start", "stop", "read_only", "gaps")
+PAGE = fields("start", "stop")
+BARRIER = fields("arrived", "expected", "true_lanes", "all_lanes", "phase")
+COPY = fields("to", "source", "size", "present", "lane", "group", "site")  # a lane's cp.async, not yet made
 MAX_COPIES = 2048  # of a warp; beyond them the oldest happen early
 
-WARP = _fields(
+WARP = fields(
     *("live", "blocked", "yielded", "parked", "polled"),  # masks of lanes
     *("registers", "cube", "cluster", "index"),  # addresses, and its place in the cube
     *("regions", "region_count", "pages", "rank", "local", "local_size"),  # what `locate` needs, close by
     *("barrier", "counted", "true_lanes", "all_lanes", "cluster_waiting"),  # at a barrier, and its last reduction
     *("copies", "copy_count", "wgmmas", "spinning", "clock", "forced"),
     *("pc", "mask", "fault", "fault_lane", "fault_address", "fault_width", "fault_space"),  # for Python, when it stops
+    *(
+        "plane",
+        "shadow",
+        "tainted",
+        "local_marks",
+        "strays",
+        "stray_address",
+        "landed",
+        "barrier_row",
+    ),  # for the watchers
+    *("stepped", "held", "held_row", "released"),  # at a stop
 )
-CUBE = _fields("warps", "live_warps", "barriers", "x", "y", "z")  # x, y, z: its place in the cluster
-CLUSTER = _fields(
+CUBE = fields("warps", "live_warps", "barriers", "x", "y", "z")  # x, y, z: its place in the cluster
+CLUSTER = fields(
     *("code", "entry", "order", "cubes", "cube_count", "warps_per_cube", "threads", "shared", "shared_size"),
     *("queue", "current", "turn", "steps", "fuel", "yields", "patience", "pending", "stopped_warp"),
     *("progress", "wrote"),  # whether anything changed in this round, and since Python last asked
+    *("position", "phase", "begun", "marks", "stops", "stepped_block"),  # for the watchers
 )
 # The clusters that remain: flat indices from `next` up to `stop`, or the entries at those places in `chosen`.
-QUEUE = _fields("next", "stop", "chosen", "grid_x", "grid_y", "size_x", "size_y", "size_z")
+QUEUE = fields("next", "stop", "chosen", "grid_x", "grid_y", "size_x", "size_y", "size_z")
 
 
 @inline

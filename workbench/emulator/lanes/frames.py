@@ -1,0 +1,61 @@
+"""Where in its Python source a running spec kernel is."""
+
+import contextlib
+import dis
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import CodeType, FrameType
+
+from workbench.emulator.machine.faults import SourceLine
+
+_HERE = str(Path(__file__).parent)
+
+
+class AllExited(BaseException):
+    """Ends a kernel or role that has no lane left, even from a Python loop that never would."""
+
+
+def call_kernel(function: Callable[..., object], *args: object, **constants: object) -> None:
+    """Frames are collected up to this one."""
+    with contextlib.suppress(AllExited):
+        function(*args, **constants)
+
+
+def is_kernel_code(code: CodeType) -> bool:
+    return not code.co_filename.startswith(_HERE)
+
+
+def kernel_frames(start: FrameType | None = None) -> list[FrameType]:
+    """Those of the kernel and its helpers, innermost first."""
+    frames = []
+    frame: FrameType | None = start or sys._getframe(1)
+    while frame and frame.f_code is not call_kernel.__code__:
+        if is_kernel_code(frame.f_code):
+            frames.append(frame)
+        frame = frame.f_back
+    return frames if frame else []
+
+
+def kernel_lines(start: FrameType | None = None) -> tuple[SourceLine, ...]:
+    return tuple(SourceLine(x.f_code.co_filename, x.f_lineno, x.f_code.co_name) for x in kernel_frames(start))
+
+
+def result_is_used() -> bool:
+    """Whether the kernel does anything with the result of the call that it is making."""
+    return not any(_next_instruction(x.f_code, x.f_lasti).opname == "POP_TOP" for x in kernel_frames()[:1])
+
+
+def assigned_name() -> str | None:
+    """The variable, if the kernel puts the result of the call that it is making straight into one."""
+    for frame in kernel_frames()[:1]:
+        following = _next_instruction(frame.f_code, frame.f_lasti)
+        if following.opname in ("STORE_FAST", "STORE_DEREF", "STORE_FAST_LOAD_FAST"):
+            return str(following.argval if isinstance(following.argval, str) else following.argval[0])
+    return None
+
+
+@functools.lru_cache(4096)
+def _next_instruction(code: CodeType, offset: int) -> dis.Instruction:
+    return next(later for later in dis.get_instructions(code) if later.offset > offset)

@@ -1,0 +1,99 @@
+"""An mbarrier of a spec kernel, and the bulk copies that signal it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.emulator.lanes.barriers import Barriers
+from workbench.emulator.lanes.state import Chunk, Flow, current_flow
+from workbench.emulator.lanes.value import Operand, as_value
+from workbench.emulator.machine import mbarriers
+from workbench.emulator.machine.events import state as m
+from workbench.emulator.machine.events.batches import bulk_copy
+from workbench.emulator.machine.memory import host_bytes
+from workbench.plan.dtypes import I32, I64, NDArray
+from workbench.plan.layouts import VECTOR_BYTES
+from workbench.plan.targets import PLANE
+
+
+class _Copy(NamedTuple):
+    lane: int  # in the chunk
+    target: int
+    source: int
+    size: int
+    site: int
+
+
+class MBarrier:
+    """One for each cube. A phase ends when `count` arrivals have come, and all the bytes that they announced."""
+
+    def __init__(self, chunk: Chunk, barriers: Barriers, count: int, number: int) -> None:
+        if not 1 <= count <= mbarriers.MAX_COUNT:
+            raise ValueError(f"an mbarrier counts 1 to {mbarriers.MAX_COUNT:,} arrivals, not {count}.")
+        self._chunk, self._barriers, self._gate = chunk, barriers, m.FIRST_MBARRIER_GATE + number
+        self._words = np.full((chunk.shape[0], 1, 1), mbarriers.word_of(count, count, 0, 0), np.int64)
+        self._hosts = self._words.ctypes.data + 8 * np.arange(len(self._words))[:, None, None]
+        self._copies: list[_Copy] = []
+
+    def arrive(self, expect_bytes: Operand = 0) -> None:
+        """Each active lane counts once, and makes the phase wait for so many more bytes."""
+        flow, size = current_flow(), as_value(expect_bytes, I64)
+        flow.require_defined(size.undefined, m.TO_OPERAND)
+        self._meet(flow, m.ARRIVE, "arrive")
+        hosts, sizes = (self._hosts * flow.active).ravel(), self._chunk.spread(size.data).ravel()
+        self._require_in_range(mbarriers.update_all(hosts, 1, sizes))
+        self._barriers.note_progress()
+
+    def wait(self, parity: Operand) -> None:
+        """Until the phase with this parity is over. A new mbarrier is in phase 0, so a wait for parity 1 passes."""
+        flow, awaited = current_flow(), as_value(parity, I32)
+        flow.require_defined(awaited.undefined, m.TO_OPERAND)
+
+        def waiting() -> NDArray:
+            while (lanes := flow.active & (mbarriers.phase_of(self._words) == awaited.data & 1)).any() and self._copies:
+                self._finish(self._copies.pop(0))
+            return np.asarray(lanes)
+
+        self._barriers.wait_while(flow, waiting, "this mbarrier's phase never ends. Check its arrivals and its bytes.")
+        self._meet(flow, m.PASS, "wait")
+
+    def start_copies(self, flow: Flow, targets: NDArray, sources: NDArray, size: int) -> None:
+        watcher = self._chunk.watcher
+        for lane in np.flatnonzero(targets).tolist():
+            self._copies.append(_Copy(lane, targets[lane], sources[lane], size, watcher.site() if watcher else 0))
+            self._watch(self._copies[-1], m.PENDING)
+        self._meet(flow, m.ARRIVE)
+        self._barriers.note_progress()
+
+    def _finish(self, copy: _Copy) -> None:
+        cube = copy.lane // self._chunk.units.size
+        if watcher := self._chunk.watcher:
+            plane = np.arange(len(watcher.planes)) == copy.lane // PLANE
+            watcher.event(plane, m.SIGNAL, self._gate, mbarriers.phase_of(self._words[cube]))
+        self._watch(copy, m.COMPLETES | m.BY_SIGNAL)
+        host_bytes(int(copy.target), copy.size)[:] = host_bytes(int(copy.source), copy.size)
+        self._require_in_range(-1 if mbarriers.complete_bytes(int(self._hosts[cube, 0, 0]), copy.size) else copy.lane)
+
+    def _watch(self, copy: _Copy, how: int) -> None:
+        if watcher := self._chunk.watcher:
+            plane, lane, pieces = (
+                watcher.planes[copy.lane // PLANE],
+                copy.lane % PLANE,
+                np.arange(0, copy.size, VECTOR_BYTES),
+            )
+            bulk_copy(plane, lane, copy.target + pieces, copy.source + pieces, VECTOR_BYTES, how, copy.site)
+            watcher.review()
+
+    def _meet(self, flow: Flow, what: int, op: str | None = None) -> None:
+        if watcher := self._chunk.watcher:
+            phases = np.broadcast_to(mbarriers.phase_of(self._words)[..., 0], self._chunk.shape[:2])
+            watcher.event(flow.active.any(axis=2), what, self._gate, phases)
+            watcher.count(flow.active)
+            if op:
+                watcher.trace(op, flow.active, self._gate)
+
+    def _require_in_range(self, lane: int) -> None:
+        if lane >= 0:
+            raise self._chunk.fault(
+                "uninitialized", "a count of this mbarrier has left the range 0 to 2**20 - 1.", lane
+            )

@@ -1,0 +1,59 @@
+"""Stopping a spec kernel at a Python line or a barrier."""
+
+import functools
+from collections import ChainMap
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from workbench.emulator.lanes.frames import is_kernel_code, kernel_frames, kernel_lines
+from workbench.emulator.lanes.state import FLOW, Flow
+from workbench.emulator.lanes.value import Value
+from workbench.emulator.machine.watch import Stepper
+from workbench.plan.dtypes import NDArray
+
+
+class _Paused:
+    def __init__(self, flow: Flow, cube: int, frame: FrameType | None) -> None:
+        self._chunk, self._cube, self._frames = flow.chunk, cube, kernel_frames(frame)
+        self.lines, self.active = kernel_lines(frame), self._per_thread(flow.active)
+
+    def _per_thread(self, data: Any) -> NDArray:
+        return self._chunk.spread(data)[self._cube].ravel()[: self._chunk.geometry.block.size].copy()
+
+    def shared(self) -> dict[str, NDArray]:
+        arrays = self._chunk.watcher.arrays if self._chunk.watcher else []
+        return {region.name: region.copy_of(self._cube) for region, _ in arrays if region.space == "shared"}
+
+    def values(self, line: int | None) -> dict[str, NDArray]:
+        if line is not None:
+            raise TypeError("a spec kernel's values have names. Ask for one by its name, or for all with no argument.")
+        variables = ChainMap(*(dict(frame.f_locals) for frame in self._frames))
+        return {name: found for name, value in variables.items() if (found := self._array(value)) is not None}
+
+    def _array(self, value: Any) -> NDArray | None:
+        if isinstance(value, Value):
+            return self._per_thread(value.data)
+        items = [self._array(item) for item in value] if isinstance(value, list | tuple) else []
+        alike = items and all(item is not None and item.shape == np.shape(items[0]) for item in items)
+        return np.array(items) if alike else None
+
+
+def offer_stop(flow: Flow, stepper: Stepper, frame: FrameType | None = None) -> None:
+    """At the start of a frame's line; with no frame, at a barrier."""
+    if stepper.stops_at(kernel_lines(frame)[:1] if frame else (), barrier=frame is None):
+        for cube in np.flatnonzero(flow.chunk.cubes == stepper.block).tolist():
+            if flow.active[cube].any():
+                stepper.pause(_Paused(flow, cube, frame))
+
+
+def follow_lines(stepper: Stepper, frame: FrameType, event: str, _: object) -> Any:
+    """For `sys.settrace`. What runs below our own frames, such as NumPy, is no part of the kernel."""
+    if event == "line" and (flow := FLOW.get(None)):
+        offer_stop(flow, stepper, frame)
+    elif event == "call":
+        caller = frame.f_back
+        ours = caller and (caller.f_trace or caller.f_code.co_name == "call_kernel")
+        return functools.partial(follow_lines, stepper) if ours and is_kernel_code(frame.f_code) else None
+    return frame.f_trace

@@ -1,0 +1,135 @@
+"""The monitor as a spec kernel meets it: an event for every plane of a chunk at once, at a site made of Python lines."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.emulator.lanes.frames import kernel_frames, kernel_lines
+from workbench.emulator.machine.events import batches
+from workbench.emulator.machine.events import state as m
+from workbench.emulator.machine.memory import Region
+from workbench.emulator.machine.monitor import Monitor
+from workbench.emulator.machine.watch import Lines
+from workbench.plan.dtypes import NDArray
+from workbench.plan.targets import PLANE
+
+_SHARE_OF_GRACE = 2**-14  # for each event while a fault is held
+
+
+class Sites:
+    def __init__(self) -> None:
+        self.lines: list[Lines] = []
+        self._by_lines: dict[Lines, int] = {}
+        self._by_frames: dict[tuple[Any, ...], int] = {}
+
+    def here(self) -> int:
+        key = tuple([(frame.f_code, frame.f_lasti) for frame in kernel_frames()])
+        if key not in self._by_frames:
+            self._by_frames[key] = self._by_lines.setdefault(lines := kernel_lines(), len(self.lines))
+            self.lines += [lines] * (len(self._by_lines) - len(self.lines))
+        return self._by_frames[key]
+
+
+def lane_masks(lanes: NDArray) -> NDArray:
+    """A number for each plane, with a bit for each lane."""
+    return np.packbits(lanes, axis=-1, bitorder="little").view("<u4").astype(np.int64).ravel()
+
+
+class Watcher:
+    def __init__(self, monitor: Monitor, sites: Sites, most_cubes: int) -> None:
+        self.monitor, self._sites, self._state = monitor, sites, monitor.state
+        watch = monitor.watch
+        self.check, self.counts, self.traces, self.stepper = (
+            watch.check,
+            watch.count,
+            watch.trace is not False,
+            watch.stepper,
+        )
+        self._resident = monitor.planes(most_cubes)
+        self.planes = self._resident.addresses
+        self.arrays: list[tuple[Region, NDArray]] = []  # shared and local, with their marks
+        self._marks: dict[tuple[int, int], int] = {}
+
+    def begin(self, positions: Sequence[int], cubes: NDArray) -> None:
+        per_cube = self.monitor.agents.per_cube
+        self.planes = self._resident.addresses[: len(cubes) * per_cube]
+        self.event(np.ones(len(self.planes), bool), m.BEGIN, np.repeat(positions, per_cube), np.repeat(cubes, per_cube))
+
+    def end(self, positions: Sequence[int]) -> None:
+        self.monitor.ended(positions)
+        if self.arrays:
+            self.monitor.areas.forget_all_but_arguments()
+            self.arrays.clear()
+
+    def add(self, region: Region) -> None:
+        marks = np.full(region.host.size + m.LANE_BYTES if self.check else 0, m.NEVER_WRITTEN, np.uint8)
+        self.arrays.append((region, marks))
+        self.monitor.areas.add(region, marks.ctypes.data * self.check)
+        self.monitor.areas.publish()
+
+    def site(self) -> int:
+        site = self._sites.here()
+        self.monitor.know_sites(len(self._sites.lines))
+        return site
+
+    def review(self, stray: str = "") -> None:
+        if self._state["attention"]:
+            self.monitor.review(lambda: stray)
+        self.monitor.spend(_SHARE_OF_GRACE)
+
+    def event(self, planes: NDArray, what: int, a: Any = 0, b: Any = 0, c: int = 0) -> None:
+        """For the planes chosen. `a` and `b` are numbers, or have one for each plane."""
+        operands = np.empty((2, len(self.planes)), np.int64)
+        operands[0], operands[1] = np.ravel(a), np.ravel(b)
+        batches.event_all(self.planes, planes.ravel(), what, *operands, c)
+        self.review()
+
+    def sync_lanes(self, active: NDArray, live: NDArray) -> None:
+        if self.check:
+            self.event(active.any(axis=2), m.SYNC_LANES, lane_masks(active), ~(live & ~active).any(axis=2))
+
+    def load(self, addresses: NDArray, bits: NDArray, how: int, stray: str = "") -> NDArray | None:
+        """`bits` has a row for each element of a vector. Gives their marks, if there are any."""
+        return self._access(addresses, bits, np.zeros(bits.shape, np.uint8), how, stray)
+
+    def store(self, addresses: NDArray, bits: NDArray, undefined: Sequence[NDArray | None], how: int) -> None:
+        marks = np.zeros(bits.shape, np.uint8)
+        for row, mask in zip(marks, undefined, strict=True):
+            if mask is not None:
+                row[:], how = mask.ravel(), how | m.MARKED
+        self._access(addresses, bits, marks, how | m.WRITE)
+
+    def _access(self, addresses: NDArray, bits: NDArray, marks: NDArray, how: int, stray: str = "") -> NDArray | None:
+        marked = batches.access_all(self.planes, addresses, bits[..., None].view(np.uint8), marks, how, self.site())
+        self.review(stray)
+        return marks if marked else None
+
+    def origin(self, kind: int) -> int:
+        """The mark for the undefined values that this line makes."""
+        if (key := (kind, self.site())) not in self._marks:
+            self._marks[key] = batches.one_event(self.planes[0], m.ORIGIN, *key, 0, 0)
+        return self._marks[key]
+
+    def used_undefined(self, undefined: NDArray, use: int) -> None:
+        """`undefined` is 0 in the lanes that are not active."""
+        marks, site = undefined.ravel(), self.site()
+        for lane in sorted(np.unique(marks, return_index=True)[1].tolist()):
+            if marks[lane]:
+                plane, note = self.planes[lane // PLANE], m.UNDEFINED | use << 8
+                batches.one_event(plane, m.NOTE, note, site, lane % PLANE, int(marks[lane]))
+        self.review()
+
+    def count(self, active: NDArray, multiply_adds: int = 0) -> None:
+        """One instruction of each plane that has an active lane."""
+        if self.counts:
+            planes = int(np.count_nonzero(active.any(axis=2)))
+            batches.tally(
+                self.monitor.address, self.site(), planes, int(np.count_nonzero(active)), planes * multiply_adds
+            )
+
+    def trace(self, op: str, active: NDArray, details: Any = 0) -> None:
+        if self.traces:
+            each = np.broadcast_to(details, active.shape).astype(np.int64).ravel()
+            batches.trace_all(self.planes, lane_masks(active), m.TRACED.index(op), self.site(), each)
+            self.review()

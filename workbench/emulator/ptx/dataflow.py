@@ -1,0 +1,101 @@
+"""What the sanitizer needs to know of a program before it runs. All of it ignores the order of instructions."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from workbench.emulator.ptx.rows import Code, Mark, Row
+from workbench.emulator.ptx.syntax import Address, Group, Instruction, Name, Operand
+from workbench.emulator.ptx.vm import state as s
+
+Item = TypeVar("Item", bound=Hashable)
+
+
+def closure(seeds: Iterable[Item], edges: Mapping[Item, Iterable[Item]]) -> set[Item]:
+    found = set(seeds)
+    due = list(found)
+    while due:
+        fresh = set(edges.get(due.pop(), ())) - found
+        found |= fresh
+        due += fresh
+    return found
+
+
+def names_in(*operands: Operand | None) -> Iterator[str]:
+    for operand in operands:
+        if isinstance(operand, Name):
+            yield operand.text
+        elif isinstance(operand, Group):
+            yield from names_in(*operand.items)
+        elif isinstance(operand, Address):
+            yield from (*[operand.base or ""], *names_in(*operand.coordinates or ()))
+
+
+class Uses:
+    """What becomes of the values that loads and atomics give."""
+
+    def __init__(self, code: Code) -> None:
+        self._code = code
+        self._instructions = list(
+            {id(row.instruction): row.instruction for row in code if isinstance(row, Row)}.values()
+        )
+
+    @functools.cached_property
+    def _feeds(self) -> dict[str, set[str]]:
+        """Each name that is read, and those that its readers write."""
+        feeds: dict[str, set[str]] = defaultdict(set)
+        for instruction in self._instructions:
+            operands = instruction.operands
+            results = () if not operands or isinstance(operands[0], Address) else operands[:1]
+            sources = (
+                operands if instruction.opcode.startswith(("bar", "brx", "call", "nano")) else operands[len(results) :]
+            )
+            for name in names_in(*sources, instruction.guard):
+                feeds[name].update(names_in(*results))
+        return feeds
+
+    def is_used(self, instruction: Instruction) -> bool:
+        return any(name in self._feeds for name in names_in(instruction.operands[0]))
+
+    @functools.cached_property
+    def _guesses(self) -> set[str]:
+        copied: dict[str, set[str]] = defaultdict(set)
+        for instruction in self._instructions:
+            if instruction.opcode.startswith("mov."):
+                for name in names_in(instruction.operands[0]):
+                    copied[name].update(names_in(instruction.operands[1]))
+        swaps = (x.operands[2] for x in self._instructions if x.opcode.startswith("atom.") and ".cas" in x.opcode)
+        return closure(names_in(*swaps), copied)
+
+    def is_first_guess(self, load: Instruction) -> bool:
+        """Whether it starts a loop of compare-and-swap, which does not mind a stale value."""
+        return not self._guesses.isdisjoint(names_in(load.operands[0]))
+
+    @functools.cached_property
+    def _polling_places(self) -> set[Any]:
+        places = {item: place for place, item in enumerate(self._code) if isinstance(item, Mark)}
+        branches = [
+            (place, places[row.operands[0]], row.instruction.guard)
+            for place, row in enumerate(self._code)
+            if isinstance(row, Row) and row.kind == s.BRANCH and row.leaves and row.operands[0] in places
+        ]
+        polling = set()
+        for place, row in enumerate(self._code):
+            if (
+                isinstance(row, Row)
+                and row.instruction.opcode.startswith("ld.")
+                and ".volatile" in row.instruction.opcode
+            ):
+                loops = [(start, end) for end, start, _ in branches if start <= place <= end]
+                start, end = max(loops, key=lambda loop: (loop[0], loop[1]), default=(0, -1))
+                deciding = (guard for at, to, guard in branches if start <= at <= end and not at < to <= end)
+                if loops and not closure(names_in(row.instruction.operands[0]), self._feeds).isdisjoint(
+                    names_in(*deciding)
+                ):
+                    polling.add(row.instruction.location or row.instruction.line)
+        return polling
+
+    def polls(self, load: Instruction) -> bool:
+        """Whether a volatile load decides when its loop ends. The compiler may have put a copy of it before the loop."""
+        return (load.location or load.line) in self._polling_places

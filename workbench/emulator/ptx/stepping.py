@@ -1,0 +1,55 @@
+"""Stopping a block at a source line or a barrier. Each warp is held there until no other can get further."""
+
+import numpy as np
+
+from workbench.emulator.machine.watch import Lines, Stepper
+from workbench.emulator.ptx.resident import Resident
+from workbench.emulator.ptx.source import Source
+from workbench.plan.dtypes import NDArray
+from workbench.plan.targets import PLANE
+
+
+class Stops:
+    def __init__(self, stepper: Stepper, source: Source, resident: Resident) -> None:
+        self._stepper, self._source, self._resident = stepper, source, resident
+        self._points = [
+            (tuple(line for line in source.lines(point.instruction) if line.number in point.begins), point.barrier)
+            for point in resident.program.stops
+        ]
+        self._armed = np.zeros(len(self._points), np.uint8)
+        resident.cluster["stops"], resident.cluster["stepped_block"] = self._armed.ctypes.data, stepper.block
+
+    def arm(self) -> None:
+        self._armed[:] = [self._stepper.stops_at(*point) for point in self._points]
+
+    def pause_if_held(self) -> bool:
+        warps = self._resident.warps
+        held = np.flatnonzero(warps["held"])
+        if len(held):
+            self._stepper.pause(_Paused(self._resident, self._source, int(held[0])))
+            warps["released"][held], warps["held"] = warps["held_row"][held], 0
+        return bool(len(held))
+
+
+class _Paused:
+    def __init__(self, resident: Resident, source: Source, warp: int) -> None:
+        self._resident, self._source, self._rank = resident, source, warp // resident.warps_per_cube
+        program, first = resident.program, self._rank * resident.warps_per_cube
+        self._warps, row = slice(first, first + resident.warps_per_cube), resident.warps["held_row"][warp]
+        self.lines: Lines = source.lines(program.rows[(row - program.words.ctypes.data) // 4].instruction)
+        own = resident.warps[self._warps]
+        self.active = self._per_thread((own["held"] * (own["held_row"] == row))[:, None] >> np.arange(PLANE) & 1 > 0)
+
+    def _per_thread(self, lanes: NDArray) -> NDArray:
+        return lanes.ravel()[: self._resident.geometry.block.size].copy()
+
+    def shared(self) -> dict[str, NDArray]:
+        return {region.name: region.copy_of(0) for region in self._resident.shared_regions(self._source, self._rank)}
+
+    def values(self, line: int | None) -> dict[str, NDArray]:
+        """Registers, in the order in which the program writes them."""
+        return {
+            result.name: self._per_thread(self._resident.lanes(result.slot, result.dtype)[self._warps])
+            for result in self._resident.program.results
+            if line is None or line in (x.number for x in self._source.lines(result.instruction))
+        }

@@ -1,0 +1,105 @@
+"""The keywords of a launch that concern the CPU backends."""
+
+import numbers
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.debugger import Control
+from workbench.emulator.machine.watch import Watch, allowed_lines
+from workbench.plan.errors import InvalidConfig, Unavailable
+from workbench.plan.launch import Dim3, Geometry
+from workbench.plan.targets import H100, Target, as_target
+from workbench.runs import Backend
+
+Extents = int | Sequence[int]
+
+
+class Emulation(NamedTuple):
+    """The options, resolved for one grid."""
+
+    target: Target
+    watch: Watch
+    clusters: Sequence[int] | None = None  # flat indices of those to run
+    seed: int = 0
+    budget: int | None = None
+
+
+@dataclass(frozen=True)
+class Options:
+    backend: Backend | None = None
+    check: bool = True
+    allow: Mapping[str, int | Iterable[int]] | None = None
+    count: bool = False
+    trace: bool | Iterable[Extents] = False
+    blocks: Iterable[Extents] | None = None
+    seed: int = 0
+    budget: int | None = None
+    target: Target | str = H100
+    stepper: Control | None = None
+
+    def __post_init__(self) -> None:
+        integer("seed", self.seed)
+        if self.budget is not None and integer("budget", self.budget) < 1:
+            raise ValueError(f"budget must be 1 or more, not {self.budget}.")
+        object.__setattr__(self, "allow", allowed_lines(self.allow))
+        object.__setattr__(self, "trace", bool(self.trace) if _is_flag(self.trace) else _named("trace", self.trace))
+        object.__setattr__(self, "blocks", None if self.blocks is None else _named("blocks", self.blocks))
+
+    def emulation(self, geometry: Geometry, file: str = "") -> Emulation:
+        """`file` holds the kernel."""
+        grid, clusters = geometry.grid, None
+        if self.blocks is not None:
+            holders = (map(operator.floordiv, x, geometry.cluster_shape) for x in _places("blocks", grid, self.blocks))
+            clusters = sorted({_flat(geometry.clusters, *holder) for holder in holders})
+        trace = (
+            self.trace
+            if isinstance(self.trace, bool)
+            else [_flat(grid, *x) for x in _places("trace", grid, self.trace)]
+        )
+        if stepper := self.stepper:
+            (place,) = _places("in_block", grid, _named("in_block", [stepper.in_block]))
+            stepper.block, stepper.own_file = _flat(grid, *place), file
+        watch = Watch(bool(self.check), allowed_lines(self.allow), bool(self.count), trace, stepper)
+        return Emulation(as_target(self.target), watch, clusters, int(self.seed) % 2**64, self.budget)
+
+    def refuse_on_gpu(self) -> None:
+        if self.blocks is not None:
+            raise Unavailable("a GPU runs the whole grid. Leave blocks= out, or pass backend='ptx'.")
+        if self.count or self.trace is not False or self.stepper:
+            raise Unavailable("counters, traces and stepping come from the emulator. Pass backend='ptx'.")
+
+
+def integer(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}.") from None
+
+
+def _is_flag(value: Any) -> bool:
+    return isinstance(value, bool | np.bool_ | None)
+
+
+def _named(keyword: str, blocks: Any) -> list[Extents]:
+    try:
+        return [int(x) if isinstance(x, numbers.Integral) else tuple(map(operator.index, x)) for x in blocks]
+    except TypeError:
+        raise TypeError(f"{keyword} must be a list of flat indices or of coordinates, not {blocks!r}.") from None
+
+
+def _places(keyword: str, grid: Dim3, blocks: Iterable[Extents]) -> list[tuple[int, ...]]:
+    places = []
+    for which in blocks:
+        given, extents = ((which,), (grid.size,)) if isinstance(which, int) else (which, grid)
+        if not 1 <= len(given) <= 3 or not all(0 <= at < extent for at, extent in zip(given, extents, strict=False)):
+            raise InvalidConfig(f"{keyword} names {which!r}, which is not in the grid {grid}.")
+        places.append(grid.unravel(which) if isinstance(which, int) else (*which, 0, 0)[:3])
+    return places
+
+
+def _flat(extents: Dim3, x: int, y: int, z: int) -> int:
+    return (z * extents.y + y) * extents.x + x

@@ -1,0 +1,123 @@
+"""`Run`: a finished launch, with its counters and its trace."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Literal, TypeAlias
+
+from workbench.emulator.machine.faults import SourceLine
+from workbench.emulator.machine.watch import Seen
+from workbench.plan.dtypes import NDArray
+from workbench.plan.errors import KernelFault
+from workbench.plan.launch import Dim3
+from workbench.plan.targets import PLANE
+
+Backend = Literal["spec", "ptx", "gpu"]
+Counters: TypeAlias = dict[str, float]
+LineKey: TypeAlias = int | tuple[str, int]
+
+# The columns of the table: a heading, and the ends of the names of the counters that it adds up.
+_COLUMNS = {
+    "wavefronts": "_wavefronts",
+    "conflicts": "_bank_conflicts",
+    "requests": ("global_load_requests", "global_store_requests", "global_atomic_requests"),
+    "sectors": "_sectors",
+    "global bytes": ("global_load_bytes", "global_store_bytes", "global_atomic_bytes"),
+    "multiply-adds": "_multiply_adds",
+}
+_SOURCE_WIDTH = 60
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """Its results are in the arrays that it was given."""
+
+    kernel: str
+    backend: Backend
+    grid: Dim3
+    block: Dim3
+    file: str = ""  # that holds the kernel
+    seen: Seen = field(default_factory=Seen)
+    resources: Mapping[str, float] = field(default_factory=dict)  # from the assembler
+
+    @functools.cached_property
+    def counters(self) -> Counters:
+        """The launch's totals, and for a compiled kernel its registers, spills and occupancy."""
+        return _added(list(self._lines.values())) | dict(self.resources)
+
+    @functools.cached_property
+    def by_line(self) -> dict[LineKey, Counters]:
+        """The counters of each line that ran: by its number in the kernel's file, or by (file, number) in another."""
+        return {
+            line.number if line.file == self.file else (line.file, line.number): counters
+            for line, counters in self._lines.items()
+        }
+
+    @property
+    def trace(self) -> NDArray:
+        """A record for each lane's access, shuffle and barrier, in the order in which they ran."""
+        if self.seen.trace is None:
+            raise AttributeError("this run has no trace. Launch with trace=True, on a CPU backend.")
+        return self.seen.trace
+
+    @property
+    def allowed(self) -> Sequence[KernelFault]:
+        """The faults that `allow=` turned into warnings."""
+        return self.seen.allowed
+
+    @functools.cached_property
+    def _lines(self) -> dict[SourceLine, Counters]:
+        if self.seen.counters is None:
+            raise AttributeError("this run has no counters. Launch with count=True, on a CPU backend.")
+        sites: dict[tuple[bool, str, int], list[tuple[SourceLine, Mapping[str, float]]]] = {}
+        for (line, *_), counters in self.seen.counters:
+            sites.setdefault((line.file != self.file, line.file, line.number), []).append((line, counters))
+        return {sites[key][0][0]: _added([counters for _, counters in sites[key]]) for key in sorted(sites)}
+
+    def table(self) -> list[list[str]]:
+        """Headings, a row for each line, and the totals. Columns of zeros are left out."""
+        columns = {name: ends for name, ends in _COLUMNS.items() if _sum(self.counters, ends)}
+
+        def row(place: str, counters: Counters, text: str) -> list[str]:
+            counts = [counters["instructions"], *(_sum(counters, ends) for ends in columns.values())]
+            first, *rest = (f"{count:,}" if count else "" for count in counts)
+            return [place, first, f"{counters['lane_utilisation']:.0%}", *rest, text]
+
+        rows = [
+            row(
+                f"{'' if line.file == self.file else PurePath(line.file).name + ':'}{line.number}",
+                counters,
+                line.source,
+            )
+            for line, counters in self._lines.items()
+        ]
+        return [["line", "instructions", "lanes", *columns, ""], *rows, row("total", self.counters, "")]
+
+    def __repr__(self) -> str:
+        lines = [f"{self.kernel} ran on {self.backend}: grid {self.grid}, block {self.block}"]
+        if resources := self.resources:
+            lines.append(
+                f"{resources['registers']} registers, {resources['spill_store_bytes']:,} bytes spilled, "
+                f"{resources['shared_bytes']:,} bytes of shared memory, occupancy {resources['occupancy']:.0%}"
+            )
+        if self.seen.counters is not None:
+            table = self.table()
+            widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+            for *cells, text in table:
+                text = text if len(text) <= _SOURCE_WIDTH else text[: _SOURCE_WIDTH - 3] + "..."
+                lines.append("  ".join([*map(str.rjust, cells, widths), text]).rstrip())
+        if self.seen.trace is not None:
+            lines.append(f"a trace of {len(self.trace):,} records")
+        return "\n".join([*lines, *(f"allowed: {fault}" for fault in self.allowed)])
+
+
+def _sum(counters: Counters, ends: str | tuple[str, ...]) -> float:
+    return sum(count for name, count in counters.items() if name.endswith(ends))
+
+
+def _added(parts: Sequence[Mapping[str, float]]) -> Counters:
+    from workbench.emulator.machine.events.state import COUNTERS
+
+    totals = {name: sum(part[name] for part in parts) for name in COUNTERS}
+    return totals | {"lane_utilisation": totals["active_lanes"] / (PLANE * totals["instructions"] or 1)}
