@@ -98,3 +98,10 @@ def test_triton_takes_a_list_of_arrays_and_a_bf16_number():
     kernel = wb.Kernel.from_triton(importlib.import_module("tests.kernels.tritons").scale_each)
     kernel.launch(2, arrays := [np.ones(1, "f4"), np.full(1, 2, "f4")], np.dtype("bfloat16").type(1.5))
     assert np.concatenate(arrays).tolist() == [1.5, 3]
+
+
+@pytest.mark.parametrize("macro", ["T", "N", "POSITION", "part", "of"])
+def test_a_users_macros_do_not_reach_our_own_code(macro):
+    text = f"#define {macro} 5\nstruct Pair {{ int a, b; }};\n__global__ void sum(Pair p, int* y) {{ *y = p.b + {macro}; }}"
+    wb.Kernel.from_cuda(text).launch(1, 1, (1, 2), y := np.zeros(1, "i4"))
+    assert y == 7

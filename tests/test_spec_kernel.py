@@ -89,7 +89,7 @@ def test_an_out_argument_is_poisoned_and_undefined():
     out = np.zeros(4, u8)
     copy.launch(1, 4, np.ones(4, u8), wb.Out(out), 3)
     assert out.tolist() == [1, 1, 1, 0xCD]
-    with pytest.raises(wb.KernelFault, match="element of x") as caught:
+    with pytest.raises(wb.KernelFault, match=r"nothing has written, such as x\[0\]") as caught:
         copy.launch(1, 4, wb.Out(out), np.ones(4, u8), 4)
     assert caught.value.kind == "uninitialized"
 

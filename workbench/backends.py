@@ -76,7 +76,7 @@ class Code:
     def program(self, watch: Watch) -> "Program":
         from workbench.emulator.ptx.lowering import lower
 
-        if (variant := Variant.of(watch)) not in self._programs:
+        if (variant := Variant.of(watch, triton=self.source.triton)) not in self._programs:
             self._programs[variant] = lower(self._loaded, self.entry.name, variant)
         return self._programs[variant]
 

@@ -1,6 +1,7 @@
 """`Kernel`: a user's own spec, CUDA, PTX or Triton kernel."""
 
 import inspect
+import linecache
 import numbers
 import os
 import re
@@ -275,6 +276,11 @@ class _TritonKernel(Kernel):
             geometry, [*passed, scratch and Buffer("global scratch", scratch.layout, scratch), None], {}, options
         )
 
+    def _texts(self) -> dict[str, str]:
+        """Triton's cache may hold the path that the file had on another day."""
+        file = file_of(self.function.fn)
+        return {Path(file).name: "".join(linecache.getlines(file))}
+
     def _variant(
         self, arguments: Sequence[triton.Argument], tuning: dict[str, Any], target: Target
     ) -> tuple[triton.Compiled, _PtxKernel]:
@@ -284,7 +290,7 @@ class _TritonKernel(Kernel):
             parameters = [argument.parameter for argument in arguments if argument.type != "constexpr"]
             self._variants[key] = (
                 compiled,
-                _PtxKernel(Code(compiled.ptx, compiled.entry), [*parameters, *self._SCRATCH]),
+                _PtxKernel(Code(compiled.ptx, compiled.entry, None, self._texts()), [*parameters, *self._SCRATCH]),
             )
         return self._variants[key]
 

@@ -27,8 +27,9 @@ _ALIASES = {
         ("stdio.h", "cstdio", "stdlib.h", "cstdlib", "string.h", "cstring", "assert.h", "cassert"), "stddef.h"
     ),
 }
-# What every file has under nvcc: INFINITY and M_PI, and on Linux __int128.
-_IMPLICIT = ("--pre-include=math.h", *["--device-int128"] * (sys.platform == "linux"))
+# What every file has under nvcc: INFINITY and M_PI, and on Linux __int128. Our own header goes before the
+# user's macros.
+_IMPLICIT = ("--pre-include=math.h", "--pre-include=describe_types.h", *["--device-int128"] * (sys.platform == "linux"))
 _COMMENT = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 _PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 _KERNEL = re.compile(rf"\b__global__\b(?:[^(;{{]*?\b__\w+__\s*{_PARENTHESES})*[^(;{{]*?(\w+)\s*({_PARENTHESES})")
@@ -46,16 +47,13 @@ class CudaSource:
         self.name = name or self._only_kernel()
 
     def _compile(self, arch: str, *expressions: str, more: str = "") -> Binary:
-        # Ours comes last, so that the compiler's messages have the user's line numbers.
-        text = f"{self.text}\n#include <describe_types.h>\n{more}\n"
+        text = f"{self.text}\n{more}\n"
         source = Source(self.file, text, expressions, _stand_in_headers(), self._options, self._included)
         try:
             return compile_kernel(source, arch)
         except CompileError as error:
             if 'cannot open source file "crt/' in str(error):  # torch installs the toolkit without these
                 raise Unavailable(f"{self.file} needs CUDA's crt headers: pip install 'cuda-toolkit[crt]'") from error
-            if "describe_types.h" in str(error):  # an open brace swallows our additions: let the text fail alone
-                compile_kernel(source._replace(text=self.text, expressions=()), arch)
             raise
 
     def kernels(self) -> list[str]:
@@ -103,9 +101,9 @@ class CudaSource:
                 if inner is not None:
                     bind(part, inner)
 
-        bind("part", nesting)
+        bind("workbench_part", nesting)
         function = (
-            f"template <class T> auto workbench_fields(T& part) {{ {' '.join(bindings)} "
+            f"template <class Subject> auto workbench_fields(Subject& workbench_part) {{ {' '.join(bindings)} "
             f"return workbench_types::Described<{', '.join(names)}>(); }}"
         )
         shown = (

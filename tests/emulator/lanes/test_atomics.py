@@ -70,6 +70,7 @@ def test_a_lock_works_if_it_is_freed_inside_the_loop():
         for _ in w.while_(lambda: True):
             with w.where(lock.atomic_cas(0, 0, 1) == 0):
                 count[0] += 1
+                w.fence()
                 lock.atomic_exch(0, 0)
                 w.break_()
 

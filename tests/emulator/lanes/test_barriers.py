@@ -89,7 +89,7 @@ def test_a_role_may_poll_for_another():
         result = w.zeros(i32)
 
         def poll(w):
-            for _ in w.while_(lambda: flag[0] == 0):
+            for _ in w.while_(lambda: flag.volatile[0] == 0):
                 pass
             result[...] = flag[0]
 
@@ -97,7 +97,7 @@ def test_a_role_may_poll_for_another():
             count = w.zeros(i32)
             for _ in w.while_(lambda: count < 1500):
                 count += 1
-            flag[0] = count
+            flag.volatile[0] = count
 
         w.roles(poll, work, by=w.plane)
         return result

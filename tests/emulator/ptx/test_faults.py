@@ -77,14 +77,20 @@ def line_of(text):
 
 
 def assert_fault(name, n, kind, message, at=None):
+    """Unchecked, and checked with the races of these kernels allowed."""
     faulty, p = kernel(name), np.zeros(8, np.int32)
     with pytest.raises(wb.KernelFault, match=message) as raised:
-        faulty.launch(3, 64, p, n, budget=10**6)
+        faulty.launch(3, 64, p, n, budget=10**6, check=False)
     fault = raised.value
     assert (fault.kind, fault.block, fault.thread) == (kind, (1, 0, 0), (37, 0, 0))
     assert line_of(at or f"KERNEL({name},") in fault.lines
+    if kind != "budget":
+        every_line = range(len(SOURCE))
+        with pytest.raises(wb.KernelFault, match=message) as checked:
+            faulty.launch(3, 64, p * 0, n, budget=10**6, allow={"race": every_line, "uninitialized": every_line})
+        assert (checked.value.kind, checked.value.lines) == (kind, fault.lines)
     p[:] = 0
-    faulty.launch(3, 64, p, 0)
+    faulty.launch(3, 64, p, 0, check=False)
     assert p[1] == 7
 
 

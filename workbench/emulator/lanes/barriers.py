@@ -51,7 +51,7 @@ class Barriers:
             return cubes & flow.active if cubes.any() else cubes
 
         what = (
-            "this barrier never fills: all threads are waiting or have ended. Check that the arrivals match, "
+            f"barrier {numbers[planes][0] if planes.any() else 0} never fills: all threads are waiting or have ended. Check that the arrivals match, "
             "and let a role that has no more barriers to meet call w.exit()."
         )
         self.wait_while(flow, waiting, what)

@@ -4,11 +4,12 @@ import contextlib
 import dis
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import CodeType, FrameType
 
 from workbench.emulator.machine.faults import SourceLine
+from workbench.emulator.machine.memory import Region
 
 _HERE = str(Path(__file__).parent)
 
@@ -44,18 +45,16 @@ def kernel_lines(start: FrameType | None = None) -> tuple[SourceLine, ...]:
 
 def result_is_used() -> bool:
     """Whether the kernel does anything with the result of the call that it is making."""
-    return not any(_next_instruction(x.f_code, x.f_lasti).opname == "POP_TOP" for x in kernel_frames()[:1])
-
-
-def assigned_name() -> str | None:
-    """The variable, if the kernel puts the result of the call that it is making straight into one."""
-    for frame in kernel_frames()[:1]:
-        following = _next_instruction(frame.f_code, frame.f_lasti)
-        if following.opname in ("STORE_FAST", "STORE_DEREF", "STORE_FAST_LOAD_FAST"):
-            return str(following.argval if isinstance(following.argval, str) else following.argval[0])
-    return None
+    return not any(_drops_result(frame.f_code, frame.f_lasti) for frame in kernel_frames()[:1])
 
 
 @functools.lru_cache(4096)
-def _next_instruction(code: CodeType, offset: int) -> dis.Instruction:
-    return next(later for later in dis.get_instructions(code) if later.offset > offset)
+def _drops_result(code: CodeType, offset: int) -> bool:
+    return next(later.opname for later in dis.get_instructions(code) if later.offset > offset) == "POP_TOP"
+
+
+def name_after_variable(region: Region, frames: Sequence[FrameType]) -> None:
+    """An array that was given no name takes that of the outermost variable that points into it."""
+    variables = ((name, value) for frame in reversed(frames) for name, value in frame.f_locals.items())
+    names = (name for name, value in variables if getattr(value, "_region", None) is region)
+    region.name, region.unnamed = next(names, region.name), False

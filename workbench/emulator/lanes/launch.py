@@ -1,5 +1,6 @@
 """Running a spec kernel over a grid, a bounded chunk of cubes at a time."""
 
+import array
 import functools
 import inspect
 import math
@@ -19,6 +20,7 @@ from workbench.emulator.lanes.stepping import follow_lines
 from workbench.emulator.lanes.value import Value
 from workbench.emulator.lanes.warp import Warp
 from workbench.emulator.lanes.watcher import Sites, Watcher
+from workbench.emulator.machine.agents import Agents
 from workbench.emulator.machine.memory import Argument, Region
 from workbench.emulator.machine.monitor import Monitor, observe
 from workbench.emulator.machine.reports import SPEC
@@ -51,10 +53,15 @@ def launch_spec(
     count = geometry.grid.size if cubes is None else len(cubes)
     size, sites = min(CHUNK_LANES // round_up(geometry.block.size, PLANE), CHUNK_CUBES), Sites()
 
+    order = array.array("q") if seed or cubes is not None else None  # of the cubes that have run
+
     def run(monitor: Monitor | None) -> None:
         watcher = monitor and Watcher(monitor, sites, min(size, count))
-        for positions in _in_chunks(count, size, seed):
-            resident = np.asarray(positions if cubes is None else [cubes[x] for x in positions], np.int64)
+        for start, chosen in zip(range(0, count, size), _in_chunks(count, size, seed), strict=True):
+            resident = np.asarray(chosen if cubes is None else [cubes[x] for x in chosen], np.int64)
+            positions = range(start, start + len(resident))
+            if watcher and order is not None:
+                order[start : positions.stop] = array.array("q", resident.tobytes())
             chunk = Chunk(geometry, resident, target, watcher)
             if watcher:
                 watcher.begin(positions, resident)
@@ -72,7 +79,7 @@ def launch_spec(
         return Seen()
     if watch.stepper:  # it has a thread of its own, which ends with the launch
         sys.settrace(functools.partial(follow_lines, watch.stepper))
-    return observe(run, watch, geometry, cubes, regions, sites.lines.__getitem__, SPEC, _EAGER_BYTES)
+    return observe(run, watch, Agents(geometry, count, order), regions, sites.lines.__getitem__, SPEC, _EAGER_BYTES)
 
 
 def _in_chunks(count: int, size: int, seed: int) -> Iterator[Sequence[int]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.emulator.arithmetic.atomics import atomic_update
 from workbench.emulator.arithmetic.meaning import held_as
-from workbench.emulator.lanes.frames import result_is_used
+from workbench.emulator.lanes.frames import kernel_frames, name_after_variable, result_is_used
 from workbench.emulator.lanes.mbarriers import MBarrier
 from workbench.emulator.lanes.promotion import lane_type
 from workbench.emulator.lanes.state import Flow, current_flow
@@ -260,6 +260,8 @@ class Pointer:
         `lanes` may be fewer than those that are active. The access is aligned for `count` elements, whatever its length.
         """
         lanes = flow.active if lanes is None else lanes
+        if self._region.unnamed:
+            name_after_variable(self._region, kernel_frames())
         scale = self.dtype.itemsize
         width = scale * count
         if width < 1 or VECTOR_BYTES % width:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.emulator.lanes.frames import is_kernel_code, kernel_frames, kernel_lines
+from workbench.emulator.lanes.frames import is_kernel_code, kernel_frames, kernel_lines, name_after_variable
 from workbench.emulator.lanes.state import FLOW, Flow
 from workbench.emulator.lanes.value import Value
 from workbench.emulator.machine.watch import Stepper
@@ -24,7 +24,10 @@ class _Paused:
 
     def shared(self) -> dict[str, NDArray]:
         arrays = self._chunk.watcher.arrays if self._chunk.watcher else []
-        return {region.name: region.copy_of(self._cube) for region, _ in arrays if region.space == "shared"}
+        regions = [region for region, _ in arrays if region.space == "shared"]
+        for region in filter(lambda region: region.unnamed, regions):
+            name_after_variable(region, self._frames)
+        return {region.name: region.copy_of(self._cube) for region in regions}
 
     def values(self, line: int | None) -> dict[str, NDArray]:
         if line is not None:

@@ -11,7 +11,6 @@ import numpy as np
 from workbench.emulator.arithmetic.shuffles import ShuffleMode, shuffle_control, shuffle_source
 from workbench.emulator.lanes import control
 from workbench.emulator.lanes.barriers import Barriers
-from workbench.emulator.lanes.frames import assigned_name
 from workbench.emulator.lanes.mbarriers import MBarrier
 from workbench.emulator.lanes.pointers import Pointer
 from workbench.emulator.lanes.promotion import common_type, lane_type
@@ -140,7 +139,8 @@ class Warp:
 
     def _region(self, name: str | None, space: Space, layout: Layout, copies: int) -> Region:
         self._arrays += 1
-        region = Region.fresh(name or assigned_name() or f"{space}_{self._arrays}", space, layout, copies)
+        region = Region.fresh(name or f"{space}_{self._arrays}", space, layout, copies)
+        region.unnamed = not name
         if self._chunk.watcher:
             self._chunk.watcher.add(region)
         return region

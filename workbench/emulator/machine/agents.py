@@ -17,15 +17,16 @@ _GROUP = 4  # warps
 
 
 class Agents:
-    def __init__(self, geometry: Geometry, clusters: Sequence[int] | NDArray | None) -> None:
-        """`clusters`: the flat indices of those that the launch runs, if not all in order."""
+    def __init__(self, geometry: Geometry, total: int, clusters: Sequence[int] | NDArray | None) -> None:
+        """The launch runs a `total` of clusters. Unless that is all in order, `clusters` has the flat index of each."""
         self.geometry, self._clusters = geometry, clusters
         self.per_cube, cubes = ceil_div(geometry.block.size, PLANE), geometry.cluster_shape.size
         self.warps = cubes * self.per_cube
         self.banks = self.warps + cubes * ceil_div(self.per_cube, _GROUP)
         self.count = self.banks + cubes * m.SIGNALS_PER_CUBE
-        total = self.count * (geometry.clusters.size if clusters is None else len(clusters))
-        self.time_bits = min(max(STAMP_BITS - TIME_SHIFT - total.bit_length(), _TIME_BITS[0]), _TIME_BITS[-1])
+        self.time_bits = min(
+            max(STAMP_BITS - TIME_SHIFT - (total * self.count).bit_length(), _TIME_BITS[0]), _TIME_BITS[-1]
+        )
 
     def block_and_warp(self, agent: Any) -> tuple[Any, Any]:
         """Of a warp, or an array of them: the coordinates of its block, and its place there."""

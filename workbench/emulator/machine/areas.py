@@ -1,6 +1,5 @@
 """The memory that a monitor watches, and the names of places in it."""
 
-import bisect
 import math
 from collections.abc import Collection, Hashable, Iterable
 from typing import Any
@@ -12,7 +11,7 @@ from workbench.emulator.machine.events.dispatch import drop
 from workbench.emulator.machine.memory import Region, host_bytes
 from workbench.plan.dtypes import NDArray
 
-_PIECE = 2**22  # bytes of an argument that share one area. Only those that a kernel touches get any shadow
+_PIECE = 2**20  # bytes of an argument that share one area. Only those that a kernel touches get any shadow
 _SPACES = {"global": m.GLOBAL, "shared": m.SHARED, "local": m.LOCAL}
 
 
@@ -66,25 +65,17 @@ class Areas:
         tracked: bool,
     ) -> None:
         origin = (region.address - region.offset) % 256 - (number << 48)
-        about = (
-            _SPACES[region.space],
-            origin,
-            region.pitch or region.stop,
-            number,
-            marks,
-            undefined,
-            tracked,
-            0,
-            0,
-            0,
-            0,
-        )
-        self._records.append(records := np.array([(*ends, *about) for ends in zip(starts, stops, strict=True)], m.AREA))
-        address = records.ctypes.data
-        for position, start in enumerate(starts):
-            bisect.insort(self._sorted, (start, address + position * m.AREA.itemsize))
+        about = _SPACES[region.space], origin, region.pitch or region.stop, number, marks, undefined, region.in_step
+        pieces = [(*ends, *about, tracked, 0, 0, 0, 0, 0) for ends in zip(starts, stops, strict=True)]
+        self._records.append(records := np.array(pieces, m.AREA))
+        first = records.ctypes.data
+        addresses = range(first, first + records.nbytes, records.itemsize)
+        if len(pieces) > 2:
+            records["behind"][2:] = addresses[:-2]
+        self._sorted += zip(starts, addresses, strict=True)
 
     def publish(self) -> None:
+        self._sorted.sort()
         self._table = np.array(self._sorted, np.int64).reshape(-1, 2).T.copy()
         address, count = self._table.ctypes.data, len(self._sorted)
         self._state["starts"], self._state["areas"], self._state["area_count"] = address, address + 8 * count, count

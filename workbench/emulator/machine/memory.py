@@ -57,6 +57,8 @@ class Region:
     view: NDArray | None = None  # if it has gaps: see `in_view`
     undefined: bool = False  # an argument whose old contents must not be used
     untyped: bool = False  # its layout is bytes, since the type of its elements is not known
+    unnamed: bool = False  # its name is a stand-in
+    in_step: bool = False  # the lanes of a warp do not race in it
 
     def __post_init__(self) -> None:
         self.address = self.host.ctypes.data

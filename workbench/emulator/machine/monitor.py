@@ -1,9 +1,13 @@
 """The monitor of one launch: it owns the state of the sanitizer, the counters and the trace, and judges findings."""
 
+import inspect
+import itertools
 import math
+import traceback
 import warnings
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,12 +21,10 @@ from workbench.emulator.machine.memory import Region
 from workbench.emulator.machine.records import trace_records
 from workbench.emulator.machine.reports import Finding, Reports, Words
 from workbench.emulator.machine.watch import MAX_TRACE, Lines, Seen, Watch
-from workbench.plan.dtypes import NDArray
 from workbench.plan.errors import KernelFault, KernelWarning, Unavailable
-from workbench.plan.launch import Geometry
 from workbench.plan.targets import PLANE
 
-_GRACE = 1.0  # how much further a launch runs to learn more about a fault, in the units of `Monitor.spend`
+_PACKAGE = str(Path(__file__).parents[2])
 
 
 class _RunAgain(BaseException):
@@ -31,15 +33,26 @@ class _RunAgain(BaseException):
 
 @dataclass
 class _Held:
-    """A fault that is raised later: a faulty load's value may get used, and an unwritten byte get written in a race."""
+    """A fault that is raised once there is no more to learn of it, or when its cluster ends.
+
+    A faulty load's value may get used; an unwritten byte may get written in a race; and a race between lanes may be one
+    between warps too, which needs another cure.
+    """
 
     fault: KernelFault
     finding: Finding
-    origin: Finding | None
-    grace: float = _GRACE
+    unwritten: Finding | None  # the origin of the value that it used
+    followed: bool  # its value has a mark
+    within_warp: bool
+    verdict: str = ""
+    grace: float = 1.0  # in the units of `Monitor.spend`
 
-    def raised(self, verdict: str) -> KernelFault:
-        return self.fault if self.origin else self.fault.adding(verdict)
+    @property
+    def settled(self) -> bool:
+        return not (self.unwritten or self.within_warp or (self.followed and not self.verdict))
+
+    def raised(self, unused: str) -> KernelFault:
+        return self.fault.adding(self.verdict or unused) if self.followed else self.fault
 
 
 class Monitor:
@@ -73,7 +86,7 @@ class Monitor:
         values |= {"agents": agents.count, "banks": agents.banks, "time_bits": agents.time_bits}
         values["origin_count"] = m.UNKNOWN_ORIGIN
         self._record[0] = tuple(values.get(name, 0) for name in m.MONITOR.names or ())
-        self._reports = Reports(agents, self.areas, buffers["origins"], lines_of, words)
+        self._reports = Reports(self.state, agents, self.areas, buffers["origins"], lines_of, words)
         self._site_count = 0
 
     def planes(self, clusters: int) -> Planes:
@@ -112,25 +125,23 @@ class Monitor:
             )
 
     def _judge(self, finding: Finding, stray: Callable[[], str]) -> None:
-        held, used = self.held, finding.kind == m.UNDEFINED
-        if held and used and finding.other == m.SUSPECT and not held.origin:
-            line = self._lines_of(finding.site)[0].number
-            self.held = None
-            raise held.raised(f"The value is used: {self._reports.use(finding)} on line {line} depends on it.")
-        fault = self._reports.fault(finding, stray() if finding.kind == m.STRAY else "")
-        if self.tolerates(fault):
+        reports, held = self._reports, self.held
+        if held and finding.kind == m.UNDEFINED and finding.other == m.SUSPECT:
+            held.verdict = held.verdict or reports.verdict(finding)
+        elif self.tolerates(fault := reports.fault(finding, stray() if finding.kind == m.STRAY else "")):
             return
-        if held is None:
-            origin = self._reports.origin(finding) if used else None
-            if origin and origin.kind == m.UNWRITTEN and self.areas.regions[origin.area][0].space != "local":
-                self.held = _Held(fault, finding, origin)
-            elif self.state["suspect"] == finding.kind << 24 | finding.site:
-                self.held = _Held(fault, finding, None)
-            else:
-                raise fault
-        elif held.origin and finding.kind == m.RACE and held.origin.site in (finding.site, finding.other_site):
+        elif held is None or (held.unwritten and finding.kind == m.RACE and held.unwritten.site in finding.sites):
+            origin = reports.origin(finding) if finding.kind == m.UNDEFINED else None
+            shared = origin and origin.kind == m.UNWRITTEN and self.areas.regions[origin.area][0].space != "local"
+            is_load = finding.kind in (m.RACE, m.STRAY) and not finding.how & m.WRITE
+            followed = is_load and self.state["suspect"] == finding.kind << 24 | finding.site
+            held = self.held = _Held(fault, finding, origin if shared else None, followed, reports.within_warp(finding))
+        elif held.within_warp and finding.kind == m.RACE and finding.sites == held.finding.sites:
+            if not reports.within_warp(finding) and finding.site == held.finding.site:
+                held.fault, held.within_warp = fault, False
+        if held.settled:
             self.held = None
-            raise fault
+            raise held.raised("")
 
     def tolerates(self, fault: KernelFault) -> bool:
         """Whether it is allowed. If so it becomes a warning."""
@@ -152,7 +163,7 @@ class Monitor:
             self.review()
         if not (held := self.held):
             return
-        anywhere = held.origin and self.areas.regions[held.origin.area][0].space == "global"
+        anywhere = held.unwritten and self.areas.regions[held.unwritten.area][0].space == "global"
         if positions is None or (not anywhere and held.finding.agent // self.agents.count in positions):
             self.held = None
             raise held.raised("The value is never used. To go on with a warning, name the line in allow=.")
@@ -173,14 +184,15 @@ class Monitor:
 
     def warn(self) -> None:
         for fault in self._allowed.values():
-            warnings.warn(KernelWarning(f"allowed: {fault}"), stacklevel=2)
+            files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
+            own = sum(1 for _ in itertools.takewhile(lambda file: file.startswith(_PACKAGE), files))
+            warnings.warn(KernelWarning(f"allowed: {fault}"), stacklevel=1 + own)
 
 
 def observe(
     run: Callable[[Monitor], None],
     watch: Watch,
-    geometry: Geometry,
-    clusters: Sequence[int] | NDArray | None,
+    agents: Agents,
     regions: Iterable[Region],
     lines_of: Callable[[int], Lines],
     words: Words,
@@ -191,7 +203,7 @@ def observe(
     An argument of over `eager_bytes` has no shadow until it is written. If it had been read by then, the launch's
     writes are undone and it starts again, which keeps the shadow in proportion to what a kernel writes to.
     """
-    agents, regions, written = Agents(geometry, clusters), list(regions), set[int]()
+    regions, written = list(regions), set[int]()
     while True:
         monitor = Monitor(watch, agents, lines_of, words)
         try:

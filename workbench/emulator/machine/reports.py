@@ -29,6 +29,10 @@ class Finding(NamedTuple):
         """Of a race."""
         return self.other >> clocks.SITE_SHIFT & m.MAX_SITES - 1
 
+    @property
+    def sites(self) -> set[int]:
+        return {self.site, self.other_site}
+
 
 class Words(NamedTuple):
     """How a kernel's language spells the cures."""
@@ -39,6 +43,7 @@ class Words(NamedTuple):
 
 
 CUDA = Words("__syncwarp()", "__syncthreads()", "__threadfence()")
+TRITON = Words("tl.debug_barrier()", "tl.debug_barrier()", "tl.debug_barrier()")
 SPEC = Words("w.sync_plane()", "w.sync()", "w.fence()")
 
 _USES = {
@@ -63,8 +68,9 @@ _PLAIN: dict[int, tuple[FaultKind, str]] = {
 
 class Reports:
     def __init__(
-        self, agents: Agents, areas: Areas, origins: NDArray, lines_of: Callable[[int], Lines], words: Words
+        self, state: Any, agents: Agents, areas: Areas, origins: NDArray, lines_of: Callable[[int], Lines], words: Words
     ) -> None:
+        self._state = state
         self._agents, self._areas, self._origins, self._lines_of, self._words = agents, areas, origins, lines_of, words
 
     def fault(self, finding: Finding, stray: str) -> KernelFault:
@@ -77,8 +83,10 @@ class Reports:
             kind, what = "out_of_bounds", stray
         elif finding.kind == m.UNDEFINED:
             origin = self.origin(finding)
+            if origin and origin.kind == m.RACE:
+                return self.fault(origin, stray).adding(self.verdict(finding))
             kind = "bad_shuffle" if origin and origin.kind == m.ABSENT else "uninitialized"
-            what = f"{self.use(finding)} depends on {self._source(origin)}."
+            what = f"{self._use(finding)} depends on {self._source(origin)}."
             sites = [origin.site, finding.site] if origin else sites
         else:
             kind, what = _PLAIN[finding.kind]
@@ -90,7 +98,17 @@ class Reports:
         """Of the undefined value that it used."""
         return Finding(*self._origins[finding.other].tolist()) if m.UNKNOWN_ORIGIN < finding.other < m.SUSPECT else None
 
-    def use(self, finding: Finding) -> str:
+    def verdict(self, finding: Finding) -> str:
+        return (
+            f"The value is used: {self._use(finding)} on line {self._lines_of(finding.site)[0].number} depends on it."
+        )
+
+    def within_warp(self, finding: Finding) -> bool:
+        """Whether it is a race between lanes, in a block that has other warps."""
+        other = finding.other >> clocks.TIME_SHIFT + self._agents.time_bits
+        return finding.kind == m.RACE and other == finding.agent and self._agents.warps > 1
+
+    def _use(self, finding: Finding) -> str:
         if finding.how == m.TO_GLOBAL:
             return f"the value stored to {self._areas.name(finding.area, finding.place)}"
         return _USES[finding.how]
@@ -102,7 +120,7 @@ class Reports:
             region = self._areas.holder(origin.area, origin.place)[0]
             cure = "Write it first" if region.space != "global" else "Write it first, or pass it without wb.Out"
             example = self._areas.name(origin.area, origin.place)
-            return f"a part of {region.name} that nothing has written, such as {example}. {cure}"
+            return f"memory that nothing has written, such as {example}. {cure}"
         return {
             m.STRAY: "a load from out of bounds, which is allowed but gives no defined value. Guard its result",
             m.ABSENT: "a shuffle from a lane that is masked off, has exited or does not exist. Guard its result",
@@ -111,7 +129,7 @@ class Reports:
         }[origin.kind]
 
     def _race(self, finding: Finding) -> str:
-        agents, words, how = self._agents, self._words, finding.how
+        agents, how = self._agents, finding.how
         agent, time = divmod(finding.other >> clocks.TIME_SHIFT, 1 << agents.time_bits)
         writes = not how & m.WRITE or bool(how & m.OTHER_WRITES)
         mine = "atomic on" if how & m.ATOMIC else "store to" if how & m.WRITE else "load of"
@@ -129,13 +147,17 @@ class Reports:
         theirs = (
             "a load" if not writes else "an atomic or volatile store" if finding.other & clocks.STRONG else "a store"
         )
-        return f"{what} {theirs} by {who}. {self._cure(agent, finding, block == own_block, words)}"
+        return f"{what} {theirs} by {who}. {self._cure(agent, finding, block == own_block)}"
 
-    def _cure(self, agent: int, finding: Finding, same_block: bool, words: Any) -> str:
+    def _cure(self, agent: int, finding: Finding, same_block: bool) -> str:
+        words = self._words
+        fence = f" If a lock or a flag is to order them, put {words.fence} before it is freed or set." * bool(
+            self._state["signalled"]
+        )
         if agent == finding.agent:
-            return f"Lanes do not run in step: put {words.sync_plane} between the two."
+            return f"Lanes do not run in step: put {words.sync_plane} between the two.{fence}"
         if same_block:
-            return f"Put {words.sync} between the two."
+            return f"Put {words.sync} between the two.{fence}"
         if agent // self._agents.count == finding.agent // self._agents.count:
-            return "Put a barrier of the cluster between the two."
+            return f"Put a barrier of the cluster between the two.{fence}"
         return f"Blocks run in any order: use atomics, or hand the data over with {words.fence} and an atomic flag."

@@ -30,7 +30,9 @@ def find_entry(module: Module, name: str | None) -> Function:
 
 
 def declared_parameters(entry: Function) -> Sequence[Parameter]:
-    return [Parameter(variable.name, _type_of(variable)) for variable in entry.parameters]
+    return [
+        Parameter(variable.name.removeprefix(f"{entry.name}_"), _type_of(variable)) for variable in entry.parameters
+    ]
 
 
 def _type_of(variable: Variable) -> Type:

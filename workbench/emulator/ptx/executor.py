@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from workbench.emulator.machine.agents import Agents
 from workbench.emulator.machine.memory import Region
 from workbench.emulator.machine.monitor import Monitor, observe
-from workbench.emulator.machine.reports import CUDA
+from workbench.emulator.machine.reports import CUDA, TRITON
 from workbench.emulator.machine.watch import Lines, Seen, Watch
 from workbench.emulator.ptx.lowering import Program
 from workbench.emulator.ptx.rendezvous import groups_by_pc, meet_across_instructions
@@ -118,8 +119,8 @@ class Execution:
         def lines_of(site: int) -> Lines:
             return context.source.lines(sites[site])
 
-        regions = context.regions.values()
-        return observe(self._run, self._watch, self._geometry, self._chosen, regions, lines_of, CUDA, _EAGER_BYTES)
+        agents, words = Agents(self._geometry, self._count, self._chosen), TRITON if context.source.triton else CUDA
+        return observe(self._run, self._watch, agents, context.regions.values(), lines_of, words, _EAGER_BYTES)
 
     def _run(self, monitor: Monitor | None) -> None:
         self._context.monitor, self._context.prints = monitor, 0

@@ -75,6 +75,7 @@ class Instrumenter:
         self.register_bytes = register_bytes + self.shadow + 8 * len(flying)
         self._meets = any(_kind(row) in ("barrier", "cluster_barrier") for row in rows)
         self._row: Row
+        self._counted: int | None = None
         self._located: Any = None  # the operands of the latest `locate`
 
     def instrumented(self, start: Mark, frame_bytes: int) -> Code:
@@ -170,11 +171,14 @@ class Instrumenter:
             products = (
                 int(shape[2]) * int(shape[3]) * int(shape[4]) // (4 if shape[1] == "wgmma" else 1) if shape else 0
             )
-            yield self._watcher(ordering.tally(), self._site, 1, products, guard=0)
+            if not instruction.location or instruction.location.line or self._counted is None:
+                self._counted = self._site  # what the compiler gives to no line counts with the line before
+            yield self._watcher(ordering.tally(), self._counted, 1, products, guard=0)
 
     def _access(self, row: Row, how: int, mover: Any) -> list[Row]:
         _, _, size, _, lanes, _ = self._located
         address = mover.address if mover else 0
+        how |= m.REPLICATED * (self._variant.triton and (not how & m.WRITE or bool(row.guard)))
         return [self._watcher(accesses.watch_access(), self._site, how, size, lanes, address, address >> 32), row]
 
     def _strength(self) -> int:

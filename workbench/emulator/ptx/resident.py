@@ -151,6 +151,7 @@ class Resident:
             regions.append(
                 Region(name, "shared", layout or Layout.dense((size,), host.dtype), host, start, untyped=not layout)
             )
+        regions[0].in_step = not regions[0].offset  # cooperative groups rely on that, in the reserved memory
         return [region for region in regions if region.stop]
 
     def watch_with(self, monitor: Monitor, source: Source) -> None:

@@ -47,6 +47,11 @@ class Source:
         """The one that holds the kernel."""
         return self._file(self._entry.location.file) if self._entry.location else "PTX"
 
+    @property
+    def triton(self) -> bool:
+        """Whether the kernel was written in Python. Triton lays a small block out over its threads more than once."""
+        return self.own_file.endswith(".py") or self.own_file.startswith("<")
+
     def _file(self, number: int) -> str:
         """The compiler puts its working directory before the name of a text."""
         file = self._module.files.get(number, "?")

@@ -10,7 +10,8 @@ class Variant(NamedTuple):
     forgives: bool
     count: bool
     step: bool
+    triton: bool
 
     @staticmethod
-    def of(watch: Watch) -> "Variant | None":
-        return Variant(watch.check, watch.forgives, watch.count, bool(watch.stepper)) if watch else None
+    def of(watch: Watch, *, triton: bool) -> "Variant | None":
+        return Variant(watch.check, watch.forgives, watch.count, bool(watch.stepper), triton) if watch else None

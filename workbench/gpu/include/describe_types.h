@@ -7,52 +7,52 @@ struct __nv_bfloat16;
 namespace workbench_types {
 
 // The numbers are positions in frontend.py's table. A pointer has 100 plus the number of what it points to.
-template <class T>
+template <class Subject>
 constexpr int integer() {
-  return 6 + 4 * (T(-1) > T(0)) + (sizeof(T) == 8 ? 3 : sizeof(T) / 2);
+  return 6 + 4 * (Subject(-1) > Subject(0)) + (sizeof(Subject) == 8 ? 3 : sizeof(Subject) / 2);
 }
 
-template <class T, class... Others>
+template <class Subject, class... Others>
 constexpr bool AMONG = false;
-template <class T, class First, class... Others>
-constexpr bool AMONG<T, First, Others...> = AMONG<T, Others...>;
-template <class T, class... Others>
-constexpr bool AMONG<T, T, Others...> = true;
+template <class Subject, class First, class... Others>
+constexpr bool AMONG<Subject, First, Others...> = AMONG<Subject, Others...>;
+template <class Subject, class... Others>
+constexpr bool AMONG<Subject, Subject, Others...> = true;
 
-template <class T>
+template <class Subject>
 struct Number {
   static constexpr int of() {
-    if constexpr (__is_enum(T)) {
-      return Number<__underlying_type(T)>::of();
-    } else if constexpr (AMONG<T, char, signed char, short, int, long, long long, unsigned char, unsigned short,
+    if constexpr (__is_enum(Subject)) {
+      return Number<__underlying_type(Subject)>::of();
+    } else if constexpr (AMONG<Subject, char, signed char, short, int, long, long long, unsigned char, unsigned short,
                                unsigned, unsigned long, unsigned long long>) {
-      return integer<T>();
+      return integer<Subject>();
     } else {
-      return AMONG<T, __half> + 2 * AMONG<T, __nv_bfloat16> + 3 * AMONG<T, float> + 4 * AMONG<T, double> +
-             5 * AMONG<T, bool>;
+      return AMONG<Subject, __half> + 2 * AMONG<Subject, __nv_bfloat16> + 3 * AMONG<Subject, float> +
+             4 * AMONG<Subject, double> + 5 * AMONG<Subject, bool>;
     }
   }
 };
-template <class T>
-struct Number<const T> : Number<T> {};
-template <class T>
-struct Number<volatile T> : Number<T> {};
-template <class T>
-struct Number<const volatile T> : Number<T> {};
-template <class T>
-struct Number<T* __restrict__> : Number<T*> {};
-template <class T>
-struct Number<T*> {
-  static constexpr int of() { return 100 + Number<T>::of() % 100 * (Number<T>::of() < 100); }
+template <class Subject>
+struct Number<const Subject> : Number<Subject> {};
+template <class Subject>
+struct Number<volatile Subject> : Number<Subject> {};
+template <class Subject>
+struct Number<const volatile Subject> : Number<Subject> {};
+template <class Subject>
+struct Number<Subject* __restrict__> : Number<Subject*> {};
+template <class Subject>
+struct Number<Subject*> {
+  static constexpr int of() { return 100 + Number<Subject>::of() % 100 * (Number<Subject>::of() < 100); }
 };
 
 template <long long... DESCRIPTIONS>
 struct Numbers {};
 
-template <class T>
-constexpr long long DESCRIPTION = sizeof(T) * 1000000 + alignof(T) * 1000 + Number<T>::of();
-template <class T>
-constexpr long long DESCRIPTION<T&> = DESCRIPTION<T*>;  // a reference is passed as a pointer
+template <class Subject>
+constexpr long long DESCRIPTION = sizeof(Subject) * 1000000 + alignof(Subject) * 1000 + Number<Subject>::of();
+template <class Subject>
+constexpr long long DESCRIPTION<Subject&> = DESCRIPTION<Subject*>;  // a reference is passed as a pointer
 
 template <class... Types>
 using Described = Numbers<DESCRIPTION<Types>...>;

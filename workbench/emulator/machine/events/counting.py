@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from numpy import int32 as i32
 from numpy import uint8 as u8
 
-from workbench.emulator.intrinsics import at, count_ones, count_trailing_zeros, record, scratch
+from workbench.emulator.intrinsics import at, ballot, count_ones, count_trailing_zeros, hidden, record, scratch
 from workbench.emulator.machine.events import state as m
 from workbench.emulator.native import i64, inline, outlined
 
@@ -36,25 +37,29 @@ def count_instructions(monitor: Any, site: int, count: int, lanes: int, multiply
 @outlined
 def _busiest(places: Any, lanes: int, shift: int, bins: int, repeats: bool) -> int:
     """The most units of 1 << shift bytes in one of `bins`. Lanes share a unit, unless `repeats`."""
-    load, most = scratch(32, i64), 0
-    for bin in range(bins):
-        load[bin] = 0
-    for lane in range(32):
-        if lanes >> lane & 1:
-            unit, fresh = places[lane] >> shift, True
-            for other in range(0 if repeats else lane):
-                fresh &= not (lanes >> other & 1 and places[other] >> shift == unit)
-            load[unit & bins - 1] += fresh
-            most = max(most, load[unit & bins - 1])
+    load, newest, older, most = scratch(32, i32), scratch(32, i32), scratch(32, i32), 0  # a list of lanes for each bin
+    for bin in range(hidden(32)):
+        load[bin], newest[bin] = 0, -1
+    while lanes:
+        lane = count_trailing_zeros(lanes)
+        lanes &= lanes - 1
+        unit = places[lane] >> shift
+        bin = unit & bins - 1
+        other = newest[bin]
+        while other >= 0 and (repeats or places[other] >> shift != unit):
+            other = older[other]
+        if other < 0:
+            older[lane], newest[bin], load[bin] = newest[bin], lane, load[bin] + 1
+            most = max(most, load[bin])
     return most
 
 
 @inline
 def _lanes_with(places: Any, lanes: int, shift: int, lane: int) -> Any:
-    same = 0
-    for other in range(32):
-        same |= i64(places[other] >> shift == places[lane] >> shift) << other
-    return same & lanes
+    same, unit = scratch(32, i64), places[lane] >> shift
+    for other in range(hidden(32)):
+        same[other] = places[other] >> shift == unit
+    return ballot(same) & lanes
 
 
 @inline

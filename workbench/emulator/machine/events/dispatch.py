@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy import uint8 as u8
 
-from workbench.emulator.intrinsics import at, ballot, call, count_trailing_zeros, hidden, record, scratch
+from workbench.emulator.intrinsics import at, ballot, blend, call, count_trailing_zeros, hidden, record, scratch
 from workbench.emulator.machine.events import clocks, races, undefined
 from workbench.emulator.machine.events import state as m
 from workbench.emulator.machine.events.counting import count_access, operation, touch
@@ -13,6 +13,8 @@ from workbench.emulator.machine.events.findings import NOWHERE, is_suspect, note
 from workbench.emulator.machine.events.heap import give_back_all, halt, take
 from workbench.emulator.native import Callback, i64, inline, native, outlined
 from workbench.plan.dtypes import NDArray
+
+_UNUSUAL = m.WRITE | m.STRONG | m.PEEK | m.ONE_LANE | m.PENDING | m.COMPLETES | m.RAGGED
 
 
 @inline
@@ -33,7 +35,9 @@ def _begin_writing(monitor: Any, area: Any) -> None:
     """Reads of a large array are not kept until it is written. If some were missed, the launch must start again."""
     if area.was_read:
         halt(monitor, m.RUN_AGAIN)
-    area.tracked = 1
+    if area.behind:
+        races.drop_empty_reads(monitor, record(area.behind, m.AREA))
+    area.tracked, area.behind = 1, 0
     if monitor.keeps_old and not area.old:
         area.old = take(monitor, area.stop - area.start)
         for byte in range(area.stop - area.start if area.old else 0):
@@ -52,14 +56,17 @@ def _sanitize(
             area.was_read = 1
             return marked
     if area.space != m.LOCAL:
-        bits = width
-        for lane in range(hidden(32)):
-            bits |= addresses[lane] - area.start if lanes >> lane & 1 else 0
+        bits, start = width, area.start
+        for lane in range(hidden(32) if area.origin - start & width - 1 or area.space == m.GLOBAL else 0):
+            bits |= addresses[lane] - start if lanes >> lane & 1 else 0
         for lane in range(32 if how & m.RAGGED else 0):
             bits |= at(monitor.lengths, u8)[lane] if lanes >> lane & 1 else 0
         if not area.layers or count_trailing_zeros(bits) < area.shift:
             races.narrow(monitor, area, count_trailing_zeros(bits))
     if monitor.halt:
+        return marked
+    plain = area.space == m.SHARED and not how & _UNUSUAL
+    if plain and races.read_shared_quickly(monitor, plane, area, addresses, lanes, width, how, site):
         return marked
     if not how & m.WRITE or how & m.ATOMIC:
         marked = undefined.load(monitor, plane, area, addresses, lanes, width, how, site, marked)
@@ -71,9 +78,7 @@ def _sanitize(
         races.write(monitor, plane, area, addresses, lanes, width, how, site)
         return marked
     racing = races.read(monitor, plane, area, addresses, lanes, width, how, site)
-    if racing and not how & (m.ASYNCHRONOUS | m.PEEK) and is_suspect(monitor, m.RACE, site):
-        return undefined.mark_lanes(monitor, marked, racing, i64(m.SUSPECT))
-    return marked
+    return undefined.mark_lanes(monitor, marked, racing & 0xFFFFFFFF, racing >> 32) if racing else marked
 
 
 @outlined
@@ -110,16 +115,18 @@ def _access(address: int, addresses_at: int, mask: int, width: int, how: int, si
             in_global, in_shared = (
                 (in_global | lanes, in_shared) if area.space == m.GLOBAL else (in_global, in_shared | lanes)
             )
-            for lane in range(32):
+            modelled = area.origin
+            for lane in range(hidden(32)):
+                inside[lane] = addresses[lane] - modelled
+            blend(places, inside, lanes)
+            for lane in range(32 if plane.traced else 0):
                 if lanes >> lane & 1:
-                    places[lane] = addresses[lane] - area.origin
-                    if plane.traced:
-                        length = i64(at(monitor.lengths, u8)[lane]) if how & m.RAGGED else width
-                        place, thread = (
-                            place_in(area, addresses[lane], length),
-                            monitor.lane if how & m.ONE_LANE else lane,
-                        )
-                        touch(monitor, plane, operation(how), site, thread, place, how & m.ASYNCHRONOUS != 0)
+                    length = i64(at(monitor.lengths, u8)[lane]) if how & m.RAGGED else width
+                    place, thread = (
+                        place_in(area, addresses[lane], length),
+                        monitor.lane if how & m.ONE_LANE else lane,
+                    )
+                    touch(monitor, plane, operation(how), site, thread, place, how & m.ASYNCHRONOUS != 0)
         if monitor.check:
             marked = _sanitize(monitor, plane, area, addresses, lanes, width, how, site, marked)
     monitor.steps += i64(plane.traced != 0 and in_global | in_shared != 0)

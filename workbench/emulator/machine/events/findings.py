@@ -4,9 +4,9 @@ from typing import Any
 
 from workbench.emulator.intrinsics import record
 from workbench.emulator.machine.events import state as m
-from workbench.emulator.machine.events.clocks import SITE_SHIFT
+from workbench.emulator.machine.events.clocks import SITE_SHIFT, agent_of
 from workbench.emulator.machine.events.heap import FINDING, ORIGIN, entry
-from workbench.emulator.native import inline, outlined
+from workbench.emulator.native import i64, inline, outlined
 
 NOWHERE = (0, 0, 0)
 
@@ -30,7 +30,9 @@ def note(
     monitor: Any, plane: Any, kind: int, site: int, lane: int, other: int, how: int, place: tuple[int, int, int]
 ) -> None:
     """Once for each kind and pair of sites. `other` is the stamp that a race is with, an origin, or a site."""
-    second = other >> SITE_SHIFT & m.MAX_SITES - 1 if kind == m.RACE else other
+    second = other
+    if kind == m.RACE:  # one between warps needs another cure than one between lanes
+        second = other >> SITE_SHIFT & m.MAX_SITES - 1 | (agent_of(monitor, other) == plane.base + plane.index) << 16
     seen = entry(monitor, FINDING | kind << 48 | site << 24 | second)
     if not seen[1] and monitor.finding_count < m.MAX_FINDINGS:
         finding = _fill(monitor.findings + monitor.finding_count * m.FINDING_BYTES, plane, kind, site, lane, place)
@@ -49,6 +51,18 @@ def origin(monitor: Any, plane: Any, kind: int, site: int, lane: int, place: tup
             known[1] = monitor.origin_count = monitor.origin_count + 1
             _fill(monitor.origins + known[1] * m.FINDING_BYTES, plane, kind, site, lane, place)
     return known[1]
+
+
+@inline
+def race_origin(
+    monitor: Any, plane: Any, site: int, lane: int, other: int, how: int, place: tuple[int, int, int]
+) -> Any:
+    """For a load whose race is reported only if its value is used."""
+    count, mark = monitor.origin_count, origin(monitor, plane, i64(m.RACE), site, lane, place)
+    if mark > count:
+        example = record(monitor.origins + mark * m.FINDING_BYTES, m.FINDING)
+        example.other, example.how = other, how
+    return mark
 
 
 @inline

@@ -9,8 +9,9 @@ from typing import Any
 
 from numpy import int32 as i32
 from numpy import uint8 as u8
+from numpy import uint64 as u64
 
-from workbench.emulator.intrinsics import at, count_trailing_zeros
+from workbench.emulator.intrinsics import at, count_trailing_zeros, hidden
 from workbench.emulator.machine.events import state as m
 from workbench.emulator.machine.events.clocks import (
     SEVERAL,
@@ -28,11 +29,12 @@ from workbench.emulator.machine.events.clocks import (
     stamp_of,
     time_of,
 )
-from workbench.emulator.machine.events.findings import note, place_in
+from workbench.emulator.machine.events.findings import is_suspect, note, place_in, race_origin
 from workbench.emulator.machine.events.heap import give_back, take
 from workbench.emulator.native import i64, inline, outlined
 
 WRITE, _OTHER_WRITES, _WRITERS, _NODE, _READS = 0, 1, 3, 4, 5
+_SITE = m.MAX_SITES - 1 << SITE_SHIFT
 _WHO_AND_WHEN = -(1 << TIME_SHIFT) | SEVERAL
 
 
@@ -46,12 +48,15 @@ def _cell_count(area: Any, shift: int) -> Any:
     return (area.stop - area.start + m.LANE_BYTES >> shift) + 1
 
 
+@outlined
+def _new_layer(monitor: Any, area: Any, number: int) -> Any:
+    layer = at(area.layers, i64)[number] = take(monitor, 8 * _cell_count(area, area.shift))
+    return layer
+
+
 @inline
 def _layer(monitor: Any, area: Any, number: int) -> Any:
-    layers = at(area.layers, i64)
-    if not layers[number]:
-        layers[number] = take(monitor, 8 * _cell_count(area, area.shift))
-    return layers[number]
+    return at(area.layers, i64)[number] or _new_layer(monitor, area, i64(number))
 
 
 @inline
@@ -60,7 +65,7 @@ def get(area: Any, number: int, cell: int) -> Any:
     return at(layer, i64)[cell] if layer else 0
 
 
-@outlined
+@inline
 def _put(monitor: Any, area: Any, number: int, cell: int, value: int) -> None:
     if get(area, number, cell) != value and _layer(monitor, area, number):
         at(at(area.layers, i64)[number], i64)[cell] = value
@@ -91,6 +96,17 @@ def forget(monitor: Any, area: Any) -> None:
 
 
 @inline
+def drop_empty_reads(monitor: Any, area: Any) -> None:
+    """A kernel that works in place leaves none behind: each of its writes clears them."""
+    layer, left = at(area.layers, i64)[_READS] if area.layers else 0, 0
+    for cell in range(_cell_count(area, area.shift) if layer else 0):
+        left |= at(layer, i64)[cell]
+    if layer and not left and not at(area.layers, i64)[_READS + 1]:
+        give_back(monitor, layer)
+        at(area.layers, i64)[_READS] = 0
+
+
+@inline
 def cells_of(monitor: Any, area: Any, address: int, lane: int, width: int, how: int) -> Any:
     length = at(monitor.lengths, u8)[lane] if how & m.RAGGED else width
     return range(address - area.start >> area.shift, address - area.start + length >> area.shift)
@@ -110,7 +126,7 @@ def _stamp(monitor: Any, plane: Any, how: int, site: int) -> Any:
 @outlined
 def _keep(monitor: Any, plane: Any, area: Any, pair: int, cell: int, mine: int) -> None:
     latest, lane, in_shared = get(area, pair, cell), mine & 31, area.space == m.SHARED
-    away = distance(monitor, plane, lane, latest, in_shared) if latest else 0
+    away = distance(monitor, plane, lane, latest, in_shared) if (latest ^ mine) & ~_SITE and latest else 0
     if away and away >= distance(monitor, plane, lane, get(area, pair + 1, cell), in_shared):
         _put(monitor, area, pair + 1, cell, latest)
     _put(monitor, area, pair, cell, mine)
@@ -134,11 +150,14 @@ def _write_under_read(monitor: Any, plane: Any, area: Any, cell: int, mine: int,
     other = 0 if ordered(monitor, plane, lane, written, in_shared) else written
     if not written & SEVERAL:
         return other
-    if other and get(area, _WRITERS, cell):  # of writes of one value, any will do
+    writers = get(area, _WRITERS, cell)
+    if writers:  # of writes of one value, any will do
+        any_before = writers >> (plane.index & 63) & 1 != 0
         for number in range(_OTHER_WRITES, _OTHER_WRITES + 2):
             also = get(area, number, cell)
-            other = 0 if also and ordered(monitor, plane, lane, also, in_shared) else other
-        other = 0 if get(area, _WRITERS, cell) >> (plane.index & 63) & 1 else other
+            any_before |= also != 0 and ordered(monitor, plane, lane, also, in_shared)
+        if any_before and not how & m.STRONG:
+            return 0
     if not how & m.STRONG:
         return other or _conflict(monitor, plane, area, _OTHER_WRITES, cell, mine, i64(STRONG))
     _observe(monitor, plane, area, cell, how)
@@ -156,62 +175,100 @@ def _observe(monitor: Any, plane: Any, area: Any, cell: int, how: int) -> None:
 
 
 @outlined
-def _report(monitor: Any, plane: Any, area: Any, address: int, width: int, mine: int, other: int, how: int) -> bool:
-    """Says whether the race is a fault, or one that the user allows."""
-    site = mine >> SITE_SHIFT & m.MAX_SITES - 1
-    note(monitor, plane, i64(m.RACE), site, mine & 31, other, how, place_in(area, address, width))
+def _report(monitor: Any, plane: Any, area: Any, address: int, width: int, mine: int, other: int, how: int) -> Any:
+    """Gives the mark for the value of a load, or 0."""
+    site, agent, place = (
+        mine >> SITE_SHIFT & m.MAX_SITES - 1,
+        agent_of(monitor, other) - plane.base,
+        place_in(area, address, width),
+    )
+    if area.in_step and agent == plane.index:
+        return 0
+    if how & m.REPLICATED and not how & m.OTHER_WRITES and area.space == m.GLOBAL and 0 <= agent < monitor.banks:
+        return 0 if how & m.WRITE else race_origin(monitor, plane, site, mine & 31, other, how, place)
+    note(monitor, plane, i64(m.RACE), site, mine & 31, other, how, place)
     allowed = at(monitor.allowed, u8)
-    return not (monitor.allowed and (allowed[site] | allowed[other >> SITE_SHIFT & m.MAX_SITES - 1]) >> m.RACE & 1)
+    if monitor.allowed and (allowed[site] | allowed[other >> SITE_SHIFT & m.MAX_SITES - 1]) >> m.RACE & 1:
+        return 0
+    return m.SUSPECT if not how & (m.WRITE | m.ASYNCHRONOUS | m.PEEK) and is_suspect(monitor, m.RACE, site) else 0
+
+
+@inline
+def _note_shared_read(monitor: Any, plane: Any, how: int, stamp: int) -> Any:
+    """Gives the pair that keeps it."""
+    bank = plane.group if how & m.BY_GROUP else plane.index
+    at(plane.times, i32)[bank] = max(at(plane.times, i32)[bank], time_of(monitor, stamp))
+    return _READS + 2 * bank
+
+
+@inline
+def read_shared_quickly(
+    monitor: Any, plane: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int
+) -> Any:
+    """Most of a kernel's accesses: defined bytes, each after its write. If not, it gives False and `read` takes over."""
+    stamp = _stamp(monitor, plane, how, site)
+    pair, layers = _note_shared_read(monitor, plane, how, stamp), at(area.layers, i64)
+    if not (layers[WRITE] and layers[pair] and _layer(monitor, area, pair + 1)):
+        return False
+    writes, latest, earlier = at(layers[WRITE], i64), at(layers[pair], i64), at(layers[pair + 1], i64)
+    # This warp's stamps since its lanes last met, and among them those of copies in flight.
+    first = stamp_of(monitor, plane.base + plane.index, rows(plane.clock)[plane.index] + 1)
+    in_flight = stamp_of(monitor, plane.base + plane.index, pending_time(monitor)) - first
+    start, shift, marks, low, high, trusted, before, same = area.start, area.shift, area.marks, 0, 0, 0, 0, 0
+    for lane in range(hidden(32)):
+        offset, repeats = addresses[lane] - start, addresses[lane] == before
+        same, before = same + 1 if repeats else 0, addresses[lane]
+        if same > 1 or not lanes >> lane & 1:  # a pair has room for two
+            continue
+        low, high, cell = low | at(marks + offset, i64)[0], high | at(marks + offset, i64)[1], offset >> shift
+        while True:
+            if writes[cell] & _WHO_AND_WHEN != trusted:
+                trusted = writes[cell] & _WHO_AND_WHEN
+                if trusted & SEVERAL or not before_plane(monitor, plane, trusted, True):
+                    return False
+            kept = latest[cell]
+            if u64(kept - first) < u64(in_flight + (1 << TIME_SHIFT)):
+                if kept - first >= in_flight:
+                    return False
+                if kept & 31 != lane:
+                    earlier[cell] = kept
+            latest[cell], cell = stamp | lane, cell + 1
+            if cell << shift >= offset + width:
+                break
+    return low << 8 * (8 - min(width, 8)) == 0 and (width <= 8 or high == 0)
 
 
 @inline
 def read(monitor: Any, plane: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int) -> Any:
-    """Returns the lanes that race."""
-    in_shared, bank = area.space == m.SHARED, plane.group if how & m.BY_GROUP else plane.index
-    pair, stamp = _READS + 2 * bank * in_shared, _stamp(monitor, plane, how, site)
-    writes, latest = at(_layer(monitor, area, WRITE), i64), at(_layer(monitor, area, pair), i64)
-    earlier = at(_layer(monitor, area, pair + in_shared), i64)
-    if monitor.halt:
-        return 0
-    if in_shared:
-        at(plane.times, i32)[bank] = max(at(plane.times, i32)[bank], time_of(monitor, stamp))
-    # This warp's stamps since its lanes last met.
-    first = stamp_of(monitor, plane.base + plane.index, rows(plane.clock)[plane.index] + 1)
-    last = stamp_of(monitor, plane.base + plane.index, pending_time(monitor))
-    quick = in_shared and not how & (m.PEEK | m.ONE_LANE | m.COMPLETES)
-    trusted = racing = 0
+    """Returns lanes whose values are marked for their races, with that mark above them."""
+    stamp, racing = _stamp(monitor, plane, how, site), 0
+    pair = _note_shared_read(monitor, plane, how, stamp) if area.space == m.SHARED else _READS
+    in_flight = stamp_of(monitor, plane.base + plane.index, pending_time(monitor))
     while lanes:
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
         mine = stamp | (monitor.lane if how & m.ONE_LANE else lane)
         for cell in cells_of(monitor, area, addresses[lane], lane, width, how):
-            if writes[cell] & _WHO_AND_WHEN != trusted and not how & m.COMPLETES:
-                if not writes[cell] & SEVERAL and before_plane(monitor, plane, writes[cell], in_shared):
-                    trusted = writes[cell] & _WHO_AND_WHEN
-                else:
-                    other = _write_under_read(monitor, plane, area, cell, mine, how)
-                    if other and _report(monitor, plane, area, addresses[lane], width, mine, other, how):
-                        racing |= 1 << lane
-            if quick:
-                before = latest[cell]
-                if first <= before < last and (before ^ mine) & 31:
-                    earlier[cell] = before
-                elif last <= before < last + (1 << TIME_SHIFT):
-                    continue  # a copy is still reading it
-                latest[cell] = mine
-            elif how & m.COMPLETES:
+            if how & m.COMPLETES:
                 for number in range(pair, pair + 2):
-                    if get(area, number, cell) & (-(1 << TIME_SHIFT) | 31) == last | mine & 31:
+                    if get(area, number, cell) & (-(1 << TIME_SHIFT) | 31) == in_flight | mine & 31:
                         _put(monitor, area, number, cell, mine)
-            elif not how & m.PEEK:
+                continue
+            written = get(area, WRITE, cell)
+            if written & SEVERAL or not before_plane(monitor, plane, written, area.space == m.SHARED):
+                other = _write_under_read(monitor, plane, area, cell, mine, how)
+                mark = _report(monitor, plane, area, addresses[lane], width, mine, other, how) if other else 0
+                if mark:
+                    racing = max(racing >> 32, mark) << 32 | racing & 0xFFFFFFFF | 1 << lane
+            if not how & m.PEEK:
                 _keep(monitor, plane, area, pair, cell, mine)
     return racing
 
 
 @outlined
-def _same_value(monitor: Any, area: Any, addresses: Any, lanes: int, lane: int, cell: int) -> bool:
+def _same_value(monitor: Any, area: Any, addresses: Any, lanes: int, lane: int, cell: int, earlier: int) -> bool:
     """Whether a lane writes to a cell what is there, or what an earlier lane of this access is about to put there."""
-    offset, other = area.start + (cell << area.shift) - addresses[lane], get(area, WRITE, cell) & 31
+    offset, other = area.start + (cell << area.shift) - addresses[lane], earlier & 31
     together = other < lane and lanes >> other & 1 != 0 and addresses[other] == addresses[lane]
     old = at((monitor.values + m.LANE_BYTES * other if together else addresses[lane]) + offset, u8)
     new = at(monitor.values + m.LANE_BYTES * lane + offset, u8)
@@ -221,24 +278,32 @@ def _same_value(monitor: Any, area: Any, addresses: Any, lanes: int, lane: int, 
     return differences == 0
 
 
+@inline
+def _warps(monitor: Any, plane: Any, stamp: int) -> Any:
+    """A bit for this warp and one for a stamp's; all of them, if that is of another cluster."""
+    other = agent_of(monitor, stamp) - plane.base
+    return 1 << (other & 63) | 1 << (plane.index & 63) if 0 <= other < monitor.agents else -1
+
+
 @outlined
 def _write_too(monitor: Any, plane: Any, area: Any, cell: int, mine: int) -> None:
     written = get(area, WRITE, cell)
-    first = agent_of(monitor, written) - plane.base
-    writers = 1 << (first & 63) | 1 << (plane.index & 63) if 0 <= first < monitor.agents else -1
-    _put(monitor, area, i64(_WRITERS), cell, get(area, _WRITERS, cell) | writers)
+    _put(monitor, area, i64(_WRITERS), cell, get(area, _WRITERS, cell) | _warps(monitor, plane, written))
     _put(monitor, area, i64(WRITE), cell, written | SEVERAL)
     _keep(monitor, plane, area, i64(_OTHER_WRITES), cell, mine)
 
 
 @outlined
-def _write_strongly(monitor: Any, plane: Any, area: Any, cell: int, mine: int, how: int) -> None:
+def _write_strongly(monitor: Any, plane: Any, area: Any, cell: int, mine: int, how: int, joins: bool) -> None:
+    """It `joins` others that store the same value."""
+    writers, latest = get(area, _WRITERS, cell), get(area, _OTHER_WRITES, cell)
     if how & m.OBSERVES:
         _observe(monitor, plane, area, cell, how)
     _put(monitor, area, i64(WRITE), cell, get(area, WRITE, cell) | SEVERAL)
-    _put(monitor, area, i64(_WRITERS), cell, i64(0))
+    _put(monitor, area, i64(_WRITERS), cell, writers | _warps(monitor, plane, latest) if joins else 0)
     _keep(monitor, plane, area, i64(_OTHER_WRITES), cell, mine)
     if how & m.SIGNALS:
+        monitor.signalled = 1
         node = release(monitor, plane, get(area, _NODE, cell) if how & m.ATOMIC else 0)
         _put(monitor, area, i64(_NODE), cell, node)
         if how & m.OBSERVES:
@@ -274,7 +339,7 @@ def write(monitor: Any, plane: Any, area: Any, addresses: Any, mask: int, width:
                 repeats
                 and not in_flight
                 and not how & m.STRONG
-                and _same_value(monitor, area, addresses, mask, lane, cell)
+                and _same_value(monitor, area, addresses, mask, lane, cell, written)
             ):
                 if not how & m.PENDING:
                     _write_too(monitor, plane, area, cell, mine)
@@ -283,9 +348,16 @@ def write(monitor: Any, plane: Any, area: Any, addresses: Any, mask: int, width:
                 other = other or _conflict(monitor, plane, area, i64(_OTHER_WRITES), cell, mine, i64(0))
             if other:
                 _report(monitor, plane, area, addresses[lane], width, mine, other, how | m.OTHER_WRITES)
-            for index in range(reader_count):
+            latest = get(area, _OTHER_WRITES, cell) if how & (m.STRONG | m.ATOMIC) == m.STRONG else 0
+            joins = latest != 0 and _same_value(monitor, area, addresses, mask, lane, cell, latest)
+            joins = joins and (repeats or not ordered(monitor, plane, mine & 31, latest, in_shared))
+            for index in range(0 if joins else reader_count):
                 pair = i64(readers[index])
-                if before_plane(monitor, plane, get(area, pair, cell), in_shared) and not get(area, pair + 1, cell):
+                if (
+                    in_shared
+                    and before_plane(monitor, plane, get(area, pair, cell), in_shared)
+                    and not get(area, pair + 1, cell)
+                ):
                     continue
                 other = _conflict(monitor, plane, area, pair, cell, mine, i64(0))
                 if other:
@@ -294,7 +366,7 @@ def write(monitor: Any, plane: Any, area: Any, addresses: Any, mask: int, width:
                     _put(monitor, area, pair, cell, i64(0))
                     _put(monitor, area, pair + 1, cell, i64(0))
             if how & m.STRONG:
-                _write_strongly(monitor, plane, area, cell, mine, how)
+                _write_strongly(monitor, plane, area, cell, mine, how, joins)
                 continue
             for number in range(_OTHER_WRITES, _READS if written & SEVERAL else 0):
                 _put(monitor, area, number, cell, i64(0))

@@ -24,7 +24,8 @@ UNSEEN = 32768  # neither counted nor traced
 PEEK = 65536  # checked against writes, and not remembered
 MARKED = 131072  # a write whose undefined bytes are in `monitor.marks`
 FROM_SHARED = 262144  # of a copy
-OTHER_WRITES = 524288  # in a finding: the access that this write races with is a write too
+REPLICATED = 524288  # Triton's: threads of a block may repeat each other's loads, and drop what they get
+OTHER_WRITES = 1048576  # in a finding: the access that this write races with is a write too
 
 # The other events. See `dispatch.event` for their operands.
 BEGIN, SYNC_LANES, ARRIVE, PASS, FENCE, COMMIT_GROUP, WAIT_GROUP, SIGNAL, WAIT_COPIED, NOTE, ORIGIN, TRACE = range(12)
@@ -63,7 +64,7 @@ MONITOR = fields(
     *("agents", "banks", "time_bits"),  # agents: a cluster's warps, then its warpgroups, then its signals
     *("starts", "areas", "area_count", "keeps_old"),  # the areas, in the order of their starts
     *("marks", "values", "lengths", "lane", "strays"),  # more about the access in hand
-    *("findings", "finding_count", "origins", "origin_count", "suspect", "halt", "attention"),
+    *("findings", "finding_count", "origins", "origin_count", "suspect", "halt", "attention", "signalled"),
     *("table", "table_size", "table_count", "block", "block_left", "spare", "held", "most_held"),  # the heap
     *("nodes", "search_root", "search_base", "search_top", "searches"),  # what is known of other clusters
 )
@@ -74,8 +75,9 @@ PLANE = fields(
 )
 # A stretch of host memory. Its addresses less `origin` are aligned as the kernel's are.
 AREA = fields(
-    *("start", "stop", "space", "origin", "pitch", "number", "marks", "undefined"),
+    *("start", "stop", "space", "origin", "pitch", "number", "marks", "undefined", "in_step"),
     *("tracked", "was_read", "old", "shift", "layers"),  # a cell has 1 << shift bytes
+    "behind",  # the area two pieces back in the same argument, until this one is written
 )
 FINDING = fields("kind", "site", "other", "how", "agent", "lane", "area", "place", "width")
 TOUCH = fields("step", "what", "agent", "place")  # what: from the top, area, site, how much, op, whether async, lane

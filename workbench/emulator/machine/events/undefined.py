@@ -75,10 +75,13 @@ def store(monitor: Any, plane: Any, area: Any, addresses: Any, lanes: int, width
     while lanes and (area.marks or how & m.MARKED):
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
-        marks = at(monitor.marks + m.LANE_BYTES * lane, u8)
-        if area.marks:
+        marks, kept = at(monitor.marks + m.LANE_BYTES * lane, u8), area.marks + addresses[lane] - area.start
+        if area.marks and not how & m.MARKED:  # as words, since a loop over bytes becomes a call
+            at(kept, i64)[0] &= -1 << 8 * width if width < 8 else 0
+            at(kept, i64)[1] &= -i64(width <= 8)
+        elif area.marks:
             for byte in range(width):
-                at(area.marks, u8)[addresses[lane] - area.start + byte] = marks[byte] if how & m.MARKED else 0
+                at(kept, u8)[byte] = marks[byte]
         elif highest(marks, width):
             place, thread = place_in(area, addresses[lane], width), monitor.lane if how & m.ONE_LANE else lane
             note(monitor, plane, i64(m.UNDEFINED), site, thread, highest(marks, width), i64(m.TO_GLOBAL), place)

@@ -1,0 +1,137 @@
+import gc
+import threading
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import workbench as wb
+from workbench.emulator.lanes import i32
+
+SOURCE = """__global__ void reverse(const int* x, int* y, int rounds) {
+  __shared__ int tile[2][32];
+  int t = threadIdx.x, i = (blockIdx.y * gridDim.x + blockIdx.x) * 64 + t;
+  int value = x[i];
+  for (int round = 0; round < rounds; ++round) {
+    tile[t / 32][t % 32] = value;
+    __syncthreads();
+    value = 100 + __shfl_xor_sync(~0u, tile[1 - t / 32][31 - t % 32], 1);
+    __syncthreads();
+  }
+  if (t < 40) y[i] = value;
+}""".replace("  for (", '  _Pragma("unroll 1") for (')
+
+
+def reverse(w, x, y, rounds):
+    tile = w.shared((2, 32), i32)
+    t, i = w.unit, w.position
+    value = x[i]
+    for _ in range(rounds):
+        tile[t] = value
+        w.sync()
+        value = 100 + w.shuffle_xor(tile[63 - t], 1)
+        w.sync()
+    with w.where(t < 40):
+        y[i] = value
+
+
+X, T = np.arange(6 * 64, dtype="i4"), np.arange(64)
+FIRST = reverse.__code__.co_firstlineno - 1
+
+
+@pytest.fixture(params=["ptx", "spec"])
+def kernel(request):
+    """`first` is added to a line of the CUDA kernel to give the same in this one."""
+    found = wb.Kernel.from_spec(reverse) if request.param == "spec" else wb.Kernel.from_cuda(SOURCE)
+    found.first = FIRST * (request.param == "spec")
+    return found
+
+
+def test_the_trace_tells_who_touched_what_and_when(kernel):
+    trace = kernel.launch((3, 2), 64, X, X.copy(), 1, trace=[(1, 1)]).trace
+    assert set(trace.block) == {4}
+    assert_array_equal(trace.thread, 32 * trace.warp + trace.lane)
+    assert (np.diff(trace.step) >= 0).all()
+    for thread in 5, 50:
+        own = trace[trace.thread == thread]
+        assert own[["op", "space", "array", "index", "size"]].tolist() == [
+            ("load", "global", "x", 256 + thread, 4),
+            ("store", "shared", "tile", thread, 4),
+            ("barrier", "", "", 0, 0),
+            ("load", "shared", "tile", 63 - thread, 4),
+            ("shuffle", "", "", thread % 32 ^ 1, 0),
+            ("barrier", "", "", 0, 0),
+            *[("store", "global", "y", 256 + thread, 4)] * (thread < 40),
+        ]
+        assert (own.line[:6] - kernel.first).tolist() == [4, 6, 7, 8, 8, 9]
+    shared = trace[trace.space == "shared"]
+    assert shared.step[shared.op == "store"].max() < shared.step[shared.op == "load"].min()
+
+
+@pytest.mark.parametrize("options", [{"trace": True}, {"trace": True, "blocks": [5, 2], "seed": 3}, {"trace": []}])
+def test_the_trace_covers_the_blocks_that_ran_and_were_asked_for(kernel, options):
+    trace = kernel.launch((3, 2), 64, X, X.copy(), 1, **options).trace
+    loads = trace[trace.array == "x"]
+    assert set(loads.block) == set(options.get("blocks", range(6 * bool(options["trace"]))))
+    assert_array_equal(loads.index, 64 * loads.block + loads.thread)
+
+
+def test_too_long_a_trace_is_refused(kernel, monkeypatch):
+    monkeypatch.setattr("workbench.emulator.machine.monitor.MAX_TRACE", 1000)
+    with pytest.raises(wb.Unavailable, match=r"at most 1,000 records.*trace=\[0\]"):
+        kernel.launch(6, 64, X, X.copy(), 1, trace=True)
+    with pytest.raises(wb.InvalidConfig, match="trace names 6"):
+        kernel.launch(6, 64, X, X.copy(), 1, trace=[6])
+
+
+def test_stepping_by_barriers_and_lines(kernel):
+    y, own = X.copy(), X[256:320]
+    debugger = kernel.debug((3, 2), 64, X, y, 2, in_block=(1, 1), count=True)
+    assert debugger.to_barrier()
+    assert (debugger.line - kernel.first, debugger.active.all()) == (7, True)
+    assert_array_equal(debugger.shared("tile"), own.reshape(2, 32))
+    assert debugger.step()
+    assert debugger.line - kernel.first == 8
+    assert debugger.to_line(9 + kernel.first)
+    value = debugger.value("value") if kernel.first else [*debugger.values(8).values()][-1]
+    assert_array_equal(value, 100 + own[63 - T ^ 1])
+    assert "sync" in repr(debugger)
+    assert debugger.to_line(9 + kernel.first)
+    assert_array_equal(debugger.shared("tile", "u4"), value)
+    with pytest.raises(KeyError, match="There are: tile"):
+        debugger.shared("tiles")
+    assert not debugger.to_line(9 + kernel.first)
+    assert debugger.finish().counters["global_store_requests"] == 12
+    assert_array_equal(y.reshape(6, 64)[:, :40], X.reshape(6, 64)[:, :40] + 200)
+    with pytest.raises(RuntimeError, match="not stopped"):
+        debugger.shared("tile")
+
+
+def test_a_stop_shows_which_threads_came():
+    with wb.Kernel.from_spec(reverse).debug(6, 64, X, X.copy(), 1) as debugger:
+        assert debugger.to_line(FIRST + 11)
+        assert_array_equal(debugger.active, T < 40)
+    with wb.Kernel.from_cuda(SOURCE.replace("40) y", "40)\n y")).debug(6, 64, X, X.copy(), 1) as debugger:
+        assert debugger.to_line(12)
+        assert_array_equal(debugger.active, T < 40)
+
+
+def test_a_fault_reaches_whoever_steps(kernel):
+    debugger = kernel.debug(7, 64, X, X.copy(), 1)
+    assert debugger.to_barrier()
+    with pytest.raises(wb.KernelFault, match="out_of_bounds in block .6"):
+        debugger.finish()
+    with pytest.raises(RuntimeError, match="ended in an error"):
+        debugger.step()
+
+
+def test_a_debugger_that_is_dropped_ends_its_launch(kernel):
+    before, y = set(threading.enumerate()), np.zeros_like(X)
+    assert kernel.debug(6, 64, X, y, 1).to_barrier()
+    gc.collect()
+    for thread in set(threading.enumerate()) - before:
+        thread.join(20)
+        assert not thread.is_alive()
+    assert not y.any()
+    kernel.launch(6, 64, X, y, 1)
+    assert y.any()
