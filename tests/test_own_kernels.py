@@ -102,6 +102,7 @@ def test_triton_takes_a_list_of_arrays_and_a_bf16_number():
 
 @pytest.mark.parametrize("macro", ["T", "N", "POSITION", "part", "of"])
 def test_a_users_macros_do_not_reach_our_own_code(macro):
-    text = f"#define {macro} 5\nstruct Pair {{ int a, b; }};\n__global__ void sum(Pair p, int* y) {{ *y = p.b + {macro}; }}"
+    text = f"#define {macro} 5\nstruct Pair {{ int a, b; }};\n"
+    text += f"__global__ void sum(Pair p, int* y) {{ *y = p.b + {macro}; }}"
     wb.Kernel.from_cuda(text).launch(1, 1, (1, 2), y := np.zeros(1, "i4"))
     assert y == 7

@@ -18,7 +18,7 @@ Counters: TypeAlias = dict[str, float]
 LineKey: TypeAlias = int | tuple[str, int]
 
 # The columns of the table: a heading, and the ends of the names of the counters that it adds up.
-_COLUMNS = {
+_COLUMNS: dict[str, str | tuple[str, ...]] = {
     "wavefronts": "_wavefronts",
     "conflicts": "_bank_conflicts",
     "requests": ("global_load_requests", "global_store_requests", "global_atomic_requests"),

@@ -39,6 +39,7 @@ def time_ptx() -> Iterator[Measurement]:
         if "oclgrind-kernel" not in absent:
             peers = {"Oclgrind": _oclgrind(128, Path(folder)) - _oclgrind(_TILE, Path(folder))}  # less its start
             yield Measurement(_FAMILY, "tiled matmul 128^3", _fastest(tiled_matmul(128), 25), peers)
+        yield from _sanitizer(Path(folder), "oclgrind-kernel" not in absent)
         yield _tensor_core()
         if not {"triton", "torch"} & set(absent):
             yield from _triton()
@@ -72,7 +73,7 @@ def _matrices(n: int) -> list[NDArray]:
     return list(np.random.default_rng(0).standard_normal((3, n, n), np.float32))
 
 
-def tiled_matmul(n: int) -> Callable[[], object]:
+def tiled_matmul(n: int) -> Callable[..., object]:
     geometry = (n // _TILE, n // _TILE), (_TILE, _TILE)
     return functools.partial(_workload("tiled_matmul").launch, *geometry, *_matrices(n), n, check=False)
 
@@ -85,12 +86,24 @@ def _compiled(n: int, folder: Path) -> float:
     return _fastest(lambda: ctypes.CDLL(str(library)).tiled_matmul(*(matrix.ctypes for matrix in matrices), n))
 
 
-def _oclgrind(n: int, folder: Path) -> float:
+def _oclgrind(n: int, folder: Path, *flags: str) -> float:
     buffers = f"<size={4 * n * n} float fill=1.5>\n" * 3
     script = f"tiled_matmul.cl\ntiled_matmul\n{n} {n} 1\n{_TILE} {_TILE} 1\n{buffers}<size=4 int> {n}\n"
     (folder / "launch.sim").write_text(script, "ascii")
-    command = ["oclgrind-kernel", "--num-threads", "1", str(folder / "launch.sim")]
+    command = ["oclgrind-kernel", "--num-threads", "1", *flags, str(folder / "launch.sim")]
     return _fastest(functools.partial(subprocess.check_call, command, cwd=_KERNELS), 2)
+
+
+def _sanitizer(folder: Path, oclgrind: bool) -> Iterator[Measurement]:
+    launch = tiled_matmul(128)
+    peers = {"unchecked": _fastest(launch, 25)}
+    checked, counted = (_fastest(functools.partial(launch, check=True, count=count), 25) for count in (False, True))
+    if oclgrind:
+        peers["Oclgrind --data-races"] = _oclgrind(128, folder, "--data-races") - _oclgrind(
+            _TILE, folder, "--data-races"
+        )
+    yield Measurement(_FAMILY, "tiled matmul 128^3, checked", checked, peers)
+    yield Measurement(_FAMILY, "tiled matmul 128^3, checked and counted", counted, peers)
 
 
 def _tensor_core() -> Measurement:

@@ -119,7 +119,7 @@ def test_a_stop_shows_which_threads_came():
 def test_a_fault_reaches_whoever_steps(kernel):
     debugger = kernel.debug(7, 64, X, X.copy(), 1)
     assert debugger.to_barrier()
-    with pytest.raises(wb.KernelFault, match="out_of_bounds in block .6"):
+    with pytest.raises(wb.KernelFault, match=r"out_of_bounds in block \(6"):
         debugger.finish()
     with pytest.raises(RuntimeError, match="ended in an error"):
         debugger.step()

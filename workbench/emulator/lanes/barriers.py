@@ -45,14 +45,14 @@ class Barriers:
         due = np.where(arriving, self._phase + fills, 0)
 
         def waiting() -> NDArray:
-            cubes: NDArray = (self._settle(arriving > 0, units) < due).any(axis=0)[:, None, None] & wait
+            cubes: NDArray = np.asarray((self._settle(arriving > 0, units) < due).any(axis=0))[:, None, None] & wait
             if flow.pause is None and cubes.any():
                 self._require_present(flow, cubes)
             return cubes & flow.active if cubes.any() else cubes
 
         what = (
-            f"barrier {numbers[planes][0] if planes.any() else 0} never fills: all threads are waiting or have ended. Check that the arrivals match, "
-            "and let a role that has no more barriers to meet call w.exit()."
+            f"barrier {numbers[planes][0] if planes.any() else 0} never fills: all threads are waiting or have "
+            "ended. Check that the arrivals match, and let a role with no more barriers to meet call w.exit()."
         )
         self.wait_while(flow, waiting, what)
         if wait:
@@ -87,7 +87,7 @@ class Barriers:
         first = np.take_along_axis(numbers, flow.active.argmax(axis=2)[..., None], axis=2)
         if (wrong := flow.active & ((numbers != first) | (numbers < 0) | (numbers >= BARRIERS))).any():
             raise ValueError(f"barriers run from 0 to 15, and a plane's lanes name the same, not {numbers[wrong][0]}.")
-        return np.clip(first[..., 0], 0, BARRIERS - 1)
+        return np.asarray(first[..., 0].clip(0, BARRIERS - 1))
 
     def _expected(self, units: int | None) -> NDArray | int:
         return units // PLANE if units else np.maximum(self._chunk.live.any(axis=2).sum(axis=1), 1)

@@ -56,7 +56,7 @@ def launch_spec(
     order = array.array("q") if seed or cubes is not None else None  # of the cubes that have run
 
     def run(monitor: Monitor | None) -> None:
-        watcher = monitor and Watcher(monitor, sites, min(size, count))
+        watcher = Watcher(monitor, sites, min(size, count)) if monitor else None
         for start, chosen in zip(range(0, count, size), _in_chunks(count, size, seed), strict=True):
             resident = np.asarray(chosen if cubes is None else [cubes[x] for x in chosen], np.int64)
             positions = range(start, start + len(resident))

@@ -108,11 +108,11 @@ class Pointer:
         bits = np.empty((len(values), *flow.chunk.shape), self._bits)
         for row, value in zip(bits, converted, strict=True):
             row[...] = value.data.view(bits.dtype)
-        bits = bits.reshape(len(values), -1)
+        rows = bits.reshape(len(values), -1)
         if watcher := flow.chunk.watcher:
             watcher.count(flow.active)
-            watcher.store(addresses, bits, [value.undefined for value in converted], self._how)
-        scatter(addresses, bits)
+            watcher.store(addresses, rows, [value.undefined for value in converted], self._how)
+        scatter(addresses, rows)
 
     def copy_async(
         self, index: Index, source: "Pointer", source_index: Index, count: int, present: Operand | None = None
@@ -126,7 +126,7 @@ class Pointer:
         lengths = flow.chunk.spread(np.clip(read.data, 0, count) * size) * flow.active
         targets, _ = self._locate(flow, "copy to", index, count, write=True)
         sources, stray = np.zeros_like(targets), ""
-        for length in np.flatnonzero(np.bincount(lengths.ravel())[1:]) + 1:
+        for length in (np.flatnonzero(np.bincount(lengths.ravel())[1:]) + 1).tolist():
             found, why = source._locate(
                 flow, "copy of", source_index, count, lanes=lengths == length, length=length, forgiving=True
             )
@@ -257,7 +257,7 @@ class Pointer:
     ) -> tuple[NDArray, str]:
         """Host addresses, and if `forgiving` lets some be out of bounds, what is wrong with those.
 
-        `lanes` may be fewer than those that are active. The access is aligned for `count` elements, whatever its length.
+        `lanes` may be fewer than those that are active. Whatever its length, it is aligned for `count` elements.
         """
         lanes = flow.active if lanes is None else lanes
         if self._region.unnamed:

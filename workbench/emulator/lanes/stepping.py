@@ -20,7 +20,7 @@ class _Paused:
         self.lines, self.active = kernel_lines(frame), self._per_thread(flow.active)
 
     def _per_thread(self, data: Any) -> NDArray:
-        return self._chunk.spread(data)[self._cube].ravel()[: self._chunk.geometry.block.size].copy()
+        return np.array(self._chunk.spread(data)[self._cube].ravel()[: self._chunk.geometry.block.size])
 
     def shared(self) -> dict[str, NDArray]:
         arrays = self._chunk.watcher.arrays if self._chunk.watcher else []
@@ -39,8 +39,8 @@ class _Paused:
         if isinstance(value, Value):
             return self._per_thread(value.data)
         items = [self._array(item) for item in value] if isinstance(value, list | tuple) else []
-        alike = items and all(item is not None and item.shape == np.shape(items[0]) for item in items)
-        return np.array(items) if alike else None
+        shapes = {getattr(item, "shape", None) for item in items}
+        return np.array(items) if len(shapes) == 1 and None not in shapes else None
 
 
 def offer_stop(flow: Flow, stepper: Stepper, frame: FrameType | None = None) -> None:

@@ -282,7 +282,7 @@ class Warp:
         return MBarrier(self._chunk, self._barriers, operator.index(count), self._mbarriers)
 
     def fence(self, scope: Literal["gpu", "block"] = "gpu") -> None:
-        """`__threadfence`: whoever sees a later atomic or volatile store of this lane is ordered after what came before."""
+        """`__threadfence`: whoever sees this lane's next atomic or volatile store is ordered after what came before."""
         if scope not in ("gpu", "block"):
             raise ValueError(f"a fence's scope is 'gpu' or 'block', not {scope!r}.")
         if watcher := self._chunk.watcher:

@@ -1,4 +1,4 @@
-"""The monitor as a spec kernel meets it: an event for every plane of a chunk at once, at a site made of Python lines."""
+"""The monitor as a spec kernel meets it: events for all planes of a chunk at once, at sites made of Python lines."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -78,11 +78,11 @@ class Watcher:
             self.monitor.review(lambda: stray)
         self.monitor.spend(_SHARE_OF_GRACE)
 
-    def event(self, planes: NDArray, what: int, a: Any = 0, b: Any = 0, c: int = 0) -> None:
+    def event(self, planes: Any, what: int, a: Any = 0, b: Any = 0, c: int = 0) -> None:
         """For the planes chosen. `a` and `b` are numbers, or have one for each plane."""
         operands = np.empty((2, len(self.planes)), np.int64)
         operands[0], operands[1] = np.ravel(a), np.ravel(b)
-        batches.event_all(self.planes, planes.ravel(), what, *operands, c)
+        batches.event_all(self.planes, planes.ravel(), what, operands[0], operands[1], c)
         self.review()
 
     def sync_lanes(self, active: NDArray, live: NDArray) -> None:
@@ -95,9 +95,9 @@ class Watcher:
 
     def store(self, addresses: NDArray, bits: NDArray, undefined: Sequence[NDArray | None], how: int) -> None:
         marks = np.zeros(bits.shape, np.uint8)
-        for row, mask in zip(marks, undefined, strict=True):
+        for row, mask in enumerate(undefined):
             if mask is not None:
-                row[:], how = mask.ravel(), how | m.MARKED
+                marks[row], how = mask.ravel(), how | m.MARKED
         self._access(addresses, bits, marks, how | m.WRITE)
 
     def _access(self, addresses: NDArray, bits: NDArray, marks: NDArray, how: int, stray: str = "") -> NDArray | None:

@@ -35,7 +35,7 @@ def is_valid(word: int) -> bool:
 
 
 @inline
-def phase_of(word: int) -> Any:
+def phase_of(word: Any) -> Any:
     return _fields(word)[3]
 
 

@@ -88,7 +88,7 @@ class Region:
     def locate(
         self, index: NDArray, scale: int, width: int, alignment: int, active: NDArray, *, write: bool
     ) -> tuple[NDArray, Violation | None]:
-        """The host addresses of `width` bytes at `index * scale`, flat; 0 for an inactive lane, STRAY for a faulty one."""
+        """Flat host addresses of `width` bytes at `index * scale`: 0 for an inactive lane, STRAY for a faulty one."""
         addresses = np.empty(active.size, np.int64)
         wrong = _locate(addresses, index, scale, width, alignment, active, self._bounds)
         if self.view is not None:

@@ -130,15 +130,16 @@ class Monitor:
             held.verdict = held.verdict or reports.verdict(finding)
         elif self.tolerates(fault := reports.fault(finding, stray() if finding.kind == m.STRAY else "")):
             return
-        elif held is None or (held.unwritten and finding.kind == m.RACE and held.unwritten.site in finding.sites):
+        elif held is None or (
+            held.unwritten and finding.kind == m.RACE and held.unwritten.site in (finding.site, finding.other_site)
+        ):
             origin = reports.origin(finding) if finding.kind == m.UNDEFINED else None
             shared = origin and origin.kind == m.UNWRITTEN and self.areas.regions[origin.area][0].space != "local"
             is_load = finding.kind in (m.RACE, m.STRAY) and not finding.how & m.WRITE
             followed = is_load and self.state["suspect"] == finding.kind << 24 | finding.site
             held = self.held = _Held(fault, finding, origin if shared else None, followed, reports.within_warp(finding))
-        elif held.within_warp and finding.kind == m.RACE and finding.sites == held.finding.sites:
-            if not reports.within_warp(finding) and finding.site == held.finding.site:
-                held.fault, held.within_warp = fault, False
+        elif held.within_warp and finding.repeats(held.finding) and not reports.within_warp(finding):
+            held.fault, held.within_warp = fault, False
         if held.settled:
             self.held = None
             raise held.raised("")

@@ -29,9 +29,8 @@ class Finding(NamedTuple):
         """Of a race."""
         return self.other >> clocks.SITE_SHIFT & m.MAX_SITES - 1
 
-    @property
-    def sites(self) -> set[int]:
-        return {self.site, self.other_site}
+    def repeats(self, race: "Finding") -> bool:
+        return (self.kind, self.site, self.other_site) == (race.kind, race.site, race.other_site)
 
 
 class Words(NamedTuple):

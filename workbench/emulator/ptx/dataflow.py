@@ -74,7 +74,7 @@ class Uses:
 
     @functools.cached_property
     def _polling_places(self) -> set[Any]:
-        places = {item: place for place, item in enumerate(self._code) if isinstance(item, Mark)}
+        places: dict[Any, int] = {item: place for place, item in enumerate(self._code) if isinstance(item, Mark)}
         branches = [
             (place, places[row.operands[0]], row.instruction.guard)
             for place, row in enumerate(self._code)
@@ -97,5 +97,5 @@ class Uses:
         return polling
 
     def polls(self, load: Instruction) -> bool:
-        """Whether a volatile load decides when its loop ends. The compiler may have put a copy of it before the loop."""
+        """Whether a volatile load decides when its loop ends, or is the compiler's copy of one that does."""
         return (load.location or load.line) in self._polling_places

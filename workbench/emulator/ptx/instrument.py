@@ -23,8 +23,8 @@ from workbench.plan.dtypes import U32, DType, bits_type
 _ROUTING = {"cvt": 1, "pack": 4, "and": 2, "or": 2, "shl": 1, "shr": 1, "bfe": 1, "bfi": 2, "selp": 2, "brev": 1}
 _ROUTING |= {"prmt": 2, "shf": 2, "szext": 1, **{f"unpack{part}": 1 for part in range(4)}}
 _BYTEWISE = ("mov", "xor", "not", "lop3")
-_MAY_GIVE_MARKS = ("load", "atomic", "shuffle", "vote", "match", "reduce")
-_MAY_GIVE_MARKS += ("move_matrices", "permute_halves", "move_fragment", "multiply", "multiply_described")
+_MAY_GIVE_MARKS = {"load", "atomic", "shuffle", "vote", "match", "reduce"}
+_MAY_GIVE_MARKS |= {"move_matrices", "permute_halves", "move_fragment", "multiply", "multiply_described"}
 _DEFINED_RESULTS = {"read_clock": 8, "active_mask": 4, "arrive": 8, "test_phase": 1}  # by handler: the size
 
 
@@ -63,7 +63,7 @@ class Instrumenter:
         self._site_numbers: dict[Hashable, int] = {}
         self.shadow = register_bytes * variant.check
         rows = [row for row in code if isinstance(row, Row)] if variant.check else []
-        flows, copies = defaultdict(list), defaultdict(list)
+        flows, copies = defaultdict[Any, list[Any]](list), defaultdict[Any, list[Any]](list)
         for row in rows:
             for source in row.operands[1:] if _kind(row) == "lanewise" else ():
                 flows[source].append(row.operands[0])
@@ -124,8 +124,8 @@ class Instrumenter:
         return site
 
     def _watcher(self, handler: Any, *operands: Any, **options: Any) -> Row:
-        row = self._row
-        return Row(handler, operands, row.instruction, **{"guard": row.guard, "action": Stop.review} | options)
+        options.setdefault("guard", self._row.guard)
+        return Row(handler, operands, self._row.instruction, action=Stop.review, **options)
 
     def _checker(self, handler: Callable[[], Any], *operands: Any, **options: Any) -> list[Row]:
         return [self._watcher(handler(), *operands, **options)] if self._variant.check else []
@@ -157,7 +157,7 @@ class Instrumenter:
         if instruction.opcode == "call" and not instruction.operands:  # the machine's own rows
             return
         if self._variant.step:
-            location, own = instruction.location, set()
+            location, own = instruction.location, set[int]()
             while location:
                 own, location = own | {location.line}, location.inlined_at
             begins = frozenset((own - {0} or {instruction.line}) - lines)
@@ -166,7 +166,7 @@ class Instrumenter:
             if begins or barrier:
                 yield self._watcher(ordering.stop_point(), len(self.stops), guard=0)
                 self.stops.append(StopPoint(instruction, begins, barrier))
-        if self._variant.count:
+        if self._variant.counts:
             shape = re.match(r"(wgmma|wmma\.mma|mma).*?\.m(\d+)n(\d+)k(\d+)", instruction.opcode)
             products = (
                 int(shape[2]) * int(shape[3]) * int(shape[4]) // (4 if shape[1] == "wgmma" else 1) if shape else 0
@@ -299,7 +299,7 @@ class Instrumenter:
 
     def _on_elect(self, row: Row, *_: Any) -> Iterable[Row]:
         assert row.exchange
-        (_, *types), results = row.exchange
+        types, results = row.exchange[0][1:], row.exchange[1]
         handler = registers.watch_collective(results, len(types) - results)
         return self._collective(row, handler, 0, *(dtype.itemsize for dtype in types))
 

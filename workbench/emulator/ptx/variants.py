@@ -8,7 +8,7 @@ from workbench.emulator.machine.watch import Watch
 class Variant(NamedTuple):
     check: bool
     forgives: bool
-    count: bool
+    counts: bool
     step: bool
     triton: bool
 

@@ -205,7 +205,7 @@ def _note_shared_read(monitor: Any, plane: Any, how: int, stamp: int) -> Any:
 def read_shared_quickly(
     monitor: Any, plane: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int
 ) -> Any:
-    """Most of a kernel's accesses: defined bytes, each after its write. If not, it gives False and `read` takes over."""
+    """Most reads are of defined bytes, each after its write. For any other this gives False, and `read` takes over."""
     stamp = _stamp(monitor, plane, how, site)
     pair, layers = _note_shared_read(monitor, plane, how, stamp), at(area.layers, i64)
     if not (layers[WRITE] and layers[pair] and _layer(monitor, area, pair + 1)):
