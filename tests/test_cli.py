@@ -6,7 +6,7 @@ import pytest
 from workbench.backends import BACKENDS, why_unavailable
 from workbench.bench import results, run
 from workbench.cli import main
-from workbench.emulator.kernels import gemv, powi
+from workbench.emulator.kernels import gemv, naive, powi
 from workbench.testing import verify
 
 
@@ -45,12 +45,15 @@ def failure_report(capsys, monkeypatch, operation):
 
 @pytest.mark.parametrize(
     ("kernels", "symptom"),
-    [(["gemv_naive"], "naive on spec has"), (["gemv_naive", "gemv_ordered"], "by exact arithmetic in order")],
+    [
+        ([(naive, "naive")], "naive on spec has"),
+        ([(naive, "naive"), (gemv, "gemv_ordered")], "by exact arithmetic in order"),
+    ],
     ids=["one kernel", "all kernels alike"],
 )
 def test_verify_catches_a_changed_order(capsys, monkeypatch, kernels, symptom):
-    for name in kernels:
-        monkeypatch.setattr(gemv, name, with_half_the_chains(getattr(gemv, name)))
+    for module, name in kernels:
+        monkeypatch.setattr(module, name, with_half_the_chains(getattr(module, name)))
     assert symptom in failure_report(capsys, monkeypatch, "gemv_ordered")
 
 

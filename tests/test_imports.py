@@ -11,7 +11,7 @@ LAYERS = [
     {"cli"},
     {"viz", "testing", "bench"},
     {"ops", "kernel"},
-    {"calls"},
+    {"calls", "operands"},
     {"backends"},
     {"options"},
     {"debugger"},

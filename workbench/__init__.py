@@ -3,14 +3,17 @@
 from workbench.arguments import Out, Strided, TensorMap
 from workbench.debugger import Debugger
 from workbench.kernel import Kernel
-from workbench.ops import Plan, gemv_ordered, plan_gemv, plan_powi, powi
+from workbench.ops import Plan, algorithms, gemv_ordered, matmul, plan_gemv, plan_matmul, plan_powi, powi
 from workbench.plan.errors import CompileError, InvalidConfig, KernelFault, KernelWarning, Unavailable
 from workbench.plan.gemv import GemvBlueprint
 from workbench.plan.gemv_staging import GemvTiling
+from workbench.plan.matmul.blueprint import Blueprint
+from workbench.plan.stages import StageLayout, TiledLayout
 from workbench.plan.targets import Target
 from workbench.runs import Run
 
 __all__ = [
+    "Blueprint",
     "CompileError",
     "Debugger",
     "GemvBlueprint",
@@ -22,12 +25,17 @@ __all__ = [
     "Out",
     "Plan",
     "Run",
+    "StageLayout",
     "Strided",
     "Target",
     "TensorMap",
+    "TiledLayout",
     "Unavailable",
+    "algorithms",
     "gemv_ordered",
+    "matmul",
     "plan_gemv",
+    "plan_matmul",
     "plan_powi",
     "powi",
 ]

@@ -12,17 +12,17 @@ from workbench.options import Options
 from workbench.plan.dtypes import short_name
 from workbench.plan.launch import Schedule
 from workbench.plan.layouts import Layout, Scalar
-from workbench.plan.problem import Blueprint, schedule_call
+from workbench.plan.problem import Operation, schedule_call
 from workbench.plan.targets import Target
 from workbench.transfers import on_gpu, on_host
 
 MAX_REPLAYS = 4096  # for each thread
 
-Replay = Callable[[Any, Any, Any], Any]
+Replay = Callable[[Any, Any, Any, Any], Any]  # (a, b, out, bias)
 
 
 def run_call(
-    blueprint: Blueprint,
+    operation: Operation,
     target: Target,
     inputs: Sequence[Array],
     out: Array | None,
@@ -30,8 +30,9 @@ def run_call(
     check: bool,
 ) -> tuple[Any, Replay | None]:
     """The result, and how to repeat the call quickly if it ran on the GPU that its arrays were on."""
-    result = blueprint.result(*(array.layout for array in inputs))
-    device = common_device([*inputs, out] if out else inputs, [*blueprint.inputs, "out"])
+    result = operation.result(*(array.layout for array in inputs))
+    names = [*operation.inputs[: len(inputs)], "out"]
+    device = common_device([*inputs, out] if out else inputs, names)
     if out:
         _check_out(out, result)
     backend = choose_backend(backend, device)
@@ -39,18 +40,18 @@ def run_call(
     arrays = [*inputs, out or library.empty(result, device)]
     replay = None
     if backend != "gpu":
-        blueprint = blueprint.for_spec() if backend == "spec" else blueprint
+        operation = operation.for_spec() if backend == "spec" else operation
         with on_host(arrays, written=[len(inputs)]) as local:
-            run_on_cpu(_schedule(blueprint, target, local), local, [*blueprint.inputs, "out"], Options(backend, check))
+            run_on_cpu(_schedule(operation, target, local), local, names, Options(backend, check))
     else:
         gpu = current_gpu() if device is None else get_gpu(device)
         with on_gpu(arrays, [len(inputs)], gpu, keep_strides=False) as (local, stream):
-            schedule = _schedule(blueprint, gpu.target, local)
+            schedule = _schedule(operation, gpu.target, local)
             launcher = Launcher(gpu, schedule.launches, len(arrays) + len(schedule.scratch))
             run_on_gpu(schedule, launcher, local, stream)
-        direct = device is not None and not _overlap(blueprint, arrays)
+        direct = device is not None and not _overlap(operation, arrays)
         if direct and all(a.library is library or isinstance(a.layout, Scalar) for a in arrays):
-            replay = _replay(blueprint, schedule, launcher, arrays)
+            replay = _replay(operation, schedule, launcher, arrays)
     if out:
         out.mark_written()
     return (None if out else library.deliver(arrays[-1])), replay
@@ -67,42 +68,47 @@ def _check_out(out: Array, result: Layout) -> None:
         raise ValueError("out may overlap itself, as a broadcast view does. Pass a copy, or no out.")
 
 
-def _clashes(blueprint: Blueprint, source: Array, out: Array) -> tuple[range, int | None]:
+def _clashes(operation: Operation, source: Array, out: Array) -> tuple[range, int | None]:
     """The distances from `source` to `out` at which their bytes overlap, and one among them that is harmless."""
     if isinstance(source.layout, Scalar):
         return range(0), None
     here = out.address - source.address
     theirs, ours = source.byte_span, out.byte_span
-    same = source.layout.broadcast_to(out.layout.shape) == out.layout if blueprint.in_place else False
+    same = source.layout.broadcast_to(out.layout.shape) == out.layout if operation.in_place else False
     return range(here + theirs.start - ours.stop + 1, here + theirs.stop - ours.start), 0 if same else None
 
 
-def _overlap(blueprint: Blueprint, arrays: Sequence[Array]) -> bool:
+def _overlap(operation: Operation, arrays: Sequence[Array]) -> bool:
     *inputs, out = arrays
-    clashes = ((out.address - source.address, *_clashes(blueprint, source, out)) for source in inputs)
+    clashes = ((out.address - source.address, *_clashes(operation, source, out)) for source in inputs)
     return any(harmless != distance in distances for distance, distances, harmless in clashes)
 
 
-def _schedule(blueprint: Blueprint, target: Target, arrays: Sequence[Array]) -> Schedule:
+def _schedule(operation: Operation, target: Target, arrays: Sequence[Array]) -> Schedule:
     layouts = tuple(array.layout for array in arrays)
-    return _cached_schedule(blueprint, target, layouts, overlap=_overlap(blueprint, arrays))
+    return _cached_schedule(operation, target, layouts, overlap=_overlap(operation, arrays))
 
 
 _cached_schedule = functools.lru_cache(1024)(schedule_call)
 
 
-def _replay(blueprint: Blueprint, schedule: Schedule, launcher: Launcher, arrays: Sequence[Array]) -> Replay:
+def _replay(operation: Operation, schedule: Schedule, launcher: Launcher, arrays: Sequence[Array]) -> Replay:
     """Repeats a call on arrays that look the same. Returns None if their addresses call for other launches."""
     library, device = arrays[-1].library, launcher.gpu.index
-    new_out = library.allocator(blueprint.result(arrays[0].layout, arrays[1].layout), device)
+    new_out = library.allocator(operation.result(*(array.layout for array in arrays[:-1])), device)
     new_scratch = [library.allocator(layout, device) for layout in schedule.scratch]
-    (a_clashes, a_harmless), (b_clashes, b_harmless) = (_clashes(blueprint, x, arrays[-1]) for x in arrays[:-1])
+    inputs = [*arrays[:-1], arrays[0]][:3]  # without a bias, a stands in
+    (a_clashes, a_harmless), (b_clashes, b_harmless), (bias_clashes, _) = (
+        _clashes(operation, x, arrays[-1]) for x in inputs
+    )
     point_at, launch = launcher.point_at, launcher.launch
     address_of, current_stream, mark_written = library.address_of, library.current_stream, library.mark_written
     b_address_of = scalar_bits if isinstance(arrays[1].layout, Scalar) else address_of
-    a_mask, b_mask, out_mask = (0 if isinstance(x.layout, Scalar) else x.layout.alignment - 1 for x in arrays)
+    a_mask, b_mask, out_mask = (
+        0 if isinstance(x.layout, Scalar) else x.layout.alignment - 1 for x in (*inputs[:2], arrays[-1])
+    )
 
-    def replay(a: Any, b: Any, out: Any) -> Any:
+    def replay(a: Any, b: Any, out: Any, bias: Any) -> Any:
         a_at, b_at = address_of(a), b_address_of(b)
         if a_at & a_mask or b_at & b_mask:
             return None
@@ -112,10 +118,12 @@ def _replay(blueprint: Blueprint, schedule: Schedule, launcher: Launcher, arrays
             to = address_of(out)
             if to & out_mask or a_harmless != to - a_at in a_clashes or b_harmless != to - b_at in b_clashes:
                 return None
+            if bias is not None and to - address_of(bias) in bias_clashes:
+                return None
             mark_written(out)
-        if new_scratch:
+        if new_scratch or bias is not None:
             scratch = [allocate() for allocate in new_scratch]
-            point_at(a_at, b_at, to, *map(address_of, scratch))
+            point_at(a_at, b_at, *(() if bias is None else [address_of(bias)]), to, *map(address_of, scratch))
         else:
             point_at(a_at, b_at, to)
         launch(current_stream(device))
@@ -133,21 +141,30 @@ class Replays(threading.local):
         self.latest: tuple[Callable[..., bool], Replay] | None = None
 
     def call(
-        self, options: Hashable, a: Any, b: Any, out: Any, in_full: Callable[..., tuple[Any, Replay | None]], *args: Any
+        self,
+        options: Hashable,
+        a: Any,
+        b: Any,
+        out: Any,
+        in_full: Callable[..., tuple[Any, Replay | None]],
+        *args: Any,
+        bias: Any = None,
     ) -> Any:
         """`in_full(a, b, out, *args)`, unless an earlier call had the same options and arrays that looked the same."""
         key: Hashable
         try:
             key = options, GLANCES[type(a)](a), GLANCES[type(b)](b), GLANCES[type(out)](out)
+            if bias is not None:
+                key = key, GLANCES[type(bias)](bias)
             replay = self._known.get(key)
         except (KeyError, TypeError, RuntimeError):  # an unusual array or option: the full path knows what to say
             key = replay = None
-        if replay and (result := replay(a, b, out)) is not None:
+        if replay and (result := replay(a, b, out, bias)) is not None:
             return result
         result, replay = in_full(a, b, out, *args)
         if key and replay:
             if len(self._known) >= MAX_REPLAYS:
                 self._known.clear()
             self._known.setdefault(key, replay)
-            self.latest = library_of(a).recogniser(a, b, out), replay
+            self.latest = (library_of(a).recogniser(a, b, out), replay) if bias is None else None
         return result

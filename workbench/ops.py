@@ -1,37 +1,42 @@
 """The shipped operations: describe the arrays, plan, run."""
 
-import numbers
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from workbench.arrays import Array, as_array, as_scalar, common_device
-from workbench.backends import Backend
+from workbench.arrays import Array, common_device
+from workbench.backends import Backend, choose_backend
 from workbench.calls import Replay, Replays, run_call
-from workbench.gpu.runtime import get_gpu
-from workbench.plan.dtypes import F32, INTEGERS, U64
-from workbench.plan.gemv import GEMV_TYPES, GemvAlgorithm, GemvBlueprint
+from workbench.gpu.runtime import current_gpu, get_gpu
+from workbench.operands import as_output, gemv_inputs, matmul_inputs, powi_inputs
+from workbench.plan.gemv import GemvAlgorithm, GemvBlueprint
 from workbench.plan.launch import Launch
 from workbench.plan.layouts import Layout, Scalar
+from workbench.plan.matmul.algorithms import ALGORITHMS, select
+from workbench.plan.matmul.blueprint import Blueprint
+from workbench.plan.matmul.launches import Matmul
 from workbench.plan.powi import PowiBlueprint
-from workbench.plan.problem import Blueprint, schedule_call
+from workbench.plan.problem import Operation, schedule_call
 from workbench.plan.targets import H100, Target, as_target
-from workbench.transfers import adopted
 
+_INPUTS: dict[str, Callable[..., list[Array]]] = {
+    "matmul": matmul_inputs,
+    "gemv_ordered": gemv_inputs,
+    "powi": powi_inputs,
+}
 _replays = Replays()
 
 
 class Plan:
     """An operation with its choices made. It gives the same bits on every backend, however its arrays are strided."""
 
-    def __init__(self, blueprint: Blueprint, inputs: Sequence[Layout], target: Target) -> None:
+    def __init__(self, blueprint: Any, inputs: Sequence[Layout], target: Target, bias: Any = None) -> None:
         self.blueprint = blueprint
+        self.operation: Operation = Matmul(blueprint) if isinstance(blueprint, Blueprint) else blueprint
         self.inputs = tuple(inputs)
         self.target = target
-        self.result = blueprint.result(*inputs)
-        self.schedule = schedule_call(blueprint, target, (*inputs, self.result), overlap=False)
+        self.bias = bias
+        self.result = self.operation.result(*inputs)
+        self.schedule = schedule_call(self.operation, target, (*inputs, self.result), overlap=False)
         self._replays = Replays()
 
     @property
@@ -39,41 +44,83 @@ class Plan:
         """What a GPU runs for the arrays that were planned for, and a new output."""
         return self.schedule.launches
 
-    def __call__(self, a: Any, b: Any, out: Any = None, backend: Backend | None = None, check: bool = False) -> Any:
-        latest = self._replays.latest
+    def __call__(
+        self, a: Any, b: Any, out: Any = None, backend: Backend | None = None, check: bool = False, *, bias: Any = None
+    ) -> Any:
+        """`bias` takes the place of the one that a matmul was planned with."""
+        latest, bias = self._replays.latest, self.bias if bias is None else bias
         if (
             latest
+            and bias is None
             and backend in (None, "gpu")
             and latest[0](a, b, out)
-            and (result := latest[1](a, b, out)) is not None
+            and (result := latest[1](a, b, out, None)) is not None
         ):
             return result
-        return self._replays.call(backend, a, b, out, self._call_in_full, backend, check)
+        return self._replays.call(backend, a, b, out, self._call_in_full, bias, backend, check, bias=bias)
 
     def _call_in_full(
-        self, a: Any, b: Any, out: Any, backend: Backend | None, check: bool
+        self, a: Any, b: Any, out: Any, bias: Any, backend: Backend | None, check: bool
     ) -> tuple[Any, Replay | None]:
-        inputs = _powi_inputs(a, b) if isinstance(self.blueprint, PowiBlueprint) else _gemv_inputs(a, b)
-        for name, planned, array in zip(self.blueprint.inputs, self.inputs, inputs, strict=True):
-            given = array.layout
-            if isinstance(planned, Scalar) and isinstance(given, Scalar):
+        return _run(self.operation, self.target, (a, b, bias), self._operands(a, b, bias), out, backend, check)
+
+    def _operands(self, a: Any, b: Any, bias: Any) -> list[Array]:
+        given = (a, b) if bias is None else (a, b, bias)
+        if len(given) != len(self.inputs):
+            raise TypeError(f"the plan was made with{'out' * (bias is not None)} a bias. Make a plan for this call.")
+        inputs = _INPUTS[self.operation.operation](*given)
+        for name, planned, array in zip(self.operation.inputs, self.inputs, inputs, strict=False):
+            layout = array.layout
+            if isinstance(planned, Scalar) and isinstance(layout, Scalar):
                 continue
-            if given.dtype != planned.dtype or given.shape != planned.shape:
-                error = ValueError if given.dtype == planned.dtype else TypeError
-                raise error(f"{name} is {given}, but the plan was made for {planned}. Make a plan for these arrays.")
-        return _run(self.blueprint, self.target, (a, b), inputs, out, backend, check)
+            if layout.dtype != planned.dtype or layout.shape != planned.shape:
+                error = ValueError if layout.dtype == planned.dtype else TypeError
+                raise error(f"{name} is {layout}, but the plan was made for {planned}. Make a plan for these arrays.")
+        return inputs
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.blueprint, self.inputs, self.target)  # replays belong to one process
+        return Plan, (self.blueprint, self.inputs, self.target, self.bias)  # replays belong to one process
 
     def __repr__(self) -> str:
         operands = ", ".join(
-            f"{name}: {layout}" for name, layout in zip(self.blueprint.inputs, self.inputs, strict=True)
+            f"{name}: {layout}" for name, layout in zip(self.operation.inputs, self.inputs, strict=False)
         )
-        lines = [f"{self.blueprint.operation}({operands}) -> {self.result}, on {self.target.name}", f"{self.blueprint}"]
+        lines = [f"{self.operation.operation}({operands}) -> {self.result}, on {self.target.name}", f"{self.blueprint}"]
         lines += [f"scratch: {layout}" for layout in self.schedule.scratch]
         lines += [f"launch {number}: {launch}" for number, launch in enumerate(self.launches, 1)]
         return "\n  ".join(lines)
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    algorithm: str = "auto",
+    blueprint: Blueprint | None = None,
+    bias: Any = None,
+    out: Any = None,
+    out_dtype: Any = None,
+    batch_invariant: bool = False,
+    tf32: bool = False,
+    backend: Backend | None = None,
+    check: bool = False,
+) -> Any:
+    """`a @ b + bias` for f16, bf16, f32, f64 and integers; shapes and promotion as in `numpy.matmul`.
+
+    algorithm: one of `algorithms()`, or "auto". It picks a blueprint, unless you give one.
+    bias: broadcasts to the result. The sums start from it, so it is rounded with them.
+    out_dtype: the result's type, to which the sums are rounded once. Integers wrap.
+    batch_invariant: the bits of a row must not depend on the other rows, their number or their strides.
+    tf32: lets tensor cores take f32 operands, rounded to 10 bits of fraction.
+    check: run the sanitizer, on a CPU backend.
+    """
+    options = (algorithm, blueprint, out_dtype, batch_invariant, tf32, backend)
+    return _replays.call(options, a, b, out, _matmul_in_full, bias, options, check, bias=bias)
+
+
+def algorithms() -> tuple[str, ...]:
+    """The named algorithms of `matmul`, from the plainest on."""
+    return tuple(name for name in ALGORITHMS if name != "auto")
 
 
 def gemv_ordered(
@@ -119,6 +166,24 @@ def powi(
     return _replays.call(("powi", precise, backend), x, exponent, out, _powi_in_full, precise, backend, check)
 
 
+def plan_matmul(
+    a: Any,
+    b: Any,
+    *,
+    algorithm: str = "auto",
+    blueprint: Blueprint | None = None,
+    bias: Any = None,
+    out_dtype: Any = None,
+    batch_invariant: bool = False,
+    tf32: bool = False,
+    target: Target | str | None = None,
+) -> Plan:
+    """The plan of `matmul`. The default target is the arrays' GPU, or an H100 for host arrays."""
+    inputs = matmul_inputs(a, b, bias)
+    layouts, target = [array.layout for array in inputs], _target(inputs, Matmul.inputs, target)
+    return Plan(select(layouts, target, algorithm, blueprint, out_dtype, batch_invariant, tf32), layouts, target, bias)
+
+
 def plan_gemv(
     x: Any,
     w: Any,
@@ -134,7 +199,7 @@ def plan_gemv(
         raise TypeError(f"blueprint is a {type(blueprint).__name__}. Pass a wb.GemvBlueprint, such as plan.blueprint.")
     if blueprint is not None and (width, warps, algorithm) != (None, None, None):
         raise TypeError("a blueprint already says which width, warps and algorithm to use. Pass one or the other.")
-    inputs = _gemv_inputs(x, w)
+    inputs = gemv_inputs(x, w)
     return _plan(
         blueprint or GemvBlueprint.choose(inputs[0].layout, inputs[1].layout, width, warps, algorithm), inputs, target
     )
@@ -142,18 +207,32 @@ def plan_gemv(
 
 def plan_powi(x: Any, exponent: Any, *, precise: bool = True, target: Target | str | None = None) -> Plan:
     """The plan of `powi`. One made for a scalar exponent takes any other scalar."""
-    return _plan(PowiBlueprint(bool(precise)), _powi_inputs(x, exponent), target)
+    return _plan(PowiBlueprint(bool(precise)), powi_inputs(x, exponent), target)
 
 
-def _plan(blueprint: Blueprint, inputs: Sequence[Array], target: Target | str | None) -> Plan:
-    device = common_device(inputs, blueprint.inputs)
-    default = H100 if device is None else get_gpu(device).target
-    return Plan(blueprint, [array.layout for array in inputs], as_target(target or default))
+def _plan(blueprint: Operation, inputs: Sequence[Array], target: Target | str | None) -> Plan:
+    return Plan(blueprint, [array.layout for array in inputs], _target(inputs, blueprint.inputs, target))
+
+
+def _target(inputs: Sequence[Array], names: Sequence[str], target: Target | str | None) -> Target:
+    device = common_device(inputs, names)
+    return as_target(target or (H100 if device is None else get_gpu(device).target))
+
+
+def _matmul_in_full(
+    a: Any, b: Any, out: Any, bias: Any, options: tuple[Any, ...], check: bool
+) -> tuple[Any, Replay | None]:
+    *choices, backend = options
+    inputs = matmul_inputs(a, b, bias)
+    copied = inputs[0].device is None and choose_backend(backend, None) == "gpu"
+    target = _target(inputs, Matmul.inputs, current_gpu().target if copied else None)
+    blueprint = select([array.layout for array in inputs], target, *choices)
+    return _run(Matmul(blueprint), target, (a, b, bias), inputs, out, backend, check)
 
 
 def _gemv_in_full(x: Any, w: Any, out: Any, options: tuple[Any, ...], check: bool) -> tuple[Any, Replay | None]:
     width, warps, algorithm, backend = options
-    inputs = _gemv_inputs(x, w)
+    inputs = gemv_inputs(x, w)
     blueprint = GemvBlueprint.choose(inputs[0].layout, inputs[1].layout, width, warps, algorithm)
     return _run(blueprint, H100, (x, w), inputs, out, backend, check)
 
@@ -161,11 +240,11 @@ def _gemv_in_full(x: Any, w: Any, out: Any, options: tuple[Any, ...], check: boo
 def _powi_in_full(
     x: Any, exponent: Any, out: Any, precise: bool, backend: Backend | None, check: bool
 ) -> tuple[Any, Replay | None]:
-    return _run(PowiBlueprint(bool(precise)), H100, (x, exponent), _powi_inputs(x, exponent), out, backend, check)
+    return _run(PowiBlueprint(bool(precise)), H100, (x, exponent), powi_inputs(x, exponent), out, backend, check)
 
 
 def _run(
-    blueprint: Blueprint,
+    operation: Operation,
     target: Target,
     given: Sequence[Any],
     inputs: Sequence[Array],
@@ -173,56 +252,6 @@ def _run(
     backend: Backend | None,
     check: bool,
 ) -> tuple[Any, Replay | None]:
-    result, replay = run_call(blueprint, target, inputs, None if out is None else _as_output(out), backend, check)
-    as_given = all(array.owner is original for array, original in zip(inputs, given, strict=True))
+    result, replay = run_call(operation, target, inputs, None if out is None else as_output(out), backend, check)
+    as_given = all(array.owner is original for array, original in zip(inputs, given, strict=False))
     return result if out is None else out, replay if as_given else None
-
-
-def _as_output(out: Any) -> Array:
-    """What NumPy can only copy would take the result and lose it."""
-    if not _is_literal(out) and (array := as_array(out, "out")).shares_memory_with_owner:
-        return array
-    raise TypeError(f"out is a {type(out).__name__}, which cannot be written to. Pass an array, or no out.")
-
-
-def _is_literal(value: Any) -> bool:
-    return isinstance(value, list | tuple | range | numbers.Number | np.generic)
-
-
-def _gemv_inputs(x: Any, w: Any) -> list[Array]:
-    """A nested list has no type of its own: it takes the other operand's, or f32."""
-    arrays = [as_array(x, "x"), as_array(w, "w")]
-    typed = [array.layout.dtype for array in arrays if not _is_literal(array.owner)]
-    dtype = typed[0] if typed and typed[0] in GEMV_TYPES else F32
-    for position, array in enumerate(arrays):
-        if _is_literal(array.owner) and array.host is not None and np.can_cast(array.host.dtype, np.float64):
-            arrays[position] = replace(as_array(array.host.astype(dtype), "a list"), owner=array.owner)
-    return _literals_follow_arrays(arrays)
-
-
-def _powi_inputs(x: Any, exponent: Any) -> list[Array]:
-    if isinstance(exponent, numbers.Integral) and not isinstance(exponent, bool):
-        return [as_array(x, "x"), as_scalar(int(exponent))]
-    return _literals_follow_arrays([as_array(x, "x"), _as_exponents(exponent)])
-
-
-def _as_exponents(exponent: Any) -> Array:
-    """NumPy makes floats or objects of a list that is empty, or that holds integers of over 63 bits."""
-    array = as_array(exponent, "exponent")
-    if not isinstance(exponent, list | tuple | range) or array.layout.dtype in INTEGERS:
-        return array
-    items = np.array(exponent, object)
-    if not all(type(item) is int for item in items.flat):
-        return array
-    try:
-        return replace(as_array(items.astype(U64), "exponent"), owner=exponent)
-    except OverflowError:
-        raise OverflowError(f"no 64-bit type holds exponents from {items.min()} to {items.max()}.") from None
-
-
-def _literals_follow_arrays(arrays: list[Array]) -> list[Array]:
-    """Lists and numbers are on no device, so they join the other operand on its own."""
-    for position, (array, other) in enumerate(zip(arrays, reversed(arrays), strict=True)):
-        if _is_literal(array.owner) and not _is_literal(other.owner):
-            arrays[position] = adopted(array, by=other)
-    return arrays

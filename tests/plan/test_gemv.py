@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from workbench.plan.dtypes import BF16, F16, F32, I64, U32
-from workbench.plan.gemv import GEMV_TYPES, WIDTHS, default_width
+from workbench.plan.gemv import GEMV_TYPES, WIDTHS
 from workbench.plan.layouts import Layout
+from workbench.plan.naive import default_width
 from workbench.plan.targets import H100, TARGETS
 
 SMALL_TARGETS = (wb.Target("one SM", 86, 1, 101_376), wb.Target("48 KB", 80, 16, 49_152))
@@ -54,7 +55,7 @@ def test_every_default_plan_is_valid(random):
 
 def test_billions_of_tiny_products_fit_the_grid():
     operand = Layout.dense((2**31 + 5, 1, 1), F16)
-    assert kernels(plan(operand, operand)) == ["gemv_naive"]
+    assert kernels(plan(operand, operand)) == ["naive"]
 
 
 @pytest.mark.parametrize(("stride", "index"), [(2**31, U32), (2**32, I64), (-64, I64)])

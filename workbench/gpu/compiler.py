@@ -1,20 +1,25 @@
 """CUDA C++ to PTX and a cubin, through NVRTC and a cache on disk. Needs no driver."""
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
+import inspect
 import io
 import os
 import re
 import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from workbench.plan.errors import CompileError, Unavailable
 from workbench.plan.launch import Constant, constant_text
+from workbench.plan.stages import name_of
 
 KERNELS = Path(__file__).with_name("kernels")
 
@@ -58,12 +63,36 @@ class Source(NamedTuple):
 
 def shipped_source(kernel: str, constants: Mapping[str, Constant], folder: Path = KERNELS) -> Source:
     """The kernel "file.function", with its template parameters filled in by name."""
-    stem, function = kernel.split(".")
-    text, parameters = _template(folder / f"{stem}.cu", function)
+    *path, function = kernel.split(".")
+    file = f"{'/'.join(path)}.cu"
+    text, parameters = _template(folder / file, function)
     if set(parameters) != set(constants):
         raise TypeError(f"{kernel} takes the constants {sorted(parameters)}, not {sorted(constants)}")
-    arguments = ", ".join(constant_text(constants[name]) for name in parameters)
-    return Source(f"{stem}.cu", text, (f"{function}<{arguments}>",), _shipped_headers())
+    records = {name: value for name, value in constants.items() if dataclasses.is_dataclass(value)}
+    text += "".join(f"{line}\n" for name, record in records.items() for line in _declaration([name], record))
+    arguments = ", ".join(name if name in records else constant_text(constants[name]) for name in parameters)
+    return Source(file, text, (f"{function}<{arguments}>",), _shipped_headers())
+
+
+def _declaration(path: list[str], value: Any) -> Iterator[str]:
+    """A constant in C++. A record becomes a struct, None is void, and a string names an enumerator."""
+    name = path[-1]
+    if callable(value):
+        raise Unavailable(
+            f"the {' '.join(path[1:])} {name_of(value)} is Python code, so it has no CUDA twin. "
+            "Use backend='spec', or a shipped one."
+        )
+    if value is None or isinstance(value, np.dtype):
+        yield f"using {name} = {'void' if value is None else constant_text(value)};"
+    elif isinstance(value, int | str):
+        yield f"static constexpr auto {name} = {value.upper() if isinstance(value, str) else constant_text(value)};"
+    else:
+        fields = value._fields if isinstance(value, tuple) else vars(value)  # type: ignore[attr-defined]
+        properties = inspect.getmembers_static(type(value), lambda member: isinstance(member, property))
+        yield f"struct {name} {{"
+        for member in (*fields, *dict(properties)):
+            yield from (f"  {line}" for line in _declaration([*path, member], getattr(value, member)))
+        yield "};"
 
 
 @functools.cache
@@ -75,7 +104,8 @@ def _template(path: Path, function: str) -> tuple[str, list[str]]:
 
 @functools.cache
 def _shipped_headers() -> tuple[tuple[str, str], ...]:
-    return tuple((path.name, path.read_text("utf-8")) for path in sorted(KERNELS.glob("*.cuh")))
+    paths = sorted(KERNELS.rglob("*.cuh"))
+    return tuple((path.relative_to(KERNELS).as_posix(), path.read_text("utf-8")) for path in paths)
 
 
 def cache_folder() -> Path:

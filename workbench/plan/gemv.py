@@ -8,11 +8,13 @@ from typing import ClassVar, Literal, Self, get_args
 import numpy as np
 
 from workbench.plan.axes import Axis, axes_argument, axes_of, positions
-from workbench.plan.dtypes import BF16, F16, F32, DType, short_name
+from workbench.plan.dtypes import BF16, F16, F32, short_name
 from workbench.plan.errors import InvalidConfig
 from workbench.plan.gemv_staging import GemvTiling, Lines, choose_tiling, cube_count, schedule_staged
 from workbench.plan.launch import Dim3, Geometry, Operand, Schedule
-from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, index_type, vector_size
+from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, index_type
+from workbench.plan.naive import default_width, schedule_naive
+from workbench.plan.precision import Precision
 from workbench.plan.problem import Product
 from workbench.plan.targets import MAX_GRID, PLANE
 from workbench.plan.walk import packed
@@ -22,7 +24,6 @@ GemvAlgorithm = Literal["staged", "warp", "naive"]
 GEMV_TYPES = (F16, BF16, F32)
 WIDTHS = (1, 2, 4, 8, 16, 32)
 WARPS = (4, 8, 16)
-NAIVE_BLOCK = Dim3(PLANE, 8)
 _OVERSHOOT = 2**16  # how far past K or N a kernel may count
 
 
@@ -80,17 +81,21 @@ class GemvBlueprint:
     def schedule(self, schedule: Schedule, x: Operand, w: Operand, out: Operand) -> None:
         lines = Product.of(x.layout, w.layout, self.inputs).per_output()
         lhs, rhs = x.seen_as(lines[0]), w.seen_as(lines[1])
+        if self.algorithm == "naive":
+            self._schedule_naive(schedule, lhs, rhs, out)
+            return
         # Products commute, so the side with more lines can always be the one that is spread over the lanes.
         if _Nest(rhs, lhs, out).columns.extent > _Nest(lhs, rhs, out).columns.extent:
             lhs, rhs = rhs, lhs
-        if not _runs_along_k(lhs) or (self.algorithm == "staged" and _worth_aligning(_Nest(lhs, rhs, out))):
+        if not lhs.layout.has_adjacent_last_axis or (
+            self.algorithm == "staged" and _worth_aligning(_Nest(lhs, rhs, out))
+        ):
             lhs = packed(schedule, lhs)
-        if not _runs_along_k(rhs) and not (self.algorithm == "staged" and _Nest(lhs, rhs, out).columns.strides[1] == 1):
+        reads_across = self.algorithm == "staged" and _Nest(lhs, rhs, out).columns.strides[1] == 1
+        if not (rhs.layout.has_adjacent_last_axis or reads_across):
             rhs = packed(schedule, rhs)
         nest = _Nest(lhs, rhs, out)
-        if self.algorithm == "naive":
-            self._schedule_naive(schedule, nest)
-        elif self.warps is not None:
+        if self.warps is not None:
             self._schedule_warp(schedule, nest, self.warps)
         else:
             self._schedule_staged(schedule, nest)
@@ -102,17 +107,10 @@ class GemvBlueprint:
         if self.tiling or cube_count(lines, self.width, tiling) <= MAX_GRID[0]:
             schedule_staged(schedule, lines, self.width, tiling)
         else:  # billions of tiny products: too many for a cube each
-            rhs = nest.rhs if _runs_along_k(nest.rhs) else packed(schedule, nest.rhs)
-            self._schedule_naive(schedule, _Nest(nest.lhs, rhs, nest.out))
+            self._schedule_naive(schedule, nest.lhs, nest.rhs, nest.out)
 
-    def _schedule_naive(self, schedule: Schedule, nest: "_Nest") -> None:
-        axes = [*nest.others, nest.columns]
-        outputs = axes_argument(axes, nest.index)
-        geometry = Geometry(Dim3(ceil_div(positions(axes), NAIVE_BLOCK.size)), NAIVE_BLOCK)
-        sizes = nest.indices(nest.k, positions(axes))
-        constants = {"T": nest.out.layout.dtype, "Index": nest.index}
-        args: tuple[Operand | np.generic, ...] = (nest.lhs, nest.rhs, nest.out, *sizes, outputs)
-        schedule.add("gemv.gemv_naive", geometry, *args, **constants, WIDTH=self.width, RANK=len(outputs["axis"]))
+    def _schedule_naive(self, schedule: Schedule, lhs: Operand, rhs: Operand, out: Operand) -> None:
+        schedule_naive(schedule, lhs, rhs, None, out, Precision.of(lhs.layout.dtype, rhs.layout.dtype), self.width)
 
     def _schedule_warp(self, schedule: Schedule, nest: "_Nest", warps: int) -> None:
         count = positions(nest.others)
@@ -126,11 +124,6 @@ class GemvBlueprint:
         schedule.add(
             "gemv.gemv_ordered", geometry, *args, **constants, WARPS=warps, WIDTH=self.width, RANK=len(rows["axis"])
         )
-
-
-def default_width(dtype: DType, k: int) -> int:
-    """The vector size of dense operands; f32 is a single chain."""
-    return 1 if dtype == F32 else vector_size(dtype.itemsize, (k,), (1,))
 
 
 _UNIT_AXIS = Axis(1, (0, 0, 0))
@@ -154,10 +147,6 @@ def _take_shared(axes: list[Axis], operand: int) -> tuple[Axis, list[Axis]]:
     """The longest axis along which `operand` stays put, and the rest."""
     shared = max((axis for axis in axes if axis.strides[operand] == 0), default=_UNIT_AXIS)
     return shared, [axis for axis in axes if axis is not shared]
-
-
-def _runs_along_k(operand: Operand) -> bool:
-    return operand.layout.strides[-1] == 1 or operand.layout.shape[-1] <= 1
 
 
 def _worth_aligning(nest: _Nest) -> bool:

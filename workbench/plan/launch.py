@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -23,7 +23,16 @@ from workbench.plan.targets import (
     Target,
 )
 
-Constant: TypeAlias = int | DType | enum.Enum
+NULL = np.uint64(0)  # in place of an operand that is absent
+
+
+class Record(Protocol):
+    """A dataclass of constants. CUDA gets it as a struct, with a member for each field and property."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+Constant: TypeAlias = int | DType | enum.Enum | Record
 
 
 class Dim3(NamedTuple):
@@ -138,7 +147,7 @@ class Operand(NamedTuple):
 
 @dataclass(frozen=True)
 class Launch:
-    """One run of a shipped kernel. `kernel` is "file.function", the same among the spec and the CUDA kernels."""
+    """One run of a shipped kernel. `kernel` is "folder.file.function", the same among the spec and the CUDA kernels."""
 
     kernel: str
     constants: Mapping[str, Constant]

@@ -62,6 +62,10 @@ class Layout:
         return self.strides == Layout.dense(self.shape, self.dtype).strides
 
     @property
+    def has_adjacent_last_axis(self) -> bool:
+        return self.strides[-1] == 1 or self.shape[-1] <= 1
+
+    @property
     def overlaps_itself(self) -> bool:
         """False if each axis steps beyond all that the faster axes reach; then no two elements share an address."""
         reach = 0

@@ -10,11 +10,11 @@ from workbench.plan.targets import Target
 from workbench.plan.walk import schedule_copy
 
 
-class Blueprint(Protocol):
-    """An operation's choices: a frozen value that fixes the order of its arithmetic, and so its bits."""
+class Operation(Protocol):
+    """An operation with its choices: a frozen value that fixes the order of its arithmetic, and so its bits."""
 
     operation: ClassVar[str]
-    inputs: ClassVar[tuple[str, ...]]
+    inputs: ClassVar[tuple[str, ...]]  # a call may leave out the third
     in_place: ClassVar[bool]  # may the output be exactly one of the inputs?
 
     def __hash__(self) -> int: ...
@@ -23,19 +23,19 @@ class Blueprint(Protocol):
         """The layout of a new output. Raises if the inputs do not fit."""
 
     def for_spec(self) -> Self:
-        """The blueprint with the same bits whose kernels all have spec twins."""
+        """The operation with the same bits whose kernels all have spec twins."""
 
     def schedule(self, schedule: Schedule, *operands: Any) -> None:
         """Add the launches for these inputs and this output, which is neither empty nor in their way."""
 
 
-def schedule_call(blueprint: Blueprint, target: Target, layouts: Sequence[Layout], *, overlap: bool) -> Schedule:
+def schedule_call(operation: Operation, target: Target, layouts: Sequence[Layout], *, overlap: bool) -> Schedule:
     """The launches of one call. With `overlap`, the result goes through a scratch buffer."""
     schedule = Schedule(target, len(layouts))
     *inputs, out = (Operand(slot, layout) for slot, layout in enumerate(layouts))
     if out.layout.size:
-        result = schedule.allocate(blueprint.result(*layouts[:-1])) if overlap else out
-        blueprint.schedule(schedule, *inputs, result)
+        result = schedule.allocate(operation.result(*layouts[:-1])) if overlap else out
+        operation.schedule(schedule, *inputs, result)
         if overlap:
             schedule_copy(schedule, result, out)
     return schedule

@@ -124,11 +124,14 @@ def schedule_copy(schedule: Schedule, source: Operand, out: Operand) -> None:
         schedule.add("copy.copy", walk.geometry, source, out, argument, **constants)
 
 
-def packed(schedule: Schedule, operand: Operand) -> Operand:
-    """A row-major copy in which long rows are aligned. What was broadcast stays so, except along the last axis."""
+def packed(schedule: Schedule, operand: Operand, multiple: int = 1) -> Operand:
+    """A row-major copy in which long rows are aligned, and all start at a `multiple` of elements.
+
+    What was broadcast stays so, except along the last axis.
+    """
     shape, dtype = operand.layout.shape, operand.layout.dtype
     *outer, length = distinct = (*operand.layout.unbroadcast().shape[:-1], shape[-1])
-    pitch = round_up(length, VECTOR_BYTES // dtype.itemsize) if length > 2 * VECTOR_BYTES else length
+    pitch = round_up(length, VECTOR_BYTES // dtype.itemsize if length > 2 * VECTOR_BYTES else multiple)
     copy = schedule.allocate(Layout.dense((*outer, pitch), dtype))
     source, target = (side.seen_as(replace(side.layout, shape=distinct)) for side in (operand, copy))
     schedule_copy(schedule, source, target)

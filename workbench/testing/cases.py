@@ -11,9 +11,10 @@ import numpy as np
 from workbench import ops
 from workbench.backends import Backend
 from workbench.plan.dtypes import NDArray
-from workbench.plan.gemv import GemvBlueprint, default_width
+from workbench.plan.gemv import GemvBlueprint
 from workbench.plan.gemv_staging import GemvTiling
 from workbench.plan.layouts import Shape
+from workbench.plan.naive import default_width
 from workbench.testing import oracles, values
 from workbench.testing.assertions import assert_same_bits, describe_element, first_index
 from workbench.testing.values import ExponentStyle, FloatStyle, Random, View

@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 from hypothesis import strategies as st
 
 from workbench.plan.dtypes import BF16, FLOATS, INTEGERS
-from workbench.plan.gemv import GEMV_TYPES, WARPS, WIDTHS, default_width
+from workbench.plan.gemv import GEMV_TYPES, WARPS, WIDTHS
 from workbench.plan.gemv_staging import GROUP, GemvTiling
 from workbench.plan.layouts import Shape, broadcast_shapes
+from workbench.plan.naive import default_width
 from workbench.testing.cases import GemvCase, PowiCase
 from workbench.testing.values import EXPONENT_STYLES, FLOAT_STYLES, View
 

@@ -50,34 +50,3 @@ def gemv_ordered(
             total += w.shuffle(acc, lane - chain + source)
     with w.where(inside & (chain == 0)):
         out[at[2] + column * out_stride] = total
-
-
-def gemv_naive(
-    w: Warp,
-    lhs: Global,
-    rhs: Global,
-    out: Global,
-    k: Value,
-    count: Value,
-    outputs: Any,
-    *,
-    Index: Any,
-    WIDTH: int,
-    **_: Any,
-) -> None:
-    """A unit per output, holding all of its chains."""
-    index = (w.block_idx.x.astype(Index) * w.block_dim.y + w.thread_idx.y) * 32 + w.thread_idx.x
-    with w.where(index >= count):
-        w.exit()
-    at = offsets(outputs, index)
-
-    acc = [w.zeros(f32) for chain in range(WIDTH)]
-    for position in range(k):
-        chain = position % WIDTH
-        acc[chain] = fma(lhs[at[0] + position].astype(f32), rhs[at[1] + position].astype(f32), acc[chain])
-    total = acc[0]
-    if WIDTH > 1:
-        total = w.zeros(f32)
-        for chain in range(WIDTH):
-            total += acc[chain]
-    out[at[2]] = total

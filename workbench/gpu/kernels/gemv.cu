@@ -1,4 +1,4 @@
-// out = lhs @ rhs, with both operands contiguous along k; bit-equal to their namesakes in emulator/kernels/gemv.py.
+// out = lhs @ rhs, with both operands contiguous along k; bit-equal to its namesake in emulator/kernels/gemv.py.
 // Order:  chain c of an output takes k = c, c + WIDTH, ... with fma in f32; the chains add up from c = 0.
 #include "axes.cuh"
 
@@ -28,30 +28,4 @@ __global__ void gemv_ordered(const T* __restrict__ lhs, const T* __restrict__ rh
     for (int source = 0; source < WIDTH; ++source) total += __shfl_sync(ALL_LANES, acc, lane - chain + source);
   }
   if (column < n && chain == 0) out[at.of[2] + column * out_stride] = cast<T>(total);
-}
-
-// Launch: blocks of (32, planes), a unit per output. No shared memory.
-template <class T, class Index, int WIDTH, int RANK>
-__global__ void gemv_naive(const T* __restrict__ lhs, const T* __restrict__ rhs, T* __restrict__ out, Index k,
-                           Index count, Axes<Index, RANK, 3> outputs) {
-  const Index index = (Index(blockIdx.x) * blockDim.y + threadIdx.y) * PLANE + threadIdx.x;
-  if (index >= count) return;
-  const auto at = outputs.offsets(index);
-
-  f32 acc[WIDTH] = {};
-  for (Index base = 0; base < k; base += WIDTH) {
-#pragma unroll
-    for (int chain = 0; chain < WIDTH; ++chain) {
-      const Index position = base + chain;
-      if (position < k)
-        acc[chain] = fmaf(cast<f32>(lhs[at.of[0] + position]), cast<f32>(rhs[at.of[1] + position]), acc[chain]);
-    }
-  }
-  f32 total = acc[0];
-  if (WIDTH > 1) {
-    total = 0;
-#pragma unroll
-    for (int chain = 0; chain < WIDTH; ++chain) total += acc[chain];
-  }
-  out[at.of[2]] = cast<T>(total);
 }

@@ -100,7 +100,7 @@ struct AlongK {
   DEVICE Group fetch(u32 at) const {
     Group group;
     if constexpr (MATRIX) {
-      group = load_matrices_transposed(at);
+      group = load_matrices<4, true>(at);
     } else if constexpr (VECTOR) {
       group = shared_at<Group>(at);
     } else {

@@ -42,6 +42,21 @@ DEVICE void copy_async(u32 to, const void* from, u32 bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
 
+// Copies BYTES, of which it reads only those `present`; the rest become zeros.
+template <int BYTES>
+DEVICE void copy_padded_if(bool wanted, u32 to, const void* from, u32 present) {
+  if constexpr (BYTES == 16) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %3; }" ::"r"(to),
+        "l"(from), "r"(int(wanted)), "r"(present)
+        : "memory");
+  } else {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], %4, %3; }" ::"r"(to),
+                 "l"(from), "r"(int(wanted)), "r"(present), "n"(BYTES)
+                 : "memory");
+  }
+}
+
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int PENDING>
@@ -49,12 +64,65 @@ DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-// Lane 8m + r names row r of matrix m. Lane 4c + p gets, in word m, column c of that matrix's rows 2p and 2p + 1.
-DEVICE Vector<u32, 4> load_matrices_transposed(u32 row) {
-  Vector<u32, 4> words;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
-               : "r"(row)
-               : "memory");
+DEVICE void sync_at(u32 barrier, u32 units) { asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(units) : "memory"); }
+
+DEVICE void arrive_at(u32 barrier, u32 units) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(units) : "memory");
+}
+
+// Lane 8m + r names row r of matrix m. Lane 4r + p gets, in word m, columns 2p and 2p + 1 of that row; or if
+// TRANSPOSED, column r of rows 2p and 2p + 1.
+template <int COUNT, bool TRANSPOSED>
+DEVICE Vector<u32, COUNT> load_matrices(u32 row) {
+  Vector<u32, COUNT> words;
+  u32* word = words.at;
+  if constexpr (COUNT == 4 && TRANSPOSED) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3])
+                 : "r"(row)
+                 : "memory");
+  } else if constexpr (COUNT == 4) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3])
+                 : "r"(row)
+                 : "memory");
+  } else if constexpr (TRANSPOSED) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(word[0]), "=r"(word[1])
+                 : "r"(row)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(word[0]), "=r"(word[1])
+                 : "r"(row)
+                 : "memory");
+  }
   return words;
 }
+
+// To nearest even, as cuBLAS does; a tensor core would cut. Before sm_90 the instruction rounds ties away.
+DEVICE u32 to_tf32(u32 bits) {
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  return bits;
+#else
+  return bits << 1 > 0xff000000 ? 0x7fffe000 : bits + 0xfff + (bits >> 13 & 1) & ~0x1fff;
+#endif
+}
+
+#define MMA(SHAPE_AND_TYPES, C)                                                                                       \
+  asm volatile("mma.sync.aligned." SHAPE_AND_TYPES " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : C(c[0]), C(c[1]), C(c[2]), C(c[3])                                                                   \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+
+// c += a b for 16 x 8 outputs and 32 bytes of T along k. f32 stands for tf32.
+template <class T, class Accumulator>
+DEVICE void mma(const u32* a, const u32* b, Accumulator* c) {
+  if constexpr (SAME<T, f16>) MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
+  if constexpr (SAME<T, bf16>) MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
+  if constexpr (SAME<T, f32>) MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
+  if constexpr (SAME<T, i8>) MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
+  if constexpr (SAME<T, u8>) MMA("m16n8k32.row.col.s32.u8.u8.s32", "+r");
+}
+
+#undef MMA

@@ -47,22 +47,36 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
   T at[N];
 };
 
-// Exact when widening, and to nearest even when narrowing. The 16-bit types convert to and from f32 alone.
+// An unsigned type of that size, in which bits move without being taken apart.
+template <int BYTES>
+using Bits = If<BYTES == 1, u8, If<BYTES == 2, u16, If<BYTES == 4, u32, Vector<u32, (BYTES + 3) / 4>>>>;
+
+template <class To, class From>
+DEVICE To reinterpret(const From& value) {
+  static_assert(sizeof(To) == sizeof(From), "the same bits need the same size");
+  To result;
+  memcpy(&result, &value, sizeof(To));
+  return result;
+}
+
+// Exact when widening, and to nearest even when narrowing. The 16-bit floats convert by way of f32.
 template <class To, class From>
 DEVICE To cast(From value) {
-  if constexpr (SAME<From, bf16>) {
-    return __uint_as_float(u32(value.bits) << 16);
+  if constexpr (SAME<From, To>) {
+    return value;
+  } else if constexpr (SAME<From, bf16>) {
+    return cast<To>(__uint_as_float(u32(value.bits) << 16));
   } else if constexpr (SAME<From, f16>) {
     f32 wide;
     asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
-    return wide;
+    return cast<To>(wide);
   } else if constexpr (SAME<To, bf16>) {
     bf16 narrow;
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(value));
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(f32(value)));
     return narrow;
   } else if constexpr (SAME<To, f16>) {
     f16 narrow;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(value));
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(f32(value)));
     return narrow;
   } else {
     return To(value);

@@ -1,0 +1,43 @@
+"""The batch layer: which blocks of the output a cube computes; the twin of gpu/kernels/matmul/batch.cu."""
+
+from typing import Any
+
+from workbench.emulator.kernels.axes import offsets
+from workbench.emulator.kernels.matmul.global_ import global_matmul
+from workbench.emulator.kernels.matmul.layouts import Matrix
+from workbench.emulator.lanes import Global, Value, Warp
+from workbench.plan.matmul.config import Config
+
+
+def matmul(w: Warp, lhs: Global, rhs: Global, bias: Global, out: Global, problem: Any, *, C: Config) -> None:
+    """out = lhs @ rhs + bias. Every output meets its tiles in rising k; tile.py has the order within a tile."""
+    BLOCKS = C.global_partition
+    x, y, z = (axis.astype(C.index) for axis in (w.block_idx.x, w.block_idx.y, w.block_idx.z))
+    if C.cube_count != "from_problem":
+        index = (z * w.grid_dim.y + y) * w.grid_dim.x + x
+        with w.where(index >= problem.cubes[0] * problem.cubes[1] * problem.cubes[2]):
+            w.exit()
+        x, y, z = C.global_order.block(index, problem.cubes[0], problem.cubes[1])
+
+    def matrix(data: Global, operand: int, rows: Value, columns: Value) -> Matrix:
+        row_stride, column_stride = problem.strides[operand]
+        return Matrix(data, at[operand], row_stride, column_stride, rows, columns)
+
+    for turn in range(BLOCKS.batches * BLOCKS.m * BLOCKS.n):
+        within = turn % (BLOCKS.m * BLOCKS.n)
+        i, j = divmod(within, BLOCKS.n) if C.global_partition_order == "row_major" else divmod(within, BLOCKS.m)[::-1]
+        batch = z * BLOCKS.batches + turn // (BLOCKS.m * BLOCKS.n)
+        row, column = (x * BLOCKS.m + i) * C.block.m, (y * BLOCKS.n + j) * C.block.n
+        with w.where((batch < problem.batch_count) & (row < problem.m) & (column < problem.n)) as taken:
+            if taken:
+                if turn > 0:
+                    w.sync()  # the last block is done with shared memory
+                at = offsets(problem.batches, batch)
+                global_matmul(
+                    w,
+                    C,
+                    matrix(lhs, 0, problem.m, problem.k).from_(row, 0),
+                    matrix(rhs, 1, problem.k, problem.n).from_(0, column),
+                    matrix(bias, 2, problem.m, problem.n).from_(row, column),
+                    matrix(out, 3, problem.m, problem.n).from_(row, column),
+                )

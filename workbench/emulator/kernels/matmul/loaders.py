@@ -1,0 +1,76 @@
+"""From global memory to a stage; the twin of gpu/kernels/matmul/loaders.cuh.
+
+Which unit moves which vector is a map of plan/stages.py, where a user's loader or tiling order can take its place.
+"""
+
+from typing import NamedTuple
+
+from workbench.emulator.kernels.matmul.layouts import Matrix, buffer_of, per_lane
+from workbench.emulator.lanes import Value, Warp, minimum, select
+from workbench.plan.layouts import ceil_div
+from workbench.plan.matmul.config import Config, Input
+
+
+class Task(NamedTuple):
+    """One vector for each unit that `has` one: from a place in the window to an offset in the buffer."""
+
+    has: Value
+    row: Value
+    column: Value
+    offset: Value
+
+
+class Reader:
+    """One unit's share in loading one operand. `fetch` starts a step's loads; `deposit` ends the synchronous ones."""
+
+    def __init__(self, w: Warp, C: Config, INPUT: Input, matrix: Matrix, steps: int, unit: Value) -> None:
+        self.w, self.C, self.INPUT, self.steps, self.shared = w, C, INPUT, steps, w.dynamic_shared(C.element)
+        self.BY_ROWS = INPUT.stage.layout == "row_major"
+        self.matrix = matrix._replace(**{"column_stride" if self.BY_ROWS else "row_stride": w.full(1, C.index)})
+        self.tasks = [self._task(per_lane(INPUT.slot, unit, task)) for task in range(INPUT.tasks)]
+        self.held: dict[int, list[Value]] = {}
+
+    def _task(self, slot: Value) -> Task:
+        INPUT = self.INPUT
+        offset = minimum(slot, INPUT.slots - 1) * INPUT.vector
+        row, column = per_lane(INPUT.stage.source, offset)
+        return Task(slot < INPUT.slots, row, column, per_lane(INPUT.stage.swizzled, offset))
+
+    def fetch(self, step: int, part: int = 0, PARTS: int = 1) -> None:
+        """Part `part` of PARTS. A step beyond K is left out."""
+        INPUT = self.INPUT
+        SHARE = ceil_div(INPUT.tasks, PARTS)
+        tasks = range(INPUT.tasks if step < self.steps else 0)[part * SHARE :][:SHARE]
+        if tasks:
+            k = step * self.C.block.k
+            window = self.matrix.from_(0, k) if INPUT.stage.ident == "lhs" else self.matrix.from_(k, 0)
+        for task in tasks:
+            if INPUT.asynchronous:
+                self._copy(window, self.tasks[task], buffer_of(INPUT, step))
+            else:
+                self.held[task] = self._load(window, self.tasks[task])
+
+    def _copy(self, window: Matrix, task: Task, buffer: int) -> None:
+        INPUT, present = self.INPUT, self.w.full(self.INPUT.vector)
+        if INPUT.check_columns if self.BY_ROWS else INPUT.check_rows:
+            present = minimum(present, window.columns - task.column if self.BY_ROWS else window.rows - task.row)
+        present = select(window.holds(task.row, task.column, INPUT.check_rows, INPUT.check_columns), present, 0)
+        with self.w.where(task.has):
+            source = window.at(task.row, task.column)
+            self.shared.copy_async(buffer + task.offset, window.data, source, INPUT.vector, present)
+
+    def _load(self, window: Matrix, task: Task) -> list[Value]:
+        INPUT, source = self.INPUT, window.at(task.row, task.column)
+        values = [self.w.zeros(INPUT.dtype) for _ in range(INPUT.vector)]
+        for along in range(0, INPUT.vector, INPUT.access):
+            start = (task.row, task.column + along) if self.BY_ROWS else (task.row + along, task.column)
+            with self.w.where(task.has & window.holds(*start, INPUT.check_rows, INPUT.check_columns)) as taken:
+                for i, value in enumerate(window.data.load(source + along, INPUT.access) if taken else (), along):
+                    values[i][...] = value
+        return values
+
+    def deposit(self, step: int) -> None:
+        for task, values in self.held.items():
+            with self.w.where(self.tasks[task].has):
+                self.shared.store(buffer_of(self.INPUT, step) + self.tasks[task].offset, values)
+        self.held.clear()

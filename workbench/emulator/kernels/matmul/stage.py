@@ -1,0 +1,54 @@
+"""The stage layer: one step along k, out of shared memory; the twin of gpu/kernels/matmul/stage.cuh."""
+
+from collections.abc import Callable, Iterator
+
+from workbench.emulator.kernels.matmul.layouts import Matrix, Window, buffer_of
+from workbench.emulator.kernels.matmul.tile import TILES, Tile
+from workbench.emulator.lanes import Value, Warp
+from workbench.plan.matmul.config import Config
+
+
+class Partition:
+    """The share of a block that one plane, or one unit, computes."""
+
+    def __init__(self, w: Warp, C: Config, unit: Value) -> None:
+        self.w, self.C, self.shared = w, C, w.dynamic_shared(C.element)
+        self.tile: Tile = (TILES[C.tile] if isinstance(C.tile, str) else C.tile)(w, C)
+        index, tile, size = unit // C.tile_units, self.tile, C.partition
+        self.row = index // C.partitions_across * size.m * tile.M  # of its corner in the block
+        self.column = index % C.partitions_across * size.n * tile.N
+        self.acc = {
+            (i, j): [w.zeros(C.accumulator) for _ in range(tile.OUTPUTS * tile.CHAINS)]
+            for i in range(size.m)
+            for j in range(size.n)
+        }
+
+    def tiles(self) -> Iterator[tuple[Value, Value, list[Value]]]:
+        """The corner of each tile, and its accumulators."""
+        for (i, j), acc in self.acc.items():
+            yield self.row + i * self.tile.M, self.column + j * self.tile.N, acc
+
+    def start_at(self, bias: Matrix) -> None:
+        w, tile, OUT = self.w, self.tile, self.C.out
+        for top, left, acc in self.tiles():
+            for output in range(tile.OUTPUTS):
+                row, column = tile.place(w.lane, output)
+                with w.where(bias.holds(top + row, left + column, OUT.check_rows, OUT.check_columns)):
+                    acc[output * tile.CHAINS][...] = bias.data[bias.at(top + row, left + column)]
+
+    def multiply(self, step: int, accompany: Callable[[int], None] = lambda part: None) -> None:
+        """`accompany(part)` runs once for each tile along k, so that a schedule can spread its loads among products."""
+        C, tile, size = self.C, self.tile, self.C.partition
+        lhs = Window(self.shared, C.lhs, buffer_of(C.lhs, step), self.row)
+        rhs = Window(self.shared, C.rhs, buffer_of(C.rhs, step), self.column)
+        AHEAD = C.partition_buffering == "double"  # columns fetched before they are needed
+        for part in range(size.k):
+            k = part * tile.K
+            rows, columns = [tile.load(lhs.moved(i * tile.M, k), tile.M) for i in range(size.m)], []
+            for j in range(size.n + AHEAD):
+                if j < size.n:
+                    columns.append(tile.load(rhs.moved(j * tile.N, k), tile.N))
+                if j == 0:
+                    accompany(part)
+                for i in range(size.m if j >= AHEAD else 0):
+                    tile.multiply(rows[i], columns[j - AHEAD], self.acc[i, j - AHEAD])

@@ -1,0 +1,52 @@
+"""From accumulators to global memory; the twin of gpu/kernels/matmul/writers.cuh."""
+
+from workbench.emulator.kernels.matmul.layouts import Matrix, per_lane, widest
+from workbench.emulator.kernels.matmul.stage import Partition
+from workbench.emulator.kernels.matmul.tile import Tile
+from workbench.emulator.kernels.sums import rounded
+from workbench.emulator.lanes import Value, Warp
+from workbench.plan.matmul.config import Config
+from workbench.plan.targets import PLANE
+
+
+def results(C: Config, tile: Tile, acc: list[Value], first: int, COUNT: int) -> list[Value]:
+    """COUNT adjacent outputs of one tile, rounded."""
+    return [rounded(tile.result(acc, first + i), C.out.dtype) for i in range(COUNT)]
+
+
+def store(w: Warp, C: Config, out: Matrix, row: Value, column: Value, values: list[Value]) -> None:
+    with w.where(out.holds(row, column, C.out.check_rows, C.out.check_columns)):
+        out.data.store(out.at(row, column), values)
+
+
+def unit_writer(w: Warp, C: Config, tile: Tile, out: Matrix, top: Value, left: Value, acc: list[Value]) -> None:
+    """Each unit stores the outputs that it holds."""
+    COUNT = widest(C.out.dtype, tile.RUN, C.out.access)
+    with w.where(tile.holds_outputs(w.lane)):
+        for output in range(0, tile.OUTPUTS, COUNT):
+            row, column = tile.place(w.lane, output)
+            store(w, C, out, top + row, left + column, results(C, tile, acc, output, COUNT))
+
+
+def plane_writer(w: Warp, C: Config, tile: Tile, out: Matrix, top: Value, left: Value, acc: list[Value]) -> None:
+    """The plane gathers a tile in shared memory, and its lanes copy out neighbouring vectors."""
+    SCRATCH, COUNT, ACCESS = C.out.scratch, widest(C.out.dtype, tile.RUN), C.out.access
+    shared, scratch = w.dynamic_shared(C.out.dtype), (w.plane - C.load_planes) * (SCRATCH.bytes // SCRATCH.itemsize)
+    with w.where(tile.holds_outputs(w.lane)):
+        for output in range(0, tile.OUTPUTS, COUNT):
+            offset = per_lane(SCRATCH.offset, *tile.place(w.lane, output))
+            shared.store(scratch + offset, results(C, tile, acc, output, COUNT))
+    w.sync_plane()  # the tile is whole
+    for first in range(0, SCRATCH.elements, PLANE * ACCESS):
+        position = first + w.lane * ACCESS
+        with w.where(position < SCRATCH.elements):
+            row, column = per_lane(SCRATCH.source, position)
+            values = shared.load(scratch + per_lane(SCRATCH.swizzled, position), ACCESS)
+            store(w, C, out, top + row, left + column, values)
+    w.sync_plane()  # and may be overwritten
+
+
+def write(w: Warp, C: Config, out: Matrix, partition: Partition) -> None:
+    writer = plane_writer if C.out.by_planes else unit_writer
+    for top, left, acc in partition.tiles():
+        writer(w, C, partition.tile, out, top, left, acc)

@@ -1,0 +1,19 @@
+"""The arithmetic of accumulators, which are f32, f64 or unsigned; the twin of gpu/kernels/sums.cuh."""
+
+import numpy as np
+
+from workbench.emulator.lanes import Value, fma, select
+from workbench.plan.dtypes import F32, F64, FLOATS, DType
+
+_NAN = np.uint32(0x7FFFFFFF).view(F32)
+
+
+def multiply_add(a: Value, b: Value, c: Value) -> Value:
+    return fma(a, b, c) if c.dtype in FLOATS else a * b + c
+
+
+def rounded(total: Value, out: DType) -> Value:
+    """Rounds once. An f64 NaN's payload depends on the assembler, so it must not reach a narrower type."""
+    if total.dtype == F64 != out:
+        return select(total == total, total.astype(out), Value(_NAN).astype(out))
+    return total.astype(out)

@@ -1,0 +1,91 @@
+// From global memory to a stage; the twin of emulator/kernels/matmul/loaders.py.
+#pragma once
+
+#include "matmul/layouts.cuh"
+
+// One unit's share in loading one operand. `fetch` starts a step's loads, and `deposit` ends the synchronous ones.
+template <class C, class Input>
+struct Reader {
+  using Index = typename C::index;
+  using Global = typename Input::dtype;
+  using T = typename C::element;
+  using Stage = typename Input::stage;
+  using Layout = StageLayout<Stage>;
+  using Piece = Bits<Input::access * sizeof(Global)>;
+  static constexpr u32 VECTOR = Input::vector, PIECES = VECTOR / Input::access;
+  static constexpr bool BY_PLANES = Input::loader == TILEWISE || Input::loader == ORDERED;
+
+  Matrix<const Global, Index> matrix;
+  Index steps;
+  u32 first;  // this unit's slot in task 0
+  Vector<Piece, PIECES> held[Input::tasks];
+
+  DEVICE Reader(Matrix<const Global, Index> operand, Index steps, u32 unit) : matrix(operand), steps(steps) {
+    (Layout::BY_ROWS ? matrix.column_stride : matrix.row_stride) = 1;
+    first = BY_PLANES ? unit / PLANE * (Input::tasks * PLANE) + unit % PLANE : unit;
+  }
+
+  static DEVICE u32 slots_before(u32 task) { return task * (BY_PLANES ? PLANE : Input::units); }
+
+  DEVICE bool has(u32 task) const {
+    return (task + 1) * Input::units <= Input::slots || first + slots_before(task) < Input::slots;
+  }
+
+  DEVICE u32 address(Index step, u32 task) const {
+    return buffer_of<Input>(step) + Layout::byte(first * VECTOR, slots_before(task) * VECTOR);
+  }
+
+  // Part `part` of PARTS. A step beyond K is left out.
+  template <u32 PARTS = 1>
+  DEVICE void fetch(Index step, u32 part = 0) {
+    constexpr u32 SHARE = (Input::tasks + PARTS - 1) / PARTS;
+    const Index k = step * C::block::k;
+    const auto window = Stage::ident == LHS ? matrix.from(0, k) : matrix.from(k, 0);
+#pragma unroll
+    for (u32 turn = 0; turn < SHARE; ++turn) {
+      const u32 task = part * SHARE + turn;
+      if (task >= Input::tasks) break;
+      const u32 offset = slots_before(task) * VECTOR;
+      const Place own = Layout::source(first * VECTOR + (Input::in_step ? 0 : offset));
+      const Place common = Layout::source(Input::in_step ? offset : 0), place = own + common;
+      const Global* source = window.from(own.row, own.column).at(common);
+      const bool wanted = step < steps && has(task);
+      if constexpr (Input::asynchronous) {
+        Index present = VECTOR;
+        if (Layout::BY_ROWS ? Input::check_columns : Input::check_rows)
+          present = min(present, Layout::BY_ROWS ? window.columns - place.column : window.rows - place.row);
+        if (!window.template holds<Input::check_rows, Input::check_columns>(place)) present = 0;
+        copy_padded_if<VECTOR * sizeof(T)>(wanted, address(step, task), source, present * sizeof(T));
+      } else {
+#pragma unroll
+        for (u32 piece = 0; piece < PIECES; ++piece) {
+          const u32 along = piece * Input::access;
+          const Place start = place + (Layout::BY_ROWS ? Place{0, along} : Place{along, 0});
+          held[task].at[piece] = {};
+          if (wanted && window.template holds<Input::check_rows, Input::check_columns>(start))
+            held[task].at[piece] = *reinterpret_cast<const Piece*>(source + along);
+        }
+      }
+    }
+  }
+
+  DEVICE void deposit(Index step) {
+    if constexpr (!Input::asynchronous) {
+      using Slot = Bits<VECTOR * sizeof(T)>;
+#pragma unroll
+      for (u32 task = 0; task < Input::tasks; ++task) {
+        Slot slot;
+        if constexpr (SAME<Global, T>) {
+          slot = reinterpret<Slot>(held[task]);
+        } else {
+          const auto values = reinterpret<Vector<Global, VECTOR>>(held[task]);
+          Vector<T, VECTOR> converted;
+#pragma unroll
+          for (u32 i = 0; i < VECTOR; ++i) converted.at[i] = cast<T>(values.at[i]);
+          slot = reinterpret<Slot>(converted);
+        }
+        if (step < steps && has(task)) shared_at<Slot>(address(step, task)) = slot;
+      }
+    }
+  }
+};

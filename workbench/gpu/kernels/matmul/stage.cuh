@@ -1,0 +1,62 @@
+// The stage layer: one step along k, out of shared memory; the twin of emulator/kernels/matmul/stage.py.
+#pragma once
+
+#include "matmul/tile.cuh"
+
+// The share of a block that one plane, or one unit, computes.
+template <class C>
+struct Partition {
+  using Tile = TileOf<C>;
+  using Size = typename C::partition;
+  using Accumulator = typename C::accumulator;
+
+  Place corner;  // in the block
+  Accumulator acc[Size::m][Size::n][Tile::OUTPUTS * Tile::CHAINS] = {};
+
+  DEVICE explicit Partition(u32 unit) {
+    const u32 index = unit / C::tile_units;
+    corner = {index / C::partitions_across * Size::m * Tile::M, index % C::partitions_across * Size::n * Tile::N};
+  }
+
+  DEVICE Place tile_corner(u32 i, u32 j) const { return corner + Place{i * Tile::M, j * Tile::N}; }
+
+  template <class Bias>
+  DEVICE void start_at(Bias bias) {
+#pragma unroll
+    for (u32 tile = 0; tile < Size::m * Size::n; ++tile) {
+      const u32 i = tile / Size::n, j = tile % Size::n;
+#pragma unroll
+      for (u32 output = 0; output < Tile::OUTPUTS; ++output) {
+        const Place place = tile_corner(i, j) + Tile::place(threadIdx.x, output);
+        if (bias.template holds<C::out::check_rows, C::out::check_columns>(place))
+          acc[i][j][output * Tile::CHAINS] = cast<Accumulator>(*bias.at(place));
+      }
+    }
+  }
+
+  // `accompany(part)` runs once for each tile along k, so that a schedule can spread its loads among the products.
+  template <class Index, class Accompany>
+  DEVICE void multiply(Index step, Accompany accompany) {
+    using T = typename C::element;
+    const auto lhs = Window<T, typename C::lhs>{buffer_of<typename C::lhs>(step)}.moved(corner.row, 0);
+    const auto rhs = Window<T, typename C::rhs>{buffer_of<typename C::rhs>(step)}.moved(corner.column, 0);
+#pragma unroll
+    for (u32 part = 0; part < Size::k; ++part) {
+      const u32 k = part * Tile::K;
+      typename Tile::template Fragment<Tile::M> rows[Size::m];
+      typename Tile::template Fragment<Tile::N> columns[Size::n];
+      constexpr u32 AHEAD = C::partition_buffering == DOUBLE;  // columns fetched before they are needed
+#pragma unroll
+      for (u32 i = 0; i < Size::m; ++i) rows[i] = Tile::template load<Tile::M>(lhs.tile(i * Tile::M, k));
+#pragma unroll
+      for (u32 j = 0; j < Size::n + AHEAD; ++j) {
+        if (j < Size::n) columns[j] = Tile::template load<Tile::N>(rhs.tile(j * Tile::N, k));
+        if (j == 0) accompany(part);
+        if (j + 1 > AHEAD) {
+#pragma unroll
+          for (u32 i = 0; i < Size::m; ++i) Tile::multiply(rows[i], columns[j - AHEAD], acc[i][j - AHEAD]);
+        }
+      }
+    }
+  }
+};

@@ -1,0 +1,140 @@
+"""The matmul's blueprint: every choice of its four layers, as one flat value."""
+
+import dataclasses
+import json
+import numbers
+from dataclasses import dataclass
+from typing import Any, Literal, Self, get_args
+
+import numpy as np
+
+from workbench.plan.cubes import CubeCount, GlobalOrder, SmUsage
+from workbench.plan.errors import InvalidConfig, Unavailable
+from workbench.plan.precision import result_type
+from workbench.plan.stages import LOADERS, Loader, Major, TilingOrder, name_of, require_choice
+from workbench.plan.tensor_maps import SWIZZLES
+
+FORMAT = 1
+
+ScheduleName = Literal["simple", "double", "ordered", "specialized", "naive"]
+TileName = Literal["register", "vecmat", "mma"]
+Buffering = Literal["single", "double"]
+Writer = Literal["plane", "unit"]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Blueprint:
+    """A matmul, layer by layer. `docs/matmul.md` explains each field, and the rules that planning holds them to.
+
+    The bits depend on `tile`, `tf32` and `out_dtype`, and for the vecmat tile and the naive schedule on the tile's k.
+    """
+
+    # Tile: one acc += lhs @ rhs in registers.
+    tile: TileName | type = "register"
+    tile_size: tuple[int, int, int] = (4, 4, 4)  # (m, n, k) in elements
+    tf32: bool = False  # lets the mma tile round f32 operands
+    out_dtype: str | None = None  # None: the operands' common type
+
+    # Stage: one step along k, out of shared memory.
+    partition: tuple[int, int, int] = (1, 1, 1)  # (m, n, k) in tiles: the share of a plane, or of a unit
+    stage: tuple[int, int] = (8, 8)  # (m, n) in partitions
+    partition_buffering: Buffering = "single"
+
+    # Global: the loop over k for one block of the output.
+    schedule: ScheduleName = "simple"
+    stages: int | None = None  # buffers; None: as few as the schedule needs
+    load_planes: int | None = None  # of the specialized schedule; None: about as many as compute
+    lhs_layout: Major = "row_major"  # an operand that lies otherwise is packed first
+    rhs_layout: Major = "row_major"
+    lhs_loader: str | Loader = "cyclic"
+    rhs_loader: str | Loader = "cyclic"
+    lhs_async: bool = False  # cp.async
+    rhs_async: bool = False
+    lhs_order: Major | TilingOrder = "row_major"  # of the tiles, for the loaders that leave a choice
+    rhs_order: Major | TilingOrder = "row_major"
+    lhs_vector: int | None = None  # elements of a load task; None: as many as fit
+    rhs_vector: int | None = None
+    lhs_swizzle: int = 0  # bytes
+    rhs_swizzle: int = 0
+    out_swizzle: int = 0  # of the plane writer's scratch tile
+    writer: Writer | None = None  # None: the one that goes with the tile
+
+    # Batch: which blocks a cube computes.
+    global_partition: tuple[int, int, int] = (1, 1, 1)  # (m, n, batch) in blocks
+    global_partition_order: Major = "row_major"
+    cube_count: CubeCount = "from_problem"
+    sm_usage: SmUsage = "exact"  # of the "sm" count, like cubes_first
+    cubes_first: bool = True
+    global_order: GlobalOrder = "row_major"  # of every count but "from_problem"
+    global_order_width: int = 4  # of a swizzled order's bands
+    occupancy: int = 1  # cubes that an SM must have the registers for
+
+    def __post_init__(self) -> None:
+        """Checks each field by itself. Equal blueprints share cached plans, so each value gets one spelling."""
+        for field in dataclasses.fields(self):
+            if (value := getattr(self, field.name)) is not field.default:
+                object.__setattr__(self, field.name, _normalised(field.name, value, field.default))
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other values in these fields."""
+        if unknown := changes.keys() - (known := vars(self)).keys():
+            raise TypeError(f"a blueprint has no field {min(unknown)!r}. Its fields are {', '.join(known)}.")
+        return dataclasses.replace(self, **changes)
+
+    def __repr__(self) -> str:
+        changed = {f.name: value for f in dataclasses.fields(self) if (value := getattr(self, f.name)) != f.default}
+        listed = (f"{name}={name_of(value) if callable(value) else repr(value)}" for name, value in changed.items())
+        return f"Blueprint({', '.join(listed)})"
+
+    def to_json(self) -> str:
+        for name, value in vars(self).items():
+            if callable(value):
+                raise Unavailable(f"{name}={name_of(value)} is Python code, which JSON cannot hold. Use pickle.")
+        return json.dumps({"format": FORMAT, **vars(self)})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        record = json.loads(text)
+        if not isinstance(record, dict) or "format" not in record:
+            raise ValueError("this JSON holds no blueprint. Pass what Blueprint.to_json wrote.")
+        if (version := record.pop("format")) != FORMAT:
+            raise ValueError(f"the blueprint has format {version}, but this version reads format {FORMAT}. Upgrade it.")
+        return cls().replace(**record)
+
+
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "tile": get_args(TileName),
+    "partition_buffering": get_args(Buffering),
+    "schedule": get_args(ScheduleName),
+    "loader": tuple(LOADERS),
+    "swizzle": SWIZZLES,
+    "writer": get_args(Writer),
+    "cube_count": get_args(CubeCount),
+    "sm_usage": ("exact", "full", (1, 4)),
+    "global_order": get_args(GlobalOrder),
+    "vector": (1, 2, 4, 8, 16),
+    **dict.fromkeys(("layout", "order", "global_partition_order"), get_args(Major)),
+    **dict.fromkeys(("tf32", "async", "cubes_first"), (False, True)),
+}
+
+
+def _normalised(name: str, value: Any, default: Any) -> Any:
+    if name == "out_dtype":
+        return result_type(value).name
+    kind = name[4:] if name[:4] in ("lhs_", "rhs_", "out_") else name
+    if kind in ("tile", "loader", "order") and callable(value):
+        return value
+    if kind == "sm_usage" and isinstance(value, tuple | list):
+        return _counts(name, value, 2)
+    if kind in _CHOICES:
+        require_choice(name, value, choices := _CHOICES[kind])
+        return choices[choices.index(value)]
+    return _counts(name, value, len(default)) if isinstance(default, tuple) else _counts(name, [value], 1)[0]
+
+
+def _counts(name: str, values: Any, length: int) -> tuple[int, ...]:
+    listed = list(values) if np.iterable(values) else []
+    if len(listed) != length or not all(isinstance(value, numbers.Integral) and value >= 1 for value in listed):
+        given, wanted = (values[0], "a positive integer") if length == 1 else (values, f"{length} positive integers")
+        raise InvalidConfig(f"{name}={given!r} is not valid. Use {wanted}.")
+    return tuple(map(int, listed))

@@ -1,0 +1,67 @@
+"""The types of a product, from global memory to the accumulators and back."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.plan.dtypes import BF16, BOOL, F32, F64, FLOATS, INTEGERS, U32, U64, DType, short_name
+
+_TAKEN = "f16, bf16, f32, f64 or an integer type"
+
+
+@dataclass(frozen=True)
+class Precision:
+    lhs: DType  # in global memory, like rhs, bias and out
+    rhs: DType
+    bias: DType | None
+    out: DType
+    stage: DType  # of both operands in shared memory
+    accumulator: DType  # integers are unsigned, since they wrap
+
+    @staticmethod
+    @functools.lru_cache(256)
+    def of(lhs: DType, rhs: DType, bias: DType | None = None, out: DType | None = None) -> "Precision":
+        for name, dtype in (("a", lhs), ("b", rhs), ("bias", bias)):
+            if dtype is not None and dtype not in (*FLOATS, *INTEGERS, BOOL):
+                raise TypeError(f"{name} is {short_name(dtype)}, but matmul takes {_TAKEN}. Convert it first.")
+        if (stage := promoted(lhs, rhs)) == BOOL:
+            raise TypeError(f"a and b are both bool, but matmul adds numbers. Convert one of them to {_TAKEN}.")
+        out = stage if out is None else out
+        if out in INTEGERS and stage in FLOATS:
+            raise TypeError(
+                f"out_dtype is {short_name(out)}, but the operands multiply as {short_name(stage)}. "
+                "Ask for a float type, and round the result yourself."
+            )
+        if out in INTEGERS and bias is not None and bias in FLOATS:
+            raise TypeError(
+                f"bias is {short_name(bias)}, but the result is {short_name(out)}. "
+                "Convert the bias to an integer type, or pass a float out_dtype."
+            )
+        if out in FLOATS:
+            return Precision(lhs, rhs, bias, out, stage, F64 if F64 in (stage, out) else F32)
+        return Precision(lhs, rhs, bias, out, stage, U64 if 8 in (stage.itemsize, out.itemsize) else U32)
+
+    def __str__(self) -> str:
+        return f"{short_name(self.lhs)} x {short_name(self.rhs)} in {short_name(self.accumulator)}"
+
+
+def promoted(first: DType, second: DType) -> DType:
+    """As in NumPy. bf16 holds bytes exactly, and meets every other type as f32 does."""
+    other = second if first == BF16 else first
+    if BF16 not in (first, second):
+        return np.promote_types(first, second)
+    return BF16 if other == BF16 or other.itemsize == 1 else np.promote_types(F32, other)
+
+
+def result_type(requested: object) -> DType:
+    """`out_dtype` as NumPy, torch or this package's messages spell it."""
+    names = {short_name(dtype): dtype for dtype in FLOATS}  # not the integers: NumPy's "i8" has 64 bits
+    text = str(requested).removeprefix("torch.")
+    try:
+        dtype = names.get(text) or np.dtype(text if text != str(requested) else requested)  # type: ignore[call-overload]
+    except TypeError:
+        dtype = None
+    if dtype is None or (native := dtype.newbyteorder("=")) not in (*FLOATS, *INTEGERS):
+        raise TypeError(f"out_dtype={requested!r} is not supported. Use {_TAKEN}, such as numpy.int32.")
+    return np.dtype(native.name)
