@@ -34,29 +34,29 @@ def mma(a: Sequence[Value], b: Sequence[Value], c: Sequence[Value]) -> list[Valu
     """
     flow, dtype = current_flow(), _input_type(a, b, c)
     chunk, per_register = flow.chunk, 4 // dtype.itemsize
-    planes = np.asarray(flow.active.any(axis=2))
-    if not flow.whole and (absent := planes[..., None] & ~flow.active).any():
-        what = "this lane is absent from its plane's mma. Move the mma out of the branch or loop."
-        raise chunk.fault("divergent_barrier", what, absent.argmax())
+    flow.require_whole_planes("mma")
     operands = list(zip((a, b, c), _layouts(per_register), strict=True))
     lhs, rhs, sums = (_pooled(chunk, [v.data.view(bits_type(v.dtype)) for v in values], at) for values, at in operands)
     name = _INPUTS[dtype]
     multiply = tensor_core(Step(name, name, "f32" if c[0].dtype == F32 else "s32", 8 * per_register)).from_python
-    starts = [(x.ctypes.data + planes.ravel().nonzero()[0] * x.strides[0]).tolist() for x in (lhs, rhs, sums)]
+    planes = np.flatnonzero(flow.active[..., 0])
+    starts = [(x.ctypes.data + planes * x.strides[0]).tolist() for x in (lhs, rhs, sums)]
     for addresses in zip(*starts, strict=True):
         multiply(*addresses, COLUMNS)
 
     undefined = None
-    if any(value.undefined is not None for value in (*a, *b, *c)):  # an output needs its own row and column alone
+    if masks := [value.undefined for value in (*a, *b, *c) if value.undefined is not None]:
+        # An output needs its own row and column alone.
         rows, columns, own = (
             _pooled(chunk, [0 if v.undefined is None else v.undefined for v in values], at) for values, at in operands
         )
         rows, columns = rows.reshape(len(own), -1, ROWS).max(axis=1), columns.reshape(len(own), COLUMNS, -1).max(axis=2)
         undefined = np.maximum(own, np.maximum(rows[:, None, :], columns[:, :, None]).reshape(own.shape))
+        undefined = undefined.astype(masks[0].dtype)
     return [
         derived(
             sums.take(at, axis=1).view(c[0].dtype).reshape(chunk.shape),
-            undefined=None if undefined is None else undefined.take(at, axis=1).astype(np.uint16).reshape(chunk.shape),
+            undefined=None if undefined is None else undefined.take(at, axis=1).reshape(chunk.shape),
         )
         for at in operands[2][1].places
     ]

@@ -11,6 +11,17 @@ DEVICE u32 pinned(u32 value) {
   return value;
 }
 
+// pointer + lines * stride. In C++ each product would leave the loop around it, and take two registers.
+template <class T, class Index>
+DEVICE T* lines_on(T* pointer, u32 lines, Index stride) {
+  if constexpr (SAME<Index, u32>) {
+    if (lines) asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(pointer) : "r"(stride), "r"(u32(lines * sizeof(T))));
+    return pointer;
+  } else {
+    return pointer + lines * stride;
+  }
+}
+
 template <class T>
 DEVICE T& shared_at(u32 address) {
   return *static_cast<T*>(__cvta_shared_to_generic(address));
@@ -54,6 +65,20 @@ DEVICE void copy_padded_if(bool wanted, u32 to, const void* from, u32 present) {
     asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], %4, %3; }" ::"r"(to),
                  "l"(from), "r"(int(wanted)), "r"(present), "n"(BYTES)
                  : "memory");
+  }
+}
+
+// The same for all or nothing, which takes several instructions fewer.
+template <int BYTES>
+DEVICE void copy_or_clear_if(bool wanted, u32 to, const void* from, bool present) {
+  if constexpr (BYTES == 16) {
+    asm volatile(
+        "{ .reg .pred p, q; setp.ne.b32 p, %2, 0; setp.eq.b32 q, %3, 0; "
+        "@p cp.async.cg.shared.global.L2::128B [%0], [%1], 16, q; }" ::"r"(to),
+        "l"(from), "r"(int(wanted)), "r"(int(present))
+        : "memory");
+  } else {
+    copy_padded_if<BYTES>(wanted, to, from, present * BYTES);
   }
 }
 

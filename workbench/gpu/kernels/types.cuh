@@ -52,11 +52,13 @@ template <int BYTES>
 using Bits = If<BYTES == 1, u8, If<BYTES == 2, u16, If<BYTES == 4, u32, Vector<u32, (BYTES + 3) / 4>>>>;
 
 template <class To, class From>
-DEVICE To reinterpret(const From& value) {
+DEVICE To reinterpret(From value) {
   static_assert(sizeof(To) == sizeof(From), "the same bits need the same size");
-  To result;
-  memcpy(&result, &value, sizeof(To));
-  return result;
+  union {
+    From from;
+    To to;
+  } both = {value};
+  return both.to;
 }
 
 // Exact when widening, and to nearest even when narrowing. The 16-bit floats convert by way of f32.

@@ -18,7 +18,7 @@ FORMAT = 1
 
 ScheduleName = Literal["simple", "double", "ordered", "specialized", "naive"]
 TileName = Literal["register", "vecmat", "mma"]
-Buffering = Literal["single", "double"]
+Buffering = Literal["single", "double", "deferred"]
 Writer = Literal["plane", "unit"]
 
 

@@ -32,8 +32,9 @@ class Input:
     units: int  # that load it
     vector: int  # elements of a task
     access: int  # elements of one load from global memory: what the operand's alignment leaves of a vector
-    check_rows: bool
-    check_columns: bool
+    whole_vectors: bool  # whether the matrix's lines end where vectors do
+    check_lines: bool  # whether a stage may have lines beyond the matrix; a line runs along its layout
+    check_along: bool  # and whether its lines may be longer than the matrix's
 
     @property
     def slots(self) -> int:
@@ -99,11 +100,15 @@ class Config:
     def units(self) -> int:
         return self.planes * PLANE
 
+    @property
+    def check_k(self) -> bool:
+        return self.lhs.check_along if self.lhs.k_major else self.lhs.check_lines
+
     def __str__(self) -> str:
         def reading(side: Input) -> str:
             return f"{'async ' * side.asynchronous}{name_of(side.loader)} {side.access} x {short_name(side.dtype)}"
 
-        checked = {"m": self.out.check_rows, "n": self.out.check_columns, "k": self.lhs.check_columns}
+        checked = {"m": self.out.check_rows, "n": self.out.check_columns, "k": self.check_k}
         order = "" if self.cube_count == "from_problem" else f" in {self.global_order.name} order"
         return (
             f"{'x'.join(map(str, self.block))} by {name_of(self.tile)} in {short_name(self.accumulator)}; "

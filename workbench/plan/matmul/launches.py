@@ -133,6 +133,7 @@ def _readable(schedule: Schedule, operand: Operand, side: Side) -> Operand:
 
 def _input(scheme: Scheme, side: Side, layout: Layout, start: int) -> Input:
     stage, lines = side.stage, by_lines(layout, side.stage.layout)
+    count, length = (stage.rows, stage.columns)[:: 1 if stage.layout == "row_major" else -1]
     narrowed = math.gcd(side.vector, aligned_elements(lines), lines.shape[-1])
     return Input(
         dtype=side.dtype,
@@ -144,8 +145,9 @@ def _input(scheme: Scheme, side: Side, layout: Layout, start: int) -> Input:
         units=scheme.loading_planes * PLANE,
         vector=side.vector,
         access=side.vector if side.asynchronous else narrowed,
-        check_rows=layout.shape[-2] % stage.rows != 0,
-        check_columns=layout.shape[-1] % stage.columns != 0,
+        whole_vectors=lines.shape[-1] % side.vector == 0,
+        check_lines=lines.shape[-2] % count != 0,
+        check_along=lines.shape[-1] % length != 0,
     )
 
 

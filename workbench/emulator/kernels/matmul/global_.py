@@ -102,6 +102,8 @@ def global_matmul(w: Warp, C: Config, lhs: Matrix, rhs: Matrix, bias: Matrix, ou
         with w.where(computes):
             partition.start_at(bias)
     SCHEDULES[C.schedule](w, C, lhs_reader, rhs_reader, partition, steps)
+    with w.where(computes):
+        partition.finish()
     if C.out.by_planes:
         w.sync()  # the scratch tiles lie where the stages were
     with w.where(computes):

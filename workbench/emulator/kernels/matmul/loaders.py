@@ -6,7 +6,7 @@ Which unit moves which vector is a map of plan/stages.py, where a user's loader 
 from typing import NamedTuple
 
 from workbench.emulator.kernels.matmul.layouts import Matrix, buffer_of, per_lane
-from workbench.emulator.lanes import Value, Warp, minimum, select
+from workbench.emulator.lanes import Global, Value, Warp, i32, maximum, minimum, select
 from workbench.plan.layouts import ceil_div
 from workbench.plan.matmul.config import Config, Input
 
@@ -44,28 +44,31 @@ class Reader:
         if tasks:
             k = step * self.C.block.k
             window = self.matrix.from_(0, k) if INPUT.stage.ident == "lhs" else self.matrix.from_(k, 0)
-        for task in tasks:
-            if INPUT.asynchronous:
-                self._copy(window, self.tasks[task], buffer_of(INPUT, step))
-            else:
-                self.held[task] = self._load(window, self.tasks[task])
+        for number in tasks:
+            task = self.tasks[number]
+            source, present = window.at(task.row, task.column), self._present(window, task)
+            with self.w.where(task.has):
+                if INPUT.asynchronous:
+                    to = buffer_of(INPUT, step) + task.offset
+                    self.shared.copy_async(to, window.data, source, INPUT.vector, present)
+                else:
+                    self.held[number] = self._load(window.data, source, present)
 
-    def _copy(self, window: Matrix, task: Task, buffer: int) -> None:
-        INPUT, present = self.INPUT, self.w.full(self.INPUT.vector)
-        if INPUT.check_columns if self.BY_ROWS else INPUT.check_rows:
-            present = minimum(present, window.columns - task.column if self.BY_ROWS else window.rows - task.row)
-        present = select(window.holds(task.row, task.column, INPUT.check_rows, INPUT.check_columns), present, 0)
-        with self.w.where(task.has):
-            source = window.at(task.row, task.column)
-            self.shared.copy_async(buffer + task.offset, window.data, source, INPUT.vector, present)
+    def _present(self, window: Matrix, task: Task) -> Value:
+        """How many elements of a task's vector lie in the matrix."""
+        INPUT, stage = self.INPUT, self.INPUT.stage
+        rows = minimum(window.rows, stage.rows).astype(i32) - task.row
+        columns = minimum(window.columns, stage.columns).astype(i32) - task.column
+        lines, along = (rows, columns) if self.BY_ROWS else (columns, rows)
+        present = maximum(minimum(along, INPUT.vector), 0) if INPUT.check_along else self.w.full(INPUT.vector)
+        return select(lines > 0, present, 0) if INPUT.check_lines else present
 
-    def _load(self, window: Matrix, task: Task) -> list[Value]:
-        INPUT, source = self.INPUT, window.at(task.row, task.column)
+    def _load(self, data: Global, source: Value, present: Value) -> list[Value]:
+        INPUT = self.INPUT
         values = [self.w.zeros(INPUT.dtype) for _ in range(INPUT.vector)]
         for along in range(0, INPUT.vector, INPUT.access):
-            start = (task.row, task.column + along) if self.BY_ROWS else (task.row + along, task.column)
-            with self.w.where(task.has & window.holds(*start, INPUT.check_rows, INPUT.check_columns)) as taken:
-                for i, value in enumerate(window.data.load(source + along, INPUT.access) if taken else (), along):
+            with self.w.where(along < present) as taken:
+                for i, value in enumerate(data.load(source + along, INPUT.access) if taken else (), along):
                     values[i][...] = value
         return values
 

@@ -1,11 +1,17 @@
 """The stage layer: one step along k, out of shared memory; the twin of gpu/kernels/matmul/stage.cuh."""
 
 from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from workbench.emulator.kernels.matmul.layouts import Matrix, Window, buffer_of
 from workbench.emulator.kernels.matmul.tile import TILES, Tile
 from workbench.emulator.lanes import Value, Warp
 from workbench.plan.matmul.config import Config
+
+
+class Fragments(NamedTuple):
+    rows: list[Any]
+    columns: list[Any]
 
 
 class Partition:
@@ -22,6 +28,7 @@ class Partition:
             for i in range(size.m)
             for j in range(size.n)
         }
+        self.deferred: Fragments | None = None  # multiplied while the next ones load
 
     def tiles(self) -> Iterator[tuple[Value, Value, list[Value]]]:
         """The corner of each tile, and its accumulators."""
@@ -42,13 +49,25 @@ class Partition:
         lhs = Window(self.shared, C.lhs, buffer_of(C.lhs, step), self.row)
         rhs = Window(self.shared, C.rhs, buffer_of(C.rhs, step), self.column)
         AHEAD = C.partition_buffering == "double"  # columns fetched before they are needed
+        DEFERS = C.partition_buffering == "deferred"
         for part in range(size.k):
             k = part * tile.K
-            rows, columns = [tile.load(lhs.moved(i * tile.M, k), tile.M) for i in range(size.m)], []
+            loaded = Fragments([tile.load(lhs.moved(i * tile.M, k), tile.M) for i in range(size.m)], [])
             for j in range(size.n + AHEAD):
                 if j < size.n:
-                    columns.append(tile.load(rhs.moved(j * tile.N, k), tile.N))
+                    loaded.columns.append(tile.load(rhs.moved(j * tile.N, k), tile.N))
                 if j == 0:
                     accompany(part)
-                for i in range(size.m if j >= AHEAD else 0):
-                    tile.multiply(rows[i], columns[j - AHEAD], self.acc[i, j - AHEAD])
+                if j >= AHEAD:
+                    self.multiply_column(self.deferred if DEFERS else loaded, j - AHEAD)
+            self.deferred = loaded if DEFERS else None
+
+    def finish(self) -> None:
+        """After the last step."""
+        for j in range(self.C.partition.n):
+            self.multiply_column(self.deferred, j)
+
+    def multiply_column(self, fragments: Fragments | None, j: int) -> None:
+        if fragments:
+            for i, row in enumerate(fragments.rows):
+                self.tile.multiply(row, fragments.columns[j], self.acc[i, j])

@@ -97,6 +97,7 @@ DEVICE void global_matmul(Lhs lhs, Rhs rhs, Bias bias, Out out) {
   } else {
     buffered(lhs_reader, rhs_reader, partition, steps);
   }
+  if (computes && steps) partition.finish();
   if (C::out::by_planes) __syncthreads();  // the scratch tiles lie where the stages were
   if (computes) write(out, partition);
 }

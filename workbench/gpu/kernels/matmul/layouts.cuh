@@ -7,7 +7,7 @@
 // Every choice that a blueprint makes by name.
 enum Name {
   // clang-format off
-  REGISTER, VECMAT, MMA, SINGLE, SIMPLE, DOUBLE, ORDERED, SPECIALIZED, CYCLIC, STRIDED, TILEWISE,
+  REGISTER, VECMAT, MMA, SINGLE, DEFERRED, SIMPLE, DOUBLE, ORDERED, SPECIALIZED, CYCLIC, STRIDED, TILEWISE,
   ROW_MAJOR, COL_MAJOR, SWIZZLE_ROW, SWIZZLE_COL, FROM_PROBLEM, FLATTENED, SM, SPREAD, LHS, RHS, OUT
   // clang-format on
 };
@@ -30,8 +30,9 @@ struct Matrix {
   Index rows, columns;
 
   DEVICE Matrix from(Index row, Index column) const {
-    return {corner + (row * row_stride + column * column_stride), row_stride, column_stride, rows - row,
-            columns - column};
+    using Wide = If<SAME<Index, u32>, u64, Index>;  // a sum that could wrap would keep constants out of addresses
+    T* start = corner + Wide(row) * row_stride + Wide(column) * column_stride;
+    return {start, row_stride, column_stride, rows - row, columns - column};
   }
 
   DEVICE T* at(Place place) const { return from(place.row, place.column).corner; }
@@ -67,12 +68,12 @@ struct StageLayout {
     return number * Stage::tile_elements + (BY_ROWS ? row * Stage::run + column : column * Stage::run + row);
   }
 
-  // The byte at which the offset `own + common` is stored, where `common` is known at compile time. Its whole periods
-  // pass the swizzle by and end up in the instruction, so that a few registers hold all of a unit's addresses.
-  static DEVICE u32 byte(u32 own, u32 common) {
+  // The address of the offset `own + common`, where `common` is known at compile time. Its whole periods pass the
+  // swizzle by and end up in the instruction, so that a few registers hold all of a unit's addresses.
+  static DEVICE u32 address(u32 buffer, u32 own, u32 common = 0) {
     constexpr u32 MASK = Stage::swizzle ? Stage::swizzle - 16 : 0;
     const u32 rest = common * Stage::itemsize % Stage::period, near = own * Stage::itemsize + rest;
-    return (near ^ (near >> 3 & MASK)) + (common * Stage::itemsize - rest);
+    return pinned(buffer + (near ^ (near >> 3 & MASK))) + (common * Stage::itemsize - rest);
   }
 };
 
@@ -101,7 +102,7 @@ struct Window {
 
   DEVICE Window moved(u32 line, u32 k) const { return {buffer, own + offset(line, k), common}; }
   DEVICE Window tile(u32 line, u32 k) const { return {buffer, own, common + offset(line, k)}; }
-  DEVICE u32 address(u32 line, u32 k) const { return buffer + Layout::byte(own, common + offset(line, k)); }
+  DEVICE u32 address(u32 line, u32 k) const { return Layout::address(buffer, own, common + offset(line, k)); }
 
   template <int COUNT>
   DEVICE Vector<T, COUNT> load(u32 line, u32 k) const {

@@ -32,7 +32,7 @@ struct Reader {
   }
 
   DEVICE u32 address(Index step, u32 task) const {
-    return buffer_of<Input>(step) + Layout::byte(first * VECTOR, slots_before(task) * VECTOR);
+    return Layout::address(buffer_of<Input>(step), first * VECTOR, slots_before(task) * VECTOR);
   }
 
   // Part `part` of PARTS. A step beyond K is left out.
@@ -47,26 +47,34 @@ struct Reader {
       if (task >= Input::tasks) break;
       const u32 offset = slots_before(task) * VECTOR;
       const Place own = Layout::source(first * VECTOR + (Input::in_step ? 0 : offset));
-      const Place common = Layout::source(Input::in_step ? offset : 0), place = own + common;
-      const Global* source = window.from(own.row, own.column).at(common);
+      const Place common = Layout::source(Input::in_step ? offset : 0);
+      const Global* source = Layout::BY_ROWS
+                                 ? lines_on(window.at(own), common.row, matrix.row_stride) + common.column
+                                 : lines_on(window.at(own), common.column, matrix.column_stride) + common.row;
+      const i32 present = present_from(window, own, common);
       const bool wanted = step < steps && has(task);
-      if constexpr (Input::asynchronous) {
-        Index present = VECTOR;
-        if (Layout::BY_ROWS ? Input::check_columns : Input::check_rows)
-          present = min(present, Layout::BY_ROWS ? window.columns - place.column : window.rows - place.row);
-        if (!window.template holds<Input::check_rows, Input::check_columns>(place)) present = 0;
+      if constexpr (Input::asynchronous && Input::whole_vectors) {
+        copy_or_clear_if<VECTOR * sizeof(T)>(wanted, address(step, task), source, present > 0);
+      } else if constexpr (Input::asynchronous) {
         copy_padded_if<VECTOR * sizeof(T)>(wanted, address(step, task), source, present * sizeof(T));
       } else {
 #pragma unroll
-        for (u32 piece = 0; piece < PIECES; ++piece) {
-          const u32 along = piece * Input::access;
-          const Place start = place + (Layout::BY_ROWS ? Place{0, along} : Place{along, 0});
-          held[task].at[piece] = {};
-          if (wanted && window.template holds<Input::check_rows, Input::check_columns>(start))
-            held[task].at[piece] = *reinterpret_cast<const Piece*>(source + along);
+        for (i32 along = 0; along < VECTOR; along += Input::access) {
+          Piece& piece = held[task].at[along / Input::access] = {};
+          if (wanted && along < present) piece = *reinterpret_cast<const Piece*>(source + along);
         }
       }
     }
+  }
+
+  // How many elements of the vector at `own + common` lie in the matrix.
+  static DEVICE i32 present_from(Matrix<const Global, Index> window, Place own, Place common) {
+    const i32 rows = i32(min(window.rows, Index(Stage::rows))) - i32(own.row);
+    const i32 columns = i32(min(window.columns, Index(Stage::columns))) - i32(own.column);
+    const bool line_exists = Layout::BY_ROWS ? i32(common.row) < rows : i32(common.column) < columns;
+    const i32 along = Layout::BY_ROWS ? columns - i32(common.column) : rows - i32(common.row);
+    const i32 present = Input::check_along ? max(min(along, i32(VECTOR)), 0) : VECTOR;
+    return !Input::check_lines || line_exists ? present : 0;
   }
 
   DEVICE void deposit(Index step) {

@@ -9,9 +9,17 @@ struct Partition {
   using Tile = TileOf<C>;
   using Size = typename C::partition;
   using Accumulator = typename C::accumulator;
+  static constexpr u32 AHEAD = C::partition_buffering == DOUBLE;  // columns fetched before they are needed
+  static constexpr bool DEFERS = C::partition_buffering == DEFERRED;
+
+  struct Fragments {
+    typename Tile::template Fragment<Tile::M> rows[Size::m];
+    typename Tile::template Fragment<Tile::N> columns[Size::n];
+  };
 
   Place corner;  // in the block
   Accumulator acc[Size::m][Size::n][Tile::OUTPUTS * Tile::CHAINS] = {};
+  Fragments deferred = {};  // multiplied while the next ones load; the first are zeros, which spares a branch
 
   DEVICE explicit Partition(u32 unit) {
     const u32 index = unit / C::tile_units;
@@ -43,20 +51,28 @@ struct Partition {
 #pragma unroll
     for (u32 part = 0; part < Size::k; ++part) {
       const u32 k = part * Tile::K;
-      typename Tile::template Fragment<Tile::M> rows[Size::m];
-      typename Tile::template Fragment<Tile::N> columns[Size::n];
-      constexpr u32 AHEAD = C::partition_buffering == DOUBLE;  // columns fetched before they are needed
+      Fragments loaded;
 #pragma unroll
-      for (u32 i = 0; i < Size::m; ++i) rows[i] = Tile::template load<Tile::M>(lhs.tile(i * Tile::M, k));
+      for (u32 i = 0; i < Size::m; ++i) loaded.rows[i] = Tile::template load<Tile::M>(lhs.tile(i * Tile::M, k));
 #pragma unroll
       for (u32 j = 0; j < Size::n + AHEAD; ++j) {
-        if (j < Size::n) columns[j] = Tile::template load<Tile::N>(rhs.tile(j * Tile::N, k));
+        if (j < Size::n) loaded.columns[j] = Tile::template load<Tile::N>(rhs.tile(j * Tile::N, k));
         if (j == 0) accompany(part);
-        if (j + 1 > AHEAD) {
-#pragma unroll
-          for (u32 i = 0; i < Size::m; ++i) Tile::multiply(rows[i], columns[j - AHEAD], acc[i][j - AHEAD]);
-        }
+        if (j + 1 > AHEAD) multiply_column(DEFERS ? deferred : loaded, j - AHEAD);
       }
+      if (DEFERS) deferred = loaded;
     }
+  }
+
+  // After the last step.
+  DEVICE void finish() {
+#pragma unroll
+    for (u32 j = 0; j < Size::n; ++j)
+      if (DEFERS) multiply_column(deferred, j);
+  }
+
+  DEVICE void multiply_column(const Fragments& fragments, u32 j) {
+#pragma unroll
+    for (u32 i = 0; i < Size::m; ++i) Tile::multiply(fragments.rows[i], fragments.columns[j], acc[i][j]);
   }
 };

@@ -42,8 +42,9 @@ DEVICE void plane_writer(Matrix out, Place corner, const typename C::accumulator
   if (Tile::holds_outputs(lane)) {
 #pragma unroll
     for (u32 output = 0; output < Tile::OUTPUTS; output += COUNT) {
-      const u32 byte = Layout::byte(Layout::offset(Tile::place(lane, 0)), Layout::offset(Tile::place(0, output)));
-      shared_at<Bits<COUNT * sizeof(Out)>>(scratch + byte) = results<C, COUNT>(acc, output);
+      const u32 address =
+          Layout::address(scratch, Layout::offset(Tile::place(lane, 0)), Layout::offset(Tile::place(0, output)));
+      shared_at<Bits<COUNT * sizeof(Out)>>(address) = results<C, COUNT>(acc, output);
     }
   }
   __syncwarp();  // the tile is whole
@@ -52,7 +53,7 @@ DEVICE void plane_writer(Matrix out, Place corner, const typename C::accumulator
     const u32 position = first + lane * ACCESS;
     if (Scratch::elements % (PLANE * ACCESS) == 0 || position < Scratch::elements)
       store<C>(out, corner + Layout::source(position),
-               shared_at<Bits<ACCESS * sizeof(Out)>>(scratch + Layout::byte(position, 0)));
+               shared_at<Bits<ACCESS * sizeof(Out)>>(Layout::address(scratch, lane * ACCESS, first)));
   }
   __syncwarp();  // and may be overwritten
 }
