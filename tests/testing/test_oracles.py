@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from workbench.plan.dtypes import BF16, F16, F32, F64
-from workbench.testing.oracles import ordered_dot, outside_gemv_bound, power_error, round_exactly
+from workbench.testing.oracles import ordered_dot, outside_bound, power_error, round_exactly
 
 INF, NAN = math.inf, math.nan
 
@@ -43,7 +43,7 @@ def test_the_ordered_dot_rounds_each_step_once():
 )
 def test_the_error_bound_rejects_wrong_sums(x, right, wrong):
     results = np.array([right, *wrong], BF16)
-    outside = outside_gemv_bound(results, np.array(x, BF16), np.ones((2, len(results)), BF16), 2)
+    outside = outside_bound(results, np.array(x, BF16), np.ones((2, len(results)), BF16), 3)
     assert outside.tolist() == [False] + [True] * len(wrong)
 
 

@@ -1,8 +1,11 @@
 """Assertions that name the first wrong element."""
 
+from typing import Any
+
 import numpy as np
 
 from workbench.plan.dtypes import F64, NDArray, bits_type
+from workbench.testing.oracles import outside_bound
 
 
 def comparable_bits(array: NDArray) -> NDArray:
@@ -37,3 +40,10 @@ def assert_same_bits(actual: NDArray, expected: NDArray, names: tuple[str, str] 
             f"{wrong.sum():,} of {wrong.size:,} elements differ. At {list(index)}, {names[0]} has "
             f"{describe_element(actual, index)} and {names[1]} has {describe_element(expected, index)}."
         )
+
+
+def assert_within_bound(result: NDArray, a: NDArray, b: NDArray, roundings: int, **options: Any) -> None:
+    """`result` is `a @ b`, but for rounding. The options are those of `oracles.outside_bound`."""
+    if (wrong := outside_bound(result, a, b, roundings, **options)).any():
+        index = first_index(wrong)
+        raise AssertionError(f"{describe_element(result, index)} at {list(index)} is outside the error bound.")

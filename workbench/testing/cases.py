@@ -13,10 +13,10 @@ from workbench.backends import Backend
 from workbench.plan.dtypes import NDArray
 from workbench.plan.gemv import GemvBlueprint
 from workbench.plan.gemv_staging import GemvTiling
-from workbench.plan.layouts import Shape
+from workbench.plan.layouts import Shape, ceil_div
 from workbench.plan.naive import default_width
 from workbench.testing import oracles, values
-from workbench.testing.assertions import assert_same_bits, describe_element, first_index
+from workbench.testing.assertions import assert_same_bits, assert_within_bound, describe_element
 from workbench.testing.values import ExponentStyle, FloatStyle, Random, View
 
 EXACT_DOTS = 2  # outputs of a case that are recomputed in rationals, which is slow
@@ -72,14 +72,12 @@ class GemvCase:
         if backend != "spec":  # whose twin of the staged kernel is the warp kernel
             plans["staged"] = ops.plan_gemv(x, w, blueprint=GemvBlueprint(self.chains, tiling=self.tiling))
         for name, plan in plans.items():
-            out = _poisoned(self.out_view, plan.result.shape, x.dtype) if self.out_view else None
-            yield name, _call_watched(plan, x, w, out, backend)
+            out = poisoned(self.out_view, plan.result.shape, x.dtype) if self.out_view else None
+            yield name, call_watched(plan, x, w, out, backend)
 
     def judge(self, result: NDArray) -> None:
         x, w = self.arrays()
-        if (wrong := oracles.outside_gemv_bound(result, x, w, self.chains)).any():
-            index = first_index(wrong)
-            raise AssertionError(f"{describe_element(result, index)} at {list(index)} is outside the error bound.")
+        assert_within_bound(result, x, w, ceil_div(x.shape[-1], self.chains) + self.chains)
         rows, columns = np.broadcast_arrays(
             x[..., None, :] if w.ndim > 1 else x, (w.mT[..., None, :, :] if x.ndim > 1 else w.mT) if w.ndim > 1 else w
         )
@@ -123,8 +121,8 @@ class PowiCase:
     def results(self, backend: Backend) -> Iterator[tuple[str, NDArray]]:
         x, exponent = self.arrays()
         plan = ops.plan_powi(x, exponent, precise=self.precise)
-        out = _poisoned(self.out_view, plan.result.shape, x.dtype) if isinstance(self.out_view, View) else None
-        yield "powi", _call_watched(plan, x, exponent, x if self.out_view == "in place" else out, backend)
+        out = poisoned(self.out_view, plan.result.shape, x.dtype) if isinstance(self.out_view, View) else None
+        yield "powi", call_watched(plan, x, exponent, x if self.out_view == "in place" else out, backend)
 
     def judge(self, result: NDArray) -> None:
         x, exponent = np.broadcast_arrays(*map(np.asarray, self.arrays()))
@@ -142,11 +140,11 @@ class PowiCase:
                 )
 
 
-def _poisoned(view: View, shape: Shape, dtype: Any) -> NDArray:
-    return view.of(np.full(shape, -12345, dtype))
+def poisoned(view: View, shape: Shape, dtype: Any) -> NDArray:
+    return view.of(np.full(shape, -12345).astype(dtype))
 
 
-def _call_watched(plan: Callable[..., NDArray], a: NDArray, b: Any, out: NDArray | None, backend: Backend) -> NDArray:
+def call_watched(plan: Callable[..., NDArray], a: NDArray, b: Any, out: NDArray | None, backend: Backend) -> NDArray:
     """Runs the plan, and checks that it changed nothing but the elements of `out`."""
     buffers = [array.base for array in (a, b, out) if isinstance(array, np.ndarray) and array.base is not None]
     before, old_out = [np.copy(buffer) for buffer in buffers], None if out is None else out.copy()

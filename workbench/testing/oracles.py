@@ -45,23 +45,43 @@ def ordered_dot(x: NDArray, w: NDArray, width: int) -> Fraction | None:
         return None
 
 
-def outside_gemv_bound(result: NDArray, x: NDArray, w: NDArray, width: int) -> NDArray:
-    """Where `result` is further from `x @ w` than the roundings of the ordered sum can take it."""
-    info, k = ml_dtypes.finfo(result.dtype), x.shape[-1]
+def outside_bound(
+    result: NDArray,
+    a: NDArray,
+    b: NDArray,
+    roundings: int,
+    *,
+    bias: NDArray | float = 0.0,
+    accumulator: DType = F32,
+    least: float = 0,
+) -> NDArray:
+    """Where `result` is further from `a @ b + bias` than that many roundings in turn, and a last one, can take it.
+
+    least: an operand that is not zero counts as at least this large, as a subnormal does in a tensor core.
+    """
+    info, sums, k = ml_dtypes.finfo(result.dtype), np.finfo(accumulator), a.shape[-1]
     with np.errstate(all="ignore"):
-        got, left, right = (array.astype(np.float64) for array in (result, x, w))
-        finite_left, finite_right = (np.where(np.isfinite(side), side, 0) for side in (left, right))
-        exact, magnitude = finite_left @ finite_right, abs(finite_left) @ abs(finite_right)
-        roundings = -(-k // width) + width
-        growth = math.expm1(roundings * 2.0**-24 + k * 2.0**-52)  # the second term is for `exact` itself
-        summed = growth * magnitude + roundings * 2.0**-149
+        got, left, right, start = (np.asarray(array, np.float64) for array in (result, a, b, bias))
+        finite_left, finite_right, finite_start = (np.where(np.isfinite(x), x, 0) for x in (left, right, start))
+        sizes = [np.maximum(abs(side), least) * (side != 0) for side in (finite_left, finite_right)]
+        exact, magnitude = finite_left @ finite_right + finite_start, sizes[0] @ sizes[1] + abs(finite_start)
+        growth = math.expm1(roundings * float(sums.eps) / 2 + (k + 1) * 2.0**-52)  # the second term is `exact`'s own
+        summed = growth * magnitude + (roundings + k) * float(sums.smallest_subnormal)
         bound = summed + (abs(exact) + summed) * float(info.eps) / 2 + float(info.smallest_subnormal) / 2
-        may_overflow = magnitude + summed > float(np.finfo(F32).max)
+        may_overflow = magnitude + summed > float(sums.max)
         rounds_to_infinity = np.isinf(got) & (exact * np.sign(got) + summed > float(info.max))
-        fine = (abs(got - exact) <= bound) | rounds_to_infinity | (may_overflow & ~np.isfinite(got))
-        special = _special_products(left, right)
+        fine = (abs(got - exact) <= bound) | rounds_to_infinity | (may_overflow & ~np.isfinite(got + exact))
+        special = _special_products(left, right) + (start - finite_start)
         agrees = (got == special) | (np.isnan(got) & (np.isnan(special) | may_overflow))
         return np.asarray(~np.where(np.isfinite(special), fine, agrees))
+
+
+def as_tf32(values: NDArray) -> NDArray:
+    """f32 values, rounded to nearest even at 10 bits of fraction."""
+    with np.errstate(all="ignore"):
+        wide = values.astype(np.float64)
+        spacing = np.ldexp(1.0, np.maximum(np.frexp(wide)[1] - 1, -126) - 10)
+        return np.asarray(np.rint(wide / spacing) * spacing, F32)
 
 
 def _special_products(left: NDArray, right: NDArray) -> NDArray:

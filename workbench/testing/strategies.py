@@ -13,6 +13,7 @@ from workbench.plan.gemv_staging import GROUP, GemvTiling
 from workbench.plan.layouts import Shape, broadcast_shapes
 from workbench.plan.naive import default_width
 from workbench.testing.cases import GemvCase, PowiCase
+from workbench.testing.matmul_case import MatmulCase
 from workbench.testing.values import EXPONENT_STYLES, FLOAT_STYLES, View
 
 MAX_PRODUCTS = 400_000  # multiply-adds in a GEMV case
@@ -20,10 +21,10 @@ MAX_POWERS = 3_000
 
 seeds = st.integers(0, 2**32 - 1)
 
-_Case = TypeVar("_Case", GemvCase, PowiCase)
+_Case = TypeVar("_Case", GemvCase, MatmulCase, PowiCase)
 
 
-def _with_own_data(case: _Case) -> _Case:
+def with_own_data(case: _Case) -> _Case:
     """Hypothesis repeats its favourite integers, so the seed depends on the whole description."""
     return replace(case, seed=zlib.crc32(repr(case).encode()))
 
@@ -48,7 +49,7 @@ def views(draw: st.DrawFn, rank: int, *, writable: bool = False) -> View:
 
 
 @st.composite
-def _operand_shapes(draw: st.DrawFn, shape: Shape) -> Shape:
+def operand_shapes(draw: st.DrawFn, shape: Shape) -> Shape:
     """A shape that broadcasts to `shape`."""
     kept = shape[draw(st.integers(0, len(shape))) :]
     return tuple(draw(st.sampled_from([extent, extent, 1])) for extent in kept)
@@ -75,8 +76,8 @@ def gemv_cases(draw: st.DrawFn) -> GemvCase:
     batch = tuple(draw(st.lists(st.integers(1, 3), max_size=2))) if draw(st.booleans()) else ()
     m = draw(st.sampled_from([1, 1, 1, 2, 3, 5, 8, 16, 17, 40]))
     n = draw(extents(max(MAX_PRODUCTS // max(math.prod(batch) * m * k, 1), 1)))
-    x_shape = (k,) if m == 1 and draw(st.booleans()) else (*draw(_operand_shapes(batch)), m, k)
-    w_shape = (k,) if n == 1 and draw(st.booleans()) else (*draw(_operand_shapes(batch)), k, n)
+    x_shape = (k,) if m == 1 and draw(st.booleans()) else (*draw(operand_shapes(batch)), m, k)
+    w_shape = (k,) if n == 1 and draw(st.booleans()) else (*draw(operand_shapes(batch)), k, n)
     out_rank = max(len(x_shape), len(w_shape), 2) - (len(x_shape) == 1) - (len(w_shape) == 1)
     width = draw(st.sampled_from([None, None, None, *WIDTHS]))
     case = GemvCase(
@@ -93,7 +94,7 @@ def gemv_cases(draw: st.DrawFn) -> GemvCase:
         w_view=draw(views(len(w_shape))),
         out_view=draw(st.none() | views(out_rank, writable=True)),
     )
-    return _with_own_data(case)
+    return with_own_data(case)
 
 
 @st.composite
@@ -101,8 +102,8 @@ def powi_cases(draw: st.DrawFn) -> PowiCase:
     shape: Shape = ()
     for _ in range(draw(st.sampled_from([1, 2, 2, 2, 3, 4, 0]))):
         shape = (draw(extents(MAX_POWERS // max(math.prod(shape), 1))), *shape)
-    x_shape = draw(st.just(shape) | _operand_shapes(shape))
-    exponent_shape = draw(st.just(shape) | st.none() | _operand_shapes(shape))
+    x_shape = draw(st.just(shape) | operand_shapes(shape))
+    exponent_shape = draw(st.just(shape) | st.none() | operand_shapes(shape))
     out_shape = broadcast_shapes(x_shape, exponent_shape or ()) or ()
     outs: list[st.SearchStrategy[Any]] = [st.none(), views(len(out_shape), writable=True)]
     out_view = draw(st.one_of(*outs, *[st.just("in place")] * (out_shape == x_shape)))
@@ -119,4 +120,4 @@ def powi_cases(draw: st.DrawFn) -> PowiCase:
         exponent_view=draw(views(len(exponent_shape or ()))),
         out_view=out_view,
     )
-    return _with_own_data(case)
+    return with_own_data(case)

@@ -1,5 +1,6 @@
 """`workbench verify`: property-test every shipped kernel on every backend that this machine has."""
 
+import collections
 import functools
 import itertools
 import multiprocessing
@@ -17,10 +18,11 @@ from rich.table import Table
 from workbench.backends import BACKENDS, Backend, why_unavailable
 from workbench.gpu.runtime import current_gpu
 from workbench.plan.layouts import ceil_div
-from workbench.testing import strategies
+from workbench.testing import blueprints, strategies
 from workbench.testing.cases import Case, check_case
+from workbench.testing.matmul_case import MatmulCase
 
-OPERATIONS = {"gemv_ordered": strategies.gemv_cases, "powi": strategies.powi_cases}
+OPERATIONS = {"matmul": blueprints.matmul_cases, "gemv_ordered": strategies.gemv_cases, "powi": strategies.powi_cases}
 BATCH = 50  # examples that a worker checks at a time
 DRAWS_PER_EXAMPLE = 3  # about half of hypothesis's draws are small variations of an earlier one
 
@@ -114,8 +116,19 @@ def _report(
     for operation, outcome in outcomes.items():
         if outcome.failure:
             console.print(f"\n{operation} failed. {outcome.failure}\n", markup=False, soft_wrap=True)
+    if products := [case for outcome in outcomes.values() for case in outcome.passed if isinstance(case, MatmulCase)]:
+        console.print(_shares(products))
     console.print(table)
     if "gpu" in backends:
         console.print(f"gpu is {current_gpu().target.name}.", markup=False)
     for backend, reason in absent.items():
         console.print(f"{backend} was not tested: {reason}.", markup=False)
+
+
+def _shares(cases: list[MatmulCase]) -> Table:
+    table = Table("layer", "share of the cases that passed", title="matmul")
+    layers = [case.layers for case in cases]
+    for layer in dict.fromkeys(name for used in layers for name in used):
+        counts = collections.Counter(choice for used in layers for choice in used.get(layer, ()))
+        table.add_row(layer, ", ".join(f"{name} {count / len(cases):.0%}" for name, count in counts.most_common()))
+    return table

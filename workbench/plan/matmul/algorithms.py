@@ -11,19 +11,21 @@ from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, power_of_two_
 from workbench.plan.matmul.blueprint import Blueprint, ScheduleName
 from workbench.plan.matmul.launches import Matmul, aligned_elements, by_lines
 from workbench.plan.matmul.problem import Problem
-from workbench.plan.matmul.rules import broken_rules, validate, why_no_tensor_cores
-from workbench.plan.matmul.scheme import MMA_BYTES, Scheme
+from workbench.plan.matmul.rules import MAX_HANDED_OVER, broken_rules, validate, why_no_tensor_cores
+from workbench.plan.matmul.scheme import MMA_BYTES, Scheme, Side
 from workbench.plan.naive import default_width
 from workbench.plan.precision import result_type
 from workbench.plan.stages import Major, require_choice
-from workbench.plan.targets import PLANE, Target
+from workbench.plan.targets import PLANE, REGISTERS, Target
 
 LINE_BYTES = 128  # of a cache line, of all the banks, and of the widest swizzle
-WORTH_PACKING = 256  # uses of each element, from which an aligned copy for cp.async beats narrow loads
+# How often each element must be used, for a copy that is aligned or lies across k to pay.
+WORTH_PACKING, WORTH_TRANSPOSING = 64, 1024
 
 
 class Request(NamedTuple):
     problem: Problem
+    target: Target
     batch_invariant: bool
     tf32: bool
 
@@ -63,85 +65,90 @@ def _vecmat(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
 
 
 _UNIT_SHAPES = [
-    *(Shape(8, 8, (16, 16)), Shape(8, 4, (16, 16)), Shape(4, 4, (16, 16)), Shape(4, 4, (8, 8))),
-    *(Shape(2, 2, (8, 8)), Shape(4, 1, (1, 64)), Shape(1, 1, (1, 32)), Shape(1, 4, (64, 1)), Shape(1, 1, (32, 1))),
+    *(Shape(16, 8, (16, 16)), Shape(8, 8, (16, 8)), Shape(8, 4, (8, 16)), Shape(4, 4, (8, 8)), Shape(2, 2, (8, 8))),
+    *(Shape(8, 1, (2, 32)), Shape(4, 1, (1, 32)), Shape(1, 1, (1, 32)), Shape(1, 4, (32, 1)), Shape(1, 1, (32, 1))),
     Shape(1, 1, (4, 8)),
 ]
 
 
 def _unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
-    problem = request.problem
-    size = problem.precision.stage.itemsize
-    vector = min(VECTOR_BYTES // size, 4)
+    """Register tiles do best on outer products, whose operands lie across k. Much reuse pays for packing them so."""
+    problem, size = request.problem, request.problem.precision.stage.itemsize
+    lhs_layout = "col_major" if problem.n >= WORTH_TRANSPOSING else _layout(problem.lhs, "row_major")
+    rhs_layout = "row_major" if problem.m >= WORTH_PACKING else _layout(problem.rhs, "col_major")
+    outer = (lhs_layout, rhs_layout) == ("col_major", "row_major")
+    k = 1 if outer else min(VECTOR_BYTES // size, 4)
     for m, n, stage in _UNIT_SHAPES:
-        depth = max(min(power_of_two_above(problem.k), 16 if m * n >= 16 else 32), vector)
+        if m * n * problem.precision.accumulator.itemsize > (512 if outer else 128):  # or registers would spill
+            continue
+        depth = max(min(power_of_two_above(problem.k), 16 if m * n >= 64 else 32), k)
         blueprint = Blueprint(
-            tile_size=(m, n, vector),
-            partition=(1, 1, depth // vector),
+            tile_size=(m, n, k),
+            partition=(1, 1, depth // k),
             stage=stage,
             schedule=schedule,
-            lhs_layout=_layout(problem.lhs, "row_major"),
-            rhs_layout=_layout(problem.rhs, "col_major"),
+            lhs_layout=lhs_layout,
+            rhs_layout=rhs_layout,
             lhs_loader="strided",
             rhs_loader="strided",
-            lhs_swizzle=128,
-            rhs_swizzle=128,
+            lhs_swizzle=LINE_BYTES if lhs_layout == "row_major" and stage[1] < 8 else 0,  # else lanes share their rows
+            rhs_swizzle=LINE_BYTES if rhs_layout == "col_major" else _swizzle(n * size),
             cube_count="flattened",
             global_order="swizzle_row",
         )
-        yield _asynchronous(blueprint, problem) if schedule != "simple" else blueprint
+        yield _pipelined(blueprint, request, most_stages=2 if m * n >= 32 else 8)
 
 
 _MMA_SHAPES = [
-    *(Shape(64, 64, (2, 2)), Shape(32, 64, (2, 2)), Shape(32, 32, (2, 2)), Shape(16, 32, (2, 2))),
-    *(Shape(16, 16, (1, 4)), Shape(16, 8, (1, 4)), Shape(16, 8, (4, 1)), Shape(16, 16, (1, 1)), Shape(16, 8, (1, 1))),
+    *(Shape(64, 64, (2, 4)), Shape(64, 64, (2, 2)), Shape(32, 64, (2, 2)), Shape(32, 32, (2, 2))),
+    *(Shape(16, 32, (2, 2)), Shape(16, 16, (1, 4)), Shape(16, 8, (1, 4)), Shape(16, 8, (4, 1))),
+    *(Shape(16, 16, (1, 1)), Shape(16, 8, (1, 1))),
 ]
-_ORDERED_SHAPES = [Shape(32, 128, (4, 1)), Shape(32, 64, (4, 1)), Shape(16, 64, (4, 1)), Shape(16, 16, (1, 1))]
+_MMA_SHAPES_OF = {
+    "simple": _MMA_SHAPES[1:],  # only another cube on its SM can hide a cube's loads
+    "double": _MMA_SHAPES,
+    "ordered": [Shape(32, 128, (4, 1)), Shape(32, 64, (4, 1)), Shape(16, 64, (4, 1)), Shape(16, 16, (1, 1))],
+    "specialized": _MMA_SHAPES[1:],  # load planes take as many registers as the others
+}
 
 
 def _mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
-    problem = request.problem
-    size = problem.precision.stage.itemsize
-    k = max(MMA_BYTES // size, 1)
+    problem, size = request.problem, request.problem.precision.stage.itemsize
+    ordered = schedule == "ordered"
+    k = MMA_BYTES // size * (2 if ordered else 1)  # the ordered loader reads lhs tile by tile
     depth = max(min(power_of_two_above(problem.k), LINE_BYTES // size), k)
-    layouts: tuple[Major, Major] = ("row_major", "col_major")
-    if size == 2:  # which ldmatrix can transpose
-        layouts = (_layout(problem.lhs, "row_major"), _layout(problem.rhs, "col_major"))
-    for stages in {"simple": [None], "ordered": [2]}.get(schedule, [3, 2]):
-        for m, n, stage in _ORDERED_SHAPES if schedule == "ordered" else _MMA_SHAPES:
-            tile_n = min(n, 64)
-            blueprint = Blueprint(
-                tile="mma",
-                tile_size=(m, tile_n, k),
-                tf32=request.tf32 and problem.precision.stage == F32,
-                partition=(1, n // tile_n, depth // k),
-                stage=stage,
-                schedule=schedule,
-                stages=stages,
-                lhs_layout=layouts[0],
-                rhs_layout=layouts[1],
-                out_swizzle=_swizzle(tile_n * problem.precision.out.itemsize),
-                cube_count="flattened",
-                global_order="swizzle_row",
-                **_without_conflicts(
-                    "lhs", size, *((depth, depth) if layouts[0] == "row_major" else (m * stage[0], m))
-                ),
-                **_without_conflicts(
-                    "rhs", size, *((depth, depth) if layouts[1] == "col_major" else (n * stage[1], tile_n))
-                ),
-            )
-            blueprint = _asynchronous(blueprint, problem)
-            if schedule == "ordered":
-                run = k if layouts[0] == "row_major" else m
-                blueprint = blueprint.replace(lhs_loader="ordered", lhs_async=False, lhs_swizzle=_swizzle(run * size))
+    lhs_layout = _layout(problem.lhs, "row_major") if size == 2 else "row_major"  # ldmatrix transposes only those
+    rhs_layout = _layout(problem.rhs, "col_major") if size == 2 else "col_major"
+
+    def loading(side: str, k_major: bool, stage_lines: int, tile_lines: int) -> dict[str, Any]:
+        """ldmatrix reads 16 bytes of 8 lines. A swizzle spreads them over the banks if a line is no longer than it."""
+        stage_run, tile_run = (depth, k) if k_major else (stage_lines, tile_lines)
+        loader = "ordered" if ordered and side == "lhs" else "strided" if stage_run * size <= LINE_BYTES else "cyclic"
+        swizzle = _swizzle((stage_run if loader == "strided" else tile_run) * size)
+        return {f"{side}_loader": loader, f"{side}_swizzle": swizzle}
+
+    for m, n, stage in _MMA_SHAPES_OF[schedule]:
+        tile_n = min(n, 64)
+        draft = Blueprint(
+            tile="mma",
+            tile_size=(m, tile_n, k),
+            tf32=request.tf32 and problem.precision.stage == F32,
+            partition=(1, n // tile_n, depth // k),
+            stage=stage,
+            schedule=schedule,
+            lhs_layout=lhs_layout,
+            rhs_layout=rhs_layout,
+            out_swizzle=_swizzle(tile_n * problem.precision.out.itemsize),
+            cube_count="flattened",
+            global_order="swizzle_row",
+            **loading("lhs", lhs_layout == "row_major", m * stage[0], m),
+            **loading("rhs", rhs_layout == "col_major", n * stage[1], tile_n),
+        )
+        blueprint = _pipelined(draft, request, most_stages=MAX_HANDED_OVER if schedule == "specialized" else 8)
+        if blueprint.lhs_async and blueprint.rhs_async:
+            yield blueprint.replace(partition_buffering="deferred")
+        elif m * n < 4096 or (ordered and blueprint.rhs_async):  # synchronous loads need registers too
             yield blueprint
-
-
-def _without_conflicts(side: str, itemsize: int, stage_run: int, tile_run: int) -> dict[str, Any]:
-    """ldmatrix reads 16 bytes of 8 lines. A swizzle spreads them over the banks if a line is no longer than it."""
-    strided = stage_run * itemsize <= LINE_BYTES
-    swizzle = _swizzle((stage_run if strided else tile_run) * itemsize)
-    return {f"{side}_loader": "strided" if strided else "cyclic", f"{side}_swizzle": swizzle}
 
 
 def _swizzle(line_bytes: int) -> int:
@@ -155,16 +162,24 @@ def _layout(operand: Layout, along_k: Major) -> Major:
     return other if lies_across and not by_lines(operand, along_k).has_adjacent_last_axis else along_k
 
 
-def _asynchronous(blueprint: Blueprint, problem: Problem) -> Blueprint:
-    """With cp.async for each operand that it can read, or that is worth packing. Addresses play no part."""
-    changes = {}
-    sides = Scheme(blueprint, problem.precision).sides
-    for side, operand, uses in zip(sides, (problem.lhs, problem.rhs), (problem.n, problem.m), strict=True):
-        lines = by_lines(replace(operand, alignment=VECTOR_BYTES), side.stage.layout)
+def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Blueprint:
+    """With cp.async for each operand that it can read or that is worth packing, and then as many stages as fit."""
+    problem, target, scheme = request.problem, request.target, Scheme(blueprint, request.problem.precision)
+
+    def copies(side: Side, operand: Layout, uses: int) -> bool:
+        lines = by_lines(replace(operand, alignment=VECTOR_BYTES), side.stage.layout)  # addresses play no part
         aligned = not lines.has_adjacent_last_axis or aligned_elements(lines) % side.vector == 0
         copyable = side.dtype == problem.precision.stage and side.vector * side.dtype.itemsize >= 4
-        changes[f"{side.name}_async"] = copyable and (aligned or uses >= WORTH_PACKING)
-    return blueprint.replace(**changes)
+        return copyable and side.loader != "ordered" and (aligned or uses >= WORTH_PACKING)
+
+    lhs, rhs = map(copies, scheme.sides, (problem.lhs, problem.rhs), (problem.n, problem.m))
+    blueprint = blueprint.replace(lhs_async=lhs, rhs_async=rhs)
+    if blueprint.schedule == "simple" or not (lhs and rhs):
+        return blueprint
+    by_registers = REGISTERS // 2 // (scheme.block.m * scheme.block.n * scheme.planes // scheme.compute_planes)
+    resident = max(min(_waves(scheme, request), by_registers, 4), 1)
+    fitting = (target.shared_bytes // resident - 1024) // sum(side.stage.bytes for side in scheme.sides)
+    return blueprint.replace(stages=max(min(fitting, most_stages, ceil_div(problem.k, scheme.block.k)), 2))
 
 
 def _auto(request: Request) -> Iterator[Blueprint]:
@@ -204,7 +219,7 @@ def select(
         raise TypeError(f"blueprint is a {type(blueprint).__name__}. Pass a wb.Blueprint, such as plan.blueprint.")
     if blueprint is None:
         problem = Problem.of(*inputs, out_dtype=None if out_dtype is None else result_type(out_dtype))
-        blueprint = _cheapest(algorithm, Request(problem, bool(batch_invariant), bool(tf32)), target)
+        blueprint = _cheapest(algorithm, Request(problem, target, bool(batch_invariant), bool(tf32)))
     elif algorithm != "auto":
         raise TypeError("a blueprint already says which algorithm to use. Pass one or the other.")
     if out_dtype is not None:
@@ -216,16 +231,21 @@ def select(
 
 
 @functools.lru_cache(1024)
-def _cheapest(algorithm: str, request: Request, target: Target) -> Blueprint:
+def _cheapest(algorithm: str, request: Request) -> Blueprint:
     """If none is valid, the last and smallest, whose error says why."""
     schemes = [Scheme(blueprint, request.problem.precision) for blueprint in ALGORITHMS[algorithm](request)]
-    ranked = sorted(schemes, key=lambda scheme: _cost(scheme, request.problem, target))
-    return next((scheme for scheme in ranked if not any(broken_rules(scheme, target))), schemes[-1]).blueprint
+    ranked = sorted(schemes, key=lambda scheme: _cost(scheme, request))
+    return next((scheme for scheme in ranked if not any(broken_rules(scheme, request.target))), schemes[-1]).blueprint
 
 
-def _cost(scheme: Scheme, problem: Problem, target: Target) -> float:
+def _waves(scheme: Scheme, request: Request) -> int:
+    """The cubes of the busiest SM."""
+    problem, block = request.problem, scheme.block
+    cubes = ceil_div(problem.m, block.m) * ceil_div(problem.n, block.n) * problem.batches
+    return ceil_div(cubes, request.target.multiprocessors)
+
+
+def _cost(scheme: Scheme, request: Request) -> float:
     """For one step along k on the busiest SM: a block's products, and its loads as so many products each."""
     m, n, _ = scheme.block
-    cubes = ceil_div(problem.m, m) * ceil_div(problem.n, n) * problem.batches
-    load = 64 if scheme.blueprint.tile == "mma" else 32
-    return ceil_div(cubes, target.multiprocessors) * (m * n + load * (m + n))
+    return _waves(scheme, request) * (m * n + (64 if scheme.blueprint.tile == "mma" else 16) * (m + n))

@@ -156,10 +156,7 @@ def _loader_rules(scheme: Scheme, side: Side) -> Iterator[str]:
             f"Use {name}_vector=None."
         )
     tiles = math.prod(stage.tiles)
-    short_by = math.lcm(
-        *(sharers // math.gcd(sharers, n) for n, sharers in ((tiles, planes), (side.slots, PLANE * planes)))
-    )
-    if side.loader in ("tilewise", "ordered") and short_by > 1:
+    if side.loader in ("tilewise", "ordered") and (short_by := side.depth_for_equal_shares(planes)) > 1:
         yield (
             f"the {side.loader} loader gives each plane whole tiles and each lane as many vectors, but {name} has "
             f"{tiles} tiles and {side.slots} vectors for {planes} planes of {PLANE} lanes. Use {name}_loader='cyclic', "

@@ -39,6 +39,11 @@ class Side(NamedTuple):
     def k_major(self) -> bool:
         return (self.name == "lhs") == (self.stage.layout == "row_major")
 
+    def depth_for_equal_shares(self, planes: int) -> int:
+        """How many times deeper the stage must be, for planes to share its tiles and their lanes its vectors."""
+        shared = ((math.prod(self.stage.tiles), planes), (self.slots, PLANE * planes))
+        return math.lcm(*(sharers // math.gcd(sharers, count) for count, sharers in shared))
+
 
 @dataclass(frozen=True)
 class Scheme:

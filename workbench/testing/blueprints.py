@@ -1,0 +1,178 @@
+"""Hypothesis strategies for valid blueprints, and for ragged problems to run them on."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, get_args
+
+import numpy as np
+from hypothesis import strategies as st
+
+from workbench.plan.cubes import CubeCount, GlobalOrder
+from workbench.plan.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, DType
+from workbench.plan.layouts import VECTOR_BYTES, Shape
+from workbench.plan.matmul.algorithms import ALGORITHMS
+from workbench.plan.matmul.blueprint import Blueprint
+from workbench.plan.matmul.rules import broken_rules, why_no_tensor_cores
+from workbench.plan.matmul.scheme import MMA_BYTES, Scheme, Size
+from workbench.plan.precision import Precision, promoted
+from workbench.plan.stages import Major
+from workbench.plan.targets import PLANE, TARGETS
+from workbench.plan.tensor_maps import SWIZZLES
+from workbench.testing.matmul_case import MatmulCase
+from workbench.testing.strategies import operand_shapes, seeds, views, with_own_data
+from workbench.testing.values import FLOAT_STYLES, View
+
+MAX_OUTPUTS = 60_000  # of a case
+MAX_TURNS = 12_000  # multiply-adds that one unit does in turn, since the spec spends a NumPy call on each
+
+_Item = TypeVar("_Item")
+_SMALLEST_TARGET = min(TARGETS, key=lambda target: target.shared_bytes)
+_TYPES = (*FLOATS, *INTEGERS)
+_MAJORS = get_args(Major)
+
+
+def _picker(draw: st.DrawFn) -> Callable[[Sequence[_Item]], _Item]:
+    return lambda choices: draw(st.sampled_from(choices))
+
+
+@st.composite
+def precisions(draw: st.DrawFn) -> Precision:
+    pick: Callable[[Any], Any] = _picker(draw)
+    lhs = pick([BF16, F16, F32, BF16, F16, F32, F64, np.dtype(np.int8), np.dtype(np.uint8), pick(INTEGERS)])
+    rhs = pick([lhs] * 5 + [pick(_TYPES)])
+    stage = promoted(lhs, rhs)
+    out = pick([stage] * 3 + [pick(FLOATS if stage in FLOATS else _TYPES)])
+    return Precision.of(lhs, rhs, pick([None, None, pick(_TYPES if out in FLOATS else INTEGERS)]), out)
+
+
+def blueprints(precision: Precision) -> st.SearchStrategy[Blueprint]:
+    """Valid for these types on every target. They are small, so that a small problem has several blocks and steps."""
+    drafts = _drafts(precision)
+    return drafts.filter(lambda blueprint: not any(broken_rules(Scheme(blueprint, precision), _SMALLEST_TARGET)))
+
+
+@st.composite
+def _drafts(draw: st.DrawFn, precision: Precision) -> Blueprint:
+    """Valid by construction, but for the few that need too much shared memory."""
+    pick: Callable[[Any], Any] = _picker(draw)
+    size = precision.stage.itemsize
+    vectors = [vector for vector in (16, 8, 4, 2, 1) if vector * size <= VECTOR_BYTES]
+    tile = pick(["register", "vecmat"] + ["mma", "mma"] * (not why_no_tensor_cores(precision, tf32=True)))
+    schedule = pick(["simple", "double", "ordered", "specialized"])
+    if tile == "register":
+        tile_size = (pick([1, 2, 3, 4]), pick([1, 2, 3, 4, 8]), pick([1, 2, 3, 4, 8]))
+        stage = pick([(4, 8), (8, 8), (1, 32), (32, 1), (16, 6), (16, 4)])
+    else:
+        mma_size = (16 * pick([1, 1, 2, 3]), 8 * pick([1, 2, 3, 4]), MMA_BYTES // size * pick([1, 1, 2]))
+        tile_size = mma_size if tile == "mma" else (1, pick([1, 2, 3, 4]), PLANE * pick(vectors))
+        stage = pick([(1, 1), (2, 1), (1, 2), (2, 2), (3, 1), (2, 3)])
+    transposes = tile == "register" or (tile == "mma" and size == 2)
+    partition = (pick([1, 1, 2]), pick([1, 2, 2, 3]), pick([1, 2, 3]))
+    blueprint = Blueprint(
+        tile=tile,
+        tile_size=tile_size,
+        tf32=tile == "mma" and precision.stage == F32,
+        partition=partition,
+        stage=(math.prod(stage), 1) if schedule == "ordered" else stage,
+        partition_buffering=pick(["single", "deferred"] + ["double", "double"] * (partition[1] > 1)),
+        schedule=schedule,
+        stages=None if schedule == "simple" else pick([2, 3, 4]),
+        load_planes=pick([None, 1, 2, 3]) if schedule == "specialized" else None,
+        lhs_layout=pick(_MAJORS) if transposes else "row_major",
+        rhs_layout=pick(_MAJORS) if transposes else "col_major",
+        out_swizzle=pick(SWIZZLES),
+        writer="unit" if tile == "register" else pick(["plane", "plane", "unit"]),
+        global_partition=pick([(1, 1, 1)] * 5 + [(2, 1, 1), (1, 2, 2), (2, 3, 1), (1, 1, 3), (2, 2, 2)]),
+        global_partition_order=pick(_MAJORS),
+        cube_count=pick(get_args(CubeCount)),
+        sm_usage=pick(["exact", "full", (1, 10)]),
+        cubes_first=pick([True, False]),
+        global_order=pick([*get_args(GlobalOrder), "swizzle_row", "swizzle_col"]),
+        global_order_width=pick([2, 2, 2, 3]),
+    )
+    for name in ("lhs", "rhs"):
+        blueprint = _with_loader(pick, blueprint, precision, name)
+    return blueprint
+
+
+def _with_loader(pick: Callable[[Any], Any], blueprint: Blueprint, precision: Precision, name: str) -> Blueprint:
+    """Of the loaders that the drawn sizes allow. A tilewise one may deepen the stage, to make equal shares."""
+    scheme = Scheme(blueprint, precision)
+    ordered = (name, blueprint.schedule) == ("lhs", "ordered")
+    may_order = name == "lhs" and blueprint.stage[0] % scheme.loading_planes == 0
+    loader = "ordered" if ordered else pick(["cyclic", "strided", "tilewise"] + ["ordered"] * may_order)
+    fields = {"loader": loader, "order": pick(_MAJORS), "swizzle": pick(SWIZZLES)}
+    blueprint = blueprint.replace(**{f"{name}_{field}": value for field, value in fields.items()})
+    side = Scheme(blueprint, precision).sides[name == "rhs"]
+    vector = max(side.vector // pick([1, 1, 1, 2, 4]), 1)
+    if loader in ("tilewise", "ordered"):
+        planes, (m, n, k) = scheme.loading_planes, blueprint.partition
+        while vector > 1 and side.stage.elements % (vector * planes * PLANE):
+            vector //= 2
+        deeper = side._replace(vector=vector).depth_for_equal_shares(planes)
+        blueprint = blueprint.replace(partition=(m, n, k * deeper), load_planes=scheme.load_planes or None)
+    copyable = side.dtype == precision.stage and vector * side.dtype.itemsize >= 4 and not ordered
+    return blueprint.replace(**{f"{name}_vector": vector, f"{name}_async": copyable and pick([False, True])})
+
+
+@st.composite
+def matmul_cases(draw: st.DrawFn, *, named: bool = True) -> MatmulCase:
+    """A drawn blueprint, or if `named` now and then an algorithm, on a few blocks and steps with ragged edges."""
+    pick: Callable[[Any], Any] = _picker(draw)
+    precision = draw(precisions())
+    tf32, recipe = pick([False, True]), pick([None] * 5 + ["named"] * named)
+    if recipe:
+        slow = why_no_tensor_cores(precision, tf32=tf32)
+        recipe = pick([name for name in ALGORITHMS if not (slow and name.endswith("mma"))])
+        block, steps, turns = Size(pick([1, 8, 48]), pick([1, 8, 48]), 64), 3, 64
+    else:
+        scheme = Scheme(recipe := draw(blueprints(precision)), precision)
+        block, steps = scheme.block, scheme.stages + 2
+        block = Size(block.m * recipe.global_partition[0], block.n * recipe.global_partition[1], block.k)
+        work = block.m * block.n * block.k * recipe.global_partition[2] // scheme.compute_units
+        turns = work * {"register": 1, "vecmat": 12}.get(str(recipe.tile), 0) + block.k
+
+    def extent(step: int, most: int) -> int:
+        whole = step * min(pick([2, 1, 4, 2, 3, 6]), max(most, 1))
+        return 0 if draw(st.integers(0, 99)) == 37 else max(whole - pick([0, 1, 3, 8, 16, step // 2]), 1)
+
+    batch: Shape = pick([(), (), (), (2,), (3,), (2, 2), (1, 5)])
+    m = extent(block.m, MAX_OUTPUTS // (math.prod(batch) * block.m * block.n))
+    n = extent(block.n, MAX_OUTPUTS // (math.prod(batch) * max(m, 1) * block.n))
+    k = extent(block.k, min(steps, MAX_TURNS // turns))
+    a_shape = pick([(*draw(st.just(batch) | operand_shapes(batch)), m, k)] * 9 + [(k,)])
+    b_shape = pick([(*draw(st.just(batch) | operand_shapes(batch)), k, n)] * 9 + [(k,)])
+    shape = (*np.broadcast_shapes(a_shape[:-2], b_shape[:-2]), *a_shape[-2:-1], *b_shape[1:][-1:])
+    bias_shape = () if precision.bias is None else draw(st.just(shape) | operand_shapes(shape))
+    case = MatmulCase(
+        precision.lhs.name,
+        precision.rhs.name,
+        a_shape,
+        b_shape,
+        recipe,
+        out_type=None if precision.out == precision.stage else precision.out.name,
+        bias_type=_name(precision.bias),
+        bias_shape=bias_shape,
+        tf32=tf32,
+        seed=draw(seeds),
+        style=pick(["ordinary", *FLOAT_STYLES]),
+        cancelling=pick([True, False]),
+        a_view=draw(_matrix_views(len(a_shape), getattr(recipe, "lhs_layout", "row_major"))),
+        b_view=draw(_matrix_views(len(b_shape), getattr(recipe, "rhs_layout", "col_major"))),
+        bias_view=draw(views(len(bias_shape))),
+        out_view=draw(st.none() | views(len(shape), writable=True)),
+    )
+    return with_own_data(case)
+
+
+def _matrix_views(rank: int, layout: str) -> st.SearchStrategy[View]:
+    """As often as not, one that needs no packing to be in that layout."""
+    order = (*range(rank - 2), *list(range(rank))[-2:][:: 1 if layout == "row_major" else -1])
+    in_layout = st.builds(
+        View, st.just(order), padding=st.sampled_from([0, 0, 1, 8]), offset=st.sampled_from([0, 0, 0, 2])
+    )
+    return in_layout | views(rank)
+
+
+def _name(dtype: DType | None) -> str | None:
+    return None if dtype is None else dtype.name

@@ -1,0 +1,135 @@
+"""A test case of `matmul`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from workbench import ops
+from workbench.backends import Backend
+from workbench.plan.dtypes import F32, FLOATS, U64, NDArray, short_name
+from workbench.plan.layouts import Shape
+from workbench.plan.matmul.blueprint import Blueprint
+from workbench.plan.matmul.config import Config
+from workbench.plan.matmul.rules import MAX_CHAINS
+from workbench.plan.precision import Precision
+from workbench.plan.stages import name_of
+from workbench.testing import oracles, values
+from workbench.testing.assertions import assert_same_bits, assert_within_bound
+from workbench.testing.cases import call_watched, poisoned
+from workbench.testing.values import FloatStyle, Random, View
+
+
+@dataclass(frozen=True)
+class MatmulCase:
+    a_type: str
+    b_type: str
+    a_shape: Shape
+    b_shape: Shape
+    recipe: Blueprint | str = "auto"  # or an algorithm
+    out_type: str | None = None
+    bias_type: str | None = None
+    bias_shape: Shape = ()
+    tf32: bool = False
+    seed: int = 0
+    style: FloatStyle = "ordinary"
+    cancelling: bool = True
+    a_view: View = View()
+    b_view: View = View()
+    bias_view: View = View()
+    out_view: View | None = None
+
+    @property
+    def shapes(self) -> tuple[Shape | None, ...]:
+        return self.a_shape, self.b_shape
+
+    def arrays(self) -> tuple[NDArray, ...]:
+        """a and b, and the bias if there is one."""
+        random = Random(self.seed)
+
+        def drawn(name: str, shape: Shape) -> NDArray:
+            if (dtype := np.dtype(name)) not in FLOATS:
+                return values.random_bits(random, shape, dtype)
+            return values.random_floats(random, shape, dtype, self.style, 2 * self.a_shape[-1] + 1)
+
+        a, b = drawn(self.a_type, self.a_shape), drawn(self.b_type, self.b_shape)
+        if self.cancelling and b.dtype in FLOATS:
+            values.make_cancelling(random, a, b.mT if b.ndim > 1 else b)
+        bias = [self.bias_view.of(drawn(self.bias_type, self.bias_shape))] if self.bias_type else []
+        return self.a_view.of(a), self.b_view.of(b), *bias
+
+    def plan(self) -> ops.Plan:
+        a, b, *bias = self.arrays()
+        algorithm, blueprint = (self.recipe, None) if isinstance(self.recipe, str) else ("auto", self.recipe)
+        return ops.plan_matmul(
+            a,
+            b,
+            algorithm=algorithm,
+            blueprint=blueprint,
+            bias=next(iter(bias), None),
+            out_dtype=self.out_type,
+            tf32=self.tf32,
+        )
+
+    def results(self, backend: Backend) -> Iterator[tuple[str, NDArray]]:
+        (a, b, *_), plan = self.arrays(), self.plan()
+        out = poisoned(self.out_view, plan.result.shape, plan.result.dtype) if self.out_view else None
+        yield "matmul", call_watched(plan, a, b, out, backend)
+
+    def judge(self, result: NDArray) -> None:
+        operands = self.arrays()
+        precision = Precision.of(operands[0].dtype, operands[1].dtype, None, result.dtype)
+        with np.errstate(all="ignore"):
+            a, b, *bias = (x.astype(precision.accumulator if result.dtype in FLOATS else U64) for x in operands)
+            if result.dtype not in FLOATS:
+                exact = np.asarray(sum(bias, a @ b)).astype(result.dtype)
+                return assert_same_bits(result, exact, ("the result", "exact arithmetic"))
+        least = 0.0
+        if self.plan().blueprint.tile == "mma":  # whose cuts in one instruction are less than a rounding for each k
+            least = float(ml_dtypes.finfo(precision.stage).smallest_normal)
+            a, b = (oracles.as_tf32(side) if precision.stage == F32 else side for side in (a, b))
+        roundings = a.shape[-1] + MAX_CHAINS
+        return assert_within_bound(
+            result, a, b, roundings, bias=bias[0] if bias else 0.0, accumulator=precision.accumulator, least=least
+        )
+
+    @property
+    def layers(self) -> dict[str, set[str]]:
+        """What the case runs, after every fall-back."""
+        launches = self.plan().launches
+        used = {
+            "recipe": {self.recipe if isinstance(self.recipe, str) else "drawn blueprint"},
+            "operands": {short_name(np.dtype(name)) for name in (self.a_type, self.b_type)},
+        }
+        extras = {
+            "bias": self.bias_type,
+            "out_dtype": self.out_type,
+            "mixed types": self.a_type != self.b_type,
+            "packing": len(launches) > 1,
+            "empty": not launches,
+        }
+        if launches and isinstance(config := launches[-1].constants.get("C"), Config):
+            inputs = (config.lhs, config.rhs)
+            used |= {
+                "tile": {name_of(config.tile)},
+                "partition buffering": {config.partition_buffering},
+                "schedule": {config.schedule},
+                "loader": {"async " * side.asynchronous + name_of(side.loader) for side in inputs},
+                "layout": {side.stage.layout for side in inputs},
+                "tiling order": {name_of(side.stage.order) for side in inputs},
+                "swizzle": {str(side.stage.swizzle) for side in inputs},
+                "writer": {"plane" if config.out.by_planes else "unit"},
+                "cube count": {config.cube_count},
+                "global order": set() if config.cube_count == "from_problem" else {config.global_order.name},
+                "global partition": {config.global_partition_order} if max(config.global_partition) > 1 else set(),
+                "index": {short_name(config.index)},
+            }
+            extras |= {
+                "ragged m": config.out.check_rows,
+                "ragged n": config.out.check_columns,
+                "ragged k": config.check_k,
+            }
+        elif launches:
+            used["schedule"] = {"naive"}
+        return used | {"with": {name for name, present in extras.items() if present}}
