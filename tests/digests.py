@@ -10,10 +10,12 @@ import numpy as np
 from tests.helpers import DATA
 from workbench.backends import why_unavailable
 from workbench.gpu.runtime import current_gpu
+from workbench.ops import algorithms
 from workbench.plan.dtypes import FLOATS, INTEGERS
 from workbench.plan.gemv import GEMV_TYPES, WARPS, WIDTHS
 from workbench.testing.assertions import comparable_bits
 from workbench.testing.cases import GemvCase, PowiCase, check_case
+from workbench.testing.matmul_case import MatmulCase
 from workbench.testing.values import EXPONENT_STYLES, FLOAT_STYLES, Random, View
 
 RECORD = DATA / "gpu_digests.json"
@@ -73,7 +75,29 @@ def powi_case(number):
     )
 
 
+def matmul_case(number):
+    random, algorithm = Random(number), cycled(algorithms(), number)
+    dtype = pick(random, ["bfloat16", "float16", "float32"] + ["float64"] * (not algorithm.endswith("mma")))
+    m, n, k = pick(random, [1, 7, 40]), pick(random, [3, 24, 50]), pick(random, [38, 64, 200, 264])
+    return MatmulCase(
+        dtype,
+        dtype,
+        (m, k),
+        (k, n),
+        algorithm,
+        out_type=pick(random, [None, "float32"]),
+        bias_type=pick(random, [None, dtype]),
+        bias_shape=(n,),
+        tf32=True,
+        seed=number,
+        style=cycled(FLOAT_STYLES, number),
+        a_view=pick_view(random, 2),
+        b_view=pick_view(random, 2),
+    )
+
+
 CASES = {f"gemv-{n}": gemv_case(n) for n in range(84)} | {f"powi-{n}": powi_case(n) for n in range(72)}
+CASES |= {f"matmul-{n}": matmul_case(n) for n in range(27)}
 
 
 def digest(*arrays):

@@ -1,6 +1,7 @@
 """Test data that several files share."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -23,3 +24,8 @@ def from_hex(text, dtype):
 
 def every_value(dtype):
     return np.arange(2**16, dtype=np.uint16).view(dtype)
+
+
+def snake_case(name):
+    """How this package spells a name of the golden data."""
+    return re.sub("(?<=.)([A-Z])", r"_\1", name).lower()

@@ -66,11 +66,12 @@ def test_verify_catches_a_loss_of_precision(capsys, monkeypatch):
 def test_bench_runs_what_it_can_and_saves_it(capsys, monkeypatch, tmp_path):
     row = results.Measurement("spec backend", "small", 2.0, {"simulator": 3000.0})
     monkeypatch.setattr(run, "time_spec", lambda: [row])
+    monkeypatch.setattr(run, "time_spec_matmul", lambda: [row])
     monkeypatch.setattr(run.ptx, "time_ptx", lambda: [row])
     monkeypatch.setattr(run, "why_no_gpu", lambda: "there is no GPU")
     assert main(["bench", "--output", str(tmp_path / "all.json")]) == 0
-    assert results.load(tmp_path / "all.json") == [row, row]
-    assert "Not timed: gemv, powi, host; there is no GPU." in capsys.readouterr().out
+    assert results.load(tmp_path / "all.json") == [row, row, row]
+    assert "Not timed: matmul, gemv, powi, host; there is no GPU." in capsys.readouterr().out
     assert main(["bench", "gemv", "--output", str(tmp_path / "gemv.json")]) == 1
     assert not (tmp_path / "gemv.json").exists()
 

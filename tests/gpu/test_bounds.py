@@ -9,6 +9,7 @@ import pytest
 import workbench as wb
 from tests.tensors import NEEDS_CUDA, assert_holds, shifted, to_device
 from workbench.testing.cases import GemvCase, PowiCase
+from workbench.testing.matmul_case import MatmulCase
 
 pytestmark = NEEDS_CUDA
 
@@ -60,3 +61,23 @@ def test_powi(dtype, exponent_type, shape, exponent_shape, start, transposed, pr
     exponent = n if exponent_shape is None else placed(n, start)
     wb.powi(placed(x, start, transposed=transposed), exponent, precise=precise, out=out)
     assert_holds(out, wb.powi(x, n, precise=precise))
+
+
+@pytest.mark.parametrize("algorithm", wb.algorithms())
+@pytest.mark.parametrize(
+    ("dtype", "m", "n", "k", "start", "transposed"),
+    [
+        ("bfloat16", 70, 72, 200, 0, False),
+        ("bfloat16", 67, 131, 203, 0, True),
+        ("float16", 1, 37, 1001, 0, True),
+        ("float16", 9, 40, 72, 3, False),
+        ("float32", 65, 67, 33, 1, False),
+        ("int8", 20, 24, 150, 0, True),
+    ],
+)
+def test_matmul(dtype, m, n, k, start, transposed, algorithm):
+    a, b, bias = MatmulCase(dtype, dtype, (m, k), (k, n), bias_type=dtype, bias_shape=(n,), cancelling=False).arrays()
+    plan = wb.plan_matmul(a, b, bias=bias, algorithm=algorithm, tf32=True)
+    out = placed(np.zeros((m, n), dtype), start)
+    plan(placed(a, start), placed(b, start, transposed=transposed), out=out, bias=placed(bias, start))
+    assert_holds(out, plan(a, b, backend="ptx"))

@@ -14,6 +14,7 @@ from workbench.bench import cases
 from workbench.gpu.compiler import cache_folder, compile_kernel, shipped_source
 from workbench.plan.dtypes import BF16, F16, F32, I32, I64
 from workbench.plan.layouts import Layout, Scalar
+from workbench.plan.matmul.algorithms import select
 from workbench.plan.powi import PowiBlueprint
 from workbench.plan.targets import as_target
 
@@ -136,3 +137,15 @@ def test_powers_compile_cleanly(dtype, precise, arch):
     x = Layout.dense((512, 512), np.dtype(dtype))
     for exponent in (Scalar((), (), I32), Layout.dense(x.shape, I64, (1, 0))):
         assert_compiles_cleanly(PowiBlueprint(precise), [x, exponent], arch)
+
+
+@ARCHITECTURES
+@pytest.mark.parametrize(
+    "case", [case for name, table in cases.matmul_families(0).items() if "drawn" not in name for case in table], ids=str
+)
+def test_the_timed_matmuls_compile_cleanly(case, arch):
+    dtype, shapes = np.dtype(case.dtype.replace("tf32", "float32")), ((case.m, case.k), (case.k, case.n))
+    orders = [(0, 2, 1) if layout == "T" else None for layout in case.layouts]
+    inputs = [Layout.dense((case.batches, *shape), dtype, order) for shape, order in zip(shapes, orders, strict=True)]
+    blueprint = select(inputs, as_target(arch), case.algorithm, None, None, False, case.dtype == "tf32")
+    assert_compiles_cleanly(blueprint, inputs, arch)

@@ -85,3 +85,35 @@ def test_every_16_bit_reciprocal_has_the_specs_bits(dtype, exponent):
     x, expected = to_device(bases), wb.powi(bases, exponent)
     assert_holds(wb.powi(x, exponent), expected)
     assert_holds(wb.powi(x, torch.full(x.shape, exponent, dtype=torch.int32, device=DEVICE)), expected)
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "naive", "double_vecmat", "double_unit"])
+def test_a_huge_matmul(huge, algorithm):
+    count, index = huge
+    a = torch.zeros(count // 512 + 1, 512, dtype=torch.float16, device=DEVICE)
+    a[-1] = 1
+    plan = wb.plan_matmul(a, a[-1], algorithm=algorithm)
+    constants = plan.launches[-1].constants
+    assert (constants["C"].index if "C" in constants else constants["Index"]) == index
+    result = plan(a, a[-1])
+    assert (result[-1].item(), result[:-1].any().item()) == (512, False)
+
+
+@pytest.mark.parametrize("k_major", [True, False], ids=["NK", "KN"])
+@pytest.mark.parametrize(("m", "k", "n"), [(2048, 1024, 4096), (2047, 1001, 2049), (130, 4096, 1000)])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_large_matmuls_have_the_specs_bits(dtype, m, k, n, k_major):
+    a, b = cancelling(m, k, n, dtype, k_major=k_major)
+    for family in ("mma", "unit"):
+        first, *others = (name for name in wb.algorithms() if name.endswith(family))
+        result = wb.matmul(a, b, algorithm=first, tf32=True)
+        assert_holds(result[-5:, ::97], wb.matmul(a[-5:], b[:, ::97], algorithm=first, tf32=True, backend="spec"))
+        for algorithm in others:
+            assert_holds(wb.matmul(a, b, algorithm=algorithm, tf32=True), result)
+
+
+def test_a_large_matmul_has_the_bits_of_cublas():
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("cuBLAS's order of summation is known for Hopper alone")
+    a, b = cancelling(4096, 4096, 4096)
+    assert_holds(wb.matmul(a, b), a @ b)

@@ -128,3 +128,19 @@ def test_bad_input_is_still_refused(gemv):
     with pytest.raises(ValueError, match="unknown backend"):
         gemv(x, w, out=out, backend="cuda")
     assert out.isnan().all()
+
+
+@pytest.mark.parametrize("prepared", [True, False])
+def test_matmul_with_other_biases(prepared):
+    a, b = cancelling(64, 256, 64)
+    bias = torch.randn(64, 64, device=DEVICE).bfloat16()
+    call = wb.plan_matmul(a, b, bias=bias) if prepared else wb.matmul
+    out = call(a, b, bias=bias)
+    call(a, b, bias=bias, out=out)
+    for other in (2 * bias, shifted(bias, 1), bias.T, bias[0].expand(64, 64), out, out.T):
+        expected = wb.matmul(to_host(a), to_host(b), bias=to_host(other))
+        assert_holds(call(a, b, bias=other), expected)
+        assert_holds(call(a, b, bias=other, out=out), expected)
+    for number in (1, 2, 2.5):
+        assert_holds(wb.matmul(a, b, bias=number), wb.matmul(to_host(a), to_host(b), bias=number))
+    assert_holds(wb.matmul(a, b, out_dtype=torch.float32), wb.matmul(to_host(a), to_host(b), out_dtype="f32"))

@@ -4,6 +4,8 @@ import math
 import random
 from typing import Literal, NamedTuple
 
+from workbench.ops import algorithms
+
 ExponentKind = Literal["tensor", "int64 tensor", "row", "column"]
 
 
@@ -16,6 +18,20 @@ class GemvCase(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.dtype} {self.n}x{self.k} {self.layout}" + (f" M={self.m}" if self.m > 1 else "")
+
+
+class MatmulCase(NamedTuple):
+    m: int
+    n: int
+    k: int
+    dtype: str = "bfloat16"  # or "tf32"
+    layouts: str = "NN"  # of a and b; T is stored transposed
+    algorithm: str = "auto"
+    batches: int = 1
+
+    def __str__(self) -> str:
+        batches = f"{self.batches} of " if self.batches > 1 else ""
+        return f"{self.algorithm} {self.dtype} {batches}{self.m}x{self.n}x{self.k} {self.layouts}"
 
 
 class PowiCase(NamedTuple):
@@ -34,6 +50,33 @@ _DECODE_SHAPES = [
     *((128256, 4096), (151936, 896), (50257, 768), (64, 65536), (4097, 4095), (4096, 1001)),
 ]
 _EXPONENTS: list[ExponentKind | int] = ["tensor", "int64 tensor", "row", "column", 2, 3, 7, -5, 100]
+
+
+def matmul_families(seed: int) -> dict[str, list[MatmulCase]]:
+    draw = random.Random(seed)
+
+    def suited(algorithm: str) -> MatmulCase:
+        if algorithm.endswith("vecmat") or algorithm == "naive":
+            return MatmulCase(1, 4096, 4096, layouts="NT", algorithm=algorithm)
+        return MatmulCase(4096, 4096, 4096, "float32" if algorithm.endswith("unit") else "bfloat16", "NN", algorithm)
+
+    def drawn() -> MatmulCase:
+        m, n, k = (_extent(draw, 64, 6000) for _ in range(3))
+        return MatmulCase(
+            m, n, k, draw.choice(["bfloat16", "float16", "float32"]), draw.choice(["NN", "NT", "TN", "TT"])
+        )
+
+    return {
+        "matmul, every algorithm": [suited(algorithm) for algorithm in algorithms()],
+        "matmul, auto": [
+            *(MatmulCase(n, n, n, dtype) for dtype in ("bfloat16", "float32") for n in (512, 1024, 2048, 8192)),
+            *(MatmulCase(4096, 4096, 4096, dtype, "NT") for dtype in ("float16", "tf32", "int8", "float64")),
+            *(MatmulCase(4095, 4095, 4095), MatmulCase(2048, 50257, 768)),
+            *(MatmulCase(m, 4096, 4096, layouts="NT") for m in (1, 16, 128)),
+            *(MatmulCase(n, n, n, batches=batches) for n, batches in ((4, 65536), (16, 4096), (64, 4096))),
+        ],
+        "matmul, drawn shapes": [drawn() for _ in range(24)],
+    }
 
 
 def gemv_families(seed: int) -> dict[str, list[GemvCase]]:

@@ -1,12 +1,13 @@
 """The GPU benchmarks: public calls with their default plans, on torch tensors."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 import workbench.ops as ops
-from workbench.bench.cases import GemvCase, PowiCase
+from workbench.bench.cases import GemvCase, MatmulCase, PowiCase
 from workbench.bench.floors import Floors
 from workbench.bench.results import Measurement
 from workbench.bench.timing import device_times, host_times, input_sets
@@ -17,6 +18,46 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     torch.compiler.reset()  # each case gets code made for its own shapes
     compiled: Callable[..., Any] = torch.compile(function, dynamic=False)
     return compiled
+
+
+def _matmul_operands(case: MatmulCase) -> list[Any]:
+    def operand(rows: int, columns: int, layout: str) -> Any:
+        stored = (case.batches, columns, rows) if layout == "T" else (case.batches, rows, columns)
+        values = torch.randn(stored, device="cuda").squeeze(0) * (30 if case.dtype == "int8" else 1)
+        values = values.to(getattr(torch, case.dtype, torch.float32))
+        return values.mT if layout == "T" else values
+
+    return [operand(case.m, case.k, case.layouts[0]), operand(case.k, case.n, case.layouts[1])]
+
+
+def _cublas(a: Any, b: Any, dtype: str) -> Any:
+    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, dtype == "tf32"
+    try:
+        return torch._int_mm(a, b) if dtype == "int8" else a @ b
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = before
+
+
+@functools.cache
+def _cublas_rate(dtype: str) -> float:
+    """Operations a microsecond, on a product that suits it."""
+    a, b = _matmul_operands(MatmulCase(4096, 4096, 4096, dtype, "NT"))
+    return 2 * 4096**3 / device_times({"": lambda _: _cublas(a, b, dtype)}, 1, 200)[""]
+
+
+def time_matmul(family: str, case: MatmulCase, floors: Floors) -> Measurement:
+    first = _matmul_operands(case)
+    size = sum(operand.nbytes for operand in first) + case.batches * case.m * case.n * first[0].itemsize
+    operands = [first, *(_matmul_operands(case) for _ in range(input_sets(size) - 1))]
+    floor = floors.matmul(size, 2 * case.batches * case.m * case.n * case.k, _cublas_rate(case.dtype))
+    out_dtype = "int32" if case.dtype == "int8" else None  # as the peer's
+    product = functools.partial(ops.matmul, algorithm=case.algorithm, tf32=case.dtype == "tf32", out_dtype=out_dtype)
+    calls = {
+        "product": lambda i: product(*operands[i]),
+        "cuBLAS": lambda i: _cublas(operands[i][0], operands[i][1], case.dtype),
+    }
+    peers = device_times(calls, len(operands), floor)
+    return Measurement(family, str(case), peers.pop("product"), peers, floor)
 
 
 def time_gemv(family: str, case: GemvCase, floors: Floors, *, with_compile: bool) -> Measurement:
@@ -82,6 +123,8 @@ def time_host(gpu: Gpu) -> Iterator[Measurement]:
         return lambda keep_alive=launcher: launch(config, function, table, 0)  # type: ignore[misc]
 
     contests: dict[str, tuple[Callable[[], Any], str, Callable[[], Any]]] = {
+        "matmul": (lambda: ops.matmul(x, w), "torch", lambda: torch.matmul(x, w)),
+        "matmul, bias": (lambda: ops.matmul(x, w, bias=x), "torch", lambda: torch.addmm(x, x, w)),
         "gemv_ordered": (lambda: ops.gemv_ordered(x, w), "torch", lambda: torch.matmul(x, w)),
         "gemv_ordered, out": (lambda: ops.gemv_ordered(x, w, out=out), "torch", lambda: torch.matmul(x, w, out=out)),
         "powi, tensor": (lambda: ops.powi(x, n), "torch", lambda: torch.pow(x, n)),

@@ -40,6 +40,9 @@ class Floors:
         serial = max(size / self.read_rate, FMA_CYCLES * chain / self.clock)
         return max(self.launch + serial, operations / self.operation_rate)
 
+    def matmul(self, size: int, operations: int, rate: float) -> float:
+        return max(self.launch + size / self.read_rate, operations / rate)
+
     def elementwise(self, size: int) -> float:
         return self.launch + size / self.copy_rate
 

@@ -9,10 +9,10 @@ from rich.progress import track
 
 from workbench.bench import cases, ptx, results
 from workbench.bench.results import Measurement
-from workbench.bench.spec import time_spec
+from workbench.bench.spec import time_spec, time_spec_matmul
 from workbench.gpu.runtime import current_gpu, why_no_gpu
 
-GPU_SUITES = ("gemv", "powi", "host")
+GPU_SUITES = ("matmul", "gemv", "powi", "host")
 SUITES = (*GPU_SUITES, "spec", "ptx")
 
 
@@ -43,6 +43,7 @@ def bench(suites: Sequence[str], path: Path, console: Console, *, seed: int, wit
         report(family)
     if "spec" in (suites or SUITES):
         report(track(time_spec(), "spec backend", console=console, transient=True))
+        report(track(time_spec_matmul(), "spec backend, matmul", console=console, transient=True))
     if "ptx" in (suites or SUITES):
         report(track(ptx.time_ptx(), "ptx backend", console=console, transient=True))
         if absent := ptx.absent_peers():
@@ -61,6 +62,11 @@ def _gpu_families(
     gpu = current_gpu()
     floors = Floors.measure(gpu)
     console.print(f"{gpu.target.name}: {floors}", markup=False)
+    for family, products in cases.matmul_families(seed).items() if "matmul" in suites else ():
+        yield (
+            device.time_matmul(family, case, floors)
+            for case in track(products, family, console=console, transient=True)
+        )
     for family, shapes in cases.gemv_families(seed).items() if "gemv" in suites else ():
         shown = track(shapes, family, console=console, transient=True)
         yield (device.time_gemv(family, case, floors, with_compile=with_compile) for case in shown)

@@ -127,7 +127,8 @@ class StageLayout(TiledLayout):
 
     def tile_at(self, number: Any) -> tuple[Any, Any]:
         if callable(self.order):
-            return divmod(_numbering(self.order, self.tiles)[1][number], self.tiles[1])
+            flat = _numbering(self.order, self.tiles)[1][number]
+            return flat // self.tiles[1], flat % self.tiles[1]
         across = number // self.band
         return across // self.tiles[1] * self.band + number % self.band, across % self.tiles[1]
 

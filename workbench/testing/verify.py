@@ -22,7 +22,11 @@ from workbench.testing import blueprints, strategies
 from workbench.testing.cases import Case, check_case
 from workbench.testing.matmul_case import MatmulCase
 
-OPERATIONS = {"matmul": blueprints.matmul_cases, "gemv_ordered": strategies.gemv_cases, "powi": strategies.powi_cases}
+OPERATIONS: dict[str, Callable[[], Any]] = {
+    "matmul": blueprints.matmul_cases,
+    "gemv_ordered": strategies.gemv_cases,
+    "powi": strategies.powi_cases,
+}
 BATCH = 50  # examples that a worker checks at a time
 DRAWS_PER_EXAMPLE = 3  # about half of hypothesis's draws are small variations of an earlier one
 

@@ -232,10 +232,13 @@ def select(
 
 @functools.lru_cache(1024)
 def _cheapest(algorithm: str, request: Request) -> Blueprint:
-    """If none is valid, the last and smallest, whose error says why."""
     schemes = [Scheme(blueprint, request.problem.precision) for blueprint in ALGORITHMS[algorithm](request)]
-    ranked = sorted(schemes, key=lambda scheme: _cost(scheme, request))
-    return next((scheme for scheme in ranked if not any(broken_rules(scheme, request.target))), schemes[-1]).blueprint
+    for scheme in sorted(schemes, key=lambda scheme: _cost(scheme, request)):
+        if not any(broken_rules(scheme, request.target)):
+            return scheme.blueprint
+    if algorithm == "auto" and not request.batch_invariant:  # the target has next to no shared memory
+        return _cheapest("naive", request)
+    return schemes[-1].blueprint  # the smallest, whose error says what stands in the way
 
 
 def _waves(scheme: Scheme, request: Request) -> int:

@@ -134,7 +134,7 @@ def _normalised(name: str, value: Any, default: Any) -> Any:
 
 def _counts(name: str, values: Any, length: int) -> tuple[int, ...]:
     listed = list(values) if np.iterable(values) else []
-    if len(listed) != length or not all(isinstance(value, numbers.Integral) and value >= 1 for value in listed):
+    if len(listed) != length or not all(isinstance(value, numbers.Integral) and int(value) >= 1 for value in listed):
         given, wanted = (values[0], "a positive integer") if length == 1 else (values, f"{length} positive integers")
         raise InvalidConfig(f"{name}={given!r} is not valid. Use {wanted}.")
     return tuple(map(int, listed))

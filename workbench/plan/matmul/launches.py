@@ -47,7 +47,7 @@ class Matmul:
         a, b, *rest, out = operands
         problem = self.problem(*(operand.layout for operand in operands[:-1]))
         validate(scheme := Scheme(self.blueprint, problem.precision), schedule.target)
-        bias = problem.bias and rest[0].seen_as(problem.bias)
+        bias = rest[0].seen_as(problem.bias) if problem.bias else None
         if self.blueprint.schedule == "naive":
             lhs, rhs = map(Operand.seen_as, (a, b), problem.product.per_output())
             schedule_naive(schedule, lhs, rhs, bias, out, problem.precision, self.blueprint.tile_size[2])

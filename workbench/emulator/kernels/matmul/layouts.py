@@ -63,7 +63,7 @@ class Window(NamedTuple):
     INPUT: Input
     buffer: int
     line: Value
-    k: Operand = 0
+    k: Value | int = 0
 
     @property
     def K_MAJOR(self) -> bool:
@@ -73,14 +73,14 @@ class Window(NamedTuple):
     def IS_LHS(self) -> bool:
         return self.INPUT.stage.ident == "lhs"
 
-    def moved(self, line: Operand, k: Operand) -> "Window":
+    def moved(self, line: Value | int, k: Value | int) -> "Window":
         return self._replace(line=self.line + line, k=self.k + k)
 
-    def address(self, line: Operand, k: Operand) -> Value:
+    def address(self, line: Value | int, k: Value | int) -> Value:
         place = (self.line + line, self.k + k)[:: 1 if self.IS_LHS else -1]
         offset: Value = per_lane(self.INPUT.stage.offset, *place)
         return self.buffer + offset
 
-    def load(self, line: Operand, k: Operand, count: int = 1) -> list[Value]:
+    def load(self, line: Value | int, k: Value | int, count: int = 1) -> list[Value]:
         """`count` adjacent elements: along k if K_MAJOR, and else across the lines."""
         return self.shared.load(self.address(line, k), count)

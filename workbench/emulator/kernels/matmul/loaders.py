@@ -26,7 +26,8 @@ class Reader:
     def __init__(self, w: Warp, C: Config, INPUT: Input, matrix: Matrix, steps: int, unit: Value) -> None:
         self.w, self.C, self.INPUT, self.steps, self.shared = w, C, INPUT, steps, w.dynamic_shared(C.element)
         self.BY_ROWS = INPUT.stage.layout == "row_major"
-        self.matrix = matrix._replace(**{"column_stride" if self.BY_ROWS else "row_stride": w.full(1, C.index)})
+        one = w.full(1, C.index)
+        self.matrix = matrix._replace(column_stride=one) if self.BY_ROWS else matrix._replace(row_stride=one)
         self.tasks = [self._task(per_lane(INPUT.slot, unit, task)) for task in range(INPUT.tasks)]
         self.held: dict[int, list[Value]] = {}
 

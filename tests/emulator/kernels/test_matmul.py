@@ -1,0 +1,138 @@
+"""The layers, over the whole space of blueprints, and with a user's own parts."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+
+import workbench as wb
+from workbench.emulator.kernels.matmul import RegisterTile, Tile
+from workbench.emulator.lanes import fma
+from workbench.testing.assertions import assert_same_bits
+from workbench.testing.blueprints import matmul_cases
+from workbench.testing.cases import check_case
+from workbench.testing.matmul_case import MatmulCase
+
+
+def sample(count):
+    """The same distinct cases in every run."""
+    cases = {}
+
+    @settings(max_examples=3 * count, phases=[Phase.generate])
+    @given(matmul_cases(named=False))
+    def collect(case):
+        cases.setdefault(case.shapes, case)
+
+    collect()
+    return list(cases.values())[-count:]
+
+
+SAMPLE = sample(40)
+DRAWN = pytest.mark.parametrize("case", SAMPLE, ids=range(len(SAMPLE)))
+
+
+def test_the_sample_reaches_every_layer():
+    def reached(layer):
+        return set().union(*(case.layers.get(layer, ()) for case in SAMPLE))
+
+    assert reached("tile") == {"register", "vecmat", "mma"}
+    assert reached("schedule") == {"simple", "double", "ordered", "specialized"}
+    assert reached("loader") >= {"cyclic", "strided", "tilewise", "ordered", "async cyclic", "async strided"}
+    assert reached("partition buffering") == {"single", "double", "deferred"}
+    assert reached("swizzle") == {"0", "32", "64", "128"}
+    assert reached("writer") == {"plane", "unit"}
+    assert reached("cube count") == {"from_problem", "flattened", "sm", "spread"}
+    assert reached("global partition") == {"row_major", "col_major"}
+
+
+@DRAWN
+def test_the_twins_agree_within_the_error_bound(compiled_backend, case):
+    check_case(case, ["spec", compiled_backend])
+
+
+@DRAWN
+def test_only_the_tile_decides_the_bits(case):
+    """Against the plainest blueprint with the same kind of tile."""
+    drawn = case.plan().blueprint
+    plain = {
+        "register": wb.Blueprint(),
+        "vecmat": wb.Blueprint(tile_size=(1, 1, drawn.tile_size[2]), stage=(1, 1)),
+        "mma": wb.Blueprint(tile_size=(16, 8, 32), stage=(1, 1)),
+    }[drawn.tile].replace(tile=drawn.tile, tf32=drawn.tf32, rhs_layout="col_major")
+    ((_, first),), ((_, second),) = case.results("spec"), replace(case, recipe=plain).results("spec")
+    assert_same_bits(first, second)
+
+
+@pytest.mark.parametrize("partition_k", [1, 2])
+def test_padding_does_not_decide_the_sign_of_zero(backend, partition_k):
+    tiny, blueprint = np.full((1, 4), 1e-30, np.float32), wb.Blueprint(partition=(1, 1, partition_k))
+    assert_same_bits(wb.matmul(tiny, -tiny.T, blueprint=blueprint, backend=backend), np.zeros((1, 1), np.float32))
+
+
+A, B = MatmulCase("float32", "float32", (37, 21), (21, 45)).arrays()
+
+
+def backwards(unit, task, units, slots):
+    return np.where(unit + task * units < slots, slots - 1 - unit - task * units, slots)
+
+
+def diagonal(row, column, rows, columns):
+    return np.argsort(np.argsort((row + column).ravel(), kind="stable")).reshape(rows, columns)
+
+
+class Diagonals(Tile):
+    """A plane for 32 x 32 outputs: each lane takes a row, and starts it on the diagonal."""
+
+    units = 32
+
+    def place(self, lane, output):
+        return lane, (lane + output) % 32
+
+    def load(self, window, LINES):
+        return [window.load(self.w.lane, k)[0] for k in range(self.K)]
+
+    def multiply(self, lhs, rhs, acc):
+        for a, b in zip(lhs, rhs, strict=True):
+            acc[:] = [fma(a, self.w.shuffle(b, (self.w.lane + i) % 32), c) for i, c in enumerate(acc)]
+
+
+OWN = {
+    "lhs loader backwards": wb.Blueprint(lhs_loader=backwards, schedule="specialized", lhs_async=True),
+    "rhs stage order diagonal": wb.Blueprint(rhs_order=diagonal, partition=(1, 2, 3), rhs_swizzle=64),
+    "tile Diagonals": wb.Blueprint(tile=Diagonals, tile_size=(32, 32, 4), stage=(2, 1), schedule="double"),
+}
+
+
+@pytest.mark.parametrize("part", OWN)
+def test_a_part_of_your_own_runs_on_the_spec_alone(part):
+    assert_same_bits(wb.matmul(A, B, blueprint=OWN[part], check=True), wb.matmul(A, B))
+    with pytest.raises(wb.Unavailable, match=f"the {part} is Python code"):
+        wb.matmul(A, B, blueprint=OWN[part], backend="ptx")
+    with pytest.raises(wb.Unavailable, match=f"{part.split()[-1]} is Python code"):
+        OWN[part].to_json()
+
+
+class Unfused(RegisterTile):
+    def multiply(self, lhs, rhs, acc):
+        for k in range(self.K):
+            acc[:] = [c + lhs[k, i // self.N] * rhs[k, i % self.N] for i, c in enumerate(acc)]
+
+
+def test_a_tile_of_your_own_decides_the_bits():
+    expected = np.add.accumulate(A[:, :, None] * B, axis=1)[:, -1]
+    assert_same_bits(wb.matmul(A, B, blueprint=wb.Blueprint(tile=Unfused)), expected)
+    assert (expected != wb.matmul(A, B)).any()
+
+
+@pytest.mark.parametrize(
+    ("loader", "kind"),
+    [
+        (lambda unit, task, units, slots: unit + 1, "uninitialized"),
+        (lambda unit, task, units, slots: unit - 1, "out_of_bounds"),
+    ],
+)
+def test_the_sanitizer_checks_a_loader_of_your_own(loader, kind):
+    with pytest.raises(wb.KernelFault) as caught:
+        wb.matmul(A, B, blueprint=wb.Blueprint(lhs_loader=loader), check=True)
+    assert caught.value.kind == kind
