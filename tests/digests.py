@@ -77,7 +77,7 @@ def powi_case(number):
 
 def matmul_case(number):
     random, algorithm = Random(number), cycled(algorithms(), number)
-    dtype = pick(random, ["bfloat16", "float16", "float32"] + ["float64"] * (not algorithm.endswith("mma")))
+    dtype = pick(random, ["bfloat16", "float16", "float32", "float64"])
     m, n, k = pick(random, [1, 7, 40]), pick(random, [3, 24, 50]), pick(random, [38, 64, 200, 264])
     return MatmulCase(
         dtype,
@@ -85,7 +85,7 @@ def matmul_case(number):
         (m, k),
         (k, n),
         algorithm,
-        out_type=pick(random, [None, "float32"]),
+        out_type=pick(random, [None, "float64" if dtype == "float64" else "float32"]),
         bias_type=pick(random, [None, dtype]),
         bias_shape=(n,),
         tf32=True,

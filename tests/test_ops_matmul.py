@@ -52,6 +52,13 @@ def test_tf32_rounds_alike_before_hopper():
     assert_same_bits(plan(a, one, backend="ptx"), plan(a, one))
 
 
+@pytest.mark.parametrize("target", ["A100", "H100"])
+def test_f64_has_the_same_bits_on_tensor_cores(backend, target):
+    a, b = MatmulCase("float64", "float64", (20, 75), (75, 9)).arrays()
+    plan = wb.plan_matmul(a, b, algorithm="double_mma", target=target)
+    assert_same_bits(plan(a, b, backend=backend), wb.matmul(a, b, algorithm="simple_unit"))
+
+
 @pytest.mark.parametrize("algorithm", ["auto", "simple_unit", "double_unit"])
 def test_f32_is_one_chain_of_fma(backend, algorithm):
     a, b = MatmulCase("float32", "float32", (75,), (75, 5)).arrays()
@@ -261,7 +268,13 @@ SQUARE = np.ones((4, 4), F16)
         (SQUARE, SQUARE, {"out_dtype": "nonsense"}, TypeError, "out_dtype='nonsense' is not supported"),
         (SQUARE, SQUARE, {"out": np.ones((4, 4))}, TypeError, "out is f64, but the result is f16"),
         (SQUARE.astype(F32), SQUARE, {"algorithm": "double_mma"}, wb.InvalidConfig, "Pass tf32=True"),
-        (SQUARE.astype(F64), SQUARE, {"algorithm": "ordered_mma"}, wb.InvalidConfig, "Use the register tile"),
+        (
+            SQUARE.astype(int),
+            SQUARE.astype(int),
+            {"algorithm": "ordered_mma"},
+            wb.InvalidConfig,
+            "Use the register tile",
+        ),
     ],
 )
 def test_bad_arguments(backend, a, b, options, error, message):

@@ -123,7 +123,7 @@ def test_a_broken_rule_is_named_with_a_change_that_works(rule):
 @pytest.mark.parametrize(
     ("blueprint", "dtype", "message"),
     [
-        (MMA, "float64", "cannot make f64 of f64. Use the register tile"),
+        (MMA, "int32", "cannot make i32 of i32. Use the register tile"),
         (ALONG_K.replace(out_dtype="int64"), "int8", "cannot make i64 of i8"),
         (UNIT.replace(stage=(256, 1)), F16, "may count up to 255"),
         (UNIT.replace(partition=(5, 4, 1)), F16, "need 320 registers"),
@@ -170,7 +170,7 @@ def test_a_default_plan_is_valid_for_every_problem_and_target(extents, dtype, fl
     inputs = [
         Layout.dense(s, dtype, range(len(s))[::-1] if t else None) for s, t in zip(shapes, transposed, strict=True)
     ]
-    on_tensor_cores = dtype.itemsize == 1 or dtype in (F16, BF16) or (dtype == F32 and tf32)
+    on_tensor_cores = dtype.itemsize == 1 or dtype in (F16, BF16, F64) or (dtype == F32 and tf32)
     named = [name for name in wb.algorithms() if on_tensor_cores or not name.endswith("mma")]
     for algorithm in ["auto", *named * (target.shared_bytes > 1)]:
         planned = wb.Plan(select(inputs, target, algorithm, None, None, False, tf32), inputs, target)

@@ -66,6 +66,11 @@ class Layout:
         return self.strides[-1] == 1 or self.shape[-1] <= 1
 
     @property
+    def line_alignment(self) -> int:
+        """The elements, up to 16 bytes, that every run along the last axis is aligned to."""
+        return math.gcd(self.alignment // self.dtype.itemsize, *self.strides[:-1])
+
+    @property
     def overlaps_itself(self) -> bool:
         """False if each axis steps beyond all that the faster axes reach; then no two elements share an address."""
         reach = 0

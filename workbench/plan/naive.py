@@ -1,5 +1,7 @@
 """The launch of the naive product: a unit per output, with no shared memory."""
 
+import math
+
 from workbench.plan.axes import Axis, axes_argument, axes_of
 from workbench.plan.dtypes import F32, DType
 from workbench.plan.launch import NULL, Dim3, Geometry, Operand, Schedule
@@ -32,5 +34,6 @@ def schedule_naive(
         Types=precision,
         Index=index,
         WIDTH=width,
+        ACCESS=math.gcd(width, k, lhs.layout.line_alignment, rhs.layout.line_alignment),
         RANK=len(outputs["axis"]),
     )

@@ -12,7 +12,7 @@ from workbench.plan.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, DType
 from workbench.plan.layouts import VECTOR_BYTES, Shape
 from workbench.plan.matmul.algorithms import ALGORITHMS
 from workbench.plan.matmul.blueprint import Blueprint
-from workbench.plan.matmul.rules import broken_rules, why_no_tensor_cores
+from workbench.plan.matmul.rules import EITHER_LAYOUT, broken_rules, why_no_tensor_cores
 from workbench.plan.matmul.scheme import MMA_BYTES, Scheme, Size
 from workbench.plan.precision import Precision, promoted
 from workbench.plan.stages import Major
@@ -66,7 +66,7 @@ def _drafts(draw: st.DrawFn, precision: Precision) -> Blueprint:
         mma_size = (16 * pick([1, 1, 2, 3]), 8 * pick([1, 2, 3, 4]), MMA_BYTES // size * pick([1, 1, 2]))
         tile_size = mma_size if tile == "mma" else (1, pick([1, 2, 3, 4]), PLANE * pick(vectors))
         stage = pick([(1, 1), (2, 1), (1, 2), (2, 2), (3, 1), (2, 3)])
-    transposes = tile == "register" or (tile == "mma" and size == 2)
+    transposes = tile == "register" or (tile == "mma" and size in EITHER_LAYOUT)
     partition = (pick([1, 1, 2]), pick([1, 2, 2, 3]), pick([1, 2, 3]))
     blueprint = Blueprint(
         tile=tile,

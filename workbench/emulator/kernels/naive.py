@@ -21,6 +21,7 @@ def naive(
     Types: Precision,
     Index: Any,
     WIDTH: int,
+    ACCESS: int,
     **_: Any,
 ) -> None:
     """A unit per output. Chain c takes k = c, c + WIDTH, ... with fma, chain 0 from the bias; they add up in order."""
@@ -33,10 +34,11 @@ def naive(
     acc = [w.zeros(Accumulator) for chain in range(WIDTH)]
     if Types.bias is not None:
         acc[0] = bias[at[2]].astype(Accumulator)
-    for position in range(k):
-        chain = position % WIDTH
-        a, b = lhs[at[0] + position], rhs[at[1] + position]
-        acc[chain] = multiply_add(a.astype(Accumulator), b.astype(Accumulator), acc[chain])
+    for position in range(0, k, ACCESS):
+        vectors = lhs.load(at[0] + position, ACCESS), rhs.load(at[1] + position, ACCESS)
+        for i, (a, b) in enumerate(zip(*vectors, strict=True)):
+            chain = (position + i) % WIDTH
+            acc[chain] = multiply_add(a.astype(Accumulator), b.astype(Accumulator), acc[chain])
     total = acc[0]
     if WIDTH > 1:
         total = w.zeros(Accumulator)

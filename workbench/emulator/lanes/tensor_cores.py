@@ -12,12 +12,13 @@ from workbench.emulator.arithmetic.formats import FORMATS
 from workbench.emulator.arithmetic.tensor import ROWS, Step, tensor_core
 from workbench.emulator.lanes.state import Chunk, current_flow
 from workbench.emulator.lanes.value import Value, derived
-from workbench.plan.dtypes import BF16, F16, F32, I32, U32, DType, NDArray, bits_type, short_name
+from workbench.plan.dtypes import BF16, F16, F32, F64, I32, U32, DType, NDArray, bits_type, short_name
 from workbench.plan.fragments import Fragment, accumulator_fragment, lhs_fragment, rhs_fragment
 from workbench.plan.targets import PLANE
 
 COLUMNS = 8
-_INPUTS = {F16: "f16", BF16: "bf16", F32: "tf32", np.dtype(np.int8): "s8", np.dtype(np.uint8): "u8"}
+_INPUTS = {F16: "f16", BF16: "bf16", F32: "tf32", F64: "f64", np.dtype(np.int8): "s8", np.dtype(np.uint8): "u8"}
+_SUMS = {F32: "f32", F64: "f64", I32: "s32", U32: "s32"}
 
 
 def to_tf32(value: Value) -> Value:
@@ -29,16 +30,16 @@ def to_tf32(value: Value) -> Value:
 def mma(a: Sequence[Value], b: Sequence[Value], c: Sequence[Value]) -> list[Value]:
     """c + a @ b for 16 x 8 outputs and 32 bytes along k. The values are laid out as in `workbench.plan.fragments`.
 
-    A lane gives 16 bytes of a and 8 of b, in f16, bf16, f32 (read as tf32), i8 or u8; and 4 values of c, which are f32,
-    or for integers i32 or u32.
+    A lane gives 16 bytes of a and 8 of b, in f16, bf16, f32 (read as tf32), f64, i8 or u8; and 4 values of c, which
+    are f32, or f64 for f64, or i32 or u32 for integers.
     """
     flow, dtype = current_flow(), _input_type(a, b, c)
-    chunk, per_register = flow.chunk, 4 // dtype.itemsize
+    chunk, depth = flow.chunk, 32 // dtype.itemsize
     flow.require_whole_planes("mma")
-    operands = list(zip((a, b, c), _layouts(per_register), strict=True))
+    operands = list(zip((a, b, c), _layouts(depth), strict=True))
     lhs, rhs, sums = (_pooled(chunk, [v.data.view(bits_type(v.dtype)) for v in values], at) for values, at in operands)
     name = _INPUTS[dtype]
-    multiply = tensor_core(Step(name, name, "f32" if c[0].dtype == F32 else "s32", 8 * per_register)).from_python
+    multiply = tensor_core(Step(name, name, _SUMS[c[0].dtype], depth)).from_python
     planes = np.flatnonzero(flow.active[..., 0])
     starts = [(x.ctypes.data + planes * x.strides[0]).tolist() for x in (lhs, rhs, sums)]
     for addresses in zip(*starts, strict=True):
@@ -64,14 +65,14 @@ def mma(a: Sequence[Value], b: Sequence[Value], c: Sequence[Value]) -> list[Valu
 
 def _input_type(a: Sequence[Value], b: Sequence[Value], c: Sequence[Value]) -> DType:
     dtype = a[0].dtype if a else F16
-    sums = (I32, U32) if dtype.itemsize == 1 else (F32,)
+    sums = (I32, U32) if dtype.itemsize == 1 else (F64 if dtype == F64 else F32,)
     counts = (16 // dtype.itemsize, 8 // dtype.itemsize, 4)
     typed = dtype in _INPUTS and all(v.dtype == dtype for v in (*a, *b)) and all(v.dtype in sums for v in c)
     if not typed or (len(a), len(b), len(c)) != counts:
         given = ", ".join(f"{len(x)} x {'/'.join(sorted({short_name(v.dtype) for v in x}))}" for x in (a, b, c))
         raise TypeError(
-            f"mma got {given}. Pass 16 bytes of a and 8 of b, in one of f16, bf16, f32, i8 and u8, "
-            "and 4 x f32 of c, or for integers 4 x i32."
+            f"mma got {given}. Pass 16 bytes of a and 8 of b, in one of f16, bf16, f32, f64, i8 and u8, "
+            "and 4 values of c: f32, or f64 for f64, or i32 for integers."
         )
     return dtype
 
@@ -82,7 +83,7 @@ class _Layout(NamedTuple):
 
 
 @functools.cache
-def _layouts(per_register: int) -> tuple[_Layout, _Layout, _Layout]:
+def _layouts(depth: int) -> tuple[_Layout, _Layout, _Layout]:
     """Of a, b and c. The tensor core takes each of them column by column."""
 
     def layout(fragment: Fragment, rows: int, columns: int) -> _Layout:
@@ -90,7 +91,7 @@ def _layouts(per_register: int) -> tuple[_Layout, _Layout, _Layout]:
         row, column = fragment(lane, value)
         return _Layout(places := column * rows + row, places.argsort(axis=None))
 
-    depth = 8 * per_register
+    per_register = max(depth // 8, 1)
     return (
         layout(lhs_fragment(ROWS, per_register), ROWS, depth),
         layout(rhs_fragment(per_register), depth, COLUMNS),
@@ -99,8 +100,8 @@ def _layouts(per_register: int) -> tuple[_Layout, _Layout, _Layout]:
 
 
 def _pooled(chunk: Chunk, values: Sequence[NDArray | int], layout: _Layout) -> NDArray:
-    """Each plane's matrix, as 32-bit elements."""
-    held = np.empty((*chunk.shape[:2], len(values), PLANE), U32)
+    """Each plane's matrix, in elements of 32 bits or more."""
+    held = np.empty((*chunk.shape[:2], len(values), PLANE), np.result_type(U32, *values))
     for number, value in enumerate(values):
         held[:, :, number] = value
     return held.reshape(-1, layout.holders.size).take(layout.holders, axis=1)

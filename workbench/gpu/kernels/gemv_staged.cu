@@ -8,9 +8,6 @@
 
 constexpr int GROUP = 8;  // steps of a chain that a lane fetches at once
 
-template <class T>
-using Bits = If<sizeof(T) == 2, u16, u32>;
-
 constexpr int clamp(int value, int lowest, int highest) {
   return value < lowest ? lowest : value > highest ? highest : value;
 }
@@ -106,7 +103,7 @@ struct AlongK {
     } else {
 #pragma unroll
       for (int i = 0; i < WORDS; ++i)
-        group.at[i] = FUNNEL ? shared_at<u32>(at + 4 * i) : shared_at<Bits<T>>(at + i * WIDTH * sizeof(T));
+        group.at[i] = FUNNEL ? shared_at<u32>(at + 4 * i) : shared_at<Bits<sizeof(T)>>(at + i * WIDTH * sizeof(T));
     }
     return group;
   }
@@ -135,7 +132,8 @@ struct AcrossK {
     for (int step = 0; step < GROUP; ++step, at += STEP) {
       if (VECTOR) group.steps[step] = shared_at<Step>(at);
 #pragma unroll
-      for (int c = 0; c < COLUMNS && !VECTOR; ++c) group.steps[step].at[c] = shared_at<Bits<T>>(at + c * sizeof(T));
+      for (int c = 0; c < COLUMNS && !VECTOR; ++c)
+        group.steps[step].at[c] = shared_at<Bits<sizeof(T)>>(at + c * sizeof(T));
     }
     return group;
   }

@@ -4,10 +4,11 @@
 #include "axes.cuh"
 #include "sums.cuh"
 
-template <class Types, class Index, int WIDTH, int RANK>
+template <class Types, class Index, int WIDTH, int ACCESS, int RANK>
 __global__ void naive(const typename Types::lhs* __restrict__ lhs, const typename Types::rhs* __restrict__ rhs,
                       const typename Types::bias* __restrict__ bias, typename Types::out* __restrict__ out, Index k,
                       Index count, Axes<Index, RANK, 4> outputs) {
+  static_assert(WIDTH % ACCESS == 0, "a load must not straddle two rounds of the chains");
   using Accumulator = typename Types::accumulator;
   const Index index = (Index(blockIdx.x) * blockDim.y + threadIdx.y) * PLANE + threadIdx.x;
   if (index >= count) return;
@@ -17,11 +18,14 @@ __global__ void naive(const typename Types::lhs* __restrict__ lhs, const typenam
   if constexpr (!SAME<typename Types::bias, void>) acc[0] = cast<Accumulator>(bias[at.of[2]]);
   for (Index base = 0; base < k; base += WIDTH) {
 #pragma unroll
-    for (int chain = 0; chain < WIDTH; ++chain) {
-      const Index position = base + chain;
-      if (position < k)
-        acc[chain] = multiply_add(cast<Accumulator>(lhs[at.of[0] + position]),
-                                  cast<Accumulator>(rhs[at.of[1] + position]), acc[chain]);
+    for (int first = 0; first < WIDTH; first += ACCESS) {
+      const Index position = base + first;
+      if (position >= k) break;
+      const auto a = *reinterpret_cast<const Vector<typename Types::lhs, ACCESS>*>(lhs + (at.of[0] + position));
+      const auto b = *reinterpret_cast<const Vector<typename Types::rhs, ACCESS>*>(rhs + (at.of[1] + position));
+#pragma unroll
+      for (int i = 0; i < ACCESS; ++i)
+        acc[first + i] = multiply_add(cast<Accumulator>(a.at[i]), cast<Accumulator>(b.at[i]), acc[first + i]);
     }
   }
   Accumulator total = acc[0];

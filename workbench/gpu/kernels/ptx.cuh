@@ -151,3 +151,20 @@ DEVICE void mma(const u32* a, const u32* b, Accumulator* c) {
 }
 
 #undef MMA
+
+// For f64. Hopper takes all 16 rows at once, and is twice as fast then.
+template <>
+DEVICE void mma<f64>(const u32* a, const u32* b, f64* c) {
+  const auto value = [](const u32* words) { return __hiloint2double(words[1], words[0]); };
+#if __CUDA_ARCH__ >= 900
+  asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+               : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
+               : "d"(value(a)), "d"(value(a + 2)), "d"(value(b)));
+#else
+  #pragma unroll
+  for (int half = 0; half < 4; half += 2)
+    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                 : "+d"(c[half]), "+d"(c[half + 1])
+                 : "d"(value(a + half)), "d"(value(b)));
+#endif
+}

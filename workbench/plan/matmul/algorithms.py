@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from workbench.plan.dtypes import F32
 from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, power_of_two_above
 from workbench.plan.matmul.blueprint import Blueprint, ScheduleName
-from workbench.plan.matmul.launches import Matmul, aligned_elements, by_lines
+from workbench.plan.matmul.launches import Matmul, by_lines
 from workbench.plan.matmul.problem import Problem
-from workbench.plan.matmul.rules import MAX_HANDED_OVER, broken_rules, validate, why_no_tensor_cores
+from workbench.plan.matmul.rules import EITHER_LAYOUT, broken_rules, validate, why_no_tensor_cores
 from workbench.plan.matmul.scheme import MMA_BYTES, Scheme, Side
 from workbench.plan.naive import default_width
 from workbench.plan.precision import result_type
@@ -78,7 +78,7 @@ def _unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
     rhs_layout = "row_major" if problem.m >= WORTH_PACKING else _layout(problem.rhs, "col_major")
     outer = (lhs_layout, rhs_layout) == ("col_major", "row_major")
     k = 1 if outer else min(VECTOR_BYTES // size, 4)
-    for m, n, stage in _UNIT_SHAPES:
+    for m, n, stage in _UNIT_SHAPES[schedule == "simple" :]:  # only another cube on its SM can hide a cube's loads
         if m * n * problem.precision.accumulator.itemsize > (512 if outer else 128):  # or registers would spill
             continue
         depth = max(min(power_of_two_above(problem.k), 16 if m * n >= 64 else 32), k)
@@ -100,15 +100,23 @@ def _unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
 
 
 _MMA_SHAPES = [
-    *(Shape(64, 64, (2, 4)), Shape(64, 64, (2, 2)), Shape(32, 64, (2, 2)), Shape(32, 32, (2, 2))),
+    *(
+        Shape(64, 64, (2, 4)),
+        Shape(64, 64, (2, 2)),
+        Shape(32, 64, (4, 2)),
+        Shape(32, 64, (2, 2)),
+        Shape(32, 32, (2, 2)),
+    ),
     *(Shape(16, 32, (2, 2)), Shape(16, 16, (1, 4)), Shape(16, 8, (1, 4)), Shape(16, 8, (4, 1))),
     *(Shape(16, 16, (1, 1)), Shape(16, 8, (1, 1))),
 ]
 _MMA_SHAPES_OF = {
-    "simple": _MMA_SHAPES[1:],  # only another cube on its SM can hide a cube's loads
+    "simple": _MMA_SHAPES[1:],
     "double": _MMA_SHAPES,
     "ordered": [Shape(32, 128, (4, 1)), Shape(32, 64, (4, 1)), Shape(16, 64, (4, 1)), Shape(16, 16, (1, 1))],
-    "specialized": _MMA_SHAPES[1:],  # load planes take as many registers as the others
+    "specialized": [
+        shape for shape in _MMA_SHAPES if math.prod(shape.stage) <= 4
+    ],  # load planes take as many registers as the others
 }
 
 
@@ -117,8 +125,8 @@ def _mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
     ordered = schedule == "ordered"
     k = MMA_BYTES // size * (2 if ordered else 1)  # the ordered loader reads lhs tile by tile
     depth = max(min(power_of_two_above(problem.k), LINE_BYTES // size), k)
-    lhs_layout = _layout(problem.lhs, "row_major") if size == 2 else "row_major"  # ldmatrix transposes only those
-    rhs_layout = _layout(problem.rhs, "col_major") if size == 2 else "col_major"
+    lhs_layout = _layout(problem.lhs, "row_major") if size in EITHER_LAYOUT else "row_major"
+    rhs_layout = _layout(problem.rhs, "col_major") if size in EITHER_LAYOUT else "col_major"
 
     def loading(side: str, k_major: bool, stage_lines: int, tile_lines: int) -> dict[str, Any]:
         """ldmatrix reads 16 bytes of 8 lines. A swizzle spreads them over the banks if a line is no longer than it."""
@@ -144,11 +152,11 @@ def _mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
             **loading("lhs", lhs_layout == "row_major", m * stage[0], m),
             **loading("rhs", rhs_layout == "col_major", n * stage[1], tile_n),
         )
-        blueprint = _pipelined(draft, request, most_stages=MAX_HANDED_OVER if schedule == "specialized" else 8)
-        if blueprint.lhs_async and blueprint.rhs_async:
-            yield blueprint.replace(partition_buffering="deferred")
-        elif m * n < 4096 or (ordered and blueprint.rhs_async):  # synchronous loads need registers too
-            yield blueprint
+        blueprint = _pipelined(draft, request, most_stages=4 if schedule == "specialized" else 8)
+        both = blueprint.lhs_async and blueprint.rhs_async
+        registers = m * n * problem.precision.accumulator.itemsize // (4 * PLANE)
+        if registers <= (128 if both or (ordered and blueprint.rhs_async) else 64):  # synchronous loads need some too
+            yield blueprint.replace(partition_buffering="deferred" if both else "single")
 
 
 def _swizzle(line_bytes: int) -> int:
@@ -168,7 +176,7 @@ def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Blue
 
     def copies(side: Side, operand: Layout, uses: int) -> bool:
         lines = by_lines(replace(operand, alignment=VECTOR_BYTES), side.stage.layout)  # addresses play no part
-        aligned = not lines.has_adjacent_last_axis or aligned_elements(lines) % side.vector == 0
+        aligned = not lines.has_adjacent_last_axis or lines.line_alignment % side.vector == 0
         copyable = side.dtype == problem.precision.stage and side.vector * side.dtype.itemsize >= 4
         return copyable and side.loader != "ordered" and (aligned or uses >= WORTH_PACKING)
 
@@ -176,7 +184,8 @@ def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Blue
     blueprint = blueprint.replace(lhs_async=lhs, rhs_async=rhs)
     if blueprint.schedule == "simple" or not (lhs and rhs):
         return blueprint
-    by_registers = REGISTERS // 2 // (scheme.block.m * scheme.block.n * scheme.planes // scheme.compute_planes)
+    accumulators = scheme.block.m * scheme.block.n * problem.precision.accumulator.itemsize // 4
+    by_registers = REGISTERS // (2 * accumulators * scheme.planes // scheme.compute_planes)
     resident = max(min(_waves(scheme, request), by_registers, 4), 1)
     fitting = (target.shared_bytes // resident - 1024) // sum(side.stage.bytes for side in scheme.sides)
     return blueprint.replace(stages=max(min(fitting, most_stages, ceil_div(problem.k, scheme.block.k)), 2))

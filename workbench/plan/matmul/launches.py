@@ -11,7 +11,7 @@ from workbench.plan.axes import Axis, axes_argument, axes_of
 from workbench.plan.cubes import CubeOrder, plan_grid
 from workbench.plan.dtypes import DType, struct_of
 from workbench.plan.launch import NULL, Dim3, Geometry, Operand, Schedule
-from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, index_type
+from workbench.plan.layouts import Layout, ceil_div, index_type
 from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.matmul.config import Blocks, Config, Input, Output
 from workbench.plan.matmul.problem import Problem
@@ -115,16 +115,11 @@ def by_lines(layout: Layout, major: Major) -> Layout:
     return replace(layout, shape=(*batch, columns, rows), strides=(*steps, across, down))
 
 
-def aligned_elements(lines: Layout) -> int:
-    """How many elements the start of every line is a multiple of, within 16 bytes."""
-    return math.gcd(lines.alignment // lines.dtype.itemsize, *lines.strides[:-1])
-
-
 def _readable(schedule: Schedule, operand: Operand, side: Side) -> Operand:
     """A synchronous loader narrows its accesses to fit any alignment; cp.async needs whole vectors."""
     lines = by_lines(operand.layout, side.stage.layout)
     if not lines.size or (
-        lines.has_adjacent_last_axis and not (side.asynchronous and aligned_elements(lines) % side.vector)
+        lines.has_adjacent_last_axis and not (side.asynchronous and lines.line_alignment % side.vector)
     ):
         return operand
     copy = packed(schedule, operand.seen_as(lines), multiple=side.vector)
@@ -134,7 +129,7 @@ def _readable(schedule: Schedule, operand: Operand, side: Side) -> Operand:
 def _input(scheme: Scheme, side: Side, layout: Layout, start: int) -> Input:
     stage, lines = side.stage, by_lines(layout, side.stage.layout)
     count, length = (stage.rows, stage.columns)[:: 1 if stage.layout == "row_major" else -1]
-    narrowed = math.gcd(side.vector, aligned_elements(lines), lines.shape[-1])
+    narrowed = math.gcd(side.vector, lines.line_alignment, lines.shape[-1])
     return Input(
         dtype=side.dtype,
         stage=stage,
@@ -153,7 +148,7 @@ def _input(scheme: Scheme, side: Side, layout: Layout, start: int) -> Input:
 
 def _output(scheme: Scheme, layout: Layout) -> Output:
     *_, m, n = layout.shape
-    widest = math.gcd(VECTOR_BYTES // layout.dtype.itemsize, scheme.scratch.run, n, aligned_elements(layout))
+    widest = math.gcd(scheme.scratch.run, n, layout.line_alignment)
     return Output(
         dtype=layout.dtype,
         by_planes=scheme.writer == "plane",

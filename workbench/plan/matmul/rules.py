@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from workbench.plan.dtypes import BF16, F16, F32, U32, short_name
+from workbench.plan.dtypes import BF16, F16, F32, F64, U32, short_name
 from workbench.plan.errors import InvalidConfig
 from workbench.plan.launch import Dim3, Geometry
 from workbench.plan.layouts import VECTOR_BYTES, power_of_two_below, round_up
@@ -19,8 +19,9 @@ MAX_ACCUMULATORS = 256  # registers of one unit
 MAX_HANDED_OVER = 7  # stages: each takes two of the 15 named barriers
 MAX_CHAINS = 32
 MIN_REGISTERS = 32  # below this, the assembler ignores a limit
+EITHER_LAYOUT = (2, 8)  # sizes that the mma tile also reads across k: ldmatrix transposes one, and skips the other
 
-_ON_TENSOR_CORES = {F16: F32, BF16: F32, F32: F32, np.dtype(np.int8): U32, np.dtype(np.uint8): U32}
+_ON_TENSOR_CORES = {F16: F32, BF16: F32, F32: F32, F64: F64, np.dtype(np.int8): U32, np.dtype(np.uint8): U32}
 
 
 def validate(scheme: Scheme, target: Target) -> None:
@@ -48,8 +49,8 @@ def broken_rules(scheme: Scheme, target: Target) -> Iterator[str]:
 def why_no_tensor_cores(precision: Precision, *, tf32: bool) -> str | None:
     if precision.stage not in _ON_TENSOR_CORES or _ON_TENSOR_CORES[precision.stage] != precision.accumulator:
         return (
-            "the mma tile sums f16, bf16 or tf32 in f32, and 8-bit integers in 32 bits, so it cannot make "
-            f"{short_name(precision.out)} of {short_name(precision.stage)}. "
+            "the mma tile sums f16, bf16 or tf32 in f32, f64 in f64, and 8-bit integers in 32 bits, "
+            f"so it cannot make {short_name(precision.out)} of {short_name(precision.stage)}. "
             "Use the register tile, as 'double_unit' does."
         )
     if precision.stage == F32 and not tf32:
@@ -82,7 +83,7 @@ def _tile_rules(scheme: Scheme) -> Iterator[str]:
                 f"but tile_size is {b.tile_size} of {short_name(stage_type)}. Use tile_size={(1, n, PLANE * vector)}."
             )
     if (b.lhs_layout, b.rhs_layout) != ("row_major", "col_major") and (
-        b.tile == "vecmat" or (b.tile == "mma" and stage_type.itemsize != 2)
+        b.tile == "vecmat" or (b.tile == "mma" and stage_type.itemsize not in EITHER_LAYOUT)
     ):
         yield (
             f"the {b.tile} tile reads {short_name(stage_type)} along k, but the layouts are {b.lhs_layout} and "

@@ -7,7 +7,7 @@ from workbench.emulator.kernels.matmul.layouts import Window, per_lane, widest
 from workbench.emulator.kernels.sums import multiply_add
 from workbench.emulator.lanes import Value, Warp
 from workbench.emulator.lanes.tensor_cores import mma, to_tf32
-from workbench.plan.dtypes import F32
+from workbench.plan.dtypes import F32, F64
 from workbench.plan.fragments import accumulator_fragment
 from workbench.plan.matmul.config import Config
 from workbench.plan.targets import PLANE
@@ -41,7 +41,8 @@ class Tile(abc.ABC):
         """Replaces the items of `acc`."""
 
     def result(self, acc: list[Value], output: int) -> Value:
-        return acc[output]
+        """Zeros that pad K turn -0 into +0. So does this, whatever the stage's depth."""
+        return acc[output] + 0
 
 
 class RegisterTile(Tile):
@@ -70,10 +71,6 @@ class RegisterTile(Tile):
         for k in range(self.K):
             for output in range(self.OUTPUTS):
                 acc[output] = multiply_add(lhs[k, output // self.N], rhs[k, output % self.N], acc[output])
-
-    def result(self, acc: list[Value], output: int) -> Value:
-        """Zeros that pad K turn -0 into +0. So does this, whatever the stage's depth."""
-        return acc[output] + 0
 
 
 class VecMatTile(Tile):
@@ -108,7 +105,7 @@ class VecMatTile(Tile):
 
 
 class MmaTile(Tile):
-    """One plane: tensor-core instructions of 16 x 8 outputs, in rising k, fed by ldmatrix."""
+    """One plane: tensor-core instructions of 16 x 8 outputs, in rising k, fed by ldmatrix. For f64 they are chains of fma."""
 
     units = PLANE
     RUN = 2
@@ -125,6 +122,13 @@ class MmaTile(Tile):
 
     def load(self, window: Window, LINES: int) -> list[list[Value]]:
         """For each step of DEPTH, the values in the order that the instructions take them."""
+        return (self.load_elements if self.T == F64 else self.load_by_matrices)(window, LINES)
+
+    def load_elements(self, window: Window, LINES: int) -> list[list[Value]]:
+        own = window.moved(self.w.lane // 4, self.w.lane % 4)
+        return [[own.load(line, k)[0] for line in range(0, LINES, 8)] for k in range(0, self.K, self.DEPTH)]
+
+    def load_by_matrices(self, window: Window, LINES: int) -> list[list[Value]]:
         COUNT = 2 if LINES % 16 else 4
         matrix, row = self.w.lane // 8 % COUNT, self.w.lane % 8
         down, along = (matrix % 2, matrix // 2) if window.IS_LHS else (matrix // 2, matrix % 2)

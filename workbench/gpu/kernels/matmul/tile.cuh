@@ -13,6 +13,9 @@ struct Tile {
   static constexpr u32 CHAINS = 1;  // accumulators of an output; the first starts at the bias
 
   static DEVICE bool holds_outputs(u32 lane) { return true; }
+
+  // Zeros that pad K turn -0 into +0. So does this, whatever the stage's depth.
+  static DEVICE Accumulator result(const Accumulator* acc, u32 output) { return acc[output] + Accumulator(0); }
 };
 
 // One unit: each output is a chain of fma in rising k.
@@ -55,9 +58,6 @@ struct RegisterTile : Tile<C> {
         acc[output] = multiply_add(lhs.at[k][output / N], rhs.at[k][output % N], acc[output]);
     }
   }
-
-  // Zeros that pad K turn -0 into +0. So does this, whatever the stage's depth.
-  static DEVICE Accumulator result(const Accumulator* acc, u32 output) { return acc[output] + Accumulator(0); }
 };
 
 // One plane, one row: a lane multiplies one vector along k, and the plane adds up each of its components.
@@ -106,7 +106,7 @@ struct VecMatTile : Tile<C> {
   }
 };
 
-// One plane: tensor-core instructions of 16 x 8 outputs, in rising k, fed by ldmatrix.
+// One plane: tensor-core instructions of 16 x 8 outputs, in rising k, fed by ldmatrix. For f64 they are chains of fma.
 template <class C>
 struct MmaTile : Tile<C> {
   using typename Tile<C>::T;
@@ -128,6 +128,30 @@ struct MmaTile : Tile<C> {
 
   template <u32 LINES, class Window>
   static DEVICE Fragment<LINES> load(Window window) {
+    if constexpr (SAME<T, f64>) {
+      return load_elements<LINES>(window);
+    } else {
+      return load_by_matrices<LINES>(window);
+    }
+  }
+
+  template <u32 LINES, class Window>
+  static DEVICE Fragment<LINES> load_elements(Window window) {
+    const Window own = window.moved(threadIdx.x / 4, threadIdx.x % 4);
+    Fragment<LINES> fragment;
+#pragma unroll
+    for (u32 k = 0; k < K; k += DEPTH) {
+#pragma unroll
+      for (u32 line = 0; line < LINES; line += 8) {
+        const auto words = shared_at<Bits<8>>(own.address(line, k));
+        fragment.at[k / DEPTH][line / 4] = words.at[0], fragment.at[k / DEPTH][line / 4 + 1] = words.at[1];
+      }
+    }
+    return fragment;
+  }
+
+  template <u32 LINES, class Window>
+  static DEVICE Fragment<LINES> load_by_matrices(Window window) {
     constexpr u32 COUNT = LINES % 16 ? 2 : 4;
     const u32 matrix = threadIdx.x / 8 % COUNT, row = threadIdx.x % 8;
     const u32 down = Window::IS_LHS ? matrix % 2 : matrix / 2, along = Window::IS_LHS ? matrix / 2 : matrix % 2;
@@ -156,8 +180,6 @@ struct MmaTile : Tile<C> {
       }
     }
   }
-
-  static DEVICE Accumulator result(const Accumulator* acc, u32 output) { return acc[output]; }
 };
 
 template <class C>
