@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from tests.helpers import DATA
-from workbench.plan.dtypes import BF16, F16, F32, FLOATS, INTEGERS
+from workbench.plan.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS
 from workbench.plan.layouts import Layout
 from workbench.plan.matmul.algorithms import select
 from workbench.plan.targets import H100, TARGETS

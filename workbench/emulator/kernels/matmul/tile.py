@@ -105,7 +105,7 @@ class VecMatTile(Tile):
 
 
 class MmaTile(Tile):
-    """One plane: tensor-core instructions of 16 x 8 outputs, in rising k, fed by ldmatrix. For f64 they are chains of fma."""
+    """One plane: tensor-core instructions of 16 x 8 outputs in rising k, fed by ldmatrix. In f64 they chain fma."""
 
     units = PLANE
     RUN = 2

@@ -106,7 +106,7 @@ struct VecMatTile : Tile<C> {
   }
 };
 
-// One plane: tensor-core instructions of 16 x 8 outputs, in rising k, fed by ldmatrix. For f64 they are chains of fma.
+// One plane: tensor-core instructions of 16 x 8 outputs in rising k, fed by ldmatrix. In f64 they chain fma.
 template <class C>
 struct MmaTile : Tile<C> {
   using typename Tile<C>::T;
