@@ -5,6 +5,7 @@ from workbench.debugger import Debugger
 from workbench.kernel import Kernel
 from workbench.ops import Plan, algorithms, gemv_ordered, matmul, plan_gemv, plan_matmul, plan_powi, powi
 from workbench.plan.errors import CompileError, InvalidConfig, KernelFault, KernelWarning, Unavailable
+from workbench.plan.fragments import accumulator_fragment, lhs_fragment, rhs_fragment
 from workbench.plan.gemv import GemvBlueprint
 from workbench.plan.gemv_staging import GemvTiling
 from workbench.plan.matmul.blueprint import Blueprint
@@ -31,11 +32,14 @@ __all__ = [
     "TensorMap",
     "TiledLayout",
     "Unavailable",
+    "accumulator_fragment",
     "algorithms",
     "gemv_ordered",
+    "lhs_fragment",
     "matmul",
     "plan_gemv",
     "plan_matmul",
     "plan_powi",
     "powi",
+    "rhs_fragment",
 ]

@@ -147,5 +147,5 @@ def test_the_timed_matmuls_compile_cleanly(case, arch):
     dtype, shapes = np.dtype(case.dtype.replace("tf32", "float32")), ((case.m, case.k), (case.k, case.n))
     orders = [(0, 2, 1) if layout == "T" else None for layout in case.layouts]
     inputs = [Layout.dense((case.batches, *shape), dtype, order) for shape, order in zip(shapes, orders, strict=True)]
-    blueprint = select(inputs, as_target(arch), case.algorithm, None, None, False, case.dtype == "tf32")
+    blueprint = select(inputs, as_target(arch), case.algorithm, tf32=case.dtype == "tf32")
     assert_compiles_cleanly(blueprint, inputs, arch)

@@ -166,14 +166,14 @@ def test_load_planes_have_equal_shares(changes, load_planes):
 )
 def test_a_default_plan_is_valid_for_every_problem_and_target(extents, dtype, flags, target):
     (batch, m, n, k), (*transposed, tf32) = extents, flags
-    shapes = (batch % 2000, m, k), (k, n)
+    shapes = (min(batch, 2**36 // max(m * n, m * k, 1)), m, k), (k, n)  # what a GPU could hold
     inputs = [
         Layout.dense(s, dtype, range(len(s))[::-1] if t else None) for s, t in zip(shapes, transposed, strict=True)
     ]
     on_tensor_cores = dtype.itemsize == 1 or dtype in (F16, BF16, F64) or (dtype == F32 and tf32)
     named = [name for name in wb.algorithms() if on_tensor_cores or not name.endswith("mma")]
     for algorithm in ["auto", *named * (target.shared_bytes > 1)]:
-        planned = wb.Plan(select(inputs, target, algorithm, None, None, False, tf32), inputs, target)
+        planned = wb.Plan(select(inputs, target, algorithm, tf32=tf32), inputs, target)
         assert bool(planned.launches) == (planned.result.size > 0)
 
 

@@ -58,7 +58,7 @@ def test_golden_vecmat_selection(case, schedule):
     dtype = {2: F16, 4: F32, 8: F64}[case["elem_bytes"]]
     inputs = Layout.dense((batch, m, k), dtype), Layout((batch, k, n), (n * pitch, 1, pitch), dtype)
     target = wb.Target("golden", 90, case["num_sms"] or 1, H100.shared_bytes)
-    blueprint = select(inputs, target, f"{schedule}_vecmat", None, None, False, False)
+    blueprint = select(inputs, target, f"{schedule}_vecmat")
     if not case["num_sms"]:  # a target always has that number
         blueprint = blueprint.replace(cube_count="from_problem")
     (launch,) = wb.Plan(blueprint, inputs, target).launches

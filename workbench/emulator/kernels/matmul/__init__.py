@@ -3,7 +3,7 @@
 A tile of your own is a subclass of `Tile`, or of a shipped one.
 """
 
-from workbench.emulator.kernels.matmul.layouts import Window
+from workbench.emulator.kernels.matmul.layouts import Window, per_lane
 from workbench.emulator.kernels.matmul.tile import MmaTile, RegisterTile, Tile, VecMatTile
 
-__all__ = ["MmaTile", "RegisterTile", "Tile", "VecMatTile", "Window"]
+__all__ = ["MmaTile", "RegisterTile", "Tile", "VecMatTile", "Window", "per_lane"]
