@@ -107,6 +107,9 @@ def test_int8_runs_on_tensor_cores_and_wraps_unless_asked_for_more(backend):
     assert_same_bits(wb.matmul(a, b, backend=backend), a @ b)
     for dtype in (np.int32, np.int64, np.float32):
         assert_same_bits(wb.matmul(a, b, out_dtype=dtype, backend=backend), np.full((2, 3), -646_400, dtype))
+    assert {wb.plan_matmul(a, b, out_dtype=name).result.dtype.name for name in ("i32", ">i4", "torch.int32")} == {
+        "int32"
+    }
 
 
 @pytest.mark.parametrize(("dtype", "fraction"), [(F16, 10), (BF16, 7), (F32, 23)], ids=str)

@@ -1,7 +1,9 @@
 """The types of a product, from global memory to the accumulators and back."""
 
+import contextlib
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -54,14 +56,12 @@ def promoted(first: DType, second: DType) -> DType:
     return BF16 if other == BF16 or other.itemsize == 1 else np.promote_types(F32, other)
 
 
-def result_type(requested: object) -> DType:
-    """`out_dtype` as NumPy, torch or this package's messages spell it."""
-    names = {short_name(dtype): dtype for dtype in FLOATS}  # not the integers: NumPy's "i8" has 64 bits
-    text = str(requested).removeprefix("torch.")
-    try:
-        dtype = names.get(text) or np.dtype(text if text != str(requested) else requested)  # type: ignore[call-overload]
-    except TypeError:
-        dtype = None
-    if dtype is None or (native := dtype.newbyteorder("=")) not in (*FLOATS, *INTEGERS):
-        raise TypeError(f"out_dtype={requested!r} is not supported. Use {_TAKEN}, such as numpy.int32.")
-    return np.dtype(native.name)
+def result_type(requested: Any) -> DType:
+    """`out_dtype` as NumPy, torch or this package's messages spell it. "i8" is NumPy's, with 64 bits."""
+    for dtype in (*FLOATS, *INTEGERS):
+        if str(requested) in (f"torch.{dtype.name}", short_name(dtype) if dtype.itemsize > 1 else dtype.name):
+            return dtype
+    with contextlib.suppress(TypeError):
+        if (dtype := np.dtype(requested).newbyteorder("=")) in (*FLOATS, *INTEGERS):
+            return np.dtype(dtype.name)
+    raise TypeError(f"out_dtype={requested!r} is not supported. Use {_TAKEN}, such as numpy.int32.")

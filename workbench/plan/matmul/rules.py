@@ -14,7 +14,7 @@ from workbench.plan.precision import Precision
 from workbench.plan.stages import name_of
 from workbench.plan.targets import MAX_THREADS, PLANE, Target
 
-MAX_COUNT = 255  # tiles of a partition or partitions of a stage, along one axis
+MAX_COUNT = 255
 MAX_ACCUMULATORS = 256  # registers of one unit
 MAX_HANDED_OVER = 7  # stages: each takes two of the 15 named barriers
 MAX_CHAINS = 32
@@ -95,8 +95,9 @@ def _tile_rules(scheme: Scheme) -> Iterator[str]:
 
 def _stage_rules(scheme: Scheme) -> Iterator[str]:
     b = scheme.blueprint
-    if max(*b.partition, *b.stage) > MAX_COUNT:
-        yield f"partition {b.partition} and stage {b.stage} may count up to {MAX_COUNT}. Use larger tiles."
+    for name in ("partition", "stage", "global_partition"):
+        if max(counts := getattr(b, name)) > MAX_COUNT:
+            yield f"{name} is {counts}, but may count up to {MAX_COUNT} along an axis. Use larger tiles."
     if scheme.compute_units % PLANE:
         whole = (round_up(b.stage[0], PLANE // math.gcd(PLANE, b.stage[1])), b.stage[1])
         yield (

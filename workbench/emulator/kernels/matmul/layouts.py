@@ -19,7 +19,8 @@ def per_lane(function: Callable[..., Any], *indices: Operand) -> Any:
     shape = max(map(np.shape, arrays))
 
     def held(result: Any) -> Value:
-        return derived(np.asarray(result if np.shape(result) == shape else np.full(shape, result), I32), indices)
+        result = np.asarray(result if np.shape(result) == shape else np.full(shape, result))
+        return derived(result.astype(I32, casting="same_kind", copy=False), indices)
 
     results = function(*arrays)
     return tuple(map(held, results)) if isinstance(results, tuple) else held(results)
