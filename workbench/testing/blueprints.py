@@ -24,6 +24,7 @@ from workbench.testing.values import FLOAT_STYLES, View
 
 MAX_OUTPUTS = 60_000  # of a case
 MAX_TURNS = 12_000  # multiply-adds that one unit does in turn, since the spec spends a NumPy call on each
+MAX_UNROLLED = 64  # load tasks of a unit; hundreds take the compiler many seconds
 
 _Item = TypeVar("_Item")
 _SMALLEST_TARGET = min(TARGETS, key=lambda target: target.shared_bytes)
@@ -47,13 +48,20 @@ def precisions(draw: st.DrawFn) -> Precision:
 
 def blueprints(precision: Precision) -> st.SearchStrategy[Blueprint]:
     """Valid for these types on every target. They are small, so that a small problem has several blocks and steps."""
-    drafts = _drafts(precision)
-    return drafts.filter(lambda blueprint: not any(broken_rules(Scheme(blueprint, precision), _SMALLEST_TARGET)))
+
+    def wanted(blueprint: Blueprint) -> bool:
+        scheme = Scheme(blueprint, precision)
+        tasks = max(side.slots for side in scheme.sides) / (PLANE * scheme.loading_planes)
+        return max(tasks, 4 * blueprint.partition[2]) <= MAX_UNROLLED and not any(
+            broken_rules(scheme, _SMALLEST_TARGET)
+        )
+
+    return _drafts(precision).filter(wanted)
 
 
 @st.composite
 def _drafts(draw: st.DrawFn, precision: Precision) -> Blueprint:
-    """Valid by construction, but for the few that need too much shared memory."""
+    """Valid by construction, but for the few that grow too large."""
     pick: Callable[[Any], Any] = _picker(draw)
     size = precision.stage.itemsize
     vectors = [vector for vector in (16, 8, 4, 2, 1) if vector * size <= VECTOR_BYTES]
