@@ -225,6 +225,8 @@ def test_a_plan_shows_what_it_packs():
     a = np.ones((8, 64), F16)
     assert "copy<" in str(wb.plan_matmul(a, a.T.copy(), algorithm="simple_vecmat"))
     assert "copy<" not in str(wb.plan_matmul(a, a.T, algorithm="simple_vecmat"))
+    blueprint = wb.plan_matmul(a, a.T, algorithm="double_mma").blueprint
+    assert [len(wb.plan_matmul(x, x.T, blueprint=blueprint).launches) for x in (a, a[:, :56], a[:, :57])] == [1, 1, 3]
 
 
 def test_a_plan_keeps_its_bias_and_its_types():

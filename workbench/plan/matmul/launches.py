@@ -115,12 +115,18 @@ def by_lines(layout: Layout, major: Major) -> Layout:
     return replace(layout, shape=(*batch, columns, rows), strides=(*steps, across, down))
 
 
+def has_whole_vectors(lines: Layout, vector: int) -> bool:
+    return math.gcd(lines.line_alignment, lines.shape[-1]) % vector == 0
+
+
 def _readable(schedule: Schedule, operand: Operand, side: Side) -> Operand:
-    """A synchronous loader narrows its accesses to fit any alignment; cp.async needs whole vectors."""
+    """A synchronous loader narrows its accesses to fit any alignment, but cp.async needs aligned vectors.
+
+    It also needs room for a line's last one: compute-sanitizer counts a shortened copy as whole.
+    """
     lines = by_lines(operand.layout, side.stage.layout)
-    if not lines.size or (
-        lines.has_adjacent_last_axis and not (side.asynchronous and lines.line_alignment % side.vector)
-    ):
+    copyable = not side.asynchronous or has_whole_vectors(lines, side.vector)
+    if not lines.size or (lines.has_adjacent_last_axis and copyable):
         return operand
     copy = packed(schedule, operand.seen_as(lines), multiple=side.vector)
     return copy.seen_as(by_lines(copy.layout, side.stage.layout))

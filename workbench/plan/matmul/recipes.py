@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from workbench.plan.dtypes import F32
 from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, power_of_two_above
 from workbench.plan.matmul.blueprint import Blueprint, ScheduleName
-from workbench.plan.matmul.launches import by_lines
+from workbench.plan.matmul.launches import by_lines, has_whole_vectors
 from workbench.plan.matmul.problem import Problem
 from workbench.plan.matmul.rules import EITHER_LAYOUT
 from workbench.plan.matmul.scheme import MMA_BYTES, Scheme, Side
@@ -159,7 +159,7 @@ def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Blue
 
     def copies(side: Side, operand: Layout, uses: int) -> bool:
         lines = by_lines(replace(operand, alignment=VECTOR_BYTES), side.stage.layout)  # addresses play no part
-        aligned = not lines.has_adjacent_last_axis or lines.line_alignment % side.vector == 0
+        aligned = not lines.has_adjacent_last_axis or has_whole_vectors(lines, side.vector)
         copyable = side.dtype == problem.precision.stage and side.vector * side.dtype.itemsize >= 4
         return copyable and side.loader != "ordered" and (aligned or uses >= WORTH_PACKING)
 
