@@ -14,9 +14,8 @@ def results(C: Config, tile: Tile, acc: list[Value], first: int, COUNT: int) -> 
     return [rounded(tile.result(acc, first + i), C.out.dtype) for i in range(COUNT)]
 
 
-def store(w: Warp, C: Config, out: Matrix, row: Value, column: Value, values: list[Value]) -> None:
-    with w.where(out.holds(row, column, C.out.check_rows, C.out.check_columns)):
-        out.data.store(out.at(row, column), values)
+def inside(C: Config, out: Matrix, row: Value, column: Value) -> Value | bool:
+    return out.holds(row, column, C.out.check_rows, C.out.check_columns)
 
 
 def unit_writer(w: Warp, C: Config, tile: Tile, out: Matrix, top: Value, left: Value, acc: list[Value]) -> None:
@@ -25,7 +24,8 @@ def unit_writer(w: Warp, C: Config, tile: Tile, out: Matrix, top: Value, left: V
     with w.where(tile.holds_outputs(w.lane)):
         for output in range(0, tile.OUTPUTS, COUNT):
             row, column = tile.place(w.lane, output)
-            store(w, C, out, top + row, left + column, results(C, tile, acc, output, COUNT))
+            with w.where(inside(C, out, top + row, left + column)):
+                out.data.store(out.at(top + row, left + column), results(C, tile, acc, output, COUNT))
 
 
 def plane_writer(w: Warp, C: Config, tile: Tile, out: Matrix, top: Value, left: Value, acc: list[Value]) -> None:
@@ -39,10 +39,10 @@ def plane_writer(w: Warp, C: Config, tile: Tile, out: Matrix, top: Value, left: 
     w.sync_plane()  # the tile is whole
     for first in range(0, SCRATCH.elements, PLANE * ACCESS):
         position = first + w.lane * ACCESS
-        with w.where(position < SCRATCH.elements):
-            row, column = per_lane(SCRATCH.source, position)
+        row, column = per_lane(SCRATCH.source, position)
+        with w.where((position < SCRATCH.elements) & inside(C, out, top + row, left + column)):
             values = shared.load(scratch + per_lane(SCRATCH.swizzled, position), ACCESS)
-            store(w, C, out, top + row, left + column, values)
+            out.data.store(out.at(top + row, left + column), values)
     w.sync_plane()  # and may be overwritten
 
 

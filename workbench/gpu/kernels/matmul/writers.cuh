@@ -12,11 +12,15 @@ DEVICE Bits<COUNT * sizeof(Out)> results(const typename C::accumulator* acc, u32
   return reinterpret<Bits<COUNT * sizeof(Out)>>(values);
 }
 
+template <class C, class Matrix>
+DEVICE bool inside(Matrix out, Place place) {
+  return out.template holds<C::out::check_rows, C::out::check_columns>(place);
+}
+
 template <class C, class Matrix, class Values>
 DEVICE void store(Matrix out, Place place, Values values) {
   if (C::out::access > 1) out.column_stride = 1;
-  if (out.template holds<C::out::check_rows, C::out::check_columns>(place))
-    *reinterpret_cast<Values*>(out.at(place)) = values;
+  *reinterpret_cast<Values*>(out.at(place)) = values;
 }
 
 // Each unit stores the outputs that it holds.
@@ -26,8 +30,10 @@ DEVICE void unit_writer(Matrix out, Place corner, const typename C::accumulator*
   constexpr u32 COUNT = WIDEST<typename C::out::dtype, Tile::RUN | C::out::access>;
   if (!Tile::holds_outputs(threadIdx.x)) return;
 #pragma unroll
-  for (u32 output = 0; output < Tile::OUTPUTS; output += COUNT)
-    store<C>(out, corner + Tile::place(threadIdx.x, output), results<C, COUNT>(acc, output));
+  for (u32 output = 0; output < Tile::OUTPUTS; output += COUNT) {
+    const Place place = corner + Tile::place(threadIdx.x, output);
+    if (inside<C>(out, place)) store<C>(out, place, results<C, COUNT>(acc, output));
+  }
 }
 
 // The plane gathers a tile in shared memory, and its lanes copy out neighbouring vectors.
@@ -51,9 +57,9 @@ DEVICE void plane_writer(Matrix out, Place corner, const typename C::accumulator
 #pragma unroll 16
   for (u32 first = 0; first < Scratch::elements; first += PLANE * ACCESS) {
     const u32 position = first + lane * ACCESS;
-    if (Scratch::elements % (PLANE * ACCESS) == 0 || position < Scratch::elements)
-      store<C>(out, corner + Layout::source(position),
-               shared_at<Bits<ACCESS * sizeof(Out)>>(Layout::address(scratch, lane * ACCESS, first)));
+    const Place place = corner + Layout::source(position);
+    if ((Scratch::elements % (PLANE * ACCESS) == 0 || position < Scratch::elements) && inside<C>(out, place))
+      store<C>(out, place, shared_at<Bits<ACCESS * sizeof(Out)>>(Layout::address(scratch, lane * ACCESS, first)));
   }
   __syncwarp();  // and may be overwritten
 }
