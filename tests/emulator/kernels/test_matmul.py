@@ -51,6 +51,30 @@ def test_the_twins_agree_within_the_error_bound(compiled_backend, case):
     check_case(case, ["spec", compiled_backend])
 
 
+def bytes_moved(trace):
+    """For each kind of access to each array, a sorted list of (block, thread, byte). Accesses may differ in width."""
+    moved = {}
+    for array in set(np.unique(trace["array"])) - {""}:
+        within = trace[trace["array"] == array]
+        for op in np.unique(within["op"]):
+            records = within[within["op"] == op]
+            starts, sizes = (records["block"] * 1024 + records["thread"] << 32) + records["byte"], records["size"]
+            moved[op, array] = np.sort(np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum()))
+    return moved
+
+
+@DRAWN
+def test_the_twins_move_the_same_bytes_through_the_same_lanes_and_write_each_output_once(case):
+    (a, b, *_), plan = case.arrays(), case.plan()
+    runs = [plan.inspect(a, b, backend=backend, count=False) for backend in ("spec", "ptx")]
+    assert [len(launches) for launches in runs] == [len(plan.launches)] * 2
+    if plan.result.size:
+        spec, ptx = (bytes_moved(launches[-1].trace) for launches in runs)
+        np.testing.assert_equal(spec, ptx)
+        written = np.sort(spec["store", "out"] % 2**32)
+        np.testing.assert_array_equal(written, np.arange(plan.result.size * plan.result.dtype.itemsize))
+
+
 @DRAWN
 def test_only_the_tile_decides_the_bits(case):
     """Against the plainest blueprint with the same kind of tile."""
@@ -111,6 +135,12 @@ def test_a_part_of_your_own_runs_on_the_spec_alone(part):
         wb.matmul(A, B, blueprint=OWN[part], backend="ptx")
     with pytest.raises(wb.Unavailable, match=f"{part.split()[-1]} is Python code"):
         OWN[part].to_json()
+
+
+def test_a_loader_of_your_own_shows_in_the_trace():
+    (run,) = wb.plan_matmul(A, B, blueprint=wb.Blueprint(lhs_loader=backwards)).inspect(A, B, blocks=[0])
+    loads = run.trace[(run.trace["array"] == "a") & (run.trace["byte"] == 0)]
+    assert loads["thread"].tolist() == [31]  # of 32 slots, the first is the last one's
 
 
 class Unfused(RegisterTile):
