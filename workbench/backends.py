@@ -211,9 +211,10 @@ def run_on_cpu(schedule: Schedule, arrays: Sequence[Array], names: Sequence[str]
     names = [*names, *(f"scratch {number + 1}" for number in range(len(schedule.scratch)))]
     buffers = [Buffer(name, array.layout, array) for name, array in zip(names, operands, strict=True)]
     run = _run_on_spec if options.backend == "spec" else _run_on_ptx
+    each = options.for_grids([launch.geometry.grid for launch in schedule.launches])
     return [
-        run(launch, buffers, options.emulation(launch.geometry)._replace(target=schedule.target))
-        for launch in schedule.launches
+        run(launch, buffers, own.emulation(launch.geometry)._replace(target=schedule.target))
+        for launch, own in zip(schedule.launches, each, strict=True)
     ]
 
 

@@ -5,15 +5,17 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from workbench.arrays import GLANCES, Array, common_device, library_of, scalar_bits
+from workbench.arrays import GLANCES, NUMPY, Array, common_device, library_of, scalar_bits
 from workbench.backends import Backend, choose_backend, run_on_cpu, run_on_gpu
 from workbench.gpu.runtime import Launcher, current_gpu, get_gpu
 from workbench.options import Options
 from workbench.plan.dtypes import short_name
+from workbench.plan.errors import Unavailable
 from workbench.plan.launch import Schedule
 from workbench.plan.layouts import Layout, Scalar
 from workbench.plan.problem import Operation, schedule_call
 from workbench.plan.targets import Target
+from workbench.runs import Run
 from workbench.transfers import on_gpu, on_host
 
 MAX_REPLAYS = 4096  # for each thread
@@ -40,9 +42,7 @@ def run_call(
     arrays = [*inputs, out or library.empty(result, device)]
     replay = None
     if backend != "gpu":
-        operation = operation.for_spec() if backend == "spec" else operation
-        with on_host(arrays, written=[len(inputs)]) as local:
-            run_on_cpu(_schedule(operation, target, local), local, names, Options(backend, check))
+        _emulate(operation, target, arrays, Options(backend, check))
     else:
         gpu = current_gpu() if device is None else get_gpu(device)
         with on_gpu(arrays, [len(inputs)], gpu, keep_strides=False) as (local, stream):
@@ -55,6 +55,21 @@ def run_call(
     if out:
         out.mark_written()
     return (None if out else library.deliver(arrays[-1])), replay
+
+
+def inspect_call(operation: Operation, target: Target, inputs: Sequence[Array], options: Options) -> list[Run]:
+    if options.backend == "gpu":
+        raise Unavailable("a plan is inspected in the emulator. Pass backend='spec' or 'ptx'.")
+    out = NUMPY.empty(operation.result(*(array.layout for array in inputs)), None)
+    with on_host(inputs, written=[]) as local:
+        return _emulate(operation, target, [*local, out], options)
+
+
+def _emulate(operation: Operation, target: Target, arrays: Sequence[Array], options: Options) -> list[Run]:
+    operation = operation.for_spec() if options.backend == "spec" else operation
+    with on_host(arrays, written=[len(arrays) - 1]) as local:
+        names = [*operation.inputs[: len(arrays) - 1], "out"]
+        return run_on_cpu(_schedule(operation, target, local), local, names, options)
 
 
 def _check_out(out: Array, result: Layout) -> None:

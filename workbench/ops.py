@@ -1,13 +1,14 @@
 """The shipped operations: describe the arrays, plan, run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from workbench.arrays import Array, common_device
 from workbench.backends import Backend, choose_backend
-from workbench.calls import Replay, Replays, run_call
+from workbench.calls import Replay, Replays, inspect_call, run_call
 from workbench.gpu.runtime import current_gpu, get_gpu
 from workbench.operands import as_output, gemv_inputs, matmul_inputs, powi_inputs
+from workbench.options import Extents, Options
 from workbench.plan.gemv import GemvAlgorithm, GemvBlueprint
 from workbench.plan.launch import Launch
 from workbench.plan.layouts import Layout, Scalar
@@ -17,6 +18,7 @@ from workbench.plan.matmul.launches import Matmul
 from workbench.plan.powi import PowiBlueprint
 from workbench.plan.problem import Operation, schedule_call
 from workbench.plan.targets import H100, Target, as_target
+from workbench.runs import Run
 
 _INPUTS: dict[str, Callable[..., list[Array]]] = {
     "matmul": matmul_inputs,
@@ -58,6 +60,23 @@ class Plan:
         ):
             return result
         return self._replays.call(backend, a, b, out, self._call_in_full, bias, backend, check, bias=bias)
+
+    def inspect(
+        self,
+        a: Any,
+        b: Any,
+        backend: Backend | None = None,
+        count: bool = True,
+        trace: bool | Iterable[Extents] = True,
+        blocks: Iterable[Extents] | None = None,
+        check: bool = False,
+    ) -> list[Run]:
+        """A run of each launch on a CPU backend, `spec` by default. The result is dropped.
+
+        `blocks`, and a list as `trace`, name blocks of each launch whose grid has them.
+        """
+        options = Options(choose_backend(backend, None), check, count=count, trace=trace, blocks=blocks)
+        return inspect_call(self.operation, self.target, self._operands(a, b, self.bias), options)
 
     def _call_in_full(
         self, a: Any, b: Any, out: Any, bias: Any, backend: Backend | None, check: bool

@@ -3,7 +3,7 @@
 import numbers
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +66,14 @@ class Options:
         watch = Watch(bool(self.check), allowed_lines(self.allow), bool(self.count), trace, stepper)
         return Emulation(as_target(self.target), watch, clusters, int(self.seed) % 2**64, self.budget)
 
+    def for_grids(self, grids: Sequence[Dim3]) -> list["Options"]:
+        """For several launches: each takes those of the named blocks that it has."""
+        named: dict[str, Any] = {key: x for key in ("trace", "blocks") if isinstance(x := getattr(self, key), list)}
+        for keyword, blocks in named.items():
+            _require_in_any(keyword, grids, blocks)
+        own: Any = ({key: [x for x in blocks if _is_in(grid, x)] for key, blocks in named.items()} for grid in grids)
+        return [replace(self, **changes) if changes else self for changes in own]
+
     def refuse_on_gpu(self) -> None:
         if self.blocks is not None:
             raise Unavailable("a GPU runs the whole grid. Leave blocks= out, or pass backend='ptx'.")
@@ -91,14 +99,20 @@ def _named(keyword: str, blocks: Any) -> list[Extents]:
         raise TypeError(f"{keyword} must be a list of flat indices or of coordinates, not {blocks!r}.") from None
 
 
-def _places(keyword: str, grid: Dim3, blocks: Iterable[Extents]) -> list[tuple[int, ...]]:
-    places = []
+def _is_in(grid: Dim3, which: Extents) -> bool:
+    given, extents = ((which,), (grid.size,)) if isinstance(which, int) else (which, grid)
+    return 1 <= len(given) <= 3 and all(0 <= at < extent for at, extent in zip(given, extents, strict=False))
+
+
+def _require_in_any(keyword: str, grids: Sequence[Dim3], blocks: Iterable[Extents]) -> None:
     for which in blocks:
-        given, extents = ((which,), (grid.size,)) if isinstance(which, int) else (which, grid)
-        if not 1 <= len(given) <= 3 or not all(0 <= at < extent for at, extent in zip(given, extents, strict=False)):
-            raise InvalidConfig(f"{keyword} names {which!r}, which is not in the grid {grid}.")
-        places.append(grid.unravel(which) if isinstance(which, int) else (*which, 0, 0)[:3])
-    return places
+        if grids and not any(_is_in(grid, which) for grid in grids):
+            raise InvalidConfig(f"{keyword} names {which!r}, which is not in the grid {' or '.join(map(str, grids))}.")
+
+
+def _places(keyword: str, grid: Dim3, blocks: Iterable[Extents]) -> list[tuple[int, ...]]:
+    _require_in_any(keyword, [grid], blocks)
+    return [grid.unravel(which) if isinstance(which, int) else (*which, 0, 0)[:3] for which in blocks]
 
 
 def _flat(extents: Dim3, x: int, y: int, z: int) -> int:

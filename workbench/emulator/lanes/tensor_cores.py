@@ -36,6 +36,7 @@ def mma(a: Sequence[Value], b: Sequence[Value], c: Sequence[Value]) -> list[Valu
     flow, dtype = current_flow(), _input_type(a, b, c)
     chunk, depth = flow.chunk, 32 // dtype.itemsize
     flow.require_whole_planes("mma")
+    flow.count_instruction(ROWS * COLUMNS * depth)
     operands = list(zip((a, b, c), _layouts(depth), strict=True))
     lhs, rhs, sums = (_pooled(chunk, [v.data.view(bits_type(v.dtype)) for v in values], at) for values, at in operands)
     name = _INPUTS[dtype]
