@@ -53,8 +53,7 @@ class Options:
         """`file` holds the kernel."""
         grid, clusters = geometry.grid, None
         if self.blocks is not None:
-            holders = (map(operator.floordiv, x, geometry.cluster_shape) for x in _places("blocks", grid, self.blocks))
-            clusters = sorted({_flat(geometry.clusters, *holder) for holder in holders})
+            clusters = sorted({_cluster_of(geometry, place) for place in _places("blocks", grid, self.blocks)})
         trace = (
             self.trace
             if isinstance(self.trace, bool)
@@ -62,6 +61,8 @@ class Options:
         )
         if stepper := self.stepper:
             (place,) = _places("in_block", grid, _named("in_block", [stepper.in_block]))
+            if clusters is not None and _cluster_of(geometry, place) not in clusters:
+                raise InvalidConfig(f"in_block is {stepper.in_block!r}, which blocks= leaves out. Name one that runs.")
             stepper.block, stepper.own_file = _flat(grid, *place), file
         watch = Watch(bool(self.check), allowed_lines(self.allow), bool(self.count), trace, stepper)
         return Emulation(as_target(self.target), watch, clusters, int(self.seed) % 2**64, self.budget)
@@ -113,6 +114,10 @@ def _require_in_any(keyword: str, grids: Sequence[Dim3], blocks: Iterable[Extent
 def _places(keyword: str, grid: Dim3, blocks: Iterable[Extents]) -> list[tuple[int, ...]]:
     _require_in_any(keyword, [grid], blocks)
     return [grid.unravel(which) if isinstance(which, int) else (*which, 0, 0)[:3] for which in blocks]
+
+
+def _cluster_of(geometry: Geometry, block: Sequence[int]) -> int:
+    return _flat(geometry.clusters, *map(operator.floordiv, block, geometry.cluster_shape))
 
 
 def _flat(extents: Dim3, x: int, y: int, z: int) -> int:

@@ -135,3 +135,52 @@ def test_a_debugger_that_is_dropped_ends_its_launch(kernel):
     assert not y.any()
     kernel.launch(6, 64, X, y, 1)
     assert y.any()
+
+
+def test_a_block_that_does_not_run_cannot_be_stepped(kernel):
+    with pytest.raises(wb.InvalidConfig, match="in_block is 0, which blocks= leaves out"):
+        kernel.debug(6, 64, X, X.copy(), 1, blocks=[1]).to_barrier()
+
+
+MATMUL = """
+__global__ void matmul(const T* a, const T* b, T* c, int n) {
+  // __shared__ char lhs[4];
+  __shared__ T lhs[ROWS][DEPTH], rhs[DEPTH][ROWS + 1];
+  int x = threadIdx.x, y = threadIdx.y, row = blockIdx.y * ROWS + y, column = blockIdx.x * ROWS + x;
+  T sum = 0;
+  for (int k = 0; k < n; k += DEPTH) {
+    lhs[y][x] = a[row * n + k + x];
+    rhs[y][x] = b[(k + y) * n + column];
+    __syncthreads();
+    for (int i = 0; i < DEPTH; ++i) sum += lhs[y][i] * rhs[i][x];
+    __syncthreads();
+  }
+  c[row * n + column] = sum;
+}"""
+
+
+@pytest.mark.parametrize(
+    ("preamble", "arguments", "dtype"),
+    [
+        ("#define T float\n#define ROWS 16  // of a tile\n#define DEPTH (ROWS / 2 * 2)", "", "f4"),
+        ("typedef unsigned short T; constexpr unsigned int HALF = 8u, ROWS = HALF + 8, DEPTH = 2 * HALF;", "", "u2"),
+        ("using Real = double; using T = Real; const int ROWS = 16, DEPTH = ROWS;", "", "f8"),
+        ("template <typename T, int ROWS, unsigned DEPTH = 16>", "<int, 16>", "i4"),
+        ("#include <cuda_fp16.h>\ntemplate <int ROWS, class T, int DEPTH>\n", "<16, half, 16>", "f2"),
+    ],
+    ids=["macros", "constants", "aliases", "template", "template_of_half"],
+)
+def test_a_tile_reads_with_its_type_and_shape_however_they_are_spelled(preamble, arguments, dtype):
+    a = np.arange(1024).reshape(32, 32).astype(dtype)
+    kernel = wb.Kernel.from_cuda(preamble + MATMUL, f"matmul{arguments}")
+    with kernel.debug((2, 2), (16, 16), a, a, np.empty_like(a), 32) as debugger:
+        assert debugger.to_barrier()
+        assert_array_equal(debugger.shared("lhs"), a[:16, :16], strict=True)
+        assert debugger.shared("rhs").shape == (16, 17)
+
+
+def test_a_square_tile_whose_side_is_a_flag_has_its_shape():
+    text = "__global__ void k(int* x) { __shared__ int tile[N][N]; tile[x[0]][0] = 7; __syncthreads(); *x = **tile; }"
+    with wb.Kernel.from_cuda(text, options=["-DN=12"]).debug(1, 1, np.zeros(1, "i4")) as debugger:
+        assert debugger.to_barrier()
+        assert debugger.shared("tile").shape == (12, 12)
