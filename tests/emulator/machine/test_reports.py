@@ -155,3 +155,23 @@ def test_arguments_that_overlap_race():
     for kernel in wb.Kernel.from_spec(shift), wb.Kernel.from_cuda(text):
         kernel.launch(1, 32, x, x)
         assert fault_of(kernel.launch, 1, 32, x[1:], x[:-1]).kind == "race"
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_the_padding_of_a_struct_may_be_undefined_and_its_fields_may_not(start):
+    kernel = wb.Kernel.from_cuda("""
+    struct alignas(8) Item { char tag; int value[2]; float weight, bias; };
+    __global__ void reverse(Item* y, int fields) {
+      __shared__ Item items[32];
+      Item& own = items[threadIdx.x];
+      own.tag = own.value[0] = own.weight = own.bias = 1;
+      if (fields > 4) own.value[1] = 2;
+      __syncthreads();
+      y[threadIdx.x] = items[31 - threadIdx.x];
+    }""")
+    fields = {"names": ["tag", "value", "weight", "bias"], "formats": ["i1", "2i4", "f4", "f4"], "itemsize": 24}
+    y = np.zeros(33, np.dtype(fields, align=True))[start:]
+    kernel.launch(1, 32, y, 5)
+    assert (y["value"][:32] == [1, 2]).all()
+    with pytest.raises(wb.KernelFault, match="uninitialized"):
+        kernel.launch(1, 32, y, 4)

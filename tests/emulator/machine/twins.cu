@@ -144,6 +144,16 @@ KERNEL(last_block) {
   if (T == 0) zeros[0] = 0;
 }
 
+KERNEL(float_ticket) {
+  __shared__ bool last;
+  y[B * 128 + T] = x[T];  // !
+  if (!BUG) __threadfence();
+  __syncthreads();
+  if (T == 0) last = atomicAdd((float*)zeros, 1.f) == gridDim.x - 1;
+  __syncthreads();
+  if (last) zeros[1 + T] = y[T] + y[128 + T];  // !
+}
+
 KERNEL(spin_lock) {
   int* lock = zeros + (BUG ? B % 2 : 0);
   if (T % 48) return;

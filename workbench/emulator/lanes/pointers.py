@@ -216,7 +216,8 @@ class Pointer:
         values = [as_value(operand, self.dtype) for operand in operands]
         old, marks = np.zeros(len(addresses), held), None
         if watcher := flow.chunk.watcher:
-            how = m.WRITE | m.ATOMIC | m.STRONG | m.OBSERVES * result_is_used() | m.SIGNALS * (self.dtype not in FLOATS)
+            used = result_is_used()
+            how = m.WRITE | m.ATOMIC | m.STRONG | m.OBSERVES * used | m.SIGNALS * (used or self.dtype not in FLOATS)
             marks = watcher.load(addresses, old[None], how)
             marks = None if marks is None else marks.reshape(flow.chunk.shape)
             undefined = merge_undefined(values[0].undefined, values[-1].undefined)

@@ -9,10 +9,20 @@ import numpy as np
 from workbench.emulator.machine.events import state as m
 from workbench.emulator.machine.events.dispatch import drop
 from workbench.emulator.machine.memory import Region, host_bytes
-from workbench.plan.dtypes import NDArray
+from workbench.plan.dtypes import DType, NDArray
 
 _PIECE = 2**20  # bytes of an argument that share one area. Only those that a kernel touches get any shadow
 _SPACES = {"global": m.GLOBAL, "shared": m.SHARED, "local": m.LOCAL}
+
+
+def _padding(dtype: DType) -> NDArray:
+    """For each byte of an element, whether it is in no field."""
+    if dtype.subdtype:
+        return np.resize(_padding(dtype.base), dtype.itemsize)
+    unused = np.full(dtype.itemsize, bool(dtype.names))
+    for field, offset, *_ in (dtype.fields or {}).values():
+        unused[offset : offset + field.itemsize] &= _padding(field)
+    return unused
 
 
 class Areas:
@@ -21,6 +31,7 @@ class Areas:
         self.regions: list[list[Region]] = [[]]  # by the number of an area; arguments that overlap share one
         self._numbers: dict[Hashable, int] = {}
         self._records: list[NDArray] = []
+        self._paddings: list[NDArray] = []
         self._sorted: list[tuple[int, int]] = []  # each area's start, and the address of its record
         self._table = np.empty((2, 0), np.int64)
 
@@ -66,7 +77,11 @@ class Areas:
     ) -> None:
         origin = (region.address - region.offset) % 256 - (number << 48)
         about = _SPACES[region.space], origin, region.pitch or region.stop, number, marks, undefined, region.in_step
-        pieces = [(*ends, *about, tracked, 0, 0, 0, 0, 0) for ends in zip(starts, stops, strict=True)]
+        padding = 0, 0
+        if region.layout.dtype.names:
+            self._paddings.append(table := np.roll(_padding(region.layout.dtype), region.address))
+            padding = table.size, table.ctypes.data
+        pieces = [(*ends, *about, *padding, tracked, 0, 0, 0, 0, 0) for ends in zip(starts, stops, strict=True)]
         self._records.append(records := np.array(pieces, m.AREA))
         first = records.ctypes.data
         addresses = range(first, first + records.nbytes, records.itemsize)

@@ -178,8 +178,12 @@ class Instrumenter:
     def _access(self, row: Row, how: int, mover: Any) -> list[Row]:
         _, _, size, _, lanes, _ = self._located
         address = mover.address if mover else 0
-        how |= m.REPLICATED * (self._variant.triton and (not how & m.WRITE or bool(row.guard)))
+        how |= self._replicated(how)
         return [self._watcher(accesses.watch_access(), self._site, how, size, lanes, address, address >> 32), row]
+
+    def _replicated(self, how: int) -> int:
+        """Where Triton's threads repeat each other, all of them load, and a guard lets one write."""
+        return m.REPLICATED * (self._variant.triton and (not how & m.WRITE or bool(self._row.guard)))
 
     def _strength(self) -> int:
         if {"relaxed", "acquire", "release", "mmio"} & set(self._modifiers):
@@ -244,10 +248,9 @@ class Instrumenter:
             yield from self._define(old, size)
         else:
             observes = modifiers[0] == "atom" and self._uses.is_used(row.instruction)
-            signals = not any(re.fullmatch(r"b?f\d+(x2)?", modifier) for modifier in modifiers)
-            how = (
-                m.WRITE | m.ATOMIC | m.STRONG | m.OBSERVES * (observes or "acquire" in modifiers) | m.SIGNALS * signals
-            )
+            signals = observes or not any(re.fullmatch(r"b?f\d+(x2)?", modifier) for modifier in modifiers)
+            how = m.WRITE | m.ATOMIC | m.STRONG | m.SIGNALS * signals | self._replicated(m.WRITE)
+            how |= m.OBSERVES * (observes or "acquire" in modifiers)
             yield from self._fence_if_releasing() if signals else ()
             yield self._watcher(accesses.watch_atomic(), self._site, how, self._located[2], size, "exch" in modifiers)
         yield row

@@ -10,7 +10,7 @@ STRONG = 2  # an atomic, or volatile: two of these never race
 VOLATILE = 4  # strong in global memory alone
 ATOMIC = 8
 OBSERVES = 16  # an atomic whose result is used
-SIGNALS = 32  # a strong access that may hand data over, as one of integers does
+SIGNALS = 32  # a strong access that may hand data over: any but an atomic on floats whose result is dropped
 PENDING = 64  # the start of an asynchronous access
 COMPLETES = 128  # its end
 BY_GROUP = 256  # a warpgroup's tensor cores read
@@ -76,6 +76,7 @@ PLANE = fields(
 # A stretch of host memory. Its addresses less `origin` are aligned as the kernel's are.
 AREA = fields(
     *("start", "stop", "space", "origin", "pitch", "number", "marks", "undefined", "in_step"),
+    *("item_bytes", "padding"),  # of an array of structs: which addresses, modulo their size, are in no field
     *("tracked", "was_read", "old", "shift", "layers"),  # a cell has 1 << shift bytes
     "behind",  # the area two pieces back in the same argument, until this one is written
 )

@@ -82,6 +82,11 @@ def store(monitor: Any, plane: Any, area: Any, addresses: Any, lanes: int, width
         elif area.marks:
             for byte in range(width):
                 at(kept, u8)[byte] = marks[byte]
-        elif highest(marks, width):
-            place, thread = place_in(area, addresses[lane], width), monitor.lane if how & m.ONE_LANE else lane
-            note(monitor, plane, i64(m.UNDEFINED), site, thread, highest(marks, width), i64(m.TO_GLOBAL), place)
+        else:
+            mark = 0
+            for byte in range(width):
+                if not (area.padding and at(area.padding, u8)[(addresses[lane] + byte) % area.item_bytes]):
+                    mark = max(mark, i64(marks[byte]))
+            if mark:
+                place, thread = place_in(area, addresses[lane], width), monitor.lane if how & m.ONE_LANE else lane
+                note(monitor, plane, i64(m.UNDEFINED), site, thread, mark, i64(m.TO_GLOBAL), place)

@@ -1,0 +1,51 @@
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def reverse(x, buffer, y, MENDED: tl.constexpr):
+    at = tl.arange(0, 256)
+    tl.store(buffer + at, tl.load(x + at))  # !
+    if MENDED:
+        tl.debug_barrier()
+    tl.store(y + at, tl.load(buffer + 255 - at))  # !
+
+
+@triton.jit
+def shift_in_place(x, buffer, y, MENDED: tl.constexpr):
+    at = tl.arange(0, 128)
+    inside = at < tl.load(x + 100)
+    values = tl.load(buffer + at + 32, inside)  # !
+    if MENDED:
+        tl.debug_barrier()
+    tl.store(buffer + at, values + at, inside)  # !
+
+
+@triton.jit
+def locked_sum(x, buffer, y, MENDED: tl.constexpr):
+    """Whoever comes first overwrites. Threads that read the count after the exchange would take the other branch."""
+    at, lock, count = tl.arange(0, 256), buffer, buffer + 1
+    values = tl.load(x + at)
+    while tl.atomic_cas(lock, 0, 1) == 1:
+        pass
+    earlier = tl.load(count)  # !
+    if MENDED:
+        tl.debug_barrier()
+    if earlier == 0:
+        tl.atomic_xchg(count, 1)  # !
+    else:
+        values += tl.load(y + at)
+    tl.store(y + at, values)
+    tl.debug_barrier()
+    tl.atomic_xchg(lock, 0)
+
+
+@triton.jit
+def drain(x, y, SIZE: tl.constexpr, ATOMIC: tl.constexpr):
+    at = tl.program_id(0) * SIZE + tl.arange(0, SIZE)
+    values = tl.load(x + at)
+    if ATOMIC:
+        tl.atomic_add(x + at, -values, sem="relaxed")
+    else:
+        tl.store(x + at, 0)
+    tl.store(y + at, values)
