@@ -116,6 +116,20 @@ def test_a_stop_shows_which_threads_came():
         assert_array_equal(debugger.active, T < 40)
 
 
+def test_steps_go_through_the_lines_of_each_role_and_no_others():
+    def pair(w):
+        def role(w):
+            w.sync(1, 64)
+
+        w.roles(role, lambda w: role(w), by=w.plane)
+
+    stops = []
+    with wb.Kernel.from_spec(pair).debug(1, 64) as debugger:
+        while debugger.step():
+            stops.append((debugger.line - pair.__code__.co_firstlineno, debugger.active.sum()))
+    assert stops == [(1, 64), (4, 64), (2, 32), (4, 32), (2, 32)]
+
+
 def test_a_fault_reaches_whoever_steps(kernel):
     debugger = kernel.debug(7, 64, X, X.copy(), 1)
     assert debugger.to_barrier()

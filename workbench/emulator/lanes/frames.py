@@ -1,6 +1,5 @@
 """Where in its Python source a running spec kernel is."""
 
-import contextlib
 import dis
 import functools
 import sys
@@ -20,8 +19,10 @@ class AllExited(BaseException):
 
 def call_kernel(function: Callable[..., object], *args: object, **constants: object) -> None:
     """Frames are collected up to this one."""
-    with contextlib.suppress(AllExited):
+    try:  # a debugger would step into a context manager, as into all else that this calls
         function(*args, **constants)
+    except AllExited:
+        return
 
 
 def is_kernel_code(code: CodeType) -> bool:
