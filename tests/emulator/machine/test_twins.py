@@ -16,8 +16,8 @@ KINDS = dict.fromkeys([*UNDEFINED, "early_exit", "cub_partial_tile"], "uninitial
 KINDS |= dict.fromkeys(["outside_own_mask", "masks_differ", "source_outside_mask"], "bad_shuffle")
 KINDS |= {"barriers_apart": "divergent_barrier"}
 GRIDS = dict.fromkeys(["counter_read_early", "last_block", "spin_lock", "chain_of_blocks", "swap_loop", "grid_wide"], 5)
-GRIDS |= {"bytes_in_place": 2, "remote_shared": 4, "same_copy_twice": 2, "float_ticket": 2}
-OPTIONS = {"remote_shared": {"cluster": 2}, "grid_wide": {"cooperative": True}}
+GRIDS |= {"bytes_in_place": 2, "remote_shared": 4, "same_copy_twice": 2, "float_ticket": 2, "owner_exits": 4}
+OPTIONS = {"remote_shared": {"cluster": 2}, "owner_exits": {"cluster": 2}, "grid_wide": {"cooperative": True}}
 
 
 @functools.cache

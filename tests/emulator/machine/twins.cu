@@ -114,6 +114,15 @@ KERNEL(remote_shared) {
   cluster.sync();
 }
 
+KERNEL(owner_exits) {
+  __shared__ int tile[128];
+  auto cluster = cg::this_cluster();
+  tile[T] = x[T] + B;
+  cluster.sync();
+  y[B * 128 + T] = cluster.map_shared_rank(tile, cluster.block_rank() ^ 1)[T];  // !
+  if (!BUG) cluster.sync();
+}
+
 // Atomics, flags and locks.
 
 KERNEL(zeroed_counter) {

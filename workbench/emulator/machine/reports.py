@@ -62,6 +62,10 @@ _PLAIN: dict[int, tuple[FaultKind, str]] = {
         "lanes of one warp wait at different barriers. Move the barrier out of the branch or loop.",
     ),
     m.IN_FLIGHT: ("race", "a wgmma's result is used before its wait. Commit its group, and wait for that group."),
+    m.OWNER_GONE: (
+        "race",
+        "this access is to the shared memory of a block that has exited. End the kernel with a barrier of the cluster.",
+    ),
 }
 
 

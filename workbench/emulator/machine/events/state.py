@@ -34,7 +34,8 @@ CLUSTER_GATE, FIRST_MBARRIER_GATE = 255, 256
 SIGNALS_PER_CUBE = 16  # mbarriers whose copies are told apart; further ones share their clocks
 
 # Kinds of findings, and from STRAY on, of the origins of undefined values.
-UNDEFINED, OWN_LANE_MISSING, MASKS_DIFFER, SPLIT_BARRIER, IN_FLIGHT, STRAY, RACE, UNWRITTEN, ABSENT, MASKED = range(10)
+UNDEFINED, OWN_LANE_MISSING, MASKS_DIFFER, SPLIT_BARRIER, IN_FLIGHT, OWNER_GONE = range(6)
+STRAY, RACE, UNWRITTEN, ABSENT, MASKED = range(6, 11)
 # Where an undefined value must not go.
 TO_GLOBAL, TO_ADDRESS, TO_BRANCH, TO_ATOMIC, TO_OPERAND = range(5)
 # Why the monitor cannot go on.

@@ -24,7 +24,7 @@ from workbench.emulator.machine.memory import STRAY
 from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.handlers import Body, handler
-from workbench.emulator.ptx.vm.state import has_lane, operands
+from workbench.emulator.ptx.vm.state import cube_of, has_lane, operands
 from workbench.emulator.ptx.watchers.support import gate_of, next_row, run_row, set_mark, status, sync_warp
 
 AT_WAIT, AT_ISSUE, AT_SIGNAL = range(3)  # when copies end: the second makes room in a full queue
@@ -38,6 +38,17 @@ def _stage_values(address: int, row: int, registers: int, mask: int, values: int
         real[lane], located[lane] = located[lane], values + m.LANE_BYTES * lane
     run_row(row, address, registers, mask)
     blend(located, real, s.ALL_LANES)
+
+
+@outlined
+def _require_owners(warp: Any, lanes: int, site: int) -> None:
+    """A block's shared memory goes when its last thread exits."""
+    cluster = record(warp.cluster, s.CLUSTER)
+    for lane in range(32 if cluster.cube_count > 1 else 0):
+        offset = at(warp.registers + s.LOCATED, i64)[lane] - cluster.shared
+        in_shared = has_lane(lanes, lane) and 0 <= offset < cluster.cube_count * cluster.shared_size
+        if in_shared and not cube_of(cluster, offset // cluster.shared_size).live_warps:
+            event(warp.plane, m.NOTE, m.OWNER_GONE, site, lane, 0)
 
 
 @handler
@@ -60,6 +71,7 @@ def watch_access() -> Body:
             sync_warp(warp)
         monitor.strays, warp.strays = warp.strays, 0
         lanes = (1 << slots[3]) - 1 if slots[3] else mask
+        _require_owners(warp, lanes, i64(slots[0]))
         marked = access(warp.plane, registers + s.LOCATED, lanes, slots[2], how, slots[0])
         if how & m.MATRIX:
             sync_warp(warp)
@@ -79,6 +91,7 @@ def watch_atomic() -> Body:
 
     def watch(address: int, row: int, registers: int, mask: int) -> int:
         warp, slots, old = record(address, s.WARP), operands(row), operands(next_row(row))[0]
+        _require_owners(warp, mask, i64(slots[0]))
         marked = access(warp.plane, registers + s.LOCATED, mask, slots[2], slots[1], slots[0])
         warp.tainted |= marked
         for lane in range(32 if warp.tainted else 0):
