@@ -35,3 +35,10 @@ def test_threads_that_repeat_a_load_do_not_race_with_the_one_that_writes(size, a
         x, y = np.arange(1, 1 + 2 * size, dtype="i4"), np.empty(2 * size, "i4")
         kernel.launch(2, x, wb.Out(y), SIZE=size, ATOMIC=atomic, seed=seed)
         assert (x.any(), y.tolist()) == (False, [*range(1, 1 + 2 * size)])
+
+
+def test_a_repeated_load_does_not_race_with_a_second_write():
+    kernel = wb.Kernel.from_triton(tritons.write_twice)
+    for seed in range(4):
+        kernel.launch(1, x := np.ones(64, "i4"), np.ones(64, "i4"), 20_000, seed=seed)
+        assert (x == 20_001).all()

@@ -49,3 +49,14 @@ def drain(x, y, SIZE: tl.constexpr, ATOMIC: tl.constexpr):
     else:
         tl.store(x + at, 0)
     tl.store(y + at, values)
+
+
+@triton.jit
+def write_twice(x, y, rounds):
+    """The loop is long enough for other warps to run between the two stores."""
+    at = tl.arange(0, 64)
+    values = tl.load(x + at)
+    tl.store(x + at, 0)
+    for _ in range(rounds):
+        values += tl.load(y + at, volatile=True)
+    tl.store(x + at, values)

@@ -360,8 +360,9 @@ def write(monitor: Any, plane: Any, area: Any, addresses: Any, mask: int, width:
                 ):
                     continue
                 other = _conflict(monitor, plane, area, pair, cell, mine, i64(0))
-                if other:  # a load that is the only one repeats no other
-                    alone = 0 if get(area, pair + 1, cell) else m.REPLICATED
+                if other:  # a lone load repeats no other, unless a recent write has cleared that one
+                    recent = written & SEVERAL != 0 or not before_plane(monitor, plane, written, in_shared)
+                    alone = 0 if recent or get(area, pair + 1, cell) else m.REPLICATED
                     _report(monitor, plane, area, addresses[lane], width, mine, other, how & ~alone)
                 if other or not how & m.STRONG:
                     _put(monitor, area, pair, cell, i64(0))
