@@ -198,3 +198,16 @@ def test_a_square_tile_whose_side_is_a_flag_has_its_shape():
     with wb.Kernel.from_cuda(text, options=["-DN=12"]).debug(1, 1, np.zeros(1, "i4")) as debugger:
         assert debugger.to_barrier()
         assert debugger.shared("tile").shape == (12, 12)
+
+
+def test_a_trace_has_addresses_groups_and_layouts():
+    @wb.Kernel.from_spec
+    def staged(w, x):
+        tile = w.shared((32, 4), np.float32)
+        tile.store(4 * w.lane, x.load(4 * w.lane, 4))
+
+    run = staged.launch(1, 32, np.zeros(132, "f4")[4:], trace=True)
+    loads, stores = (run.trace[run.trace.op == op] for op in ("load", "store"))
+    assert loads.address.tolist() == list(range(16, 528, 16))
+    assert (set(loads.group), set(stores.group)) == ({32}, {8})
+    assert {name: layout.shape for name, layout in run.seen.arrays} == {"x": (128,), "tile": (32, 4)}

@@ -181,7 +181,8 @@ class Monitor:
             trace = trace_records(
                 self._buffers["trace"][: self.state["traced"]], self.agents, self.areas, self._lines_of
             )
-        return Seen(counters, trace, tuple(self._allowed.values()), int(self.state["most_held"]))
+        arrays = tuple((region.name, region.layout) for group in self.areas.regions for region in group)
+        return Seen(counters, trace, tuple(self._allowed.values()), int(self.state["most_held"]), arrays)
 
     def warn(self) -> None:
         for fault in self._allowed.values():

@@ -20,16 +20,15 @@ def trace_records(touches: NDArray, agents: Agents, areas: Areas, lines_of: Call
     sites, site = np.unique(what >> 24 & m.MAX_SITES - 1, return_inverse=True)
     lines = [lines_of(number)[0] for number in sites.tolist()]
 
-    arrays, array, byte = [("", "", 1, 0)], np.zeros(len(what), np.intp), place.copy()
+    arrays, array, byte = [("", "", 1, 0, 0)], np.zeros(len(what), np.intp), place.copy()
     for number in np.unique(area[area > 0]).tolist():
         inside = np.flatnonzero(area == number)
         for region in reversed(group := areas.regions[number]):
             own = inside if region is group[-1] else inside[region.holds(place[inside])]
             array[own] = len(arrays)
-            arrays.append(
-                (region.name, region.space, region.layout.dtype.itemsize, region.address * (region.space == "global"))
-            )
-    names, spaces, sizes, origins = map(np.array, zip(*arrays, strict=True))
+            origin = region.address * (region.space == "global")
+            arrays.append((region.name, region.space, region.layout.dtype.itemsize, origin, region.offset))
+    names, spaces, sizes, origins, offsets = map(np.array, zip(*arrays, strict=True))
     byte -= origins[array]
 
     columns = {
@@ -38,11 +37,13 @@ def trace_records(touches: NDArray, agents: Agents, areas: Areas, lines_of: Call
         "thread": (warp * PLANE + lane).astype(np.int32),
         "warp": warp.astype(np.int32),
         "lane": lane.astype(np.int32),
-        "op": np.array(m.TRACED)[what >> 8 & 255],
+        "op": np.array(m.TRACED)[what >> 8 & 7],
         "space": spaces[array],
         "array": names[array],
         "index": byte // sizes[array],
         "byte": byte * (area > 0),
+        "address": byte * (area > 0) + offsets[array],
+        "group": (what >> 8 & 248).astype(np.int32),
         "size": (what >> 16 & 255).astype(np.int32),
         "asynchronous": what & 128 > 0,
         "file": np.array([PurePath(line.file).name for line in lines], str)[site],

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from workbench.emulator.machine.faults import SourceLine
 from workbench.plan.dtypes import NDArray
 from workbench.plan.errors import KernelFault
+from workbench.plan.layouts import Layout
 
 ALLOWABLE = ("race", "uninitialized", "out_of_bounds", "bad_shuffle", "divergent_barrier")
 MAX_TRACE = 2**21  # records
@@ -60,6 +61,7 @@ class Seen(NamedTuple):
     trace: NDArray | None = None
     allowed: Sequence[KernelFault] = ()
     shadow_bytes: int = 0
+    arrays: tuple[tuple[str, Layout], ...] = ()  # that a trace may name
 
 
 def allowed_lines(allow: Any) -> dict[str, frozenset[int]]:

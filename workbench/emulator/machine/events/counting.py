@@ -82,6 +82,18 @@ def _in_pairs(places: Any, lanes: int, distance: int) -> Any:
 
 
 @inline
+def served_together(space: int, places: Any, lanes: int, width: int, how: int) -> Any:
+    """How many consecutive lanes make a group: 8, 16 or 32; and 0 for an access of which the bytes alone count."""
+    if how & m.BYTES_ONLY:
+        return 0
+    unit = max(width, 4) if space == m.SHARED else 4
+    group = 4 * _BANKS // unit
+    if unit > 4 and not how & (m.WRITE | m.MATRIX) and (_in_pairs(places, lanes, 1) or _in_pairs(places, lanes, 2)):
+        group *= 2
+    return group
+
+
+@inline
 def count_access(monitor: Any, site: int, space: int, places: Any, lanes: int, width: int, how: int) -> None:
     """Shared memory serves groups of lanes, each in as many wavefronts as its busiest bank has words."""
     op = 3 if space == m.SHARED and how & m.ASYNCHRONOUS and how & m.WRITE else operation(how)
@@ -95,10 +107,7 @@ def count_access(monitor: Any, site: int, space: int, places: Any, lanes: int, w
     if space == m.GLOBAL:
         counters[2] += _sectors(places, lanes, how & m.ATOMIC != 0)
         return
-    unit = max(width, 4)
-    group = 4 * _BANKS // unit
-    if unit > 4 and not how & (m.WRITE | m.MATRIX) and (_in_pairs(places, lanes, 1) or _in_pairs(places, lanes, 2)):
-        group *= 2
+    unit, group = max(width, 4), served_together(space, places, lanes, width, how)
     for first in range(0, 32, group):
         members = lanes & (1 << group) - 1 << first
         wavefronts = _busiest(places, members, count_trailing_zeros(unit), 4 * _BANKS // unit, how & m.ATOMIC != 0)
@@ -108,7 +117,7 @@ def count_access(monitor: Any, site: int, space: int, places: Any, lanes: int, w
 
 @outlined
 def touch(monitor: Any, plane: Any, op: int, site: int, lane: int, place: tuple[int, int, int], later: bool) -> None:
-    """Adds to the trace. Past its limit it counts on, so that Python can tell."""
+    """Adds to the trace. Past its limit it counts on, so that Python can tell. `op` has the group above 3 bits."""
     if monitor.traced < monitor.trace_limit:
         entry = record(monitor.trace + monitor.traced * m.TOUCH_BYTES, m.TOUCH)
         entry.what = place[0] << 40 | site << 24 | place[2] << 16 | op << 8 | later << 7 | lane

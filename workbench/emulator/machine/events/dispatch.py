@@ -8,7 +8,7 @@ from numpy import uint8 as u8
 from workbench.emulator.intrinsics import at, ballot, blend, call, count_trailing_zeros, hidden, record, scratch
 from workbench.emulator.machine.events import clocks, races, undefined
 from workbench.emulator.machine.events import state as m
-from workbench.emulator.machine.events.counting import count_access, operation, touch
+from workbench.emulator.machine.events.counting import count_access, operation, served_together, touch
 from workbench.emulator.machine.events.findings import NOWHERE, is_suspect, note, origin, place_in
 from workbench.emulator.machine.events.heap import give_back_all, halt, take
 from workbench.emulator.native import Callback, i64, inline, native, outlined
@@ -119,6 +119,7 @@ def _access(address: int, addresses_at: int, mask: int, width: int, how: int, si
             for lane in range(hidden(32)):
                 inside[lane] = addresses[lane] - modelled
             blend(places, inside, lanes)
+            group = served_together(area.space, places, lanes, width, how) if plane.traced else 0
             for lane in range(32 if plane.traced else 0):
                 if lanes >> lane & 1:
                     length = i64(at(monitor.lengths, u8)[lane]) if how & m.RAGGED else width
@@ -126,7 +127,7 @@ def _access(address: int, addresses_at: int, mask: int, width: int, how: int, si
                         place_in(area, addresses[lane], length),
                         monitor.lane if how & m.ONE_LANE else lane,
                     )
-                    touch(monitor, plane, operation(how), site, thread, place, how & m.ASYNCHRONOUS != 0)
+                    touch(monitor, plane, operation(how) | group, site, thread, place, how & m.ASYNCHRONOUS != 0)
         if monitor.check:
             marked = _sanitize(monitor, plane, area, addresses, lanes, width, how, site, marked)
     monitor.steps += i64(plane.traced != 0 and in_global | in_shared != 0)
