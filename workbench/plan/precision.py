@@ -63,5 +63,6 @@ def result_type(requested: Any) -> DType:
             return dtype
     with contextlib.suppress(TypeError):
         if (dtype := np.dtype(requested).newbyteorder("=")) in (*FLOATS, *INTEGERS):
-            return np.dtype(dtype.name)
+            canonical: DType = np.dtype(dtype.name)
+            return canonical
     raise TypeError(f"out_dtype={requested!r} is not supported. Use {_TAKEN}, such as numpy.int32.")
