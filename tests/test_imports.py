@@ -9,7 +9,8 @@ from tests.helpers import ROOT
 LAYERS = [
     {"__init__", "__main__"},
     {"cli"},
-    {"viz", "testing", "bench"},
+    {"viz", "lab"},
+    {"testing", "bench"},
     {"ops", "kernel"},
     {"calls", "operands"},
     {"backends"},
@@ -46,4 +47,14 @@ def test_importing_the_package_is_light():
     script = "import sys, workbench; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
     assert "workbench.ops" in modules
-    assert not {"numba", "torch", "hypothesis", "cuda", "cuda.bindings", "cuda.core"} & set(modules)
+    assert not {
+        "numba",
+        "torch",
+        "hypothesis",
+        "matplotlib",
+        "IPython",
+        "ipywidgets",
+        "cuda",
+        "cuda.bindings",
+        "cuda.core",
+    } & set(modules)

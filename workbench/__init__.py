@@ -1,5 +1,8 @@
 """Write GPU kernels, and test them bit for bit against a warp-accurate emulator, with or without a GPU."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from workbench.arguments import Out, Strided, TensorMap
 from workbench.debugger import Debugger
 from workbench.kernel import Kernel
@@ -12,6 +15,10 @@ from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.stages import StageLayout, TiledLayout
 from workbench.plan.targets import Target
 from workbench.runs import Run
+
+if TYPE_CHECKING:
+    from workbench import viz as viz
+    from workbench.viz.explorer import explore
 
 __all__ = [
     "Blueprint",
@@ -34,6 +41,7 @@ __all__ = [
     "Unavailable",
     "accumulator_fragment",
     "algorithms",
+    "explore",
     "gemv_ordered",
     "lhs_fragment",
     "matmul",
@@ -43,3 +51,17 @@ __all__ = [
     "powi",
     "rhs_fragment",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`explore` and `viz` load matplotlib, so they wait until they are asked for."""
+    if name == "explore":
+        return importlib.import_module("workbench.viz.explorer").explore
+    if name == "viz":
+        return importlib.import_module("workbench.viz")
+    raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext workbench` adds the `%%cuda` cell magic."""
+    importlib.import_module("workbench.viz.magic").register(shell)

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from workbench.emulator.machine.watch import Lines, Paused
+from workbench.plan.display import as_html
 from workbench.plan.dtypes import NDArray
 from workbench.runs import Run
 
@@ -143,6 +144,8 @@ class Debugger:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    _repr_html_ = as_html
 
     def __repr__(self) -> str:
         if self._paused is None:

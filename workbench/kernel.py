@@ -52,7 +52,7 @@ class Kernel:
         text, path = _read(source)
         options = options.split() if isinstance(options, str) else options
         file, folder = (path.name, path.resolve().parent) if path else ("kernel.cu", None)
-        return _CudaKernel(CudaSource(text, file, name, options, folder))
+        return cuda_kernel(CudaSource(text, file, name, options, folder))
 
     @staticmethod
     def from_ptx(ptx: str | os.PathLike[str], name: str | None = None) -> "Kernel":
@@ -293,6 +293,10 @@ class _TritonKernel(Kernel):
                 _PtxKernel(Code(compiled.ptx, compiled.entry, None, self._texts()), [*parameters, *self._SCRATCH]),
             )
         return self._variants[key]
+
+
+def cuda_kernel(source: CudaSource) -> Kernel:
+    return _CudaKernel(source)
 
 
 def _read(source: str | bytes | os.PathLike[str]) -> tuple[str, Path | None]:

@@ -9,6 +9,7 @@ from workbench.calls import Replay, Replays, inspect_call, run_call
 from workbench.gpu.runtime import current_gpu, get_gpu
 from workbench.operands import as_output, gemv_inputs, matmul_inputs, powi_inputs
 from workbench.options import Extents, Options
+from workbench.plan.display import as_html
 from workbench.plan.gemv import GemvAlgorithm, GemvBlueprint
 from workbench.plan.launch import Launch
 from workbench.plan.layouts import Layout, Scalar
@@ -99,6 +100,8 @@ class Plan:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Plan, (self.blueprint, self.inputs, self.target, self.bias)  # replays belong to one process
+
+    _repr_html_ = as_html
 
     def __repr__(self) -> str:
         operands = ", ".join(

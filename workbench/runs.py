@@ -4,10 +4,11 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from workbench.emulator.machine.faults import SourceLine
 from workbench.emulator.machine.watch import Seen
+from workbench.plan.display import as_html
 from workbench.plan.dtypes import NDArray
 from workbench.plan.errors import KernelFault
 from workbench.plan.launch import Dim3
@@ -27,6 +28,13 @@ _COLUMNS: dict[str, str | tuple[str, ...]] = {
     "multiply-adds": "_multiply_adds",
 }
 _SOURCE_WIDTH = 60
+
+
+class Cost(NamedTuple):
+    place: str
+    counts: Counters
+    lane_utilisation: float
+    source: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,32 +83,44 @@ class Run:
             sites.setdefault((line.file != self.file, line.file, line.number), []).append((line, counters))
         return {sites[key][0][0]: _added([counters for _, counters in sites[key]]) for key in sorted(sites)}
 
-    def table(self) -> list[list[str]]:
-        """Headings, a row for each line, and the totals. Columns of zeros are left out."""
+    def costs(self) -> list[Cost]:
+        """The main counters of each line, and then the totals. Those that are zero throughout are left out."""
         columns = {name: ends for name, ends in _COLUMNS.items() if _sum(self.counters, ends)}
 
-        def row(place: str, counters: Counters, text: str) -> list[str]:
-            counts = [counters["instructions"], *(_sum(counters, ends) for ends in columns.values())]
-            first, *rest = (f"{count:,}" if count else "" for count in counts)
-            return [place, first, f"{counters['lane_utilisation']:.0%}", *rest, text]
+        def cost(place: str, counters: Counters, text: str) -> Cost:
+            counts = {"instructions": counters["instructions"]} | {x: _sum(counters, columns[x]) for x in columns}
+            return Cost(place, counts, counters["lane_utilisation"], text)
 
-        rows = [
-            row(
-                f"{'' if line.file == self.file else PurePath(line.file).name + ':'}{line.number}",
-                counters,
-                line.source,
-            )
-            for line, counters in self._lines.items()
-        ]
-        return [["line", "instructions", "lanes", *columns, ""], *rows, row("total", self.counters, "")]
+        def place(line: SourceLine) -> str:
+            return f"{'' if line.file == self.file else PurePath(line.file).name + ':'}{line.number}"
 
-    def __repr__(self) -> str:
+        lines = [cost(place(line), counters, line.source) for line, counters in self._lines.items()]
+        return [*lines, cost("total", self.counters, "")]
+
+    def table(self) -> list[list[str]]:
+        """Headings, and the costs as text."""
+
+        def row(cost: Cost) -> list[str]:
+            first, *rest = (f"{count:,}" if count else "" for count in cost.counts.values())
+            return [cost.place, first, f"{cost.lane_utilisation:.0%}", *rest, cost.source]
+
+        first, *rest = (costs := self.costs())[-1].counts
+        return [["line", first, "lanes", *rest, ""], *map(row, costs)]
+
+    def heading(self) -> list[str]:
+        """A line on the launch, and one on what the assembler made, if that is known."""
         lines = [f"{self.kernel} ran on {self.backend}: grid {self.grid}, block {self.block}"]
         if resources := self.resources:
             lines.append(
                 f"{resources['registers']} registers, {resources['spill_store_bytes']:,} bytes spilled, "
                 f"{resources['shared_bytes']:,} bytes of shared memory, occupancy {resources['occupancy']:.0%}"
             )
+        return lines
+
+    _repr_html_ = as_html
+
+    def __repr__(self) -> str:
+        lines = self.heading()
         if self.seen.counters is not None:
             table = self.table()
             widths = [max(map(len, column)) for column in zip(*table, strict=True)]

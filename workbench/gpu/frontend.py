@@ -44,7 +44,11 @@ class CudaSource:
         self._options += (f"-I{folder}",) if folder else ()
         self._included = tuple(_included_files(text, [*([folder] if folder else []), *map(Path, given)], set()))
         self._declared = {found[1]: found[2] for found in _KERNEL.finditer(_COMMENT.sub(" ", text))}
-        self.name = name or self._only_kernel()
+        self._name = name
+
+    @functools.cached_property
+    def name(self) -> str:
+        return self._name or self._only_kernel()
 
     def _compile(self, arch: str, *expressions: str, more: str = "") -> Binary:
         text = f"{self.text}\n{more}\n"

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from workbench.plan.display import as_html
+
 FaultKind = Literal[
     "out_of_bounds",
     "misaligned",
@@ -44,8 +46,13 @@ class KernelFault(RuntimeError):
         self.block = block
         self.thread = thread
 
+    _repr_html_ = as_html
+
     def __str__(self) -> str:
         return str(self.args[0])
+
+    def __repr__(self) -> str:
+        return f"KernelFault: {self}"
 
     def adding(self, sentence: str) -> "KernelFault":
         """The same fault, with more said before its source lines."""

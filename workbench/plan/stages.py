@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias, get_args
 
 import numpy as np
 
+from workbench.plan.display import as_html
 from workbench.plan.dtypes import NDArray
 from workbench.plan.errors import InvalidConfig
 from workbench.plan.layouts import VECTOR_BYTES, round_up
@@ -46,6 +47,8 @@ class TiledLayout:
             object.__setattr__(self, name, Extent(*extent))
         require_choice("layout", self.layout, get_args(Major))
         require_choice("ident", self.ident, get_args(Ident))
+
+    _repr_html_ = as_html
 
     @property
     def rows(self) -> int:

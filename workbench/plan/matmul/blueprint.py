@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 
 from workbench.plan.cubes import CubeCount, GlobalOrder, SmUsage
+from workbench.plan.display import as_html
 from workbench.plan.errors import InvalidConfig, Unavailable
 from workbench.plan.precision import result_type
 from workbench.plan.stages import LOADERS, Loader, Major, TilingOrder, name_of, require_choice
@@ -86,6 +87,8 @@ class Blueprint:
         listed = (f"{name}={name_of(value) if callable(value) else repr(value)}" for name, value in changed.items())
         return f"Blueprint({', '.join(listed)})"
 
+    _repr_html_ = as_html
+
     def to_json(self) -> str:
         for name, value in vars(self).items():
             if callable(value):
@@ -118,10 +121,20 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 }
 
 
+def choices_of(name: str) -> tuple[Any, ...]:
+    """The values that a field is usually given, its default first; none if it takes any numbers or a type."""
+    choices = _CHOICES.get(_kind(name))
+    return tuple(dict.fromkeys((getattr(Blueprint, name), *choices))) if choices else ()
+
+
+def _kind(name: str) -> str:
+    return name[4:] if name[:4] in ("lhs_", "rhs_", "out_") else name
+
+
 def _normalised(name: str, value: Any, default: Any) -> Any:
     if name == "out_dtype":
         return result_type(value).name
-    kind = name[4:] if name[:4] in ("lhs_", "rhs_", "out_") else name
+    kind = _kind(name)
     if kind in ("tile", "loader", "order") and callable(value):
         return value
     if kind == "sm_usage" and isinstance(value, tuple | list):

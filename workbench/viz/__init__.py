@@ -1,0 +1,40 @@
+"""Figures of traces, counters, layouts and timings. Each draws on `ax`, or on new axes, and returns them."""
+
+from workbench.viz.accuracy import ulp_distance, ulps
+from workbench.viz.blocks import cube_order, tiling, waves_of
+from workbench.viz.counters import heat
+from workbench.viz.cube import loading, stage, trace_cube
+from workbench.viz.display import hover
+from workbench.viz.measurements import Results, results
+from workbench.viz.memory import banks, sectors
+from workbench.viz.ownership import fragment, lanes, layout
+from workbench.viz.planes import pipeline, shuffles
+from workbench.viz.speed import Point, peers, roofline, sweep
+from workbench.viz.style import compare
+
+__all__ = [
+    "Point",
+    "Results",
+    "banks",
+    "compare",
+    "cube_order",
+    "fragment",
+    "heat",
+    "hover",
+    "lanes",
+    "layout",
+    "loading",
+    "peers",
+    "pipeline",
+    "results",
+    "roofline",
+    "sectors",
+    "shuffles",
+    "stage",
+    "sweep",
+    "tiling",
+    "trace_cube",
+    "ulp_distance",
+    "ulps",
+    "waves_of",
+]

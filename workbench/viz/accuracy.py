@@ -1,0 +1,79 @@
+"""Where two results differ."""
+
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+
+from workbench.arrays import as_array
+from workbench.plan.dtypes import FLOATS, NDArray, short_name
+from workbench.plan.layouts import ceil_div
+from workbench.transfers import on_host
+from workbench.viz import style
+
+# The upper ends of the classes, which darken as they grow.
+_CLASSES = {
+    0: ("equal", style.PAPER),
+    0.5: ("up to ½", "#c6dbef"),
+    1: ("up to 1", style.SKY),
+    4: ("up to 4", style.YELLOW),
+    16: ("up to 16", style.ORANGE),
+    64: ("up to 64", style.RED),
+    float(np.finfo(float).max): ("over 64", "#67210a"),
+    math.inf: ("NaN or ∞", "black"),
+}
+_MOST_CELLS = 192  # along an axis
+
+
+def _on_host(array: Any, name: str) -> NDArray:
+    with on_host([as_array(array, name)], written=[]) as (local,):
+        return np.array(local.host)
+
+
+def ulp_distance(actual: Any, expected: Any) -> NDArray:
+    """|actual - expected|, in units of the last place that actual's type has at `expected`; for integers, in ones.
+
+    `expected` may have a wider type. NaN equals NaN and -0 equals +0; a lone NaN or infinity is infinitely far.
+    """
+    actual, expected = _on_host(actual, "actual"), _on_host(expected, "expected")
+    if actual.shape != expected.shape:
+        raise ValueError(f"actual has shape {actual.shape}, but expected has shape {expected.shape}.")
+    if actual.dtype not in FLOATS:
+        return np.asarray(abs(actual.astype(object) - expected.astype(object)), float)
+    info = ml_dtypes.finfo(actual.dtype)
+    with np.errstate(all="ignore"):
+        got, wanted = actual.astype(float), expected.astype(float)
+        exponent = np.frexp(np.maximum(abs(wanted), float(info.smallest_normal)))[1] - 1
+        distance = abs(got - wanted) / np.ldexp(1.0, exponent - info.nmant)
+        overflows = np.isinf(got) & (got == wanted.astype(actual.dtype).astype(float))
+    same = (got == wanted) | overflows | (np.isnan(got) & np.isnan(wanted))
+    return np.where(same, 0, np.where(np.isnan(distance), np.inf, distance))
+
+
+def _pooled(grid: NDArray) -> NDArray:
+    """The worst of each neighbourhood, so that one wrong element among millions still shows."""
+    for axis, extent in enumerate(grid.shape):
+        grid = np.maximum.reduceat(grid, np.arange(0, extent, ceil_div(extent, _MOST_CELLS)), axis)
+    return grid
+
+
+@style.styled
+def ulps(actual: Any, expected: Any, *, ax: Axes | None = None) -> Axes:
+    """A map of `ulp_distance`. Leading axes are stacked."""
+    distance = np.atleast_2d(ulp_distance(actual, expected))
+    if not distance.size:
+        return style.say(ax, "The results are empty.")
+    distance = distance.reshape(-1, distance.shape[-1])
+    (rows, columns), (names, colours) = distance.shape, zip(*_CLASSES.values(), strict=True)
+    classes = np.searchsorted(list(_CLASSES), _pooled(distance))
+    ax = style.axes(ax, min(max(1.0 + 5 * rows / columns, style.key_height(len(np.unique(classes)))), 4.0), 6.5)
+    extent = (-0.5, columns - 0.5, rows - 0.5, -0.5)
+    ax.imshow(to_rgba_array(colours)[classes], extent=extent, aspect="auto", interpolation="nearest")
+    style.index_ticks(ax)
+    style.key(ax, {names[number]: colours[number] for number in np.unique(classes)}, "ULPs")
+    worst = f", by up to {style.rounded(distance.max())} {short_name(as_array(actual, 'actual').layout.dtype)} ULPs"
+    ax.set_title(f"{np.count_nonzero(distance):,} of {distance.size:,} differ{worst * bool(distance.any())}")
+    return ax

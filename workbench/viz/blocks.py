@@ -1,0 +1,172 @@
+"""A problem in blocks: the nested tiling, and the order in which cubes take the output."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+
+from workbench.ops import Plan
+from workbench.plan.dtypes import NDArray
+from workbench.plan.errors import Unavailable
+from workbench.plan.launch import Dim3
+from workbench.plan.layouts import ceil_div
+from workbench.plan.matmul.config import Config
+from workbench.plan.matmul.scheme import Size
+from workbench.plan.targets import PLANE
+from workbench.runs import Run
+from workbench.viz import style, traces
+from workbench.viz.cube import config_of, main_launch, problem_of, scheme_of
+from workbench.viz.memory import SECTOR_BYTES
+from workbench.viz.ownership import NOBODY, Owners, places
+
+_MOST_CUBES, _MOST_LABELS, _MOST_LINES = 2**18, 1024, 64
+
+
+def levels_of(plan: Plan) -> dict[str, Size]:
+    """The elements that each level covers, from the problem down to a tile."""
+    if not (scheme := scheme_of(plan)):
+        return {}
+    problem, blueprint = problem_of(plan), scheme.blueprint
+    owner = {1: ", of a unit", PLANE: ", of a plane"}.get(scheme.tile_units, "")
+    return {
+        "problem": Size(problem.m, problem.n, problem.k),
+        "stage, of a cube": scheme.block,
+        f"partition{owner}": Size(*map(int.__mul__, blueprint.tile_size, blueprint.partition)),
+        "tile": Size(*blueprint.tile_size),
+    }
+
+
+@style.styled
+def tiling(levels: Plan | Mapping[str, tuple[int, int, int]], *, step: int = 0, ax: Axes | None = None) -> Axes:
+    """Each level as a, b and their product, to scale and ruled by the next. Takes a plan, or names and (m, n, k)."""
+    if isinstance(levels, Mapping):
+        if len(levels) < 2 or any(len(size) != 3 or min(size) < 1 for size in levels.values()):
+            raise ValueError("name two levels or more, the largest first, each with a positive (m, n, k).")
+        sizes = {name: Size(*size) for name, size in levels.items()}
+    elif not (sizes := levels_of(levels)):
+        return style.say(ax, "This plan has no blocks or stages to draw.")
+    ax, pitch = style.axes(ax, 3.0), 1.35
+    for number, ((name, whole), (part_name, part)) in enumerate(itertools.pairwise(sizes.items())):
+        _draw_level(ax, number * pitch, whole, part, step if number == 0 else 0)
+        ax.text(number * pitch, -0.04, f"{name}\n{' x '.join(map(str, whole))}", va="bottom", weight="bold", size=8)
+        down, across, deep = map(ceil_div, whole, part)
+        last = f"\nof {' x '.join(map(str, part))}" * (number == len(sizes) - 2)
+        ax.text(
+            number * pitch, 1.04, f"{down} x {across} x {deep} {part_name.partition(',')[0]}s{last}", va="top", size=8
+        )
+    ax.set(xlim=(-0.01, pitch * (len(sizes) - 1) - 0.25), ylim=(1.24, -0.22), aspect="equal")
+    ax.set_axis_off()
+    return ax
+
+
+def _draw_level(ax: Axes, x: float, whole: Size, part: Size, step: int) -> None:
+    """a is on the left, b on top, and their product in the corner. The part that is marked is the next level."""
+    gap = 0.03
+    scale = (1 - gap) / (max(whole.m, whole.n) + whole.k or 1)
+    far, k = whole.k * scale + gap, step * part.k
+    matrices = (
+        ("a", style.BLUE, (x, far), (whole.k, whole.m), (part.k, part.m), (k, 0)),
+        ("b", style.ORANGE, (x + far, 0), (whole.n, whole.k), (part.n, part.k), (0, k)),
+        ("out", style.GREEN, (x + far, far), (whole.n, whole.m), (part.n, part.m), (0, 0)),
+    )
+    for name, colour, (left, top), (columns, rows), (across, down), (column, row) in matrices:
+        width, height = columns * scale, rows * scale
+        ax.add_patch(Rectangle((left, top), width, height, facecolor=(colour, 0.12), edgecolor=colour, linewidth=0.6))
+        if columns <= _MOST_LINES * across:
+            ax.vlines(left + scale * np.arange(across, columns, across), top, top + height, colour, linewidth=0.25)
+        if rows <= _MOST_LINES * down:
+            ax.hlines(top + scale * np.arange(down, rows, down), left, left + width, colour, linewidth=0.25)
+        marked = scale * np.clip([columns - column, rows - row], 0, [across, down])
+        ax.add_patch(Rectangle((left + scale * column, top + scale * row), *marked, color=colour, lw=1, zorder=3))
+        if min(width, height) > 0.1:
+            ax.text(left + width - 0.015, top + height - 0.015, name, ha="right", va="bottom", zorder=4)
+
+
+@dataclass(frozen=True)
+class Waves:
+    """Cubes run in waves, and each wave must fetch what any of its cubes reads. The rest can come from the cache."""
+
+    cubes: NDArray  # the number of the cube that computes each block of the output, or of its first matrix
+    size: int  # cubes in a wave
+    fetched: NDArray  # bytes, for each wave
+
+
+def waves_of(source: Plan | Run, array: str = "out", *, wave: int | None = None) -> Waves:
+    """A plan's, from its cube order; or a traced run's, from who writes `array` and which sectors they load.
+
+    wave: cubes at once; by default as many as a plan's shared memory and threads allow, or a quarter of a run's.
+    """
+    if wave is not None and wave < 1:
+        raise ValueError(f"wave must be 1 or more, not {wave}.")
+    if not isinstance(source, Plan):
+        return _traced_waves(source, array, wave or max(traces.as_run(source).grid.size // 4, 1))
+    problem_of(source)
+    if not (config := config_of(source)) or not (launch := main_launch(source)):
+        raise Unavailable("This plan does not run the layered kernel. To see its order, trace a small problem.")
+    return _planned_waves(source, config, wave or launch.geometry.resident_clusters(source.target))
+
+
+def _planned_waves(plan: Plan, config: Config, wave: int) -> Waves:
+    problem, turns = problem_of(plan), config.global_partition
+    extents, covered = (problem.m, problem.n, problem.batches), (config.block.m * turns.m, config.block.n * turns.n)
+    counts = Dim3(*map(ceil_div, extents, (*covered, turns.batches)))
+    if counts.size > _MOST_CUBES:
+        raise Unavailable(f"{counts.size:,} cubes are too many to draw.")
+    index = np.arange(counts.size)
+    plain = config.cube_count == "from_problem"
+    x, y, z = counts.unravel(index) if plain else config.global_order.block(index, counts.x, counts.y)
+    cubes = np.empty(counts[:2], int)
+    cubes[x[z == 0], y[z == 0]] = index[z == 0]
+    fetched = np.zeros(ceil_div(counts.size, wave), np.int64)
+    for strip, lines, extent, operand in zip((x, y), covered, extents, (problem.lhs, problem.rhs), strict=False):
+        batched = any(operand.strides[:-2])  # else all matrices of the batch share it
+        matrices = np.minimum(turns.batches, problem.batches - z * turns.batches) if batched else 1
+        sizes = matrices * np.minimum(lines, extent - strip * lines) * problem.k * operand.dtype.itemsize
+        first = traces.firsts(traces.numbered(index // wave, z * batched, strip))
+        np.add.at(fetched, first // wave, sizes[first])
+    return Waves(cubes, wave, fetched)
+
+
+def _traced_waves(run: Run, array: str, wave: int) -> Waves:
+    layout, writes = traces.layout_of(run, array), traces.records(run, array)
+    writes = writes[writes["op"] != "load"]
+    record, offsets = traces.elements(writes, layout.dtype.itemsize)
+    if not len(record):
+        raise Unavailable(f"Nothing in the trace writes {array}.")
+    cubes = Owners.at(*places(layout, offsets), writes["block"][record], "").threads
+    for axis in (0, 1):  # a cell for each block
+        cubes = cubes.compress(np.diff(cubes, axis=axis, prepend=NOBODY - 1).any(axis=1 - axis), axis)
+    loads = traces.records(run, op="load")
+    loads = loads[(loads["space"] == "global") & (loads["size"] > 0)]
+    first = traces.firsts(traces.numbered(loads["block"] // wave, loads["array"], loads["address"] // SECTOR_BYTES))
+    count = ceil_div(traces.as_run(run).grid.size, wave)
+    return Waves(cubes, wave, SECTOR_BYTES * np.bincount(loads["block"][first] // wave, minlength=count))
+
+
+@style.styled
+def cube_order(source: Plan | Run, array: str = "out", *, wave: int | None = None, ax: Axes | None = None) -> Axes:
+    """The output's blocks, numbered by cube and coloured by wave, with the bytes that each wave must fetch."""
+    try:
+        waves = waves_of(source, array, wave=wave)
+    except Unavailable as reason:
+        return style.say(ax, str(reason))
+    ax, (rows, columns) = style.axes(ax, 3.8, 5.2), waves.cubes.shape
+    number, within = np.divmod(waves.cubes, waves.size)
+    colours = style.paled(style.cycled(number), 0.35 + 0.55 * within / min(waves.size, waves.cubes.max() + 1))
+    colours[waves.cubes == NOBODY] = 1
+    if waves.cubes.size <= _MOST_LABELS:
+        row, column = np.nonzero(waves.cubes != NOBODY)
+        style.boxes(ax, column - 0.5, row - 0.5, 1, 1, colours[row, column], waves.cubes[row, column])
+    else:
+        ax.imshow(colours, aspect="auto", interpolation="nearest")
+    ax.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
+    style.index_ticks(ax, 4)
+    ax.set_xlabel("blocks of the output")
+    listed = zip(itertools.count(1), waves.fetched, style.PALETTE, strict=False)
+    heading = "wave" if len(waves.fetched) <= len(style.PALETTE) else f"wave, of {len(waves.fetched):,}"
+    style.key(ax, {f"{count}: {style.amount(size)}": colour for count, size, colour in listed}, heading)
+    ax.set_title(f"waves of {style.counted(waves.size, 'cube')} fetch {style.amount(waves.fetched.sum())}")
+    return ax

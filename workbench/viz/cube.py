@@ -1,0 +1,157 @@
+"""One cube of a matmul plan, traced with K cut to a few steps: who loads what, and where it lands."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from workbench.ops import Plan
+from workbench.plan.dtypes import NDArray
+from workbench.plan.launch import Launch
+from workbench.plan.layouts import Layout, ceil_div
+from workbench.plan.matmul.blueprint import Blueprint
+from workbench.plan.matmul.config import Config, Input
+from workbench.plan.matmul.launches import Matmul
+from workbench.plan.matmul.problem import Problem
+from workbench.plan.matmul.scheme import Scheme
+from workbench.plan.stages import require_choice
+from workbench.plan.targets import Target
+from workbench.runs import Run
+from workbench.viz import traces
+from workbench.viz.memory import BANK_BYTES, BANKS, SECTOR_BYTES
+from workbench.viz.ownership import NOBODY, Owners, draw_owners, offsets_of, owners_in
+
+SIDES = ("lhs", "rhs")
+_LEAST_STEPS = 4
+
+
+def problem_of(plan: Plan) -> Problem:
+    if not isinstance(plan, Plan) or not isinstance(plan.operation, Matmul):
+        raise TypeError("this figure needs a matmul's plan. Pass what wb.plan_matmul gives.")
+    return plan.operation.problem(*plan.inputs)
+
+
+def scheme_of(plan: Plan) -> Scheme | None:
+    """None for a plan that has no blocks."""
+    problem = problem_of(plan)
+    return Scheme(plan.blueprint, problem.precision) if plan.launches and plan.blueprint.schedule != "naive" else None
+
+
+def main_launch(plan: Plan) -> Launch | None:
+    """The one that multiplies, among those that pack operands or add up parts."""
+    return max(reversed(plan.launches), key=lambda launch: launch.geometry.shared_bytes, default=None)
+
+
+def config_of(plan: Plan) -> Config | None:
+    """None for a plan that does not run the layered kernel."""
+    constants = launch.constants.values() if (launch := main_launch(plan)) else ()
+    return next((constant for constant in constants if isinstance(constant, Config)), None)
+
+
+@dataclass(frozen=True)
+class Cube:
+    plan: Plan  # of the cut problem
+    run: Run  # of its first cube
+
+    @property
+    def steps(self) -> int:
+        config = config_of(self.plan)
+        return ceil_div(problem_of(self.plan).k, config.block.k) if config else 0
+
+    def owners(self, side: str = "lhs", step: int = 0) -> tuple[Owners, Owners]:
+        """The thread that brings each element of a step: in the matrix, and in the buffer as rows of all the banks."""
+        require_choice("side", side, SIDES)
+        if not (config := config_of(self.plan)) or not self.steps:
+            name, nothing = "ab"[SIDES.index(side)], Owners.nobody("This plan has no stage that can be drawn.")
+            read = name in dict(self.run.seen.arrays)  # and not a packed copy of it
+            return owners_in(self.run, name, op="load") if read else nothing, nothing
+        if step not in range(self.steps):
+            raise ValueError(f"step is {step!r}, but the traced cube has the steps 0 to {self.steps - 1}.")
+        operand: Input = getattr(config, side)
+        stage, problem, k = operand.stage, problem_of(self.plan), step * config.block.k
+        writers, offsets = self._writers(operand, step), offsets_of(stage)
+        name, names, (top, left), (rows, columns) = (
+            ("a", ("m", "k"), (0, k), (problem.m, problem.k))
+            if side == "lhs"
+            else ("b", ("k", "n"), (k, 0), (problem.k, problem.n))
+        )
+        line = BANKS * BANK_BYTES // stage.itemsize
+
+        def landing(row: int, column: int) -> str:
+            byte = offsets[row - top, column - left] * stage.itemsize
+            return f"lands at byte {byte} of the buffer, in bank {byte // BANK_BYTES % BANKS}"
+
+        origins = offsets.argsort(axis=None)
+
+        def origin(row: int, column: int) -> str:
+            down, across = divmod(int(origins[min(row * line + column, origins.size - 1)]), stage.columns)
+            return f"comes from {name}[{top + down}, {left + across}]"
+
+        source = writers[offsets][: rows - top, : columns - left]
+        padded = np.pad(writers, (0, -len(writers) % line), constant_values=NOBODY).reshape(-1, line)
+        where = f"where it lands: buffer {step % stage.buffers} of {stage.buffers}"
+        return (
+            Owners(source, f"{name}, step {step}: the lane that loads it", name, (top, left), names, landing),
+            Owners(padded, where, "stage", (0, 0), ("row of 32 banks", "element"), origin),
+        )
+
+    def _writers(self, operand: Input, step: int) -> NDArray:
+        stage, (turn, buffer) = operand.stage, divmod(step, operand.stage.buffers)
+        stores = traces.records(self.run, op="store")
+        stores = stores[stores["space"] == "shared"]
+        record, offsets = traces.elements(stores, stage.itemsize)
+        offsets = offsets - (operand.start + buffer * stage.bytes) // stage.itemsize
+        inside = (offsets >= 0) & (offsets < stage.elements)
+        record, offsets = record[inside], offsets[inside]
+        writers, now = np.full(stage.bytes // stage.itemsize, NOBODY), traces.turns(offsets) == turn
+        writers[offsets[now]] = stores["thread"][record[now]]
+        return writers
+
+
+def trace_cube(plan: Plan) -> Cube:
+    """Runs the plan's first cube in the emulator, for a few steps along k. It takes no longer at 4096³."""
+    problem = problem_of(plan)
+    if not problem.result.size:
+        raise ValueError("this plan's result is empty, so it runs no cube.")
+    scheme = scheme_of(plan)
+    m, n, k = scheme.block if scheme else (SECTOR_BYTES,) * 3
+    steps = max(scheme.stages + 1 if scheme else 0, _LEAST_STEPS)
+    m, n, k = _cut(problem.m, m, 1), _cut(problem.n, n, 1), _cut(problem.k, k, steps)
+    return _traced(plan.blueprint, plan.target, _like(problem.lhs, m, k), _like(problem.rhs, k, n))
+
+
+def _cut(extent: int, size: int, count: int) -> int:
+    """About `count` times `size`, with the remainders that the whole has: they decide alignment and bounds checks."""
+    least = (count - 1) * size + 1 if count > 1 else size
+    return min(extent, least + (extent - least) % math.lcm(size, SECTOR_BYTES))
+
+
+def _like(operand: Layout, rows: int, columns: int) -> Layout:
+    transposed = operand.strides[-2] == 1 != operand.strides[-1] and operand.shape[-1] > 1
+    return Layout.dense((rows, columns), operand.dtype, (1, 0) if transposed else None)
+
+
+def order_of(layout: Layout) -> Literal["C", "F"]:
+    return "C" if layout.is_contiguous else "F"
+
+
+@functools.lru_cache(4)
+def _traced(blueprint: Blueprint, target: Target, *layouts: Layout) -> Cube:
+    a, b = (np.zeros(layout.shape, layout.dtype, order_of(layout)) for layout in layouts)
+    plan = Plan(blueprint, layouts, target)
+    has_twin = plan.operation.for_spec() == plan.operation  # else `spec` would run another kernel
+    runs = zip(plan.launches, plan.inspect(a, b, "spec" if has_twin else "ptx", blocks=[0]), strict=True)
+    return Cube(plan, next(run for launch, run in runs if launch is main_launch(plan)))
+
+
+def loading(plan: Plan, side: str = "lhs", *, step: int = 0, close_up: bool = False, ax: Axes | None = None) -> Axes:
+    """The lane that loads each element of "lhs" or "rhs", in one step of a matmul's first cube."""
+    return draw_owners(trace_cube(plan).owners(side, step)[0], ax, close_up=close_up)
+
+
+def stage(plan: Plan, side: str = "lhs", *, step: int = 0, close_up: bool = False, ax: Axes | None = None) -> Axes:
+    """Where the elements of `loading` land: the stage's buffer, as rows of 32 banks."""
+    return draw_owners(trace_cube(plan).owners(side, step)[1], ax, close_up=close_up)

@@ -1,0 +1,50 @@
+"""The `%%cuda` cell magic, which `%load_ext workbench` adds."""
+
+import keyword
+import shlex
+from typing import Any
+
+from workbench.gpu.frontend import CudaSource
+from workbench.kernel import Kernel, cuda_kernel
+from workbench.plan.errors import CompileError
+
+
+def kernels_in(line: str, cell: str, file: str) -> dict[str, Kernel]:
+    """The cell's kernels by their Python names. `line` has the compiler's options, and `name=kernel<arguments>`."""
+    words, text = shlex.split(line), f"\n{cell}"  # the magic is the cell's line 1
+    options = [word for word in words if word.startswith("-")]
+    declared = CudaSource(text, file, None, options, None).kernels()
+    names = {name.rpartition("::")[2]: name for name in declared if not name.endswith(">")}
+    for word in words:
+        if word not in options:
+            variable, _, name = word.partition("=")
+            if not (name and variable.isidentifier()) or keyword.iskeyword(variable):
+                raise CompileError(
+                    f"%%cuda takes options such as -DN=4, and names such as 'four=scale<4>'; not {word!r}."
+                )
+            names[variable] = name
+    if not names:
+        cure = "Name an instance, as in: %%cuda four=scale<4>" if declared else "Declare one with __global__."
+        raise CompileError(f"the cell has {', '.join(declared) or 'no kernel'}, and nothing to launch. {cure}")
+    return {
+        variable + "_" * keyword.iskeyword(variable): cuda_kernel(CudaSource(text, file, name, options, None))
+        for variable, name in names.items()
+    }
+
+
+def register(shell: Any) -> None:
+    def cuda(line: str, cell: str) -> None:
+        """Compiles the cell as CUDA C++, and makes each kernel a `wb.Kernel` of its name.
+
+        %%cuda [-DN=4 ...] [four=scale<4> ...]
+        """
+        try:
+            kernels = kernels_in(line, cell, "cell.cu")
+        except CompileError as error:
+            message = str(error)
+            vars(error)["_render_traceback_"] = lambda: [f"CompileError: {message}"]  # Python's frames are noise here
+            raise
+        shell.push(kernels)
+        print("\n".join(f"{name} = {kernel!r}" for name, kernel in kernels.items()))
+
+    shell.register_magic_function(cuda, "cell")

@@ -1,0 +1,125 @@
+"""What requests cost: wavefronts in shared memory, and sectors in global memory."""
+
+from typing import NamedTuple, Unpack
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+
+from workbench.plan.dtypes import NDArray
+from workbench.plan.targets import PLANE
+from workbench.runs import Run
+from workbench.viz import style, traces
+
+BANKS, BANK_BYTES, SECTOR_BYTES = 32, 4, 32
+_MOST_ROWS = 16
+
+
+class Wavefronts(NamedTuple):
+    """For each record of a shared access: when it is served."""
+
+    trace: NDArray
+    group: NDArray  # of lanes that are served together, numbered through all requests
+    turn: NDArray  # the wavefront within its group; any but 0 is a conflict
+
+    @property
+    def of_groups(self) -> NDArray:
+        counts = np.zeros(self.group.max(initial=-1) + 1, int)
+        np.maximum.at(counts, self.group, self.turn + 1)
+        return counts
+
+    def worst(self) -> "Wavefronts":
+        """The first of the requests with most conflicts."""
+        request = traces.requests(self.trace)
+        own = request == np.bincount(request[traces.firsts(self.group)], self.of_groups - 1).argmax()
+        return Wavefronts(self.trace[own], traces.numbered(self.group[own]), self.turn[own])
+
+
+def wavefronts_of(trace: NDArray) -> Wavefronts:
+    """Lanes that want one word share a wavefront, unless they are atomics. Other words of its bank must wait."""
+    trace = trace[(trace["space"] == "shared") & (trace["group"] > 0)]
+    unit = np.maximum(trace["size"], BANK_BYTES)
+    group = traces.numbered(trace["step"], trace["lane"] // trace["group"])
+    queue = traces.numbered(group, trace["address"] % (BANKS * BANK_BYTES) // unit)
+    word = traces.numbered(queue, trace["address"] // unit, trace["lane"] * (trace["op"] == "atomic"))
+    return Wavefronts(trace, group, traces.turns(queue[traces.firsts(word)])[word])
+
+
+@style.styled
+def banks(run: Run, array: str | None = None, *, ax: Axes | None = None, **where: Unpack[traces.Filter]) -> Axes:
+    """The shared-memory request with most conflicts: a row for each wavefront, and in each bank the lane it serves."""
+    every = wavefronts_of(traces.records(run, array, **where))
+    if not len(every.trace):
+        return style.say(ax, "The trace has no such request to shared memory.")
+    trace, group, turn = request = every.worst()
+    counts = request.of_groups
+    row, total = (np.cumsum(counts) - counts)[group] + turn, int(counts.sum())
+    bank, width = trace["address"] // BANK_BYTES % BANKS, np.maximum(trace["size"] // BANK_BYTES, 1)
+    _, first, sharers = np.unique(traces.numbered(row, bank), return_index=True, return_counts=True)
+    labels = np.char.add(trace["lane"][first].astype(str), np.where(sharers > 1, "+", ""))
+    colours = to_rgba_array([style.SKY, style.RED])[np.minimum(turn[first], 1)]
+
+    ax = style.axes(ax, 1.0 + min(0.22 * total, 3.0))
+    style.boxes(ax, bank[first] - 0.5, row[first] + 0.5, width[first], 1, colours, labels)
+    ax.set(xlim=(-0.5, BANKS - 0.5), ylim=(total + 0.5, 0.5), facecolor=style.PAPER, xticks=range(0, BANKS, 4))
+    ax.set_yticks(range(1, total + 1) if total <= 8 else [1, *range(8, total + 1, 8)])
+    ax.set_xlabel("bank (numbers are lanes" + "; + is a broadcast" * bool(sharers.max() > 1) + ")")
+    ax.set_ylabel("wavefront")
+    cost = f"{style.counted(total, 'wavefront')}, {style.counted(total - len(counts), 'conflict')}"
+    ax.set_title(f"{_describe(run, trace[0])}\n{cost}" + " (in red)" * (total > len(counts)))
+    return ax
+
+
+class Sectors(NamedTuple):
+    """For each record of a global access: the sector that it lies in."""
+
+    trace: NDArray
+    sector: NDArray  # numbered through all requests, each of which counts its own
+
+    def worst_of_each_line(self) -> list["Sectors"]:
+        """For each line, array and operation in the order of the run: the first of its requests with most sectors."""
+        trace = self.trace
+        site = traces.numbered(*(trace[field] for field in ("file", "line", "array", "op")))
+        request = traces.numbered(traces.requests(trace), site)
+        cost, sites = np.bincount(request[traces.firsts(self.sector)]), site[traces.firsts(request)]
+        worst = (request == np.where(sites == site[first], cost, 0).argmax() for first in np.sort(traces.firsts(site)))
+        return [Sectors(trace[own], traces.numbered(self.sector[own])) for own in worst]
+
+    @property
+    def count_and_use(self) -> tuple[int, float]:
+        """Of one request: its sectors, and the share of their bytes that some lane wants."""
+        count = int(self.sector.max()) + 1
+        return count, len(np.unique(traces.elements(self.trace, 1)[1])) / (count * SECTOR_BYTES)
+
+
+def sectors_of(trace: NDArray) -> Sectors:
+    trace = trace[(trace["space"] == "global") & (trace["group"] > 0) & (trace["size"] > 0)]
+    return Sectors(trace, traces.numbered(trace["step"], trace["array"], trace["address"] // SECTOR_BYTES))
+
+
+@style.styled
+def sectors(run: Run, array: str | None = None, *, ax: Axes | None = None, **where: Unpack[traces.Filter]) -> Axes:
+    """For each line, its costliest global request: the 32-byte sectors that it moves, and the bytes that lanes want."""
+    every = sectors_of(traces.records(run, array, **where))
+    if not len(every.trace):
+        return style.say(ax, "The trace has no such request to global memory.")
+    requests = every.worst_of_each_line()
+    shown, pitch = requests[:_MOST_ROWS], SECTOR_BYTES + 4
+    ax = style.axes(ax, 0.6 + 0.52 * len(shown))
+    for row, request in enumerate(shown):
+        (trace, sector), (count, use) = request, request.count_and_use
+        style.boxes(ax, pitch * np.arange(count), row, SECTOR_BYTES, 0.5, "#dddddd")
+        own = traces.firsts(trace["address"])
+        left, lanes = pitch * sector[own] + trace["address"][own] % SECTOR_BYTES, trace["lane"][own]
+        style.boxes(ax, left, row, trace["size"][own], 0.5, style.lane_colours(lanes), lanes)
+        words = f"{_describe(run, trace[0])}: {style.counted(count, 'sector')}, {use:.0%} used"
+        ax.text(0, row - 0.04, words, va="bottom")
+    ax.set(xlim=(0, pitch * PLANE), ylim=(len(shown) - 0.4, -0.5), xticks=[], yticks=[])
+    more = f"; {len(requests) - len(shown)} more lines are left out" * (len(requests) > len(shown))
+    ax.set_title(f"one request's 32-byte sectors, coloured by lane; grey bytes move in vain{more}")
+    return ax
+
+
+def _describe(run: Run, record: NDArray) -> str:
+    action = {"load": "load from", "store": "store to", "atomic": "atomic on"}[str(record["op"])]
+    return f"{traces.place_of(run, record)}, {action} {style.shortened(str(record['array']), 24)}"

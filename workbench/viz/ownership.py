@@ -1,0 +1,241 @@
+"""Who has which element: of an array in a trace, of a tensor core's fragment, or of a layout."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Unpack
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from workbench.plan.dtypes import NDArray
+from workbench.plan.fragments import Fragment
+from workbench.plan.layouts import Layout
+from workbench.plan.stages import StageLayout, TiledLayout, require_choice
+from workbench.plan.targets import PLANE
+from workbench.runs import Run
+from workbench.viz import style, traces
+from workbench.viz.memory import BANK_BYTES, BANKS
+
+NOBODY = -1
+MAX_CELLS = 2**22
+_CLOSE_UP = 16  # patches along an axis
+_MOST_BOXES = 2**13  # beyond them none has room for a label, and an image is quicker
+
+
+class Patches(NamedTuple):
+    """Rectangles of elements that have one owner."""
+
+    top: NDArray
+    left: NDArray
+    height: NDArray
+    width: NDArray
+    owner: NDArray
+
+
+@dataclass(frozen=True)
+class Owners:
+    """A thread, or NOBODY, for each cell of a window that starts at `corner`."""
+
+    threads: NDArray
+    title: str
+    name: str = ""
+    corner: tuple[int, int] = (0, 0)
+    axis_names: tuple[str, str] = ("row", "column")
+    note: Callable[[int, int], str] | None = None  # more about a (row, column), to show on hovering
+
+    @staticmethod
+    def nobody(why: str) -> "Owners":
+        return Owners(np.empty((0, 0), int), why)
+
+    @staticmethod
+    def at(rows: NDArray, columns: NDArray, threads: NDArray, title: str, name: str = "") -> "Owners":
+        """The first to claim a cell has it."""
+        top, left = int(rows.min()), int(columns.min())
+        shape = (int(rows.max()) - top + 1, int(columns.max()) - left + 1)
+        if math.prod(shape) > MAX_CELLS:
+            raise ValueError(
+                f"these elements are spread over {shape[0]:,} x {shape[1]:,} cells, but a figure has at most "
+                f"{MAX_CELLS:,}. Use a smaller problem."
+            )
+        grid, cells = np.full(shape, NOBODY), (rows - top) * shape[1] + columns - left
+        first = traces.firsts(cells)
+        grid.flat[cells[first]] = threads[first]
+        return Owners(grid, title, name, (top, left))
+
+    @property
+    def hues(self) -> int:
+        return min(len(np.unique(self.threads[self.threads != NOBODY] // PLANE)), len(style.PALETTE))
+
+    @property
+    def size(self) -> tuple[float, float]:
+        return size_for(self.threads.shape[0], self.threads.shape[1], self.hues)
+
+    def patches(self) -> Patches:
+        """Runs along each row, joined with those just like them below."""
+        grid = self.threads
+        starts = np.flatnonzero(np.diff(grid, axis=1, prepend=NOBODY - 1))
+        (row, left), width, owner = (
+            np.divmod(starts, grid.shape[1]),
+            np.diff(starts, append=grid.size),
+            grid.flat[starts],
+        )
+        kind = traces.numbered(left, width, owner)
+        stack = traces.numbered(kind, row - traces.turns(kind))
+        first, height = np.unique(stack, return_index=True, return_counts=True)[1:]
+        first, height = first[owner[first] != NOBODY], height[owner[first] != NOBODY]
+        return Patches(row[first] + self.corner[0], left[first] + self.corner[1], height, width[first], owner[first])
+
+
+def places(layout: Layout, offsets: NDArray) -> tuple[NDArray, NDArray]:
+    """The (row, column) of offsets. Leading axes are stacked, and a flat array is folded into rows of 128 bytes."""
+    rest, index = offsets - layout.span.start, [np.zeros_like(offsets)] * len(layout.shape)
+    for axis in layout.axis_order:
+        if stride := layout.strides[axis]:
+            steps, rest = np.divmod(rest, abs(stride))
+            index[axis] = steps if stride > 0 else layout.shape[axis] - 1 - steps
+    flat = np.ravel_multi_index(index, layout.shape, mode="clip") if index else offsets
+    row, column = np.divmod(
+        flat, layout.shape[-1] if len(layout.shape) > 1 else BANKS * BANK_BYTES // layout.dtype.itemsize
+    )
+    return row, column
+
+
+def owners_in(run: Run, array: str, *, columns: int | None = None, **where: Unpack[traces.Filter]) -> Owners:
+    """The thread that first touches each element, in one block: by default the first that does."""
+    layout = traces.layout_of(run, array)
+    trace = traces.of_first(traces.records(run, array, **where), "block")
+    op = where.get("op")
+    record, offsets = traces.elements(trace, layout.dtype.itemsize)
+    if not len(record):
+        return Owners.nobody(f"The trace has no such {op or 'access'} of {array}.")
+    if columns is not None and columns < 1:
+        raise ValueError(f"columns must be 1 or more, not {columns}.")
+    verb = {"load": "loads", "store": "stores"}.get(op or "", "first touches")
+    title = f"{style.shortened(array, 24)}: the lane that {verb} each element"
+    row, column = places(layout, offsets) if columns is None else np.divmod(offsets, columns)
+    owners = Owners.at(row, column, trace["thread"][record], title, array)
+    if columns is None and len(layout.shape) > 1:
+        return owners
+    width = columns or BANKS * BANK_BYTES // layout.dtype.itemsize
+    names = (f"row of {width}", "element" if layout.dtype.itemsize > 1 else "byte")
+    return replace(owners, axis_names=names, note=lambda row, column: f"at offset {row * width + column}")
+
+
+def holders_of(fragment: Fragment, values: int) -> Owners:
+    if values < 1:
+        raise ValueError(f"values must be 1 or more, not {values}.")
+    lane, value = np.indices((PLANE, values)).reshape(2, -1)
+    row, column = np.broadcast_arrays(*fragment(lane, value), lane)[:2]
+    return Owners.at(row, column, lane, "the lane that holds each element")
+
+
+def offsets_of(layout: TiledLayout) -> NDArray:
+    """For each element: its place in a stage's buffer, or for a plain tiled layout its position in its tile."""
+    if isinstance(layout, StageLayout):
+        return np.asarray(layout.offset(*np.indices((layout.rows, layout.columns))))
+    grid = np.empty((layout.rows, layout.columns), int)
+    *tile, position = np.indices((*layout.tiles, layout.tile_elements))
+    grid[layout.to_source(tile[0], tile[1], position)] = position
+    return grid
+
+
+def size_for(rows: int, columns: int, keys: int = 0) -> tuple[float, float]:
+    """The width and height of a figure of cells, in inches."""
+    cell = min(0.3, 7.5 / max(columns, 1), max(5 / max(rows, 1), 0.07))
+    return max(cell * columns + 1.5, 4.5), max(min(max(cell, 0.17) * rows, 5.0) + 0.9, style.key_height(keys))
+
+
+def _cells(
+    ax: Axes | None, shape: tuple[int, ...], corner: tuple[int, int], names: tuple[str, str], keys: int = 0
+) -> Axes:
+    """Axes on which the cell (row, column) is centred on those coordinates."""
+    width, height = size_for(shape[0], shape[1], keys)
+    ax = style.axes(ax, height, width)
+    top, left = corner[0] - 0.5, corner[1] - 0.5
+    ax.set(xlim=(left, left + shape[1]), ylim=(top + shape[0], top), facecolor=style.PAPER)
+    ax.set_ylabel(names[0])
+    ax.set_xlabel(names[1])
+    style.index_ticks(ax)
+    return ax
+
+
+def _image(ax: Axes, colours: NDArray) -> None:
+    ax.imshow(colours, extent=(*ax.get_xlim(), *ax.get_ylim()), aspect="auto", interpolation="nearest")
+
+
+@style.styled
+def draw_owners(owners: Owners, ax: Axes | None = None, *, close_up: bool = False) -> Axes:
+    """A close-up shows a corner, in which the numbers can be read."""
+    owned = owners.threads != NOBODY
+    if not owned.any():
+        return style.say(ax, owners.title)
+    patches, (rows, columns) = owners.patches(), owned.shape
+    if close_up:
+        rows, columns = (
+            min(rows, _CLOSE_UP * int(patches.height.min())),
+            min(columns, _CLOSE_UP * int(patches.width.min())),
+        )
+    inside = (patches.top < owners.corner[0] + rows) & (patches.left < owners.corner[1] + columns)
+    ax = _cells(ax, (rows, columns), owners.corner, owners.axis_names, owners.hues)
+    if close_up or len(patches.owner) <= _MOST_BOXES:
+        top, left, height, width, owner = (field[inside] for field in patches)
+        style.boxes(
+            ax, left - 0.5, top - 0.5, width, height, style.thread_colours(patches.owner)[inside], owner % PLANE
+        )
+    else:
+        image = np.zeros((*owned.shape, 4))
+        image[owned] = style.thread_colours(owners.threads[owned])
+        _image(ax, image)
+    if owners.hues > 1:
+        planes, hues = np.unique(patches.owner[inside] // PLANE), len(style.PALETTE)
+        sharing = {hue: planes[planes % hues == hue] for hue in dict.fromkeys(planes % hues)}
+        style.key(ax, {", ".join(map(str, each)): style.PALETTE[hue] for hue, each in sharing.items()}, "plane")
+    ax.set_title(owners.title)
+    return ax
+
+
+def lanes(
+    run: Run,
+    array: str,
+    *,
+    columns: int | None = None,
+    close_up: bool = False,
+    ax: Axes | None = None,
+    **where: Unpack[traces.Filter],
+) -> Axes:
+    """The lane that first touches each element of a global or shared array. `columns` folds the array anew."""
+    owners = owners_in(run, array, columns=columns, **where)
+    return draw_owners(owners, ax, close_up=close_up)
+
+
+def fragment(fragment: Fragment, values: int, *, ax: Axes | None = None) -> Axes:
+    """The lane that holds each element, for a function such as `wb.lhs_fragment(16, 2)` and `values` in each lane."""
+    return draw_owners(holders_of(fragment, values), ax)
+
+
+@style.styled
+def layout(layout: TiledLayout, *, show: str = "offset", ax: Axes | None = None) -> Axes:
+    """Each element's offset, shaded tile by tile; or with show="bank", its bank in a stage."""
+    if not isinstance(layout, TiledLayout):
+        raise TypeError(f"this figure needs a wb.TiledLayout or a wb.StageLayout, not a {type(layout).__name__}.")
+    staged = isinstance(layout, StageLayout)
+    require_choice("show", show, ("offset", "bank")[: 1 + staged])
+    if layout.rows * layout.columns > MAX_CELLS:
+        return style.say(ax, f"{layout.rows:,} x {layout.columns:,} elements are too many to draw.")
+    numbers, (row, column) = offsets_of(layout), np.indices((layout.rows, layout.columns))
+    if show == "bank" and isinstance(layout, StageLayout):
+        numbers = numbers * layout.itemsize // BANK_BYTES % BANKS
+        colours, title = style.lane_colours(numbers), "the bank of each element"
+    else:
+        tile, position = np.divmod(numbers, layout.tile_elements)
+        tile = tile if staged else row // layout.tile[0] * layout.tiles[1] + column // layout.tile[1]
+        colours = style.paled(style.cycled(tile), 0.2 + 0.6 * position / layout.tile_elements)
+        title = "the offset of each element" if staged else "the position of each element in its tile"
+    ax = _cells(ax, numbers.shape, (0, 0), ("row", "column"))
+    if numbers.size <= _MOST_BOXES:
+        style.boxes(ax, column.ravel() - 0.5, row.ravel() - 0.5, 1, 1, colours.reshape(-1, 4), numbers.ravel())
+    else:
+        _image(ax, colours)
+    ax.set_title(title)
+    return ax

@@ -1,0 +1,133 @@
+"""What the explorer says of a matmul's plan: its numbers, its pictures, a check and a timing."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from workbench.backends import BACKENDS, why_unavailable
+from workbench.bench.run import why_no_gpu_suites
+from workbench.ops import Plan
+from workbench.plan.dtypes import FLOATS, NDArray
+from workbench.plan.errors import Unavailable
+from workbench.plan.layouts import Layout
+from workbench.testing.assertions import assert_same_bits, assert_within_bound
+from workbench.testing.oracles import as_tf32
+from workbench.viz import markup, style
+from workbench.viz.blocks import cube_order, tiling, waves_of
+from workbench.viz.cube import main_launch, order_of, problem_of, trace_cube
+from workbench.viz.memory import SECTOR_BYTES, banks
+from workbench.viz.ownership import draw_owners
+
+# (left, bottom, width, height): a layout engine would draw everything twice.
+_PANELS = {
+    "tiling": (0.01, 0.765, 0.98, 0.23),
+    "source": (0.06, 0.56, 0.34, 0.175),
+    "stage": (0.55, 0.56, 0.34, 0.175),
+    "source, close up": (0.06, 0.29, 0.34, 0.21),
+    "stage, close up": (0.55, 0.29, 0.34, 0.21),
+    "order": (0.06, 0.04, 0.28, 0.17),
+    "banks": (0.55, 0.04, 0.44, 0.17),
+}
+
+
+def numbers_of(plan: Plan) -> dict[str, str]:
+    launch, cube, problem = main_launch(plan), trace_cube(plan), problem_of(plan)
+    counters, cut = cube.run.counters, problem_of(cube.plan).k
+    assert launch
+    geometry, target = launch.geometry, plan.target
+    resident = geometry.blocks_per_multiprocessor(target)
+    conflicts, wavefronts = (
+        sum(count for name, count in counters.items() if name.endswith(end)) for end in ("_conflicts", "_wavefronts")
+    )
+    others = f", in one of {len(plan.launches)} launches" * (len(plan.launches) > 1)
+    numbers = {
+        "cubes": f"{geometry.grid.size:,}, each of {geometry.block.size} threads{others}",
+        "shared memory": f"{geometry.shared_bytes:,} of {target.shared_bytes:,} bytes",
+        "occupancy": f"at most {resident * geometry.block.size / target.resident_threads:.0%}, "
+        f"{style.counted(resident, 'cube')} on an SM; Check counts the registers too",
+        "bank conflicts": f"{conflicts:,} in {wavefronts:,} wavefronts: one cube, traced for {cut:,} of k",
+    }
+    if moved := SECTOR_BYTES * counters["global_load_sectors"]:
+        numbers["coalescing"] = (
+            f"lanes ask for {counters['global_load_bytes'] / moved:.0%} of the bytes that loads move"
+        )
+    try:
+        operands = sum(side.unbroadcast().size * side.dtype.itemsize for side in (problem.lhs, problem.rhs))
+        fetched = waves_of(plan).fetched.sum()
+        numbers["traffic"] = f"the waves fetch {style.amount(fetched)} for operands of {style.amount(operands)}"
+    except Unavailable as reason:
+        numbers["traffic"] = str(reason)
+    return numbers
+
+
+def pictures_of(plan: Plan, side: str, step: int, *, hover: bool = True) -> str:
+    figure, cube = Figure((style.WIDTH, 10)), trace_cube(plan)
+    panels = {name: figure.add_axes(place) for name, place in _PANELS.items()}
+    tiling(plan, step=step, ax=panels["tiling"])
+    maps = []
+    for name, owners in zip(("source", "stage"), cube.owners(side, step), strict=True):
+        corner = replace(owners, title="its corner" + "; point at an element" * hover)
+        maps.append((draw_owners(owners, panels[name]), owners))
+        panels[name].set_xlabel("")
+        if owners.threads.size:
+            maps.append((draw_owners(corner, panels[f"{name}, close up"], close_up=True), corner))
+        else:
+            panels[f"{name}, close up"].remove()
+    cube_order(plan, ax=panels["order"])
+    banks(cube.run, ax=panels["banks"])
+    return markup.picture(
+        figure, "the tiling, a stage's loads, the order of cubes and the banks", maps if hover else ()
+    )
+
+
+def check(plan: Plan) -> str:
+    """Runs the cut problem with random values on every backend here. Raises if anything is wrong."""
+    cut, random = trace_cube(plan).plan, np.random.default_rng(0)
+
+    def operand(layout: Layout) -> NDArray:
+        values = random.standard_normal(layout.shape) if layout.dtype in FLOATS else random.integers(0, 9, layout.shape)
+        return values.astype(layout.dtype, order_of(layout))
+
+    a, b = map(operand, cut.inputs)
+    own_parts = any(map(callable, vars(plan.blueprint).values()))
+    backends = [backend for backend in BACKENDS[: 1 if own_parts else None] if not why_unavailable(backend)]
+    first, *others = (cut(a, b, backend=backend, check=backend != "gpu") for backend in backends)
+    for backend, result in zip(backends[1:], others, strict=True):
+        assert_same_bits(result, first, (backend, backends[0]))
+    if first.dtype in FLOATS:
+        left, right = (as_tf32(x) if plan.blueprint.tf32 else x for x in (a, b))
+        assert_within_bound(first, left, right, 4 * a.shape[1] + 32)  # tensor cores cut, where others round
+    else:
+        assert_same_bits(first, (a.astype(np.int64) @ b.astype(np.int64)).astype(first.dtype), (backends[0], "NumPy"))
+    same = "give the same bits" if others else "ran"
+    lines = [f"{', '.join(backends)} {same} on {cut.inputs[0]} @ {cut.inputs[1]}: correct, and no fault."]
+    if "ptx" in backends:
+        runs = cut.inspect(a, b, "ptx", trace=False, blocks=[0])
+        lines += runs[cut.launches.index(main_launch(cut) or cut.launches[0])].heading()[1:]
+    return "\n".join(lines)
+
+
+def time(plan: Plan) -> str:
+    """By graph replay over rotating inputs, beside torch."""
+    if reason := why_no_gpu_suites():
+        raise Unavailable(f"nothing can be timed here: {reason}.")
+    import torch
+
+    from workbench.bench.timing import device_times, input_sets
+
+    def operand(layout: Layout) -> "torch.Tensor":
+        values = torch.empty_strided(layout.shape, layout.strides, device="cuda").normal_()
+        return values.to(getattr(torch, layout.dtype.name))
+
+    problem = problem_of(plan)
+    size = sum(layout.size * layout.dtype.itemsize for layout in (*plan.inputs, plan.result))
+    sets = [[operand(layout) for layout in plan.inputs] for _ in range(input_sets(size))]
+    contenders = (
+        {"this blueprint": plan, "cuBLAS": torch.matmul} if problem.lhs.dtype in FLOATS else {"this blueprint": plan}
+    )
+    calls = {name: functools.partial(lambda call, i: call(*sets[i]), call) for name, call in contenders.items()}
+    operations = 2 * problem.batches * problem.m * problem.n * problem.k
+    times = device_times(calls, len(sets), 3 + operations / 2e8)
+    return "\n".join(f"{name}: {took:,.1f} µs, {operations / took / 1e6:,.1f} TFLOP/s" for name, took in times.items())

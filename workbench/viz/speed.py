@@ -1,0 +1,187 @@
+"""Timings: under a roofline, beside peers, and over a sweep of blueprints."""
+
+import dataclasses
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.transforms import Bbox
+
+from workbench.bench.results import Measurement
+from workbench.plan.stages import name_of
+from workbench.viz import style
+from workbench.viz.measurements import Results
+
+_MATMUL = re.compile(r"(\w+) (\w+) (?:(\d+) of )?(\d+)x(\d+)x(\d+) [NT]{2}")  # as MatmulCase prints itself
+_MOST_LABELS = 24
+_PLAIN = FuncFormatter(lambda value, _: f"{value:,g}")
+
+
+class Point(NamedTuple):
+    label: str
+    operations: float
+    bytes: float  # the least that must be moved
+    microseconds: float
+
+    @property
+    def intensity(self) -> float:
+        return self.operations / self.bytes
+
+    @property
+    def teraflops(self) -> float:
+        return self.operations / self.microseconds / 1e6
+
+
+class Roofline(NamedTuple):
+    bandwidth: float  # TB/s
+    peaks: dict[str, float]  # TFLOP/s, by type
+    points: list[tuple[Point, Point]]  # the product's, and its best peer's
+
+
+def _floors(rows: Iterable[Measurement]) -> Iterator[tuple[Measurement, str, Point]]:
+    """Of the matmuls: each one's row, its type, and its floor as a point."""
+    for row in rows:
+        if (case := _MATMUL.fullmatch(row.case)) and row.floor:
+            algorithm, dtype = case[1], case[2]
+            batches, m, n, k = (int(number or 1) for number in case.groups()[2:])
+            size = batches * (m * k + k * n + m * n) * int(re.sub(r"\D", "", dtype)) // 8
+            shape = f"{batches:,} of " * (batches > 1) + (f"{m}³" if m == n == k else f"{m}x{n}x{k}")
+            label = shape if algorithm == "auto" else algorithm
+            yield row, dtype, Point(label, 2 * batches * m * n * k, size, row.floor)
+
+
+def roofline_of(results: Results) -> Roofline:
+    """The roofs are the best rates that the floors of the whole run stand for."""
+    shown, every = list(_floors(_rows(results))), list(_floors(results.whole or results.rows))
+    bandwidth = max((floor.teraflops / floor.intensity for *_, floor in every), default=0)
+    peaks = {dtype: max(floor.teraflops for _, own, floor in every if own == dtype) for _, dtype, _ in shown}
+    points = []
+    for row, _, floor in shown:
+        peer, time = min(row.peers.items(), key=lambda item: item[1])
+        points.append((floor._replace(microseconds=row.product), floor._replace(label=peer, microseconds=time)))
+    return Roofline(bandwidth, peaks, points)
+
+
+@style.styled
+def roofline(results: Results, points: Iterable[Point] = (), *, ax: Axes | None = None) -> Axes:
+    """Matmuls of `results` and their peers, and any `points` of your own, under the roofs measured with them."""
+    bandwidth, peaks, pairs = roofline_of(results)
+    if not pairs:
+        return style.say(ax, "These results hold no matmul that was timed on a GPU.")
+    own, (ours, theirs) = list(points), zip(*pairs, strict=True)
+    if any(min(point[1:]) <= 0 for point in own):
+        raise ValueError("a point's operations, bytes and microseconds must be positive.")
+    ax, every = style.axes(ax, 4.6), [*ours, *theirs, *own]
+    left, right = min(point.intensity for point in every) / 2, max(point.intensity for point in every) * 6
+    low, high = min(point.teraflops for point in every) / 2, max(*peaks.values(), *(p.teraflops for p in every)) * 2
+    for dtype, peak in peaks.items():
+        knee = min(max(peak / bandwidth, left), right)
+        ax.plot([left, knee, right], [min(left * bandwidth, peak), peak, peak], color=style.SLATE, linewidth=1)
+        ax.annotate(f"{dtype}: {peak:,.0f}", (knee, peak), (0, 3), textcoords="offset points", ha="right")
+    peer_names = ", ".join(dict.fromkeys(point.label for point in theirs))
+    series = ((ours, "workbench", style.BLUE, "o"), (theirs, peer_names, style.ORANGE, "x"))
+    for some, name, colour, marker in (*series, (own, "yours", style.GREEN, "D"))[: 2 + bool(own)]:
+        x, y = [point.intensity for point in some], [point.teraflops for point in some]
+        ax.scatter(x, y, 26, colour, marker=marker, label=name, zorder=3)
+    ax.set(xscale="log", yscale="log", xlim=(left, right), ylim=(low, high))
+    roofs = [(x, min(x * bandwidth, peak)) for x in np.geomspace(left, right, 64) for peak in peaks.values()]
+    _label_points(ax, [*ours, *own], [*roofs, *((point.intensity, point.teraflops) for point in every)])
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(_PLAIN)
+        axis.set_minor_formatter(NullFormatter())
+    ax.grid(color=style.PAPER)
+    ax.set_xlabel(f"operations per byte (the slope is {bandwidth:.1f} TB/s)")
+    ax.set_ylabel("TFLOP/s")
+    ax.legend(loc="lower right")
+    ax.set_title(f"roofline: {results.label}")
+    return ax
+
+
+def _label_points(ax: Axes, points: Sequence[Point], obstacles: Iterable[tuple[float, float]]) -> None:
+    """Each label takes the nearest place that is clear of the obstacles and of the labels before it."""
+    to_axes, back = ax.transData + ax.transAxes.inverted(), ax.transAxes + ax.transData.inverted()
+    taken = [Bbox.from_bounds(x - 0.006, y - 0.01, 0.012, 0.02) for x, y in to_axes.transform(list(obstacles))]
+    leader = {"arrowstyle": "-", "color": style.GREY, "linewidth": 0.7, "shrinkA": 0}
+    for point in sorted(points, key=lambda point: -point.teraflops) if len(points) <= _MOST_LABELS else ():
+        (x, y), width = to_axes.transform(at := (point.intensity, point.teraflops)), 0.0085 * len(point.label)
+        places = [(x + dx, y - 0.02 * down) for down in range(16) for dx in (0.02, -0.02 - width)]
+        boxes = [Bbox.from_bounds(left, middle - 0.018, width, 0.036) for left, middle in places]
+        taken.append(box := min(boxes, key=lambda box: box.count_overlaps(taken) + 9 * (box.x0 < 0 or box.x1 > 1)))
+        side, edge = (0, box.x0) if box.x0 > x else (1, box.x1)
+        where, arrow = back.transform((edge, box.y0 + 0.018)), leader | {"relpos": (side, 0.5)}
+        ax.annotate(point.label, at, tuple(where), ha=("left", "right")[side], va="center", size=8, arrowprops=arrow)
+
+
+def _rows(results: Results) -> Sequence[Measurement]:
+    if not isinstance(results, Results):
+        raise TypeError("this figure needs timings. Pass viz.results(suite), or viz.Results.read(path).")
+    return results.rows
+
+
+def speeds_of(results: Results) -> dict[str, list[float]]:
+    """For each contender and case: its speed as a multiple of the best peer's, or NaN if it did not run."""
+    rows = _rows(results)
+    times = [{"workbench": row.product, **row.peers} for row in rows]
+    return {
+        name: [min(row.peers.values()) / own.get(name, math.nan) for row, own in zip(rows, times, strict=True)]
+        for name in dict.fromkeys(itertools.chain(*times))
+    }
+
+
+@style.styled
+def peers(results: Results, *, ax: Axes | None = None) -> Axes:
+    """For each case, a bar for each contender's speed, with its time; behind them is the hardware's floor."""
+    if not (speeds := speeds_of(results)):
+        return style.say(ax, "These results hold no timings.")
+    rows, thickness = results.rows, 0.8 / len(speeds)
+    ax = style.axes(ax, 1.0 + 0.16 * len(rows) * len(speeds))
+    for number, (name, speed) in enumerate(speeds.items()):
+        middles = np.arange(len(rows)) - 0.4 + thickness * (number + 0.5)
+        bars = ax.barh(middles, np.nan_to_num(speed), thickness, color=style.cycled(number), label=name)
+        times = [row.peers.get(name) if number else row.product for row in rows]
+        ax.bar_label(bars, [f"{time:,.1f} µs" if time else "" for time in times], padding=3, size=7)
+    if floors := [(min(row.peers.values()) / row.floor, y) for y, row in enumerate(rows) if row.floor]:
+        limit, y = np.array(floors).T
+        ax.barh(y, limit, 0.9, color="#e6e6e6", label="the floor's speed", zorder=0)
+    ax.set_yticks(range(len(rows)), [style.shortened(row.case, 48) for row in rows])
+    ax.set(ylim=(len(rows) - 0.5, -0.5), xlim=(0, 1.08 * ax.get_xlim()[1]))
+    ax.set_xlabel("speed, where the best peer's is 1 (longer is faster)")
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    ax.set_title(results.label)
+    return ax
+
+
+def ranking_of(rows: Iterable[tuple[Any, float]]) -> list[tuple[str, float]]:
+    """From the least value on, with each blueprint named by the fields in which the rows differ."""
+    ranked = sorted(((what, float(value)) for what, value in rows), key=lambda row: (math.isnan(row[1]), row[1]))
+    fields = [vars(what) for what, _ in ranked if dataclasses.is_dataclass(what)]
+    varied = [name for name in dict.fromkeys(itertools.chain(*fields)) if len({f"{x.get(name)}" for x in fields}) > 1]
+
+    def named(what: Any) -> str:
+        listed = (f"{name}={name_of(getattr(what, name))}" for name in varied if hasattr(what, name))
+        return ", ".join(listed) or str(what)
+
+    return [(named(what), value) for what, value in ranked]
+
+
+@style.styled
+def sweep(rows: Iterable[tuple[Any, float]], *, unit: str = "µs", most: int = 20, ax: Axes | None = None) -> Axes:
+    """Rows of a blueprint, or a name, and its time or any other cost: the best first."""
+    ranked = ranking_of(rows)
+    if not (shown := [row for row in ranked if math.isfinite(row[1])][:most]):
+        return style.say(ax, "The sweep has no finite result.")
+    names, values = zip(*shown, strict=True)
+    ax = style.axes(ax, 0.9 + 0.24 * len(shown))
+    bars = ax.barh(range(len(shown)), values, 0.75, color=[style.SKY if x > values[0] else style.BLUE for x in values])
+    ax.bar_label(bars, list(map(style.rounded, values)), padding=3, size=8)
+    ax.set_yticks(range(len(shown)), [style.shortened(name, 72) for name in names])
+    ax.set_ylim(len(shown) - 0.5, -0.5)
+    ax.margins(x=0.1)
+    ax.set_xlabel(f"{unit} (shorter is better)")
+    ax.set_title(f"the best {len(shown)} of {len(ranked):,}" if len(shown) < len(ranked) else "the best first")
+    return ax
