@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA_SOURCES = $(shell git ls-files '*.cu' '*.cuh' '*.h' ':!tests/data')
 
-.PHONY: verify test lint format bench digests
+.PHONY: verify test lint format bench digests lab notebooks pictures
 
 verify: $(VENV)/.ready  ## Property-test every shipped kernel on every backend that this machine has
 	$(BIN)/workbench verify $(ARGS)
@@ -13,6 +13,16 @@ test: $(VENV)/.ready
 
 bench: $(VENV)/.ready
 	$(BIN)/workbench bench $(ARGS)
+
+lab: $(VENV)/.ready  ## Open JupyterLab on a copy of the notebooks
+	$(BIN)/workbench lab $(ARGS)
+
+notebooks: $(VENV)/.ready  ## Run every notebook, and the tour in Chromium; ARGS=--refresh saves their outputs
+	$(BIN)/python scripts/notebooks.py $(ARGS)
+	$(BIN)/pytest -m notebooks tests/notebooks
+
+pictures: $(VENV)/.ready  ## Draw the README's pictures again
+	$(BIN)/python -m scripts.pictures
 
 digests: $(VENV)/.ready  ## On a GPU: record its outputs again, for the tests that run without one
 	$(BIN)/python -m tests.digests
@@ -33,5 +43,5 @@ format: $(VENV)/.ready
 $(VENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[triton]' --group test --group lint
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[triton,lab]' --group notebooks --group test --group lint
 	touch $@

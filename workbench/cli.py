@@ -5,10 +5,13 @@ import datetime
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from rich.console import Console
 
 from workbench.bench.run import SUITES, bench
+from workbench.lab import copy_notebooks, lab_command
+from workbench.plan.errors import Unavailable
 
 
 def _positive(text: str) -> int:
@@ -18,7 +21,7 @@ def _positive(text: str) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="workbench", description="Test and time the shipped GPU kernels.")
+    parser = argparse.ArgumentParser(prog="workbench", description="Explore, test and time GPU kernels.")
     commands = parser.add_subparsers(dest="command", required=True)
 
     verify = commands.add_parser("verify", help="property-test every kernel on every backend that this machine has")
@@ -32,12 +35,31 @@ def _parser() -> argparse.ArgumentParser:
     timed.add_argument("--output", type=Path, help="where to save the results (default: bench-<time>.json)")
     timed.add_argument("--seed", type=int, default=0, help="draws other shapes (default: 0)")
     timed.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
+
+    lab = commands.add_parser("lab", help="open JupyterLab on a copy of the notebooks; other options go to JupyterLab")
+    folder = Path("workbench-notebooks")
+    lab.add_argument("--folder", type=Path, default=folder, help=f"where your copies are kept (default: {folder})")
     return parser
+
+
+def _lab(parser: argparse.ArgumentParser, folder: Path, options: Sequence[str]) -> NoReturn:
+    try:
+        command, copied = lab_command(folder, options), copy_notebooks(folder)
+    except Unavailable as error:
+        parser.error(str(error))
+    except OSError as error:
+        parser.error(f"cannot copy the notebooks to {folder} ({error}); name another with --folder")
+    print(f"Your notebooks are in {folder}; {len(copied)} are new. Delete one to get a fresh copy.", flush=True)
+    os.execv(command[0], command)  # so that Ctrl-C reaches JupyterLab alone
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
-    args = parser.parse_args(argv)
+    args, options = parser.parse_known_args(argv)
+    if args.command == "lab":
+        _lab(parser, args.folder, options)
+    if options:
+        parser.error(f"unrecognized arguments: {' '.join(options)}")
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 140  # a log has no edge to wrap at
