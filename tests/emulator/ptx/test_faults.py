@@ -169,7 +169,7 @@ def test_a_fault_in_a_function_is_at_the_functions_line():
 
 def test_endless_recursion():
     assert_fault("recurse", -1, "budget", "stack", at="int descend(")
-    kernel("recurse").launch(2, 64, np.zeros(8, np.int32), 200)
+    kernel("recurse").launch(2, 64, np.zeros(8, np.int32), 200, check=False)  # its threads race for p[0]
 
 
 def test_a_fault_quotes_the_source_and_names_the_argument():
