@@ -4,6 +4,7 @@ Every layout is a function from arrays (lane, value) to arrays (row, column). Va
 `per_register` neighbours share one.
 """
 
+import functools
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -13,6 +14,7 @@ Coordinates: TypeAlias = tuple[NDArray, NDArray]
 Fragment: TypeAlias = Callable[[NDArray, NDArray], Coordinates]
 
 
+@functools.cache
 def lhs_fragment(rows: int, per_register: int) -> Fragment:
     """A of `mma` and `wgmma`, with 8 or 16 rows. Registers go down the blocks of 8 rows, then along k."""
 
@@ -23,6 +25,7 @@ def lhs_fragment(rows: int, per_register: int) -> Fragment:
     return coordinates
 
 
+@functools.cache
 def rhs_fragment(per_register: int) -> Fragment:
     """B of `mma`, as (k, n): the transpose of an A with 8 rows."""
     return transposed(lhs_fragment(8, per_register))

@@ -25,7 +25,9 @@ ELEMENT_TYPES: tuple[DType, ...] = (
     F32,
     F64,
     BF16,
+    F32,
 )
+TF32 = len(ELEMENT_TYPES) - 1  # f32 that a load rounds to nearest even at 10 bits of fraction
 DESCRIPTOR: DType = np.dtype(
     [
         ("global_address", "u8"),
@@ -50,6 +52,7 @@ class Tiling:
     layout: Layout
     box: Shape
     swizzle: int
+    tf32: bool = False
 
     def __post_init__(self) -> None:
         layout, box = self.layout, self.box
@@ -80,7 +83,7 @@ class Tiling:
         fields, rank = np.zeros((), DESCRIPTOR), len(self.box)
         fields["global_address"], fields["rank"] = address, rank - 1
         fields["elemtype"], fields["swizzle_mode"] = (
-            ELEMENT_TYPES.index(self.element_type),
+            TF32 if self.tf32 else ELEMENT_TYPES.index(self.element_type),
             SWIZZLES.index(self.swizzle),
         )
         fields["global_dim"][:rank], fields["box_dim"][:rank] = self.layout.shape[::-1], self.box[::-1]

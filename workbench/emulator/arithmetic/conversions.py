@@ -21,7 +21,7 @@ from workbench.emulator.arithmetic.formats import (
 from workbench.emulator.arithmetic.meaning import Meaning, meaning
 from workbench.emulator.intrinsics import pinned, reinterpret, set_rounding
 from workbench.emulator.native import inline
-from workbench.plan.dtypes import F32, F64, FLOATS, U32, DType
+from workbench.plan.dtypes import F32, F64, FLOATS, U32, DType, NDArray
 
 TO_WHOLE: dict[str, Callable[[Any], Any]] = {"rn": np.rint, "rz": np.trunc, "rm": np.floor, "rp": np.ceil}
 
@@ -33,6 +33,13 @@ def conversion(to: DType, source: DType) -> Meaning:
     if to not in FLOATS:
         return to_integer(to, source, Modifiers("rz"))
     return between_floats(*(None if dtype == F64 else format_of(dtype) for dtype in (to, source)), PLAIN)
+
+
+def as_tf32(values: NDArray) -> NDArray:
+    """The bits of f32 values, rounded to nearest even at 10 bits of fraction."""
+    with np.errstate(all="ignore"):
+        rounded: NDArray = between_floats(FORMATS["tf32"], FORMATS["f32"], PLAIN).on_arrays(values.view(F32))
+    return rounded.view(U32)
 
 
 def _reading(source: Format | None, modifiers: Modifiers) -> Callable[[Any], Any]:

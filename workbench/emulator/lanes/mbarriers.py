@@ -1,5 +1,6 @@
 """An mbarrier of a spec kernel, and the bulk copies that signal it."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,19 +9,16 @@ from workbench.emulator.lanes.barriers import Barriers
 from workbench.emulator.lanes.state import Chunk, Flow, current_flow
 from workbench.emulator.lanes.value import Operand, as_value
 from workbench.emulator.machine import mbarriers
+from workbench.emulator.machine.boxes import Copy
 from workbench.emulator.machine.events import state as m
 from workbench.emulator.machine.events.batches import bulk_copy
-from workbench.emulator.machine.memory import host_bytes
 from workbench.plan.dtypes import I32, I64, NDArray
-from workbench.plan.layouts import VECTOR_BYTES
 from workbench.plan.targets import PLANE
 
 
-class _Copy(NamedTuple):
+class _Started(NamedTuple):
     lane: int  # in the chunk
-    target: int
-    source: int
-    size: int
+    copy: Copy
     site: int
 
 
@@ -33,7 +31,7 @@ class MBarrier:
         self._chunk, self._barriers, self._gate = chunk, barriers, m.FIRST_MBARRIER_GATE + number
         self._words = np.full((chunk.shape[0], 1, 1), mbarriers.word_of(count, count, 0, 0), np.int64)
         self._hosts = self._words.ctypes.data + 8 * np.arange(len(self._words))[:, None, None]
-        self._copies: list[_Copy] = []
+        self._copies: list[_Started] = []
 
     def arrive(self, expect_bytes: Operand = 0) -> None:
         """Each active lane counts once, and makes the phase wait for so many more bytes."""
@@ -57,31 +55,29 @@ class MBarrier:
         self._barriers.wait_while(flow, waiting, "this mbarrier's phase never ends. Check its arrivals and its bytes.")
         self._meet(flow, m.PASS, "wait")
 
-    def start_copies(self, flow: Flow, targets: NDArray, sources: NDArray, size: int) -> None:
-        watcher = self._chunk.watcher
-        for lane in np.flatnonzero(targets).tolist():
-            self._copies.append(_Copy(lane, targets[lane], sources[lane], size, watcher.site() if watcher else 0))
+    def start_copies(self, flow: Flow, copies: Mapping[int, Copy]) -> None:
+        """By the lane that starts each."""
+        site = self._chunk.watcher.site() if self._chunk.watcher else 0
+        for lane, copy in copies.items():
+            self._copies.append(_Started(lane, copy, site))
             self._watch(self._copies[-1], m.PENDING)
         self._meet(flow, m.ARRIVE)
         self._barriers.note_progress()
 
-    def _finish(self, copy: _Copy) -> None:
-        cube = copy.lane // self._chunk.units.size
+    def _finish(self, started: _Started) -> None:
+        lane, copy, _ = started
+        cube = lane // self._chunk.units.size
         if watcher := self._chunk.watcher:
-            plane = np.arange(len(watcher.planes)) == copy.lane // PLANE
+            plane = np.arange(len(watcher.planes)) == lane // PLANE
             watcher.event(plane, m.SIGNAL, self._gate, mbarriers.phase_of(self._words[cube]))
-        self._watch(copy, m.COMPLETES | m.BY_SIGNAL)
-        host_bytes(int(copy.target), copy.size)[:] = host_bytes(int(copy.source), copy.size)
-        self._require_in_range(-1 if mbarriers.complete_bytes(int(self._hosts[cube, 0, 0]), copy.size) else copy.lane)
+        self._watch(started, m.COMPLETES | m.BY_SIGNAL)
+        copy.carry_out()
+        self._require_in_range(-1 if mbarriers.complete_bytes(int(self._hosts[cube, 0, 0]), copy.size) else lane)
 
-    def _watch(self, copy: _Copy, how: int) -> None:
+    def _watch(self, started: _Started, how: int) -> None:
         if watcher := self._chunk.watcher:
-            plane, lane, pieces = (
-                watcher.planes[copy.lane // PLANE],
-                copy.lane % PLANE,
-                np.arange(0, copy.size, VECTOR_BYTES),
-            )
-            bulk_copy(plane, lane, copy.target + pieces, copy.source + pieces, VECTOR_BYTES, how, copy.site)
+            plane, lane = divmod(started.lane, PLANE)
+            bulk_copy(watcher.planes[plane], lane, *started.copy.pieces(), how, started.site)
             watcher.review()
 
     def _meet(self, flow: Flow, what: int, op: str | None = None) -> None:

@@ -14,8 +14,9 @@ from workbench.emulator.lanes.mbarriers import MBarrier
 from workbench.emulator.lanes.promotion import lane_type
 from workbench.emulator.lanes.state import Flow, current_flow
 from workbench.emulator.lanes.value import Operand, Value, as_value, derived, merge_undefined
+from workbench.emulator.machine.boxes import plain_copy
 from workbench.emulator.machine.events import state as m
-from workbench.emulator.machine.memory import Region, gather, read_modify_write, scatter
+from workbench.emulator.machine.memory import Region, gather, host_bytes, read_modify_write, scatter
 from workbench.plan.dtypes import FLOATS, I32, I64, U32, U64, DType, NDArray, bits_type, short_name
 from workbench.plan.fragments import lhs_fragment, tiled
 from workbench.plan.fragments import transposed as transposed_fragment
@@ -141,7 +142,19 @@ class Pointer:
             raise ValueError(f"copy_bulk moves a multiple of 16 bytes, not {count} x {short_name(self.dtype)}.")
         targets, _ = self._locate(flow, "copy to", index, VECTOR_BYTES // size, write=True, length=length)
         sources, _ = source._locate(flow, "copy of", source_index, VECTOR_BYTES // size, length=length)
-        barrier.start_copies(flow, targets, sources, length)
+        ends = {lane: (int(targets[lane]), int(sources[lane])) for lane in np.flatnonzero(targets).tolist()}
+        copies = {lane: plain_copy(host_bytes(to, length), host_bytes(at, length)) for lane, (to, at) in ends.items()}
+        barrier.start_copies(flow, copies)
+
+    def tiles(self, flow: Flow, index: Index, length: int) -> tuple[NDArray, NDArray]:
+        """For a tensor copy of `length` bytes: each lane's address on the host, and its offset in the cube's array."""
+        count = VECTOR_BYTES // self.dtype.itemsize
+        addresses, _ = self._locate(flow, "copy to", index, count, write=True, length=length)
+        return addresses, (addresses - self._region.address) % self._region.pitch
+
+    def load_for_tensor_cores(self, index: Index) -> tuple[NDArray, NDArray | None]:
+        """16 bytes for each lane, as rows of elements; and their marks."""
+        return self._read(current_flow(), index, VECTOR_BYTES // self.dtype.itemsize, m.BYTES_ONLY)
 
     def _copied_size(self, source: "Pointer") -> int:
         size = self.dtype.itemsize

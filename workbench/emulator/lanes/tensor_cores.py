@@ -1,30 +1,30 @@
-"""`mma.sync` for spec kernels: the lanes of a plane pool their fragments, and each gets its share of the product."""
+"""Tensor cores for spec kernels: the lanes of a plane pool their operands, and each gets its share of the product."""
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from workbench.emulator.arithmetic.conversions import between_floats
-from workbench.emulator.arithmetic.floats import PLAIN
-from workbench.emulator.arithmetic.formats import FORMATS
+from workbench.emulator.arithmetic.conversions import as_tf32
 from workbench.emulator.arithmetic.tensor import ROWS, Step, tensor_core
-from workbench.emulator.lanes.state import Chunk, current_flow
+from workbench.emulator.lanes.pointers import Pointer
+from workbench.emulator.lanes.state import Chunk, Flow, current_flow
 from workbench.emulator.lanes.value import Value, derived
 from workbench.plan.dtypes import BF16, F16, F32, F64, I32, U32, DType, NDArray, bits_type, short_name
 from workbench.plan.fragments import Fragment, accumulator_fragment, lhs_fragment, rhs_fragment
 from workbench.plan.targets import PLANE
 
-COLUMNS = 8
+COLUMNS, DEPTH_BYTES = 8, 32
+_MARK = np.dtype(np.uint8)
 _INPUTS = {F16: "f16", BF16: "bf16", F32: "tf32", F64: "f64", np.dtype(np.int8): "s8", np.dtype(np.uint8): "u8"}
 _SUMS = {F32: "f32", F64: "f64", I32: "s32", U32: "s32"}
 
 
 def to_tf32(value: Value) -> Value:
     """An f32, rounded to nearest even at 10 bits of fraction. `mma` by itself would cut the others off."""
-    rounded = between_floats(FORMATS["tf32"], FORMATS["f32"], PLAIN).on_arrays(value.astype(F32).data)
-    return derived(rounded.view(F32), (value,))
+    return derived(as_tf32(np.asarray(value.astype(F32).data)).view(F32), (value,))
 
 
 def mma(a: Sequence[Value], b: Sequence[Value], c: Sequence[Value]) -> list[Value]:
@@ -34,34 +34,85 @@ def mma(a: Sequence[Value], b: Sequence[Value], c: Sequence[Value]) -> list[Valu
     are f32, or f64 for f64, or i32 or u32 for integers.
     """
     flow, dtype = current_flow(), _input_type(a, b, c)
-    chunk, depth = flow.chunk, 32 // dtype.itemsize
     flow.require_whole_planes("mma")
-    flow.count_instruction(ROWS * COLUMNS * depth)
-    operands = list(zip((a, b, c), _layouts(depth), strict=True))
-    lhs, rhs, sums = (_pooled(chunk, [v.data.view(bits_type(v.dtype)) for v in values], at) for values, at in operands)
+    depth = DEPTH_BYTES // dtype.itemsize
+    per_register = max(depth // 8, 1)
+    rows = _pooled(flow.chunk, a, _layout(lhs_fragment(ROWS, per_register), ROWS, depth))
+    columns = _pooled(flow.chunk, b, _layout(rhs_fragment(per_register), depth, COLUMNS))
+    return _multiplied(flow, dtype, rows, columns, c)
+
+
+class SharedTile(Protocol):
+    """An operand of `wgmma` in shared memory. A line is a row of a, or a column of b."""
+
+    @property
+    def shared(self) -> Pointer: ...
+
+    @property
+    def K_MAJOR(self) -> bool: ...
+
+    def address(self, line: Value, k: Value) -> Value: ...
+
+
+def wgmma(a: SharedTile, b: SharedTile, c: Sequence[Value]) -> list[Value]:
+    """c + a @ b for a plane's 16 rows of a warpgroup's 64, 2 len(c) columns and 32 bytes along k. It ends at once."""
+    flow, dtype = current_flow(), a.shared.dtype
+    flow.require_whole_planes("wgmma")
+    flow.sync_lanes()
+    return _multiplied(flow, dtype, _read(flow.chunk, a, ROWS, transposed=True), _read(flow.chunk, b, 2 * len(c)), c)
+
+
+class _Pooled(NamedTuple):
+    """Each plane's matrix, column by column as the tensor core takes it, in elements of 32 bits or more."""
+
+    bits: NDArray
+    marks: NDArray | None
+
+
+def _multiplied(flow: Flow, dtype: DType, a: _Pooled, b: _Pooled, c: Sequence[Value]) -> list[Value]:
+    chunk, depth, columns = flow.chunk, DEPTH_BYTES // dtype.itemsize, len(c) * PLANE // ROWS
+    flow.count_instruction(ROWS * columns * depth)
+    sums, marks = _pooled(chunk, c, layout := _layout(accumulator_fragment(ROWS), ROWS, columns))
     name = _INPUTS[dtype]
     multiply = tensor_core(Step(name, name, _SUMS[c[0].dtype], depth)).from_python
     planes = np.flatnonzero(flow.active[..., 0])
-    starts = [(x.ctypes.data + planes * x.strides[0]).tolist() for x in (lhs, rhs, sums)]
+    starts = [(x.ctypes.data + planes * x.strides[0]).tolist() for x in (a.bits, b.bits, sums)]
     for addresses in zip(*starts, strict=True):
-        multiply(*addresses, COLUMNS)
+        multiply(*addresses, columns)
 
-    undefined = None
-    if masks := [value.undefined for value in (*a, *b, *c) if value.undefined is not None]:
-        # An output needs its own row and column alone.
-        rows, columns, own = (
-            _pooled(chunk, [0 if v.undefined is None else v.undefined for v in values], at) for values, at in operands
-        )
-        rows, columns = rows.reshape(len(own), -1, ROWS).max(axis=1), columns.reshape(len(own), COLUMNS, -1).max(axis=2)
-        undefined = np.maximum(own, np.maximum(rows[:, None, :], columns[:, :, None]).reshape(own.shape))
-        undefined = undefined.astype(masks[0].dtype)
+    # An undefined element spoils its own row or column alone.
+    spoiled = [] if marks is None else [marks]
+    if a.marks is not None:
+        spoiled.append(np.tile(a.marks.reshape(-1, depth, ROWS).max(axis=1), columns))
+    if b.marks is not None:
+        spoiled.append(b.marks.reshape(-1, columns, depth).max(axis=2).repeat(ROWS, axis=1))
+    marks = np.maximum.reduce(spoiled) if spoiled else None
     return [
         derived(
             sums.take(at, axis=1).view(c[0].dtype).reshape(chunk.shape),
-            undefined=None if undefined is None else undefined.take(at, axis=1).reshape(chunk.shape),
+            undefined=None if marks is None else marks.take(at, axis=1).reshape(chunk.shape),
         )
-        for at in operands[2][1].places
+        for at in layout.places
     ]
+
+
+def _read(chunk: Chunk, tile: SharedTile, lines: int, *, transposed: bool = False) -> _Pooled:
+    """The lanes fetch pieces of 16 bytes, 16 lines at a time. Unless `transposed`, the result runs line by line."""
+    dtype, lane = tile.shared.dtype, np.arange(PLANE, dtype=I32)
+    depth, planes = DEPTH_BYTES // dtype.itemsize, math.prod(chunk.shape[:2])
+    line, k = (lane // 2, lane % 2 * (depth // 2)) if tile.K_MAJOR else (lane % 2 * 8, lane // 2)
+
+    def gathered(pieces: Iterable[NDArray], held_as: DType) -> NDArray:
+        elements = np.moveaxis(np.stack([*pieces], axis=-2), 0, -1)
+        blocks = elements.reshape(planes, -1, 16, depth)
+        return np.ascontiguousarray(blocks.mT if transposed == tile.K_MAJOR else blocks, held_as).reshape(planes, -1)
+
+    places = ((Value(chunk.spread(first + line)), Value(chunk.spread(k))) for first in range(0, lines, 16))
+    data, marks = zip(*(tile.shared.load_for_tensor_cores(tile.address(*place)) for place in places), strict=True)
+    bits = gathered((piece.view(bits_type(dtype)) for piece in data), U32)
+    if all(mark is None for mark in marks):
+        return _Pooled(bits, None)
+    return _Pooled(bits, gathered((np.zeros(data[0].shape, _MARK) if x is None else x for x in marks), _MARK))
 
 
 def _input_type(a: Sequence[Value], b: Sequence[Value], c: Sequence[Value]) -> DType:
@@ -84,25 +135,22 @@ class _Layout(NamedTuple):
 
 
 @functools.cache
-def _layouts(depth: int) -> tuple[_Layout, _Layout, _Layout]:
-    """Of a, b and c. The tensor core takes each of them column by column."""
+def _layout(fragment: Fragment, rows: int, columns: int) -> _Layout:
+    value, lane = np.indices((rows * columns // PLANE, PLANE))
+    row, column = fragment(lane, value)
+    return _Layout(places := column * rows + row, places.argsort(axis=None))
 
-    def layout(fragment: Fragment, rows: int, columns: int) -> _Layout:
-        value, lane = np.indices((rows * columns // PLANE, PLANE))
-        row, column = fragment(lane, value)
-        return _Layout(places := column * rows + row, places.argsort(axis=None))
 
-    per_register = max(depth // 8, 1)
-    return (
-        layout(lhs_fragment(ROWS, per_register), ROWS, depth),
-        layout(rhs_fragment(per_register), depth, COLUMNS),
-        layout(accumulator_fragment(ROWS), ROWS, COLUMNS),
+def _pooled(chunk: Chunk, values: Sequence[Value], layout: _Layout) -> _Pooled:
+    def pooled(arrays: Sequence[NDArray | int], dtype: DType) -> NDArray:
+        held = np.empty((*chunk.shape[:2], len(values), PLANE), dtype)
+        for number, array in enumerate(arrays):
+            held[:, :, number] = array
+        return held.reshape(-1, layout.holders.size).take(layout.holders, axis=1)
+
+    bits = bits_type(values[0].dtype)
+    marked = any(value.undefined is not None for value in values)
+    return _Pooled(
+        pooled([value.data.view(bits) for value in values], np.result_type(U32, bits)),
+        pooled([0 if value.undefined is None else value.undefined for value in values], _MARK) if marked else None,
     )
-
-
-def _pooled(chunk: Chunk, values: Sequence[NDArray | int], layout: _Layout) -> NDArray:
-    """Each plane's matrix, in elements of 32 bits or more."""
-    held = np.empty((*chunk.shape[:2], len(values), PLANE), np.result_type(U32, *values))
-    for number, value in enumerate(values):
-        held[:, :, number] = value
-    return held.reshape(-1, layout.holders.size).take(layout.holders, axis=1)

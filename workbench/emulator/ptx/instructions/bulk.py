@@ -4,7 +4,6 @@ Issuing one only queues it. A copy that signals an mbarrier happens when no warp
 the wait that covers it, so a missing wait reads stale data. What is left happens when the block ends.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ import numpy as np
 
 from workbench.emulator.arithmetic.atomics import atomic_update
 from workbench.emulator.arithmetic.meaning import held_as
+from workbench.emulator.machine.boxes import Box, Combine, Copy, decoded, plain_copy
 from workbench.emulator.machine.events import state as m
 from workbench.emulator.machine.mbarriers import complete_bytes
 from workbench.emulator.machine.memory import read_modify_write
@@ -22,11 +22,11 @@ from workbench.emulator.ptx.operation import ORDERINGS, SCOPES, SPACES, Operatio
 from workbench.emulator.ptx.stop import Stop
 from workbench.emulator.ptx.syntax import TYPES, Address, Operand
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.dtypes import I32, U32, U64, DType, NDArray, bits_type
-from workbench.plan.tensor_maps import DESCRIPTOR, ELEMENT_TYPES, MAX_BOX, swizzled
+from workbench.plan.dtypes import I32, U32, U64, DType, NDArray
+from workbench.plan.tensor_maps import DESCRIPTOR, ELEMENT_TYPES, MAX_BOX
 
 _SIGNALS, _GROUP = "mbarrier::complete_tx::bytes", "bulk_group"
-_U16, _PIECE = TYPES["u16"], np.dtype("V16")
+_U16 = TYPES["u16"]
 
 
 class _Pointer(NamedTuple):
@@ -50,16 +50,8 @@ def _pointer(op: Operation, operand: Operand, space: int) -> _Pointer:
     return _Pointer(*op.wide_address(operand), space)
 
 
-class _Copy(NamedTuple):
-    carry_out: Callable[[], None]
-    size: int
-    pieces: Callable[
-        [], tuple[NDArray, NDArray, int]
-    ]  # the host addresses of their targets and sources, and their size
-
-
 # What one lane asks for, towards a block of the cluster or its own.
-Transfer = Callable[[Stop, int, int | None], _Copy]
+Transfer = Callable[[Stop, int, int | None], Copy]
 
 
 def _queue(op: Operation, transfer: Transfer, signals: bool, how: int, rest: list[Operand]) -> None:
@@ -79,7 +71,7 @@ def _queue(op: Operation, transfer: Transfer, signals: bool, how: int, rest: lis
     op.in_python(issue)
 
 
-def _started(stop: Stop, lane: int, copy: _Copy, how: int, barrier: NDArray | None) -> Callable[[], None]:
+def _started(stop: Stop, lane: int, copy: Copy, how: int, barrier: NDArray | None) -> Callable[[], None]:
     """What finishes the copy."""
     pieces = copy.pieces() if stop.watched else None
     if pieces:
@@ -121,8 +113,7 @@ def _modifiers(op: Operation, count: int) -> tuple[int, int, bool, str | None, l
     )
 
 
-def _combine(stop: Stop, lane: int, reduction: str | None, dtype: DType) -> Callable[[NDArray, NDArray], None]:
-    """Writes, or reduces, the second array into the first."""
+def _combine(stop: Stop, lane: int, reduction: str | None, dtype: DType) -> Combine:
     if reduction is None:
         return np.copyto
     try:
@@ -152,20 +143,14 @@ def copy(op: Operation) -> None:
     )
     op.unit.features |= {"ordered"} if reduction else set()
 
-    def transfer(stop: Stop, lane: int, rank: int | None) -> _Copy:
+    def transfer(stop: Stop, lane: int, rank: int | None) -> Copy:
         if (size := stop.read(size_slot, U32, lane)) % 16:
             raise stop.fault("misaligned", f"a bulk copy of {size} bytes, which is not a multiple of 16.", lane)
         target, values = (
             to.memory(stop, lane, size, 16, write=True, rank=rank),
             source.memory(stop, lane, size, 16, write=False),
         )
-        combine = _combine(stop, lane, reduction, dtype)
-
-        def pieces() -> tuple[NDArray, NDArray, int]:
-            offsets = np.arange(0, size, 16)
-            return target.ctypes.data + offsets, values.ctypes.data + offsets, 16
-
-        return _Copy(lambda: combine(target, values), size, pieces)
+        return plain_copy(target, values, _combine(stop, lane, reduction, dtype))
 
     _queue(op, transfer, signals, _how(source_space, reduction), rest)
 
@@ -187,107 +172,34 @@ def copy_box(op: Operation) -> None:
     descriptor, corner = _pointer(op, tensor, s.GENERIC), [op.source(x, I32) for x in tensor.coordinates or ()]
     op.unit.features |= {"ordered"} if reduction else set()
 
-    def transfer(stop: Stop, lane: int, rank: int | None) -> _Copy:
-        fields = _decoded(descriptor.memory(stop, lane, DESCRIPTOR.itemsize, 64, write=False).tobytes())
-        box = _Box(stop, lane, fields, [stop.read(slot, I32, lane) for slot in corner], write=not loads)
-        pieces, places = _pieces(stop, lane, shared, rank, box, write=loads)
-        combine = _combine(stop, lane, reduction, box.dtype)
-
-        def load() -> None:
-            tile = np.empty(box.shape, box.elements.dtype)
-            if box.elements.size < tile.size:
-                tile.fill(box.fill)
-            tile[box.inside] = box.elements
-            pieces[places] = tile.reshape(-1).view(_PIECE)
-
-        def store() -> None:
-            combine(box.elements, pieces[places].view(box.elements.dtype).reshape(box.shape)[box.inside])
-
-        def addresses() -> tuple[NDArray, NDArray, int]:
-            in_tensor, width = box.addresses()
-            in_tile = (pieces.ctypes.data + 16 * places[:, None] + np.arange(0, 16, width)).ravel()
-            return (in_tile, in_tensor, width) if loads else (in_tensor, in_tile * (in_tensor != 0), width)
-
-        return _Copy(load if loads else store, box.size, addresses)
+    def transfer(stop: Stop, lane: int, rank: int | None) -> Copy:
+        fields = decoded(descriptor.memory(stop, lane, DESCRIPTOR.itemsize, 64, write=False).tobytes())
+        box = _box(stop, lane, fields, [stop.read(slot, I32, lane) for slot in corner], write=not loads)
+        places, size = box.places(shared.value(stop, lane, rank))
+        tile = shared.memory(stop, lane, size, 128, write=loads, rank=rank)
+        return box.copy(tile, places, loads=loads, combine=_combine(stop, lane, reduction, box.dtype))
 
     _queue(op, transfer, loads, _how(source_space, reduction), rest)
 
 
-@functools.lru_cache(256)
-def _decoded(descriptor: bytes) -> dict[str, Any]:
-    """Plain numbers and lists, which are far quicker to read than NumPy's."""
-    fields = np.frombuffer(descriptor, DESCRIPTOR)[0]
-    return {name: fields[name].tolist() for name in DESCRIPTOR.names or ()}
+def _box(stop: Stop, lane: int, fields: Any, corner: list[int], *, write: bool) -> Box:
+    axes, known = len(corner), fields["elemtype"] < len(ELEMENT_TYPES)
+    box = fields["box_dim"][:axes]
+    if fields["rank"] != axes - 1 or not known or not 0 < min(box) <= max(box) <= MAX_BOX:
+        raise stop.fault("trap", f"this copy has {axes} coordinates, but no tensor map of that rank.", lane)
+    size = ELEMENT_TYPES[fields["elemtype"]].itemsize
+    row = box[0] * size
+    if fields["interleave_layout"] or max(fields["element_stride"][:axes]) > 1 or row > fields["swizzle"] > 0:
+        raise stop.unmodelled("tensor maps that interleave, skip elements, or swizzle rows longer than the span")
+    if corner[0] * size % 16 or row % 16:
+        raise stop.fault("misaligned", f"a box starts at {corner}, which is not a multiple of 16 bytes.", lane)
+    if (total := math.prod(box) * size) > 2**18:
+        raise stop.fault("out_of_bounds", f"a box of {total:,} bytes does not fit in shared memory.", lane)
 
+    def memory(address: int, reach: int, size: int) -> NDArray:
+        return stop.memory(lane, address, reach, 16, s.IN_GLOBAL, write=write, ends_only=size)
 
-class _Box:
-    """The part of a tensor that a copy covers, slowest axis first."""
-
-    def __init__(self, stop: Stop, lane: int, fields: Any, corner: list[int], *, write: bool) -> None:
-        axes = len(corner)
-        box, extents = fields["box_dim"][:axes], fields["global_dim"][:axes]
-        self.swizzle = 16 << fields["swizzle_mode"] if 0 < fields["swizzle_mode"] < 4 else 0
-        if (
-            fields["rank"] != axes - 1
-            or fields["elemtype"] >= len(ELEMENT_TYPES)
-            or not 0 < min(box) <= max(box) <= MAX_BOX
-        ):
-            raise stop.fault("trap", f"this copy has {axes} coordinates, but no tensor map of that rank.", lane)
-        self.dtype = ELEMENT_TYPES[fields["elemtype"]]
-        size = self.dtype.itemsize
-        self.row = box[0] * size
-        if fields["interleave_layout"] or max(fields["element_stride"][:axes]) > 1 or self.row > self.swizzle > 0:
-            raise stop.unmodelled("tensor maps that interleave, skip elements, or swizzle rows longer than the span")
-        if corner[0] * size % 16 or self.row % 16:
-            raise stop.fault("misaligned", f"a box starts at {corner}, which is not a multiple of 16 bytes.", lane)
-        self.shape, self.size = box[::-1], math.prod(box) * size
-        self.fill = {2: 0x7FF7, 4: 0x7FF77FF7, 8: 0x7FF77FF77FF77FF7}.get(size, 0) if fields["fill_mode"] else 0
-        starts = [max(at, 0) for at in corner]
-        counts = [
-            max(min(at + n, extent) - start, 0)
-            for at, n, extent, start in zip(corner, box, extents, starts, strict=True)
-        ]
-        self.inside = tuple(
-            slice(start - at, start - at + n) for at, start, n in zip(corner, starts, counts, strict=True)
-        )[::-1]
-        strides = [size, *fields["global_stride"][: axes - 1]]
-        address = fields["global_address"] + sum(a * b for a, b in zip(starts, strides, strict=True))
-        reach = size + sum((n - 1) * stride for n, stride in zip(counts, strides, strict=True))
-        if min(counts):
-            memory = stop.memory(lane, address, reach, 16, s.IN_GLOBAL, write=write, ends_only=size)
-            self.elements: NDArray = np.ndarray(counts[::-1], bits_type(self.dtype), memory, 0, strides[::-1])
-        else:
-            self.elements = np.empty(counts[::-1], bits_type(self.dtype))
-            self.inside = tuple(slice(0, n) for n in counts[::-1])
-
-    def addresses(self) -> tuple[NDArray, int]:
-        """On the host, of each part of the box, or 0 outside the tensor; and the size of a part."""
-        elements, size = self.elements, self.dtype.itemsize
-        step = 1 if elements.shape[-1] * size % 16 else 16 // size
-        offsets = np.ix_(*(np.arange(n) * stride for n, stride in zip(elements.shape, elements.strides, strict=True)))
-        addresses = np.zeros(self.shape, np.int64)
-        addresses[self.inside] = sum(offsets, np.int64(elements.ctypes.data))
-        return addresses[..., ::step].flatten(), step * size
-
-
-def _pieces(
-    stop: Stop, lane: int, shared: _Pointer, rank: int | None, box: _Box, *, write: bool
-) -> tuple[NDArray, NDArray]:
-    """A tile in shared memory as pieces of 16 bytes, and the place of each piece of the box."""
-    address = shared.value(stop, lane, rank)
-    if box.size > 2**18:
-        raise stop.fault("out_of_bounds", f"a box of {box.size:,} bytes does not fit in shared memory.", lane)
-    places, size = _places(address % 1024, box.size, box.row, box.swizzle)  # the longest swizzle repeats there
-    return shared.memory(stop, lane, size, 128, write=write, rank=rank).view(_PIECE), places
-
-
-@functools.lru_cache(256)
-def _places(address: int, size: int, row: int, swizzle: int) -> tuple[NDArray, int]:
-    """Where each piece goes, and the bytes that they span."""
-    line, within = np.divmod(np.arange(0, size, 16), row)
-    pitch = swizzle or row  # a short row still takes the whole span
-    places = swizzled(address + line * pitch + within, swizzle) - address >> 4
-    return places, 16 * int(places.max() + 1)
+    return Box(fields, corner, memory)
 
 
 @instruction("cp.async.bulk.commit_group")

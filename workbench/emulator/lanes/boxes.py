@@ -1,0 +1,36 @@
+"""TMA for spec kernels: a tensor map, and the load of a box of it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench.emulator.lanes.mbarriers import MBarrier
+from workbench.emulator.lanes.pointers import Index, Pointer
+from workbench.emulator.lanes.state import current_flow
+from workbench.emulator.lanes.value import Operand, as_value
+from workbench.emulator.machine.boxes import Box, Copy, decoded
+from workbench.emulator.machine.events import state as m
+from workbench.emulator.machine.memory import Region, host_bytes
+from workbench.plan.dtypes import I32
+from workbench.plan.tensor_maps import Tiling
+
+
+class TensorMap:
+    def __init__(self, region: Region, tiling: Tiling) -> None:
+        self._fields = decoded(tiling.descriptor(region.address))
+
+    def load_box(self, shared: Pointer, index: Index, corner: Sequence[Operand], barrier: MBarrier) -> None:
+        """By each active lane. `corner` has the slowest axis first, and what lies outside the tensor becomes zeros."""
+        flow, coordinates = current_flow(), [as_value(at, I32) for at in reversed(corner)]
+        for at in coordinates:
+            flow.require_defined(at.undefined, m.TO_ADDRESS)
+        lanes = np.flatnonzero(flow.active)
+        corners = zip(*(flow.chunk.spread(at.data).take(lanes).tolist() for at in coordinates), strict=True)
+        boxes = [Box(self._fields, at, lambda address, reach, _: host_bytes(address, reach)) for at in corners]
+        copies: dict[int, Copy] = {}
+        if boxes:
+            targets, offsets = shared.tiles(flow, index, boxes[0].places(0)[1])
+            for lane, box in zip(lanes.tolist(), boxes, strict=True):
+                places, size = box.places(int(offsets[lane]))
+                copies[lane] = box.copy(host_bytes(int(targets[lane]), size), places, loads=True)
+        barrier.start_copies(flow, copies)
