@@ -76,8 +76,9 @@ def powi_case(number):
 
 
 def matmul_case(number):
-    random, algorithm = Random(number), cycled(algorithms(), number)
-    dtype = pick(random, ["bfloat16", "float16", "float32", "float64"])
+    layered, tuned = algorithms()[:9], algorithms()[9:]
+    random, algorithm = Random(number), cycled(layered if number < 27 else tuned, number)
+    dtype = pick(random, ["bfloat16", "float16", "float32", "float64"][: 3 if algorithm.endswith("wgmma") else 4])
     m, n, k = pick(random, [1, 7, 40]), pick(random, [3, 24, 50]), pick(random, [38, 64, 200, 264])
     return MatmulCase(
         dtype,

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
@@ -18,11 +18,11 @@ from workbench.gpu.compiler import Binary, Source, assemble, compile_kernel, req
 from workbench.gpu.runtime import Allocation, Function, Gpu, Launcher, why_no_gpu
 from workbench.options import Emulation, Options
 from workbench.plan.errors import CompileError, InvalidConfig, Unavailable
-from workbench.plan.launch import Geometry, Launch, Operand, Schedule
+from workbench.plan.launch import Geometry, Launch, Mapped, Operand, Schedule
 from workbench.plan.layouts import Layout, Scalar, round_up
 from workbench.plan.signature import Buffer, Bytes, source_name
 from workbench.plan.targets import PLANE, REGISTERS, Target
-from workbench.plan.tensor_maps import Tiling
+from workbench.plan.tensor_maps import DESCRIPTOR, Tiling
 from workbench.runs import Backend as Backend
 from workbench.runs import Run
 from workbench.transfers import overlapping_groups
@@ -220,6 +220,7 @@ def run_on_cpu(schedule: Schedule, arrays: Sequence[Array], names: Sequence[str]
 
 def _run_on_spec(launch: Launch, buffers: Sequence[Buffer], how: Emulation) -> Run:
     from workbench.emulator.kernels import shipped_kernel
+    from workbench.emulator.lanes.launch import MappedArgument
     from workbench.emulator.machine.memory import Argument
 
     def argument(buffer: Buffer) -> Any:
@@ -228,7 +229,12 @@ def _run_on_spec(launch: Launch, buffers: Sequence[Buffer], how: Emulation) -> R
             return array.layout.dtype.type(array.owner)
         return Argument(array.host, array.layout, array.offset, check_gaps=how.watch.check, name=buffer.name)
 
-    args = [argument(buffers[arg.slot]) if isinstance(arg, Operand) else arg for arg in launch.args]
+    def bound(arg: Operand | Mapped | np.generic) -> Any:
+        if isinstance(arg, Mapped):
+            return MappedArgument(argument(buffers[arg.slot]), arg.tiling)
+        return argument(buffers[arg.slot]) if isinstance(arg, Operand) else arg
+
+    args = [*map(bound, launch.args)]
     return launch_on_spec(shipped_kernel(launch.kernel), launch.geometry, args, launch.constants, how)
 
 
@@ -236,7 +242,11 @@ def _run_on_ptx(launch: Launch, buffers: Sequence[Buffer], how: Emulation) -> Ru
     """The staged GEMV reads whole 16-byte pieces, which may begin in a view's gaps: it is bounded by the span."""
     code, arguments, used = _shipped_code(shipped_source(launch.kernel, launch.constants), how.target.arch), [], {}
     for arg in launch.args:
-        if not isinstance(arg, Operand):
+        if isinstance(arg, Mapped):
+            buffer = replace(buffers[arg.slot], tiling=arg.tiling)
+            used[buffer] = buffer.array
+            arguments.append(Bytes(buffer.name, bytearray(DESCRIPTOR.itemsize), tensor_maps=[(0, buffer)]))
+        elif not isinstance(arg, Operand):
             arguments.append(Bytes("a value", bytearray(arg.tobytes())))
         elif isinstance((array := (buffer := buffers[arg.slot]).array).layout, Scalar):
             arguments.append(Bytes(buffer.name, bytearray(array.layout.dtype.type(array.owner).tobytes())))

@@ -13,7 +13,7 @@ from workbench.plan.display import as_html
 from workbench.plan.gemv import GemvAlgorithm, GemvBlueprint
 from workbench.plan.launch import Launch
 from workbench.plan.layouts import Layout, Scalar
-from workbench.plan.matmul.algorithms import ALGORITHMS, select
+from workbench.plan.matmul.algorithms import ALGORITHMS, explain, request_for, select
 from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.matmul.launches import Matmul
 from workbench.plan.powi import PowiBlueprint
@@ -32,12 +32,15 @@ _replays = Replays()
 class Plan:
     """An operation with its choices made. It gives the same bits on every backend, however its arrays are strided."""
 
-    def __init__(self, blueprint: Any, inputs: Sequence[Layout], target: Target, bias: Any = None) -> None:
+    def __init__(
+        self, blueprint: Any, inputs: Sequence[Layout], target: Target, bias: Any = None, why: str = ""
+    ) -> None:
         self.blueprint = blueprint
         self.operation: Operation = Matmul(blueprint) if isinstance(blueprint, Blueprint) else blueprint
         self.inputs = tuple(inputs)
         self.target = target
         self.bias = bias
+        self.why = why  # of a matmul: how its blueprint was chosen
         self.result = self.operation.result(*inputs)
         self.schedule = schedule_call(self.operation, target, (*inputs, self.result), overlap=False)
         self._replays = Replays()
@@ -99,7 +102,7 @@ class Plan:
         return inputs
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.blueprint, self.inputs, self.target, self.bias)  # replays belong to one process
+        return Plan, (self.blueprint, self.inputs, self.target, self.bias, self.why)  # replays belong to one process
 
     _repr_html_ = as_html
 
@@ -108,6 +111,7 @@ class Plan:
             f"{name}: {layout}" for name, layout in zip(self.operation.inputs, self.inputs, strict=False)
         )
         lines = [f"{self.operation.operation}({operands}) -> {self.result}, on {self.target.name}", f"{self.blueprint}"]
+        lines += [f"why: {self.why}"] * bool(self.why)
         lines += [f"scratch: {layout}" for layout in self.schedule.scratch]
         lines += [f"launch {number}: {launch}" for number, launch in enumerate(self.launches, 1)]
         return "\n  ".join(lines)
@@ -202,8 +206,10 @@ def plan_matmul(
 ) -> Plan:
     """The plan of `matmul`. The default target is the arrays' GPU, or an H100 for host arrays."""
     inputs = matmul_inputs(a, b, bias)
-    layouts, target = [array.layout for array in inputs], _target(inputs, Matmul.inputs, target)
-    return Plan(select(layouts, target, algorithm, blueprint, out_dtype, batch_invariant, tf32), layouts, target, bias)
+    layouts, target = [array.layout for array in inputs], target_for(inputs, Matmul.inputs, target)
+    chosen = select(layouts, target, algorithm, blueprint, out_dtype, batch_invariant, tf32)
+    request = request_for(layouts, target, chosen.out_dtype, batch_invariant, tf32)
+    return Plan(chosen, layouts, target, bias, explain(chosen, None if blueprint else algorithm, request))
 
 
 def plan_gemv(
@@ -233,10 +239,10 @@ def plan_powi(x: Any, exponent: Any, *, precise: bool = True, target: Target | s
 
 
 def _plan(blueprint: Operation, inputs: Sequence[Array], target: Target | str | None) -> Plan:
-    return Plan(blueprint, [array.layout for array in inputs], _target(inputs, blueprint.inputs, target))
+    return Plan(blueprint, [array.layout for array in inputs], target_for(inputs, blueprint.inputs, target))
 
 
-def _target(inputs: Sequence[Array], names: Sequence[str], target: Target | str | None) -> Target:
+def target_for(inputs: Sequence[Array], names: Sequence[str], target: Target | str | None) -> Target:
     device = common_device(inputs, names)
     return as_target(target or (H100 if device is None else get_gpu(device).target))
 
@@ -247,7 +253,7 @@ def _matmul_in_full(
     *choices, backend = options
     inputs = matmul_inputs(a, b, bias)
     copied = inputs[0].device is None and choose_backend(backend, None) == "gpu"
-    target = _target(inputs, Matmul.inputs, current_gpu().target if copied else None)
+    target = target_for(inputs, Matmul.inputs, current_gpu().target if copied else None)
     blueprint = select([array.layout for array in inputs], target, *choices)
     return _run(Matmul(blueprint), target, (a, b, bias), inputs, out, backend, check)
 

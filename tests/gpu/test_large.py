@@ -87,8 +87,12 @@ def test_every_16_bit_reciprocal_has_the_specs_bits(dtype, exponent):
     assert_holds(wb.powi(x, torch.full(x.shape, exponent, dtype=torch.int32, device=DEVICE)), expected)
 
 
-@pytest.mark.parametrize("algorithm", ["auto", "naive", "double_vecmat", "double_unit"])
+@pytest.mark.parametrize(
+    "algorithm", ["auto", "naive", "double_vecmat", "double_unit", "skinny", "direct", "persistent_wgmma"]
+)
 def test_a_huge_matmul(huge, algorithm):
+    if algorithm == "persistent_wgmma" and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("wgmma needs Hopper")
     count, index = huge
     a = torch.zeros(count // 512 + 1, 512, dtype=torch.float16, device=DEVICE)
     a[-1] = 1
@@ -110,6 +114,14 @@ def test_large_matmuls_have_the_specs_bits(dtype, m, k, n, k_major):
         assert_holds(result[-5:, ::97], wb.matmul(a[-5:], b[:, ::97], algorithm=first, tf32=True, backend="spec"))
         for algorithm in others:
             assert_holds(wb.matmul(a, b, algorithm=algorithm, tf32=True), result)
+
+
+def test_a_huge_result(huge):
+    rows = huge[0] // 4096 + 3
+    a, b = torch.ones(rows, 16, dtype=torch.float16, device=DEVICE), torch.ones(16, 4096, device=DEVICE).half()
+    a[-1] = 2
+    result = wb.matmul(a, b)
+    assert [(part.min().item(), part.max().item()) for part in (result[:-1], result[-1])] == [(16, 16), (32, 32)]
 
 
 def test_a_large_matmul_has_the_bits_of_cublas():

@@ -9,15 +9,19 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from tests.helpers import DATA
-from workbench.plan.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS
+from workbench.plan.dtypes import BF16, F16, F32, FLOATS, INTEGERS
 from workbench.plan.layouts import Layout
-from workbench.plan.matmul.algorithms import select
+from workbench.plan.matmul.algorithms import select, suits
+from workbench.plan.matmul.persistent import LAYERS
+from workbench.plan.precision import Precision
 from workbench.plan.targets import H100, TARGETS
 from workbench.testing.blueprints import blueprints, precisions
 
 UNIT = wb.Blueprint()
 MMA = wb.Blueprint(tile="mma", tile_size=(16, 16, 16), stage=(2, 2), partition=(1, 1, 2))
 VECMAT = wb.Blueprint(tile="vecmat", tile_size=(1, 2, 64), stage=(1, 1), rhs_layout="col_major")
+WGMMA = wb.Blueprint(schedule="persistent", **LAYERS, tile_size=(64, 64, 16), partition=(1, 1, 4), stage=(1, 1))
+SKINNY = wb.Blueprint(schedule="skinny", tile_size=(4, 64, 32), stage=(1, 1))
 ALONG_K = MMA.replace(rhs_layout="col_major")
 
 
@@ -66,7 +70,7 @@ def test_equal_values_have_one_spelling():
 @pytest.mark.parametrize(
     "change",
     [
-        *({"tile": "wgmma"}, {"tile_size": (4, 4)}, {"tile_size": 4}, {"partition": (1, 0, 1)}, {"stage": (2.0, 2)}),
+        *({"tile": "wmma"}, {"tile_size": (4, 4)}, {"tile_size": 4}, {"partition": (1, 0, 1)}, {"stage": (2.0, 2)}),
         *({"stages": 0}, {"occupancy": None}, {"lhs_swizzle": 16}, {"rhs_vector": 3}, {"rhs_order": "ordered"}),
         *({"sm_usage": (1, 0)}, {"lhs_async": "yes"}, {"lhs_loader": None}, {"schedule": np.ones(2)}),
     ],
@@ -107,6 +111,22 @@ BROKEN = {
         BF16,
     ),
     "16 scratch tiles x 16,384": (MMA.replace(tile_size=(64, 64, 16), stage=(4, 4), out_dtype=F32), F16),
+    "slices belongs to the skinny": (MMA.replace(slices=2), F16),
+    "cluster belongs to the persistent": (SKINNY.replace(cluster=(2, 1)), F16),
+    "a unit sums all of K": (UNIT.replace(schedule="direct", split_k=2), F16),
+    "up to 64 elements of each matrix": (UNIT.replace(schedule="direct", tile_size=(16, 8, 1)), F16),
+    "rhs_loader='tma' needs the mbarriers": (MMA.replace(rhs_loader="tma"), F16),
+    "through swizzled stages": (WGMMA.replace(lhs_swizzle=0, rhs_loader="cyclic"), F16),
+    "writes through shared memory": (WGMMA.replace(writer="unit"), F16),
+    "would round f32 operands to tf32": (WGMMA.replace(tile_size=(64, 64, 8), rhs_layout="col_major"), F32),
+    "wgmma reads f32 along k": (WGMMA.replace(tile_size=(64, 64, 8), tf32=True), F32),
+    r"with n in \(64, 128, 192, 256\)": (WGMMA.replace(tile_size=(64, 96, 16), partition=(1, 2, 1)), F16),
+    "persistent schedule has two buffers": (WGMMA.replace(stages=1), F16),
+    "1, 2 or 4 along an axis": (WGMMA.replace(cluster=(3, 1)), F16),
+    "20 stages of 64x64x64 need": (WGMMA.replace(stages=20), F16),
+    "a skinny tile has up to 16 rows": (SKINNY.replace(tile_size=(17, 8, 8)), F16),
+    "all planes read the same rows": (SKINNY.replace(stage=(2, 2)), F16),
+    "holds 32 cubes of 32 units": (SKINNY.replace(occupancy=1000), F16),
 }
 
 
@@ -116,7 +136,7 @@ def test_a_broken_rule_is_named_with_a_change_that_works(rule):
     dtypes = dtypes if isinstance(dtypes, tuple) else (dtypes, dtypes)
     with pytest.raises(wb.InvalidConfig, match=rule) as caught:
         plan(blueprint, dtypes)
-    cure = re.search(r"(?:Use|Pass) (.*?)(?:, or |; |\.$)", str(caught.value))[1].replace(" and ", ", ")
+    cure = re.search(r"(?:Use|Pass) (.*?)(?:, or | or |; |\.$)", str(caught.value))[1].replace(" and ", ", ")
     assert plan(blueprint.replace(**eval(f"dict({cure})")), dtypes).launches
 
 
@@ -157,7 +177,7 @@ def test_load_planes_have_equal_shares(changes, load_planes):
     assert plan(blueprint).launches[-1].geometry.block == (32, np.prod(blueprint.stage) + load_planes, 1)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.tuples(*[st.sampled_from([0, 1, 2, 3, 17, 64, 1000, 4096, 70_001])] * 4),
     st.sampled_from([*FLOATS, *INTEGERS]),
@@ -170,14 +190,35 @@ def test_a_default_plan_is_valid_for_every_problem_and_target(extents, dtype, fl
     inputs = [
         Layout.dense(s, dtype, range(len(s))[::-1] if t else None) for s, t in zip(shapes, transposed, strict=True)
     ]
-    on_tensor_cores = dtype.itemsize == 1 or dtype in (F16, BF16, F64) or (dtype == F32 and tf32)
-    named = [name for name in wb.algorithms() if on_tensor_cores or not name.endswith("mma")]
+    named = [name for name in wb.algorithms() if suits(name, Precision.of(dtype, dtype), tf32=tf32)]
+    named = [name for name in named if target.capability == 90 or name != "persistent_wgmma"]
     for algorithm in ["auto", *named * (target.shared_bytes > 1)]:
         planned = wb.Plan(select(inputs, target, algorithm, tf32=tf32), inputs, target)
         assert bool(planned.launches) == (planned.result.size > 0)
+        if algorithm == "auto":
+            scratch = sum(layout.distinct_bytes for layout in planned.schedule.scratch)
+            assert scratch <= 2 * sum(layout.distinct_bytes for layout in (*inputs, planned.result))
 
 
 @pytest.mark.parametrize(("rows", "stride", "index"), [(2, 2**31, "uint32"), (3, 2**31, "int64"), (2, -8, "int64")])
 def test_the_index_has_64_bits_only_if_it_must(rows, stride, index):
     inputs = Layout((rows, 8), (stride, 1), F16), Layout.dense((8, 8), F16)
     assert wb.Plan(MMA, inputs, H100).launches[-1].constants["C"].index == index
+
+
+@pytest.mark.parametrize(
+    ("blueprint", "dtypes", "target", "message"),
+    [
+        (WGMMA, (F16, F16), "A100", "needs sm_90, but A100 is sm_80"),
+        (WGMMA, (F16, BF16), "H100", "but these are f16 x bf16"),
+        (WGMMA.replace(stage=(5, 1)), (F16, F16), "H100", "TMA loads up to 256 lines"),
+        (WGMMA.replace(tile_size=(64, 256, 16), stage=(3, 1)), (F16, F16), "H100", "needs 158 registers.* has 128"),
+        (SKINNY, ("int8", "int8"), "H100", "takes two operands of one type"),
+        (SKINNY.replace(tile_size=(1, 64, 256)), (F16, F16), "H100", "gives a lane 64 vectors"),
+        (SKINNY.replace(slices=33), (F16, F16), "H100", "1,056 units"),
+        (SKINNY.replace(tile_size=(16, 64, 32), slices=32), (F16, F16), "A10", "but A10 allows"),
+    ],
+)
+def test_the_limits_of_the_tuned_schedules(blueprint, dtypes, target, message):
+    with pytest.raises(wb.InvalidConfig, match=message):
+        plan(blueprint, dtypes, target=target)

@@ -13,7 +13,7 @@ import numpy as np
 
 from workbench.gpu.compiler import KERNELS, Binary, Source, compile_kernel, shipped_source
 from workbench.plan.errors import InvalidConfig, Unavailable
-from workbench.plan.launch import Geometry, Launch, Operand
+from workbench.plan.launch import Geometry, Launch, Mapped, Operand
 from workbench.plan.targets import Target
 from workbench.plan.tensor_maps import DESCRIPTOR, SWIZZLES, Tiling
 
@@ -103,8 +103,12 @@ class Gpu:
         return self._functions[source]
 
     def tensor_map(self, tiling: Tiling, address: int) -> bytes:
+        encoded = self.encode(tiling, address)
+        return ctypes.string_at(encoded.getPtr(), DESCRIPTOR.itemsize)
+
+    def encode(self, tiling: Tiling, address: int) -> Any:
         cu, layout = self.cu, tiling.layout
-        name = {"f": "FLOAT", "i": "INT", "u": "UINT"}.get(tiling.element_type.kind, "BFLOAT")
+        name = "T" * tiling.tf32 + {"f": "FLOAT", "i": "INT", "u": "UINT"}.get(tiling.element_type.kind, "BFLOAT")
         with self.entered():
             encoded = cu.cuTensorMapEncodeTiled(
                 getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}{8 * layout.dtype.itemsize}"),
@@ -119,7 +123,7 @@ class Gpu:
                 cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                 cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
             )
-        return ctypes.string_at(checked(encoded).getPtr(), DESCRIPTOR.itemsize)
+        return checked(encoded)
 
     def fill(self, address: int, byte: int, size: int, stream: int) -> None:
         with self.entered() as cu:
@@ -229,6 +233,22 @@ def current_gpu() -> Gpu:
     return get_gpu(0 if status else int(device))
 
 
+class _Map:
+    """A tensor map among a launch's parameters. It cannot be encoded before its address is known."""
+
+    def __init__(self, gpu: Gpu, argument: Mapped, table: Any, position: int) -> None:
+        self._gpu, self._table, self._position = gpu, table, position
+        self.slot, self._tiling = argument
+        self.address = -1
+        self._encoded: Any = None
+
+    def move_to(self, address: int) -> None:
+        if self._encoded is None or self._gpu.cu.cuTensorMapReplaceAddress(self._encoded, address)[0]:
+            self._encoded = self._gpu.encode(self._tiling, address)
+            self._table[self._position] = self._encoded.getPtr()
+        self.address = address
+
+
 class Launcher:
     """Launches with everything prepared but the stream and the operands' addresses. For one thread's use."""
 
@@ -240,6 +260,7 @@ class Launcher:
         self.point_at = functools.partial(struct.Struct(f"{slots}Q").pack_into, memoryview(self._slots), 0)
         self._stream = -1
         self._memory: list[object] = []  # what the parameter tables point at
+        self._maps: list[_Map] = []
         self.calls = [self._prepare(launch, folder) for launch in launches]
 
     def _prepare(self, launch: Launch, folder: Path) -> tuple[Any, Any, int]:
@@ -248,6 +269,8 @@ class Launcher:
         for position, argument in enumerate(launch.args):
             if isinstance(argument, Operand):
                 table[position] = ctypes.addressof(self._slots) + 8 * argument.slot
+            elif isinstance(argument, Mapped):
+                self._maps.append(_Map(self.gpu, argument, table, position))
             else:
                 self._memory.append(value := np.array(argument))
                 table[position] = value.ctypes.data
@@ -259,6 +282,9 @@ class Launcher:
             for config, _, _ in self.calls:
                 config.hStream = stream
             self._stream = stream
+        for tensor_map in self._maps:
+            if (address := self._slots[tensor_map.slot]) != tensor_map.address:
+                tensor_map.move_to(address)
         for config, function, table in self.calls:
             if self._launch_kernel(config, function, table, 0)[0]:
                 # Another context, or none, is current. Asking first would slow down every launch.

@@ -22,6 +22,7 @@ from workbench.plan.targets import (
     REGISTERS,
     Target,
 )
+from workbench.plan.tensor_maps import Tiling
 
 NULL = np.uint64(0)  # in place of an operand that is absent
 
@@ -145,6 +146,13 @@ class Operand(NamedTuple):
         return Operand(self.slot, layout)
 
 
+class Mapped(NamedTuple):
+    """A tensor map of the operand in that slot."""
+
+    slot: int
+    tiling: Tiling
+
+
 @dataclass(frozen=True)
 class Launch:
     """One run of a shipped kernel. `kernel` is "folder.file.function", the same among the spec and the CUDA kernels."""
@@ -152,13 +160,14 @@ class Launch:
     kernel: str
     constants: Mapping[str, Constant]
     geometry: Geometry
-    args: tuple[Operand | np.generic, ...]
+    args: tuple[Operand | Mapped | np.generic, ...]
 
     def __str__(self) -> str:
         constants = ", ".join(f"{name}={constant_text(value)}" for name, value in self.constants.items())
         grid, block, shared = self.geometry.grid, self.geometry.block, self.geometry.shared_bytes
         return f"{self.kernel.rpartition('.')[2]}<{constants}>, grid {grid}, block {block}" + (
-            f", {shared:,} bytes of shared memory" if shared else ""
+            f", cluster {self.geometry.cluster}" * bool(self.geometry.cluster)
+            + f", {shared:,} bytes of shared memory" * bool(shared)
         )
 
 
@@ -182,6 +191,6 @@ class Schedule:
         self.scratch.append(layout)
         return Operand(self.arguments + len(self.scratch) - 1, layout)
 
-    def add(self, kernel: str, geometry: Geometry, *args: Operand | np.generic, **constants: Constant) -> None:
+    def add(self, kernel: str, geometry: Geometry, *args: Operand | Mapped | np.generic, **constants: Constant) -> None:
         geometry.validate(self.target)
         self.launches.append(Launch(kernel, constants, geometry, args))

@@ -1,5 +1,6 @@
 """Where an array's elements lie, and what follows from that alone."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -47,6 +48,10 @@ class Layout:
             return range(0)
         reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
         return range(sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + 1)
+
+    @functools.cached_property
+    def distinct_bytes(self) -> int:
+        return self.unbroadcast().size * self.dtype.itemsize
 
     @property
     def byte_strides(self) -> Shape:

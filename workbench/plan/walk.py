@@ -125,14 +125,16 @@ def schedule_copy(schedule: Schedule, source: Operand, out: Operand) -> None:
 
 
 def packed(schedule: Schedule, operand: Operand, multiple: int = 1) -> Operand:
-    """A row-major copy in which long rows are aligned, and all start at a `multiple` of elements.
+    """A row-major copy of the operand. What was broadcast stays so, except along the last axis."""
+    copy = schedule.allocate(packed_layout(operand.layout, multiple))
+    distinct = (*copy.layout.shape[:-1], operand.layout.shape[-1])
+    schedule_copy(schedule, *(side.seen_as(replace(side.layout, shape=distinct)) for side in (operand, copy)))
+    return copy.seen_as(replace(copy.layout, shape=operand.layout.shape))
 
-    What was broadcast stays so, except along the last axis.
-    """
-    shape, dtype = operand.layout.shape, operand.layout.dtype
-    *outer, length = distinct = (*operand.layout.unbroadcast().shape[:-1], shape[-1])
-    pitch = round_up(length, VECTOR_BYTES // dtype.itemsize if length > 2 * VECTOR_BYTES else multiple)
-    copy = schedule.allocate(Layout.dense((*outer, pitch), dtype))
-    source, target = (side.seen_as(replace(side.layout, shape=distinct)) for side in (operand, copy))
-    schedule_copy(schedule, source, target)
-    return copy.seen_as(replace(copy.layout, shape=shape))
+
+def packed_layout(layout: Layout, multiple: int) -> Layout:
+    """Rows start at a `multiple` of elements, and are the better aligned the longer they are."""
+    length, size = layout.shape[-1], layout.dtype.itemsize
+    alignment = STRIP_BYTES if length * size >= 4 * STRIP_BYTES else VECTOR_BYTES
+    pitch = round_up(length, alignment // size if length > 2 * VECTOR_BYTES else multiple)
+    return Layout.dense((*layout.unbroadcast().shape[:-1], pitch), layout.dtype)

@@ -2,21 +2,25 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, get_args
+from dataclasses import replace
+from typing import Any, Literal, TypeVar, cast, get_args
 
 import numpy as np
+from hypothesis import assume
 from hypothesis import strategies as st
 
 from workbench.plan.cubes import CubeCount, GlobalOrder
 from workbench.plan.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, DType
 from workbench.plan.layouts import VECTOR_BYTES, Shape
-from workbench.plan.matmul.algorithms import ALGORITHMS
+from workbench.plan.matmul import persistent, skinny
+from workbench.plan.matmul.algorithms import ALGORITHMS, suits
 from workbench.plan.matmul.blueprint import Blueprint
+from workbench.plan.matmul.matrices import PART_MULTIPLE
 from workbench.plan.matmul.rules import EITHER_LAYOUT, broken_rules, why_no_tensor_cores
 from workbench.plan.matmul.scheme import MMA_BYTES, Scheme, Size
 from workbench.plan.precision import Precision, promoted
 from workbench.plan.stages import Major
-from workbench.plan.targets import PLANE, TARGETS
+from workbench.plan.targets import H100, PLANE, TARGETS
 from workbench.plan.tensor_maps import SWIZZLES
 from workbench.testing.matmul_case import MatmulCase
 from workbench.testing.strategies import operand_shapes, seeds, views, with_own_data
@@ -25,6 +29,9 @@ from workbench.testing.values import FLOAT_STYLES, View
 MAX_OUTPUTS = 60_000  # of a case
 MAX_TURNS = 12_000  # multiply-adds that one unit does in turn, since the spec spends a NumPy call on each
 MAX_UNROLLED = 64  # load tasks of a unit; hundreds take the compiler many seconds
+
+Kind = Literal["layered", "tuned", "named"]
+KINDS: tuple[Kind, ...] = ("layered", "tuned", "layered", "tuned", "named")
 
 _Item = TypeVar("_Item")
 _SMALLEST_TARGET = min(TARGETS, key=lambda target: target.shared_bytes)
@@ -57,6 +64,66 @@ def blueprints(precision: Precision) -> st.SearchStrategy[Blueprint]:
         )
 
     return _drafts(precision).filter(wanted)
+
+
+@st.composite
+def tuned_blueprints(draw: st.DrawFn, precision: Precision) -> Blueprint:
+    """Of the persistent, skinny and direct schedules, as far as they take these types. Valid on an H100."""
+    pick: Callable[[Any], Any] = _picker(draw)
+    drafts = (
+        [_direct]
+        + [_skinny] * 2 * skinny.takes_types(precision)
+        + [_persistent] * 3 * persistent.takes_types(precision)
+    )
+    blueprint = pick(drafts)(pick, precision).replace(**_arrangement(pick))
+    blueprint = blueprint.replace(split_k=1) if blueprint.schedule == "direct" else blueprint
+    assume(not any(broken_rules(Scheme(blueprint, precision), H100)))
+    return cast(Blueprint, blueprint)
+
+
+def _arrangement(pick: Callable[[Any], Any]) -> dict[str, Any]:
+    return {
+        "transposed": pick([False, False, True]),
+        "folded": pick([False, True]),
+        "split_k": pick([1, 1, 1, 1, 2, 3, 8, 40]),
+    }
+
+
+def _direct(pick: Callable[[Any], Any], precision: Precision) -> Blueprint:
+    return Blueprint(schedule="direct", tile_size=(pick([1, 2, 3, 4]), pick([1, 2, 3, 4, 8]), pick([1, 2, 3, 4, 8])))
+
+
+def _skinny(pick: Callable[[Any], Any], precision: Precision) -> Blueprint:
+    vector, layout = VECTOR_BYTES // precision.stage.itemsize, pick(_MAJORS)
+    columns = skinny.GROUPS * (vector if layout == "row_major" else pick([1, 2, 3]))
+    return Blueprint(
+        schedule="skinny",
+        tile_size=(pick([1, 2, 3, 8, 11, 16]), columns, skinny.GROUP * vector * pick([1, 2])),
+        stage=(1, pick([1, 2, 3])),
+        slices=pick([1, 2, 3]),
+        rhs_layout=layout,
+    )
+
+
+def _persistent(pick: Callable[[Any], Any], precision: Precision) -> Blueprint:
+    size = precision.stage.itemsize
+    lhs_layout, rhs_layout = (pick(_MAJORS if size == 2 else [along_k]) for along_k in _MAJORS)
+    columns = pick([64, *persistent.tile_widths(rhs_layout)])
+    return Blueprint(
+        schedule="persistent",
+        **persistent.LAYERS,
+        tile_size=(persistent.ROWS, columns, MMA_BYTES // size),
+        tf32=precision.stage == F32,
+        partition=(pick([1, 2]) if columns <= 128 else 1, 1, 4),
+        stage=pick([(1, 1), (1, 1), (2, 1)] + [(1, 2)] * (columns <= 128)),
+        stages=pick([2, 3]),
+        lhs_layout=lhs_layout,
+        rhs_layout=rhs_layout,
+        writer=pick(["tma", "tma", "plane"]),
+        cluster=pick([(1, 1), (1, 1), (2, 1), (1, 2), (2, 2), (4, 1)]),
+        global_order=pick(get_args(GlobalOrder)),
+        global_order_width=2,
+    )
 
 
 @st.composite
@@ -100,7 +167,7 @@ def _drafts(draw: st.DrawFn, precision: Precision) -> Blueprint:
     )
     for name in ("lhs", "rhs"):
         blueprint = _with_loader(pick, blueprint, precision, name)
-    return blueprint
+    return blueprint.replace(**_arrangement(pick)) if pick([False, False, True]) else blueprint
 
 
 def _with_loader(pick: Callable[[Any], Any], blueprint: Blueprint, precision: Precision, name: str) -> Blueprint:
@@ -124,15 +191,18 @@ def _with_loader(pick: Callable[[Any], Any], blueprint: Blueprint, precision: Pr
 
 
 @st.composite
-def matmul_cases(draw: st.DrawFn, *, named: bool = True) -> MatmulCase:
-    """A drawn blueprint, or if `named` now and then an algorithm, on a few blocks and steps with ragged edges."""
+def matmul_cases(draw: st.DrawFn, kinds: Sequence[Kind] = KINDS) -> MatmulCase:
+    """A drawn blueprint or an algorithm, on a few blocks and steps with ragged edges."""
     pick: Callable[[Any], Any] = _picker(draw)
     precision = draw(precisions())
-    tf32, recipe = pick([False, True]), pick([None] * 5 + ["named"] * named)
-    if recipe:
-        slow = why_no_tensor_cores(precision, tf32=tf32)
-        recipe = pick([name for name in ALGORITHMS if not (slow and name.endswith("mma"))])
+    tf32, kind, target = pick([False, True]), pick(kinds), H100
+    if kind == "named":
+        recipe = pick(["auto", pick([name for name in ALGORITHMS if suits(name, precision, tf32=tf32)])])
         block, steps, turns = Size(pick([1, 8, 48]), pick([1, 8, 48]), 64), 3, 64
+    elif kind == "tuned":
+        recipe = draw(tuned_blueprints(precision))
+        block, steps, turns = _reach(Scheme(recipe, precision)), 6, 1
+        target = replace(H100, multiprocessors=pick([1, 2, 132]))  # so that a persistent cube takes several blocks
     else:
         scheme = Scheme(recipe := draw(blueprints(precision)), precision)
         block, steps = scheme.block, scheme.stages + 2
@@ -148,6 +218,9 @@ def matmul_cases(draw: st.DrawFn, *, named: bool = True) -> MatmulCase:
     m = extent(block.m, MAX_OUTPUTS // (math.prod(batch) * block.m * block.n))
     n = extent(block.n, MAX_OUTPUTS // (math.prod(batch) * max(m, 1) * block.n))
     k = extent(block.k, min(steps, MAX_TURNS // turns))
+    if getattr(recipe, "split_k", 1) > 1 and kind == "tuned":
+        k += PART_MULTIPLE * pick([1, recipe.split_k - 1])
+    m, n = (n, m) if getattr(recipe, "transposed", False) else (m, n)
     a_shape = pick([(*draw(st.just(batch) | operand_shapes(batch)), m, k)] * 9 + [(k,)])
     b_shape = pick([(*draw(st.just(batch) | operand_shapes(batch)), k, n)] * 9 + [(k,)])
     shape = (*np.broadcast_shapes(a_shape[:-2], b_shape[:-2]), *a_shape[-2:-1], *b_shape[1:][-1:])
@@ -162,6 +235,7 @@ def matmul_cases(draw: st.DrawFn, *, named: bool = True) -> MatmulCase:
         bias_type=_name(precision.bias),
         bias_shape=bias_shape,
         tf32=tf32,
+        multiprocessors=target.multiprocessors,
         seed=draw(seeds),
         style=pick(["ordinary", *FLOAT_STYLES]),
         cancelling=pick([True, False]),
@@ -171,6 +245,14 @@ def matmul_cases(draw: st.DrawFn, *, named: bool = True) -> MatmulCase:
         out_view=draw(st.none() | views(len(shape), writable=True)),
     )
     return with_own_data(case)
+
+
+def _reach(scheme: Scheme) -> Size:
+    """What a cube, or a cluster of them, covers in one step."""
+    (m, n, k), b = scheme.block, scheme.blueprint
+    if b.schedule == "direct":
+        return Size(*b.tile_size)
+    return Size(m * b.cluster[0], n * b.cluster[1], k * b.slices)
 
 
 def _matrix_views(rank: int, layout: str) -> st.SearchStrategy[View]:

@@ -1,7 +1,7 @@
 """A test case of `matmul`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
@@ -12,9 +12,12 @@ from workbench.plan.dtypes import F32, FLOATS, U64, NDArray, short_name
 from workbench.plan.layouts import Shape
 from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.matmul.config import Config
+from workbench.plan.matmul.persistent import PersistentConfig
 from workbench.plan.matmul.rules import MAX_CHAINS
+from workbench.plan.matmul.scheme import Scheme
 from workbench.plan.precision import Precision
 from workbench.plan.stages import name_of
+from workbench.plan.targets import H100
 from workbench.testing import oracles, values
 from workbench.testing.assertions import assert_same_bits, assert_within_bound
 from workbench.testing.cases import call_watched, poisoned
@@ -32,6 +35,7 @@ class MatmulCase:
     bias_type: str | None = None
     bias_shape: Shape = ()
     tf32: bool = False
+    multiprocessors: int = H100.multiprocessors
     seed: int = 0
     style: FloatStyle = "ordinary"
     cancelling: bool = True
@@ -70,6 +74,7 @@ class MatmulCase:
             bias=next(iter(bias), None),
             out_dtype=self.out_type,
             tf32=self.tf32,
+            target=replace(H100, multiprocessors=self.multiprocessors),
         )
 
     def results(self, backend: Backend) -> Iterator[tuple[str, NDArray]]:
@@ -86,10 +91,11 @@ class MatmulCase:
                 exact = np.asarray(sum(bias, a @ b)).astype(result.dtype)
                 return assert_same_bits(result, exact, ("the result", "exact arithmetic"))
         least = 0.0
-        if self.plan().blueprint.tile == "mma":  # whose cuts in one instruction are less than a rounding for each k
+        blueprint = self.plan().blueprint
+        if Scheme(blueprint, precision).on_tensor_cores:  # whose cuts come to less than a rounding for each k
             least = float(ml_dtypes.finfo(precision.stage).smallest_normal)
             a, b = (oracles.as_tf32(side) if precision.stage == F32 else side for side in (a, b))
-        roundings = a.shape[-1] + MAX_CHAINS
+        roundings = a.shape[-1] + MAX_CHAINS + blueprint.slices + blueprint.split_k
         return assert_within_bound(
             result, a, b, roundings, bias=bias[0] if bias else 0.0, accumulator=precision.accumulator, least=least
         )
@@ -97,7 +103,7 @@ class MatmulCase:
     @property
     def layers(self) -> dict[str, set[str]]:
         """What the case runs, after every fall-back."""
-        launches = self.plan().launches
+        launches, blueprint = (plan := self.plan()).launches, plan.blueprint
         used = {
             "recipe": {self.recipe if isinstance(self.recipe, str) else "drawn blueprint"},
             "operands": {short_name(np.dtype(name)) for name in (self.a_type, self.b_type)},
@@ -106,10 +112,13 @@ class MatmulCase:
             "bias": self.bias_type,
             "out_dtype": self.out_type,
             "mixed types": self.a_type != self.b_type,
-            "packing": len(launches) > 1,
+            "packing": any(launch.kernel == "copy.copy" for launch in launches),
+            "split K": blueprint.split_k > 1,
+            "transposed": blueprint.transposed,
+            "cluster": any(launch.geometry.cluster for launch in launches),
             "empty": not launches,
         }
-        if launches and isinstance(config := launches[-1].constants.get("C"), Config):
+        if isinstance(config := next((x.constants["C"] for x in launches if "C" in x.constants), None), Config):
             inputs = (config.lhs, config.rhs)
             used |= {
                 "tile": {name_of(config.tile)},
@@ -131,5 +140,6 @@ class MatmulCase:
                 "ragged k": config.check_k,
             }
         elif launches:
-            used["schedule"] = {"naive"}
+            used["schedule"] = {blueprint.schedule}
+            used |= {"tile": {"wgmma"}, "loader": {"tma"}} if isinstance(config, PersistentConfig) else {}
         return used | {"with": {name for name, present in extras.items() if present}}

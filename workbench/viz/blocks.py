@@ -13,12 +13,13 @@ from workbench.plan.dtypes import NDArray
 from workbench.plan.errors import Unavailable
 from workbench.plan.launch import Dim3
 from workbench.plan.layouts import ceil_div
-from workbench.plan.matmul.config import Config
-from workbench.plan.matmul.scheme import Size
+from workbench.plan.matmul.config import Blocks, Config
+from workbench.plan.matmul.persistent import PersistentConfig
+from workbench.plan.matmul.scheme import WARPGROUP, Size
 from workbench.plan.targets import PLANE
 from workbench.runs import Run
 from workbench.viz import style, traces
-from workbench.viz.cube import config_of, main_launch, problem_of, scheme_of
+from workbench.viz.cube import config_of, main_launch, matrices_of, problem_of, scheme_of
 from workbench.viz.memory import SECTOR_BYTES
 from workbench.viz.ownership import NOBODY, Owners, places
 
@@ -29,10 +30,10 @@ def levels_of(plan: Plan) -> dict[str, Size]:
     """The elements that each level covers, from the problem down to a tile."""
     if not (scheme := scheme_of(plan)):
         return {}
-    problem, blueprint = problem_of(plan), scheme.blueprint
-    owner = {1: ", of a unit", PLANE: ", of a plane"}.get(scheme.tile_units, "")
+    matrices, blueprint = matrices_of(plan), scheme.blueprint
+    owner = {1: ", of a unit", PLANE: ", of a plane", WARPGROUP: ", of a warpgroup"}.get(scheme.tile_units, "")
     return {
-        "problem": Size(problem.m, problem.n, problem.k),
+        "problem": Size(matrices.m, matrices.n, matrices.k),
         "stage, of a cube": scheme.block,
         f"partition{owner}": Size(*map(int.__mul__, blueprint.tile_size, blueprint.partition)),
         "tile": Size(*blueprint.tile_size),
@@ -105,26 +106,33 @@ def waves_of(source: Plan | Run, array: str = "out", *, wave: int | None = None)
         return _traced_waves(source, array, wave or max(traces.as_run(source).grid.size // 4, 1))
     problem_of(source)
     if not (config := config_of(source)) or not (launch := main_launch(source)):
-        raise Unavailable("This plan does not run the layered kernel. To see its order, trace a small problem.")
-    return _planned_waves(source, config, wave or launch.geometry.resident_clusters(source.target))
+        raise Unavailable("This plan's kernel has no order of blocks. To see its order, trace a small problem.")
+    geometry = launch.geometry
+    resident = geometry.resident_clusters(source.target) if isinstance(config, Config) else geometry.clusters.size
+    return _planned_waves(source, config, wave or resident)
 
 
-def _planned_waves(plan: Plan, config: Config, wave: int) -> Waves:
-    problem, turns = problem_of(plan), config.global_partition
-    extents, covered = (problem.m, problem.n, problem.batches), (config.block.m * turns.m, config.block.n * turns.n)
+def _planned_waves(plan: Plan, config: Config | PersistentConfig, wave: int) -> Waves:
+    """A cluster counts as one cube, and each part of K as a matrix of the batch."""
+    whole = matrices_of(plan)
+    turns = config.global_partition if isinstance(config, Config) else Blocks._make((*plan.blueprint.cluster, 1))
+    extents, covered = (
+        (whole.m, whole.n, whole.batches * whole.parts),
+        (config.block.m * turns.m, config.block.n * turns.n),
+    )
     counts = Dim3(*map(ceil_div, extents, (*covered, turns.batches)))
     if counts.size > _MOST_CUBES:
         raise Unavailable(f"{counts.size:,} cubes are too many to draw.")
     index = np.arange(counts.size)
-    plain = config.cube_count == "from_problem"
+    plain = isinstance(config, Config) and config.cube_count == "from_problem"
     x, y, z = counts.unravel(index) if plain else config.global_order.block(index, counts.x, counts.y)
     cubes = np.empty(counts[:2], int)
     cubes[x[z == 0], y[z == 0]] = index[z == 0]
     fetched = np.zeros(ceil_div(counts.size, wave), np.int64)
-    for strip, lines, extent, operand in zip((x, y), covered, extents, (problem.lhs, problem.rhs), strict=False):
-        batched = any(operand.strides[:-2])  # else all matrices of the batch share it
-        matrices = np.minimum(turns.batches, problem.batches - z * turns.batches) if batched else 1
-        sizes = matrices * np.minimum(lines, extent - strip * lines) * problem.k * operand.dtype.itemsize
+    for strip, lines, extent, operand in zip((x, y), covered, extents, whole.layouts[:2], strict=False):
+        batched = any(operand.strides[:-2]) or whole.parts > 1  # else all matrices of the batch share it
+        matrices = np.minimum(turns.batches, extents[2] - z * turns.batches) if batched else 1
+        sizes = matrices * np.minimum(lines, extent - strip * lines) * whole.share * operand.dtype.itemsize
         first = traces.firsts(traces.numbered(index // wave, z * batched, strip))
         np.add.at(fetched, first // wave, sizes[first])
     return Waves(cubes, wave, fetched)

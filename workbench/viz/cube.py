@@ -15,8 +15,10 @@ from workbench.plan.layouts import Layout, ceil_div
 from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.matmul.config import Config, Input
 from workbench.plan.matmul.launches import Matmul
+from workbench.plan.matmul.matrices import Matrices
+from workbench.plan.matmul.persistent import Boxes, PersistentConfig
 from workbench.plan.matmul.problem import Problem
-from workbench.plan.matmul.scheme import Scheme
+from workbench.plan.matmul.scheme import UNSTAGED, Scheme
 from workbench.plan.stages import require_choice
 from workbench.plan.targets import Target
 from workbench.runs import Run
@@ -34,21 +36,28 @@ def problem_of(plan: Plan) -> Problem:
     return plan.operation.problem(*plan.inputs)
 
 
+def matrices_of(plan: Plan) -> Matrices:
+    """As the kernel sees them: a transposed blueprint's lhs is b."""
+    return Matrices.of(problem_of(plan)).arranged(plan.blueprint)
+
+
 def scheme_of(plan: Plan) -> Scheme | None:
     """None for a plan that has no blocks."""
     problem = problem_of(plan)
-    return Scheme(plan.blueprint, problem.precision) if plan.launches and plan.blueprint.schedule != "naive" else None
+    return (
+        Scheme(plan.blueprint, problem.precision) if plan.launches and plan.blueprint.schedule not in UNSTAGED else None
+    )
 
 
 def main_launch(plan: Plan) -> Launch | None:
     """The one that multiplies, among those that pack operands or add up parts."""
-    return max(reversed(plan.launches), key=lambda launch: launch.geometry.shared_bytes, default=None)
+    return max(reversed(plan.launches), key=lambda launch: "C" in launch.constants, default=None)
 
 
-def config_of(plan: Plan) -> Config | None:
-    """None for a plan that does not run the layered kernel."""
+def config_of(plan: Plan) -> Config | PersistentConfig | None:
+    """None for a plan whose kernel has no stages."""
     constants = launch.constants.values() if (launch := main_launch(plan)) else ()
-    return next((constant for constant in constants if isinstance(constant, Config)), None)
+    return next((constant for constant in constants if isinstance(constant, Config | PersistentConfig)), None)
 
 
 @dataclass(frozen=True)
@@ -70,7 +79,7 @@ class Cube:
             return owners_in(self.run, name, op="load") if read else nothing, nothing
         if step not in range(self.steps):
             raise ValueError(f"step is {step!r}, but the traced cube has the steps 0 to {self.steps - 1}.")
-        operand: Input = getattr(config, side)
+        operand: Input | Boxes = getattr(config, side)
         stage, problem, k = operand.stage, problem_of(self.plan), step * config.block.k
         writers, offsets = self._writers(operand, step), offsets_of(stage)
         name, names, (top, left), (rows, columns) = (
@@ -98,7 +107,7 @@ class Cube:
             Owners(padded, where, "stage", (0, 0), ("row of 32 banks", "element"), origin),
         )
 
-    def _writers(self, operand: Input, step: int) -> NDArray:
+    def _writers(self, operand: Input | Boxes, step: int) -> NDArray:
         stage, (turn, buffer) = operand.stage, divmod(step, operand.stage.buffers)
         stores = traces.records(self.run, op="store")
         stores = stores[stores["space"] == "shared"]
@@ -113,14 +122,15 @@ class Cube:
 
 def trace_cube(plan: Plan) -> Cube:
     """Runs the plan's first cube in the emulator, for a few steps along k. It takes no longer at 4096³."""
-    problem = problem_of(plan)
-    if not problem.result.size:
+    matrices = matrices_of(plan)
+    if not matrices.out.layout.size:
         raise ValueError("this plan's result is empty, so it runs no cube.")
     scheme = scheme_of(plan)
     m, n, k = scheme.block if scheme else (SECTOR_BYTES,) * 3
     steps = max(scheme.stages + 1 if scheme else 0, _LEAST_STEPS)
-    m, n, k = _cut(problem.m, m, 1), _cut(problem.n, n, 1), _cut(problem.k, k, steps)
-    return _traced(plan.blueprint, plan.target, _like(problem.lhs, m, k), _like(problem.rhs, k, n))
+    m, n, k = _cut(matrices.m, m, 1), _cut(matrices.n, n, 1), _cut(matrices.k, k, steps)
+    alone = plan.blueprint.replace(transposed=False, split_k=1, cluster=(1, 1))
+    return _traced(alone, plan.target, _like(matrices.lhs.layout, m, k), _like(matrices.rhs.layout, k, n))
 
 
 def _cut(extent: int, size: int, count: int) -> int:
@@ -142,8 +152,7 @@ def order_of(layout: Layout) -> Literal["C", "F"]:
 def _traced(blueprint: Blueprint, target: Target, *layouts: Layout) -> Cube:
     a, b = (np.zeros(layout.shape, layout.dtype, order_of(layout)) for layout in layouts)
     plan = Plan(blueprint, layouts, target)
-    has_twin = plan.operation.for_spec() == plan.operation  # else `spec` would run another kernel
-    runs = zip(plan.launches, plan.inspect(a, b, "spec" if has_twin else "ptx", blocks=[0]), strict=True)
+    runs = zip(plan.launches, plan.inspect(a, b, blocks=[0]), strict=True)
     return Cube(plan, next(run for launch, run in runs if launch is main_launch(plan)))
 
 

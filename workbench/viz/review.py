@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from workbench.backends import BACKENDS, why_unavailable
+from workbench.bench.rotation import input_sets
 from workbench.bench.run import why_no_gpu_suites
 from workbench.ops import Plan
-from workbench.plan.dtypes import FLOATS, NDArray
+from workbench.plan.dtypes import F32, FLOATS, NDArray
 from workbench.plan.errors import Unavailable
 from workbench.plan.layouts import Layout
 from workbench.testing.assertions import assert_same_bits, assert_within_bound
@@ -54,7 +55,7 @@ def numbers_of(plan: Plan) -> dict[str, str]:
             f"lanes ask for {counters['global_load_bytes'] / moved:.0%} of the bytes that loads move"
         )
     try:
-        operands = sum(side.unbroadcast().size * side.dtype.itemsize for side in (problem.lhs, problem.rhs))
+        operands = problem.lhs.distinct_bytes + problem.rhs.distinct_bytes
         fetched = waves_of(plan).fetched.sum()
         numbers["traffic"] = f"the waves fetch {style.amount(fetched)} for operands of {style.amount(operands)}"
     except Unavailable as reason:
@@ -84,7 +85,7 @@ def pictures_of(plan: Plan, side: str, step: int, *, hover: bool = True) -> str:
 
 def check(plan: Plan) -> str:
     """Runs the cut problem with random values on every backend here. Raises if anything is wrong."""
-    cut, random = trace_cube(plan).plan, np.random.default_rng(0)
+    cut, random = Plan(plan.blueprint, trace_cube(plan).plan.inputs, plan.target), np.random.default_rng(0)
 
     def operand(layout: Layout) -> NDArray:
         values = random.standard_normal(layout.shape) if layout.dtype in FLOATS else random.integers(0, 9, layout.shape)
@@ -97,7 +98,7 @@ def check(plan: Plan) -> str:
     for backend, result in zip(backends[1:], others, strict=True):
         assert_same_bits(result, first, (backend, backends[0]))
     if first.dtype in FLOATS:
-        left, right = (as_tf32(x) if plan.blueprint.tf32 else x for x in (a, b))
+        left, right = (as_tf32(x) if plan.blueprint.tf32 and x.dtype == F32 else x for x in (a, b))
         assert_within_bound(first, left, right, 4 * a.shape[1] + 32)  # tensor cores cut, where others round
     else:
         assert_same_bits(first, (a.astype(np.int64) @ b.astype(np.int64)).astype(first.dtype), (backends[0], "NumPy"))
@@ -115,7 +116,7 @@ def time(plan: Plan) -> str:
         raise Unavailable(f"nothing can be timed here: {reason}.")
     import torch
 
-    from workbench.bench.timing import device_times, input_sets
+    from workbench.bench.timing import device_times
 
     def operand(layout: Layout) -> "torch.Tensor":
         values = torch.empty_strided(layout.shape, layout.strides, device="cuda").normal_()

@@ -4,31 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
 
 import workbench as wb
+from tests.emulator.kernels.samples import sample
 from workbench.emulator.kernels.matmul import RegisterTile, Tile
 from workbench.emulator.lanes import fma
 from workbench.testing.assertions import assert_same_bits
-from workbench.testing.blueprints import matmul_cases
 from workbench.testing.cases import check_case
 from workbench.testing.matmul_case import MatmulCase
 
-
-def sample(count):
-    """The same distinct cases in every run."""
-    cases = {}
-
-    @settings(max_examples=3 * count, phases=[Phase.generate])
-    @given(matmul_cases(named=False))
-    def collect(case):
-        cases.setdefault(case.shapes, case)
-
-    collect()
-    return list(cases.values())[-count:]
-
-
-SAMPLE = sample(40)
+SAMPLE = sample("layered", 40)
 DRAWN = pytest.mark.parametrize("case", SAMPLE, ids=range(len(SAMPLE)))
 
 
@@ -69,21 +54,28 @@ def test_the_twins_move_the_same_bytes_through_the_same_lanes_and_write_each_out
     runs = [plan.inspect(a, b, backend=backend, count=False) for backend in ("spec", "ptx")]
     assert [len(launches) for launches in runs] == [len(plan.launches)] * 2
     if plan.result.size:
-        spec, ptx = (bytes_moved(launches[-1].trace) for launches in runs)
+        is_split = case.recipe.split_k > 1  # then the spec ends a short last part with steps of zeros, in shared memory
+        spec, ptx = (
+            [
+                bytes_moved(run.trace[(run.trace["space"] == "global") | (not is_split)])
+                for run in launches[-1 - is_split :]
+            ]
+            for launches in runs
+        )
         np.testing.assert_equal(spec, ptx)
-        written = np.sort(spec["store", "out"] % 2**32)
+        written = np.sort(spec[-1]["store", "out"] % 2**32)
         np.testing.assert_array_equal(written, np.arange(plan.result.size * plan.result.dtype.itemsize))
 
 
 @DRAWN
-def test_only_the_tile_decides_the_bits(case):
+def test_only_the_tile_and_the_split_decide_the_bits(case):
     """Against the plainest blueprint with the same kind of tile."""
     drawn = case.plan().blueprint
     plain = {
         "register": wb.Blueprint(),
         "vecmat": wb.Blueprint(tile_size=(1, 1, drawn.tile_size[2]), stage=(1, 1)),
         "mma": wb.Blueprint(tile_size=(16, 8, 32), stage=(1, 1)),
-    }[drawn.tile].replace(tile=drawn.tile, tf32=drawn.tf32, rhs_layout="col_major")
+    }[drawn.tile].replace(tile=drawn.tile, tf32=drawn.tf32, split_k=drawn.split_k, rhs_layout="col_major")
     ((_, first),), ((_, second),) = case.results("spec"), replace(case, recipe=plain).results("spec")
     assert_same_bits(first, second)
 

@@ -100,7 +100,7 @@ SPILLS = """__global__ void __launch_bounds__(1024, 2) spills(float* x) {
   for (int i = 0; i < 48; ++i) kept[i] = ((volatile float*)x)[i];
   tile[threadIdx.x] = 1;
   __syncthreads();
-  for (int i = 0; i < 48; ++i) ((volatile float*)x)[i] = kept[47 - i] * tile[i];
+  for (int i = 0; i < 48; ++i) ((volatile float*)x)[i] = kept[48 - 1 - i] * tile[i];
 }"""
 
 

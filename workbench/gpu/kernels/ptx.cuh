@@ -33,6 +33,24 @@ DEVICE f32 approximate_reciprocal(f32 a) {
   return result;
 }
 
+// 16 aligned bytes that will not be read again, or zeros. An `if` would keep it from starting with other loads.
+DEVICE Bits<16> stream_if(bool wanted, const void* from) {
+  Bits<16> words = {};
+  asm("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+      : "+r"(words.at[0]), "+r"(words.at[1]), "+r"(words.at[2]), "+r"(words.at[3])
+      : "l"(from), "r"(int(wanted)));
+  return words;
+}
+
+// The same for bytes that L1 should keep.
+DEVICE Bits<16> load_if(bool wanted, const void* from) {
+  Bits<16> words = {};
+  asm("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+      : "+r"(words.at[0]), "+r"(words.at[1]), "+r"(words.at[2]), "+r"(words.at[3])
+      : "l"(from), "r"(int(wanted)));
+  return words;
+}
+
 // Copies 16 bytes; both addresses are 16-byte aligned. An `if` around it would become a branch.
 template <bool KEEP_IN_L1>
 DEVICE void copy_async_if(bool wanted, u32 to, const void* from) {

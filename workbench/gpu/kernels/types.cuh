@@ -85,6 +85,15 @@ DEVICE To cast(From value) {
   }
 }
 
+// Two results in one word, the first in its low half.
+template <class To>
+DEVICE u32 pair_of(f32 first, f32 second) {
+  u32 pair;
+  if constexpr (SAME<To, bf16>) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  if constexpr (SAME<To, f16>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  return pair;
+}
+
 // Element `index` of the elements packed in `words`, widened. One instruction if `index` is a constant.
 template <class T>
 DEVICE f32 unpack(const u32* words, int index) {

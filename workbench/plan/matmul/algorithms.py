@@ -1,34 +1,28 @@
-"""The named algorithms. Of a recipe's blueprints, the cheapest that the target can run is taken."""
+"""The named algorithms and `auto`. Of a recipe's blueprints, the cheapest that the target can run is taken."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from workbench.plan.layouts import Layout
-from workbench.plan.matmul import recipes
+from workbench.plan.layouts import VECTOR_BYTES, Layout
+from workbench.plan.matmul import persistent, recipes, skinny, tuned
+from workbench.plan.matmul.auto import auto
 from workbench.plan.matmul.blueprint import Blueprint
+from workbench.plan.matmul.costs import Estimate, estimate
 from workbench.plan.matmul.launches import Matmul
+from workbench.plan.matmul.matrices import Matrices
 from workbench.plan.matmul.problem import Problem
-from workbench.plan.matmul.recipes import Request
+from workbench.plan.matmul.request import Request
 from workbench.plan.matmul.rules import broken_rules, validate, why_no_tensor_cores
 from workbench.plan.matmul.scheme import Scheme
-from workbench.plan.precision import result_type
+from workbench.plan.precision import Precision, result_type
 from workbench.plan.stages import require_choice
 from workbench.plan.targets import Target
 
-
-def _auto(request: Request) -> Iterator[Blueprint]:
-    """Tensor cores where the types allow. Shapes change the order of the sums only for many tiny matrices."""
-    problem = request.problem
-    if problem.batches >= 1024 and problem.m * problem.n <= 64 and problem.k <= 32 and not request.batch_invariant:
-        return recipes.naive(request)
-    return (recipes.unit if why_no_tensor_cores(problem.precision, tf32=request.tf32) else recipes.mma)(
-        "double", request
-    )
-
-
 ALGORITHMS: dict[str, Callable[[Request], Iterator[Blueprint]]] = {
-    "auto": _auto,
+    "auto": auto,
     "naive": recipes.naive,
     "simple_vecmat": functools.partial(recipes.vecmat, "simple"),
     "double_vecmat": functools.partial(recipes.vecmat, "double"),
@@ -38,7 +32,21 @@ ALGORITHMS: dict[str, Callable[[Request], Iterator[Blueprint]]] = {
     "double_mma": functools.partial(recipes.mma, "double"),
     "ordered_mma": functools.partial(recipes.mma, "ordered"),
     "specialized_mma": functools.partial(recipes.mma, "specialized"),
+    "persistent_wgmma": lambda request: tuned.persistent(replace(request, batch_invariant=True)),  # K stays whole
+    "skinny": tuned.skinny,
+    "direct": tuned.direct,
 }
+
+
+def suits(algorithm: str, types: Precision, *, tf32: bool) -> bool:
+    """Whether it takes these types."""
+    takes = {"persistent_wgmma": persistent.takes_types, "skinny": skinny.takes_types}.get(algorithm, bool)
+    return takes(types) and not (algorithm.endswith("mma") and why_no_tensor_cores(types, tf32=tf32))
+
+
+class Candidate(NamedTuple):
+    blueprint: Blueprint
+    estimate: Estimate
 
 
 def select(
@@ -55,30 +63,70 @@ def select(
     if not isinstance(blueprint, Blueprint | None):
         raise TypeError(f"blueprint is a {type(blueprint).__name__}. Pass a wb.Blueprint, such as plan.blueprint.")
     if blueprint is None:
-        problem = Problem.of(*inputs, out_dtype=None if out_dtype is None else result_type(out_dtype))
-        blueprint = _cheapest(algorithm, Request(problem, target, bool(batch_invariant), bool(tf32)))
+        blueprint = _cheapest(algorithm, request_for(inputs, target, out_dtype, batch_invariant, tf32))
     elif algorithm != "auto":
         raise TypeError("a blueprint already says which algorithm to use. Pass one or the other.")
     if out_dtype is not None:
         blueprint = blueprint.replace(out_dtype=out_dtype)
-    if tf32 and blueprint.tile == "mma":
+    if tf32 and blueprint.tile in ("mma", "wgmma"):
         blueprint = blueprint.replace(tf32=True)
     validate(Scheme(blueprint, Matmul(blueprint).problem(*inputs).precision), target)
     return blueprint
 
 
+def request_for(inputs: Sequence[Layout], target: Target, out_dtype: Any, batch_invariant: bool, tf32: bool) -> Request:
+    """Addresses play no part in a choice."""
+    aligned = (replace(layout, alignment=VECTOR_BYTES) for layout in inputs)
+    problem = Problem.of(*aligned, out_dtype=None if out_dtype is None else result_type(out_dtype))
+    return Request(problem, target, bool(batch_invariant), bool(tf32))
+
+
+def estimated(blueprint: Blueprint, request: Request) -> Estimate:
+    return estimate(request.scheme(blueprint), Matrices.of(request.problem).arranged(blueprint), request.target)
+
+
+def ranked(algorithm: str, request: Request) -> Iterator[Candidate]:
+    """The valid blueprints of a recipe, the cheapest first."""
+    return (found for found in _priced(algorithm, request) if _is_valid(found, request))
+
+
+def _is_valid(found: Candidate, request: Request) -> bool:
+    return not any(broken_rules(request.scheme(found.blueprint), request.target))
+
+
+@functools.lru_cache(16)
+def _priced(algorithm: str, request: Request) -> list[Candidate]:
+    whole, arrangements = Matrices.of(request.problem), dict[tuple[bool, bool, int], Matrices]()
+
+    def candidate(b: Blueprint) -> Candidate:
+        if (key := (b.folded, b.transposed, b.split_k)) not in arrangements:
+            arrangements[key] = whole.arranged(b)
+        return Candidate(b, estimate(request.scheme(b), arrangements[key], request.target))
+
+    # What is left of twice the call's own bytes, if its output must go through scratch memory too.
+    lhs, rhs, _, out = (layout.distinct_bytes for layout in whole.layouts)
+    allowance = 2 * (lhs + rhs) + out if algorithm == "auto" else math.inf
+    candidates = map(candidate, dict.fromkeys(ALGORITHMS[algorithm](request)))
+    return sorted((x for x in candidates if x.estimate.scratch_bytes <= allowance), key=lambda x: x.estimate)
+
+
 @functools.lru_cache(1024)
 def _cheapest(algorithm: str, request: Request) -> Blueprint:
-    schemes = [Scheme(blueprint, request.problem.precision) for blueprint in ALGORITHMS[algorithm](request)]
-    for scheme in sorted(schemes, key=lambda scheme: _cost(scheme, request)):
-        if not any(broken_rules(scheme, request.target)):
-            return scheme.blueprint
+    if found := next(ranked(algorithm, request), None):
+        return found.blueprint
     if algorithm == "auto" and not request.batch_invariant:  # the target has next to no shared memory
-        return _cheapest("naive", request)
-    return schemes[-1].blueprint  # the smallest, whose error says what stands in the way
+        return _cheapest("direct", request)
+    return [*ALGORITHMS[algorithm](request)][-1]  # the smallest, whose error says what stands in the way
 
 
-def _cost(scheme: Scheme, request: Request) -> float:
-    """For one step along k on the busiest SM: a block's products, and its loads as so many products each."""
-    m, n, _ = scheme.block
-    return recipes.waves(scheme, request) * (m * n + (64 if scheme.blueprint.tile == "mma" else 16) * (m + n))
+def explain(blueprint: Blueprint, algorithm: str | None, request: Request) -> str:
+    """Why `select` took this blueprint. `algorithm` is None if the caller gave it."""
+    own = estimated(blueprint, request)
+    cost = f"about {own.microseconds:,.1f} us by the cost model, bound by {own.bound.replace('start', 'launching')}"
+    if algorithm is None:
+        return f"you gave the blueprint; {cost}"
+    candidates, best = _priced(algorithm, request), {blueprint.schedule: ""}
+    for found in candidates:
+        if (schedule := found.blueprint.schedule) not in best and _is_valid(found, request):
+            best[schedule] = f"; the {schedule} schedule would take {found.estimate.microseconds:,.1f}"
+    return f"the cheapest of {max(len(candidates), 1)} that {algorithm!r} offers, at {cost}{''.join(best.values())}"

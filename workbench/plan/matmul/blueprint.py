@@ -1,6 +1,5 @@
 """The matmul's blueprint: every choice of its four layers, as one flat value."""
 
-import dataclasses
 import json
 import numbers
 from dataclasses import dataclass
@@ -17,23 +16,24 @@ from workbench.plan.tensor_maps import SWIZZLES
 
 FORMAT = 1
 
-ScheduleName = Literal["simple", "double", "ordered", "specialized", "naive"]
-TileName = Literal["register", "vecmat", "mma"]
+ScheduleName = Literal["simple", "double", "ordered", "specialized", "persistent", "skinny", "direct", "naive"]
+TileName = Literal["register", "vecmat", "mma", "wgmma"]
 Buffering = Literal["single", "double", "deferred"]
-Writer = Literal["plane", "unit"]
+Writer = Literal["plane", "unit", "tma"]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Blueprint:
     """A matmul, layer by layer. `docs/matmul.md` explains each field, and the rules that planning holds them to.
 
-    The bits depend on `tile`, `tf32` and `out_dtype`, and for the vecmat tile and the naive schedule on the tile's k.
+    The bits depend on `tile`, `tf32`, `out_dtype` and `split_k`. For the vecmat tile and the naive and skinny schedules
+    they depend on the tile's k too, and for the last on `slices`.
     """
 
     # Tile: one acc += lhs @ rhs in registers.
     tile: TileName | type = "register"
     tile_size: tuple[int, int, int] = (4, 4, 4)  # (m, n, k) in elements
-    tf32: bool = False  # lets the mma tile round f32 operands
+    tf32: bool = False  # lets tensor cores round f32 operands
     out_dtype: str | None = None  # None: the operands' common type
 
     # Stage: one step along k, out of shared memory.
@@ -45,6 +45,7 @@ class Blueprint:
     schedule: ScheduleName = "simple"
     stages: int | None = None  # buffers; None: as few as the schedule needs
     load_planes: int | None = None  # of the specialized schedule; None: about as many as compute
+    slices: int = 1  # of the skinny schedule: planes that take turns along k
     lhs_layout: Major = "row_major"  # an operand that lies otherwise is packed first
     rhs_layout: Major = "row_major"
     lhs_loader: str | Loader = "cyclic"
@@ -61,6 +62,10 @@ class Blueprint:
     writer: Writer | None = None  # None: the one that goes with the tile
 
     # Batch: which blocks a cube computes.
+    transposed: bool = False  # computes the result's transpose, so that `lhs` is b's transpose and `rhs` is a's
+    folded: bool = False  # batch axes that one operand is broadcast along join M or N
+    split_k: int = 1  # the most parts of K, which different cubes sum
+    cluster: tuple[int, int] = (1, 1)  # (m, n) in cubes of the persistent schedule, which share their loads
     global_partition: tuple[int, int, int] = (1, 1, 1)  # (m, n, batch) in blocks
     global_partition_order: Major = "row_major"
     cube_count: CubeCount = "from_problem"
@@ -71,20 +76,29 @@ class Blueprint:
     occupancy: int = 1  # cubes that an SM must have the registers for
 
     def __post_init__(self) -> None:
+        self._set(vars(self))
+
+    def _set(self, values: dict[str, Any]) -> None:
         """Checks each field by itself. Equal blueprints share cached plans, so each value gets one spelling."""
-        for field in dataclasses.fields(self):
-            if (value := getattr(self, field.name)) is not field.default:
-                object.__setattr__(self, field.name, _normalised(field.name, value, field.default))
+        for name, value in values.items():
+            default = getattr(Blueprint, name)
+            vars(self)[name] = value if value is default else _normalised(name, value, default)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other values in these fields."""
         if unknown := changes.keys() - (known := vars(self)).keys():
             raise TypeError(f"a blueprint has no field {min(unknown)!r}. Its fields are {', '.join(known)}.")
-        return dataclasses.replace(self, **changes)
+        vars(copy := object.__new__(type(self))).update(known)  # planning makes hundreds, so only changes are checked
+        copy._set(changes)
+        return copy
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The fields that do not have their defaults."""
+        return {name: value for name, value in vars(self).items() if value != getattr(Blueprint, name)}
 
     def __repr__(self) -> str:
-        changed = {f.name: value for f in dataclasses.fields(self) if (value := getattr(self, f.name)) != f.default}
-        listed = (f"{name}={name_of(value) if callable(value) else repr(value)}" for name, value in changed.items())
+        listed = (f"{name}={name_of(x) if callable(x) else repr(x)}" for name, x in self.changes.items())
         return f"Blueprint({', '.join(listed)})"
 
     _repr_html_ = as_html
@@ -109,7 +123,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "tile": get_args(TileName),
     "partition_buffering": get_args(Buffering),
     "schedule": get_args(ScheduleName),
-    "loader": tuple(LOADERS),
+    "loader": (*LOADERS, "tma"),
     "swizzle": SWIZZLES,
     "writer": get_args(Writer),
     "cube_count": get_args(CubeCount),
@@ -117,7 +131,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "global_order": get_args(GlobalOrder),
     "vector": (1, 2, 4, 8, 16),
     **dict.fromkeys(("layout", "order", "global_partition_order"), get_args(Major)),
-    **dict.fromkeys(("tf32", "async", "cubes_first"), (False, True)),
+    **dict.fromkeys(("tf32", "async", "cubes_first", "transposed", "folded"), (False, True)),
 }
 
 
@@ -146,6 +160,8 @@ def _normalised(name: str, value: Any, default: Any) -> Any:
 
 
 def _counts(name: str, values: Any, length: int) -> tuple[int, ...]:
+    if type(values) in (tuple, list) and len(values) == length and all(type(n) is int and n > 0 for n in values):
+        return tuple(values)
     listed = list(values) if np.iterable(values) else []
     if len(listed) != length or not all(isinstance(value, numbers.Integral) and int(value) >= 1 for value in listed):
         given, wanted = (values[0], "a positive integer") if length == 1 else (values, f"{length} positive integers")

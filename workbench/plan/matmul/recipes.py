@@ -2,30 +2,21 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from workbench.plan.dtypes import F32
 from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, power_of_two_above
 from workbench.plan.matmul.blueprint import Blueprint, ScheduleName
-from workbench.plan.matmul.launches import by_lines, has_whole_vectors
-from workbench.plan.matmul.problem import Problem
+from workbench.plan.matmul.matrices import by_lines
+from workbench.plan.matmul.request import Request
 from workbench.plan.matmul.rules import EITHER_LAYOUT
-from workbench.plan.matmul.scheme import MMA_BYTES, Scheme, Side
+from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES, Scheme, Side
 from workbench.plan.naive import default_width
 from workbench.plan.stages import Major
-from workbench.plan.targets import PLANE, REGISTERS, Target
+from workbench.plan.targets import PLANE, REGISTERS
 
-LINE_BYTES = 128  # of a cache line, of all the banks, and of the widest swizzle
 # How often each element must be used, for a copy that is aligned or lies across k to pay.
 WORTH_PACKING, WORTH_TRANSPOSING = 64, 1024
-
-
-class Request(NamedTuple):
-    problem: Problem
-    target: Target
-    batch_invariant: bool
-    tf32: bool
 
 
 def naive(request: Request) -> Iterator[Blueprint]:
@@ -55,32 +46,52 @@ def vecmat(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
 
 
 # The recipes' sizes: the (m, n) outputs of a partition, then the (m, n) partitions of a stage.
-_UNIT_SQUARES = [(16, 8, 16, 16), (8, 8, 16, 8), (8, 4, 8, 16), (4, 4, 8, 8), (2, 2, 8, 8)]
-_UNIT_STRIPS = [(8, 1, 2, 32), (4, 1, 1, 32), (1, 1, 1, 32), (1, 4, 32, 1), (1, 1, 32, 1), (1, 1, 4, 8)]
-_MMA_EIGHT_PLANES = [(64, 64, 2, 4), (32, 64, 4, 2)]
-_MMA_FOUR_PLANES = [(64, 64, 2, 2), (32, 64, 2, 2), (32, 32, 2, 2), (16, 32, 2, 2)]
-_MMA_STRIPS = [(16, 16, 1, 4), (16, 8, 1, 4), (16, 8, 4, 1), (16, 16, 1, 1), (16, 8, 1, 1)]
+_UNIT_SIZES = [
+    (16, 8, 16, 16),
+    (8, 8, 16, 8),
+    (8, 4, 8, 16),
+    (16, 2, 4, 32),
+    (4, 4, 8, 8),
+    (8, 1, 2, 32),
+    (1, 4, 32, 1),
+]
+_RARE_UNIT_SIZES = [(4, 4, 16, 16), (2, 2, 8, 8), (4, 1, 1, 32), (1, 1, 1, 32), (1, 1, 32, 1), (1, 1, 4, 8)]
+_MMA_FOUR_PLANES = [(64, 64, 2, 2), (32, 64, 2, 2), (16, 32, 2, 2), (16, 16, 1, 4), (16, 8, 1, 4), (16, 8, 4, 1)]
 _MMA_SIZES = {
-    "simple": _MMA_FOUR_PLANES + _MMA_STRIPS,  # only another cube on its SM can hide a cube's loads
-    "double": _MMA_FOUR_PLANES + _MMA_EIGHT_PLANES + _MMA_STRIPS,
-    "ordered": [(32, 128, 4, 1), (32, 64, 4, 1), (16, 64, 4, 1), (16, 16, 1, 1)],
-    "specialized": _MMA_FOUR_PLANES + _MMA_STRIPS,  # load planes take as many registers as the others
+    "simple": _MMA_FOUR_PLANES,  # only another cube on its SM can hide a cube's loads
+    "double": [(32, 64, 4, 2), *_MMA_FOUR_PLANES],
+    "ordered": [(32, 128, 4, 1), (32, 64, 4, 1), (16, 64, 4, 1)],
+    "specialized": _MMA_FOUR_PLANES,  # load planes take as many registers as the others
 }
-_UNIT_SIZES = {"simple": _UNIT_SQUARES[1:] + _UNIT_STRIPS, "double": _UNIT_SQUARES + _UNIT_STRIPS}
+_RARE_MMA_SIZES = [(64, 64, 2, 4), (32, 32, 2, 2), (16, 8, 1, 1)]
 
 
 def unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
     """Register tiles do best on outer products, whose operands lie across k. Much reuse pays for packing them so."""
-    problem, size = request.problem, request.problem.precision.stage.itemsize
-    lhs_layout = "col_major" if problem.n >= WORTH_TRANSPOSING else _layout(problem.lhs, "row_major")
-    rhs_layout = "row_major" if problem.m >= WORTH_PACKING else _layout(problem.rhs, "col_major")
+    matrices, size = request.matrices, request.types.stage.itemsize
+    lhs_layout = (
+        "col_major"
+        if request.packs and matrices.n >= WORTH_TRANSPOSING
+        else natural_layout(matrices.lhs.layout, "row_major")
+    )
+    rhs_layout = (
+        "row_major"
+        if request.packs and matrices.m >= WORTH_PACKING
+        else natural_layout(matrices.rhs.layout, "col_major")
+    )
     outer = (lhs_layout, rhs_layout) == ("col_major", "row_major")
     k = 1 if outer else min(VECTOR_BYTES // size, 4)
-    for m, n, down, across in _UNIT_SIZES[schedule]:
-        if m * n * problem.precision.accumulator.itemsize > (512 if outer else 128):  # or registers would spill
+    all_rows = [(8, n, ceil_div(matrices.m, 8), PLANE) for n in (2, 4) if 4 < matrices.m <= 64]
+    for m, n, down, across in request.among([*all_rows, *_UNIT_SIZES[schedule == "simple" :]], _RARE_UNIT_SIZES):
+        if m * n * request.types.accumulator.itemsize > (512 if outer else 128):  # or registers would spill
             continue
-        depth = max(min(power_of_two_above(problem.k), 16 if m * n >= 64 else 32), k)
-        blueprint = Blueprint(
+        depth = max(
+            min(
+                power_of_two_above(matrices.share), 16 if m * n >= 64 or (n >= 4 and rhs_layout == "col_major") else 32
+            ),
+            k,
+        )
+        blueprint = request.blueprint(
             tile_size=(m, n, k),
             partition=(1, 1, depth // k),
             stage=(down, across),
@@ -98,12 +109,12 @@ def unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
 
 
 def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
-    problem, size = request.problem, request.problem.precision.stage.itemsize
+    matrices, size = request.matrices, request.types.stage.itemsize
     ordered = schedule == "ordered"
     k = MMA_BYTES // size * (2 if ordered else 1)  # the ordered loader reads lhs tile by tile
-    depth = max(min(power_of_two_above(problem.k), LINE_BYTES // size), k)
-    lhs_layout = _layout(problem.lhs, "row_major") if size in EITHER_LAYOUT else "row_major"
-    rhs_layout = _layout(problem.rhs, "col_major") if size in EITHER_LAYOUT else "col_major"
+    depth = max(min(power_of_two_above(matrices.share), LINE_BYTES // size), k)
+    lhs_layout = natural_layout(matrices.lhs.layout, "row_major") if size in EITHER_LAYOUT else "row_major"
+    rhs_layout = natural_layout(matrices.rhs.layout, "col_major") if size in EITHER_LAYOUT else "col_major"
 
     def loading(side: str, k_major: bool, stage_lines: int, tile_lines: int) -> dict[str, Any]:
         """ldmatrix reads 16 bytes of 8 lines. A swizzle spreads them over the banks if a line is no longer than it."""
@@ -118,18 +129,18 @@ def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
             loader, swizzle = "cyclic", _swizzle(tile_run * size)
         return {f"{side}_loader": loader, f"{side}_swizzle": swizzle}
 
-    for m, n, down, across in _MMA_SIZES[schedule]:
+    for m, n, down, across in request.among([*_MMA_SIZES[schedule], (16, 16, 1, 1)], _RARE_MMA_SIZES):
         tile_n = min(n, 64)
-        draft = Blueprint(
+        draft = request.blueprint(
             tile="mma",
             tile_size=(m, tile_n, k),
-            tf32=request.tf32 and problem.precision.stage == F32,
+            tf32=request.tf32 and request.types.stage == F32,
             partition=(1, n // tile_n, depth // k),
             stage=(down, across),
             schedule=schedule,
             lhs_layout=lhs_layout,
             rhs_layout=rhs_layout,
-            out_swizzle=_swizzle(tile_n * problem.precision.out.itemsize),
+            out_swizzle=_swizzle(tile_n * request.types.out.itemsize),
             cube_count="flattened",
             global_order="swizzle_row",
             **loading("lhs", lhs_layout == "row_major", m * down, m),
@@ -137,7 +148,7 @@ def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
         )
         blueprint = _pipelined(draft, request, most_stages=4 if schedule == "specialized" else 8)
         both = blueprint.lhs_async and blueprint.rhs_async
-        registers = m * n * problem.precision.accumulator.itemsize // (4 * PLANE)
+        registers = m * n * request.types.accumulator.itemsize // (4 * PLANE)
         if registers <= (128 if both or (ordered and blueprint.rhs_async) else 64):  # synchronous loads need some too
             yield blueprint.replace(partition_buffering="deferred" if both else "single")
 
@@ -146,7 +157,7 @@ def _swizzle(line_bytes: int) -> int:
     return min(line_bytes, LINE_BYTES) if line_bytes > VECTOR_BYTES else 0
 
 
-def _layout(operand: Layout, along_k: Major) -> Major:
+def natural_layout(operand: Layout, along_k: Major) -> Major:
     """The layout that needs no packing; along k if neither or both will do."""
     other: Major = "row_major" if along_k == "col_major" else "col_major"
     lies_across = by_lines(operand, other).strides[-1] == 1
@@ -155,27 +166,29 @@ def _layout(operand: Layout, along_k: Major) -> Major:
 
 def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Blueprint:
     """With cp.async for each operand that it can read or that is worth packing, and then as many stages as fit."""
-    problem, target, scheme = request.problem, request.target, Scheme(blueprint, request.problem.precision)
+    matrices, target, scheme = request.matrices, request.target, request.scheme(blueprint)
 
-    def copies(side: Side, operand: Layout, uses: int) -> bool:
-        lines = by_lines(replace(operand, alignment=VECTOR_BYTES), side.stage.layout)  # addresses play no part
-        aligned = not lines.has_adjacent_last_axis or has_whole_vectors(lines, side.vector)
-        copyable = side.dtype == problem.precision.stage and side.vector * side.dtype.itemsize >= 4
-        return copyable and side.loader != "ordered" and (aligned or uses >= WORTH_PACKING)
+    def loading(side: Side, operand: Layout, uses: int) -> dict[str, Any]:
+        lines, vector = by_lines(operand, side.stage.layout), side.vector
+        if lines.has_adjacent_last_axis and not (request.packs and uses >= WORTH_PACKING):
+            vector = math.gcd(vector, lines.line_alignment, lines.shape[-1])
+        if side.dtype != request.types.stage or side.loader == "ordered" or vector * side.dtype.itemsize < 4:
+            return {}
+        return {f"{side.name}_async": True, f"{side.name}_vector": vector if vector < side.vector else None}
 
-    lhs, rhs = map(copies, scheme.sides, (problem.lhs, problem.rhs), (problem.n, problem.m))
-    blueprint = blueprint.replace(lhs_async=lhs, rhs_async=rhs)
+    lhs, rhs = map(loading, scheme.sides, matrices.layouts, (matrices.n, matrices.m))
+    blueprint = blueprint.replace(**lhs, **rhs)
     if blueprint.schedule == "simple" or not (lhs and rhs):
         return blueprint
-    accumulators = scheme.block.m * scheme.block.n * problem.precision.accumulator.itemsize // 4
+    accumulators = scheme.block.m * scheme.block.n * request.types.accumulator.itemsize // 4
     by_registers = REGISTERS // (2 * accumulators * scheme.planes // scheme.compute_planes)
     resident = max(min(waves(scheme, request), by_registers, 4), 1)
     fitting = (target.shared_bytes // resident - 1024) // sum(side.stage.bytes for side in scheme.sides)
-    return blueprint.replace(stages=max(min(fitting, most_stages, ceil_div(problem.k, scheme.block.k)), 2))
+    return blueprint.replace(stages=max(min(fitting, most_stages, ceil_div(matrices.share, scheme.block.k)), 2))
 
 
 def waves(scheme: Scheme, request: Request) -> int:
     """The cubes of the busiest SM."""
-    problem, block = request.problem, scheme.block
-    cubes = ceil_div(problem.m, block.m) * ceil_div(problem.n, block.n) * problem.batches
+    matrices, block = request.matrices, scheme.block
+    cubes = ceil_div(matrices.m, block.m) * ceil_div(matrices.n, block.n) * matrices.batches * matrices.parts
     return ceil_div(cubes, request.target.multiprocessors)

@@ -9,7 +9,11 @@ from workbench.plan.dtypes import BF16, F16, F32, F64, U32, short_name
 from workbench.plan.errors import InvalidConfig
 from workbench.plan.launch import Dim3, Geometry
 from workbench.plan.layouts import VECTOR_BYTES, power_of_two_below, round_up
+from workbench.plan.matmul.blueprint import Blueprint
+from workbench.plan.matmul.direct import direct_rules
+from workbench.plan.matmul.persistent import persistent_rules
 from workbench.plan.matmul.scheme import MMA_BYTES, Scheme, Side
+from workbench.plan.matmul.skinny import skinny_rules
 from workbench.plan.precision import Precision
 from workbench.plan.stages import name_of
 from workbench.plan.targets import MAX_THREADS, PLANE, Target
@@ -31,13 +35,32 @@ def validate(scheme: Scheme, target: Target) -> None:
 
 def broken_rules(scheme: Scheme, target: Target) -> Iterator[str]:
     """Only the first counts: each rule takes the earlier ones for granted."""
-    if scheme.blueprint.schedule == "naive":
-        if (size := scheme.blueprint.tile_size)[:2] != (1, 1) or size[2] > MAX_CHAINS:
+    b = scheme.blueprint
+    for name, schedule in (("slices", "skinny"), ("cluster", "persistent")):
+        if b.schedule != schedule and getattr(b, name) != (default := getattr(Blueprint, name)):
+            yield f"{name} belongs to the {schedule} schedule, but this one is {b.schedule}. Use {name}={default}."
+    if b.split_k > 1 and b.schedule in ("naive", "direct"):
+        yield f"in the {b.schedule} schedule a unit sums all of K, but split_k is {b.split_k}. Use split_k=1."
+    own = {"naive": _naive_rules, "direct": direct_rules, "skinny": _skinny_rules, "persistent": persistent_rules}
+    yield from own.get(b.schedule, _layered_rules)(scheme, target)
+
+
+def _naive_rules(scheme: Scheme, target: Target) -> Iterator[str]:
+    if (size := scheme.blueprint.tile_size)[:2] != (1, 1) or size[2] > MAX_CHAINS:
+        yield (
+            f"the naive schedule gives a unit one output, as up to {MAX_CHAINS} chains, but tile_size is {size}. "
+            f"Use tile_size=(1, 1, {min(size[2], MAX_CHAINS)})."
+        )
+
+
+def _layered_rules(scheme: Scheme, target: Target) -> Iterator[str]:
+    b = scheme.blueprint
+    for name, value in (("tile", "wgmma"), ("lhs_loader", "tma"), ("rhs_loader", "tma"), ("writer", "tma")):
+        if getattr(b, name) == value:
             yield (
-                f"the naive schedule gives a unit one output, as up to {MAX_CHAINS} chains, but tile_size is {size}. "
-                f"Use tile_size=(1, 1, {min(size[2], MAX_CHAINS)})."
+                f"{name}={value!r} needs the mbarriers of the persistent schedule, but this one is {b.schedule}. "
+                f"Use {name}={getattr(Blueprint, name)!r}, or start from the blueprint of 'persistent_wgmma'."
             )
-        return
     yield from _tile_rules(scheme)
     yield from _stage_rules(scheme)
     yield from _schedule_rules(scheme)
@@ -176,16 +199,26 @@ def _loader_rules(scheme: Scheme, side: Side) -> Iterator[str]:
         )
 
 
-def _hardware_rules(scheme: Scheme, target: Target) -> Iterator[str]:
-    b, units = scheme.blueprint, scheme.planes * PLANE
-    if units > MAX_THREADS:
+def _skinny_rules(scheme: Scheme, target: Target) -> Iterator[str]:
+    b = scheme.blueprint
+    yield from _cube_rules(b, b.stage[1] * b.slices, target, f"in {b.slices} slices", "fewer slices")
+    yield from skinny_rules(scheme, target)
+
+
+def _cube_rules(b: Blueprint, planes: int, target: Target, detail: str, cure: str) -> Iterator[str]:
+    if (units := planes * PLANE) > MAX_THREADS:
         yield (
-            f"stage {b.stage} with {scheme.load_planes} load planes makes a cube of {units:,} units, but it may have "
-            f"{MAX_THREADS:,}. Use a smaller stage and a larger partition."
+            f"stage {b.stage} {detail} makes a cube of {units:,} units, but it may have {MAX_THREADS:,}. "
+            f"Use a smaller stage and {cure}."
         )
     most = Geometry(Dim3(1), Dim3(units)).blocks_per_multiprocessor(target, registers=MIN_REGISTERS)
     if b.occupancy > most:
         yield f"an SM of {target.name} holds {most} cubes of {units} units, not {b.occupancy}. Use occupancy={most}."
+
+
+def _hardware_rules(scheme: Scheme, target: Target) -> Iterator[str]:
+    b = scheme.blueprint
+    yield from _cube_rules(b, scheme.planes, target, f"with {scheme.load_planes} load planes", "a larger partition")
     if scheme.shared_bytes > target.shared_bytes:
         each = sum(side.stage.bytes for side in scheme.sides)
         if scheme.shared_bytes > scheme.stage_bytes:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from workbench.plan.dtypes import DType
@@ -13,6 +13,9 @@ from workbench.plan.stages import Loader, StageLayout
 from workbench.plan.targets import PLANE
 
 MMA_BYTES = 32  # along k, in one instruction
+LINE_BYTES = 128  # of a cache line, of all the banks, and of the widest swizzle
+WARPGROUP = 4 * PLANE
+UNSTAGED = ("skinny", "direct", "naive")  # schedules that load from global memory straight to registers
 
 
 class Size(NamedTuple):
@@ -48,9 +51,24 @@ class Side(NamedTuple):
 @dataclass(frozen=True)
 class Scheme:
     blueprint: Blueprint
-    precision: Precision
+    types: Precision  # of the call
+
+    @functools.cached_property
+    def precision(self) -> Precision:
+        """Of the kernel that multiplies. Parts of K start from zero, and are not rounded."""
+        types = self.types
+        if self.blueprint.transposed:
+            types = replace(types, lhs=types.rhs, rhs=types.lhs)
+        return replace(types, bias=None, out=types.accumulator) if self.blueprint.split_k > 1 else types
 
     @property
+    def on_tensor_cores(self) -> bool:
+        b = self.blueprint
+        if b.schedule in UNSTAGED:
+            return b.schedule == "skinny" and self.types.stage.itemsize == 2
+        return b.tile in ("mma", "wgmma")
+
+    @functools.cached_property
     def block(self) -> Size:
         """The elements that a stage covers."""
         b = self.blueprint
@@ -60,7 +78,9 @@ class Scheme:
     def tile_units(self) -> int:
         """The units that share a tile, and so a partition."""
         tile = self.blueprint.tile
-        return (1 if tile == "register" else PLANE) if isinstance(tile, str) else getattr(tile, "units", 0)
+        if isinstance(tile, str):
+            return {"register": 1, "wgmma": WARPGROUP}.get(tile, PLANE)
+        return getattr(tile, "units", 0)
 
     @property
     def compute_units(self) -> int:
@@ -73,6 +93,8 @@ class Scheme:
     @property
     def load_planes(self) -> int:
         """Planes that only load. By default they have equal shares, and are as near as can be to the others' number."""
+        if self.blueprint.schedule == "persistent":
+            return 1
         if self.blueprint.schedule != "specialized" or self.blueprint.load_planes:
             return self.blueprint.load_planes or 0
         shares = math.gcd(*(_shares(self._side(name, planes=1)) for name in ("lhs", "rhs")))
@@ -93,7 +115,8 @@ class Scheme:
 
     @property
     def writer(self) -> Writer:
-        return self.blueprint.writer or ("unit" if self.tile_units == 1 else "plane")
+        suited: dict[int, Writer] = {1: "unit", WARPGROUP: "tma"}
+        return self.blueprint.writer or suited.get(self.tile_units, "plane")
 
     @functools.cached_property
     def sides(self) -> tuple[Side, Side]:
@@ -106,6 +129,9 @@ class Scheme:
         )
         (tile_m, tile_n, tile_k), (m, n, k) = self.blueprint.tile_size, self.block
         tile, extent = ((tile_m, tile_k), (m, k)) if name == "lhs" else ((tile_k, tile_n), (k, n))
+        if loader == "tma":  # boxes whose lines fill the swizzle
+            run = LINE_BYTES // self.precision.stage.itemsize
+            tile, order = (extent[0], run) if layout == "row_major" else (run, extent[1]), "tma"
         stage = StageLayout(
             tile,
             (extent[0] // tile[0], extent[1] // tile[1]),

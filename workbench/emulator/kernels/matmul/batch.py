@@ -5,7 +5,8 @@ from typing import Any
 from workbench.emulator.kernels.axes import offsets
 from workbench.emulator.kernels.matmul.global_ import global_matmul
 from workbench.emulator.kernels.matmul.layouts import Matrix
-from workbench.emulator.lanes import Global, Value, Warp
+from workbench.emulator.lanes import Global, Value, Warp, minimum
+from workbench.plan.layouts import ceil_div
 from workbench.plan.matmul.config import Config
 
 
@@ -33,11 +34,13 @@ def matmul(w: Warp, lhs: Global, rhs: Global, bias: Global, out: Global, problem
                 if turn > 0:
                     w.sync()  # the last block is done with shared memory
                 at = offsets(problem.batches, batch)
+                depth = minimum(problem.share, problem.k - at[4])
                 global_matmul(
                     w,
                     C,
-                    matrix(lhs, 0, problem.m, problem.k).from_(row, 0),
-                    matrix(rhs, 1, problem.k, problem.n).from_(0, column),
+                    ceil_div(int(problem.share), C.block.k),
+                    matrix(lhs, 0, problem.m, depth).from_(row, 0),
+                    matrix(rhs, 1, depth, problem.n).from_(0, column),
                     matrix(bias, 2, problem.m, problem.n).from_(row, column),
                     matrix(out, 3, problem.m, problem.n).from_(row, column),
                 )

@@ -5,7 +5,6 @@ from workbench.emulator.kernels.matmul.loaders import Reader
 from workbench.emulator.kernels.matmul.stage import Partition
 from workbench.emulator.kernels.matmul.writers import write
 from workbench.emulator.lanes import Warp, maximum
-from workbench.plan.layouts import ceil_div
 from workbench.plan.matmul.config import Config
 from workbench.plan.targets import PLANE
 
@@ -92,9 +91,9 @@ def specialized(w: Warp, C: Config, lhs: Reader, rhs: Reader, partition: Partiti
 SCHEDULES = {"simple": simple, "double": buffered, "ordered": buffered, "specialized": specialized}
 
 
-def global_matmul(w: Warp, C: Config, lhs: Matrix, rhs: Matrix, bias: Matrix, out: Matrix) -> None:
+def global_matmul(w: Warp, C: Config, steps: int, lhs: Matrix, rhs: Matrix, bias: Matrix, out: Matrix) -> None:
+    """All cubes take as many steps here: one with a short last part of K ends with steps of zeros."""
     computes = w.plane >= C.load_planes
-    steps = ceil_div(int(lhs.columns), C.block.k)
     lhs_reader = Reader(w, C, C.lhs, lhs, steps, w.unit % C.lhs.units)
     rhs_reader = Reader(w, C, C.rhs, rhs, steps, w.unit % C.rhs.units)
     partition = Partition(w, C, maximum(w.unit - C.load_planes * PLANE, 0))

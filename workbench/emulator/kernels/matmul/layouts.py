@@ -11,6 +11,7 @@ from workbench.emulator.lanes.value import Operand, derived
 from workbench.plan.dtypes import I32, DType
 from workbench.plan.layouts import VECTOR_BYTES
 from workbench.plan.matmul.config import Input
+from workbench.plan.matmul.persistent import Boxes
 
 
 def per_lane(function: Callable[..., Any], *indices: Operand) -> Any:
@@ -47,11 +48,11 @@ class Matrix(NamedTuple):
     def at(self, row: Operand, column: Operand) -> Value:
         return self.corner + row * self.row_stride + column * self.column_stride
 
-    def holds(self, row: Value, column: Value, CHECK_ROWS: bool, CHECK_COLUMNS: bool) -> Value | bool:
-        return (row < self.rows if CHECK_ROWS else True) & (column < self.columns if CHECK_COLUMNS else True)
+    def holds(self, row: Operand, column: Operand, CHECK_ROWS: bool, CHECK_COLUMNS: bool) -> Value | bool:
+        return (self.rows > row if CHECK_ROWS else True) & (self.columns > column if CHECK_COLUMNS else True)
 
 
-def buffer_of(INPUT: Input, step: int) -> int:
+def buffer_of(INPUT: Input | Boxes, step: int) -> int:
     """The offset in shared memory of the buffer that holds a step along k."""
     stage = INPUT.stage
     return (INPUT.start + step % stage.buffers * stage.bytes) // stage.itemsize
@@ -61,7 +62,7 @@ class Window(NamedTuple):
     """A tile in a buffer. A line is a row of lhs or a column of rhs, so both operands read alike."""
 
     shared: Pointer
-    INPUT: Input
+    INPUT: Input | Boxes
     buffer: int
     line: Value
     k: Value | int = 0

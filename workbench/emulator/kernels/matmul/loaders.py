@@ -43,8 +43,8 @@ class Reader:
         SHARE = ceil_div(INPUT.tasks, PARTS)
         tasks = range(INPUT.tasks if step < self.steps else 0)[part * SHARE :][:SHARE]
         if tasks:
-            k = step * self.C.block.k
-            window = self.matrix.from_(0, k) if INPUT.stage.ident == "lhs" else self.matrix.from_(k, 0)
+            matrix, k, is_lhs = self.matrix, step * self.C.block.k, INPUT.stage.ident == "lhs"
+            window = matrix.from_(0, minimum(matrix.columns, k)) if is_lhs else matrix.from_(minimum(matrix.rows, k), 0)
         for number in tasks:
             task = self.tasks[number]
             source, present = window.at(task.row, task.column), self._present(window, task)

@@ -1,41 +1,14 @@
 // out = lhs @ rhs + bias; bit-equal to emulator/kernels/matmul/batch.py::matmul. This is the batch layer.
 // Order:  every output meets its tiles in rising k; matmul/tile.cuh has the order within a tile.
 // Launch: blocks of (32, planes), with the grid and shared memory of plan/matmul/launches.py.
-#include "axes.cuh"
 #include "matmul/global.cuh"
-
-template <class Index, int RANK>
-struct Problem {
-  Axes<Index, RANK, 4> batches;  // of lhs, rhs, bias and out
-  Index strides[4][2];           // of their rows and columns
-  Index cubes[3];                // that are needed along m, n and the batch
-  Index m, n, k, batch_count;
-};
-
-template <class Index>
-struct Cube {
-  Index x, y, z;
-};
-
-// The map of plan/cubes.py::CubeOrder.
-template <class Order, class Index>
-DEVICE Cube<Index> block(Index index, Index x_count, Index y_count) {
-  const Index z = index / (x_count * y_count);
-  index %= x_count * y_count;
-  if (Order::name == ROW_MAJOR) return {index / y_count, index % y_count, z};
-  if (Order::name == COL_MAJOR) return {index % x_count, index / x_count, z};
-  const Index length = Order::name == SWIZZLE_ROW ? y_count : x_count, width = Order::width;
-  const Index band = index / (length * width), step = index / width % length, place = index % width;
-  const Index along = band % 2 ? length - 1 - step : step,
-              across = band * width + (step % 2 ? width - 1 - place : place);
-  return Order::name == SWIZZLE_ROW ? Cube<Index>{across, along, z} : Cube<Index>{along, across, z};
-}
+#include "matmul/problem.cuh"
 
 template <class C>
 __global__ void __launch_bounds__(C::units, C::occupancy)
     matmul(const typename C::lhs::dtype* __restrict__ lhs, const typename C::rhs::dtype* __restrict__ rhs,
-           const If<SAME<typename C::bias, void>, u8, typename C::bias>* __restrict__ bias,
-           typename C::out::dtype* __restrict__ out, Problem<typename C::index, C::rank> problem) {
+           const BiasOf<C>* __restrict__ bias, typename C::out::dtype* __restrict__ out,
+           Problem<typename C::index, C::rank> problem) {
   using Index = typename C::index;
   using Blocks = typename C::global_partition;
   __builtin_assume(threadIdx.x < PLANE && threadIdx.y < C::planes);
@@ -58,11 +31,11 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
       __syncthreads();  // the last block is done with shared memory
     }
     const auto at = problem.batches.offsets(batch);
+    const Index depth = problem.depth_from(at.of[4]);
     const auto matrix = [&](auto* data, int operand, Index rows, Index columns) {
       return Matrix{data + at.of[operand], problem.strides[operand][0], problem.strides[operand][1], rows, columns};
     };
-    global_matmul<C>(matrix(lhs, 0, problem.m, problem.k).from(row, 0),
-                     matrix(rhs, 1, problem.k, problem.n).from(0, column),
+    global_matmul<C>(matrix(lhs, 0, problem.m, depth).from(row, 0), matrix(rhs, 1, depth, problem.n).from(0, column),
                      matrix(bias, 2, problem.m, problem.n).from(row, column),
                      matrix(out, 3, problem.m, problem.n).from(row, column));
   }

@@ -78,7 +78,7 @@ struct StageLayout {
 };
 
 DEVICE u32 shared_start() {
-  extern __shared__ __align__(128) u8 dynamic_shared[];
+  extern __shared__ __align__(1024) u8 dynamic_shared[];
   return shared_address(dynamic_shared);
 }
 

@@ -1,0 +1,20 @@
+"""Drawn matmul cases: the same distinct ones in every run."""
+
+from hypothesis import Phase, given, settings
+
+from workbench.testing.blueprints import matmul_cases
+
+MOST_PRODUCTS = 100_000  # of the vecmat tile, which shuffles five times for each: a whole trace must fit
+
+
+def sample(kind, count):
+    cases = {}
+
+    @settings(max_examples=4 * count, phases=[Phase.generate])
+    @given(matmul_cases([kind]))
+    def collect(case):
+        if case.recipe.tile != "vecmat" or case.plan().result.size * case.a_shape[-1] <= MOST_PRODUCTS:
+            cases.setdefault(case.shapes, case)
+
+    collect()
+    return list(cases.values())[-count:]

@@ -1,0 +1,116 @@
+"""The persistent, skinny and direct schedules, and the ways to arrange a problem."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.emulator.kernels.samples import sample
+from workbench.plan.dtypes import F16, F32
+from workbench.plan.matmul.persistent import LAYERS
+from workbench.testing.assertions import assert_same_bits
+from workbench.testing.cases import check_case
+from workbench.testing.matmul_case import MatmulCase
+from workbench.testing.values import View
+
+SAMPLE = sample("tuned", 36)
+WGMMA = wb.Blueprint(schedule="persistent", **LAYERS, tile_size=(64, 64, 16), partition=(1, 1, 4), stage=(1, 1))
+SKINNY = wb.Blueprint(schedule="skinny", tile_size=(4, 16, 64), stage=(1, 2), slices=2, rhs_layout="col_major")
+BY_COLUMNS = View((1, 0))
+
+
+def result_of(case, backend="spec"):
+    ((_, result),) = case.results(backend)
+    return result
+
+
+def test_the_sample_reaches_every_schedule():
+    assert set().union(*(case.layers.get("schedule", ()) for case in SAMPLE)) == {"persistent", "skinny", "direct"}
+    assert set().union(*(case.layers["with"] for case in SAMPLE)) >= {"split K", "transposed", "cluster", "bias"}
+
+
+@pytest.mark.parametrize("case", SAMPLE, ids=range(len(SAMPLE)))
+def test_the_twins_agree_within_the_error_bound(compiled_backend, case):
+    check_case(case, ["spec", compiled_backend])
+
+
+@pytest.mark.parametrize("case", [case for case in SAMPLE if case.recipe.schedule != "skinny"])
+def test_the_bits_are_those_of_the_portable_layers(case):
+    plain = wb.Blueprint(split_k=case.recipe.split_k, tf32=case.recipe.tf32)
+    if case.recipe.schedule == "persistent":
+        plain = plain.replace(tile="mma", tile_size=(16, 16, 32), stage=(2, 2), rhs_layout="col_major")
+    assert_same_bits(result_of(case), result_of(replace(case, recipe=plain)))
+
+
+@pytest.mark.parametrize(
+    ("changes", "n", "out_view"),
+    [
+        ({"cluster": (2, 2), "lhs_layout": "col_major"}, 136, None),
+        ({"cluster": (2, 1), "stage": (2, 1), "tile_size": (64, 128, 16), "stages": 3}, 131, None),
+        ({"cluster": (1, 2), "stage": (1, 2), "partition": (2, 1, 4), "rhs_layout": "col_major"}, 264, BY_COLUMNS),
+        ({"tile_size": (64, 96, 16), "rhs_layout": "col_major", "split_k": 2}, 200, View(padding=8)),
+    ],
+    ids=["2x2", "odd n", "out by columns", "split"],
+)
+def test_a_persistent_cube_takes_several_blocks(compiled_backend, changes, n, out_view):
+    shapes, blueprint = ((2, 136, 200), (200, n)), WGMMA.replace(**changes)
+    out_view = out_view and replace(out_view, order=(0, *(1 + axis for axis in out_view.order or (0, 1))))
+    case = MatmulCase("bfloat16", "bfloat16", *shapes, blueprint, multiprocessors=4, out_view=out_view)
+    check_case(replace(case, bias_type="float32", bias_shape=(n,)), ["spec", compiled_backend])
+
+
+@pytest.mark.parametrize(("dtype", "vector"), [("bfloat16", 8), ("float32", 4), ("int64", 2)])
+@pytest.mark.parametrize("layout", ["row_major", "col_major"])
+def test_skinny_reads_any_alignment_to_the_same_bits(compiled_backend, dtype, vector, layout):
+    """K has whole chunks, which are shifted into place, and a last one that is read by elements."""
+    size = (11, 8 * vector if layout == "row_major" else 16, 8 * vector)
+    blueprint, stored = SKINNY.replace(tile_size=size, rhs_layout=layout, split_k=2), (0, 1)
+    stored = stored if layout == "row_major" else stored[::-1]
+    case = MatmulCase(dtype, dtype, (11, 309), (309, 77), blueprint, b_view=View(stored))
+    for views in ({}, {"a_view": BY_COLUMNS, "b_view": View(stored, (-1, 1) if stored[1] else (1, -1), offset=3)}):
+        assert_same_bits(result_of(replace(case, **views), compiled_backend), result_of(case))
+
+
+@pytest.mark.parametrize("parts", [3, 8, 9, 33])
+def test_parts_add_up_alike_in_a_cluster_and_through_memory(compiled_backend, parts):
+    case = MatmulCase("float16", "float16", (3, 64 * parts - 8), (64 * parts - 8, 40), SKINNY.replace(split_k=parts))
+    case = replace(case, b_view=BY_COLUMNS, out_type="float32", bias_type="float16", bias_shape=(40,))
+    assert len(case.plan().launches) == (1 if parts <= 8 else 2)
+    check_case(case, ["spec", compiled_backend])
+
+
+def test_a_split_adds_the_bias_and_then_its_parts_in_turn(backend):
+    (a, b), bias = MatmulCase("float32", "float32", (5, 180), (180, 6), cancelling=False).arrays(), np.float32(0.1)
+    parts = [wb.matmul(a[:, k : k + 64], b[k : k + 64], algorithm="direct") for k in (0, 64, 128)]
+    result = wb.matmul(a, b, bias=bias, blueprint=wb.Blueprint(split_k=3), backend=backend)
+    assert_same_bits(result, sum(parts, bias))
+    assert (result != wb.matmul(a, b, bias=bias, algorithm="direct")).any()
+
+
+@pytest.mark.parametrize("blueprint", [WGMMA, WGMMA.replace(split_k=2), SKINNY.replace(split_k=2)], ids=str)
+def test_k_of_zero_gives_the_bias(backend, blueprint):
+    a, b = np.ones((2, 3, 0), F16), np.ones((0, 2), F16)
+    assert (wb.matmul(a, b, bias=[1, 2], blueprint=blueprint, backend=backend, check=True) == [1, 2]).all()
+
+
+def test_tma_rounds_to_tf32_as_the_mma_tile_does(backend):
+    bits = np.arange(2**19, dtype=np.uint32)[::-4099, None] << 13 | np.uint32([0, 1, 0xFFF, 0x1000, 0x1001, 0x1FFF])
+    a = np.append(bits, np.uint32([0x7F7FFFFF, 0x7F800000, 0x7F800001, 0xFF7FF000, 0x1000, 0x3000])).view(F32)[:, None]
+    one, options = np.ones((1, 1), F32), {"tf32": True}
+    expected = wb.matmul(a, one, algorithm="simple_mma", **options)
+    assert_same_bits(wb.matmul(a, one, algorithm="persistent_wgmma", backend=backend, **options), expected)
+
+
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape", "m", "n"),
+    [((6, 5, 32), (32, 8), 30, 8), ((2, 4, 1, 32), (2, 1, 32, 8), 4, 8), ((5, 32), (7, 32, 1), 5, 7)],
+)
+def test_broadcast_batches_fold_without_a_copy(backend, a_shape, b_shape, m, n):
+    a, b = MatmulCase("bfloat16", "bfloat16", a_shape, b_shape).arrays()
+    plan = wb.plan_matmul(a, b, algorithm="direct")
+    folded = wb.plan_matmul(a, b, blueprint=plan.blueprint.replace(folded=True))
+    ((*_, tiles),) = (launch.args for launch in folded.launches)
+    assert (tiles["m"], tiles["n"]) == (m, n)
+    assert_same_bits(folded(a, b, backend=backend), plan(a, b))
+    assert wb.plan_matmul(a, b).blueprint.folded

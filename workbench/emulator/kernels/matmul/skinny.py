@@ -1,0 +1,129 @@
+"""A few rows, with rhs going straight from global memory to registers; the twin of gpu/kernels/matmul/skinny.cu.
+
+Where the CUDA kernel shifts aligned vectors into place, this one loads elements. Its parts of K always meet in sum.py.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from workbench.emulator.kernels.axes import offsets
+from workbench.emulator.kernels.matmul.layouts import Matrix
+from workbench.emulator.kernels.sums import multiply_add, rounded
+from workbench.emulator.lanes import Global, Value, Warp, i64, minimum, select
+from workbench.emulator.lanes.tensor_cores import mma
+from workbench.plan.layouts import VECTOR_BYTES, ceil_div
+from workbench.plan.matmul.skinny import GROUP, GROUPS, SkinnyConfig
+
+Vector = list[Value]
+
+
+class SkinnyTile:
+    """In each step, lane 4g + t has vector t along k of group g's columns."""
+
+    def __init__(self, w: Warp, C: SkinnyConfig) -> None:
+        self.w, self.C = w, C
+        self.VECTOR, self.COLUMNS = VECTOR_BYTES // C.element.itemsize, C.tile.n // GROUPS
+        self.ON_TENSOR_CORES = C.element.itemsize == 2
+        self.ROWS = ceil_div(C.tile.m, 8) if self.ON_TENSOR_CORES else C.tile.m  # of lhs, that a lane loads
+        self.group, self.within = w.lane // GROUP, w.lane % GROUP
+        sums = 4 if self.ON_TENSOR_CORES else C.tile.m
+        self.acc = [[w.zeros(C.accumulator) for _ in range(sums)] for _ in range(self.COLUMNS)]
+
+    def row(self, i: int) -> Value:
+        return self.group + 8 * i if self.ON_TENSOR_CORES else self.w.full(i)
+
+    def column(self, group: Value, j: int) -> Value:
+        return GROUPS * j + group if self.C.k_major else self.VECTOR * group + j
+
+    def multiply(self, rows: list[Vector], columns: list[Vector]) -> None:
+        for j, column in enumerate(columns):
+            if self.ON_TENSOR_CORES:
+                upper, lower = (*rows, [self.w.zeros(self.C.element)] * self.VECTOR)[:2]
+                for k in (0, 4):
+                    a = [*upper[k : k + 2], *lower[k : k + 2], *upper[k + 2 : k + 4], *lower[k + 2 : k + 4]]
+                    self.acc[j] = mma(a, column[k : k + 4], self.acc[j])
+            else:
+                for k in range(self.VECTOR):
+                    self.acc[j] = [
+                        multiply_add(row[k].astype(total.dtype), column[k].astype(total.dtype), total)
+                        for row, total in zip(rows, self.acc[j], strict=True)
+                    ]
+
+    def outputs(self) -> Iterator[tuple[Value, Value, Value, Value]]:
+        """Whether a lane has one, its row and column, and the sum."""
+        for j, sums in enumerate(self.acc):
+            for i, total in enumerate(sums):
+                if self.ON_TENSOR_CORES:
+                    row = self.row(i // 2)
+                    yield row < self.C.tile.m, row, self.column(2 * self.within + i % 2, j), total
+                else:
+                    total += self.w.shuffle_xor(total, 1)
+                    total += self.w.shuffle_xor(total, 2)
+                    yield self.within == 0, self.row(i), self.column(self.group, j), total
+
+
+def load_vector(w: Warp, data: Global, start: Value, present: Value, LENGTH: int, ALIGNED: bool) -> Vector:
+    """Zeros follow the elements that are `present`."""
+    vector, ACCESS = [w.zeros(data.dtype) for _ in range(LENGTH)], LENGTH if ALIGNED else 1
+    for first in range(0, LENGTH, ACCESS):
+        with w.where(first < present):
+            for i, value in enumerate(data.load(start + first, ACCESS), first):
+                vector[i][...] = value
+    return vector
+
+
+def skinny(
+    w: Warp, lhs: Global, rhs: Global, bias: Global, out: Global, problem: Any, spans: Any, *, C: SkinnyConfig
+) -> None:
+    """out = lhs @ rhs + bias. A cube's part of K is dealt out to its slices in chunks; the slices add up in order."""
+    tile = SkinnyTile(w, C)
+    M, N, CHUNK, VECTOR = C.tile.m, C.tile.n * C.across, C.tile.k, tile.VECTOR
+    block, part = w.block_idx.x // problem.parts, w.block_idx.x % problem.parts
+    rest, left = block // problem.cubes[1], (block % problem.cubes[1]).astype(i64) * N
+    top = (rest % problem.cubes[0]).astype(i64) * M
+    at = offsets(problem.batches, (rest // problem.cubes[0] * problem.parts + part).astype(C.index))
+    depth = minimum(problem.share, problem.k - at[4]).astype(i64)
+    slice_, own = w.plane // C.across, w.plane % C.across * C.tile.n
+
+    def matrix(data: Global, operand: int, rows: Value, columns: Value) -> Matrix:
+        row_stride, column_stride = problem.strides[operand]
+        return Matrix(data, at[operand], row_stride, column_stride, rows.astype(i64), columns.astype(i64))
+
+    rows, columns = (
+        matrix(lhs, 0, problem.m, depth).from_(top, 0),
+        matrix(rhs, 1, depth, problem.n).from_(0, left + own),
+    )
+
+    def row_vector(row: Value, k: Value) -> Vector:
+        present = select(row < minimum(rows.rows, M), depth - k, 0)
+        return load_vector(w, lhs, rows.at(row, k), present, VECTOR, C.lhs_aligned)
+
+    def rhs_vector(k: Value, column: Value) -> Vector:
+        present = select(column < columns.columns, depth - k, 0)
+        if not C.k_major:
+            present = select(k < depth, columns.columns - column, 0)
+        return load_vector(w, rhs, columns.at(k, column), present, VECTOR, C.rhs_aligned)
+
+    for turn in range(0, problem.share, C.slices * CHUNK):
+        for step in range(0, min(CHUNK, int(problem.share) - turn), GROUP * VECTOR):
+            k = turn + slice_.astype(i64) * CHUNK + step + tile.within * VECTOR
+            if C.k_major:
+                held = [rhs_vector(k, tile.column(tile.group, j)) for j in range(tile.COLUMNS)]
+            else:
+                lines = [rhs_vector(k + i, tile.column(tile.group, 0)) for i in range(VECTOR)]
+                held = [*map(list, zip(*lines, strict=True))]
+            tile.multiply([row_vector(tile.row(i), k) for i in range(tile.ROWS)], held)
+
+    partial = w.dynamic_shared(C.accumulator)
+    for has, row, column, total in tile.outputs():
+        with w.where(has):
+            partial[(slice_ * M + row) * C.pitch + own + column] = total
+    w.sync()  # every slice has been written
+
+    start, to = (matrix(data, 2 + i, problem.m, problem.n).from_(top, left) for i, data in enumerate((bias, out)))
+    for output in w.range(w.unit, M * N, C.units):
+        row, column = output // N, output % N
+        with w.where(to.holds(row, column, True, True)):
+            slices = (partial[(i * M + row) * C.pitch + column] for i in range(C.slices))
+            total = w.zeros(C.accumulator) if C.bias is None else bias[start.at(row, column)].astype(C.accumulator)
+            out[to.at(row, column)] = rounded(total + sum(slices, w.zeros(C.accumulator)), C.out)

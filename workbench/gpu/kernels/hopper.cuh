@@ -1,0 +1,144 @@
+// Inline PTX that needs sm_90a: clusters, mbarriers, tensor copies and wgmma.
+#pragma once
+
+#include "ptx.cuh"
+
+struct alignas(64) TensorMap {
+  u8 opaque[128];
+};
+
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+DEVICE void cluster_announce() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }  // orders no memory
+DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+// The same place in another cube of the cluster.
+DEVICE u32 in_cube(u32 address, u32 rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+template <class T>
+DEVICE void store_in_cluster(u32 address, T value) {
+  if constexpr (sizeof(T) == 4) {
+    asm volatile("st.shared::cluster.u32 [%0], %1;" ::"r"(address), "r"(reinterpret<u32>(value)) : "memory");
+  } else {
+    asm volatile("st.shared::cluster.u64 [%0], %1;" ::"r"(address), "l"(reinterpret<u64>(value)) : "memory");
+  }
+}
+
+DEVICE void initialise(u32 barrier, u32 count) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
+}
+
+DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+DEVICE void publish_to_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+DEVICE void arrive_expecting(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+DEVICE void arrive_if(bool wanted, u32 barrier_in_cluster) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::"r"(
+                   barrier_in_cluster),
+               "r"(int(wanted))
+               : "memory");
+}
+
+DEVICE void wait_for_phase(u32 barrier, u32 parity) {
+  asm volatile(
+      "{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN; }" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+}
+
+DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+
+// A box's corner, innermost first.
+struct Corner {
+  u32 along, line, batch;
+};
+
+// With SHARERS above 1, to the same place in each cube that `cubes` has a bit for.
+template <u32 SHARERS>
+DEVICE void load_box(u32 to, const TensorMap& map, Corner at, u32 barrier, u16 cubes) {
+  if constexpr (SHARERS == 1) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::
+            "r"(to),
+        "l"(&map), "r"(at.along), "r"(at.line), "r"(at.batch), "r"(barrier)
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+        "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+        "l"(&map), "r"(at.along), "r"(at.line), "r"(at.batch), "r"(barrier), "h"(cubes)
+        : "memory");
+  }
+}
+
+DEVICE void store_box(const TensorMap& map, Corner at, u32 from) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4]; cp.async.bulk.commit_group;" ::
+          "l"(&map),
+      "r"(at.along), "r"(at.line), "r"(at.batch), "r"(from)
+      : "memory");
+}
+
+// Until at most PENDING of this unit's stores have yet to read their boxes.
+template <int PENDING>
+DEVICE void wait_for_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}
+
+// The inverse of `load_matrices`, for four.
+DEVICE void store_matrices(u32 row, const u32* words) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(words[0]),
+               "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
+DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int PENDING>
+DEVICE void wait_for_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// Keeps the compiler from moving a use of an accumulator across a wait.
+DEVICE void hold(f32& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+
+// clang-format off
+#define SUMS_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define SUMS_32 SUMS_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define SUMS_48 SUMS_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define SUMS_64 SUMS_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define SUMS_80 SUMS_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
+#define SUMS_96 SUMS_80 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define SUMS_112 SUMS_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
+#define SUMS_128 SUMS_112 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define TIE_4(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
+#define TIE_16(i) TIE_4(i), TIE_4(i + 4), TIE_4(i + 8), TIE_4(i + 12)
+#define TIE_32(i) TIE_16(i), TIE_16(i + 16)
+#define TIE_64(i) TIE_32(i), TIE_32(i + 32)
+#define WGMMA_OF(FORM, SUMS, A_AND_B, ADDS, FLAGS, ...)                                                   \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, " ADDS ", 0; wgmma.mma_async.sync.aligned." FORM " {" SUMS \
+               "}, " A_AND_B ", p, 1, 1" FLAGS "; }"                                                      \
+               : __VA_ARGS__ : "l"(a), "l"(b), "r"(int(adds)), "n"(int(A_ACROSS_K)), "n"(int(B_ACROSS_K)) : "memory")
+#define WGMMA(COLUMNS, SUMS, A_AND_B, ADDS, FLAGS, ...)                                                              \
+  if constexpr (N == COLUMNS && SAME<T, f16>) WGMMA_OF("m64n" #COLUMNS "k16.f32.f16.f16", SUMS, A_AND_B, ADDS, FLAGS, __VA_ARGS__);    \
+  if constexpr (N == COLUMNS && SAME<T, bf16>) WGMMA_OF("m64n" #COLUMNS "k16.f32.bf16.bf16", SUMS, A_AND_B, ADDS, FLAGS, __VA_ARGS__); \
+  if constexpr (N == COLUMNS && SAME<T, f32>) WGMMA_OF("m64n" #COLUMNS "k8.f32.tf32.tf32", SUMS, A_AND_B, ADDS, "", __VA_ARGS__)
+
+// c = a b, plus c if it `adds`, for 64 x N outputs and 32 bytes along k. a and b describe shared memory.
+template <class T, u32 N, bool A_ACROSS_K, bool B_ACROSS_K>
+DEVICE void wgmma(u64 a, u64 b, f32* c, bool adds) {
+  WGMMA(32, SUMS_16, "%16, %17", "%18", ", %19, %20", TIE_16(0));
+  WGMMA(64, SUMS_32, "%32, %33", "%34", ", %35, %36", TIE_32(0));
+  WGMMA(96, SUMS_48, "%48, %49", "%50", ", %51, %52", TIE_32(0), TIE_16(32));
+  WGMMA(128, SUMS_64, "%64, %65", "%66", ", %67, %68", TIE_64(0));
+  WGMMA(160, SUMS_80, "%80, %81", "%82", ", %83, %84", TIE_64(0), TIE_16(64));
+  WGMMA(192, SUMS_96, "%96, %97", "%98", ", %99, %100", TIE_64(0), TIE_32(64));
+  WGMMA(256, SUMS_128, "%128, %129", "%130", ", %131, %132", TIE_64(0), TIE_64(64));
+}
+// clang-format on

@@ -1,0 +1,221 @@
+// out = lhs @ rhs + bias for a few rows, with rhs going straight from global memory to registers; bit-equal to
+// emulator/kernels/matmul/skinny.py::skinny.
+// Order:  a cube's part of K is dealt out to its slices in chunks. In each step of a chunk, lane 4g + t has vector t
+//         of g's columns. The slices add up in order, then the parts.
+// Launch: blocks of (32, planes), the parts of K first, then the blocks along n, along m, and the batch. In a
+//         cluster, the parts meet in shared memory; else `out` takes each for matmul/sum.cu.
+#include "matmul/problem.cuh"
+#include "sums.cuh"
+#include "vectors.cuh"
+#if __CUDA_ARCH__ >= 900
+  #include "hopper.cuh"
+#endif
+
+template <class C>
+struct SkinnyTile {
+  using T = typename C::element;
+  using Accumulator = typename C::accumulator;
+  static constexpr u32 VECTOR = 16 / sizeof(T), STEP = 4 * VECTOR, M = C::tile::m,
+                       COLUMNS = C::tile::n / 8;  // of a lane
+  static constexpr bool ON_TENSOR_CORES = sizeof(T) == 2;
+  static constexpr u32 ROWS = ON_TENSOR_CORES ? (M + 7) / 8 : M;  // of lhs, that a lane loads
+
+  Accumulator acc[COLUMNS][ON_TENSOR_CORES ? 4 : M] = {};
+
+  static DEVICE u32 row(u32 group, u32 i) { return ON_TENSOR_CORES ? group + 8 * i : i; }
+  static DEVICE u32 column(u32 group, u32 j) { return C::k_major ? 8 * j + group : VECTOR * group + j; }
+
+  // All of rhs for these steps is in flight at once.
+  template <Reading FOR_LHS, Reading FOR_RHS, u32 STEPS, class LhsRuns, class RhsRuns>
+  DEVICE void take(LhsRuns lhs_run, RhsRuns rhs_run) {
+    constexpr u32 AT_ONCE = ON_TENSOR_CORES ? STEPS : 1;  // steps of lhs
+    Vectors<T, FOR_RHS, STEPS * COLUMNS, COLUMNS> rhs;
+    rhs.fetch(rhs_run);
+#pragma unroll
+    for (u32 step = 0; step < STEPS; step += AT_ONCE) {
+      const auto run = [&](u32 i) { return lhs_run(step * ROWS + i); };
+      Vectors<T, FOR_LHS, AT_ONCE * ROWS, ROWS> lhs;
+      lhs.fetch(run);
+      lhs.finish(run);
+      if (step == 0) rhs.finish(rhs_run);
+#pragma unroll
+      for (u32 i = 0; i < AT_ONCE; ++i) multiply(lhs.at + i * ROWS, rhs.at + (step + i) * COLUMNS);
+    }
+  }
+
+  // `rhs` has a vector for each column if k_major, and else one for each k.
+  DEVICE void multiply(const Bits<16>* lhs, const Bits<16>* rhs) {
+#pragma unroll
+    for (u32 j = 0; j < COLUMNS; ++j) {
+      if constexpr (ON_TENSOR_CORES) {
+        const auto pair = [&](u32 i) {
+          return C::k_major ? rhs[j].at[i]
+                            : __byte_perm(rhs[2 * i].at[j / 2], rhs[2 * i + 1].at[j / 2], j % 2 ? 0x7632 : 0x5410);
+        };
+#pragma unroll
+        for (u32 i = 0; i < 4; i += 2) {
+          const u32 a[] = {lhs[0].at[i], ROWS > 1 ? lhs[ROWS - 1].at[i] : 0, lhs[0].at[i + 1],
+                           ROWS > 1 ? lhs[ROWS - 1].at[i + 1] : 0};
+          const u32 b[] = {pair(i), pair(i + 1)};
+          mma<T>(a, b, acc[j]);
+        }
+      } else {
+        const auto element = [](Bits<16> bits, u32 i) {
+          return cast<Accumulator>(reinterpret<Vector<T, VECTOR>>(bits).at[i]);
+        };
+#pragma unroll
+        for (u32 k = 0; k < VECTOR; ++k) {
+#pragma unroll
+          for (u32 i = 0; i < M; ++i)
+            acc[j][i] =
+                multiply_add(element(lhs[i], k), C::k_major ? element(rhs[j], k) : element(rhs[k], j), acc[j][i]);
+        }
+      }
+    }
+  }
+
+  // Calls `keep(row, column, sum)` once for each of the plane's outputs.
+  template <class Keep>
+  DEVICE void hand_over(u32 group, u32 within, Keep keep) {
+#pragma unroll
+    for (u32 j = 0; j < COLUMNS; ++j) {
+#pragma unroll
+      for (u32 i = 0; i < (ON_TENSOR_CORES ? 2 * ROWS : M); ++i) {
+        Accumulator sum = acc[j][i];
+        if constexpr (ON_TENSOR_CORES) {
+          if (row(group, i / 2) < M) keep(row(group, i / 2), column(2 * within + i % 2, j), sum);
+        } else {
+          sum += __shfl_xor_sync(ALL_LANES, sum, 1);
+          sum += __shfl_xor_sync(ALL_LANES, sum, 2);
+          if (within == 0) keep(i, column(group, j), sum);
+        }
+      }
+    }
+  }
+};
+
+struct Spans {
+  i64 of[2][2];  // of lhs and rhs: the first offset, and the one past the last
+};
+
+template <class C>
+__global__ void __launch_bounds__(C::units, C::occupancy)
+    skinny(const typename C::element* __restrict__ lhs, const typename C::element* __restrict__ rhs,
+           const BiasOf<C>* __restrict__ bias, typename C::out* __restrict__ out,
+           Problem<typename C::index, C::rank> problem, Spans spans) {
+  using Index = typename C::index;
+  using Tile = SkinnyTile<C>;
+  using T = typename C::element;
+  using Accumulator = typename C::accumulator;
+  constexpr u32 M = Tile::M, N = C::tile::n * C::across, CHUNK = C::tile::k, STEPS = CHUNK / Tile::STEP;
+  constexpr u32 VECTOR = Tile::VECTOR, COLUMNS = Tile::COLUMNS, ROWS = Tile::ROWS;
+  constexpr Reading LHS_AT_EDGES = C::lhs_aligned ? WHOLE : ELEMENTS,
+                    RHS_AT_EDGES = C::rhs_aligned ? STREAMED : ELEMENTS;
+  constexpr Reading LHS_READING = C::lhs_aligned || !Tile::ON_TENSOR_CORES ? LHS_AT_EDGES : NEIGHBOURS;
+  constexpr Reading RHS_READING = C::rhs_aligned ? STREAMED : C::k_major ? NEIGHBOURS : PAIRS;
+  __builtin_assume(threadIdx.x < PLANE && threadIdx.y < C::units / PLANE);
+#if __CUDA_ARCH__ >= 900
+  if (C::cluster > 1) cluster_announce();
+#endif
+  const u32 parts = C::cluster > 1 ? C::cluster : C::is_split ? problem.parts : 1;
+  const u32 part = blockIdx.x % parts, block = blockIdx.x / parts, rest = block / u32(problem.cubes[1]);
+  const Index top = Index(rest % u32(problem.cubes[0])) * M, left = Index(block % u32(problem.cubes[1])) * N;
+  const auto at = problem.batches.offsets(Index(rest / u32(problem.cubes[0])) * parts + part);
+  const Index depth = problem.depth_from(at.of[4]);
+  const u32 slice = threadIdx.y / C::across, own = threadIdx.y % C::across * C::tile::n;
+  const u32 group = threadIdx.x / 4, within = threadIdx.x % 4;
+
+  const Matrix<const T, Index> rows =
+      Matrix{lhs + at.of[0], problem.strides[0][0], Index(1), problem.m, depth}.from(top, 0);
+  const Matrix<const T, Index> columns = Matrix{rhs + at.of[1], C::k_major ? 1 : problem.strides[1][0],
+                                                C::k_major ? problem.strides[1][1] : 1, depth, problem.n}
+                                             .from(0, left);
+  const i32 row_count = min(rows.rows, Index(M)), column_count = i32(min(columns.columns, Index(N))) - i32(own);
+
+  // What shifts pieces has no guards, so there a lane with no line of its own reads the last one.
+  const auto lhs_runs = [&](Index first) {
+    return [=](u32 i) -> Run<T> {
+      const i32 k = i / ROWS * Tile::STEP, row = Tile::row(group, i % ROWS);
+      const T* start = rows.from(Tile::row(group, 0), first + within * VECTOR).corner;
+      start = LHS_READING == NEIGHBOURS ? rows.from(min(row, row_count - 1), first + within * VECTOR).corner
+                                        : lines_on(start, Tile::row(0, i % ROWS), rows.row_stride);
+      return {start + k, row < row_count ? i32(min(depth - first, Index(CHUNK))) - i32(within * VECTOR) - k : 0};
+    };
+  };
+  const auto rhs_runs = [&](Index first) {
+    return [=](u32 i) -> Run<T> {
+      const i32 k = i / COLUMNS * Tile::STEP, j = i % COLUMNS, column = Tile::column(group, C::k_major ? j : 0);
+      const i32 reach = i32(min(depth - first, Index(CHUNK))) - i32(within * VECTOR) - k;
+      const T* start = columns.from(first + within * VECTOR, own + Tile::column(group, 0)).corner;
+      if (!C::k_major) return {lines_on(start, k + j, columns.row_stride), j < reach ? column_count - column : 0};
+      start = RHS_READING == NEIGHBOURS
+                  ? columns.from(first + within * VECTOR, own + min(column, column_count - 1)).corner
+                  : lines_on(start, 8 * j, columns.column_stride);
+      return {start + k, column < column_count ? reach : 0};
+    };
+  };
+
+  Tile tile;
+#pragma unroll 1
+  for (Index first = slice * CHUNK; first < depth && column_count > 0; first += C::slices * CHUNK) {
+    const bool fit =
+        Vectors<T, LHS_READING, STEPS * ROWS, ROWS>::fit(lhs + spans.of[0][0], lhs + spans.of[0][1], lhs_runs(first)) &
+        Vectors<T, RHS_READING, STEPS * COLUMNS, COLUMNS>::fit(rhs + spans.of[1][0], rhs + spans.of[1][1],
+                                                               rhs_runs(first));
+    if ((LHS_READING == LHS_AT_EDGES && RHS_READING == RHS_AT_EDGES) ||
+        __all_sync(ALL_LANES, fit && depth - first >= CHUNK)) {
+      tile.template take<LHS_READING, RHS_READING, STEPS>(lhs_runs(first), rhs_runs(first));
+    } else {
+#pragma unroll 1
+      for (Index k = first; k < min(first + CHUNK, depth); k += Tile::STEP)
+        tile.template take<LHS_AT_EDGES, RHS_AT_EDGES, 1>(lhs_runs(k), rhs_runs(k));
+    }
+  }
+
+  constexpr u32 SIZE = sizeof(Accumulator), PITCH = C::pitch;
+  const auto partial = [](u32 slice, u32 row, u32 column) -> Accumulator& {
+    return shared_at<Accumulator>(shared_start() + ((slice * M + row) * PITCH + column) * SIZE);
+  };
+  tile.hand_over(group, within, [&](u32 row, u32 column, Accumulator sum) { partial(slice, row, own + column) = sum; });
+  __syncthreads();  // every slice has been written
+
+  const auto sum_of_slices = [&](u32 output) {
+    Accumulator sum = 0;
+#pragma unroll
+    for (u32 slice = 0; slice < C::slices; ++slice) sum += partial(slice, output / N, output % N);
+    return sum;
+  };
+  const auto finish = [&](u32 output, auto sum_of_part) {
+    const Index row = top + output / N, column = left + output % N;
+    if (output >= M * N || row >= problem.m || column >= problem.n) return;
+    const auto place = [&](u32 operand) {
+      return at.of[operand] + row * problem.strides[operand][0] + column * problem.strides[operand][1];
+    };
+    Accumulator total = 0;
+    if constexpr (!SAME<typename C::bias, void>) total = cast<Accumulator>(bias[place(2)]);
+#pragma unroll
+    for (u32 part = 0; part < C::cluster; ++part) total += sum_of_part(part);
+    out[place(3)] = rounded<typename C::out>(total);
+  };
+  const u32 unit = threadIdx.y * PLANE + threadIdx.x;
+  if constexpr (C::cluster == 1) {
+    for (u32 output = unit; output < M * N; output += C::units)
+      finish(output, [&](u32) { return sum_of_slices(output); });
+  } else {
+#if __CUDA_ARCH__ >= 900
+    // The cubes take turns at finishing runs of 32 outputs.
+    const auto inbox = [](u32 part, u32 output) {
+      const u32 turn = output / PLANE / C::cluster;
+      return shared_start() + (C::slices * M * PITCH + (turn * C::cluster + part) * PLANE + output % PLANE) * SIZE;
+    };
+    cluster_wait();  // every cube has started
+    for (u32 output = unit; output < M * N; output += C::units)
+      store_in_cluster(in_cube(inbox(part, output), output / PLANE % C::cluster), sum_of_slices(output));
+    cluster_arrive();
+    cluster_wait();  // every inbox is full
+    for (u32 output = (threadIdx.y * C::cluster + part) * PLANE + threadIdx.x; output < M * N;
+         output += C::units * C::cluster)
+      finish(output, [&](u32 part) { return shared_at<Accumulator>(inbox(part, output)); });
+#endif
+  }
+}

@@ -1,0 +1,33 @@
+"""`auto`: every kernel that may suit a problem, in each way to arrange it. The cost model picks among them."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from workbench.plan.layouts import ceil_div
+from workbench.plan.matmul import persistent, recipes, skinny, tuned
+from workbench.plan.matmul.blueprint import Blueprint
+from workbench.plan.matmul.request import Request
+from workbench.plan.matmul.rules import why_no_tensor_cores
+
+
+def auto(request: Request) -> Iterator[Blueprint]:
+    """With `batch_invariant`, each sums one chain in rising k: on tensor cores if the types allow, and else of fma."""
+    request = replace(request, folded=request.matrices.folded() != request.matrices)
+    turned, matrices, types = replace(request, transposed=True), request.matrices, request.types
+    m, n, k = matrices.m, matrices.n, matrices.k
+    on_tensor_cores, few_lines = not why_no_tensor_cores(types, tf32=request.tf32), min(m, n) <= 2 * skinny.MAX_ROWS
+
+    if few_lines and k >= 16 and skinny.takes_types(types) and not request.batch_invariant:
+        yield from tuned.skinny(request)
+    if min(m, n) <= 64 and k <= 64 and not (request.batch_invariant and on_tensor_cores):
+        yield from tuned.direct(request)
+    if on_tensor_cores and k >= 16 and persistent.takes_types(types) and request.target.capability == 90:
+        yield from tuned.persistent(request)
+        if k >= 1024 and m <= 512 < n:  # wgmma has more widths than heights
+            yield from tuned.persistent(turned)
+    layered = recipes.mma if on_tensor_cores else recipes.unit
+    splits = tuned.splits(request, ceil_div(m, 64) * ceil_div(n, 64) * matrices.batches)
+    packing = (True, False) if types.stage.itemsize > 2 or any(extent % 8 for extent in (m, n, k)) else (True,)
+    for arranged, parts, packs in itertools.product(request.among([request], [turned] * few_lines), splits, packing):
+        yield from layered("double", replace(arranged, split_k=parts, packs=packs))

@@ -1,0 +1,79 @@
+"""How long a blueprint would take: the work of `work.py` at the prices of `prices.json`.
+
+`scripts/fit_prices.py` fits those to recorded sweeps. Other GPUs are taken to have the same prices for each SM.
+"""
+
+import functools
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+from workbench.plan.layouts import VECTOR_BYTES, Layout
+from workbench.plan.matmul import layered, persistent, skinny
+from workbench.plan.matmul.matrices import Matrices, by_lines
+from workbench.plan.matmul.parts import CHAINS
+from workbench.plan.matmul.scheme import Scheme
+from workbench.plan.matmul.work import MODELS, Work
+from workbench.plan.targets import Target
+from workbench.plan.walk import packed_layout
+
+PRICES_FILE = Path(__file__).with_name("prices.json")
+OVERLAP = 4  # resources add up as a norm of this order: nearly the busiest alone, and more where two are as busy
+
+
+class Estimate(NamedTuple):
+    microseconds: float
+    bound: str  # the resource that takes longest
+    scratch_bytes: int
+
+
+def model_of(scheme: Scheme) -> str:
+    schedule = scheme.blueprint.schedule
+    return "direct" if schedule == "naive" else schedule if schedule in MODELS else "layered"
+
+
+def estimate(scheme: Scheme, matrices: Matrices, target: Target) -> Estimate:
+    if not matrices.out.layout.size:
+        return Estimate(0, "start", 0)
+    work, scratch_bytes = work_of(scheme, matrices, target)
+    prices = _prices()[model_of(scheme)]
+    times = {name: sum(count * prices.get(item, 0) for item, count in items.items()) for name, items in work.items()}
+    bound, start = max(times, key=times.__getitem__), times.pop("start")
+    return Estimate(start + sum(time**OVERLAP for time in times.values()) ** (1 / OVERLAP), bound, scratch_bytes)
+
+
+def work_of(scheme: Scheme, matrices: Matrices, target: Target) -> tuple[Work, int]:
+    """With the memory traffic, and the launches that pack operands or add up parts. Also their scratch bytes."""
+    b, model, units = scheme.blueprint, model_of(scheme), target.multiprocessors
+    lhs, rhs, _, out = matrices.layouts
+    packed = _packed(scheme, model, by_lines(lhs, b.lhs_layout), by_lines(rhs, b.rhs_layout))
+    parts = matrices.parts * (b.split_k > 1 and not skinny.meets_in_cluster(b, matrices, target))
+    parts_bytes = parts * out.size * scheme.types.accumulator.itemsize
+    work = MODELS[model](scheme, matrices, target)
+    work["start"] |= {
+        "packing launch": len(packed),
+        "byte packed": sum(lines.distinct_bytes for lines in packed) / units,
+        "byte transposed": sum(lines.distinct_bytes for lines in packed if not lines.has_adjacent_last_axis) / units,
+        "summing launch": parts > 0,
+        "byte summed": parts_bytes / units,
+        "sum stored apart": out.size / units * (parts > 0 and not out.has_adjacent_last_axis),
+        "part in turn": parts if parts <= CHAINS else CHAINS / 2 + parts / CHAINS,
+    }
+    read = lhs.distinct_bytes + rhs.distinct_bytes
+    work["memory"] |= {"byte read": read / units, "byte written": out.distinct_bytes / units}
+    copies = (packed_layout(lines, VECTOR_BYTES // lines.dtype.itemsize) for lines in packed)
+    return work, parts_bytes + sum(copy.distinct_bytes for copy in copies)
+
+
+def _packed(scheme: Scheme, model: str, *operands: Layout) -> list[Layout]:
+    if model == "layered":
+        return [lines for lines, side in zip(operands, scheme.sides, strict=True) if layered.needs_packing(lines, side)]
+    if model == "persistent":
+        return [lines for lines in operands if not persistent.is_mappable(lines)]
+    return [lines for lines in operands if model == "skinny" and not lines.has_adjacent_last_axis]
+
+
+@functools.cache
+def _prices() -> dict[str, dict[str, float]]:
+    prices = json.loads(PRICES_FILE.read_text("utf-8"))
+    return {model: prices["all"] | prices[model] for model in MODELS}

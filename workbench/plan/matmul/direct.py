@@ -1,0 +1,105 @@
+"""The direct schedule, for tiny matrices: its rules, constants and launch."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from workbench.plan.axes import Axis, axes_argument, positions
+from workbench.plan.dtypes import DType, short_name, struct_of
+from workbench.plan.launch import Dim3, Geometry, Schedule
+from workbench.plan.layouts import Layout, ceil_div
+from workbench.plan.matmul.matrices import Matrices, by_lines
+from workbench.plan.matmul.scheme import Scheme, Size
+from workbench.plan.stages import Major
+from workbench.plan.targets import PLANE, Target
+
+UNITS = 128
+MAX_PATCH = 64  # elements of an operand or of the output that a unit holds
+
+
+@dataclass(frozen=True)
+class Patch:
+    """How a unit reaches its share of one matrix: by vectors that run `down` or `across`."""
+
+    dtype: DType
+    down: int
+    across: int
+    check_rows: bool
+    check_columns: bool
+    row_stride: int  # if it is small enough to compile in, and else 0
+    column_stride: int
+
+    @staticmethod
+    def of(layout: Layout, rows: int, columns: int) -> "Patch":
+        def vector(major: Major, length: int) -> int:
+            lines = by_lines(layout, major)
+            return math.gcd(length, lines.line_alignment, lines.shape[-1]) if lines.strides[-1] == 1 else 1
+
+        across = vector("row_major", columns)
+        down = vector("col_major", rows) if across == 1 else 1
+        ragged = layout.shape[-2] % rows != 0, layout.shape[-1] % columns != 0
+        row_stride, column_stride = (stride * (0 < stride <= MAX_PATCH) for stride in layout.strides[-2:])
+        return Patch(layout.dtype, down, across, *ragged, row_stride, column_stride)
+
+    def __str__(self) -> str:
+        return f"{self.down * self.across} x {short_name(self.dtype)}"
+
+
+@dataclass(frozen=True)
+class DirectConfig:
+    index: DType
+    accumulator: DType
+    bias: DType | None
+    rank: int
+    units: int
+    tile: Size
+    one_step: bool  # whether K is the tile's
+    lhs: Patch
+    rhs: Patch
+    bias_access: Patch
+    out: Patch
+
+    def __str__(self) -> str:
+        return (
+            f"{'x'.join(map(str, self.tile))} for each unit in {short_name(self.accumulator)}; "
+            f"lhs {self.lhs}, rhs {self.rhs}, out {self.out}; {short_name(self.index)} index"
+        )
+
+
+def direct_rules(scheme: Scheme, target: Target) -> Iterator[str]:
+    m, n, k = size = scheme.blueprint.tile_size
+    if max(m * n, m * k, k * n) > MAX_PATCH:
+        yield (
+            f"in the direct schedule a unit holds up to {MAX_PATCH} elements of each matrix, but tile_size is {size}. "
+            f"Use tile_size={(min(m, 8), min(n, 8), min(k, 8))}."
+        )
+
+
+def schedule_direct(schedule: Schedule, scheme: Scheme, matrices: Matrices) -> None:
+    """Also what the persistent schedule runs for K = 0, which a tensor map cannot describe."""
+    tile = Size(*scheme.blueprint.tile_size) if scheme.blueprint.schedule == "direct" else Size(1, 1, 1)
+    layouts = lhs, rhs, bias, out = matrices.layouts
+    rows = Axis(matrices.m, (lhs.strides[-2], 0, bias.strides[-2], out.strides[-2], 1, 0))
+    columns = Axis(matrices.n, (0, rhs.strides[-1], bias.strides[-1], out.strides[-1], 0, 1))
+    batches = (Axis(axis.extent, (*axis.strides, 0, 0)) for axis in matrices.batch_axes())
+    axes = [*batches, rows.in_steps_of(tile.m), columns.in_steps_of(tile.n)]
+    sizes = {"m": matrices.m, "n": matrices.n, "k": matrices.k, "count": positions(axes)}
+    index = matrices.index_type(max(sizes.values()) + UNITS)
+    tiles = axes_argument(axes, index)
+    fields = [("axes", tiles.dtype), ("strides", index, (len(layouts), 2)), *((name, index) for name in sizes)]
+    argument = struct_of(fields, tiles, [layout.strides[-2:] for layout in layouts], *sizes.values())
+    config = DirectConfig(
+        index=index,
+        accumulator=scheme.precision.accumulator,
+        bias=scheme.precision.bias,
+        rank=len(tiles["axis"]),
+        units=UNITS,
+        tile=tile,
+        one_step=matrices.k == tile.k,
+        lhs=Patch.of(lhs, tile.m, tile.k),
+        rhs=Patch.of(rhs, tile.k, tile.n),
+        bias_access=Patch.of(bias, tile.m, tile.n),
+        out=Patch.of(out, tile.m, tile.n),
+    )
+    geometry = Geometry(Dim3(ceil_div(sizes["count"], UNITS)), Dim3(PLANE, UNITS // PLANE))
+    schedule.add("matmul.direct.direct", geometry, *matrices.pointers, argument, C=config)

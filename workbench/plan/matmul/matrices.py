@@ -1,0 +1,174 @@
+"""A product as its kernels see it: four batches of matrices, which may be transposed, folded, split or packed."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
+
+import numpy as np
+
+from workbench.plan.axes import Axis, axes_argument, axes_of
+from workbench.plan.dtypes import DType, struct_of
+from workbench.plan.launch import NULL, Dim3, Operand, Schedule
+from workbench.plan.layouts import Layout, Shape, ceil_div, index_type, round_up
+from workbench.plan.matmul.problem import Problem
+from workbench.plan.stages import Major
+from workbench.plan.walk import packed
+
+PART_MULTIPLE = 64  # of K; a whole number of the boxes that TMA loads
+
+
+@functools.lru_cache(256)
+def by_lines(layout: Layout, major: Major) -> Layout:
+    """With the axis last that `major` calls contiguous. Its own inverse."""
+    if major == "row_major":
+        return layout
+    (*batch, rows, columns), (*steps, down, across) = layout.shape, layout.strides
+    return replace(layout, shape=(*batch, columns, rows), strides=(*steps, across, down))
+
+
+def has_whole_vectors(lines: Layout, vector: int) -> bool:
+    return math.gcd(lines.line_alignment, lines.shape[-1]) % vector == 0
+
+
+def packed_as(schedule: Schedule, operand: Operand, major: Major, multiple: int = 1) -> Operand:
+    copy = packed(schedule, operand.seen_as(by_lines(operand.layout, major)), multiple)
+    return copy.seen_as(by_lines(copy.layout, major))
+
+
+def share_of(k: int, split_k: int) -> int:
+    """The depth of each part of K but the last."""
+    return min(round_up(ceil_div(k, split_k), PART_MULTIPLE), k)
+
+
+class Arrangement(Protocol):
+    """The fields of a blueprint that say how its kernel sees the problem."""
+
+    @property
+    def folded(self) -> bool: ...
+
+    @property
+    def transposed(self) -> bool: ...
+
+    @property
+    def split_k(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """`out = lhs @ rhs + bias`, each with the shape (*batch, rows, columns)."""
+
+    lhs: Operand
+    rhs: Operand
+    bias: Operand | None
+    out: Operand
+    split_k: int = 1
+    part_stride: int = 0  # of out
+
+    @staticmethod
+    def of(problem: Problem, result: Operand | None = None) -> "Matrices":
+        """The inputs have a call's slots. Without `result`, for a new output."""
+        result = result or Operand(2 + bool(problem.bias), problem.result)
+        bias = Operand(2, problem.as_matrices(problem.bias)) if problem.bias else None
+        out = result.seen_as(problem.as_matrices(result.layout))
+        return Matrices(Operand(0, problem.lhs), Operand(1, problem.rhs), bias, out)
+
+    @property
+    def batch(self) -> Shape:
+        return self.out.layout.shape[:-2]
+
+    @functools.cached_property
+    def batches(self) -> int:
+        return math.prod(self.batch)
+
+    @functools.cached_property
+    def m(self) -> int:
+        return self.out.layout.shape[-2]
+
+    @functools.cached_property
+    def n(self) -> int:
+        return self.out.layout.shape[-1]
+
+    @functools.cached_property
+    def k(self) -> int:
+        return self.lhs.layout.shape[-1]
+
+    @functools.cached_property
+    def share(self) -> int:
+        return share_of(self.k, self.split_k)
+
+    @functools.cached_property
+    def parts(self) -> int:
+        return ceil_div(self.k, self.share) if self.k else 1
+
+    @functools.cached_property
+    def layouts(self) -> tuple[Layout, Layout, Layout, Layout]:
+        """Without a bias, out stands in for it."""
+        return self.lhs.layout, self.rhs.layout, (self.bias or self.out).layout, self.out.layout
+
+    @property
+    def pointers(self) -> tuple[Operand | np.generic, ...]:
+        return self.lhs, self.rhs, self.bias or NULL, self.out
+
+    def arranged(self, how: Arrangement) -> Self:
+        matrices = self.folded() if how.folded else self
+        return replace(matrices.transposed() if how.transposed else matrices, split_k=how.split_k)
+
+    def transposed(self) -> Self:
+        def turned(operand: Operand) -> Operand:
+            return operand.seen_as(by_lines(operand.layout, "col_major"))
+
+        bias = self.bias and turned(self.bias)
+        return replace(self, lhs=turned(self.rhs), rhs=turned(self.lhs), bias=bias, out=turned(self.out))
+
+    def folded(self) -> Self:
+        """Batch axes that one operand is broadcast along join the other's lines, where the strides allow."""
+        return self._with_more_rows().transposed()._with_more_rows().transposed() if self.batches > 1 else self
+
+    def _with_more_rows(self) -> Self:
+        for axis, extent in reversed(list(enumerate(self.batch))):
+            lhs, rhs, bias, out = self.layouts
+            continues_rows = self.m == 1 or all(x.strides[axis] == self.m * x.strides[-2] for x in (lhs, bias, out))
+            if extent > 1 and rhs.strides[axis] == 0 and continues_rows:
+                return replace(
+                    self,
+                    lhs=_joined(self.lhs, axis, extent),
+                    rhs=_joined(self.rhs, axis, 1),
+                    bias=self.bias and _joined(self.bias, axis, extent),
+                    out=_joined(self.out, axis, extent),
+                )._with_more_rows()
+        return self
+
+    def index_type(self, furthest: int) -> DType:
+        """`furthest` is the most that the kernel counts to."""
+        return index_type(*self.layouts, count=max(furthest, self.parts * self.part_stride))
+
+    def batch_axes(self, layouts: Sequence[Layout] | None = None) -> list[Axis]:
+        return axes_of(layouts or self.layouts, range(len(self.batch)))
+
+    def argument(self, counts: Dim3, index: DType, layouts: Sequence[Layout] | None = None) -> np.void:
+        """The struct `Problem` of gpu/kernels/matmul/problem.cuh. `layouts` may give other strides."""
+        layouts = lhs, rhs, _, _ = layouts or self.layouts
+        share = self.share
+        parts = Axis(self.parts, (share * lhs.strides[-1], share * rhs.strides[-2], 0, self.part_stride, share))
+        axes = [Axis(axis.extent, (*axis.strides, 0)) for axis in self.batch_axes(layouts)]
+        batches = axes_argument([*axes, parts], index)
+        sizes = {"m": self.m, "n": self.n, "k": self.k, "batch_count": self.batches * self.parts}
+        sizes |= {"share": share, "parts": self.parts}
+        fields = [("batches", batches.dtype), ("strides", index, (len(layouts), 2)), ("cubes", index, (3,))]
+        strides = [layout.strides[-2:] for layout in layouts]
+        return struct_of([*fields, *((name, index) for name in sizes)], batches, strides, counts, *sizes.values())
+
+
+def _joined(operand: Operand, axis: int, factor: int) -> Operand:
+    """Without a batch axis, and with `factor` times the rows."""
+    shape, strides = list(operand.layout.shape), list(operand.layout.strides)
+    if shape[-2] == 1:
+        strides[-2] = strides[axis]
+    shape[axis], shape[-2] = 1, shape[-2] * factor
+    return operand.seen_as(replace(operand.layout, shape=tuple(shape), strides=tuple(strides)))
+
+
+def rank_of(argument: np.void) -> int:
+    return len(argument["batches"]["axis"])

@@ -1,0 +1,134 @@
+"""Recipes for the persistent, skinny and direct schedules, and the ways to arrange a problem for them."""
+
+import itertools
+import operator
+from collections.abc import Iterator
+from dataclasses import replace
+
+from workbench.plan.dtypes import F32
+from workbench.plan.layouts import VECTOR_BYTES, ceil_div, power_of_two_above
+from workbench.plan.matmul import direct as direct_schedule
+from workbench.plan.matmul.blueprint import Blueprint
+from workbench.plan.matmul.matrices import PART_MULTIPLE, share_of
+from workbench.plan.matmul.persistent import LAYERS, ROWS, stages_that_fit, tile_widths
+from workbench.plan.matmul.recipes import natural_layout
+from workbench.plan.matmul.request import Request
+from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES
+from workbench.plan.matmul.skinny import GROUP, GROUPS, MAX_ROWS
+from workbench.plan.targets import MAX_CLUSTER, PLANE
+
+# Warpgroups down and across, the tiles of each, a tile's columns, and the cubes of an SM.
+_PERSISTENT_SIZES = [
+    *((2, 1, 1, columns, 1) for columns in (256, 192, 160, 128, 96, 64)),
+    *((3, 1, 1, 128, 1), (3, 1, 1, 64, 1), (1, 2, 1, 128, 1), (1, 2, 1, 64, 1), (1, 2, 1, 32, 1)),
+    *((1, 1, 1, 160, 1), (1, 1, 1, 128, 2), (1, 1, 1, 64, 2)),
+]
+_RARE_PERSISTENT_SIZES = [
+    *((2, 1, 2, 128, 1), (1, 1, 2, 128, 2), (3, 1, 1, 96, 1), (2, 1, 1, 64, 2), (2, 1, 1, 32, 1), (1, 1, 1, 96, 2)),
+    *((1, 1, 1, 64, 1), (1, 1, 1, 64, 4), (1, 1, 1, 32, 1), (1, 1, 1, 32, 3)),
+]
+_MOST_STAGES = 12
+_RESIDENT_PLANES = 16
+
+
+def splits(request: Request, cubes: int) -> list[int]:
+    """The numbers of parts of K that would give each SM one or a few cubes."""
+    k, units = request.matrices.k, request.target.multiprocessors
+    if request.batch_invariant or k < 4 * PART_MULTIPLE or not cubes:
+        return [1]
+    wanted = (min(share * units // cubes, k // (2 * PART_MULTIPLE)) for share in (1, 2, 4))
+    return sorted({1, *(ceil_div(k, share_of(k, parts)) for parts in wanted if parts)})
+
+
+def persistent(request: Request) -> Iterator[Blueprint]:
+    matrices, size = request.matrices, request.types.stage.itemsize
+    lhs, rhs, _, _ = matrices.layouts
+    lhs_layout = natural_layout(lhs, "row_major") if size == 2 else "row_major"
+    rhs_layout = natural_layout(rhs, "col_major") if size == 2 else "col_major"
+    for down, across, tiles, columns, occupancy in request.among(_PERSISTENT_SIZES, _RARE_PERSISTENT_SIZES):
+        m, n = down * tiles * ROWS, across * columns
+        idle = (m > ROWS and m >= 2 * matrices.m) or (n > ROWS and n >= 2 * matrices.n)
+        if idle or columns not in tile_widths(rhs_layout):
+            continue
+        counts = ceil_div(matrices.m, m), ceil_div(matrices.n, n)
+        draft = request.blueprint(
+            schedule="persistent",
+            **LAYERS,
+            tile_size=(ROWS, columns, MMA_BYTES // size),
+            tf32=request.tf32 and request.types.stage == F32,
+            partition=(tiles, 1, LINE_BYTES // MMA_BYTES),
+            stage=(down, across),
+            lhs_layout=lhs_layout,
+            rhs_layout=rhs_layout,
+            occupancy=occupancy,
+        )
+        stages = max(min(stages_that_fit(request.scheme(draft), request.target), _MOST_STAGES), 2)
+        for cluster in ((1, 1), (2, 1), (1, 2)):
+            if cluster == (1, 1) or (all(map(operator.ge, counts, cluster)) and m * n > ROWS * ROWS and occupancy < 3):
+                order = _order(ceil_div(counts[0], cluster[0]), ceil_div(counts[1], cluster[1]), m * cluster[0])
+                for parts in splits(request, counts[0] * counts[1] * matrices.batches)[:2]:
+                    yield draft.replace(stages=stages, cluster=cluster, split_k=parts, **order)
+
+
+def _order(down: int, across: int, rows: int) -> dict[str, object]:
+    """A wave of cubes should cover a square, whose operands stay in L2."""
+    widths = range(max(1024 // rows, 2), 4096 // rows + 1)
+    for name, count in (("swizzle_row", down), ("swizzle_col", across)):
+        if fitting := [width for width in widths if count % width == 0]:
+            return {"global_order": name, "global_order_width": min(fitting, key=lambda w: abs(w * rows - 2048))}
+    return {"global_order": "row_major" if across <= down else "col_major"}
+
+
+def skinny(request: Request) -> Iterator[Blueprint]:
+    if request.matrices.n < request.matrices.m and request.matrices.n <= 2 * MAX_ROWS and not request.transposed:
+        request = replace(request, transposed=not request.batch_invariant)
+    matrices, vector = request.matrices, VECTOR_BYTES // request.types.stage.itemsize
+    rows, step = min(power_of_two_above(matrices.m), MAX_ROWS), GROUP * vector
+    layout = natural_layout(matrices.rhs.layout, "col_major")
+    if layout == "col_major":  # columns of a lane, and steps
+        loads = request.among([(1, 4), (1, 8), (2, 4), (4, 2)], [(2, 2), (4, 4)])
+        tiles = [(GROUPS * wide, deep * step) for wide, deep in loads]
+    else:
+        tiles = [(GROUPS * vector, loads // vector * step) for loads in request.among([8], [16])]
+    shapes = request.among([(1, 2), (1, 4), (1, 8), (1, 16), (4, 1)], [(2, 2), (2, 4), (2, 8), (4, 2), (4, 4)])
+    if request.batch_invariant:
+        tiles, shapes = [(tiles[0][0], 4 * step)], [(1, 8)]
+    for (columns, depth), (across, slices) in itertools.product(tiles, shapes):
+        if (across > 1 and across * columns >= 2 * matrices.n) or (
+            slices > 2 and slices * depth >= 2 * matrices.k and not request.batch_invariant
+        ):
+            continue
+        lean = columns * depth <= 8 * vector * PLANE and (vector == 8 or rows <= 4)  # so that 128 registers do
+        if not lean and (across * slices > 8 or (rows > 4 and vector < 8 and columns * depth > 8 * vector * PLANE)):
+            continue
+        cubes = ceil_div(matrices.m, rows) * ceil_div(matrices.n, across * columns) * matrices.batches
+        many = [parts for parts in splits(request, cubes) if parts > MAX_CLUSTER]
+        few = [parts for parts in (2, 4, 8) if cubes * parts <= 16 * request.target.multiprocessors]
+        for parts in [1, *few, *many][: 1 if request.batch_invariant else None]:
+            if parts == 1 or parts * slices * depth <= 1.25 * matrices.k:
+                yield request.blueprint(
+                    schedule="skinny",
+                    tile_size=(rows, columns, depth),
+                    stage=(1, across),
+                    slices=slices,
+                    rhs_layout=layout,
+                    split_k=parts,
+                    occupancy=max(_RESIDENT_PLANES // (across * slices), 1)
+                    if lean and request.target.capability == 90
+                    else 1,
+                )
+
+
+def direct(request: Request) -> Iterator[Blueprint]:
+    matrices, most = request.matrices, direct_schedule.MAX_PATCH * 4 // request.types.accumulator.itemsize
+
+    def sizes(extent: int) -> list[int]:
+        """Whole vectors, or else those that waste least."""
+        extent = max(extent, 1)
+        if extent % 4 == 0:
+            return sorted({min(size, extent) for size in (1, 2, 4, 8)})
+        return sorted({ceil_div(extent, ceil_div(extent, size)) for size in (1, 2, 3, 4, 6, 9)})
+
+    for m, n, k in itertools.product(sizes(matrices.m), sizes(matrices.n), sizes(matrices.k)[-2:]):
+        if m * n + k * (m + n) <= 2 * most and max(m * n, m * k, k * n) <= most:
+            yield request.blueprint(schedule="direct", tile_size=(m, n, k))
