@@ -18,6 +18,7 @@ from workbench.runs import Run
 
 if TYPE_CHECKING:
     from workbench import viz as viz
+    from workbench.bench.tuner import tune
     from workbench.viz.explorer import explore
 
 __all__ = [
@@ -50,11 +51,14 @@ __all__ = [
     "plan_powi",
     "powi",
     "rhs_fragment",
+    "tune",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    """`explore` and `viz` load matplotlib, so they wait until they are asked for."""
+    """These load matplotlib or rich, so they wait until they are asked for."""
+    if name == "tune":
+        return importlib.import_module("workbench.bench.tuner").tune
     if name == "explore":
         return importlib.import_module("workbench.viz.explorer").explore
     if name == "viz":

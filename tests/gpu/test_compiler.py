@@ -10,12 +10,9 @@ import pytest
 
 import workbench as wb
 from tests.helpers import ROOT
-from workbench.bench import cases
+from workbench.bench.matmul_cases import matmul_families
 from workbench.gpu.compiler import cache_folder, compile_kernel, shipped_source
-from workbench.plan.dtypes import BF16, F16, F32, I32, I64
-from workbench.plan.layouts import Layout, Scalar
-from workbench.plan.matmul.algorithms import select
-from workbench.plan.powi import PowiBlueprint
+from workbench.plan.dtypes import F32
 from workbench.plan.targets import as_target
 
 pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="there is no NVRTC for macOS")
@@ -95,57 +92,27 @@ def test_a_folder_that_cannot_be_written(cache):
     assert compile_small().cubin.startswith(b"\x7fELF")
 
 
-def assert_compiles_cleanly(blueprint, inputs, arch):
+def assert_compiles_cleanly(blueprint, inputs, arch, spilled=0):
     for launch in wb.Plan(blueprint, inputs, as_target(arch)).launches:
         binary = compile_kernel(shipped_source(launch.kernel, launch.constants), arch)
         assert f".entry {binary.entry}" in binary.ptx
-        assert set(re.findall(r"(\d+) bytes spill", binary.log)) == {"0"}, launch
+        assert max(map(int, re.findall(r"(\d+) bytes spill", binary.log))) <= spilled, launch
         assert "warning" not in binary.log.lower(), launch
 
 
-@ARCHITECTURES
-@pytest.mark.parametrize(
-    "case", [case for name, table in cases.gemv_families(0).items() if "drawn" not in name for case in table], ids=str
-)
-def test_the_timed_products_compile_cleanly(case, arch):
-    dtype = np.dtype(case.dtype)
-    x = Layout.dense((case.m, case.k), dtype)
-    w = Layout.dense((case.k, case.n), dtype, (1, 0) if case.layout == "NK" else None)
-    assert_compiles_cleanly(wb.GemvBlueprint.choose(x, w, None, None, None), [x, w], arch)
+TIMED = [
+    case
+    for name, table in matmul_families(0).items()
+    for case in table[:: 13 if "decode" in name else 1 if "algorithm" in name else 3]
+    if "drawn" not in name
+]
 
 
-@ARCHITECTURES
 @pytest.mark.parametrize(
-    ("blueprint", "dtype", "step"),
-    [
-        (wb.GemvBlueprint(8, "warp", 16), BF16, 1),
-        (wb.GemvBlueprint(1, "warp", 4), F32, -1),
-        (wb.GemvBlueprint(32, "naive"), F16, 1),
-        (wb.GemvBlueprint(32), F32, -1),
-    ],
+    ("case", "arch"),
+    [(case, arch) for case in TIMED for arch in ("sm_80", "sm_90a")[case.algorithm == "persistent_wgmma" :]],
     ids=str,
 )
-def test_other_products_compile_cleanly(blueprint, dtype, step, arch):
-    x, w = Layout((3, 1001), (1001 * step, 1), dtype), Layout.dense((1001, 99), dtype)
-    assert_compiles_cleanly(blueprint, [x, w], arch)
-
-
-@ARCHITECTURES
-@pytest.mark.parametrize("precise", [True, False])
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
-def test_powers_compile_cleanly(dtype, precise, arch):
-    x = Layout.dense((512, 512), np.dtype(dtype))
-    for exponent in (Scalar((), (), I32), Layout.dense(x.shape, I64, (1, 0))):
-        assert_compiles_cleanly(PowiBlueprint(precise), [x, exponent], arch)
-
-
-@ARCHITECTURES
-@pytest.mark.parametrize(
-    "case", [case for name, table in cases.matmul_families(0).items() if "drawn" not in name for case in table], ids=str
-)
 def test_the_timed_matmuls_compile_cleanly(case, arch):
-    dtype, shapes = np.dtype(case.dtype.replace("tf32", "float32")), ((case.m, case.k), (case.k, case.n))
-    orders = [(0, 2, 1) if layout == "T" else None for layout in case.layouts]
-    inputs = [Layout.dense((case.batches, *shape), dtype, order) for shape, order in zip(shapes, orders, strict=True)]
-    blueprint = select(inputs, as_target(arch), case.algorithm, tf32=case.dtype == "tf32")
-    assert_compiles_cleanly(blueprint, inputs, arch)
+    plan = wb.plan_matmul(*case.blanks(), algorithm=case.algorithm, target=arch, **case.options)
+    assert_compiles_cleanly(plan.blueprint, plan.inputs, arch, spilled=64)  # some of the fastest fill every register

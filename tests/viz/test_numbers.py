@@ -7,7 +7,7 @@ import pytest
 import workbench as wb
 from tests.viz.support import transposed, words
 from workbench import viz
-from workbench.bench.cases import MatmulCase
+from workbench.bench.matmul_cases import MatmulCase
 from workbench.bench.results import Measurement, save
 from workbench.plan.dtypes import FLOATS, bits_type
 from workbench.viz import measurements
@@ -54,7 +54,9 @@ def test_one_wrong_element_among_a_million_shows():
 
 ROWS = (
     Measurement("matmul", str(MatmulCase(1000, 1000, 1000)), 8, {"cuBLAS": 4, "other": 5}, 2),
-    Measurement("matmul", str(MatmulCase(10, 10, 10, "float32", "NT", "naive", 1000)), 1, {"cuBLAS": 3}, 0.25),
+    Measurement(
+        "matmul", str(MatmulCase(10, 10, 10, "float32", "NT", "naive", (1000,), (1000,))), 1, {"cuBLAS": 3}, 0.25
+    ),
     Measurement("host time", "matmul", 9, {"torch": 12}),
 )
 

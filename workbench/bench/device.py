@@ -7,11 +7,16 @@ from typing import Any
 import torch
 
 import workbench.ops as ops
-from workbench.bench.cases import GemvCase, MatmulCase, PowiCase
+from workbench.bench.cases import GemvCase, PowiCase
 from workbench.bench.floors import Floors
+from workbench.bench.matmul_cases import MatmulCase
 from workbench.bench.results import Measurement
-from workbench.bench.timing import device_times, host_times, input_sets
+from workbench.bench.rotation import input_sets
+from workbench.bench.timing import device_times, host_times
 from workbench.gpu.runtime import Gpu, Launcher
+from workbench.plan.layouts import Shape
+
+_INVARIANT = "batch_invariant"
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -21,13 +26,12 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _matmul_operands(case: MatmulCase) -> list[Any]:
-    def operand(rows: int, columns: int, layout: str) -> Any:
-        stored = (case.batches, columns, rows) if layout == "T" else (case.batches, rows, columns)
-        values = torch.randn(stored, device="cuda").squeeze(0) * (30 if case.dtype == "int8" else 1)
+    def operand(stored: Shape, layout: str) -> Any:
+        values = torch.randn(stored, device="cuda") * (30 if case.dtype == "int8" else 1)
         values = values.to(getattr(torch, case.dtype, torch.float32))
         return values.mT if layout == "T" else values
 
-    return [operand(case.m, case.k, case.layouts[0]), operand(case.k, case.n, case.layouts[1])]
+    return [*map(operand, case.stored, case.layouts)]
 
 
 def _cublas(a: Any, b: Any, dtype: str) -> Any:
@@ -45,19 +49,25 @@ def _cublas_rate(dtype: str) -> float:
     return 2 * 4096**3 / device_times({"": lambda _: _cublas(a, b, dtype)}, 1, 200)[""]
 
 
-def time_matmul(family: str, case: MatmulCase, floors: Floors) -> Measurement:
+def time_matmul(family: str, case: MatmulCase, floors: Floors, *, with_compile: bool) -> Measurement:
     first = _matmul_operands(case)
     size = sum(operand.nbytes for operand in first) + case.batches * case.m * case.n * first[0].itemsize
     operands = [first, *(_matmul_operands(case) for _ in range(input_sets(size) - 1))]
     floor = floors.matmul(size, 2 * case.batches * case.m * case.n * case.k, _cublas_rate(case.dtype))
-    out_dtype = "int32" if case.dtype == "int8" else None  # as the peer's
-    product = functools.partial(ops.matmul, algorithm=case.algorithm, tf32=case.dtype == "tf32", out_dtype=out_dtype)
+    product = functools.partial(ops.matmul, algorithm=case.algorithm, **case.options)
+    invariant = functools.partial(product, batch_invariant=True)
     calls = {
         "product": lambda i: product(*operands[i]),
         "cuBLAS": lambda i: _cublas(operands[i][0], operands[i][1], case.dtype),
     }
+    if case.algorithm == "auto":
+        calls[_INVARIANT] = lambda i: invariant(*operands[i])
+    if with_compile and case.batches > 1000 and max(case.m, case.n, case.k) <= 16:  # else it calls cuBLAS
+        summed = _compiled(lambda a, b: (a[..., None].float() * b[..., None, :, :].float()).sum(-2).to(a.dtype))
+        calls["torch.compile"] = lambda i: summed(*operands[i])
     peers = device_times(calls, len(operands), floor)
-    return Measurement(family, str(case), peers.pop("product"), peers, floor)
+    references = {_INVARIANT: peers.pop(_INVARIANT)} if _INVARIANT in peers else {}
+    return Measurement(family, str(case), peers.pop("product"), peers, floor, references)
 
 
 def time_gemv(family: str, case: GemvCase, floors: Floors, *, with_compile: bool) -> Measurement:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import torch
 
-from workbench.bench.timing import device_times, input_sets
+from workbench.bench.rotation import input_sets
+from workbench.bench.timing import device_times
 from workbench.gpu.runtime import Gpu, Launcher
 from workbench.plan.dtypes import U32
 from workbench.plan.launch import Dim3, Geometry, Launch, Operand

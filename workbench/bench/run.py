@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import track
 
 from workbench.bench import cases, ptx, results
+from workbench.bench.matmul_cases import matmul_families
 from workbench.bench.results import Measurement
 from workbench.bench.spec import time_spec, time_spec_matmul
 from workbench.gpu.runtime import current_gpu, why_no_gpu
@@ -62,9 +63,9 @@ def _gpu_families(
     gpu = current_gpu()
     floors = Floors.measure(gpu)
     console.print(f"{gpu.target.name}: {floors}", markup=False)
-    for family, products in cases.matmul_families(seed).items() if "matmul" in suites else ():
+    for family, products in matmul_families(seed).items() if "matmul" in suites else ():
         yield (
-            device.time_matmul(family, case, floors)
+            device.time_matmul(family, case, floors, with_compile=with_compile)
             for case in track(products, family, console=console, transient=True)
         )
     for family, shapes in cases.gemv_families(seed).items() if "gemv" in suites else ():

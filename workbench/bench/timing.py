@@ -8,22 +8,14 @@ from typing import Any
 
 import torch
 
-ROTATION_BYTES = 256 * 2**20  # several times any L2 cache
-_MOST_SETS = 128
-_REPLAY_MICROSECONDS = 500  # a graph lasts at least about this long, which hides the cost of starting it
-
-
-def input_sets(bytes_per_set: int) -> int:
-    """How many copies of its inputs a case rotates over."""
-    return min(max(ROTATION_BYTES // bytes_per_set + 1, 2), _MOST_SETS)
-
+from workbench.bench.rotation import calls_per_graph
 
 _capture_stream = functools.cache(torch.cuda.Stream)
 
 
 def capture(call: Callable[[int], Any], sets: int, estimate: float) -> tuple[Any, int]:
     """A graph of calls over the input sets in turn, and their number. Outputs rotate too."""
-    count = sets * max(1, round(_REPLAY_MICROSECONDS / (sets * estimate)))
+    count = calls_per_graph(sets, estimate)
     graph, outputs, stream = torch.cuda.CUDAGraph(), [None] * sets, _capture_stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):

@@ -1,0 +1,84 @@
+"""What `auto` picks, and how well the cost model ranks."""
+
+import statistics
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.helpers import DATA
+from workbench.bench import sweeps
+from workbench.bench.matmul_cases import FAMILIES, MatmulCase
+from workbench.plan.matmul.algorithms import ranked, request_for
+from workbench.plan.targets import H100
+
+SOME = [case for cases in FAMILIES.values() for case in cases[:: 1 + len(cases) // 9]]
+
+
+def plan(case, **options):
+    return wb.plan_matmul(*case.blanks(), **case.options | options)
+
+
+@pytest.mark.parametrize(
+    ("case", "schedule"),
+    [
+        (MatmulCase(4096, 4096, 4096), "persistent"),
+        (MatmulCase(4095, 4095, 4095, "tf32"), "persistent"),
+        (MatmulCase(4096, 4096, 4096, "float32"), "double"),
+        (MatmulCase(4, 4097, 4095, layouts="NT"), "skinny"),
+        (MatmulCase(4097, 4, 4095, layouts="NT"), "skinny"),
+        (MatmulCase(3, 3, 3, a_batch=(65536,), b_batch=(65536,)), "direct"),
+    ],
+    ids=str,
+)
+def test_each_family_gets_its_kernel(case, schedule):
+    assert plan(case).blueprint.schedule == schedule
+
+
+def test_a_deep_product_is_split_and_states_its_scratch():
+    deep = plan(MatmulCase(16, 16, 2**20, layouts="TN"))
+    assert deep.blueprint.split_k >= 64
+    assert f"scratch: f32[{deep.blueprint.split_k}, 16, 16]" in str(deep)
+
+
+def test_a_plan_says_why():
+    case = MatmulCase(4096, 4096, 4096)
+    assert "bound by tensor cores; the double schedule would take" in (chosen := plan(case)).why
+    assert f"why: {chosen.why}" in str(chosen)
+    assert plan(case, blueprint=chosen.blueprint).why.startswith("you gave the blueprint; about")
+
+
+@pytest.mark.parametrize("case", SOME, ids=str)
+def test_other_targets_get_portable_kernels(case):
+    planned = plan(case, target="A10")
+    assert planned.blueprint.schedule != "persistent"
+    assert not any(launch.geometry.cluster for launch in planned.launches)
+
+
+@pytest.mark.parametrize("case", SOME, ids=str)
+def test_every_batch_invariant_candidate_sums_one_chain(case):
+    request = request_for(plan(case).inputs, H100, None, True, case.dtype == "tf32")
+    for blueprint, _ in ranked("auto", replace(request, thorough=True)):
+        assert blueprint.split_k == 1
+        assert blueprint.schedule in ("double", "persistent", "direct")
+        assert request.scheme(blueprint).on_tensor_cores == (case.dtype != "float32")
+
+
+@pytest.mark.parametrize("case", SOME, ids=str)
+def test_an_address_plays_no_part(case):
+    shifted = [np.lib.stride_tricks.as_strided(x.ravel("K")[1:], x.shape, x.strides) for x in case.blanks()]
+    assert wb.plan_matmul(*shifted, **case.options).blueprint == plan(case).blueprint
+
+
+def test_the_models_first_choice_on_sweeps_that_it_was_not_fitted_to():
+    """Recorded on an H200."""
+    fitted, held_out = (sweeps.load(DATA / "sweeps" / f"{name}.json.gz") for name in ("fitted", "held-out"))
+    assert not {sweep.case for sweep in fitted} & {sweep.case for sweep in held_out}
+    regrets = []
+    for case, times in held_out:
+        request = request_for(plan(case).inputs, H100, None, False, False)
+        first = next(blueprint for blueprint, _ in ranked("auto", request) if blueprint in times)
+        regrets.append(times[first] / min(times.values()))
+    assert statistics.geometric_mean(regrets) < 1.07
+    assert sum(regret > 1.2 for regret in regrets) <= 3

@@ -1,0 +1,140 @@
+"""What is timed of the matmul: fixed families, and seeded draws that no rule was tuned on."""
+
+import itertools
+import math
+import random
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.bench.cases import DECODE_SHAPES, drawn_extent
+from workbench.ops import algorithms
+from workbench.plan.dtypes import NDArray
+from workbench.plan.layouts import Shape
+
+
+class MatmulCase(NamedTuple):
+    m: int
+    n: int
+    k: int
+    dtype: str = "bfloat16"  # or "tf32"
+    layouts: str = "NN"  # of a and b; T is stored transposed
+    algorithm: str = "auto"
+    a_batch: Shape = ()
+    b_batch: Shape = ()
+
+    @property
+    def batches(self) -> int:
+        return math.prod(map(max, itertools.zip_longest(self.a_batch[::-1], self.b_batch[::-1], fillvalue=1)))
+
+    @property
+    def stored(self) -> tuple[Shape, Shape]:
+        a, b = (-1 if layout == "T" else 1 for layout in self.layouts)
+        return (*self.a_batch, *(self.m, self.k)[::a]), (*self.b_batch, *(self.k, self.n)[::b])
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Of `matmul`. The peer's int8 product is int32."""
+        return {"tf32": self.dtype == "tf32", "out_dtype": "int32" if self.dtype == "int8" else None}
+
+    def blanks(self) -> list[NDArray]:
+        """a and b to plan with. Their memory is never touched."""
+        arrays = (np.empty(shape, "float32" if self.dtype == "tf32" else self.dtype) for shape in self.stored)
+        return [array.mT if layout == "T" else array for array, layout in zip(arrays, self.layouts, strict=True)]
+
+    def __str__(self) -> str:
+        batch = f"{self.batches} of " * (self.batches > 1)
+        if self.a_batch != self.b_batch:
+            batch = f"{list(self.a_batch)} by {list(self.b_batch)} of ".replace(", ", ",")
+        return f"{self.algorithm} {self.dtype} {batch}{self.m}x{self.n}x{self.k} {self.layouts}"
+
+
+def _batch(count: int, m: int, n: int, k: int, dtype: str = "bfloat16", layouts: str = "NN") -> MatmulCase:
+    return MatmulCase(m, n, k, dtype, layouts, a_batch=(count,), b_batch=(count,))
+
+
+def _cube(n: int, dtype: str = "bfloat16", layouts: str = "NN") -> MatmulCase:
+    return MatmulCase(n, n, n, dtype, layouts)
+
+
+def _decode(dtype: str, shapes: list[tuple[int, int]], rows: tuple[int, ...]) -> list[MatmulCase]:
+    return [MatmulCase(m, n, k, dtype, layouts) for n, k in shapes for layouts in ("NT", "NN") for m in rows]
+
+
+_FEW_DECODE_SHAPES = [(1024, 1024), (4096, 4096), (14336, 4096), (4097, 4095)]
+_TINY = [
+    *((4096, 16, 16, 16), (4096, 32, 32, 32), (4096, 64, 64, 64), (4096, 17, 33, 9), (512, 128, 128, 128)),
+    *((65536, n, n, n) for n in (3, 4, 8, 16)),
+]
+FAMILIES = {
+    "decode": [
+        *_decode("bfloat16", DECODE_SHAPES, (1, 2, 4, 8, 16)),
+        *(case for dtype in ("float16", "float32") for case in _decode(dtype, _FEW_DECODE_SHAPES, (1, 4, 16))),
+        *(_batch(256, 1, n, k, layouts=layouts) for n, k in ((4096, 128), (128, 4096)) for layouts in ("NN", "NT")),
+        *(_batch(32, 1, 1024, 128, layouts="NT"), _batch(32, 1, 128, 1024), _batch(8, 1, 128, 32768)),
+    ],
+    "large and aligned": [
+        *(_cube(2048), _cube(4096), _cube(8192), _cube(4096, layouts="NT"), _cube(4096, "float16")),
+        MatmulCase(2048, 50304, 768, layouts="NT"),
+    ],
+    "large and odd": [
+        *(_cube(1023), _cube(4095), _cube(4095, layouts="NT"), _cube(4095, "float16"), MatmulCase(4097, 4097, 1025)),
+        *(MatmulCase(2048, 50257, 768, layouts=layouts) for layouts in ("NN", "NT")),
+        *(MatmulCase(4096, n, n) for n in (4094, 4092)),
+    ],
+    "small batches": [
+        *(_batch(*sizes, dtype) for dtype in ("bfloat16", "float32") for sizes in _TINY),
+        *(_batch(4096, 1, 64, 64), _batch(65536, 1, 16, 16)),
+    ],
+    "broadcast": [
+        *(MatmulCase(256, 256, 256, a_batch=(64,)), MatmulCase(256, 256, 256, b_batch=(64,))),
+        MatmulCase(128, 128, 128, a_batch=(32, 1), b_batch=(1, 32)),
+        MatmulCase(1, 4096, 128, a_batch=(8, 8, 4), b_batch=(8, 8, 1)),
+        MatmulCase(128, 512, 64, a_batch=(16, 8), b_batch=(16, 1)),
+    ],
+    "small, tall, flat or deep": [
+        *(_cube(512), _cube(1024), MatmulCase(8192, 8192, 16), MatmulCase(2**20, 3, 3, "float32")),
+        *(MatmulCase(2**20, n, n) for n in (3, 16, 64)),
+        *(MatmulCase(16, 16, 2**20), MatmulCase(64, 64, 2**18)),
+        *(MatmulCase(16, 16, 2**20, dtype, "TN") for dtype in ("bfloat16", "float32")),
+    ],
+    "f32 and tf32": [
+        *(_cube(n, dtype) for dtype in ("float32", "tf32") for n in (1024, 4096, 4095)),
+        _cube(4096, "tf32", "NT"),
+    ],
+}
+
+
+def matmul_families(seed: int) -> dict[str, list[MatmulCase]]:
+    def suited(algorithm: str) -> MatmulCase:
+        if algorithm.endswith("vecmat") or algorithm in ("naive", "skinny"):
+            return MatmulCase(1, 4096, 4096, layouts="NT")
+        if algorithm == "direct":
+            return _batch(65536, 8, 8, 8)
+        return _cube(4096, "float32" if algorithm.endswith("unit") else "bfloat16")
+
+    draw = random.Random(seed)
+    families = FAMILIES | {
+        "f64 and int8": [
+            *(_cube(n, dtype, "NT") for dtype in ("float64", "int8") for n in (1024, 4096)),
+            *(_cube(2047, "float64"), MatmulCase(1, 4096, 4096, "float64"), _batch(65536, 4, 4, 4, "float64")),
+            *(MatmulCase(32, 4096, 4096, "int8", "NT"), _cube(2048, "int8")),
+        ],
+        "drawn shapes": [drawn_case(draw) for _ in range(48)],
+        "every algorithm": [suited(algorithm)._replace(algorithm=algorithm) for algorithm in algorithms()],
+    }
+    return {f"matmul, {family}": cases for family, cases in families.items()}
+
+
+def drawn_case(draw: random.Random) -> MatmulCase:
+    """A general product, one with a few rows, or a batch."""
+    dtype = draw.choice(["bfloat16", "bfloat16", "float16", "float32"])
+    layouts, kind = draw.choice(["NN", "NT", "NN", "NT", "TN", "TT"]), draw.random()
+    if kind < 0.55:
+        m, n, k = (drawn_extent(draw, 64, 6000) for _ in range(3))
+        return MatmulCase(m, n, k, dtype, layouts)
+    if kind < 0.8:
+        n, k = drawn_extent(draw, 256, 30_000), drawn_extent(draw, 256, 12_000)
+        return MatmulCase(round(2 ** draw.uniform(0, 6)), n, k, dtype, "N" + layouts[1])
+    m, n, k = (max(round(2 ** draw.uniform(1, 8) / step) * step, 2) for step in draw.choices([1, 8], k=3))
+    return _batch(max(round(2 ** draw.uniform(19, 24)) // (m * k + k * n + m * n), 2), m, n, k, dtype, layouts)

@@ -1,0 +1,30 @@
+"""Recorded sweeps of the tuner: what the cost model is fitted to, and judged on."""
+
+import gzip
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from workbench.bench.matmul_cases import MatmulCase
+from workbench.plan.matmul.blueprint import Blueprint
+
+
+class Sweep(NamedTuple):
+    case: MatmulCase
+    times: dict[Blueprint, float]  # microseconds
+
+
+def save(path: Path, sweeps: Iterable[Sweep]) -> None:
+    records = [(case, [(blueprint.changes, round(t, 2)) for blueprint, t in times.items()]) for case, times in sweeps]
+    path.write_bytes(gzip.compress(json.dumps(records).encode(), mtime=0))
+
+
+def load(path: Path) -> list[Sweep]:
+    return [
+        Sweep(
+            MatmulCase._make(tuple(x) if isinstance(x, list) else x for x in case),
+            {Blueprint(**changes): microseconds for changes, microseconds in rows},
+        )
+        for case, rows in json.loads(gzip.decompress(path.read_bytes()))
+    ]

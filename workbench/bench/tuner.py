@@ -1,0 +1,140 @@
+"""`wb.tune`: search a matmul's blueprints on a GPU, or rank them by the cost model."""
+
+import concurrent.futures as futures
+import contextlib
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from time import monotonic
+from typing import Any, NamedTuple
+
+from rich.console import Console
+from rich.progress import Progress
+
+from workbench.bench.trials import Trial, WrongResult, release_operands
+from workbench.gpu.runtime import current_gpu, why_no_gpu
+from workbench.operands import matmul_inputs
+from workbench.ops import target_for
+from workbench.plan.errors import CompileError, InvalidConfig, Unavailable
+from workbench.plan.matmul.algorithms import estimated, ranked, request_for, select
+from workbench.plan.matmul.blueprint import Blueprint
+from workbench.plan.matmul.launches import Matmul
+from workbench.plan.targets import Target
+
+_SHOWN = 10
+
+
+class Row(NamedTuple):
+    blueprint: Blueprint
+    estimate: float  # microseconds, by the cost model
+    measured: float | None = None
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`table` has the best first. Iterating gives pairs of a blueprint and its microseconds, as `viz.sweep` takes."""
+
+    table: tuple[Row, ...]
+    method: str
+
+    @property
+    def best(self) -> Blueprint:
+        return self.table[0].blueprint
+
+    @property
+    def measured(self) -> bool:
+        return self.table[0].measured is not None
+
+    def __iter__(self) -> Iterator[tuple[Blueprint, float]]:
+        times = ((row.blueprint, row.measured if self.measured else row.estimate) for row in self.table)
+        return ((blueprint, microseconds) for blueprint, microseconds in times if microseconds is not None)
+
+    def __repr__(self) -> str:
+        lines = [self.method, "measured  estimate  (microseconds)"]
+        for row in (*self.table[:_SHOWN], *(row for row in self.table[_SHOWN:] if row.failure)):
+            measured = "" if row.measured is None else f"{row.measured:,.1f}"
+            failure = f": {row.failure}" if row.failure else ""
+            lines.append(f"{measured:>8}  {row.estimate:>8,.1f}  {row.blueprint}{failure}")
+        return "\n".join(lines)
+
+
+def tune(
+    a: Any,
+    b: Any,
+    *,
+    bias: Any = None,
+    out_dtype: Any = None,
+    batch_invariant: bool = False,
+    tf32: bool = False,
+    target: Target | str | None = None,
+    blueprints: Iterable[Blueprint] | None = None,
+    seconds: float = 20,
+    executor: futures.Executor | None = None,
+    progress: bool = True,
+) -> Tuning:
+    """Times blueprints for `matmul(a, b)`, the most promising first. It reads the arrays' layouts, not their values.
+
+    blueprints: your own candidates, in place of the recipes'.
+    seconds: no trial starts after this. The first always runs.
+    executor: runs the trials, each on the GPU that is current where it runs. By default, threads of this process.
+    """
+    if not seconds >= 0:
+        raise ValueError(f"seconds is {seconds!r}, but must be 0 or more.")
+    inputs, no_gpu = matmul_inputs(a, b, bias), why_no_gpu()
+    layouts, device = tuple(array.layout for array in inputs), inputs[0].device
+    here = None if no_gpu else target_for(inputs, Matmul.inputs, current_gpu().target if device is None else None)
+    target = target_for(inputs, Matmul.inputs, target or here)
+    request = request_for(layouts, target, out_dtype, batch_invariant, tf32)
+    if (own := None if blueprints is None else list(blueprints)) == []:
+        raise ValueError("blueprints is empty. Pass some, or None for the recipes' own.")
+
+    def completed(blueprint: Blueprint | None) -> Blueprint:
+        return select(layouts, target, "auto", blueprint, out_dtype, batch_invariant, tf32)
+
+    def rows(*, thorough: bool) -> list[Row]:
+        found = own or [candidate.blueprint for candidate in ranked("auto", replace(request, thorough=thorough))]
+        chosen = dict.fromkeys(map(completed, found) if found else [completed(None)])
+        return sorted((Row(b, estimated(b, request).microseconds) for b in chosen), key=lambda row: row.estimate)
+
+    why_not = None if executor or here == target else no_gpu or f"this machine's GPU is no {target.name}"
+    if not request.problem.result.size:
+        why_not = "the result is empty"
+    if not why_not:
+        untried = rows(thorough=True)
+        trials = [Trial(layouts, row.blueprint, row.estimate, None if executor else device) for row in untried]
+        try:
+            return _measured(untried, trials, executor, seconds, progress)
+        except Unavailable as error:
+            why_not = str(error)
+    return Tuning(tuple(rows(thorough=False)), f"Ranked by the cost model for {target.name}, and not timed: {why_not}.")
+
+
+def _measured(
+    rows: list[Row], trials: Sequence[Trial], executor: futures.Executor | None, seconds: float, progress: bool
+) -> Tuning:
+    deadline = monotonic() + seconds
+    with contextlib.ExitStack() as stack:
+        stack.callback(release_operands)
+        pool = executor or stack.enter_context(futures.ThreadPoolExecutor(os.cpu_count()))
+        bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True, disable=not progress))
+        task = bar.add_task("tuning", total=len(trials))
+        submitted = [pool.submit(trial.run) for trial in trials]
+        try:
+            for number, (row, future) in enumerate(zip(rows, submitted, strict=True)):
+                if number and monotonic() > deadline:
+                    break
+                try:
+                    rows[number] = row._replace(measured=future.result())
+                except (WrongResult, CompileError, InvalidConfig) as error:
+                    rows[number] = row._replace(failure=str(error))
+                spent = 1 - (deadline - monotonic()) / (seconds or 1)
+                bar.update(task, completed=max(number + 1, spent * len(trials)))
+        finally:
+            for future in reversed(submitted):
+                future.cancel()
+    rows.sort(key=lambda row: (bool(row.failure), row.measured or math.inf))
+    if not (timed := sum(row.measured is not None for row in rows)):
+        raise RuntimeError(f"no blueprint passed its trial. The last was {rows[-1].blueprint}: {rows[-1].failure}")
+    return Tuning(tuple(rows), f"Checked and timed {timed} of {len(rows)} blueprints.")

@@ -1,0 +1,29 @@
+"""Timing launches by the replay of a graph, which leaves out the host's cost."""
+
+import contextlib
+import statistics
+from collections.abc import Callable
+from itertools import pairwise
+
+from workbench.gpu.runtime import Gpu, checked
+
+
+def replay_microseconds(gpu: Gpu, enqueue: Callable[[int], None], replays: int) -> float:
+    """The median time of what `enqueue(stream)` launches, after one replay that does not count."""
+    with gpu.entered() as cu, contextlib.ExitStack() as cleanup:
+        stream = checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        cleanup.callback(cu.cuStreamDestroy, stream)
+        checked(cu.cuStreamBeginCapture(stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))
+        try:
+            enqueue(int(stream))
+        finally:
+            captured = cu.cuStreamEndCapture(stream)
+        cleanup.callback(cu.cuGraphDestroy, graph := checked(captured))
+        cleanup.callback(cu.cuGraphExecDestroy, runnable := checked(cu.cuGraphInstantiate(graph, 0)))
+        marks = [checked(cu.cuEventCreate(0)) for _ in range(replays + 1)]
+        for mark in marks:
+            cleanup.callback(cu.cuEventDestroy, mark)
+            checked(cu.cuGraphLaunch(runnable, stream))
+            checked(cu.cuEventRecord(mark, stream))
+        gpu.wait_for(int(stream))
+        return 1000 * statistics.median(float(checked(cu.cuEventElapsedTime(*pair))) for pair in pairwise(marks))
