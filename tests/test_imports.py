@@ -19,7 +19,7 @@ LAYERS = [
     {"transfers", "arguments", "runs"},
     {"arrays"},
     {"emulator", "gpu"},
-    {"plan"},
+    {"plan", "cache"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 PACKAGE = ROOT / "workbench"

@@ -12,6 +12,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from workbench.emulator.intrinsics import staggered
+from workbench.emulator.native_cache import cache_for
 from workbench.plan.dtypes import DType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -47,7 +48,7 @@ def _source_digest(module: str) -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
 
 
-def cacheable(function: Function, name: str, *, stagger: bool = False) -> Function:
+def _cacheable(function: Function, name: str, *, stagger: bool = False) -> Function:
     """An entry point for an `inline` function, which numba caches under `name` and the digest of our sources.
 
     Left alone, numba watches only the defining file, and keys a closure by a pickle that varies between processes.
@@ -59,10 +60,23 @@ def cacheable(function: Function, name: str, *, stagger: bool = False) -> Functi
     return cast(Function, entry)
 
 
+def _dispatcher(entry: Callable[..., Any], **options: bool) -> Any:
+    dispatcher = numba.njit(error_model="numpy", **options)(entry)
+    dispatcher._cache = cache_for(entry)
+    return dispatcher
+
+
 def native(function: Function, name: str | None = None) -> Function:
     """A function that Python may call, compiled on first use and cached on disk."""
-    jit = numba.njit(cache=True, nogil=True, error_model="numpy")
-    return cast(Function, jit(cacheable(inline(function), name or function.__name__)))
+    return cast(Function, _dispatcher(_cacheable(inline(function), name or function.__name__), nogil=True))
+
+
+def ufunc(function: Callable[..., Any], name: str, result: DType, *operands: DType) -> Callable[..., Any]:
+    """An `inline` function of scalars as a NumPy ufunc, cached on disk."""
+    vectorized = numba.vectorize(entry := _cacheable(function, name))
+    vectorized._dispatcher.cache = cache_for(entry)
+    vectorized.add(numba.from_dtype(result)(*map(numba.from_dtype, operands)))
+    return cast(Callable[..., Any], vectorized.ufunc)
 
 
 class Callback:
@@ -73,7 +87,8 @@ class Callback:
 
     def __init__(self, function: Callable[..., int], name: str) -> None:
         signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
-        jit = numba.njit(signature, cache=True, error_model="numpy", no_cfunc_wrapper=True)
-        self.from_python = jit(cacheable(inline(function), name, stagger=True))
+        self.from_python = _dispatcher(_cacheable(inline(function), name, stagger=True), no_cfunc_wrapper=True)
+        self.from_python.compile(signature)
+        self.from_python.disable_compile()
         compiled = self.from_python.overloads[signature.args]
         self.address: int = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)

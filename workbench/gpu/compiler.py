@@ -1,22 +1,17 @@
 """CUDA C++ to PTX and a cubin, through NVRTC and a cache on disk. Needs no driver."""
 
-import contextlib
 import dataclasses
 import functools
-import hashlib
 import inspect
-import io
 import os
 import re
-import uuid
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.cache import digest, read_entry, write_entry
 from workbench.plan.errors import CompileError, Unavailable
 from workbench.plan.launch import Constant, constant_text
 from workbench.plan.stages import name_of
@@ -117,7 +112,7 @@ def compile_kernel(source: Source, arch: str) -> Binary:
     options = (*OPTIONS, *source.options)
     if not any(option.startswith(("-arch", "--gpu-architecture")) for option in options):
         options += (f"--gpu-architecture={arch}",)
-    return _cached((source, options, require_nvrtc()), lambda: _run_nvrtc(source, options))
+    return cached((source, options, require_nvrtc()), lambda: _run_nvrtc(source, options))
 
 
 def assemble(ptx: str, entry: str, arch: str) -> Binary:
@@ -145,43 +140,21 @@ def assemble(ptx: str, entry: str, arch: str) -> Binary:
         finally:
             nvjitlink.destroy(linker)
 
-    return _cached((ptx, entry, arch, version, "with its log"), link)
+    return cached((ptx, entry, arch, version, "with its log"), link)
 
 
 def _text(data: bytes | bytearray) -> str:
     return data.rstrip(b"\0").decode(errors="replace")
 
 
-def _cached(inputs: object, make: Callable[[], Binary]) -> Binary:
-    key = hashlib.sha256(repr(inputs).encode()).hexdigest()
-    path = cache_folder() / f"{key}.zip"
-    with contextlib.suppress(OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error):
-        return _read_entry(path)  # a missing or damaged entry is compiled again
+def cached(inputs: object, make: Callable[[], Binary]) -> Binary:
+    path = cache_folder() / f"{digest(inputs)}.zip"
+    if members := read_entry(path, *Binary._fields):
+        names, ptx, log, cubin = members
+        return Binary(tuple(names.decode().split()), ptx.decode(), log.decode(), cubin)
     binary = make()
-    with contextlib.suppress(OSError):  # a read-only or full disk costs time, and nothing else
-        _write_entry(path, binary)
+    write_entry(path, binary._asdict() | {"names": " ".join(binary.names)})
     return binary
-
-
-def _read_entry(path: Path) -> Binary:
-    with zipfile.ZipFile(path) as archive:  # checks each member's CRC
-        names, ptx, log, cubin = map(archive.read, Binary._fields)
-    return Binary(tuple(names.decode().split()), ptx.decode(), log.decode(), cubin)
-
-
-def _write_entry(path: Path, binary: Binary) -> None:
-    """Other processes see a whole entry or none, also if this one is killed."""
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, member in (binary._asdict() | {"names": " ".join(binary.names)}).items():
-            archive.writestr(name, member)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(f".{uuid.uuid4().hex}.part")
-    try:
-        draft.write_bytes(content.getvalue())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @functools.cache

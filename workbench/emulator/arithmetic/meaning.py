@@ -5,10 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numba
 import numpy as np
 
-from workbench.emulator.native import cacheable, inline
+from workbench.emulator.native import inline, ufunc
 from workbench.plan.dtypes import BF16, F16, DType, bits_type, short_name
 
 
@@ -32,13 +31,12 @@ class Meaning:
     def on_arrays(self) -> Callable[..., Any]:
         """Takes arrays or NumPy scalars of exactly the operand types, and broadcasts them."""
         result, *operands = held = [held_as(dtype) for dtype in (self.result, *self.operands)]
-        signature = numba.from_dtype(result)(*map(numba.from_dtype, operands))
-        ufunc: Callable[..., Any] = numba.vectorize([signature], cache=True)(cacheable(self.function, self.name)).ufunc
+        apply = ufunc(self.function, self.name, result, *operands)
         if held == [self.result, *self.operands]:
-            return ufunc
+            return apply
         if len(operands) == 1 and result == self.result:  # widening follows nearly every 16-bit load
-            return lambda array: ufunc(array.view(operands[0]))
-        return lambda *arrays: ufunc(*[a.view(t) for a, t in zip(arrays, operands, strict=True)]).view(self.result)
+            return lambda array: apply(array.view(operands[0]))
+        return lambda *arrays: apply(*[a.view(t) for a, t in zip(arrays, operands, strict=True)]).view(self.result)
 
 
 def meaning(operation: str, function: Callable[..., Any], result: DType, *operands: DType) -> Meaning:

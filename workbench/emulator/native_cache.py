@@ -1,0 +1,41 @@
+"""numba's cache, in numba's folders, but with one checksummed file for each signature.
+
+numba's own files are an index and numbered entries. It raises on a truncated one, and two processes that add different
+signatures at once can take the same number, after which one signature loads the other's code.
+"""
+
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching, serialize
+
+from workbench.cache import digest, read_entry, write_entry
+
+
+class _Entries:
+    """In place of numba's IndexDataCacheFile. A function's name holds the digest of its sources."""
+
+    def __init__(self, folder: str, function: str) -> None:
+        self._folder, self._function = Path(folder), function
+
+    def _path(self, key: object) -> Path:
+        return self._folder / f"{self._function}.{digest((key, numba.__version__))[:16]}.zip"
+
+    def load(self, key: object) -> Any:
+        members = read_entry(self._path(key), "code")
+        return members and pickle.loads(members[0])
+
+    def save(self, key: object, code: object) -> None:
+        write_entry(self._path(key), {"code": serialize.dumps(code)})
+
+
+def cache_for(function: Callable[..., Any]) -> Any:
+    try:
+        cache = caching.FunctionCache(function)
+    except RuntimeError:  # none of numba's folders can be written
+        return caching.NullCache()
+    cache._cache_file = _Entries(cache.cache_path, cache._impl.filename_base)
+    return cache
