@@ -5,7 +5,8 @@ import shlex
 from typing import Any
 
 from workbench.gpu.frontend import CudaSource
-from workbench.kernel import Kernel, cuda_kernel
+from workbench.kernel import Kernel
+from workbench.kernel.compiled import CudaKernel
 from workbench.plan.errors import CompileError
 
 
@@ -27,7 +28,7 @@ def kernels_in(line: str, cell: str, file: str) -> dict[str, Kernel]:
         cure = "Name an instance, as in: %%cuda four=scale<4>" if declared else "Declare one with __global__."
         raise CompileError(f"the cell has {', '.join(declared) or 'no kernel'}, and nothing to launch. {cure}")
     return {
-        variable + "_" * keyword.iskeyword(variable): cuda_kernel(CudaSource(text, file, name, options, None))
+        variable + "_" * keyword.iskeyword(variable): CudaKernel(CudaSource(text, file, name, options, None))
         for variable, name in names.items()
     }
 
