@@ -15,8 +15,9 @@ from workbench.emulator.ptx.parser import parse
 from workbench.emulator.ptx.source import Source as SourceText
 from workbench.emulator.ptx.variants import Variant
 from workbench.gpu.compiler import Binary, Source, assemble, compile_kernel, require_nvrtc, shipped_source
-from workbench.gpu.runtime import Allocation, Function, Gpu, Launcher, why_no_gpu
+from workbench.gpu.runtime import DEFAULT_STREAM, Allocation, Function, Gpu, Launcher, why_no_gpu
 from workbench.options import Emulation, Options
+from workbench.plan.dtypes import NDArray
 from workbench.plan.errors import CompileError, InvalidConfig, Unavailable
 from workbench.plan.launch import Geometry, Launch, Mapped, Operand, Schedule
 from workbench.plan.layouts import Layout, Scalar, round_up
@@ -109,6 +110,21 @@ class Code:
         if gpu not in self._functions:
             self._functions[gpu] = Function(gpu, self._assembled(gpu.target))
         return self._functions[gpu]
+
+    def read_variable(self, symbol: str, gpu: Gpu | None) -> NDArray:
+        if not gpu:
+            return self._loaded.bytes_of(symbol).copy()
+        data = np.empty(self.module.variables[symbol].size, np.uint8)
+        gpu.copy(data.ctypes.data, self.function(gpu).variable(symbol), data.size, DEFAULT_STREAM)
+        return data
+
+    def write_variable(self, symbol: str, data: NDArray, gpu: Gpu | None) -> None:
+        if data.size != self.module.variables[symbol].size:
+            raise ValueError(f"{source_name(symbol)} has another size on this target. Give it one size on all.")
+        if gpu:
+            gpu.copy(self.function(gpu).variable(symbol), data.ctypes.data, data.size, DEFAULT_STREAM)
+        else:
+            self._loaded.bytes_of(symbol)[:] = data
 
     def require_launchable(self, geometry: Geometry, where: Target | Gpu, watch: Watch) -> None:
         if isinstance(where, Gpu):

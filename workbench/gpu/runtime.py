@@ -146,7 +146,7 @@ class Function:
     def __init__(self, gpu: Gpu, binary: Binary) -> None:
         self._gpu = gpu
         with gpu.entered() as cu:
-            module = checked(cu.cuModuleLoadData(binary.cubin))
+            self._module = module = checked(cu.cuModuleLoadData(binary.cubin))
             weakref.finalize(self, _release, gpu, cu.cuModuleUnload, module).atexit = False
             self.handle = checked(cu.cuModuleGetFunction(module, binary.entry.encode()))
             names = cu.CUfunction_attribute
@@ -155,6 +155,12 @@ class Function:
             )
             dynamic = gpu.target.shared_bytes - self.static_shared
             checked(cu.cuFuncSetAttribute(self.handle, names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic))
+
+    def variable(self, symbol: str) -> int:
+        """Its address, once the launches that may use it have ended."""
+        with self._gpu.entered() as cu:
+            checked(cu.cuCtxSynchronize())
+            return int(checked(cu.cuModuleGetGlobal(self._module, symbol.encode())))
 
     def launch(self, geometry: Geometry, arguments: Sequence[bytes], stream: int) -> None:
         table = (ctypes.c_char_p * max(len(arguments), 1))(*arguments)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.emulator.machine.memory import Region
+from workbench.emulator.machine.memory import Region, host_bytes
 from workbench.emulator.ptx import syntax
 from workbench.emulator.ptx.syntax import TYPES, Float, Initial, Variable, malformed, unmodelled
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.dtypes import BF16, F16, F32, F64, DType, bits_type
+from workbench.plan.dtypes import BF16, F16, F32, F64, DType, NDArray, bits_type
 from workbench.plan.layouts import Layout, round_up
 from workbench.plan.signature import source_name
 
@@ -73,6 +73,11 @@ class LoadedModule:
                     due.append(other)
             if self._numbers[variable.name] not in self.regions:
                 self.regions[self._numbers[variable.name]] = self._region(variable)
+
+    def bytes_of(self, name: str) -> NDArray:
+        """A variable's memory, which the host may write even if kernels may not."""
+        list(self.load(variable := self.syntax.variables[name]))
+        return host_bytes(self.regions[self._numbers[name]].address, variable.size)
 
     def _region(self, variable: Variable) -> Region:
         if variable.external:
