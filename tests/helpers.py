@@ -29,3 +29,9 @@ def every_value(dtype):
 def snake_case(name):
     """How this package spells a name of the golden data."""
     return re.sub("(?<=.)([A-Z])", r"_\1", name).lower()
+
+
+def stored_by(kernel, backend="ptx", dtype=np.int32):
+    """What one thread of a kernel with one parameter writes there."""
+    kernel.launch(1, 1, out := np.zeros(1, dtype), backend=backend)
+    return out[0]

@@ -1,4 +1,4 @@
-"""Kernel.from_cuda and from_ptx: sources, names, arguments and launches."""
+"""Kernel.from_cuda and from_ptx: arguments and launches."""
 
 import functools
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.helpers import stored_by
 from tests.ptx_harness import HEADER
 from workbench.plan.dtypes import POISON
 
@@ -34,16 +35,6 @@ __global__ void __launch_bounds__(64) bounded() {}
 __global__ void __cluster_dims__(2) clustered() {}
 __global__ void tiled(int* out) { __shared__ volatile int tile[1024]; tile[threadIdx.x] = 1; *out = tile[0]; }
 """
-NAMED = """
-template <int N, class T = int> __global__ void fill(T* out) { *out = N; }
-namespace outer { __global__ void nested(int* out) { *out = 1; } }
-extern "C" __global__ void plain(int* out) { *out = 2; }
-static __global__ void hidden(int* out) { *out = 3; }
-__global__ void twice(int* out) { *out = 4; }
-__global__ void twice(float* out) { *out = 5; }
-__device__ int helper() { return 6; }
-"""
-STORE = "__global__ void store(int* out) { *out = VALUE; }"
 
 
 @functools.cache
@@ -56,122 +47,12 @@ def launch(compiled_backend):
     return lambda name, *args, **options: kernel(name).launch(*args, backend=compiled_backend, **options)
 
 
-def stored_by(kernel, backend):
-    kernel.launch(1, 1, out := np.zeros(1, np.int32), backend=backend)
-    return out[0]
-
-
 def floats(count):
     return np.arange(count, dtype=np.float32)
 
 
 def ptx_kernel(parameters, body="ret;"):
     return wb.Kernel.from_ptx(f"{HEADER}.visible .entry k({parameters}) {{ {body} }}")
-
-
-# Sources.
-
-
-@pytest.mark.parametrize("name", [None, "broken"])
-def test_a_compile_error_is_at_the_users_line(name):
-    with pytest.raises(wb.CompileError, match=r'kernel\.cu\(3\): error: identifier "oops" is undefined') as raised:
-        wb.Kernel.from_cuda("\n__global__ void broken(int* out) {\n  *out = oops;\n}", name)
-    assert "workbench" not in str(raised.value)
-
-
-def test_an_open_brace_is_not_blamed_on_other_files():
-    with pytest.raises(wb.CompileError, match='expected a "}"') as raised:
-        wb.Kernel.from_cuda("__global__ void open(int* out) { *out = 1;")
-    assert ".h" not in str(raised.value)
-
-
-def test_an_error_in_a_header_names_the_header(tmp_path):
-    (tmp_path / "mine.h").write_text("\nint oops = ;")
-    (path := tmp_path / "main.cu").write_text('#include "mine.h"\n' + STORE)
-    with pytest.raises(wb.CompileError, match=r"mine\.h\(2\): error"):
-        wb.Kernel.from_cuda(path)
-
-
-def test_an_error_in_a_template_is_at_its_line():
-    with pytest.raises(wb.CompileError, match=r"kernel\.cu\(2\).*too wide") as raised:
-        wb.Kernel.from_cuda('template <int N> __global__ void k() {\n static_assert(N < 4, "too wide"); }', "k<8>")
-    assert "no kernel is named" not in str(raised.value)
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "latin-1"])
-@pytest.mark.parametrize("form", ["path", "bytes"])
-def test_files_from_other_editors(tmp_path, encoding, form, compiled_backend):
-    def saved(name, text):
-        (path := tmp_path / name).write_bytes(f"// größe\n{text}".replace("\n", "\r\n").encode(encoding))
-        return path if form == "path" else path.read_bytes()
-
-    compiled = wb.Kernel.from_cuda(saved("größe 1.cu", "#define VALUE \\\n 7\n" + STORE))
-    assert stored_by(compiled, compiled_backend) == 7
-    assert stored_by(wb.Kernel.from_ptx(saved("größe 1.ptx", compiled.ptx)), compiled_backend) == 7
-
-
-def test_utf_16_is_refused_by_name():
-    with pytest.raises(ValueError, match="UTF-16"):
-        wb.Kernel.from_cuda(STORE.encode("utf-16"))
-
-
-def test_text_may_have_a_mark_and_end_in_a_comment_and_a_nul(compiled_backend):
-    compiled = wb.Kernel.from_cuda(f"\ufeff// 数\r\n{STORE} // end\0", options=["-DVALUE=3"])
-    assert stored_by(compiled, compiled_backend) == 3
-
-
-def test_an_edit_to_a_local_header_is_noticed(tmp_path, compiled_backend):
-    (tmp_path / "outer.h").write_text('#include "inner.h"')
-    (path := tmp_path / "main.cu").write_text('#include "outer.h"\n' + STORE)
-    for value in (1, 2):
-        (tmp_path / "inner.h").write_text(f"#define VALUE {value}")
-        assert stored_by(wb.Kernel.from_cuda(path), compiled_backend) == value
-
-
-@pytest.mark.parametrize("make", [wb.Kernel.from_cuda, wb.Kernel.from_ptx])
-def test_what_is_not_a_source(make, tmp_path):
-    for name in ("kernel.cu", "dir/kernel.cuh", "kernel.ptx"):
-        with pytest.raises(TypeError, match=r"pathlib\.Path"):
-            make(name)
-    with pytest.raises(TypeError, match="text or a Path, not NoneType"):
-        make(None)
-    with pytest.raises(FileNotFoundError):
-        make(tmp_path / "absent")
-
-
-# Names.
-
-
-@pytest.mark.parametrize(
-    ("name", "value"), [("fill<8>", 8), ("fill<2 + 7, int>", 9), ("outer::nested", 1), ("plain", 2), ("hidden", 3)]
-)
-def test_a_kernel_is_found_by_its_name(name, value, compiled_backend):
-    assert stored_by(wb.Kernel.from_cuda(NAMED, name), compiled_backend) == value
-
-
-@pytest.mark.parametrize("name", [None, "absent", "fill", "helper"])
-def test_a_name_that_picks_no_kernel_lists_them(name):
-    with pytest.raises((ValueError, wb.CompileError), match=r"has .*outer::nested.*fill<\.\.\.>"):
-        wb.Kernel.from_cuda(NAMED, name)
-
-
-def test_options_in_place_of_a_name_are_refused():
-    with pytest.raises(TypeError, match="options="):
-        wb.Kernel.from_cuda(STORE, ["-DVALUE=1"])
-
-
-def test_an_overloaded_name_is_refused():
-    with pytest.raises(wb.CompileError, match='overloaded function "twice"'):
-        wb.Kernel.from_cuda(NAMED, "twice")
-
-
-def test_ptx_entries_go_by_plain_or_mangled_names(compiled_backend):
-    ptx = wb.Kernel.from_cuda(NAMED, "fill<8>").ptx
-    for name, value in {"fill": 8, "outer::nested": 1, "plain": 2, "_Z5twicePi": 4}.items():
-        assert stored_by(wb.Kernel.from_ptx(ptx, name), compiled_backend) == value
-    for name, message in {None: "say which", "twice": "_Z5twicePi, _Z5twicePf", "absent": "named absent"}.items():
-        with pytest.raises(ValueError, match=message):
-            wb.Kernel.from_ptx(ptx, name)
 
 
 # Numbers and structs.

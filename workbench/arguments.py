@@ -38,19 +38,19 @@ class TensorMap:
         describe("the tensor map's array", self)
 
 
-def describe(name: str, arg: Any) -> Any:
-    """The argument with a Buffer in place of each array in it."""
+def describe(name: str, arg: Any, strided: bool = False) -> Any:
+    """The argument with a Buffer in place of each array in it. `strided`: the kernel is given its arrays' strides."""
     if isinstance(arg, int | float | np.generic | type | Buffer | None):
         return arg
     if isinstance(arg, tuple | list):
-        return _like(arg, [describe(f"{name}[{position}]", item) for position, item in enumerate(arg)])
+        return _like(arg, [describe(f"{name}[{position}]", item, strided) for position, item in enumerate(arg)])
     wrappers: dict[type, Any] = {}
     while isinstance(arg, Out | Strided | TensorMap):
         wrappers[type(arg)], arg = arg, arg.array
     if not wrappers and not any(hasattr(arg, hook) for hook in ("__dlpack__", "__cuda_array_interface__", "__array__")):
         return arg
     array, boxes = as_array(arg, name), wrappers.get(TensorMap)
-    if Strided not in wrappers and not boxes and not array.layout.is_contiguous:
+    if not (strided or Strided in wrappers or boxes or array.layout.is_contiguous):
         raise ValueError(
             f"{name} is a view that is not contiguous ({array.layout}), and a kernel gets a bare address. "
             f"Pass a contiguous copy, or wb.Strided({name}) if the kernel takes strides."
@@ -64,6 +64,11 @@ def describe(name: str, arg: Any) -> Any:
         raise ValueError(f"{name} is read-only, so it cannot be a wb.Out.")
     tiling = Tiling(array.layout, boxes.box, boxes.swizzle or 0) if boxes else None
     return Buffer(name, array.layout, array, Out in wrappers, tiling)
+
+
+def unwrapped(arg: Any) -> Any:
+    """The caller's own array, for the caller's own callbacks."""
+    return unwrapped(arg.array) if isinstance(arg, Out | Strided) else arg
 
 
 def in_one_copy(buffers: Sequence[Buffer], span: range) -> dict[Buffer, Buffer]:

@@ -19,7 +19,8 @@ from workbench.plan.stages import name_of
 KERNELS = Path(__file__).with_name("kernels")
 
 # Left to itself, the assembler fuses multiplies and adds that the PTX keeps apart, which changes bits.
-OPTIONS = ("-default-device", "-lineinfo", "--ptxas-options=--fmad=false", "--ptxas-options=-v")
+ASSEMBLER_OPTIONS = ("--ptxas-options=--fmad=false", "--ptxas-options=-v")
+OPTIONS = ("-default-device", "-lineinfo", *ASSEMBLER_OPTIONS)
 
 
 class Binary(NamedTuple):
@@ -53,7 +54,7 @@ class Source(NamedTuple):
     expressions: tuple[str, ...]
     headers: tuple[tuple[str, str], ...]  # (name, text): no path of this machine reaches the PTX or the cache key
     options: tuple[str, ...] = ()
-    included: tuple[bytes, ...] = ()  # what the compiler will read from the user's folders
+    included: str | None = ""  # a digest of what the compiler will read from the user's folders; None if not known
 
 
 def shipped_source(kernel: str, constants: Mapping[str, Constant], folder: Path = KERNELS) -> Source:
@@ -108,11 +109,16 @@ def cache_folder() -> Path:
     return Path(os.environ.get("WORKBENCH_CACHE_DIR") or user_cache / "warp-workbench")
 
 
+def for_architecture(options: tuple[str, ...], arch: str) -> tuple[str, ...]:
+    """Unless they name one."""
+    named = any(option.startswith(("-arch", "--gpu-architecture", "-gencode", "--generate-code")) for option in options)
+    return options if named else (*options, f"--gpu-architecture={arch}")
+
+
 def compile_kernel(source: Source, arch: str) -> Binary:
-    options = (*OPTIONS, *source.options)
-    if not any(option.startswith(("-arch", "--gpu-architecture")) for option in options):
-        options += (f"--gpu-architecture={arch}",)
-    return cached((source, options, require_nvrtc()), lambda: _run_nvrtc(source, options))
+    options, version = for_architecture((*OPTIONS, *source.options), arch), require_nvrtc()
+    make = functools.partial(_run_nvrtc, source, options)
+    return make() if source.included is None else cached((source, options, version), make)
 
 
 def assemble(ptx: str, entry: str, arch: str) -> Binary:

@@ -1,97 +1,154 @@
-"""Users' CUDA C++: the headers that it may include, the kernel that is meant, and that kernel's parameters."""
+"""Users' CUDA C++: the compiler that takes it, the kernel that is meant, and the types of its parameters."""
 
+import codecs
 import functools
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from workbench.gpu.compiler import Binary, Source, compile_kernel, require_nvrtc
+from workbench.cache import digest
+from workbench.gpu import headers
+from workbench.gpu.compiler import Binary, Source, compile_kernel
+from workbench.gpu.flags import Flags
+from workbench.gpu.names import Declaration, address_of, answers_to, completed, declarations_in, listing, spelled, stem
+from workbench.gpu.nvcc import compile_with_nvcc
 from workbench.plan.dtypes import BF16, BOOL, F16, F32, F64, FLOATS, INTEGERS, DType
 from workbench.plan.errors import CompileError, Unavailable
-from workbench.plan.signature import Nesting, Parameter, Type, source_name
+from workbench.plan.layouts import Shape
+from workbench.plan.signature import Nesting, Parameter, Type
+from workbench.plan.targets import H100
 
-_INCLUDE = Path(__file__).with_name("include")
+_COMPILERS = {"auto": ("nvrtc", "nvcc"), "nvrtc": ("nvrtc",), "nvcc": ("nvcc",)}
 _NUMBERED: tuple[DType | None, ...] = (None, F16, BF16, F32, F64, BOOL, *INTEGERS)  # as in describe_types.h
-_IN_STD = "#include <cuda/std/{}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
-# Headers that are another under a second name, or whose contents NVRTC has built in.
-_ALIASES = {
-    "cstdint": "stdint.h",
-    "inttypes.h": "stdint.h",
-    "cstddef": "stddef.h",
-    "cmath": "math.h",
-    "cfloat": "float.h",
-    "stdbool.h": "stddef.h",
-    **dict.fromkeys(("climits", "limits.h"), "cuda/std/climits"),
-    **dict.fromkeys(
-        ("stdio.h", "cstdio", "stdlib.h", "cstdlib", "string.h", "cstring", "assert.h", "cassert"), "stddef.h"
-    ),
-}
 # What every file has under nvcc: INFINITY and M_PI, and on Linux __int128. Our own header goes before the
 # user's macros.
 _IMPLICIT = ("--pre-include=math.h", "--pre-include=describe_types.h", *["--device-int128"] * (sys.platform == "linux"))
-_COMMENT = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
-_PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
-_KERNEL = re.compile(rf"\b__global__\b(?:[^(;{{]*?\b__\w+__\s*{_PARENTHESES})*[^(;{{]*?(\w+)\s*({_PARENTHESES})")
 
 
 class CudaSource:
-    def __init__(self, text: str, file: str, name: str | None, options: Sequence[str], folder: Path | None) -> None:
-        self.text, self.file = text, file
-        self._options = (*_IMPLICIT, *options, *(f"-I{path}" for path in _toolkit_folders()))
-        given = [option[2:].strip() for option in options if option.startswith("-I")]
-        given += [option.partition("=")[2] for option in options if option.startswith("--include-path=")]
-        self._options += (f"-I{folder}",) if folder else ()
-        self._included = tuple(_included_files(text, [*([folder] if folder else []), *map(Path, given)], set()))
-        self._declared = {found[1]: found[2] for found in _KERNEL.finditer(_COMMENT.sub(" ", text))}
-        self._name = name
+    """`folder` holds the file. A text that has none finds its headers in the working directory."""
 
-    @functools.cached_property
+    def __init__(
+        self,
+        text: str,
+        file: str,
+        name: str | None,
+        options: str | Sequence[str],
+        folder: Path | None,
+        compiler: str = "auto",
+    ) -> None:
+        if compiler not in _COMPILERS:
+            raise ValueError(f"unknown compiler {compiler!r}. Use one of {', '.join(map(repr, _COMPILERS))}.")
+        self.text, self.file, self._name, self._flags = text, file, name, Flags.of(options)
+        self._path = str(folder / file) if folder else file  # NVRTC looks beside it first
+        self._folder, self._compilers = folder or Path.cwd(), _COMPILERS[compiler]
+        included = self._included().files.items()
+        self.texts = {
+            **{path.name: data.decode("utf-8-sig", "replace") for path, data in included if b"__global__" in data},
+            file: text,
+        }
+        self._declared = [declared for text in self.texts.values() for declared in declarations_in(text)]
+
+    @property
+    def compiler(self) -> str:
+        """The first to try. Once one has taken the text, it is the only one."""
+        return self._compilers[0]
+
+    @property
     def name(self) -> str:
-        return self._name or self._only_kernel()
+        self._name = self._name or self._only_kernel()
+        return self._name
+
+    def _included(self) -> headers.Included:
+        before = "".join(f'#include "{name}"\n' for name in self._flags.included)
+        return headers.included_by(before + self.text, self._folder, self._flags.folders)
 
     def _compile(self, arch: str, *expressions: str, more: str = "") -> Binary:
-        text = f"{self.text}\n{more}\n"
-        source = Source(self.file, text, expressions, _stand_in_headers(), self._options, self._included)
-        try:
-            return compile_kernel(source, arch)
-        except CompileError as error:
-            if 'cannot open source file "crt/' in str(error):  # torch installs the toolkit without these
-                raise Unavailable(f"{self.file} needs CUDA's crt headers: pip install 'cuda-toolkit[crt]'") from error
-            raise
+        included, errors = self._included(), {}  # anew, since a header may have changed
+        key = digest(included.files) if included.complete else None
+        source = Source(self._path, f"{self.text}\n{more}\n", expressions, (), (), key)
+        for compiler in self._compilers:
+            try:
+                if compiler == "nvrtc":
+                    binary = self._with_nvrtc(source, included.files, arch)
+                else:
+                    binary = compile_with_nvcc(source, self._flags, self._folder, included.names, arch)
+            except (CompileError, Unavailable) as error:
+                errors[compiler] = error
+            else:
+                self._compilers = (compiler,)
+                return binary
+        raise _refusal(errors)
+
+    def _with_nvrtc(self, source: Source, files: dict[Path, bytes], arch: str) -> Binary:
+        flags, own = self._flags, {"": source.text}
+        if any(data.startswith(codecs.BOM_UTF8) for data in files.values()):  # NVRTC cannot read such a file
+            own = headers.in_memory(source.text, self._folder, flags.folders, files)
+        options = (
+            *_IMPLICIT,
+            *(f"--pre-include={name}" for name in flags.included),
+            *flags.macros,
+            *flags.others,
+            *(f"-I{path}" for path in (*flags.folders, *headers.toolkit_folders(), self._folder)),
+        )
+        source = source._replace(text=own.pop(""), headers=(*headers.stand_ins(), *own.items()), options=options)
+        return compile_kernel(source, arch)
 
     def kernels(self) -> list[str]:
         """Those that the compiler makes without being asked, and the templates that the text declares."""
-        made = [source_name(entry) for entry in re.findall(r"\.entry\s+([\w$]+)", self._compile("sm_90a").ptx)]
-        return made + [f"{name}<...>" for name in self._declared if not any(x.split("::")[-1] == name for x in made)]
+        return listing(re.findall(r"\.entry\s+([\w$]+)", self._compile(H100.arch).ptx), self._declared)
 
     def _only_kernel(self) -> str:
-        plain = len(self._declared) == 1 and not re.search(r"\b(namespace|template|define)\b", self.text)
-        found = list(self._declared) if plain else self.kernels()
-        if len(found) != 1 or found[0].endswith(">"):
+        plain = len(self._declared) == 1 and not re.search(r"\b(template|define)\b|#\s*include\s*\"", self.text)
+        found = [self._declared[0].name] if plain and len(self.texts) == 1 else self.kernels()
+        if len(found) != 1 or found[0].endswith("<...>"):
             raise ValueError(f"say which kernel is meant with name=. {self._listing(found)}")
         return found[0]
 
     def _listing(self, kernels: Sequence[str]) -> str:
         return f"{self.file} has {', '.join(kernels) or 'no __global__ function'}."
 
-    def compile(self, arch: str) -> tuple[Binary, list[Parameter]]:
-        shown = f"workbench_types::show<decltype(workbench_types::parameters(&{self.name}))>"
+    def compile(self, arch: str) -> tuple[Binary, list[Parameter] | None]:
+        """A mangled name gives no parameters, since no expression reaches its kernel."""
+        if self.name.startswith("_Z"):
+            return self._compile(arch)._replace(names=(self.name,)), None
+        address = address_of(self.name)
         try:
-            binary = self._compile(arch, self.name, shown)
+            binary = self._compile(arch, address, _shown(f"decltype(workbench_types::parameters({address}))"))
         except CompileError as error:
-            kernels = self.kernels()  # if the fault is in the text, this raises it without our additions
-            if self.name.partition("<")[0] + "<...>" * ("<" in self.name) in kernels:
-                raise
-            raise CompileError(f"no kernel is named {self.name}. {self._listing(kernels)}\n{error}") from None
-        types = _types_in(binary.names[1])
-        names = _parameter_names(self._declared.get(self.name.partition("<")[0].split("::")[-1], ""))
-        if len(names) != len(types):
-            names = [str(position + 1) for position in range(len(types))]
+            self._name = self._in_full(error)
+            return self.compile(arch)
+        types = [*map(_type, _numbers_in(binary.names[1]))]
         return binary, [
             Parameter(name, declared, functools.cache(functools.partial(self._fields, arch, position)))
-            for position, (name, declared) in enumerate(zip(names, types, strict=True))
+            for position, (name, declared) in enumerate(zip(self._parameter_names(binary, types), types, strict=True))
         ]
+
+    def _in_full(self, error: CompileError) -> str:
+        """The name that was meant by one that the compiler has refused."""
+        kernels = self.kernels()  # if the fault is in the text, this raises it without our additions
+        if (name := completed(self.name, kernels)) != self.name and not name.endswith("<...>"):
+            return name
+        if not (fitting := [kernel for kernel in kernels if answers_to(kernel, self.name)]):
+            raise CompileError(f"no kernel is named {self.name}. {self._listing(kernels)}") from None
+        if self.name == stem(self.name) and self.name not in fitting:
+            raise CompileError(f"say which {self.name} is meant. {self._listing(kernels)}") from None
+        raise error
+
+    def _parameter_names(self, binary: Binary, types: Sequence[Type]) -> list[str]:
+        """Of overloads, the entry is the first whose parameters end at its line or later."""
+        start = re.search(rf"\.entry {re.escape(binary.entry)}\(.*?\.loc\s+\d+ (\d+)", binary.ptx, re.DOTALL)
+        name, line = spelled(binary.entry), int(start[1]) if start else 0
+        fitting = [x for x in self._declared if answers_to(name, x.name) and len(x.parameters) == len(types)]
+        numbered = Declaration(name, False, [str(position + 1) for position in range(len(types))], line)
+        return min(fitting, key=lambda x: (x.line < line, x.line), default=numbered).parameters
+
+    def variable(self, name: str) -> tuple[Type, Shape, bool]:
+        """The type of its elements, its shape, and whether it is const."""
+        shown = _shown(f"workbench_types::Shaped<decltype(::{name})>::Description")
+        description, is_const, *shape = _numbers_in(self._compile(H100.arch, shown).names[0])
+        return _type(description), tuple(shape), bool(is_const)
 
     def _fields(self, arch: str, position: int, nesting: Nesting) -> list[Type]:
         """Structured bindings take the struct apart, and the compiler refuses if it has another shape."""
@@ -110,11 +167,9 @@ class CudaSource:
             f"template <class Subject> auto workbench_fields(Subject& workbench_part) {{ {' '.join(bindings)} "
             f"return workbench_types::Described<{', '.join(names)}>(); }}"
         )
-        shown = (
-            f"workbench_types::show<decltype(workbench_fields(workbench_types::parameter<{position}>(&{self.name})))>"
-        )
+        shown = _shown(f"decltype(workbench_fields(workbench_types::parameter<{position}>({address_of(self.name)})))")
         try:
-            return _types_in(self._compile(arch, shown, more=function).names[0])
+            return [*map(_type, _numbers_in(self._compile(arch, shown, more=function).names[0]))]
         except CompileError:
             raise TypeError(
                 f"a tuple of {len(nesting)} does not match its public fields. Give each field an item, and each "
@@ -122,50 +177,33 @@ class CudaSource:
             ) from None
 
 
-def _types_in(mangled: str) -> list[Type]:
-    types = []
-    for description in map(int, re.findall(r"Lx(\d+)E", mangled)):
-        size, alignment, number = description // 10**6, description // 1000 % 1000, description % 1000
-        dtype = _NUMBERED[number % 100]
-        kind = "struct" if dtype is None else "float" if dtype in FLOATS else "integer"
-        types.append(Type("pointer" if number >= 100 else kind, size, alignment, dtype))  # type: ignore[arg-type]
-    return types
+def _shown(numbers: str) -> str:
+    return f"&workbench_types::show<{numbers}>"
 
 
-def _parameter_names(declaration: str) -> list[str]:
-    text = declaration[1:-1]
-    while (flat := re.sub(r"<[^<>]*>|\[[^\[\]]*\]|\([^()]*\)", " ", text)) != text:
-        text = flat
-    return [(re.findall(r"\w+", part.partition("=")[0]) or ["?"])[-1] for part in text.split(",")]
+def _numbers_in(mangled: str) -> list[int]:
+    return [*map(int, re.findall(r"Lx(\d+)E", mangled))]
 
 
-def _included_files(text: str, folders: Sequence[Path], seen: set[Path]) -> Iterator[bytes]:
-    """The contents of the user's own headers, which the cache must tell apart."""
-    for name in re.findall(r'^\s*#\s*include\s*["<]([^">\n]+)', text, re.MULTILINE):
-        for path in ((folder / name).resolve() for folder in folders):
-            if path not in seen and path.is_file():
-                seen.add(path)
-                yield (content := path.read_bytes())
-                yield from _included_files(content.decode(errors="replace"), [path.parent, *folders], seen)
+def _type(description: int) -> Type:
+    size, alignment, number = description // 10**6, description // 1000 % 1000, description % 1000
+    dtype = _NUMBERED[number % 100]
+    kind = "struct" if dtype is None else "float" if dtype in FLOATS else "integer"
+    return Type("pointer" if number >= 100 else kind, size, alignment, dtype)  # type: ignore[arg-type]
 
 
-@functools.cache
-def _stand_in_headers() -> tuple[tuple[str, str], ...]:
-    files = sorted(filter(Path.is_file, _INCLUDE.rglob("*")))
-    return (
-        *((path.relative_to(_INCLUDE).as_posix(), path.read_text("utf-8")) for path in files),
-        *((name, f"#include <{other}>\n") for name, other in _ALIASES.items()),
-        *((name, _IN_STD.format(name)) for name in ("type_traits", "limits", "array", "utility", "tuple", "bit")),
-    )
-
-
-@functools.cache
-def _toolkit_folders() -> tuple[str, ...]:
-    """Those of the wheels, which go before any toolkit that CUDA_HOME names."""
-    require_nvrtc()
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    folders = tuple(map(find_nvidia_header_directory, ("cudart", "cccl")))
-    if None in folders:
-        raise Unavailable("CUDA's headers are missing: pip install 'cuda-toolkit[cudart,cccl,crt]'")
-    return folders
+def _refusal(errors: dict[str, CompileError | Unavailable]) -> Exception:
+    """The log of the last compiler that ran, since nvcc reads more of C++ than NVRTC; and what is not installed."""
+    logs = [str(error).rstrip() for error in errors.values() if isinstance(error, CompileError)]
+    absent = [str(error) for error in errors.values() if isinstance(error, Unavailable)]
+    if not logs:
+        return Unavailable("\n".join(absent))
+    if isinstance(errors.get("nvcc"), CompileError):
+        absent = []
+        if len(logs) > 1 and "nvcc fatal" in logs[1]:  # it takes other options
+            logs[1] += f"\nNVRTC, which was tried first: {logs[0]}"
+    else:
+        absent = ["NVRTC compiles device code alone; host code and the host's headers need nvcc.", *absent]
+    if cure := headers.where_to_get(logs[-1]):
+        return Unavailable("\n".join([cure, logs[-1], *absent]))
+    return CompileError("\n".join([logs[-1], *absent]))

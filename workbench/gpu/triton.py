@@ -1,7 +1,9 @@
 """Triton kernels to PTX, specialised on their arguments as a real launch would. Needs no driver and no torch."""
 
+import copy
+import functools
 import numbers
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +37,10 @@ _NAMES: dict[DType, str] = {
 _TYPES = {name: dtype for dtype, name in _NAMES.items()} | {"i1": BOOL}
 
 
+class StaticAssertion(CompileError):
+    """A `tl.static_assert` failed, which rules out one configuration."""
+
+
 class Argument(NamedTuple):
     """What the compiler learns of one argument."""
 
@@ -63,13 +69,46 @@ class Compiled(NamedTuple):
     scratch_bytes: int  # of global memory, for each block
 
 
-def require_jit_function(function: Any) -> None:
+def unwrapped(function: Any) -> tuple[list[Any], Any]:
+    """Its `autotune` and `heuristics` wrappers, outermost first, and the `jit` function inside them."""
     try:
-        from triton.runtime.jit import JITFunction
+        from triton.runtime import Autotuner, Heuristics, JITFunction
     except ImportError as error:
         raise Unavailable("Triton is not installed. It comes with this project's `triton` extra.") from error
+    wrappers = []
+    while isinstance(function, Autotuner | Heuristics):
+        wrappers.append(function)
+        function = function.fn
     if not isinstance(function, JITFunction):
-        raise TypeError(f"from_triton takes a function under @triton.jit alone, not a {type(function).__name__}.")
+        cure = " Unset TRITON_INTERPRET." * (type(function).__name__ == "InterpretedFunction")
+        raise TypeError(f"from_triton takes a function under @triton.jit, not a {type(function).__name__}.{cure}")
+    return wrappers, function
+
+
+class Choice(NamedTuple):
+    """The keywords that wrappers come to for a launch, and the configurations' hooks to call before it."""
+
+    keywords: dict[str, Any]
+    hooks: tuple[Callable[[], object], ...] = ()
+
+
+def choices(wrappers: Sequence[Any], positional: dict[str, Any], so_far: Choice, config: Any) -> Iterator[Choice]:
+    """One for each configuration that `autotune` would time, or for `config` alone. The caller's keywords win."""
+    if not wrappers:
+        yield so_far
+        return
+    (wrapper, *inner), keywords = wrappers, dict(so_far.keywords)
+    if not hasattr(wrapper, "configs"):
+        for name, heuristic in wrapper.values.items():
+            keywords[name] = heuristic(positional | keywords)
+        yield from choices(inner, positional, so_far._replace(keywords=keywords), config)
+        return
+    tuner = copy.copy(wrapper)  # pruning reads the arguments from it
+    tuner.nargs = positional
+    for each in [config] if config else tuner.prune_configs(keywords) if len(tuner.configs) > 1 else tuner.configs:
+        tuned = each.all_kwargs() | keywords
+        hooks = [functools.partial(each.pre_hook, positional | tuned)] if each.pre_hook else []
+        yield from choices(inner, positional, Choice(tuned, (*so_far.hooks, *hooks)), config)
 
 
 def specialise(function: Any, values: Mapping[str, Any]) -> tuple[Argument, ...]:
@@ -118,6 +157,7 @@ def compile_triton(
 ) -> Compiled:
     import triton
     from triton.backends.compiler import GPUTarget
+    from triton.compiler.errors import CompileTimeAssertionFailure
 
     for name in ("num_warps", "num_ctas"):
         if not isinstance(count := options.get(name, 1), int) or count < 1 or count & count - 1:
@@ -131,7 +171,8 @@ def compile_triton(
     try:
         kernel = triton.compile(source, GPUTarget("cuda", capability, 32), {"debug": bool(function.debug), **options})
     except (triton.TritonError, RuntimeError) as error:  # its later passes raise the second
-        raise CompileError(f"{function.__name__} does not compile:\n{error}") from error
+        kind = StaticAssertion if isinstance(error, CompileTimeAssertionFailure) else CompileError
+        raise kind(f"{function.__name__} does not compile:\n{error}") from error
     about = kernel.metadata
     return Compiled(
         kernel.asm["ptx"], about.name, about.num_warps, about.num_ctas, about.shared, about.global_scratch_size

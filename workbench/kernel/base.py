@@ -4,16 +4,21 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from workbench.backends import Backend, Code
 from workbench.debugger import Control, Debugger
 from workbench.gpu.frontend import CudaSource
 from workbench.options import Extents, Options, integer
-from workbench.plan.errors import Unavailable
 from workbench.plan.launch import Geometry, as_dim3
 from workbench.plan.targets import H100, Target
 from workbench.runs import Run
+
+if TYPE_CHECKING:
+    from workbench.kernel.compiled import CudaKernel, PtxKernel
+    from workbench.kernel.triton import TritonKernel
+
+Text = str | bytes | os.PathLike[str]
 
 
 class Kernel:
@@ -28,33 +33,43 @@ class Kernel:
 
     @staticmethod
     def from_cuda(
-        source: str | os.PathLike[str], name: str | None = None, *, options: Sequence[str] = (), compiler: str = "auto"
-    ) -> "Kernel":
-        """From CUDA C++ text, or a Path to it. `name` may have template arguments, as in "gemv<8>"."""
+        source: Text, name: str | None = None, *, options: Sequence[str] = (), compiler: str = "auto"
+    ) -> "CudaKernel":
+        """From CUDA C++ text, or a Path to it. `name` is as in "gemv<8>", "ops::scale" or "scale(float*, int)".
+
+        compiler: "nvrtc", "nvcc", or "auto" for nvcc where NVRTC refuses the source.
+        """
         from workbench.kernel.compiled import CudaKernel
 
-        if compiler not in ("auto", "nvrtc"):
-            raise Unavailable(f"compiler={compiler!r} is not supported. Use 'auto' or 'nvrtc'.")
         if not isinstance(name, str | None):
             raise TypeError(f"name must be a kernel's name, not {name!r}. Flags go in options=.")
-        text, path = _read(source)
-        options = options.split() if isinstance(options, str) else options
-        file, folder = (path.name, path.resolve().parent) if path else ("kernel.cu", None)
-        return CudaKernel(CudaSource(text, file, name, options, folder))
+        return CudaKernel(_cuda_source(source, name, options, compiler))
 
     @staticmethod
-    def from_ptx(ptx: str | os.PathLike[str], name: str | None = None) -> "Kernel":
+    def names_in(source: Text, *, options: Sequence[str] = (), compiler: str = "auto") -> list[str]:
+        """The kernels of a CUDA source, as `from_cuda` takes them. A template without an instance is "gemv<...>"."""
+        return _cuda_source(source, None, options, compiler).kernels()
+
+    @staticmethod
+    def from_ptx(ptx: Text, name: str | None = None) -> "PtxKernel":
         """From PTX text, or a Path to it. `name` is an entry's, mangled or plain."""
         from workbench.kernel.compiled import PtxKernel
 
         return PtxKernel(Code(_read(ptx)[0], name))
 
     @staticmethod
-    def from_triton(jit_function: Any) -> "Kernel":
-        """From a `@triton.jit` function. It launches as `launch(grid, *args, **constexprs)`."""
+    def from_triton(jit_function: Any) -> "TritonKernel":
+        """From a `@triton.jit` function, also under `autotune` and `heuristics`. See its own `launch`."""
         from workbench.kernel.triton import TritonKernel
 
         return TritonKernel(jit_function)
+
+    @staticmethod
+    def from_numba(jit_function: Any) -> "Kernel":
+        """From a `@numba.cuda.jit` function."""
+        from workbench.kernel.numba import NumbaKernel
+
+        return NumbaKernel(jit_function)
 
     def launch(
         self,
@@ -99,13 +114,19 @@ class Kernel:
         return Debugger(lambda control: self.launch(*args, stepper=control, **keywords), in_block)
 
     def _launch(self, geometry: Geometry, args: Sequence[Any], constants: dict[str, Any], options: Options) -> Run:
-        raise TypeError("make a kernel with Kernel.from_spec, from_cuda, from_ptx or from_triton.")
+        raise TypeError("make a kernel with Kernel.from_spec, from_cuda, from_ptx, from_triton or from_numba.")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__.removesuffix('Kernel').lower()} kernel {self.name}>"
 
 
-def _read(source: str | bytes | os.PathLike[str]) -> tuple[str, Path | None]:
+def _cuda_source(source: Text, name: str | None, options: Sequence[str], compiler: str) -> CudaSource:
+    text, path = _read(source)
+    file, folder = (path.name, path.absolute().parent) if path else ("kernel.cu", None)
+    return CudaSource(text, file, name, options, folder, compiler)
+
+
+def _read(source: Text) -> tuple[str, Path | None]:
     path = None
     if isinstance(source, os.PathLike):
         source = (path := Path(source)).read_bytes()

@@ -10,7 +10,8 @@ from workbench.emulator.ptx.entry import constrained, declared_parameters
 from workbench.gpu.frontend import CudaSource
 from workbench.gpu.runtime import Gpu
 from workbench.kernel.base import Kernel
-from workbench.kernel.launching import buffers_of, describe_all, run_on_gpu, run_on_host, where_to_run
+from workbench.kernel.launching import buffers_of, describe_all, run_on_gpu, run_on_host, target_of, where_to_run
+from workbench.kernel.variables import Variables
 from workbench.options import Options
 from workbench.plan.launch import Geometry
 from workbench.plan.signature import Parameter, encode_arguments, source_name
@@ -21,7 +22,7 @@ from workbench.runs import Run
 class PtxKernel(Kernel):
     def __init__(self, code: Code, parameters: Sequence[Parameter] | None = None) -> None:
         self._code, self.parameters = code, declared_parameters(code.entry) if parameters is None else parameters
-        self.name = source_name(code.entry.name)
+        self.name, self.variables = source_name(code.entry.name), Variables(code)
 
     @property
     def ptx(self) -> str:
@@ -38,10 +39,11 @@ class PtxKernel(Kernel):
         arguments = encode_arguments(self.name, self.parameters, [*described, *args[len(names) :]])
         buffers, device = buffers_of(described)
         where = where_to_run(self.name, options, device)
-        code = self._code_for(where.target if isinstance(where, Gpu) else where)
+        code = self._code_for(target_of(where))
         geometry = constrained(geometry, code.entry)
         if isinstance(where, Gpu):
             code.require_launchable(geometry, where, Watch())
+            self.variables.go_to(code, where)
             run_on_gpu(
                 buffers, where, lambda arrays, stream: launch_on_gpu(code, geometry, arguments, arrays, where, stream)
             )
@@ -49,20 +51,22 @@ class PtxKernel(Kernel):
         geometry.validate(where)
         how = options.emulation(geometry, code.source.own_file)
         code.require_launchable(geometry, where, how.watch)
+        self.variables.go_to(code, None)
         run = run_on_host(buffers, lambda arrays: launch_on_ptx(code, geometry, arguments, arrays, how))
         return replace(run, kernel=self.name)
 
 
 class CudaKernel(PtxKernel):
-    compiler = "nvrtc"
-
     def __init__(self, source: CudaSource) -> None:
-        self._source, self._codes = source, dict[str, Code]()
-        super().__init__(self._code_for(H100), self.parameters)
-        self.name = source.name
+        binary, parameters = source.compile(H100.arch)
+        self._source, self._codes = source, {H100.arch: Code(binary.ptx, binary.entry, binary, source.texts)}
+        super().__init__(self._codes[H100.arch], parameters)
+        self.name, self.compiler = source.name, source.compiler
+        self.variables = Variables(self._code, source.variable)
 
     def _code_for(self, target: Target) -> Code:
         if target.arch not in self._codes:
-            binary, self.parameters = self._source.compile(target.arch)
-            self._codes[target.arch] = Code(binary.ptx, binary.entry, binary, {self._source.file: self._source.text})
+            binary, parameters = self._source.compile(target.arch)
+            self._codes[target.arch] = Code(binary.ptx, binary.entry, binary, self._source.texts)
+            self.parameters = parameters or self.parameters
         return self._codes[target.arch]

@@ -1,12 +1,14 @@
 """What the launches of all kinds of kernel share: their arrays, and where they run."""
 
+import linecache
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from workbench.arguments import buffers_in, describe, in_one_copy, refuse_poisoning_inputs, with_buffers_replaced
 from workbench.arrays import Array, common_device
-from workbench.backends import choose_backend
+from workbench.backends import choose_backend, file_of
 from workbench.gpu.runtime import Gpu, current_gpu, get_gpu
 from workbench.options import Options
 from workbench.plan.dtypes import POISON, poison
@@ -17,9 +19,9 @@ from workbench.runs import Run
 from workbench.transfers import on_gpu, on_host, overlapping_groups
 
 
-def describe_all(names: Iterable[str], args: Iterable[Any]) -> list[Any]:
+def describe_all(names: Iterable[str], args: Iterable[Any], *, strided: bool = False) -> list[Any]:
     """Arrays that overlap still do, even if they had to be copied."""
-    described = list(map(describe, names, args))
+    described = [describe(name, arg, strided) for name, arg in zip(names, args, strict=False)]
     buffers, moved = list(buffers_in(described)), dict[Buffer, Buffer]()
     if all(buffer.array.original is None for buffer in buffers):
         return described
@@ -50,6 +52,10 @@ def where_to_run(kernel: str, options: Options, device: int | None) -> Gpu | Tar
     return current_gpu() if device is None else get_gpu(device)
 
 
+def target_of(where: Gpu | Target) -> Target:
+    return where.target if isinstance(where, Gpu) else where
+
+
 def run_on_host(buffers: Sequence[Buffer], run: Callable[[dict[Buffer, Array]], Run]) -> Run:
     written = [position for position, buffer in enumerate(buffers) if buffer.array.writable]
     with on_host([buffer.array for buffer in buffers], written) as arrays:
@@ -74,3 +80,9 @@ def run_on_gpu(buffers: Sequence[Buffer], gpu: Gpu, run: Callable[[dict[Buffer, 
         run(dict(zip(buffers, arrays, strict=True)), stream)
     for position in written:
         buffers[position].array.mark_written()
+
+
+def texts_of(function: Callable[..., object]) -> dict[str, str]:
+    """Its file, by name alone: a compiler's cache may hold the path that the file had on another day."""
+    file = file_of(function)
+    return {Path(file).name: "".join(linecache.getlines(file))}

@@ -15,7 +15,7 @@ def kernels_in(line: str, cell: str, file: str) -> dict[str, Kernel]:
     words, text = shlex.split(line), f"\n{cell}"  # the magic is the cell's line 1
     options = [word for word in words if word.startswith("-")]
     declared = CudaSource(text, file, None, options, None).kernels()
-    names = {name.rpartition("::")[2]: name for name in declared if not name.endswith(">")}
+    names = {name.rpartition("::")[2]: name for name in declared if not name.endswith((">", ")"))}
     for word in words:
         if word not in options:
             variable, _, name = word.partition("=")

@@ -37,8 +37,9 @@ class Source:
 
     @property
     def triton(self) -> bool:
-        """Whether the kernel was written in Python. Triton lays a small block out over its threads more than once."""
-        return self.own_file.endswith(".py") or self.own_file.startswith("<")
+        """It lays a small block out over its threads more than once. numba-cuda, also Python, goes through NVVM."""
+        in_python = self.own_file.endswith(".py") or self.own_file.startswith("<")
+        return in_python and "NVIDIA NVVM Compiler" not in self._texts["PTX"][:200]
 
     def _file(self, number: int) -> str:
         """The compiler puts its working directory before the name of a text."""

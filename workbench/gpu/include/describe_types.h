@@ -57,6 +57,14 @@ constexpr long long DESCRIPTION<Subject&> = DESCRIPTION<Subject*>;  // a referen
 template <class... Types>
 using Described = Numbers<DESCRIPTION<Types>...>;
 
+// A variable: its elements, whether they are const, and its extents.
+template <class Subject, long long... EXTENTS>
+struct Shaped {
+  using Description = Numbers<DESCRIPTION<Subject>, AMONG<Subject, const Subject>, EXTENTS...>;
+};
+template <class Subject, decltype(sizeof(0)) EXTENT, long long... EXTENTS>
+struct Shaped<Subject[EXTENT], EXTENTS...> : Shaped<Subject, EXTENTS..., EXTENT> {};
+
 template <class... Parameters>
 Described<Parameters...> parameters(void (*)(Parameters...));
 
