@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA_SOURCES = $(shell git ls-files '*.cu' '*.cuh' '*.h' ':!tests/data')
 
-.PHONY: verify test lint format bench digests lab notebooks pictures
+.PHONY: verify test lint format bench digests lab notebooks pictures soak installs
 
 verify: $(VENV)/.ready  ## Property-test every shipped kernel on every backend that this machine has
 	$(BIN)/workbench verify $(ARGS)
@@ -23,6 +23,12 @@ notebooks: $(VENV)/.ready  ## Run every notebook, and the tour in Chromium; ARGS
 
 pictures: $(VENV)/.ready  ## Draw the README's pictures again
 	$(BIN)/python -m scripts.pictures
+
+soak: $(VENV)/.ready  ## Memory over 100,000 launches and 500 kernels; cold, shared and truncated caches
+	$(BIN)/python -m tests.soak
+
+installs: $(VENV)/.ready  ## Install into new environments, and use each from outside the checkout; ARGS names some
+	$(BIN)/python -m scripts.installs $(ARGS)
 
 digests: $(VENV)/.ready  ## On a GPU: record its outputs again, for the tests that run without one
 	$(BIN)/python -m tests.digests

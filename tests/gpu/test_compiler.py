@@ -71,13 +71,6 @@ def test_a_damaged_entry_is_replaced(cache, damage):
     assert entry.read_bytes() != damaged
 
 
-def test_parallel_processes_share_a_cache(cache):
-    processes = [start(PREPARE + COMPILE) for _ in range(3)]
-    cubins = {process.communicate()[0].strip() for process in processes}
-    assert len(list(cache.iterdir())) == 1
-    assert cubins == {compile_small().cubin.hex()}
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="the writer is killed by a POSIX file size limit")
 def test_a_killed_writer_does_no_harm(cache):
     process = start(PREPARE + DIE_WHILE_WRITING + COMPILE)
