@@ -1,7 +1,7 @@
 """Installs the project into new environments, and uses each from outside the checkout.
 
-It needs python3.11 and python3.13 on the PATH, and 10 GB of disk. Under root, the read-only install is used as `nobody`,
-who must be able to run that Python. An install from git has what is committed.
+It needs python3.11 and python3.13 on the PATH, and 10 GB of disk. Under root, the read-only install is used as
+`nobody`, who must be able to run that Python. An install from git has what is committed.
 """
 
 import argparse
