@@ -111,7 +111,7 @@ def set_up(install, folder):
     )
     if install.oldest and install.python == PROJECT["requires-python"].removeprefix(">="):
         for each in requirements(install):
-            floor = Version(re.search(r"[>=]=([\d.]*\d)", str(each.specifier))[1])
+            floor = Version(re.search(r">=([\d.]+)", str(each.specifier))[1])
             assert found[each.name] == floor, f"{each} is declared, but the oldest that installs is {found[each.name]}"
 
 
