@@ -25,7 +25,7 @@ from tests.test_docs import python_of
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 EXTRAS = PROJECT["optional-dependencies"]
-UV = [sys.executable, "-m", "uv", "--quiet", "--no-config"]  # our own pins are not for users
+UV = [sys.executable, "-m", "uv", "--no-config"]  # our own pins are not for users
 COPY_NOTEBOOKS = "import pathlib, workbench.lab; workbench.lab.copy_notebooks(pathlib.Path())"
 BESIDE_TORCH = """
 import torch, cuda.core, workbench as wb
@@ -58,11 +58,12 @@ class Install(NamedTuple):
     read_only: bool = False
     torch: bool = False
     cuda: bool = True
+    numba_cuda: bool = True  # it holds NumPy back
 
 
 INSTALLS = {
     "oldest": Install("3.11", from_git=False, oldest=True),
-    "newest": Install("3.13", from_git=True, read_only=True),
+    "newest": Install("3.13", from_git=True, read_only=True, numba_cuda=False),
     "torch": Install("3.11", from_git=True, torch=True),
     "no-cuda": Install("3.13", from_git=False, oldest=True, cuda=False),
 }
@@ -80,7 +81,7 @@ def requirements(install):
 
 
 def versions(python):
-    listed = run(*UV[:3], "pip", "list", "--format=json", "--python", python, stdout=subprocess.PIPE).stdout
+    listed = run(*UV, "pip", "list", "--format=json", "--python", python, stdout=subprocess.PIPE).stdout
     return {package["name"]: Version(package["version"]) for package in json.loads(listed)}
 
 
@@ -96,13 +97,14 @@ def set_up(install, folder):
     pip = [python, "-m", "pip", "install", "--quiet"]
     if install.oldest:
         lowest = ["--resolution=lowest-direct", "--only-binary=:all:", *map(str, requirements(install))]
-        run(*UV, "pip", "install", "--python", python, *lowest)
+        run(*UV, "pip", "install", "--quiet", "--python", python, *lowest)
         run(*pip, "--no-deps", source)
         run(*pip, "pytest")
     else:
         if install.torch:
             run(*pip, "torch")
-        run(*pip, f"{PROJECT['name']}[{','.join(EXTRAS)}] @ {source}", "pytest")
+        extras = [extra for extra in EXTRAS if install.numba_cuda or extra != "numba-cuda"]
+        run(*pip, f"{PROJECT['name']}[{','.join(extras)}] @ {source}", "pytest")
     if install.cuda:
         run(python, "-m", "pip", "check")
     found = versions(python)
@@ -118,7 +120,9 @@ def set_up(install, folder):
 def use(install, folder):
     venv, home, user = folder / "venv", folder / "home", {}
     shutil.copytree(ROOT / "docs/example", home / "example", ignore=shutil.ignore_patterns("__pycache__", ".*"))
-    (home / "manual.py").write_text(python_of((ROOT / "docs/cuda-kernels.md").read_text("utf-8")), "utf-8")
+    manual = (ROOT / "docs/cuda-kernels.md").read_text("utf-8")
+    manual = manual if install.numba_cuda else manual.partition("## numba-cuda")[0]
+    (home / "manual.py").write_text(python_of(manual), "utf-8")
     shutil.copy(DATA / "conformance/triton_add/kernel.ptx", home)
     if install.read_only:
         run("chmod", "-R", "a+rX,a-w", venv)
