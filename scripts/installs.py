@@ -90,7 +90,7 @@ def set_up(install, folder):
     run(f"python{install.python}", "-m", "venv", folder / "venv")
     if install.from_git:
         commit = run("git", "rev-parse", "HEAD", cwd=ROOT, stdout=subprocess.PIPE, text=True).stdout.strip()
-        source = f"git+{ROOT.as_uri()}@{commit}"
+        source = f"git+{ROOT.as_uri().replace('//', '//localhost', 1)}@{commit}"  # an older pip wants a host
     else:
         run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=ROOT, capture_output=True)
         source = next(folder.glob("*.whl")).as_uri()
