@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, get_args
@@ -71,14 +72,16 @@ class Code:
         self.entry = find_entry(self.module, self.name)
         self.source = SourceText(self.module, self.entry, {"PTX": self.ptx, **self.texts})
         self._programs: dict[Variant | None, Program] = {}
+        self._lowering = threading.Lock()
         self._functions: dict[Gpu, Function] = {}
         self._registers = self.binary.registers if self.binary else 0
 
     def program(self, watch: Watch) -> "Program":
         from workbench.emulator.ptx.lowering import lower
 
-        if (variant := Variant.of(watch, triton=self.source.triton)) not in self._programs:
-            self._programs[variant] = lower(self._loaded, self.entry.name, variant)
+        with self._lowering:  # so that threads' programs share one module's variables
+            if (variant := Variant.of(watch, triton=self.source.triton)) not in self._programs:
+                self._programs[variant] = lower(self._loaded, self.entry.name, variant)
         return self._programs[variant]
 
     @functools.cached_property
