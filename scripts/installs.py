@@ -31,8 +31,9 @@ BESIDE_TORCH = """
 import torch, cuda.core, workbench as wb
 ones = torch.ones(8, 8, dtype=torch.bfloat16)
 assert wb.matmul(ones, ones, backend="ptx").tolist() == [[8] * 8] * 8
-source = "#include <torch/extension.h>\\n__global__ void twice(at::BFloat16* x) { *x *= 2; }"
-wb.Kernel.from_cuda(source).launch(1, 1, ones)
+headers = "torch/extension.h ATen/cuda/CUDAContext.h cublas_v2.h cudnn.h cufft.h curand.h nccl.h nvtx3/nvToolsExt.h"
+source = "".join(f"#include <{header}>\\n" for header in headers.split())
+wb.Kernel.from_cuda(source + "__global__ void twice(at::BFloat16* x) { *x *= 2; }").launch(1, 1, ones)
 assert ones[0, 0] == 2
 """
 WITHOUT_CUDA = """

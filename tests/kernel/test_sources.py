@@ -203,6 +203,16 @@ def test_a_whole_program_goes_to_nvcc(tmp_path, compiled_backend):
 
 
 @needs_nvcc
+def test_nvccs_entries_are_used_again_until_a_system_header_changes(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("CPATH", str(tmp_path))
+    for value in (1, 1, 2):
+        saved(tmp_path, {"value.h": f"#define VALUE {value}"})
+        assert stored_by(wb.Kernel.from_cuda("#include <value.h>\n" + STORE, compiler="nvcc")) == value
+        assert len(list((tmp_path / "cache").iterdir())) == value
+
+
+@needs_nvcc
 @pytest.mark.parametrize("element", ["__half", "c10::Half"])
 def test_torchs_headers_are_found_and_either_half_has_its_operators(element):
     pytest.importorskip("torch")

@@ -90,7 +90,7 @@ class CudaSource:
             *(f"--pre-include={name}" for name in flags.included),
             *flags.macros,
             *flags.others,
-            *(f"-I{path}" for path in (*flags.folders, *headers.toolkit_folders(), self._folder)),
+            *(f"-I{path}" for path in (*flags.folders, *headers.toolkit_folders(), *[self._folder] * bool(files))),
         )
         source = source._replace(text=own.pop(""), headers=(*headers.stand_ins(), *own.items()), options=options)
         return compile_kernel(source, arch)
@@ -103,7 +103,7 @@ class CudaSource:
         plain = len(self._declared) == 1 and not re.search(r"\b(template|define)\b|#\s*include\s*\"", self.text)
         found = [self._declared[0].name] if plain and len(self.texts) == 1 else self.kernels()
         if len(found) != 1 or found[0].endswith("<...>"):
-            raise ValueError(f"say which kernel is meant with name=. {self._listing(found)}")
+            raise ValueError("say which kernel is meant with name=. " * bool(found) + self._listing(found))
         return found[0]
 
     def _listing(self, kernels: Sequence[str]) -> str:

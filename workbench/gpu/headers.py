@@ -27,10 +27,10 @@ _ALIASES = {
         ("stdio.h", "cstdio", "stdlib.h", "cstdlib", "string.h", "cstring", "assert.h", "cassert"), "stddef.h"
     ),
 }
-# By the start of a header's name. Without the pin, pip would take a library from another release of the toolkit.
+# By the start of a header's name.
 _WHEELS = {
-    "(crt|cublas|cufft|curand|cusolver|cusparse|nvtx)": r"'cuda-toolkit[\1]==13.*'",
-    r"cuda_(profiler)_api\.h": r"'cuda-toolkit[\1]==13.*'",
+    "(crt|cublas|cufft|curand|cusolver|cusparse|nvtx)": r"'cuda-toolkit[\1]'",
+    r"cuda_(profiler)_api\.h": r"'cuda-toolkit[\1]'",
     "(cudnn|nccl)": r"nvidia-\1-cu13",
     "(cutlass|cute)/": "nvidia-cutlass",
     TORCH.pattern: "torch",
