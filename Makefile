@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA_SOURCES = $(shell git ls-files '*.cu' '*.cuh' '*.h' ':!tests/data')
 
-.PHONY: verify test lint format bench digests lab notebooks pictures soak installs
+.PHONY: verify test lint format bench digests lab notebooks pictures
 
 verify: $(VENV)/.ready  ## Property-test every shipped kernel on every backend that this machine has
 	$(BIN)/workbench verify $(ARGS)
@@ -24,6 +24,7 @@ notebooks: $(VENV)/.ready  ## Run every notebook, and the tour in Chromium; ARGS
 pictures: $(VENV)/.ready  ## Draw the README's pictures again
 	$(BIN)/python -m scripts.pictures
 
+.PHONY: soak installs
 soak: $(VENV)/.ready  ## Memory over 100,000 launches and 500 kernels; cold, shared and truncated caches
 	$(BIN)/python -m tests.soak
 
