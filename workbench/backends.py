@@ -239,19 +239,16 @@ def run_on_cpu(schedule: Schedule, arrays: Sequence[Array], names: Sequence[str]
 
 def _run_on_spec(launch: Launch, buffers: Sequence[Buffer], how: Emulation) -> Run:
     from workbench.emulator.kernels import shipped_kernel
-    from workbench.emulator.lanes.launch import MappedArgument
     from workbench.emulator.machine.memory import Argument
 
-    def argument(buffer: Buffer) -> Any:
-        array = buffer.array
+    def bound(arg: Operand | Mapped | np.generic) -> Any:
+        if isinstance(arg, np.generic):
+            return arg
+        array, name = (buffer := buffers[arg.slot]).array, buffer.name
         if isinstance(array.layout, Scalar):
             return array.layout.dtype.type(array.owner)
-        return Argument(array.host, array.layout, array.offset, check_gaps=how.watch.check, name=buffer.name)
-
-    def bound(arg: Operand | Mapped | np.generic) -> Any:
-        if isinstance(arg, Mapped):
-            return MappedArgument(argument(buffers[arg.slot]), arg.tiling)
-        return argument(buffers[arg.slot]) if isinstance(arg, Operand) else arg
+        tiling = arg.tiling if isinstance(arg, Mapped) else None
+        return Argument(array.host, array.layout, array.offset, check_gaps=how.watch.check, name=name, tiling=tiling)
 
     args = [*map(bound, launch.args)]
     return launch_on_spec(shipped_kernel(launch.kernel), launch.geometry, args, launch.constants, how)

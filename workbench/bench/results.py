@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 
 FORMAT = 1
+_MOST_COLUMNS = 3  # of peers; more share one
 _PACKAGES = ("warp-workbench", "numpy", "numba", "torch", "triton", "cuda-bindings", "nvidia-cuda-nvrtc")
 
 
@@ -38,16 +39,24 @@ class Measurement:
         return self.ratio >= 2 or (self.floor is not None and self.ratio >= 1 and self.product <= 1.1 * self.floor)
 
 
+def _time(microseconds: float | None) -> str:
+    return "" if microseconds is None else f"{microseconds:,.1f}"
+
+
 def print_family(console: Console, rows: Sequence[Measurement]) -> None:
     others = list(dict.fromkeys(name for row in rows for name in (*row.peers, *row.references)))
-    headers = ["product", *others, "floor", "ratio", "rule"]
+    columns = others if len(others) <= _MOST_COLUMNS else []
     table = Table("case", title=f"{rows[0].family} (microseconds)", box=None)
-    for header in headers:
+    for header in ("product", *(columns or ["beside it"]), "floor", "ratio", "rule"):
         table.add_column(header, justify="right")
     for row in rows:
-        times = [row.product, *map((row.peers | row.references).get, others), row.floor]
+        beside = row.peers | row.references
+        cells = [_time(beside.get(name)) for name in columns]
+        listed = "\n".join(f"{name} {_time(time)}" for name, time in beside.items())
         verdict = "" if row.floor is None else "met" if row.meets_speed_rule else "missed"
-        table.add_row(row.case, *("" if t is None else f"{t:,.1f}" for t in times), f"{row.ratio:,.2f}", verdict)
+        table.add_row(
+            row.case, _time(row.product), *(cells or [listed]), _time(row.floor), f"{row.ratio:,.2f}", verdict
+        )
     console.print(table)
     for name in others:
         ratios = [time / row.product for row in rows if (time := (row.peers | row.references).get(name))]

@@ -45,14 +45,14 @@ class SpecKernel(Kernel):
         buffers, device = buffers_of(described)
         if choose_backend(options.backend, device) != "spec":
             raise Unavailable(f"{self.name} is a spec kernel, which runs on the CPU alone. Pass backend='spec'.")
-        if geometry.cluster or geometry.cooperative or any(buffer.tiling for buffer in buffers):
-            raise Unavailable("spec kernels have no clusters, cooperative launches or tensor maps. Use a CUDA kernel.")
+        if geometry.cluster or geometry.cooperative:
+            raise Unavailable("spec kernels have no clusters or cooperative launches. Use a CUDA kernel.")
 
         def run(arrays: dict[Buffer, Array]) -> Run:
             def argument(buffer: Buffer) -> Argument:
                 array = arrays[buffer]
                 assert array.host is not None
-                return Argument(array.host, array.layout, array.offset, buffer.undefined)
+                return Argument(array.host, array.layout, array.offset, buffer.undefined, tiling=buffer.tiling)
 
             values = with_buffers_replaced(described, argument)
             return launch_on_spec(self.function, geometry, values, bound.kwargs, how)

@@ -12,20 +12,27 @@ from workbench.emulator.machine.boxes import Box, Copy, decoded
 from workbench.emulator.machine.events import state as m
 from workbench.emulator.machine.memory import Region, host_bytes
 from workbench.plan.dtypes import I32
+from workbench.plan.layouts import VECTOR_BYTES
 from workbench.plan.tensor_maps import Tiling
 
 
 class TensorMap:
     def __init__(self, region: Region, tiling: Tiling) -> None:
         self._fields = decoded(tiling.descriptor(region.address))
+        self._itemsize = tiling.layout.dtype.itemsize
 
     def load_box(self, shared: Pointer, index: Index, corner: Sequence[Operand], barrier: MBarrier) -> None:
         """By each active lane. `corner` has the slowest axis first, and what lies outside the tensor becomes zeros."""
+        if len(corner) != (axes := self._fields["rank"] + 1):
+            raise ValueError(f"the tensor map has {axes} axes, but the corner has {len(corner)}.")
         flow, coordinates = current_flow(), [as_value(at, I32) for at in reversed(corner)]
         for at in coordinates:
             flow.require_defined(at.undefined, m.TO_ADDRESS)
         lanes = np.flatnonzero(flow.active)
-        corners = zip(*(flow.chunk.spread(at.data).take(lanes).tolist() for at in coordinates), strict=True)
+        corners = [*zip(*(flow.chunk.spread(at.data).take(lanes).tolist() for at in coordinates), strict=True)]
+        for lane, at in zip(lanes.tolist(), corners, strict=True):
+            if at[0] * self._itemsize % VECTOR_BYTES:
+                raise flow.chunk.fault("misaligned", f"a box starts at {at[::-1]}, not a multiple of 16 bytes.", lane)
         boxes = [Box(self._fields, at, lambda address, reach, _: host_bytes(address, reach)) for at in corners]
         copies: dict[int, Copy] = {}
         if boxes:

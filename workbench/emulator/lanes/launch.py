@@ -8,7 +8,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -30,16 +30,10 @@ from workbench.plan.errors import Unavailable
 from workbench.plan.launch import Geometry
 from workbench.plan.layouts import round_up
 from workbench.plan.targets import PLANE, Target
-from workbench.plan.tensor_maps import Tiling
 
 CHUNK_LANES = 2**14  # enough to hide Python's cost per operation, few enough for values to stay in cache
 CHUNK_CUBES = 256  # bounds the shared memory that is resident
 _EAGER_BYTES = 2**21  # generous, since a launch that starts again repeats what its Python does, such as printing
-
-
-class MappedArgument(NamedTuple):
-    argument: Argument
-    tiling: Tiling
 
 
 def launch_spec(
@@ -115,13 +109,9 @@ def parameter_names(function: Callable[..., object], count: int) -> list[str]:
 def _bind(name: str, arg: Any, regions: list[Region]) -> Callable[[], Any]:
     """Makes the argument anew for each chunk, since a kernel may assign to its parameters."""
     if isinstance(arg, Argument):
-        regions.append(Region.of_argument(name, arg))
-        pointer = Pointer(regions[-1])
-        return lambda: pointer
-    if isinstance(arg, MappedArgument):
-        regions.append(Region.of_argument(name, arg.argument._replace(check_gaps=False)))
-        tensor_map = TensorMap(regions[-1], arg.tiling)
-        return lambda: tensor_map
+        regions.append(region := Region.of_argument(name, arg))
+        bound = TensorMap(region, arg.tiling) if arg.tiling else Pointer(region)
+        return lambda: bound
     if isinstance(arg, np.void) and arg.dtype.names:
         fields = {field: _bind(f"{name}.{field}", arg[field], regions) for field in arg.dtype.names}
         return lambda: SimpleNamespace(**{field: make() for field, make in fields.items()})

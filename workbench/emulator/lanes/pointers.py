@@ -148,9 +148,16 @@ class Pointer:
 
     def tiles(self, flow: Flow, index: Index, length: int) -> tuple[NDArray, NDArray]:
         """For a tensor copy of `length` bytes: each lane's address on the host, and its offset in the cube's array."""
+        if self._region.space != "shared":
+            raise TypeError(f"a box goes to shared memory, not to {self!r}.")
         count = VECTOR_BYTES // self.dtype.itemsize
         addresses, _ = self._locate(flow, "copy to", index, count, write=True, length=length)
-        return addresses, (addresses - self._region.address) % self._region.pitch
+        offsets = (addresses - self._region.address) % self._region.pitch
+        if (skewed := (addresses != 0) & (offsets % 128 != 0)).any():
+            raise flow.chunk.fault(
+                "misaligned", f"a box goes to {self!r} off a multiple of 128 bytes.", skewed.argmax()
+            )
+        return addresses, offsets
 
     def load_for_tensor_cores(self, index: Index) -> tuple[NDArray, NDArray | None]:
         """16 bytes for each lane, as rows of elements; and their marks."""

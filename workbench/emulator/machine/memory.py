@@ -14,6 +14,7 @@ from workbench.emulator.native import inline, native
 from workbench.plan.dtypes import POISON, NDArray
 from workbench.plan.errors import FaultKind
 from workbench.plan.layouts import Layout, round_up
+from workbench.plan.tensor_maps import Tiling
 
 Space = Literal["global", "shared", "local"]
 STRAY = -1  # in place of an address that is out of bounds or misaligned
@@ -28,6 +29,7 @@ class Argument(NamedTuple):
     undefined: bool = False  # its old contents must not be used
     check_gaps: bool = True
     name: str | None = None  # if not its parameter's
+    tiling: Tiling | None = None  # if the kernel gets a tensor map of it
 
 
 def host_bytes(address: int, size: int) -> NDArray:
