@@ -26,8 +26,8 @@ class TensorMap:
         if len(corner) != (axes := self._fields["rank"] + 1):
             raise ValueError(f"the tensor map has {axes} axes, but the corner has {len(corner)}.")
         flow, coordinates = current_flow(), [as_value(at, I32) for at in reversed(corner)]
-        for at in coordinates:
-            flow.require_defined(at.undefined, m.TO_ADDRESS)
+        for coordinate in coordinates:
+            flow.require_defined(coordinate.undefined, m.TO_ADDRESS)
         lanes = np.flatnonzero(flow.active)
         corners = [*zip(*(flow.chunk.spread(at.data).take(lanes).tolist() for at in coordinates), strict=True)]
         for lane, at in zip(lanes.tolist(), corners, strict=True):
