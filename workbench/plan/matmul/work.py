@@ -12,6 +12,7 @@ from workbench.plan.matmul.scheme import LINE_BYTES, WARPGROUP, Scheme, Side
 from workbench.plan.targets import PLANE, REGISTERS, Target
 
 SECTOR_BYTES = 32
+SCHEDULERS = 4  # of an SM; a plane stays with one
 
 Work = dict[str, dict[str, float]]  # "start" comes before the others, which overlap
 
@@ -127,6 +128,8 @@ def persistent_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
             "narrow stores": own * narrow,
             "narrow stores, short of registers": own * narrow * (b.partition[0] * b.tile_size[1] > 192),
             "step of a block": turns * steps,
+            "coupled step": turns * steps * (down * across > 1),
+            "line of zeros": own * steps * (m + n - x.m / ceil_div(x.m, m) - x.n / ceil_div(x.n, n)),
         },
         "loads": {
             **{item: own * steps * count for item, count in lines.items()},
@@ -135,6 +138,7 @@ def persistent_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
         },
         "latency": {
             "step": turns * steps,
+            "step of a cluster": turns * steps * (down * across > 1),
             "line of a turn": turns * steps * (m + n),
             "ring": turns * steps / scheme.stages,
             "turn": turns,
@@ -194,6 +198,8 @@ def layered_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
         "start": {"launch": 1},
         "instructions": {
             **{item: own * steps * planes * count for item, count in step.items()},
+            "instruction of the busiest scheduler": ceil_div(own * planes, SCHEDULERS) * steps * sum(step.values()),
+            "stage": own * steps * scheme.stages,
             "store": own * stores,
             "scattered store": own * scattered,
             "store that nothing hides": own * (stores + scattered) / resident**2,
