@@ -60,6 +60,12 @@ def test_a_persistent_cube_takes_several_blocks(compiled_backend, changes, n, ou
     check_case(replace(case, bias_type="float32", bias_shape=(n,)), ["spec", compiled_backend])
 
 
+@pytest.mark.parametrize("n", [13, 24])
+def test_lines_that_a_short_operand_leaves_unloaded_reach_no_output(compiled_backend, n):
+    blueprint = WGMMA.replace(rhs_layout="col_major")
+    check_case(MatmulCase("float16", "float16", (3, 19, 136), (3, 136, n), blueprint), ["spec", compiled_backend])
+
+
 @pytest.mark.parametrize(("dtype", "vector"), [("bfloat16", 8), ("float32", 4), ("int64", 2)])
 @pytest.mark.parametrize("layout", ["row_major", "col_major"])
 def test_skinny_reads_any_alignment_to_the_same_bits(compiled_backend, dtype, vector, layout):

@@ -11,7 +11,7 @@ from workbench.plan.cubes import CubeOrder
 from workbench.plan.dtypes import BF16, F16, F32, U64, DType, short_name, struct_of
 from workbench.plan.errors import InvalidConfig
 from workbench.plan.launch import NULL, Dim3, Geometry, Mapped, Operand, Schedule
-from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div
+from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, round_up
 from workbench.plan.matmul.direct import schedule_direct
 from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, packed_as, rank_of
 from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES, WARPGROUP, Scheme, Side, Size
@@ -45,11 +45,17 @@ class Boxes:
     k_major: bool
     lines: int
     sharers: int  # cubes of a cluster that need the same lines, and each load a share for all
+    loaded: int  # lines; fewer if the whole operand has fewer, since TMA is slow to fill in zeros
+
+    @staticmethod
+    def of(side: Side, start: int, lines: int, sharers: int, extent: int) -> "Boxes":
+        loaded = min(round_up(extent, 8), lines) if side.k_major and sharers == 1 else lines
+        return Boxes(side.stage, start, side.k_major, lines, sharers, loaded)
 
     @property
     def box_lines(self) -> int:
         """Of 128 bytes."""
-        return self.stage.tile_elements // self.stage.run // self.sharers
+        return (self.loaded if self.k_major else self.stage.run) // self.sharers
 
 
 @dataclass(frozen=True)
@@ -200,8 +206,8 @@ def schedule_persistent(schedule: Schedule, scheme: Scheme, matrices: Matrices) 
         partition=b.partition[0],
         tile_n=b.tile_size[1],
         stages=scheme.stages,
-        lhs=Boxes(lhs_side.stage, 0, lhs_side.k_major, block.m, b.cluster[1]),
-        rhs=Boxes(rhs_side.stage, scheme.rhs_start, rhs_side.k_major, block.n, b.cluster[0]),
+        lhs=Boxes.of(lhs_side, 0, block.m, b.cluster[1], matrices.m),
+        rhs=Boxes.of(rhs_side, scheme.rhs_start, block.n, b.cluster[0], matrices.n),
         scratch_start=scheme.stage_bytes,
         by_tma=by_tma,
         adjacent=out.layout.has_adjacent_last_axis,

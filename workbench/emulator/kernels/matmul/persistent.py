@@ -16,7 +16,7 @@ from workbench.emulator.lanes.tensor_cores import wgmma
 from workbench.plan.fragments import accumulator_fragment
 from workbench.plan.layouts import ceil_div
 from workbench.plan.matmul.persistent import PLANE_ROWS, ROWS, Boxes, PersistentConfig
-from workbench.plan.matmul.scheme import MMA_BYTES
+from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES
 
 
 def fetch(
@@ -60,7 +60,7 @@ def persistent(
         for done, step in enumerate(steps):
             (turn, stage), k = divmod(step, C.stages), at[4] + done * DEPTH
             empty[stage].wait(turn - 1)
-            full[stage].arrive(C.lhs.stage.bytes + C.rhs.stage.bytes)
+            full[stage].arrive((C.lhs.loaded + C.rhs.loaded) * LINE_BYTES)
             fetch(shared, C.lhs, lhs, step, top, k, at[0], full[stage])
             fetch(shared, C.rhs, rhs, step, left, k, at[1], full[stage])
 

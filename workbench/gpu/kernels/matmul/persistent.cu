@@ -166,7 +166,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
         for (u32 k = at.of[4]; steps > 0; --steps, k += DEPTH, ring.advance()) {
           const u32 full = ring.full(ring.stage);
           wait_for_phase(ring.empty(ring.stage), ring.parity ^ 1);
-          arrive_expecting(full, Lhs::BYTES + Rhs::BYTES);
+          arrive_expecting(full, (C::lhs::loaded + C::rhs::loaded) * LINE_BYTES);
           Lhs::fetch(lhs, ring.stage, row, k, at.of[0], full, across, A_ROW << down);
           Rhs::fetch(rhs, ring.stage, column, k, at.of[1], full, down, A_COLUMN << across * DOWN);
         }
