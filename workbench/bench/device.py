@@ -49,6 +49,15 @@ def _cublas_rate(dtype: str) -> float:
     return 2 * 4096**3 / device_times({"": lambda _: _cublas(a, b, dtype)}, 1, 200)[""]
 
 
+def is_tiny(case: MatmulCase) -> bool:
+    return case.batches > 1000 and case.m * case.n * case.k <= 6000
+
+
+def summed_products(a: Any, b: Any) -> Any:
+    wide = torch.promote_types(a.dtype, torch.float32)
+    return (a[..., None].to(wide) * b[..., None, :, :].to(wide)).sum(-2).to(a.dtype)
+
+
 def time_matmul(family: str, case: MatmulCase, floors: Floors, *, with_compile: bool) -> Measurement:
     first = _matmul_operands(case)
     size = sum(operand.nbytes for operand in first) + case.batches * case.m * case.n * first[0].itemsize
@@ -62,8 +71,8 @@ def time_matmul(family: str, case: MatmulCase, floors: Floors, *, with_compile: 
     }
     if case.algorithm == "auto":
         calls[_INVARIANT] = lambda i: invariant(*operands[i])
-    if with_compile and case.batches > 1000 and max(case.m, case.n, case.k) <= 16:  # else it calls cuBLAS
-        summed = _compiled(lambda a, b: (a[..., None].float() * b[..., None, :, :].float()).sum(-2).to(a.dtype))
+    if with_compile and is_tiny(case):  # for others it calls cuBLAS
+        summed = _compiled(summed_products)
         calls["torch.compile"] = lambda i: summed(*operands[i])
     peers = device_times(calls, len(operands), floor)
     references = {_INVARIANT: peers.pop(_INVARIANT)} if _INVARIANT in peers else {}
