@@ -1,6 +1,11 @@
 import multiprocessing
 import pickle
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
+from threading import current_thread, main_thread
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,6 +13,7 @@ import pytest
 import workbench as wb
 from workbench.bench import trials, tuner
 from workbench.gpu.runtime import why_no_gpu
+from workbench.plan.targets import H100
 from workbench.testing.assertions import assert_same_bits
 
 A, B = np.ones((200, 512), "f2"), np.ones((512, 136), "f2")
@@ -19,7 +25,7 @@ WITHOUT_A_GPU = pytest.mark.skipif(not why_no_gpu(), reason="this machine has a 
 def outcomes(monkeypatch):
     """Stands in for the GPU: each blueprint's time, or what its trial raises."""
 
-    def run(trial):
+    def run(trial, too_late=None):
         if isinstance(outcome := by_blueprint[pickle.loads(pickle.dumps(trial)).blueprint], Exception):
             raise outcome
         return outcome
@@ -28,11 +34,34 @@ def outcomes(monkeypatch):
     return (by_blueprint := {})
 
 
+@pytest.fixture
+def turns(monkeypatch):
+    """Stands in for device 1, an H100 under the driver's name. Lists the device of each turn on it."""
+    devices = []
+
+    def gpu(index=1):
+        return SimpleNamespace(index=index, target=replace(H100, name="NVIDIA H100 80GB HBM3"))
+
+    def replay(gpu, *_):
+        devices.append(gpu.index)
+        time.sleep(0.05)
+        return 100.0
+
+    for module in (tuner, trials):
+        monkeypatch.setattr(module, "get_gpu", gpu)
+        monkeypatch.setattr(module, "current_gpu", lambda: gpu(int(current_thread() is main_thread())))
+    monkeypatch.setattr(tuner, "why_no_gpu", lambda: None)
+    monkeypatch.setattr(trials, "compile_kernel", Mock())
+    monkeypatch.setattr(trials, "_operands", Mock(return_value=Mock(sets=2)))
+    monkeypatch.setattr(trials, "replay_microseconds", replay)
+    return devices
+
+
 def test_it_ranks_by_the_model_for_a_gpu_that_is_not_here():
     tuning = wb.tune(A, B, target=wb.Target("elsewhere", 80, 20, 100_000), out_dtype="f4")
     assert not tuning.measured
     assert "Ranked by the cost model for elsewhere, and not timed" in str(tuning)
-    assert [time for _, time in tuning] == sorted(row.estimate for row in tuning.table)
+    assert [microseconds for _, microseconds in tuning] == sorted(row.estimate for row in tuning.table)
     assert_same_bits(wb.matmul(A, B, blueprint=tuning.best), np.full((200, 136), 512, "f4"))
 
 
@@ -61,11 +90,39 @@ def test_no_trial_passes(outcomes):
         wb.tune(A, B, blueprints=OWN, executor=executor)
 
 
-def test_the_budget_ends_the_search_after_the_first_trial(outcomes, monkeypatch):
-    outcomes.update(dict.fromkeys(OWN, 1.0))
-    monkeypatch.setattr(tuner, "monotonic", iter(range(0, 1000, 10)).__next__)
+def test_a_trial_that_runs_out_of_memory_fails_alone(outcomes):
+    outcomes.update(zip(OWN, [9.0, MemoryError("the GPU is out of memory"), 5.0], strict=True))
     with ThreadPoolExecutor() as executor:
-        assert len(list(wb.tune(A, B, blueprints=OWN, executor=executor, seconds=5))) == 1
+        assert wb.tune(A, B, blueprints=OWN, executor=executor).table[-1].failure == "the GPU is out of memory"
+
+
+def test_a_blueprint_with_python_code_fails_alone(turns):
+    tuning = wb.tune(A, B, blueprints=[OWN[0].replace(lhs_loader=lambda unit, task, units, _: unit), OWN[1]])
+    assert (tuning.measured, tuning.best) == (True, OWN[1])
+    assert "no CUDA twin" in tuning.table[-1].failure
+
+
+@pytest.mark.parametrize("target", [None, "H100", "sm_90"])
+def test_it_times_on_the_callers_gpu_under_any_name(turns, target):
+    assert wb.tune(A, B, blueprints=OWN[:1], target=target, seconds=float("inf")).measured
+    assert turns == [1]
+
+
+@pytest.mark.parametrize("own_threads", [False, True])
+def test_the_budget_ends_the_search_and_no_result_is_lost(turns, monkeypatch, own_threads):
+    monkeypatch.setattr(tuner.os, "cpu_count", lambda: 64)
+    many = [OWN[0].replace(global_order_width=width) for width in range(1, 61)]
+    with ThreadPoolExecutor(2) as executor:
+        tuning = wb.tune(A, B, blueprints=many, executor=None if own_threads else executor, seconds=0)
+    assert 1 <= len(list(tuning)) == len(turns) < 30
+
+
+def test_ctrl_c_ends_the_search(turns, monkeypatch):
+    monkeypatch.setattr(tuner.os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(tuner.Progress, "update", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        wb.tune(A, B, blueprints=[OWN[0].replace(global_order_width=width) for width in range(1, 61)])
+    assert len(turns) < 40
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from workbench.gpu.compiler import compile_kernel, shipped_source
 from workbench.gpu.graphs import replay_microseconds
 from workbench.gpu.runtime import DEFAULT_STREAM, Allocation, Gpu, Launcher, current_gpu, get_gpu
 from workbench.plan.dtypes import POISON, NDArray
+from workbench.plan.errors import InvalidConfig, Unavailable
 from workbench.plan.launch import Schedule
 from workbench.plan.layouts import VECTOR_BYTES, Layout, round_up
 from workbench.plan.matmul.blueprint import Blueprint
@@ -33,13 +35,19 @@ class Trial(NamedTuple):
     estimate: float
     device: int | None = None  # None: the one that is current where it runs
 
-    def run(self) -> float:
-        """Microseconds per call."""
+    def run(self, too_late: threading.Event | None = None) -> float:
+        """Microseconds per call. It gives up if it is `too_late` when its turn on the GPU comes."""
         gpu = current_gpu() if self.device is None else get_gpu(self.device)
         schedule = _schedule(self.blueprint, self.inputs, gpu)
-        for launch in schedule.launches:
-            compile_kernel(shipped_source(launch.kernel, launch.constants), gpu.target.arch)
+        try:
+            sources = [shipped_source(launch.kernel, launch.constants) for launch in schedule.launches]
+        except Unavailable as error:  # for this blueprint alone: it holds Python code
+            raise InvalidConfig(str(error)) from None
+        for source in sources:
+            compile_kernel(source, gpu.target.arch)
         with _on_the_gpu:
+            if too_late and too_late.is_set():
+                raise CancelledError
             operands = _operands(gpu, self.inputs, self.blueprint.out_dtype)
             operands.check(launch_on := operands.prepared(schedule))
             count = calls_per_graph(operands.sets, self.estimate)

@@ -4,6 +4,7 @@ import concurrent.futures as futures
 import contextlib
 import math
 import os
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from time import monotonic
@@ -13,7 +14,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from workbench.bench.trials import Trial, WrongResult, release_operands
-from workbench.gpu.runtime import current_gpu, why_no_gpu
+from workbench.gpu.runtime import current_gpu, get_gpu, why_no_gpu
 from workbench.operands import matmul_inputs
 from workbench.ops import target_for
 from workbench.plan.errors import CompileError, InvalidConfig, Unavailable
@@ -84,7 +85,9 @@ def tune(
         raise ValueError(f"seconds is {seconds!r}, but must be 0 or more.")
     inputs, no_gpu = matmul_inputs(a, b, bias), why_no_gpu()
     layouts, device = tuple(array.layout for array in inputs), inputs[0].device
-    here = None if no_gpu else target_for(inputs, Matmul.inputs, current_gpu().target if device is None else None)
+    if device is None and not no_gpu:
+        device = current_gpu().index  # of this thread; the pool's have none
+    here = None if device is None else get_gpu(device).target
     target = target_for(inputs, Matmul.inputs, target or here)
     request = request_for(layouts, target, out_dtype, batch_invariant, tf32)
     if (own := None if blueprints is None else list(blueprints)) == []:
@@ -98,7 +101,8 @@ def tune(
         chosen = dict.fromkeys(map(completed, found) if found else [completed(None)])
         return sorted((Row(b, estimated(b, request).microseconds) for b in chosen), key=lambda row: row.estimate)
 
-    why_not = None if executor or here == target else no_gpu or f"this machine's GPU is no {target.name}"
+    is_here = here and replace(here, name=target.name) == target  # the driver's names are longer than ours
+    why_not = None if executor or is_here else no_gpu or f"this machine's GPU is no {target.name}"
     if not request.problem.result.size:
         why_not = "the result is empty"
     if not why_not:
@@ -114,26 +118,32 @@ def tune(
 def _measured(
     rows: list[Row], trials: Sequence[Trial], executor: futures.Executor | None, seconds: float, progress: bool
 ) -> Tuning:
-    deadline = monotonic() + seconds
+    start, too_late, later = monotonic(), threading.Event(), list[futures.Future[float]]()
+
+    def stop() -> None:
+        too_late.set()
+        for future in reversed(later):
+            future.cancel()
+
     with contextlib.ExitStack() as stack:
         stack.callback(release_operands)
         pool = executor or stack.enter_context(futures.ThreadPoolExecutor(os.cpu_count()))
+        stack.callback(stop)  # before the pool waits for its threads
         bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True, disable=not progress))
         task = bar.add_task("tuning", total=len(trials))
-        submitted = [pool.submit(trial.run) for trial in trials]
-        try:
-            for number, (row, future) in enumerate(zip(rows, submitted, strict=True)):
-                if number and monotonic() > deadline:
-                    break
-                try:
-                    rows[number] = row._replace(measured=future.result())
-                except (WrongResult, CompileError, InvalidConfig) as error:
-                    rows[number] = row._replace(failure=str(error))
-                spent = 1 - (deadline - monotonic()) / (seconds or 1)
-                bar.update(task, completed=max(number + 1, spent * len(trials)))
-        finally:
-            for future in reversed(submitted):
-                future.cancel()
+        stack.callback((first := pool.submit(trials[0].run)).cancel)
+        # An event cannot be pickled. Our own threads need one, since they start long before their turn on the GPU.
+        later.extend(pool.submit(trial.run, None if executor else too_late) for trial in trials[1:])
+        stack.callback((timer := threading.Timer(min(seconds, threading.TIMEOUT_MAX), stop)).cancel)
+        timer.start()
+        for number, future in enumerate((first, *later)):
+            try:
+                rows[number] = rows[number]._replace(measured=future.result())
+            except (WrongResult, CompileError, InvalidConfig, MemoryError) as error:
+                rows[number] = rows[number]._replace(failure=str(error))
+            except futures.CancelledError:
+                continue
+            bar.update(task, completed=max(number + 1, (monotonic() - start) / (seconds or 1) * len(trials)))
     rows.sort(key=lambda row: (bool(row.failure), row.measured or math.inf))
     if not (timed := sum(row.measured is not None for row in rows)):
         raise RuntimeError(f"no blueprint passed its trial. The last was {rows[-1].blueprint}: {rows[-1].failure}")
