@@ -10,7 +10,8 @@ import workbench as wb
 from tests.helpers import DATA
 from workbench.bench import sweeps
 from workbench.bench.matmul_cases import FAMILIES, MatmulCase
-from workbench.plan.matmul.algorithms import ranked, request_for
+from workbench.plan.layouts import Layout
+from workbench.plan.matmul.algorithms import ranked, request_for, select
 from workbench.plan.targets import H100
 
 SOME = [case for cases in FAMILIES.values() for case in cases[:: 1 + len(cases) // 9]]
@@ -51,9 +52,9 @@ def test_a_plan_says_why():
 
 @pytest.mark.parametrize("case", SOME, ids=str)
 def test_other_targets_get_portable_kernels(case):
-    planned = plan(case, target="A10")
-    assert planned.blueprint.schedule != "persistent"
-    assert not any(launch.geometry.cluster for launch in planned.launches)
+    portable = plan(case, target="A10")
+    assert portable.blueprint.schedule != "persistent"
+    assert not any(launch.geometry.cluster for launch in portable.launches)
 
 
 @pytest.mark.parametrize("case", SOME, ids=str)
@@ -69,6 +70,53 @@ def test_every_batch_invariant_candidate_sums_one_chain(case):
 def test_an_address_plays_no_part(case):
     shifted = [np.lib.stride_tricks.as_strided(x.ravel("K")[1:], x.shape, x.strides) for x in case.blanks()]
     assert wb.plan_matmul(*shifted, **case.options).blueprint == plan(case).blueprint
+
+
+def blank(shape, strides, dtype):
+    return Layout(shape, strides, np.dtype(dtype))
+
+
+def planned(a, b, target=H100, **options):
+    return wb.Plan(select([a, b], target, **options), [a, b], target)
+
+
+@pytest.mark.parametrize("batch_invariant", [False, True])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i8"])
+@pytest.mark.parametrize("step", [-1, 2])
+def test_what_is_broadcast_along_k_is_not_spelled_out(dtype, step, batch_invariant):
+    a, b = blank((4096, 4096), (step, 0), dtype), blank((4096, 16), (16, 1), dtype)
+    chosen = planned(a, b, batch_invariant=batch_invariant)
+    own = sum(layout.distinct_bytes for layout in (a, b, chosen.result))
+    assert sum(layout.distinct_bytes for layout in chosen.schedule.scratch) <= 2 * own
+    assert dtype == "i1" or chosen.blueprint.schedule != "direct"
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i8"])
+def test_batch_invariance_needs_next_to_no_shared_memory(dtype):
+    a, b = blank((65, 100), (100, 1), dtype), blank((100, 512), (512, 1), dtype)
+    chosen = planned(a, b, wb.Target("small", 80, 16, 8192), batch_invariant=True).blueprint
+    assert (chosen.split_k, chosen.tile == "mma" or dtype != "f2") == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (blank((1, 2**32 - 8), (0, 1), "f2"), blank((2**32 - 8,), (1,), "f2")),
+        (blank((2**31, 16), (16, 1), "f2"), blank((16, 64), (64, 1), "f2")),
+        (blank((2**16, 1, 1, 16), (16, 0, 0, 1), "f2"), blank((2**16, 16, 1), (16, 1, 0), "f2")),
+    ],
+    ids=["k", "m", "blocks"],
+)
+def test_the_persistent_schedule_keeps_to_what_32_bits_count(a, b):
+    with pytest.raises(wb.InvalidConfig, match="counts lines and blocks up to 2,147,479,552"):
+        planned(a, b, algorithm="persistent_wgmma")
+    assert planned(a, b, batch_invariant=True).launches
+
+
+def test_a_skinny_tile_beyond_row_2_to_the_32_gets_a_wide_index():
+    skinny = wb.Blueprint(schedule="skinny", tile_size=(7, 8, 32), stage=(1, 1), rhs_layout="col_major")
+    a, b = blank((2**32 - 1, 1), (1, 0), "f2"), blank((1,), (0,), "f2")
+    assert planned(a, b, blueprint=skinny).launches[-1].constants["C"].index == np.int64
 
 
 def test_the_models_first_choice_on_sweeps_that_it_was_not_fitted_to():

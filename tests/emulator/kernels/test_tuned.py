@@ -78,6 +78,19 @@ def test_skinny_reads_any_alignment_to_the_same_bits(compiled_backend, dtype, ve
         assert_same_bits(result_of(replace(case, **views), compiled_backend), result_of(case))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_skinny_can_be_batch_invariant_in_either_layout(dtype):
+    a, b = MatmulCase(dtype, dtype, (17, 100), (100, 24)).arrays()
+    calls = [(a[:m], weights) for m in (1, 17) for weights in (b, np.asfortranarray(b))]
+    assert len({wb.matmul(*call, algorithm="skinny", batch_invariant=True)[0].tobytes() for call in calls}) == 1
+
+
+def test_a_persistent_cube_has_room_for_its_loading_plane():
+    crowded = WGMMA.replace(tile_size=(64, 32, 16), stage=(4, 2), rhs_layout="col_major")
+    with pytest.raises(wb.InvalidConfig, match=r"has 8 warpgroups, but a cube has room for 7\. Use a smaller stage"):
+        wb.plan_matmul(np.ones((1, 1), F16), np.ones(1, F16), blueprint=crowded)
+
+
 @pytest.mark.parametrize("parts", [3, 8, 9, 33])
 def test_parts_add_up_alike_in_a_cluster_and_through_memory(compiled_backend, parts):
     case = MatmulCase("float16", "float16", (3, 64 * parts - 8), (64 * parts - 8, 40), SKINNY.replace(split_k=parts))

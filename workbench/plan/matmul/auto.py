@@ -22,7 +22,8 @@ def auto(request: Request) -> Iterator[Blueprint]:
         yield from tuned.skinny(request)
     if min(m, n) <= 64 and k <= 64 and not (request.batch_invariant and on_tensor_cores):
         yield from tuned.direct(request)
-    if on_tensor_cores and k >= 16 and persistent.takes_types(types) and request.target.capability == 90:
+    has_wgmma = on_tensor_cores and persistent.takes_types(types) and request.target.capability == 90
+    if has_wgmma and k >= 16 and persistent.reaches(matrices) and persistent.reaches(turned.matrices):
         yield from tuned.persistent(request)
         if k >= 1024 and m <= 512 < n:  # wgmma has more widths than heights
             yield from tuned.persistent(turned)

@@ -17,7 +17,7 @@ from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors
 from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES, WARPGROUP, Scheme, Side, Size
 from workbench.plan.precision import Precision
 from workbench.plan.stages import Major, StageLayout
-from workbench.plan.targets import MAX_CLUSTER, PLANE, REGISTERS, Target
+from workbench.plan.targets import MAX_CLUSTER, MAX_THREADS, PLANE, REGISTERS, Target
 from workbench.plan.tensor_maps import DESCRIPTOR, MAX_BOX, Tiling
 
 ROWS = 64  # of a wgmma
@@ -142,6 +142,8 @@ def persistent_rules(scheme: Scheme, target: Target) -> Iterator[str]:
         )
     if max(scheme.block[:2]) > MAX_BOX:
         yield f"TMA loads up to {MAX_BOX} lines, but a block is {scheme.block.m}x{scheme.block.n}. Use a smaller stage."
+    if (warpgroups := math.prod(b.stage)) > (most := (MAX_THREADS - PLANE) // WARPGROUP):
+        yield f"stage {b.stage} has {warpgroups} warpgroups, but a cube has room for {most}. Use a smaller stage."
     if scheme.stages < 2:
         yield "the persistent schedule has two buffers or more. Use stages=2."
     if math.prod(b.cluster) > MAX_CLUSTER or not set(b.cluster) <= {1, 2, 4}:
@@ -176,12 +178,22 @@ def is_mappable(lines: Layout) -> bool:
     return lines.has_adjacent_last_axis and aligned and reachable
 
 
+def reaches(matrices: Matrices) -> bool:
+    """The kernel counts lines, k and blocks in 32 bits, whatever its index type."""
+    blocks = ceil_div(matrices.m, ROWS) * ceil_div(matrices.n, min(COLUMNS)) * matrices.batches * matrices.parts
+    return max(matrices.m, matrices.n, matrices.k, blocks) <= MAX_EXTENT
+
+
 def schedule_persistent(schedule: Schedule, scheme: Scheme, matrices: Matrices) -> None:
     if not matrices.k:
         return schedule_direct(schedule, scheme, matrices)
     b, block, (lhs_side, rhs_side) = scheme.blueprint, scheme.block, scheme.sides
-    if max(matrices.m, matrices.n, matrices.k) > MAX_EXTENT:
-        raise InvalidConfig(f"TMA reaches extents of up to {MAX_EXTENT:,}. Use 'double_mma'.")
+    if not reaches(matrices):
+        raise InvalidConfig(
+            f"the persistent schedule counts lines and blocks up to {MAX_EXTENT:,}, which is too few for "
+            f"{matrices.batches * matrices.parts:,} x {matrices.m:,} x {matrices.n:,} outputs with K of "
+            f"{matrices.k:,}. Use 'auto'."
+        )
     lhs, rhs = _readable(schedule, matrices.lhs, lhs_side), _readable(schedule, matrices.rhs, rhs_side)
     matrices, out = replace(matrices, lhs=lhs, rhs=rhs), matrices.out
     by_tma = scheme.writer == "tma" and is_mappable(out.layout)

@@ -158,10 +158,11 @@ def _swizzle(line_bytes: int) -> int:
 
 
 def natural_layout(operand: Layout, along_k: Major) -> Major:
-    """The layout that needs no packing; along k if neither or both will do."""
+    """The layout that needs no packing, or whose copy need not spell out a broadcast; along k if both are as good."""
     other: Major = "row_major" if along_k == "col_major" else "col_major"
-    lies_across = by_lines(operand, other).strides[-1] == 1
-    return other if lies_across and not by_lines(operand, along_k).has_adjacent_last_axis else along_k
+    lines = by_lines(operand, along_k)
+    across, along = lines.strides[-2:]
+    return other if not lines.has_adjacent_last_axis and (across == 1 or along == 0 != across) else along_k
 
 
 def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Blueprint:

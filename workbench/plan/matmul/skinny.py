@@ -115,7 +115,9 @@ def schedule_skinny(schedule: Schedule, scheme: Scheme, matrices: Matrices) -> N
     tile, cluster = Size(*b.tile_size), 1 if matrices.part_stride else matrices.parts
     counts = Dim3(ceil_div(matrices.m, tile.m), ceil_div(matrices.n, tile.n * b.stage[1]), matrices.batches)
     grid = Dim3(counts.size * matrices.parts)
-    index = matrices.index_type(max(matrices.k + tile.k * b.slices, matrices.n + tile.n * b.stage[1]))
+    index = matrices.index_type(
+        max(matrices.m + tile.m, matrices.n + tile.n * b.stage[1], matrices.k + tile.k * b.slices)
+    )
     argument = matrices.argument(counts, index)
     config = SkinnyConfig(
         index=index,

@@ -91,8 +91,9 @@ def skinny(request: Request) -> Iterator[Blueprint]:
     else:
         tiles = [(GROUPS * vector, loads // vector * step) for loads in request.among([8], [16])]
     shapes = request.among([(1, 2), (1, 4), (1, 8), (1, 16), (4, 1)], [(2, 2), (2, 4), (2, 8), (4, 2), (4, 4)])
-    if request.batch_invariant:
+    if request.batch_invariant:  # one order for all; wide types have no registers for many rows of its chunks
         tiles, shapes = [(tiles[0][0], 4 * step)], [(1, 8)]
+        rows = min(rows, 4) if vector < 8 and layout == "row_major" else rows
     for (columns, depth), (across, slices) in itertools.product(tiles, shapes):
         if (across > 1 and across * columns >= 2 * matrices.n) or (
             slices > 2 and slices * depth >= 2 * matrices.k and not request.batch_invariant
