@@ -70,7 +70,7 @@ def _packed(scheme: Scheme, model: str, *operands: Layout) -> list[Layout]:
         return [lines for lines, side in zip(operands, scheme.sides, strict=True) if layered.needs_packing(lines, side)]
     if model == "persistent":
         return [lines for lines in operands if not persistent.is_mappable(lines)]
-    return [lines for lines in operands if model == "skinny" and not lines.has_adjacent_last_axis]
+    return [lines for lines in operands if model == "skinny" and skinny.needs_packing(lines)]
 
 
 @functools.cache

@@ -1,6 +1,5 @@
 """The direct schedule, for tiny matrices: its rules, constants and launch."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,9 +7,8 @@ from workbench.plan.axes import Axis, axes_argument, positions
 from workbench.plan.dtypes import DType, short_name, struct_of
 from workbench.plan.launch import Dim3, Geometry, Schedule
 from workbench.plan.layouts import Layout, ceil_div
-from workbench.plan.matmul.matrices import Matrices, by_lines
+from workbench.plan.matmul.matrices import Matrices, by_lines, widest_vector
 from workbench.plan.matmul.scheme import Scheme, Size
-from workbench.plan.stages import Major
 from workbench.plan.targets import PLANE, Target
 
 UNITS = 128
@@ -31,12 +29,8 @@ class Patch:
 
     @staticmethod
     def of(layout: Layout, rows: int, columns: int) -> "Patch":
-        def vector(major: Major, length: int) -> int:
-            lines = by_lines(layout, major)
-            return math.gcd(length, lines.line_alignment, lines.shape[-1]) if lines.strides[-1] == 1 else 1
-
-        across = vector("row_major", columns)
-        down = vector("col_major", rows) if across == 1 else 1
+        across = widest_vector(layout, columns)
+        down = widest_vector(by_lines(layout, "col_major"), rows) if across == 1 else 1
         ragged = layout.shape[-2] % rows != 0, layout.shape[-1] % columns != 0
         row_stride, column_stride = (stride * (0 < stride <= MAX_PATCH) for stride in layout.strides[-2:])
         return Patch(layout.dtype, down, across, *ragged, row_stride, column_stride)

@@ -1,13 +1,12 @@
 """The launch of the layered kernel: pack what the loaders cannot read, then multiply."""
 
-import math
 from dataclasses import replace
 
 from workbench.plan.cubes import CubeOrder, plan_grid
 from workbench.plan.launch import Dim3, Geometry, Operand, Schedule
 from workbench.plan.layouts import Layout, ceil_div
 from workbench.plan.matmul.config import Blocks, Config, Input, Output
-from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, packed_as, rank_of
+from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, packed_as, rank_of, widest_vector
 from workbench.plan.matmul.scheme import Scheme, Side, Size
 from workbench.plan.targets import PLANE
 
@@ -77,7 +76,6 @@ def _readable(schedule: Schedule, operand: Operand, side: Side) -> Operand:
 def _input(scheme: Scheme, side: Side, layout: Layout, start: int, share: int) -> Input:
     stage, lines = side.stage, by_lines(layout, side.stage.layout)
     count, length = (stage.rows, stage.columns)[:: 1 if stage.layout == "row_major" else -1]
-    narrowed = math.gcd(side.vector, lines.line_alignment, lines.shape[-1])
     ragged = {"lines": lines.shape[-2] % count != 0, "along": lines.shape[-1] % length != 0}
     if share < (k := lines.shape[-1 if side.k_major else -2]):
         ragged["along" if side.k_major else "lines"] = k % share != 0 or share % scheme.block.k != 0
@@ -90,7 +88,7 @@ def _input(scheme: Scheme, side: Side, layout: Layout, start: int, share: int) -
         asynchronous=side.asynchronous,
         units=scheme.loading_planes * PLANE,
         vector=side.vector,
-        access=side.vector if side.asynchronous else narrowed,
+        access=side.vector if side.asynchronous else widest_vector(lines, side.vector),
         whole_vectors=lines.shape[-1] % side.vector == 0,
         check_lines=ragged["lines"],
         check_along=ragged["along"],
@@ -99,12 +97,11 @@ def _input(scheme: Scheme, side: Side, layout: Layout, start: int, share: int) -
 
 def _output(scheme: Scheme, layout: Layout) -> Output:
     *_, m, n = layout.shape
-    widest = math.gcd(scheme.scratch.run, n, layout.line_alignment)
     return Output(
         dtype=layout.dtype,
         by_planes=scheme.writer == "plane",
         scratch=scheme.scratch,
-        access=widest if layout.has_adjacent_last_axis else 1,
+        access=widest_vector(layout, scheme.scratch.run),
         check_rows=m % scheme.block.m != 0,
         check_columns=n % scheme.block.n != 0,
     )

@@ -11,7 +11,7 @@ import numpy as np
 from workbench.plan.axes import Axis, axes_argument, axes_of
 from workbench.plan.dtypes import DType, struct_of
 from workbench.plan.launch import NULL, Dim3, Operand, Schedule
-from workbench.plan.layouts import Layout, Shape, ceil_div, index_type, round_up
+from workbench.plan.layouts import VECTOR_BYTES, Layout, Shape, ceil_div, index_type, round_up
 from workbench.plan.matmul.problem import Problem
 from workbench.plan.stages import Major
 from workbench.plan.walk import packed
@@ -26,6 +26,11 @@ def by_lines(layout: Layout, major: Major) -> Layout:
         return layout
     (*batch, rows, columns), (*steps, down, across) = layout.shape, layout.strides
     return replace(layout, shape=(*batch, columns, rows), strides=(*steps, across, down))
+
+
+def widest_vector(lines: Layout, most: int = VECTOR_BYTES) -> int:
+    """In elements, and a divisor of `most`: every line is made of such vectors, whole and aligned."""
+    return math.gcd(most, lines.line_alignment, lines.shape[-1]) if lines.has_adjacent_last_axis else 1
 
 
 def has_whole_vectors(lines: Layout, vector: int) -> bool:

@@ -13,7 +13,7 @@ from workbench.plan.errors import InvalidConfig
 from workbench.plan.launch import NULL, Dim3, Geometry, Mapped, Operand, Schedule
 from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, round_up
 from workbench.plan.matmul.direct import schedule_direct
-from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, packed_as, rank_of
+from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, packed_as, rank_of, widest_vector
 from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES, WARPGROUP, Scheme, Side, Size
 from workbench.plan.precision import Precision
 from workbench.plan.stages import Major, StageLayout
@@ -223,7 +223,7 @@ def schedule_persistent(schedule: Schedule, scheme: Scheme, matrices: Matrices) 
         scratch_start=scheme.stage_bytes,
         by_tma=by_tma,
         adjacent=out.layout.has_adjacent_last_axis,
-        access=math.gcd(matrices.n, out.layout.line_alignment) if out.layout.has_adjacent_last_axis else 1,
+        access=widest_vector(out.layout),
         global_order=CubeOrder(b.global_order, b.global_order_width).fitted(counts),
         occupancy=b.occupancy,
     )

@@ -7,7 +7,7 @@ from typing import Any
 from workbench.plan.dtypes import F32
 from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, power_of_two_above
 from workbench.plan.matmul.blueprint import Blueprint, ScheduleName
-from workbench.plan.matmul.matrices import by_lines
+from workbench.plan.matmul.matrices import by_lines, widest_vector
 from workbench.plan.matmul.request import Request
 from workbench.plan.matmul.rules import EITHER_LAYOUT
 from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES, Scheme, Side
@@ -172,7 +172,7 @@ def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Blue
     def loading(side: Side, operand: Layout, uses: int) -> dict[str, Any]:
         lines, vector = by_lines(operand, side.stage.layout), side.vector
         if lines.has_adjacent_last_axis and not (request.packs and uses >= WORTH_PACKING):
-            vector = math.gcd(vector, lines.line_alignment, lines.shape[-1])
+            vector = widest_vector(lines, vector)
         if side.dtype != request.types.stage or side.loader == "ordered" or vector * side.dtype.itemsize < 4:
             return {}
         return {f"{side.name}_async": True, f"{side.name}_vector": vector if vector < side.vector else None}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from workbench.plan.dtypes import BF16, F16, F32, I64, DType, short_name, struct_of
 from workbench.plan.launch import Dim3, Geometry, Operand, Schedule
-from workbench.plan.layouts import VECTOR_BYTES, ceil_div, round_up
+from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, round_up
 from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, packed_as, rank_of
 from workbench.plan.matmul.scheme import Scheme, Size
@@ -103,12 +103,15 @@ def skinny_rules(scheme: Scheme, target: Target) -> Iterator[str]:
         )
 
 
+def needs_packing(lines: Layout) -> bool:
+    return lines.size > 0 and not lines.has_adjacent_last_axis
+
+
 def schedule_skinny(schedule: Schedule, scheme: Scheme, matrices: Matrices) -> None:
     b, vector = scheme.blueprint, VECTOR_BYTES // scheme.types.stage.itemsize
 
     def readable(operand: Operand, major: Major) -> Operand:
-        lines = by_lines(operand.layout, major)
-        return operand if not lines.size or lines.has_adjacent_last_axis else packed_as(schedule, operand, major)
+        return packed_as(schedule, operand, major) if needs_packing(by_lines(operand.layout, major)) else operand
 
     matrices = replace(matrices, lhs=readable(matrices.lhs, "row_major"), rhs=readable(matrices.rhs, b.rhs_layout))
     lhs, rhs, _, out = matrices.layouts

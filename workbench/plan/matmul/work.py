@@ -7,7 +7,7 @@ from collections.abc import Callable
 from workbench.plan.launch import Dim3, Geometry
 from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div
 from workbench.plan.matmul import direct, persistent, skinny
-from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors
+from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, widest_vector
 from workbench.plan.matmul.scheme import LINE_BYTES, WARPGROUP, Scheme, Side
 from workbench.plan.targets import PLANE, REGISTERS, Target
 
@@ -27,9 +27,10 @@ def _waves(cubes: int, slots: int) -> float:
     return (2 * ceil_div(cubes, slots) + max(cubes / slots, 1)) / 3
 
 
-def _store_width(out: Layout) -> int:
-    """In bytes."""
-    return out.dtype.itemsize * (math.gcd(out.shape[-1], out.line_alignment) if out.has_adjacent_last_axis else 1)
+def _store_width(x: Matrices) -> int:
+    """In bytes. The parts of a split go to dense scratch memory."""
+    out = x.out.layout
+    return VECTOR_BYTES if x.split_k > 1 and x.n % 4 == 0 else out.dtype.itemsize * widest_vector(out)
 
 
 def _short_runs(operand: Layout, target: Target, run: int) -> dict[str, float]:
@@ -116,7 +117,7 @@ def persistent_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     lines, mean = _stage_lines(scheme, x), clusters * down * across / target.multiprocessors
     tiles, area = math.prod(b.stage) * b.partition[0], m * n / persistent.ROWS**2
     written = area * scheme.precision.out.itemsize
-    width = VECTOR_BYTES if b.split_k > 1 and x.n % 4 == 0 else _store_width(x.out.layout)
+    width = _store_width(x)
     narrow = written * (width < VECTOR_BYTES) * (1 + 4 / width) * (1 if x.out.layout.has_adjacent_last_axis else 1.5)
     return {
         "start": {"launch": 1, "cluster": down * across > 1, "size of a block": area},
@@ -178,7 +179,7 @@ def _plane_step(scheme: Scheme, x: Matrices) -> dict[str, float]:
     for side, layout in zip(scheme.sides, x.layouts, strict=False):
         lines = by_lines(layout, side.stage.layout)
         whole = side.asynchronous or not lines.has_adjacent_last_axis
-        access = side.vector if whole else math.gcd(side.vector, lines.line_alignment, lines.shape[-1])
+        access = side.vector if whole else widest_vector(lines, side.vector)
         step["cp.async" if side.asynchronous else "load"] += side.stage.elements / access / scheme.compute_units
     return step
 
@@ -191,7 +192,7 @@ def layered_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     resident = _resident(target, planes, registers, scheme.shared_bytes)
     own, waves = ceil_div(cubes, target.multiprocessors), _waves(cubes, target.multiprocessors * resident)
     step, run = _plane_step(scheme, x), n // b.stage[1] * types.out.itemsize
-    width = VECTOR_BYTES if b.split_k > 1 and x.n % 4 == 0 else _store_width(x.out.layout)
+    width = _store_width(x)
     stores = m * n * types.out.itemsize / min(width, run) / PLANE
     scattered = stores * (b.tile != "mma") * max(min(run, SECTOR_BYTES) / width - 1, 0)
     return {
