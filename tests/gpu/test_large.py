@@ -116,6 +116,16 @@ def test_large_matmuls_have_the_specs_bits(dtype, m, k, n, k_major):
             assert_holds(wb.matmul(a, b, algorithm=algorithm, tf32=True), result)
 
 
+def test_a_tensor_map_may_have_overlapping_or_repeated_rows():
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("TMA needs Hopper")
+    line, b = torch.randn(4096, device=DEVICE).half(), torch.randn(136, 72, device=DEVICE).half()
+    for step in (8, 0):
+        plan = wb.plan_matmul(a := line.as_strided((200, 136), (step, 1)), b, algorithm="persistent_wgmma")
+        assert len(plan.launches) == 1
+        assert_holds(plan(a, b), plan(a.contiguous(), b))
+
+
 def test_a_huge_result(huge):
     rows = huge[0] // 4096 + 3
     a, b = torch.ones(rows, 16, dtype=torch.float16, device=DEVICE), torch.ones(16, 4096, device=DEVICE).half()

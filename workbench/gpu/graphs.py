@@ -1,7 +1,6 @@
 """Timing launches by the replay of a graph, which leaves out the host's cost."""
 
 import contextlib
-import statistics
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -9,7 +8,7 @@ from workbench.gpu.runtime import Gpu, checked
 
 
 def replay_microseconds(gpu: Gpu, enqueue: Callable[[int], None], replays: int) -> float:
-    """The median time of what `enqueue(stream)` launches, after one replay that does not count."""
+    """The least time of what `enqueue(stream)` launches: another thread may hold this one up between replays."""
     with gpu.entered() as cu, contextlib.ExitStack() as cleanup:
         stream = checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
         cleanup.callback(cu.cuStreamDestroy, stream)
@@ -26,4 +25,4 @@ def replay_microseconds(gpu: Gpu, enqueue: Callable[[int], None], replays: int) 
             checked(cu.cuGraphLaunch(runnable, stream))
             checked(cu.cuEventRecord(mark, stream))
         gpu.wait_for(int(stream))
-        return 1000 * statistics.median(float(checked(cu.cuEventElapsedTime(*pair))) for pair in pairwise(marks))
+        return 1000 * min(float(checked(cu.cuEventElapsedTime(*pair))) for pair in pairwise(marks))

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
+from workbench.plan.dtypes import F32
 from workbench.plan.layouts import ceil_div
 from workbench.plan.matmul import persistent, recipes, skinny, tuned
 from workbench.plan.matmul.blueprint import Blueprint
@@ -20,7 +21,9 @@ def auto(request: Request) -> Iterator[Blueprint]:
 
     if few_lines and k >= 16 and skinny.takes_types(types) and not request.batch_invariant:
         yield from tuned.skinny(request)
-    if min(m, n) <= 64 and k <= 64 and not (request.batch_invariant and on_tensor_cores):
+    is_tiny = (min(m, n) <= 64 and k <= 64) or (min(m, n) <= 4 and k <= 256 and matrices.batches >= 1024)
+    has_own_bits = on_tensor_cores and types.accumulator == F32  # in f64 and integers, tensor cores agree with fma
+    if is_tiny and not (request.batch_invariant and has_own_bits):
         yield from tuned.direct(request)
     has_wgmma = on_tensor_cores and persistent.takes_types(types) and request.target.capability == 90
     if has_wgmma and k >= 16 and persistent.reaches(matrices) and persistent.reaches(turned.matrices):
