@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.debugger import Control
-from workbench.emulator.machine.watch import Watch, allowed_lines
+from workbench.emulator.machine.watch import Watch, Watchpoint, allowed_lines
 from workbench.plan.errors import InvalidConfig, Unavailable
 from workbench.plan.launch import Dim3, Geometry
 from workbench.plan.targets import H100, Target, as_target
@@ -46,7 +46,8 @@ class Options:
         if self.budget is not None and integer("budget", self.budget) < 1:
             raise ValueError(f"budget must be 1 or more, not {self.budget}.")
         object.__setattr__(self, "allow", allowed_lines(self.allow))
-        object.__setattr__(self, "trace", bool(self.trace) if _is_flag(self.trace) else _named("trace", self.trace))
+        if not isinstance(self.trace, Watchpoint):
+            object.__setattr__(self, "trace", bool(self.trace) if _is_flag(self.trace) else _named("trace", self.trace))
         object.__setattr__(self, "blocks", None if self.blocks is None else _named("blocks", self.blocks))
 
     def emulation(self, geometry: Geometry, file: str = "") -> Emulation:
@@ -56,7 +57,7 @@ class Options:
             clusters = sorted({_cluster_of(geometry, place) for place in _places("blocks", grid, self.blocks)})
         trace = (
             self.trace
-            if isinstance(self.trace, bool)
+            if isinstance(self.trace, bool | Watchpoint)
             else [_flat(grid, *x) for x in _places("trace", grid, self.trace)]
         )
         if stepper := self.stepper:

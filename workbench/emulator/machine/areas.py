@@ -115,6 +115,10 @@ class Areas:
         drop(self._address, np.array([address for _, address in self._sorted], np.int64), True)
         self._sorted = []
 
+    def number_at(self, address: int) -> int | None:
+        groups = enumerate(self.regions)
+        return next((number for number, group in groups if any(r.holds(np.array([address]))[0] for r in group)), None)
+
     def holder(self, number: int, place: int) -> tuple[Region, int]:
         """The array at a place, and the offset from its element 0."""
         group = self.regions[number]

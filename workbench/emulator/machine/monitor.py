@@ -20,7 +20,7 @@ from workbench.emulator.machine.events.dispatch import entry_points
 from workbench.emulator.machine.memory import Region
 from workbench.emulator.machine.records import trace_records
 from workbench.emulator.machine.reports import Finding, Reports, Words
-from workbench.emulator.machine.watch import MAX_TRACE, Lines, Seen, Watch
+from workbench.emulator.machine.watch import MAX_TRACE, Lines, Seen, Watch, Watchpoint
 from workbench.plan.errors import KernelFault, KernelWarning, Unavailable
 from workbench.plan.targets import PLANE
 
@@ -78,13 +78,13 @@ class Monitor:
             buffers["allowed"] = np.zeros(m.MAX_SITES, np.uint8)
         if watch.trace is not False:
             buffers["trace"] = np.empty(MAX_TRACE, m.TOUCH)
-        if not isinstance(watch.trace, bool):
+        if not isinstance(watch.trace, bool | Watchpoint):
             buffers["trace_blocks"] = np.array([len(watch.trace), *watch.trace], np.int64)
         access, event = entry_points()
         values = {name: buffer.ctypes.data for name, buffer in buffers.items()}
         values |= {"access": access.address, "event": event.address, "check": watch.check, "trace_limit": MAX_TRACE}
         values |= {"agents": agents.count, "banks": agents.banks, "time_bits": agents.time_bits}
-        values["origin_count"] = m.UNKNOWN_ORIGIN
+        values |= {"origin_count": m.UNKNOWN_ORIGIN, "watchpoint": getattr(watch.trace, "address", 0)}
         self._record[0] = tuple(values.get(name, 0) for name in m.MONITOR.names or ())
         self._reports = Reports(self.state, agents, self.areas, buffers["origins"], lines_of, words)
         self._site_count = 0
@@ -170,7 +170,7 @@ class Monitor:
             raise held.raised("The value is never used. To go on with a warning, name the line in allow=.")
 
     def seen(self) -> Seen:
-        counters = trace = None
+        counters, trace, last_write = None, None, ""
         if self.watch.count:
             table = self._buffers["counters"][: self._site_count]
             counters = [
@@ -178,11 +178,12 @@ class Monitor:
                 for site in np.flatnonzero(table.any(axis=1)).tolist()
             ]
         if self.watch.trace is not False:
-            trace = trace_records(
-                self._buffers["trace"][: self.state["traced"]], self.agents, self.areas, self._lines_of
-            )
+            touches = self._buffers["trace"][: self.state["traced"]]
+            trace = trace_records(touches, self.agents, self.areas, self._lines_of)
+            if isinstance(self.watch.trace, Watchpoint):
+                last_write = self._reports.last_write(self.watch.trace.address, touches)
         arrays = tuple((region.name, region.layout) for group in self.areas.regions for region in group)
-        return Seen(counters, trace, tuple(self._allowed.values()), int(self.state["most_held"]), arrays)
+        return Seen(counters, trace, tuple(self._allowed.values()), int(self.state["most_held"]), arrays, last_write)
 
     def warn(self) -> None:
         for fault in self._allowed.values():

@@ -97,6 +97,18 @@ class Reports:
         lines = dict.fromkeys(line for site in sites for line in self._lines_of(site))
         return kernel_fault(kind, what, list(lines), *self._agents.thread(finding.agent, finding.lane))
 
+    def last_write(self, address: int, touches: NDArray) -> str:
+        """Of a watchpoint, whose trace has one record or none. Empty if no argument is there."""
+        if (area := self._areas.number_at(address)) is None:
+            return ""
+        element = self._areas.name(area, address)
+        if not len(touches):
+            return f"no thread wrote {element}."
+        what, agent = int(touches["what"][0]), int(touches["agent"][0])
+        block, thread = self._agents.thread(agent, what & 31)
+        lines = self._lines_of(what >> 24 & m.MAX_SITES - 1)
+        return "\n".join([f"{element} was last written by block {block}, thread {thread}:", *map(str, lines)])
+
     def origin(self, finding: Finding) -> Finding | None:
         """Of the undefined value that it used."""
         return Finding(*self._origins[finding.other].tolist()) if m.UNKNOWN_ORIGIN < finding.other < m.SUSPECT else None

@@ -36,12 +36,18 @@ class Stepper(Protocol):
         """Returns when the launch is to go on."""
 
 
+class Watchpoint(NamedTuple):
+    """As `trace=`: keep the last write to one byte of an argument, however long the launch."""
+
+    address: int  # on the host
+
+
 @dataclass(frozen=True)
 class Watch:
     check: bool = False
     allow: Mapping[str, frozenset[int]] = field(default_factory=dict)
     count: bool = False
-    trace: bool | Sequence[int] = False  # or the flat indices of the blocks to trace
+    trace: bool | Watchpoint | Sequence[int] = False  # or the flat indices of the blocks to trace
     stepper: Stepper | None = None
 
     def __bool__(self) -> bool:
@@ -62,6 +68,7 @@ class Seen(NamedTuple):
     allowed: Sequence[KernelFault] = ()
     shadow_bytes: int = 0
     arrays: tuple[tuple[str, Layout], ...] = ()  # that a trace may name
+    last_write: str = ""  # to a watchpoint, in words
 
 
 def allowed_lines(allow: Any) -> dict[str, frozenset[int]]:

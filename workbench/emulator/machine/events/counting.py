@@ -118,6 +118,10 @@ def count_access(monitor: Any, site: int, space: int, places: Any, lanes: int, w
 @outlined
 def touch(monitor: Any, plane: Any, op: int, site: int, lane: int, place: tuple[int, int, int], later: bool) -> None:
     """Adds to the trace. Past its limit it counts on, so that Python can tell. `op` has the group above 3 bits."""
+    if monitor.watchpoint:
+        if not op & 7 or not place[1] <= monitor.watchpoint < place[1] + place[2]:  # a load, or elsewhere
+            return
+        monitor.traced = 0
     if monitor.traced < monitor.trace_limit:
         entry = record(monitor.trace + monitor.traced * m.TOUCH_BYTES, m.TOUCH)
         entry.what = place[0] << 40 | site << 24 | place[2] << 16 | op << 8 | later << 7 | lane

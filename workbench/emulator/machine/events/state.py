@@ -61,7 +61,7 @@ COUNTERS = (
 
 MONITOR = fields(
     *("access", "event"),  # the entry points
-    *("check", "counters", "trace", "traced", "trace_limit", "trace_blocks", "steps", "allowed"),
+    *("check", "counters", "trace", "traced", "trace_limit", "trace_blocks", "watchpoint", "steps", "allowed"),
     *("agents", "banks", "time_bits"),  # agents: a cluster's warps, then its warpgroups, then its signals
     *("starts", "areas", "area_count", "keeps_old"),  # the areas, in the order of their starts
     *("marks", "values", "lengths", "lane", "strays"),  # more about the access in hand
