@@ -57,12 +57,17 @@ def run_call(
     return (None if out else library.deliver(arrays[-1])), replay
 
 
-def inspect_call(operation: Operation, target: Target, inputs: Sequence[Array], options: Options) -> list[Run]:
+def inspect_call(
+    operation: Operation, target: Target, inputs: Sequence[Array], out: Array | None, options: Options
+) -> list[Run]:
     if options.backend == "gpu":
         raise Unavailable("a plan is inspected in the emulator. Pass backend='spec' or 'ptx'.")
-    out = NUMPY.empty(operation.result(*(array.layout for array in inputs)), None)
+    result = operation.result(*(array.layout for array in inputs))
+    _check_out(out := out or NUMPY.empty(result, None), result)
     with on_host(inputs, written=[]) as local:
-        return _emulate(operation, target, [*local, out], options)
+        runs = _emulate(operation, target, [*local, out], options)
+    out.mark_written()
+    return runs
 
 
 def _emulate(operation: Operation, target: Target, arrays: Sequence[Array], options: Options) -> list[Run]:

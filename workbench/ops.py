@@ -74,13 +74,15 @@ class Plan:
         trace: bool | Iterable[Extents] = True,
         blocks: Iterable[Extents] | None = None,
         check: bool = False,
+        out: Any = None,
     ) -> list[Run]:
-        """A run of each launch on a CPU backend, `spec` by default. The result is dropped.
+        """A run of each launch on a CPU backend, `spec` by default. The result is dropped, unless there is an `out`.
 
         `blocks`, and a list as `trace`, name blocks of each launch whose grid has them.
         """
         options = Options(choose_backend(backend, None), check, count=count, trace=trace, blocks=blocks)
-        return inspect_call(self.operation, self.target, self._operands(a, b, self.bias), options)
+        given = None if out is None else as_output(out)
+        return inspect_call(self.operation, self.target, self._operands(a, b, self.bias), given, options)
 
     def _call_in_full(
         self, a: Any, b: Any, out: Any, bias: Any, backend: Backend | None, check: bool
