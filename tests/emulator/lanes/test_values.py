@@ -9,6 +9,7 @@ from tests.emulator.lanes.support import LANES, launch, per_thread
 from workbench.emulator.lanes import (
     bf16,
     clz,
+    exp2,
     f16,
     f32,
     f64,
@@ -99,6 +100,7 @@ def test_literals_on_either_side(dtype, literal, common):
         (lambda w: w.full(-2.9).astype(i32), -2),
         (lambda w: w.full(1e20).astype(i32), 2**31 - 1),
         (lambda w: w.full(1.5, f16).view(u16), 0x3E00),
+        (lambda w: exp2(w.full(-140.0)), 2.0**-140),
         (lambda w: (w.full(np.inf) * 0).view(u32), 0x7FFFFFFF),
         (lambda w: (w.full(1.0) * 0.0).view(u32) ^ (w.full(1.0) * -0.0).view(u32), 2**31),
         (lambda w: minimum(w.full(0.0), -0.0).view(u32), 2**31),

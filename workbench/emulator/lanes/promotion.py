@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.emulator.arithmetic import floats, integers
+from workbench.emulator.arithmetic.approximate import approximation
 from workbench.emulator.arithmetic.conversions import conversion
 from workbench.plan.dtypes import BOOL, F32, F64, FLOATS, I32, INTEGERS, U32, DType, integer_type, short_name
 
@@ -99,6 +100,8 @@ def _typed_operation(operation: str, kinds: tuple[Any, ...]) -> tuple[Callable[.
         if dtype in FLOATS and dtype.itemsize == 2:
             return lambda a, b: compare(convert(a, F32), convert(b, F32)), (dtype, dtype)
         return compare, (dtype, dtype)
+    if (operation, dtype) == ("exp2", F32):
+        return approximation("ex2", F32, ftz=False).on_arrays, (F32,)
     if dtype in FLOATS:
         if operation in floats.OPERATIONS:
             meaning = floats.float_meaning(operation, dtype)

@@ -296,6 +296,11 @@ def sqrt(a: Operand) -> Value:
     return apply("sqrt", a)
 
 
+def exp2(a: Operand) -> Value:
+    """As exp2f, which is the hardware's approximation."""
+    return apply("exp2", a)
+
+
 def popc(a: Operand) -> Value:
     """The number of set bits."""
     return apply("popc", a)
