@@ -19,10 +19,15 @@ from workbench.plan.tensor_maps import DESCRIPTOR, SWIZZLES, Tiling
 
 DEFAULT_STREAM = 1  # CU_STREAM_LEGACY, which is also DLPack's name for it
 _OLDEST_DRIVER = 13000  # CUDA 13.0
+_FAULTS = (700, 702, 710, *range(714, 720))  # a kernel's statuses, which every later call returns too
 
 
 class DriverError(RuntimeError):
     """The CUDA driver refused a call."""
+
+
+class ContextLost(DriverError):
+    """A kernel has faulted on the GPU."""
 
 
 def checked(returned: tuple[Any, ...]) -> Any:
@@ -30,6 +35,11 @@ def checked(returned: tuple[Any, ...]) -> Any:
     status, *results = returned
     if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
         raise MemoryError("the GPU is out of memory")
+    if status in _FAULTS:
+        raise ContextLost(
+            f"{status.name}: this kernel or an earlier one faulted on the GPU. The context is lost, so all GPU work in "
+            "this process fails from now on. Run the same launch with backend='ptx', which names the line and thread."
+        )
     if status:
         raise DriverError(status.name)
     return results[0] if results else None
