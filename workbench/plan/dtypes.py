@@ -36,8 +36,8 @@ def bits_type(dtype: DType) -> DType:
     return _UNSIGNED[dtype.itemsize]
 
 
-def poison(array: NDArray) -> None:
-    array[...] = np.full(array.itemsize, POISON, np.uint8).view(array.dtype)[0]
+def poison(array: NDArray, byte: int = POISON) -> None:
+    array[...] = np.full(array.itemsize, byte, np.uint8).view(array.dtype)[0]
 
 
 def struct_of(fields: Any, *values: Any) -> np.void:
