@@ -6,7 +6,7 @@ from IPython.core.formatters import DisplayFormatter
 from IPython.core.interactiveshell import InteractiveShell
 
 import workbench as wb
-from tests.conftest import require
+from pytest_workbench import require
 from tests.viz.support import operands, transpose, transposed
 from workbench import viz
 

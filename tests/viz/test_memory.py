@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
-from tests.conftest import require
+from pytest_workbench import require
 from tests.viz.support import drawn_boxes, operands, transposed, words
 from workbench import viz
 from workbench.viz.memory import sectors_of, wavefronts_of

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.conftest import require
+from pytest_workbench import require
 from tests.viz.support import operands, words
 from workbench import viz
 from workbench.viz.planes import INACTIVE, Span, sources_of, timeline_of
