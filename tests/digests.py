@@ -13,8 +13,8 @@ from workbench.gpu.runtime import current_gpu
 from workbench.ops import algorithms
 from workbench.plan.dtypes import FLOATS, INTEGERS
 from workbench.plan.gemv import GEMV_TYPES, WARPS, WIDTHS
-from workbench.testing.assertions import comparable_bits
 from workbench.testing.cases import GemvCase, PowiCase, check_case
+from workbench.testing.distances import comparable_bits
 from workbench.testing.matmul_case import MatmulCase
 from workbench.testing.values import EXPONENT_STYLES, FLOAT_STYLES, Random, View
 

@@ -17,6 +17,7 @@ from workbench.plan.targets import Target
 from workbench.runs import Run
 
 if TYPE_CHECKING:
+    from workbench import testing as testing
     from workbench import viz as viz
     from workbench.bench.tuner import tune
     from workbench.viz.explorer import explore
@@ -56,13 +57,13 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """These load matplotlib or rich, so they wait until they are asked for."""
+    """These load matplotlib, rich or hypothesis, so they wait until they are asked for."""
     if name == "tune":
         return importlib.import_module("workbench.bench.tuner").tune
     if name == "explore":
         return importlib.import_module("workbench.viz.explorer").explore
-    if name == "viz":
-        return importlib.import_module("workbench.viz")
+    if name in ("testing", "viz"):
+        return importlib.import_module(f"workbench.{name}")
     raise AttributeError(f"module 'workbench' has no attribute {name!r}")
 
 

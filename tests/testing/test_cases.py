@@ -1,9 +1,11 @@
+import functools
+
 import numpy as np
 import pytest
 
 from workbench import ops
+from workbench.emulator.kernels import naive
 from workbench.plan.dtypes import F32, bits_type
-from workbench.testing.assertions import assert_same_bits
 from workbench.testing.cases import GemvCase, PowiCase, check_case
 from workbench.testing.values import View
 
@@ -50,11 +52,18 @@ def test_a_view_lays_out_the_same_values():
     assert (view.strides, view.tolist()) == ((-4, 24), values.tolist())
 
 
-def test_same_bits_is_stricter_than_equality():
-    with pytest.raises(AssertionError, match=r"1 of 2 elements differ. At \[1\], actual has -0.0 \(0x80000000\)"):
-        assert_same_bits(np.array([1, -0.0], F32), np.array([1, 0.0], F32))
-    with pytest.raises(AssertionError, match="actual is float32"):
-        assert_same_bits(np.zeros(1, F32), np.zeros(1, np.int32))
-    with pytest.raises(AssertionError, match="differ"):
-        assert_same_bits(np.array(np.nan, F32), -np.array(np.nan, F32))
-    assert_same_bits(np.array(np.nan), -np.array(np.nan))  # no backend promises an f64 NaN's bits
+@pytest.mark.parametrize("out_view", [None, View(steps=(-2,))], ids=["new", "strided"])
+def test_a_case_names_the_writer_of_a_wrong_element(backend, out_view):
+    case = PowiCase("float32", "int32", (8,), (8,), out_view=out_view)
+    ((_, result),) = case.results(backend)
+    result[5] = 12345
+    with pytest.raises(AssertionError, match=r"(?s)at \[5\].*out\[.*\] was last written by block \(0, 0, 0\).*powi\."):
+        case.judge(result)
+
+
+def test_a_case_notices_an_output_that_was_never_written(monkeypatch):
+    case = GemvCase("float32", (8,), (8, 4))
+    check_case(case, ["spec"])  # which leaves the right result in freed memory
+    monkeypatch.setattr(naive, "naive", functools.wraps(naive.naive)(lambda *args, **constants: None))
+    with pytest.raises(AssertionError, match=r"(?s)0xcdcdcdcd.*no thread wrote out\[0\]"):
+        check_case(case, ["spec"])

@@ -1,7 +1,7 @@
 """A test case is a small printable record. It makes its own arrays, runs on a backend, and judges a result."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -9,14 +9,16 @@ import ml_dtypes
 import numpy as np
 
 from workbench import ops
+from workbench.arrays import NUMPY
 from workbench.backends import Backend
-from workbench.plan.dtypes import NDArray
+from workbench.plan.dtypes import NDArray, poison
 from workbench.plan.gemv import GemvBlueprint
 from workbench.plan.gemv_staging import GemvTiling
 from workbench.plan.layouts import Shape, ceil_div
 from workbench.plan.naive import default_width
 from workbench.testing import oracles, values
-from workbench.testing.assertions import assert_same_bits, assert_within_bound, describe_element
+from workbench.testing.assertions import assert_same_bits, assert_within_bound, describe_element, mismatch
+from workbench.testing.trials import Trial, available_backends
 from workbench.testing.values import ExponentStyle, FloatStyle, Random, View
 
 EXACT_DOTS = 2  # outputs of a case that are recomputed in rationals, which is slow
@@ -86,7 +88,8 @@ class GemvCase:
             exact = oracles.ordered_dot(rows[index], columns[index], self.chains)
             if exact is not None and float(result[index]) != exact:
                 got = describe_element(result, index)
-                raise AssertionError(f"{got} at {list(index)} should be {float(exact)}, by exact arithmetic in order.")
+                what = f"{got} at {list(index)} should be {float(exact)}, by exact arithmetic in order."
+                raise mismatch(what, index, result)
 
 
 @dataclass(frozen=True)
@@ -134,31 +137,36 @@ class PowiCase:
             # In its own type, the reciprocal's rounding and those of the squares each grow up to n times.
             allowed = 1 if self.precise or x.itemsize == 2 else 2 + 2 * math.expm1(min(abs(n) * eps, 99)) / eps
             if not (error := oracles.power_error(results.item(index), bases.item(index), n, x.dtype)) < allowed:
-                raise AssertionError(
+                what = (
                     f"at {list(index)}, {describe_element(x, index)} ** {n} gave {describe_element(result, index)}, "
                     f"which is {error:.3g} ULP from the exact power; {allowed:.3g} are allowed."
                 )
+                raise mismatch(what, index, result)
 
 
 def poisoned(view: View, shape: Shape, dtype: Any) -> NDArray:
-    return view.of(np.full(shape, -12345).astype(dtype))
+    poison(out := view.of(np.empty(shape, dtype)))
+    return out
 
 
-def call_watched(plan: Callable[..., NDArray], a: NDArray, b: Any, out: NDArray | None, backend: Backend) -> NDArray:
+def call_watched(plan: ops.Plan, a: NDArray, b: Any, out: NDArray | None, backend: Backend) -> NDArray:
     """Runs the plan, and checks that it changed nothing but the elements of `out`."""
+    if out is None:  # a new array might hold the right result, from another backend's run
+        poison(out := NUMPY.allocator(plan.result, None)())
     buffers = [array.base for array in (a, b, out) if isinstance(array, np.ndarray) and array.base is not None]
-    before, old_out = [np.copy(buffer) for buffer in buffers], None if out is None else out.copy()
-    result = plan(a, b, out=out, backend=backend, check=True).copy()
-    if out is not None:
-        out[...] = old_out
-    for buffer, copy in zip(buffers, before, strict=True):
-        assert_same_bits(buffer, copy, ("memory outside the output after the call", "before it"))
-    return result
+
+    def launch() -> Backend:
+        plan(a, b, out=out, backend=backend, check=True)
+        return backend
+
+    trial = Trial(plan.operation.operation, launch, lambda on, trace: plan.inspect(a, b, on, False, trace, out=out))
+    return trial.outputs([out], buffers)[0]
 
 
-def check_case(case: Case, backends: list[Backend]) -> None:
-    """Every kernel on every backend must give the same bits, and the oracle must accept them."""
-    (first, expected), *others = [(f"{name} on {b}", result) for b in backends for name, result in case.results(b)]
+def check_case(case: Case, backends: Sequence[Backend] | None = None) -> None:
+    """Every kernel must give the same bits on those backends, or on all that are here, and the oracle accept them."""
+    chosen = available_backends() if backends is None else backends
+    (first, expected), *others = [(f"{name} on {b}", result) for b in chosen for name, result in case.results(b)]
     for name, result in others:
         assert_same_bits(result, expected, (name, first))
     case.judge(expected)

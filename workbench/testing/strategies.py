@@ -1,27 +1,25 @@
-"""Hypothesis strategies. They draw descriptions, not elements, so cases are quick to make and shrink to a few lines."""
+"""Hypothesis strategies. They draw descriptions, not elements, so arrays are quick to make and to shrink."""
 
-import math
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import hypothesis
+import numpy as np
 from hypothesis import strategies as st
 
-from workbench.plan.dtypes import BF16, FLOATS, INTEGERS
-from workbench.plan.gemv import GEMV_TYPES, WARPS, WIDTHS
-from workbench.plan.gemv_staging import GROUP, GemvTiling
-from workbench.plan.layouts import Shape, broadcast_shapes
-from workbench.plan.naive import default_width
-from workbench.testing.cases import GemvCase, PowiCase
-from workbench.testing.matmul_case import MatmulCase
-from workbench.testing.values import EXPONENT_STYLES, FLOAT_STYLES, View
+from workbench.options import integer
+from workbench.plan.dtypes import BOOL, FLOATS, INTEGERS, DType, NDArray
+from workbench.plan.layouts import Shape
+from workbench.testing import values
+from workbench.testing.values import FP8, STYLES, Random, Style, View
 
-MAX_PRODUCTS = 400_000  # multiply-adds in a GEMV case
-MAX_POWERS = 3_000
+DTYPES = (*sorted(FLOATS, key=lambda dtype: dtype.itemsize != 4), *FP8, *INTEGERS, BOOL)
 
 seeds = st.integers(0, 2**32 - 1)
 
-_Case = TypeVar("_Case", GemvCase, MatmulCase, PowiCase)
+_Case = TypeVar("_Case", bound=Any)
 
 
 def with_own_data(case: _Case) -> _Case:
@@ -29,12 +27,80 @@ def with_own_data(case: _Case) -> _Case:
     return replace(case, seed=zlib.crc32(repr(case).encode()))
 
 
+def schedules() -> st.SearchStrategy[int]:
+    """Orders of blocks and warps, for a launch's `seed`. They shrink to the plain one."""
+    return seeds
+
+
+def dtypes() -> st.SearchStrategy[DType]:
+    """Every supported element type."""
+    return st.sampled_from(DTYPES)
+
+
 @st.composite
-def extents(draw: st.DrawFn, limit: int) -> int:
-    """Up to `limit`: mostly at or beside a multiple of a power of two, and now and then 0."""
-    multiple = draw(st.sampled_from([1, 2, 4, 8, 8, 32, 64, 256]))
-    extent = multiple * draw(st.integers(1, 9)) + draw(st.sampled_from([0, 0, 0, 1, -1]))
-    return 0 if draw(st.integers(0, 63)) == 37 else (max(extent, 1) - 1) % limit + 1
+def extents(draw: st.DrawFn, limit: int, *, tile: int | None = None, least: int = 1) -> int:
+    """From `least` to `limit`, and mostly at or beside a multiple of `tile`, or else of some power of two."""
+    if not 0 <= integer("least", least) <= integer("limit", limit) or (tile is not None and integer("tile", tile) < 1):
+        raise ValueError(f"extents needs 0 <= least <= limit and tile >= 1, but has {least=}, {limit=} and {tile=}.")
+    # Rounding goes down, so shrinking can lower the extent to its rounded value, drop the rounding, and go on.
+    extent, beside = draw(st.integers(least, limit)), draw(st.sampled_from([None, 0, 0, 0, 1, -1]))
+    tile = tile or draw(st.sampled_from([2, 4, 8, 8, 16, 32, 64, 256]))
+    rounded = extent if beside is None else extent - (extent - beside) % tile
+    return int(rounded if rounded >= max(least, tile - 1) else extent)
+
+
+@st.composite
+def arrays(
+    draw: st.DrawFn,
+    dtype: Any,
+    shape: Any,
+    *,
+    finite: bool = False,
+    min_value: float | None = None,
+    max_value: float | None = None,
+    styles: Sequence[Style] = STYLES,
+) -> NDArray:
+    """Seeded values in one of `styles`, with a few special ones planted among them. They shrink towards [1, 2, 3].
+
+    `dtype`, `shape` and each extent in it may be strategies. The bounds are rounded to the type, and imply `finite`.
+    """
+    dtype, shape = np.dtype(_drawn(draw, dtype)), _drawn(draw, shape)
+    shape = tuple(integer("an extent", _drawn(draw, n)) for n in (shape if isinstance(shape, Sequence) else [shape]))
+    if dtype not in DTYPES:
+        raise TypeError(f"arrays cannot draw {dtype}. Use one of {', '.join(map(str, DTYPES))}.")
+    if not styles or not set(styles) <= set(STYLES):
+        raise ValueError(f"styles is {styles!r}. List one or more of {STYLES}.")
+    random = Random(draw(seeds))
+    array = values.random_values(random, shape, dtype, draw(st.sampled_from(styles)))
+    specials = values.special_values(dtype)
+    if finite or (min_value, max_value) != (None, None):
+        bounds = values.Bounds.of(dtype, min_value, max_value)
+        array, specials = bounds.confine(random, array), bounds.edges(specials)
+    planted = st.tuples(st.sampled_from(range(len(specials))), seeds, st.sampled_from([array.size, 61, 7, 2, 1]))
+    for special, start, step in draw(st.lists(planted, max_size=3)) if array.size else ():
+        array.reshape(-1)[start % min(step, array.size) :: step] = specials[special]
+    return array
+
+
+@st.composite
+def matmul_problems(
+    draw: st.DrawFn, dtype: Any, m: Any = None, n: Any = None, k: Any = None, *, finite: bool = False
+) -> tuple[NDArray, NDArray]:
+    """(a, b) of shapes (m, k) and (k, n), whose products often cancel. The arguments may be strategies."""
+    dtype = np.dtype(_drawn(draw, dtype))
+    m, n, k = (draw(extents(130)) if extent is None else _drawn(draw, extent) for extent in (m, n, k))
+    a, b = (draw(arrays(dtype, shape, finite=finite)) for shape in ((m, k), (k, n)))
+    if dtype.kind not in "iub" and draw(st.booleans()):
+        values.make_cancelling(Random(draw(seeds)), a, b.T)
+    return a, b
+
+
+@st.composite
+def strided(draw: st.DrawFn, dense: st.SearchStrategy[NDArray], *, writable: bool = False) -> NDArray:
+    """The arrays of `dense`, each laid out in one of `views`."""
+    array = draw(dense)
+    hypothesis.note(view := draw(views(array.ndim, writable=writable)))  # which an array's repr does not show
+    return view.of(array)
 
 
 @st.composite
@@ -55,69 +121,5 @@ def operand_shapes(draw: st.DrawFn, shape: Shape) -> Shape:
     return tuple(draw(st.sampled_from([extent, extent, 1])) for extent in kept)
 
 
-def gemv_tilings(width: int) -> st.SearchStrategy[GemvTiling]:
-    """Valid on every target. Shallow stages make a small problem go round the ring."""
-    return st.builds(
-        GemvTiling,
-        rows=st.sampled_from([1, 2, 3, 4]),
-        columns=st.sampled_from([1, 2, 4]),
-        row_planes=st.integers(1, 2),
-        column_planes=st.integers(1, 3),
-        loader_planes=st.integers(0, 3),
-        depth=st.sampled_from([GROUP * width * groups for groups in (1, 2, 3) if width * groups <= 32]),
-        stages=st.integers(2, 3),
-    )
-
-
-@st.composite
-def gemv_cases(draw: st.DrawFn) -> GemvCase:
-    dtype = draw(st.sampled_from([*GEMV_TYPES, BF16]))
-    k = draw(extents(2400))
-    batch = tuple(draw(st.lists(st.integers(1, 3), max_size=2))) if draw(st.booleans()) else ()
-    m = draw(st.sampled_from([1, 1, 1, 2, 3, 5, 8, 16, 17, 40]))
-    n = draw(extents(max(MAX_PRODUCTS // max(math.prod(batch) * m * k, 1), 1)))
-    x_shape = (k,) if m == 1 and draw(st.booleans()) else (*draw(operand_shapes(batch)), m, k)
-    w_shape = (k,) if n == 1 and draw(st.booleans()) else (*draw(operand_shapes(batch)), k, n)
-    out_rank = max(len(x_shape), len(w_shape), 2) - (len(x_shape) == 1) - (len(w_shape) == 1)
-    width = draw(st.sampled_from([None, None, None, *WIDTHS]))
-    case = GemvCase(
-        dtype.name,
-        x_shape,
-        w_shape,
-        seed=draw(seeds),
-        style=draw(st.sampled_from(FLOAT_STYLES)),
-        cancelling=draw(st.sampled_from([True, True, False])),
-        width=width,
-        warps=draw(st.sampled_from(WARPS)),
-        tiling=draw(st.none() | gemv_tilings(width or default_width(dtype, k))),
-        x_view=draw(views(len(x_shape))),
-        w_view=draw(views(len(w_shape))),
-        out_view=draw(st.none() | views(out_rank, writable=True)),
-    )
-    return with_own_data(case)
-
-
-@st.composite
-def powi_cases(draw: st.DrawFn) -> PowiCase:
-    shape: Shape = ()
-    for _ in range(draw(st.sampled_from([1, 2, 2, 2, 3, 4, 0]))):
-        shape = (draw(extents(MAX_POWERS // max(math.prod(shape), 1))), *shape)
-    x_shape = draw(st.just(shape) | operand_shapes(shape))
-    exponent_shape = draw(st.just(shape) | st.none() | operand_shapes(shape))
-    out_shape = broadcast_shapes(x_shape, exponent_shape or ()) or ()
-    outs: list[st.SearchStrategy[Any]] = [st.none(), views(len(out_shape), writable=True)]
-    out_view = draw(st.one_of(*outs, *[st.just("in place")] * (out_shape == x_shape)))
-    case = PowiCase(
-        draw(st.sampled_from(FLOATS)).name,
-        draw(st.sampled_from([*INTEGERS[::-1], *INTEGERS[2:4]])).name,
-        x_shape,
-        exponent_shape,
-        seed=draw(seeds),
-        style=draw(st.sampled_from([*FLOAT_STYLES, "hardest", "hardest"])),
-        exponents=draw(st.sampled_from(EXPONENT_STYLES)),
-        precise=draw(st.sampled_from([True, True, False])),
-        x_view=draw(views(len(x_shape), writable=out_view == "in place")),
-        exponent_view=draw(views(len(exponent_shape or ()))),
-        out_view=out_view,
-    )
-    return with_own_data(case)
+def _drawn(draw: st.DrawFn, given: Any) -> Any:
+    return draw(given) if isinstance(given, st.SearchStrategy) else given

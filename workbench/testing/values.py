@@ -1,18 +1,22 @@
 """Seeded test data. It is made from integers alone, so a seed gives the same bits on every machine."""
 
+import math
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import ml_dtypes
 import numpy as np
 
-from workbench.plan.dtypes import DType, NDArray, bits_type
+from workbench.plan.dtypes import BOOL, DType, NDArray, bits_type
 from workbench.plan.layouts import Shape
 
 FloatStyle = Literal["ordinary", "wide", "special", "tiny", "bits"]
 FLOAT_STYLES: tuple[FloatStyle, ...] = get_args(FloatStyle)
 ExponentStyle = Literal["small", "medium", "extreme"]
 EXPONENT_STYLES: tuple[ExponentStyle, ...] = get_args(ExponentStyle)
+Style = Literal["counting", "ordinary", "cancelling", "wide", "tiny", "bits"]
+STYLES: tuple[Style, ...] = get_args(Style)
+FP8: tuple[DType, ...] = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2))
 
 Random = np.random.RandomState  # unlike Generator, its streams never change
 
@@ -28,17 +32,89 @@ def random_floats(random: Random, shape: Shape, dtype: DType, style: FloatStyle,
     bits = random_bits(random, shape, bits_type(dtype))
     if style == "bits":
         return bits.view(dtype)
-    bias, fraction = int(info.maxexp) - 1, int(info.nmant)
+    bias, fraction = 1 - int(info.minexp), int(info.nmant)
     half_way_down = max(bias - max(bias + fraction, 149) // 2, 3)
     centre, reach = {"wide": (bias, bias // 2), "tiny": (half_way_down, 3)}.get(style, (bias, 3))
     exponent = np.asarray(random.randint(centre - reach, centre + reach + 1, shape, np.int64)).astype(bits.dtype)
     sign_and_fraction = bits.dtype.type(2 ** (8 * dtype.itemsize - 1) + 2**fraction - 1)
     values = np.asarray(bits & sign_and_fraction | exponent << bits.dtype.type(fraction)).view(dtype)
     if style == "special":
-        specials = np.array([0, np.inf, np.nan, 1, info.max, info.smallest_normal, info.smallest_subnormal], dtype)
-        chosen = np.concatenate([specials, negated(specials)])[random.randint(0, 2 * len(specials), shape, np.int64)]
+        specials = special_values(dtype)
+        chosen = specials[random.randint(0, len(specials), shape, np.int64)]
         values = np.where(random.randint(0, special_odds, shape, np.int64) == 0, chosen, values)
     return values
+
+
+def special_values(dtype: DType) -> NDArray:
+    if dtype.kind in "iub":
+        low, high = Bounds.of(dtype)
+        return np.array([0, 1, max(low, -1), high, low, high - 1, low + 1], dtype)
+    info = ml_dtypes.finfo(dtype)
+    specials = np.array([0, np.inf, np.nan, 1, info.max, info.smallest_normal, info.smallest_subnormal], dtype)
+    return np.concatenate([specials, negated(specials)])
+
+
+def random_values(random: Random, shape: Shape, dtype: DType, style: Style) -> NDArray:
+    """Finite values of any type. "cancelling" ones add up to nothing along the last axis, if they are floats."""
+    if style == "counting":
+        exact = 2**62 if dtype.kind in "iub" else 2 ** int(ml_dtypes.finfo(dtype).nmant + 1) - 1
+        return np.asarray(np.arange(math.prod(shape)) % exact + 1, np.int64).astype(dtype).reshape(shape)
+    if dtype == BOOL:
+        return np.asarray(random.randint(0, 2, shape, BOOL))
+    if dtype.kind in "iu" and style == "bits":
+        return random_bits(random, shape, dtype)
+    if dtype.kind in "iu":
+        return random_exponents(random, shape, dtype, "extreme" if style == "wide" else "small")
+    array = random_floats(random, shape, dtype, "ordinary" if style == "cancelling" else style)
+    if style == "cancelling" and shape and shape[-1] > 1:
+        make_cancelling(random, weights := np.ones(shape[-1], bool), array)
+        array[..., ~weights] = 0
+    with np.errstate(invalid="ignore"):
+        array[~np.isfinite(array)] = 1
+    return array
+
+
+class Bounds(NamedTuple):
+    """Finite values of one type, as Python numbers."""
+
+    low: Any
+    high: Any
+
+    @staticmethod
+    def of(dtype: DType, low: float | None = None, high: float | None = None) -> "Bounds":
+        if dtype.kind in "iub":
+            first, last = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        else:
+            first, last = -(largest := float(ml_dtypes.finfo(dtype).max)), largest  # type: ignore[assignment]
+        ends = [first if low is None else max(low, first), last if high is None else min(high, last)]
+        if ends[0] <= ends[1]:
+            ends = [math.ceil(ends[0]), math.floor(ends[1])] if dtype.kind in "iub" else np.array(ends, dtype).tolist()
+        if not ends[0] <= ends[1]:
+            raise ValueError(
+                f"no {dtype} lies between min_value={low} and max_value={high}. Its range is {first} to {last}."
+            )
+        return Bounds(*ends)
+
+    def holds(self, values: NDArray) -> NDArray:
+        low, high = np.array(self, values.dtype)
+        with np.errstate(invalid="ignore"):
+            return np.asarray((values >= low) & (values <= high))
+
+    def edges(self, specials: NDArray) -> NDArray:
+        """Those within the bounds, and the bounds."""
+        return np.concatenate([specials[self.holds(specials)], np.array(self, specials.dtype)])
+
+    def confine(self, random: Random, values: NDArray) -> NDArray:
+        """Floats outside are reflected in the bound that is nearer to zero, and wrap around."""
+        values, outside = values.copy(), ~self.holds(values)
+        if values.dtype.kind in "iub":
+            values[outside] = random.randint(self.low, self.high + 1, outside.sum(), values.dtype)
+        else:
+            near, far = sorted(self, key=abs)
+            with np.errstate(all="ignore"):
+                moved = near + np.copysign(np.fmod(values[outside].astype(float) - near, far - near), far - near)
+            values[outside] = np.clip(np.nan_to_num(moved), *self)
+        return values
 
 
 def negated(values: NDArray) -> NDArray:

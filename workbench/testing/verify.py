@@ -18,14 +18,15 @@ from rich.table import Table
 from workbench.backends import BACKENDS, Backend, why_unavailable
 from workbench.gpu.runtime import current_gpu
 from workbench.plan.layouts import ceil_div
-from workbench.testing import blueprints, strategies
+from workbench.testing.blueprints import matmul_cases
+from workbench.testing.case_strategies import gemv_cases, powi_cases
 from workbench.testing.cases import Case, check_case
 from workbench.testing.matmul_case import MatmulCase
 
 OPERATIONS: dict[str, Callable[[], Any]] = {
-    "matmul": blueprints.matmul_cases,
-    "gemv_ordered": strategies.gemv_cases,
-    "powi": strategies.powi_cases,
+    "matmul": matmul_cases,
+    "gemv_ordered": gemv_cases,
+    "powi": powi_cases,
 }
 BATCH = 50  # examples that a worker checks at a time
 DRAWS_PER_EXAMPLE = 3  # about half of hypothesis's draws are small variations of an earlier one

@@ -1,6 +1,7 @@
 """Figures of traces, counters, layouts and timings. Each draws on `ax`, or on new axes, and returns them."""
 
-from workbench.viz.accuracy import ulp_distance, ulps
+from workbench.testing.distances import ulp_distance
+from workbench.viz.accuracy import ulps
 from workbench.viz.blocks import cube_order, tiling, waves_of
 from workbench.viz.counters import heat
 from workbench.viz.cube import loading, stage, trace_cube

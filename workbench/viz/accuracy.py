@@ -3,15 +3,14 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
 from workbench.arrays import as_array
-from workbench.plan.dtypes import FLOATS, NDArray, short_name
+from workbench.plan.dtypes import NDArray, short_name
 from workbench.plan.layouts import ceil_div
-from workbench.transfers import on_host
+from workbench.testing.distances import ulp_distance
 from workbench.viz import style
 
 # The upper ends of the classes, which darken as they grow.
@@ -26,31 +25,6 @@ _CLASSES = {
     math.inf: ("NaN or ∞", "black"),
 }
 _MOST_CELLS = 192  # along an axis
-
-
-def _on_host(array: Any, name: str) -> NDArray:
-    with on_host([as_array(array, name)], written=[]) as (local,):
-        return np.array(local.host)
-
-
-def ulp_distance(actual: Any, expected: Any) -> NDArray:
-    """|actual - expected|, in units of the last place that actual's type has at `expected`; for integers, in ones.
-
-    `expected` may have a wider type. NaN equals NaN and -0 equals +0; a lone NaN or infinity is infinitely far.
-    """
-    actual, expected = _on_host(actual, "actual"), _on_host(expected, "expected")
-    if actual.shape != expected.shape:
-        raise ValueError(f"actual has shape {actual.shape}, but expected has shape {expected.shape}.")
-    if actual.dtype not in FLOATS:
-        return np.asarray(abs(actual.astype(object) - expected.astype(object)), float)
-    info = ml_dtypes.finfo(actual.dtype)
-    with np.errstate(all="ignore"):
-        got, wanted = actual.astype(float), expected.astype(float)
-        exponent = np.frexp(np.maximum(abs(wanted), float(info.smallest_normal)))[1] - 1
-        distance = abs(got - wanted) / np.ldexp(1.0, exponent - info.nmant)
-        overflows = np.isinf(got) & (got == wanted.astype(actual.dtype).astype(float))
-    same = (got == wanted) | overflows | (np.isnan(got) & np.isnan(wanted))
-    return np.where(same, 0, np.where(np.isnan(distance), np.inf, distance))
 
 
 def _pooled(grid: NDArray) -> NDArray:

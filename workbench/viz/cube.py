@@ -21,9 +21,9 @@ from workbench.plan.matmul.problem import Problem
 from workbench.plan.matmul.scheme import UNSTAGED, Scheme
 from workbench.plan.stages import require_choice
 from workbench.plan.targets import Target
-from workbench.runs import Run
+from workbench.runs import SECTOR_BYTES, Run
 from workbench.viz import traces
-from workbench.viz.memory import BANK_BYTES, BANKS, SECTOR_BYTES
+from workbench.viz.memory import BANK_BYTES, BANKS
 from workbench.viz.ownership import NOBODY, Owners, draw_owners, offsets_of, owners_in
 
 SIDES = ("lhs", "rhs")

@@ -8,10 +8,10 @@ from matplotlib.colors import to_rgba_array
 
 from workbench.plan.dtypes import NDArray
 from workbench.plan.targets import PLANE
-from workbench.runs import Run
+from workbench.runs import SECTOR_BYTES, Run
 from workbench.viz import style, traces
 
-BANKS, BANK_BYTES, SECTOR_BYTES = 32, 4, 32
+BANKS, BANK_BYTES = 32, 4
 _MOST_ROWS = 16
 
 

@@ -13,12 +13,13 @@ from workbench.ops import Plan
 from workbench.plan.dtypes import F32, FLOATS, NDArray
 from workbench.plan.errors import Unavailable
 from workbench.plan.layouts import Layout
+from workbench.runs import SECTOR_BYTES
 from workbench.testing.assertions import assert_same_bits, assert_within_bound
 from workbench.testing.oracles import as_tf32
 from workbench.viz import markup, style
 from workbench.viz.blocks import cube_order, tiling, waves_of
 from workbench.viz.cube import main_launch, order_of, problem_of, trace_cube
-from workbench.viz.memory import SECTOR_BYTES, banks
+from workbench.viz.memory import banks
 from workbench.viz.ownership import draw_owners
 
 # (left, bottom, width, height): a layout engine would draw everything twice.
