@@ -11,6 +11,12 @@ def softmax(x, out, columns, stride, BLOCK: tl.constexpr):
 
 
 @triton.jit
+def dot(a, b, out):
+    at = 16 * tl.arange(0, 16)[:, None] + tl.arange(0, 16)
+    tl.store(out + at, tl.dot(tl.load(a + at), tl.load(b + at)))
+
+
+@triton.jit
 def layer_norm(x, weight, bias, out, columns, epsilon=1e-5, BLOCK: tl.constexpr = 128):
     at = tl.arange(0, BLOCK)
     inside, row = at < columns, tl.program_id(0) * columns
