@@ -39,7 +39,9 @@ def test_a_kernel_is_a_plain_function(function):
         wb.Kernel.from_spec(function)
 
 
-@pytest.mark.parametrize(("count", "constants", "message"), [(2, {}, "'n'"), (4, {}, "too many"), (3, {"N": 1}, "'N'")])
+@pytest.mark.parametrize(
+    ("count", "constants", "message"), [(2, {}, "takes 3"), (4, {}, "with 4"), (3, {"N": 1}, "'N'")]
+)
 def test_wrong_arguments_are_refused_before_anything_is_written(count, constants, message):
     out = np.zeros(4)
     with pytest.raises(TypeError, match=message):

@@ -112,3 +112,14 @@ def test_a_missing_tail_guard_shrinks_to_one_element():
 def test_products_of_ones(backend, dtype, m, k, n):
     product = wb.matmul(np.ones((m, k), dtype), np.ones((k, n), dtype), backend=backend)
     testing.assert_same_bits(product, np.full((m, n), k, dtype))
+
+
+def test_too_few_arguments_read_the_same_on_every_backend(backend):
+    @wb.Kernel.from_spec
+    def fill(w, out, value, n):
+        pass
+
+    kernel = fill if backend == "spec" else wb.Kernel.from_cuda("__global__ void fill(int* out, int value, int n) {}")
+    with pytest.raises(TypeError) as raised:
+        kernel.launch(1, 1, np.zeros(1, "i4"), 5, backend=backend)
+    assert str(raised.value) == "fill(out, value, n) takes 3 arguments, but was launched with 2."

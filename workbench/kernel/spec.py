@@ -16,7 +16,7 @@ from workbench.options import Options
 from workbench.plan.dtypes import BOOL, FLOATS, INTEGERS, DType, short_name
 from workbench.plan.errors import Unavailable
 from workbench.plan.launch import Geometry
-from workbench.plan.signature import Buffer
+from workbench.plan.signature import Buffer, require_count
 from workbench.plan.targets import as_target
 from workbench.runs import Run
 
@@ -35,10 +35,12 @@ class SpecKernel(Kernel):
         from workbench.emulator.machine.memory import Argument
 
         geometry.validate(as_target(options.target))
-        how = options.emulation(geometry, file_of(self.function))
+        how, declared = options.emulation(geometry, file_of(self.function)), [*self._signature.parameters.values()]
         try:
             bound = self._signature.bind(None, *args, **constants)
         except TypeError as error:
+            if not constants and all(p.kind == p.POSITIONAL_OR_KEYWORD and p.default is p.empty for p in declared):
+                require_count(self.name, [p.name for p in declared[1:]], len(args))
             raise TypeError(f"{self.name}{self._signature} was launched with {len(args)} arguments: {error}") from None
         names = parameter_names(self.function, len(bound.args) - 1)
         described = describe_all(names, map(self._as_declared, names, bound.args[1:]))

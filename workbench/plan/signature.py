@@ -85,10 +85,13 @@ _POINTER = Type("pointer", 8, 8)
 _TENSOR_MAP = Type("struct", DESCRIPTOR.itemsize, 64)
 
 
+def require_count(kernel: str, names: Sequence[str], count: int) -> None:
+    if count != len(names):
+        raise TypeError(f"{kernel}({', '.join(names)}) takes {len(names)} arguments, but was launched with {count}.")
+
+
 def encode_arguments(kernel: str, parameters: Sequence[Parameter], args: Sequence[Any]) -> list[Bytes]:
-    if len(args) != len(parameters):
-        names = ", ".join(parameter.name for parameter in parameters)
-        raise TypeError(f"{kernel}({names}) takes {len(parameters)} arguments, but was launched with {len(args)}.")
+    require_count(kernel, [parameter.name for parameter in parameters], len(args))
     encoded = [Bytes(parameter.name, bytearray(parameter.type.size)) for parameter in parameters]
     for into, parameter, arg in zip(encoded, parameters, args, strict=True):
         try:
