@@ -67,6 +67,19 @@ def test_ones(backend, x_shape, w_shape):
     assert_same_bits(wb.gemv_ordered(x, w, backend=backend), x @ w)
 
 
+def test_the_warp_kernel_leaves_its_spare_row_of_blocks_idle(backend):
+    x, w = np.ones((65537, 1, 1), F32), np.ones((65537, 1, 1), F32)
+    assert_same_bits(wb.gemv_ordered(x, w, warps=4, backend=backend), x)
+
+
+@pytest.mark.parametrize("w_view", [View(), View((1, 0)), View(offset=1)], ids=["KN", "NK", "misaligned"])
+def test_a_lane_with_several_rows_and_columns(compiled_backend, w_view):
+    tiling = wb.GemvTiling(rows=2, columns=2, row_planes=2, column_planes=2, loader_planes=1, depth=32, stages=2)
+    x, w = GemvCase("float16", (5, 104), (104, 72), w_view=w_view).arrays()
+    plan = wb.plan_gemv(x, w, blueprint=wb.GemvBlueprint(4, tiling=tiling))
+    assert_same_bits(plan(x, w, backend=compiled_backend, check=True), plan(x, w))
+
+
 def test_an_empty_sum_overwrites_the_output(backend):
     out = np.full((3, 2, 3), np.nan, F32)
     assert wb.gemv_ordered(np.ones((3, 2, 0), F32), np.ones((3, 0, 3), F32), out=out, backend=backend) is out

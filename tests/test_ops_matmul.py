@@ -128,6 +128,14 @@ def test_the_bias_starts_the_sum(backend, algorithm):
     assert wb.matmul(a, b, bias=-2048, algorithm=algorithm, backend=backend).tolist() == [[1, 1]]
 
 
+@pytest.mark.parametrize("algorithm", ["naive", "double_vecmat"])
+def test_the_bias_starts_the_first_chain(backend, algorithm):
+    """In any other, it would outlast the two products, which cancel."""
+    a, b = np.zeros((1, 256), F16), np.full((256, 2), 2**15, F16, "F")
+    a[0, :2] = 2**15, -(2**15)
+    assert wb.matmul(a, b, bias=1, algorithm=algorithm, backend=backend).tolist() == [[0, 0]]
+
+
 @pytest.mark.parametrize("algorithm", [*ONE_OF_EACH, "specialized_mma", "ordered_mma"])
 def test_k_of_zero_gives_zeros_or_the_bias(backend, algorithm):
     a, b, out = np.ones((3, 2, 0), F16), np.ones((3, 0, 3), F16), np.full((3, 2, 3), np.nan, F16)
@@ -168,7 +176,8 @@ def test_rows_that_are_far_apart(backend, tmp_path, stride):
     memory = np.memmap(tmp_path / "sparse", F16, "w+", shape=stride + 512)
     a = np.lib.stride_tricks.as_strided(memory, (2, 512), (2 * stride, 2))
     a[1] = 1
-    assert wb.matmul(a, np.ones(512, F16), backend=backend).tolist() == [0, 512]
+    for algorithm in ("auto", "simple_unit"):
+        assert wb.matmul(a, np.ones(512, F16), algorithm=algorithm, backend=backend).tolist() == [0, 512]
 
 
 def test_lists_and_odd_arrays(backend):

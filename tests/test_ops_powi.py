@@ -54,6 +54,11 @@ def test_hard_powers_are_within_an_ulp(backend, dtype, style, exponents):
     check_case(PowiCase(dtype, "int64", (3000,), (3000,), style=style, exponents=exponents), [backend])
 
 
+def test_a_nan_that_is_never_multiplied_is_canonical_too(backend):
+    nans = np.uint32([0x7FC00000, 0xFF800001]).view(F32)
+    assert wb.powi(nans, 1, precise=False, backend=backend).view(np.uint32).tolist() == [0x7FFFFFFF] * 2
+
+
 @pytest.mark.parametrize("exponent_type", INTEGERS, ids=str)
 def test_every_exponent_type(backend, exponent_type):
     check_case(PowiCase("float32", exponent_type.name, (67,), (67,), style="special", exponents="extreme"), [backend])

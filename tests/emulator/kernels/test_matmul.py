@@ -80,6 +80,14 @@ def test_only_the_tile_and_the_split_decide_the_bits(case):
     assert_same_bits(first, second)
 
 
+def test_copies_that_do_not_divide_evenly_among_the_tiles_along_k(compiled_backend):
+    blueprint = wb.Blueprint(tile_size=(3, 4, 4), stage=(8, 4), partition=(1, 1, 2), schedule="double", stages=3)
+    blueprint = blueprint.replace(lhs_async=True, rhs_async=True, lhs_vector=2)
+    case = MatmulCase("float32", "float32", (24, 40), (40, 16), blueprint)
+    assert case.plan().launches[-1].constants["C"].lhs.tasks == 3
+    check_case(case, ["spec", compiled_backend])
+
+
 @pytest.mark.parametrize("partition_k", [1, 2])
 def test_padding_does_not_decide_the_sign_of_zero(backend, partition_k):
     tiny, blueprint = np.full((1, 4), 1e-30, np.float32), wb.Blueprint(partition=(1, 1, partition_k))
