@@ -5,7 +5,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from workbench.plan.dtypes import BF16, FLOATS, INTEGERS
+from workbench.plan.dtypes import BF16, F32, FLOATS, INTEGERS
 from workbench.plan.gemv import GEMV_TYPES, WARPS, WIDTHS
 from workbench.plan.gemv_staging import GROUP, GemvTiling
 from workbench.plan.layouts import Shape, broadcast_shapes
@@ -80,15 +80,17 @@ def powi_cases(draw: st.DrawFn) -> PowiCase:
     out_shape = broadcast_shapes(x_shape, exponent_shape or ()) or ()
     outs: list[st.SearchStrategy[Any]] = [st.none(), views(len(out_shape), writable=True)]
     out_view = draw(st.one_of(*outs, *[st.just("in place")] * (out_shape == x_shape)))
+    style: Any = draw(st.sampled_from([*FLOAT_STYLES, "special", "hardest", "hardest"]))
+    least: Any = ["least"] * 3 * (style in ("special", "bits"))  # with which a special value may pass through untouched
     case = PowiCase(
-        draw(st.sampled_from(FLOATS)).name,
+        draw(st.sampled_from([*FLOATS, F32])).name,
         draw(st.sampled_from([*INTEGERS[::-1], *INTEGERS[2:4]])).name,
         x_shape,
         exponent_shape,
         seed=draw(seeds),
-        style=draw(st.sampled_from([*FLOAT_STYLES, "hardest", "hardest"])),
-        exponents=draw(st.sampled_from(EXPONENT_STYLES)),
-        precise=draw(st.sampled_from([True, True, False])),
+        style=style,
+        exponents=draw(st.sampled_from([*EXPONENT_STYLES, *least])),
+        precise=draw(st.sampled_from([True, True, False, *[False] * bool(least)])),
         x_view=draw(views(len(x_shape), writable=out_view == "in place")),
         exponent_view=draw(views(len(exponent_shape or ()))),
         out_view=out_view,

@@ -100,7 +100,7 @@ class PowiCase:
     exponent_shape: Shape | None  # None for a Python integer
     seed: int = 0
     style: FloatStyle | Literal["hardest"] = "ordinary"
-    exponents: ExponentStyle = "small"
+    exponents: ExponentStyle | Literal["least"] = "small"
     precise: bool = True
     x_view: View = View()
     exponent_view: View = View()

@@ -134,13 +134,13 @@ def make_cancelling(random: Random, x: NDArray, w: NDArray) -> None:
     x[..., 2 * half :] = 0
 
 
-def random_exponents(random: Random, shape: Shape, dtype: DType, style: ExponentStyle) -> NDArray:
+def random_exponents(random: Random, shape: Shape, dtype: DType, style: ExponentStyle | Literal["least"]) -> NDArray:
     info = np.iinfo(dtype)
     if style == "extreme":
         edges = np.array([info.min, info.min + 1, info.max, info.max - 1, info.max // 2 + 1, 0, 1], dtype)
         anywhere = random_bits(random, shape, dtype) >> random.randint(0, info.bits, shape, dtype)
         return np.where(random.randint(0, 2, shape, np.int64), anywhere, edges[random.randint(0, 7, shape, np.int64)])
-    reach = 16 if style == "small" else 1000
+    reach = {"least": 2, "small": 16, "medium": 1000}[style]
     return np.asarray(random.randint(max(-reach, info.min), min(reach, info.max) + 1, shape, dtype))
 
 
