@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA_SOURCES = $(shell git ls-files '*.cu' '*.cuh' '*.h' ':!tests/data')
 
-.PHONY: verify test lint format bench digests lab notebooks pictures
+.PHONY: verify test lint format bench digests lab notebooks pictures mutants
 
 verify: $(VENV)/.ready  ## Property-test every shipped kernel on every backend that this machine has
 	$(BIN)/workbench verify $(ARGS)
 
 test: $(VENV)/.ready
 	$(BIN)/pytest -n auto $(ARGS)
+
+mutants: $(VENV)/.ready  ## Plant faults in the CUDA kernels, and see the tests catch them; ARGS picks some
+	$(BIN)/python -m tests.mutants $(ARGS)
 
 bench: $(VENV)/.ready
 	$(BIN)/workbench bench $(ARGS)
