@@ -102,6 +102,7 @@ def test_a_result_may_look_like_poison():
 def test_an_array_that_is_updated_must_be_marked_and_is_put_back():
     total, x = np.ones(1, "f4"), X[:32]
     assert_matches(Call(cuda("accumulate"), 1, 32, InOut(total), x), lambda total, x: total + x.sum())
+    assert_matches(Call(cuda("accumulate"), 1, 32, InOut(total), x), [497])
     assert total == 1
     with pytest.raises(ValueError, match="this call of accumulate has no output"):
         Call(cuda("accumulate"), 1, 32, total, x).outputs()
@@ -181,6 +182,8 @@ def test_the_costs_of_a_plan():
         (lambda: Call(spec_add.function, 1, 32), "a Call takes a wb.Kernel"),
         (lambda: assert_matches(spec_add, np.add), r"Pass testing.Call\(kernel"),
         (lambda: assert_matches(adding(spec_add), lambda x, y: None), "has 1 outputs, but the reference gave 0"),
+        (lambda: assert_matches(adding(spec_add), lambda x, y, z, n: x), "gets the call's 2 arrays"),
+        (lambda: testing.assert_coalesced(wb.plan_powi(X, 2)), "a Plan has no counters"),
         (lambda: assert_backends_agree(lambda backend: None), "returned nothing to compare"),
         (lambda: assert_backends_agree(lambda backend: X, spec=spec_add), "spec= goes with a testing.Call"),
     ],

@@ -58,7 +58,7 @@ def test_floats_reach_the_corners_of_their_type(dtype):
     ],
 )
 def test_large_arrays_shrink_to_a_few_plain_elements(fails, expected):
-    found = smallest(testing.arrays(BF16, testing.extents(100_000)), fails)
+    found = smallest(testing.arrays("bf16", testing.extents(100_000)), fails)
     assert found.size == len(expected)
     np.testing.assert_array_equal(found.astype(float)[-1], expected[-1])
 
@@ -107,7 +107,7 @@ def test_some_products_cancel():
 @pytest.mark.parametrize(
     ("strategy", "error", "message"),
     [
-        (testing.arrays(complex, 3), TypeError, "cannot draw complex128. Use one of float32"),
+        (testing.arrays(complex, 3), TypeError, "complex.* can be drawn. Use one of float32"),
         (testing.arrays(F32, (2, 1.5)), TypeError, "an extent must be an integer, not 1.5"),
         (testing.arrays(F32, 3, styles=["huge"]), ValueError, "one or more of .'counting'"),
         (testing.arrays("u1", 3, min_value=300), ValueError, "no uint8 lies between .* range is 0 to 255"),

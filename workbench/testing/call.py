@@ -47,6 +47,10 @@ class Call:
         """The same arguments, for another kernel or with other keywords."""
         return Call(kernel or self.kernel, *self.args, **self.keywords | keywords)
 
+    def __repr__(self) -> str:
+        given = [*map(repr, (self.kernel, *self.args)), *(f"{name}={arg!r}" for name, arg in self.keywords.items())]
+        return f"Call({', '.join(given)})"
+
     def inputs(self) -> list[NDArray]:
         """Copies of the arrays that are not in `wb.Out`."""
         return [array.copy() for array in _arrays(self._read)]

@@ -13,13 +13,11 @@ from workbench.testing.call import Call
 from workbench.testing.trials import available_backends
 
 
-def assert_matches(
-    call: Call, reference: Kernel | Call | Callable[..., Any], *, ulps: float | None = None, atol: Any = None
-) -> None:
-    """The call's outputs are the reference's: bit for bit for a kernel, and equal for a function, or as `assert_close`.
+def assert_matches(call: Call, reference: Any, *, ulps: float | None = None, atol: Any = None) -> None:
+    """The call's outputs are the reference's: bit for bit for a kernel, and else equal; or as `assert_close`.
 
-    reference: a kernel that takes the same arguments, a call of its own, or a function from `call.inputs()` to the
-    output, or to a tuple of them.
+    reference: a kernel that takes the same arguments; a call of its own; the output, or a tuple of them; or a function
+    from `call.inputs()` to that.
     """
     __tracebackhide__ = True
     if not isinstance(call, Call):
@@ -28,8 +26,7 @@ def assert_matches(
     if isinstance(reference, Kernel | Call):
         expected = _twin(call, reference).outputs()
     else:
-        with np.errstate(all="ignore"):
-            expected = _listed(reference(*call.inputs()))
+        expected = _listed(_evaluated(reference, call.inputs()) if callable(reference) else reference)
     if len(expected) != len(outputs):
         raise TypeError(f"the call has {len(outputs)} outputs, but the reference gave {len(expected)}. Return each.")
     for output, wanted in zip(outputs, expected, strict=True):
@@ -66,6 +63,16 @@ def assert_backends_agree(subject: Call | Callable[[Backend], Any], *, spec: Ker
     for backend, outputs in others:
         for output, wanted in zip(outputs, expected, strict=True):
             assert_same_bits(output, wanted, (backend, first))
+
+
+def _evaluated(function: Callable[..., Any], inputs: list[Any]) -> Any:
+    __tracebackhide__ = True
+    try:
+        with np.errstate(all="ignore"):
+            return function(*inputs)
+    except TypeError as error:
+        error.add_note(f"The reference gets the call's {len(inputs)} arrays that are not in wb.Out, and nothing else.")
+        raise
 
 
 def _twin(call: Call, other: Kernel | Call) -> Call:

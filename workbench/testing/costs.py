@@ -39,6 +39,8 @@ def _require_none(
     __tracebackhide__ = True
     if isinstance(subject, Call):
         subject = subject.run(count=True, backend=None)  # on the CPU
+    if not isinstance(subject, Run | Sequence):
+        raise TypeError(f"a {type(subject).__name__} has no counters. Pass a testing.Call, or what plan.inspect gives.")
     found = [
         f"{run.kernel}, line {cost.place}: {complaint}.\n    {cost.source}"
         for run in ([subject] if isinstance(subject, Run) else subject)

@@ -1,9 +1,10 @@
 """Hypothesis strategies. They draw descriptions, not elements, so arrays are quick to make and to shrink."""
 
+import contextlib
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import hypothesis
 import numpy as np
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from workbench.options import integer
 from workbench.plan.dtypes import BOOL, FLOATS, INTEGERS, DType, NDArray
 from workbench.plan.layouts import Shape
+from workbench.plan.precision import result_type
 from workbench.testing import values
 from workbench.testing.values import FP8, STYLES, Random, Style, View
 
@@ -64,10 +66,8 @@ def arrays(
 
     `dtype`, `shape` and each extent in it may be strategies. The bounds are rounded to the type, and imply `finite`.
     """
-    dtype, shape = np.dtype(_drawn(draw, dtype)), _drawn(draw, shape)
+    dtype, shape = _drawn_type(draw, dtype), _drawn(draw, shape)
     shape = tuple(integer("an extent", _drawn(draw, n)) for n in (shape if isinstance(shape, Sequence) else [shape]))
-    if dtype not in DTYPES:
-        raise TypeError(f"arrays cannot draw {dtype}. Use one of {', '.join(map(str, DTYPES))}.")
     if not styles or not set(styles) <= set(STYLES):
         raise ValueError(f"styles is {styles!r}. List one or more of {STYLES}.")
     random = Random(draw(seeds))
@@ -87,7 +87,7 @@ def matmul_problems(
     draw: st.DrawFn, dtype: Any, m: Any = None, n: Any = None, k: Any = None, *, finite: bool = False
 ) -> tuple[NDArray, NDArray]:
     """(a, b) of shapes (m, k) and (k, n), whose products often cancel. The arguments may be strategies."""
-    dtype = np.dtype(_drawn(draw, dtype))
+    dtype = _drawn_type(draw, dtype)
     m, n, k = (draw(extents(130)) if extent is None else _drawn(draw, extent) for extent in (m, n, k))
     a, b = (draw(arrays(dtype, shape, finite=finite)) for shape in ((m, k), (k, n)))
     if dtype.kind not in "iub" and draw(st.booleans()):
@@ -98,7 +98,7 @@ def matmul_problems(
 @st.composite
 def strided(draw: st.DrawFn, dense: st.SearchStrategy[NDArray], *, writable: bool = False) -> NDArray:
     """The arrays of `dense`, each laid out in one of `views`."""
-    array = draw(dense)
+    array = _drawn(draw, dense)
     hypothesis.note(view := draw(views(array.ndim, writable=writable)))  # which an array's repr does not show
     return view.of(array)
 
@@ -119,6 +119,16 @@ def operand_shapes(draw: st.DrawFn, shape: Shape) -> Shape:
     """A shape that broadcasts to `shape`."""
     kept = shape[draw(st.integers(0, len(shape))) :]
     return tuple(draw(st.sampled_from([extent, extent, 1])) for extent in kept)
+
+
+def _drawn_type(draw: st.DrawFn, given: Any) -> DType:
+    given = _drawn(draw, given)
+    with contextlib.suppress(TypeError):
+        return result_type(given)
+    with contextlib.suppress(TypeError):
+        if (dtype := np.dtype(given)) in DTYPES:
+            return cast(DType, dtype)
+    raise TypeError(f"no array of {given!r} can be drawn. Use one of {', '.join(map(str, DTYPES))}.")
 
 
 def _drawn(draw: st.DrawFn, given: Any) -> Any:
