@@ -15,7 +15,7 @@ from workbench.plan.matmul.algorithms import select, suits
 from workbench.plan.matmul.persistent import LAYERS
 from workbench.plan.precision import Precision
 from workbench.plan.targets import H100, TARGETS
-from workbench.testing.blueprints import blueprints, precisions
+from workbench.testing.matmul_strategies import blueprints, precisions
 
 UNIT = wb.Blueprint()
 MMA = wb.Blueprint(tile="mma", tile_size=(16, 16, 16), stage=(2, 2), partition=(1, 1, 2))

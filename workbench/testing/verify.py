@@ -18,10 +18,10 @@ from rich.table import Table
 from workbench.backends import BACKENDS, Backend, why_unavailable
 from workbench.gpu.runtime import current_gpu
 from workbench.plan.layouts import ceil_div
-from workbench.testing.blueprints import matmul_cases
 from workbench.testing.case_strategies import gemv_cases, powi_cases
 from workbench.testing.cases import Case, check_case
 from workbench.testing.matmul_case import MatmulCase
+from workbench.testing.matmul_strategies import matmul_cases
 
 OPERATIONS: dict[str, Callable[[], Any]] = {
     "matmul": matmul_cases,

@@ -2,7 +2,7 @@
 
 from hypothesis import Phase, given, settings
 
-from workbench.testing.blueprints import matmul_cases
+from workbench.testing.matmul_strategies import matmul_cases
 
 MOST_PRODUCTS = 100_000  # of the vecmat tile, which shuffles five times for each: a whole trace must fit
 
