@@ -50,7 +50,7 @@ def precisions(draw: st.DrawFn) -> Precision:
     rhs = pick([lhs] * 5 + [pick(_TYPES)])
     stage = promoted(lhs, rhs)
     out = pick([stage] * 3 + [pick(FLOATS if stage in FLOATS else _TYPES)])
-    return Precision.of(lhs, rhs, pick([None, None, pick(_TYPES if out in FLOATS else INTEGERS)]), out)
+    return Precision.of(lhs, rhs, pick([None, pick(_TYPES if out in FLOATS else INTEGERS)]), out)
 
 
 def blueprints(precision: Precision) -> st.SearchStrategy[Blueprint]:
@@ -187,7 +187,8 @@ def _with_loader(pick: Callable[[Any], Any], blueprint: Blueprint, precision: Pr
         deeper = side._replace(vector=vector).depth_for_equal_shares(planes)
         blueprint = blueprint.replace(partition=(m, n, k * deeper), load_planes=scheme.load_planes or None)
     copyable = side.dtype == precision.stage and vector * side.dtype.itemsize >= 4 and not ordered
-    return blueprint.replace(**{f"{name}_vector": vector, f"{name}_async": copyable and pick([False, True])})
+    copies = pick([False, True, True] + [True] * 3 * blueprint.lhs_async)  # some paths need both sides to
+    return blueprint.replace(**{f"{name}_vector": vector, f"{name}_async": copyable and copies})
 
 
 @st.composite
@@ -197,7 +198,7 @@ def matmul_cases(draw: st.DrawFn, kinds: Sequence[Kind] = KINDS) -> MatmulCase:
     precision = draw(precisions())
     tf32, kind, target = pick([False, True]), pick(kinds), H100
     if kind == "named":
-        recipe = pick(["auto", pick([name for name in ALGORITHMS if suits(name, precision, tf32=tf32)])])
+        recipe = pick(["auto", "naive", pick([name for name in ALGORITHMS if suits(name, precision, tf32=tf32)])])
         block, steps, turns = Size(pick([1, 8, 48]), pick([1, 8, 48]), 64), 3, 64
     elif kind == "tuned":
         recipe = draw(tuned_blueprints(precision))
