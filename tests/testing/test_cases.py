@@ -1,12 +1,19 @@
 import functools
+import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from rich.console import Console
 
 from workbench import ops
 from workbench.emulator.kernels import naive
 from workbench.plan.dtypes import F32, bits_type
+from workbench.plan.errors import Unavailable
+from workbench.plan.targets import as_target
+from workbench.testing import cases, verify
 from workbench.testing.cases import GemvCase, PowiCase, check_case
+from workbench.testing.matmul_case import MatmulCase
 from workbench.testing.values import View
 
 
@@ -59,6 +66,47 @@ def test_a_case_names_the_writer_of_a_wrong_element(backend, out_view):
     result[5] = 12345
     with pytest.raises(AssertionError, match=r"(?s)at \[5\].*out\[.*\] was last written by block \(0, 0, 0\).*powi\."):
         case.judge(result)
+
+
+@pytest.fixture
+def ampere(monkeypatch):
+    """A GPU whose results are the spec's, but for the last bit."""
+    honest = MatmulCase.results
+
+    def results(case, backend):
+        for name, result in honest(case, "spec"):
+            yield name, (result.view(bits_type(result.dtype)) ^ (backend == "gpu")).view(result.dtype)
+
+    monkeypatch.setattr(MatmulCase, "results", results)
+    for module in (cases, verify):
+        monkeypatch.setattr(module, "current_gpu", lambda: SimpleNamespace(target=as_target("A100")))
+
+
+def product(algorithm, dtype="bfloat16", out_type="float32"):
+    return MatmulCase(dtype, dtype, (16, 64), (64, 16), algorithm, out_type)
+
+
+@pytest.mark.usefixtures("ampere")
+def test_another_gpu_owes_the_same_bits_but_from_its_tensor_cores():
+    check_case(product("double_mma"), ["spec", "gpu"])
+    for case in (product("simple_unit"), product("double_mma", "int8", "int32")):
+        with pytest.raises(AssertionError, match="matmul on gpu has"):
+            check_case(case, ["spec", "gpu"])
+    with pytest.raises(AssertionError, match="outside the error bound"):
+        product("double_mma").judge_loosely(np.ones((16, 16), F32))
+
+
+@pytest.mark.usefixtures("ampere")
+def test_what_needs_hopper_is_left_out_and_verify_says_so(monkeypatch):
+    check_case(product("persistent_wgmma"), ["spec", "gpu"])
+    with pytest.raises(Unavailable, match="A100 cannot run"):
+        check_case(product("persistent_wgmma"), ["gpu"])
+    passed = verify.Outcome({*map(product, ["persistent_wgmma", "simple_mma", "double_mma", "naive"])})
+    monkeypatch.setattr(verify, "OPERATIONS", {"matmul": None})
+    monkeypatch.setattr(verify, "run_batch", lambda *_: passed)
+    monkeypatch.setattr(verify, "why_unavailable", lambda backend: None)
+    assert verify.verify(4, 0, 1, console := Console(record=True, width=300))
+    assert re.search("gpu is A100, .* 2 matmul cases were held to the error bound alone, and 1 ", console.export_text())
 
 
 def test_a_case_notices_an_output_that_was_never_written(monkeypatch):

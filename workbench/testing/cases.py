@@ -11,17 +11,23 @@ import numpy as np
 from workbench import ops
 from workbench.arrays import NUMPY
 from workbench.backends import Backend
+from workbench.gpu.runtime import current_gpu
 from workbench.plan.dtypes import NDArray, poison
+from workbench.plan.errors import Unavailable
 from workbench.plan.gemv import GemvBlueprint
 from workbench.plan.gemv_staging import GemvTiling
 from workbench.plan.layouts import Shape, ceil_div
 from workbench.plan.naive import default_width
+from workbench.plan.targets import Target
 from workbench.testing import oracles, values
 from workbench.testing.assertions import assert_same_bits, assert_within_bound, describe_element, mismatch
 from workbench.testing.trials import Trial, available_backends
 from workbench.testing.values import ExponentStyle, FloatStyle, Random, View
 
 EXACT_DOTS = 2  # outputs of a case that are recomputed in rationals, which is slow
+
+
+Standing = Literal["same bits", "error bound", "left out"]
 
 
 class Case(Protocol):
@@ -34,9 +40,17 @@ class Case(Protocol):
     def judge(self, result: NDArray) -> None:
         """Raises AssertionError unless the oracle accepts the result."""
 
+    def standing_on(self, target: Target) -> Standing:
+        """What a GPU's result is held to."""
+        return "same bits"
+
+    def judge_loosely(self, result: NDArray) -> None:
+        """For the standing "error bound"."""
+        self.judge(result)
+
 
 @dataclass(frozen=True)
-class GemvCase:
+class GemvCase(Case):
     dtype: str
     x_shape: Shape
     w_shape: Shape
@@ -93,7 +107,7 @@ class GemvCase:
 
 
 @dataclass(frozen=True)
-class PowiCase:
+class PowiCase(Case):
     dtype: str
     exponent_type: str
     x_shape: Shape
@@ -164,8 +178,20 @@ def call_watched(plan: ops.Plan, a: NDArray, b: Any, out: NDArray | None, backen
 
 
 def check_case(case: Case, backends: Sequence[Backend] | None = None) -> None:
-    """Every kernel must give the same bits on those backends, or on all that are here, and the oracle accept them."""
-    chosen = available_backends() if backends is None else backends
+    """Every kernel must give the same bits on those backends, or on all that are here, and the oracle accept them.
+
+    A GPU that is not Hopper takes part as far as `case.standing_on` says.
+    """
+    chosen = available_backends() if backends is None else list(backends)
+    if "gpu" in chosen and (standing := case.standing_on(target := current_gpu().target)) != "same bits":
+        chosen.remove("gpu")
+        if standing == "error bound":
+            for _, result in case.results("gpu"):
+                case.judge_loosely(result)
+        elif not chosen:
+            raise Unavailable(f"{target.name} cannot run {case}. Add a CPU backend.")
+        if not chosen:
+            return
     (first, expected), *others = [(f"{name} on {b}", result) for b in chosen for name, result in case.results(b)]
     for name, result in others:
         assert_same_bits(result, expected, (name, first))

@@ -9,6 +9,7 @@ import numpy as np
 from workbench import ops
 from workbench.backends import Backend
 from workbench.plan.dtypes import F32, FLOATS, U64, NDArray, short_name
+from workbench.plan.errors import InvalidConfig, Unavailable
 from workbench.plan.layouts import Shape
 from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.matmul.config import Config
@@ -17,15 +18,15 @@ from workbench.plan.matmul.rules import MAX_CHAINS
 from workbench.plan.matmul.scheme import Scheme
 from workbench.plan.precision import Precision
 from workbench.plan.stages import name_of
-from workbench.plan.targets import H100
+from workbench.plan.targets import H100, Target
 from workbench.testing import oracles, values
 from workbench.testing.assertions import assert_same_bits, assert_within_bound
-from workbench.testing.cases import call_watched, poisoned
+from workbench.testing.cases import Case, Standing, call_watched, poisoned
 from workbench.testing.values import FloatStyle, Random, View
 
 
 @dataclass(frozen=True)
-class MatmulCase:
+class MatmulCase(Case):
     a_type: str
     b_type: str
     a_shape: Shape
@@ -82,7 +83,21 @@ class MatmulCase:
         out = poisoned(self.out_view, plan.result.shape, plan.result.dtype) if self.out_view else None
         yield "matmul", call_watched(plan, a, b, out, backend)
 
-    def judge(self, result: NDArray) -> None:
+    def standing_on(self, target: Target) -> Standing:
+        plan = self.plan()
+        if target.capability == H100.capability:
+            return "same bits"
+        try:
+            ops.Plan(plan.blueprint, plan.inputs, target, plan.bias)
+        except (InvalidConfig, Unavailable):
+            return "left out"
+        types = Precision.of(np.dtype(self.a_type), np.dtype(self.b_type), None, plan.result.dtype)
+        return "error bound" if types.stage in FLOATS and Scheme(plan.blueprint, types).on_tensor_cores else "same bits"
+
+    def judge_loosely(self, result: NDArray) -> None:
+        self.judge(result, roundings_per_k=4)  # other tensor cores cut their terms shorter
+
+    def judge(self, result: NDArray, roundings_per_k: int = 1) -> None:
         operands = self.arrays()
         precision = Precision.of(operands[0].dtype, operands[1].dtype, None, result.dtype)
         with np.errstate(all="ignore"):
@@ -95,7 +110,7 @@ class MatmulCase:
         if Scheme(blueprint, precision).on_tensor_cores:  # whose cuts come to less than a rounding for each k
             least = float(ml_dtypes.finfo(precision.stage).smallest_normal)
             a, b = (oracles.as_tf32(side) if precision.stage == F32 else side for side in (a, b))
-        roundings = a.shape[-1] + MAX_CHAINS + blueprint.slices + blueprint.split_k
+        roundings = roundings_per_k * a.shape[-1] + MAX_CHAINS + blueprint.slices + blueprint.split_k
         return assert_within_bound(
             result, a, b, roundings, bias=bias[0] if bias else 0.0, accumulator=precision.accumulator, least=least
         )

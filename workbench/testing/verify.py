@@ -18,6 +18,7 @@ from rich.table import Table
 from workbench.backends import BACKENDS, Backend, why_unavailable
 from workbench.gpu.runtime import current_gpu
 from workbench.plan.layouts import ceil_div
+from workbench.plan.targets import Target
 from workbench.testing.case_strategies import gemv_cases, powi_cases
 from workbench.testing.cases import Case, check_case
 from workbench.testing.matmul_case import MatmulCase
@@ -125,9 +126,20 @@ def _report(
         console.print(_shares(products))
     console.print(table)
     if "gpu" in backends:
-        console.print(f"gpu is {current_gpu().target.name}.", markup=False)
+        console.print(_about_gpu(current_gpu().target, products), markup=False)
     for backend, reason in absent.items():
         console.print(f"{backend} was not tested: {reason}.", markup=False)
+
+
+def _about_gpu(target: Target, products: list[MatmulCase]) -> str:
+    counts = collections.Counter(case.standing_on(target) for case in products)
+    if not (counts["error bound"] or counts["left out"]):
+        return f"gpu is {target.name}."
+    return (
+        f"gpu is {target.name}, and tensor-core bits are verified for Hopper only. On it, "
+        f"{counts['error bound']} matmul cases were held to the error bound alone, and {counts['left out']} that it "
+        "cannot run were left out."
+    )
 
 
 def _shares(cases: list[MatmulCase]) -> Table:
