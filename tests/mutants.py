@@ -17,12 +17,15 @@ from tests.helpers import ROOT
 KERNELS = Path("workbench/gpu/kernels")
 GEMV, POWI = "tests/test_ops_gemv.py", "tests/test_ops_powi.py"
 MATMUL = ("tests/emulator/kernels/test_matmul.py", "tests/test_ops_matmul.py")
+TUNED = ("tests/emulator/kernels/test_tuned.py",)
 # By how a file's name starts: the tests that run it, the likeliest to fail first.
 TESTS = {
     "gemv": (GEMV,),
     "powi": (POWI,),
     "walk": (POWI, GEMV),
     "naive": (GEMV, *MATMUL[::-1]),
+    ("hopper", "vectors", "matmul/persistent", "matmul/skinny", "matmul/direct", "matmul/sum"): TUNED,
+    "matmul/problem": (*TUNED, *MATMUL),
     "matmul/": MATMUL,
     "": (*MATMUL[::-1], GEMV, POWI),
 }

@@ -80,6 +80,11 @@ def test_only_the_tile_and_the_split_decide_the_bits(case):
     assert_same_bits(first, second)
 
 
+def test_cubes_swizzled_over_an_oblong(compiled_backend):
+    blueprint = wb.Blueprint(cube_count="flattened", global_order="swizzle_row", global_order_width=2)
+    check_case(MatmulCase("float32", "float32", (64, 8), (8, 96), blueprint), ["spec", compiled_backend])
+
+
 def test_copies_that_do_not_divide_evenly_among_the_tiles_along_k(compiled_backend):
     blueprint = wb.Blueprint(tile_size=(3, 4, 4), stage=(8, 4), partition=(1, 1, 2), schedule="double", stages=3)
     blueprint = blueprint.replace(lhs_async=True, rhs_async=True, lhs_vector=2)

@@ -99,6 +99,27 @@ def test_parts_add_up_alike_in_a_cluster_and_through_memory(compiled_backend, pa
     check_case(case, ["spec", compiled_backend])
 
 
+CORNERS = {  # in which a planted fault got past the sample
+    "three slices and three parts": (1536, 64, {"slices": 3, "split_k": 3}, {}),
+    "shifted along n": (256, 61, {}, {"a_view": View(offset=1), "b_view": View(offset=3)}),
+    "shifted up to the end": (256, 16, {"rhs_layout": "col_major"}, {"b_view": View((1, 0), offset=3)}),
+    "more parts than chains": (10240, 16, {"rhs_layout": "col_major", "split_k": 40}, {"bias_type": "float32"}),
+}
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_skinny_corners(compiled_backend, name):
+    k, n, changes, fields = CORNERS[name]
+    blueprint = wb.Blueprint(schedule="skinny", tile_size=(3, 16 if n == 16 else 64, 64), stage=(1, 1), **changes)
+    case = MatmulCase("bfloat16", "bfloat16", (3, k), (k, n), blueprint, "float32", **fields)
+    check_case(case, ["spec", compiled_backend])
+
+
+def test_a_direct_product_that_underflows_is_plus_zero(backend):
+    tiny, blueprint = np.full((1, 4), 1e-30, F32), wb.Blueprint(schedule="direct", tile_size=(1, 1, 4))
+    assert_same_bits(wb.matmul(tiny, -tiny.T, blueprint=blueprint, backend=backend), np.zeros((1, 1), F32))
+
+
 def test_a_split_adds_the_bias_and_then_its_parts_in_turn(backend):
     (a, b), bias = MatmulCase("float32", "float32", (5, 180), (180, 6), cancelling=False).arrays(), np.float32(0.1)
     parts = [wb.matmul(a[:, k : k + 64], b[k : k + 64], algorithm="direct") for k in (0, 64, 128)]
