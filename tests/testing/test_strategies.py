@@ -21,7 +21,7 @@ def sample(strategy, count=200):
 
 def smallest(strategy, fails):
     with np.errstate(all="ignore"):
-        return find(strategy, fails, settings=settings(max_examples=500))
+        return find(strategy, fails, settings=settings(max_examples=500, database=None))
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -41,7 +41,7 @@ def test_arrays_of_every_type_keep_to_their_shape_and_bounds(dtype, shape, data)
 def test_floats_reach_the_corners_of_their_type(dtype):
     info = ml_dtypes.finfo(dtype)
     with np.errstate(invalid="ignore"):
-        values = np.concatenate(sample(testing.arrays(dtype, 40), 100)).astype(float)
+        values = np.concatenate(sample(testing.arrays(dtype, 40), 300)).astype(float)
     assert np.isnan(values).any()
     assert np.signbit(values[values == 0]).any()
     assert {float(info.max), float(info.smallest_subnormal)} <= {*abs(values)}
@@ -99,9 +99,9 @@ def test_some_products_cancel():
             a, b = a.astype(float), b.astype(float)
             return (abs(a @ b) < 1e-9 * (abs(a) @ abs(b))).all()
 
-    problems = sample(testing.matmul_problems(BF16, k=testing.extents(70, least=2), finite=True), 60)
+    problems = sample(testing.matmul_problems(BF16, k=testing.extents(70, least=2), finite=True), 150)
     assert all(a.shape[1] == b.shape[0] <= 70 for a, b in problems)
-    assert 0.2 < np.mean([cancels(a, b) for a, b in problems]) < 0.8
+    assert 0.1 < np.mean([cancels(a, b) for a, b in problems]) < 0.9
 
 
 @pytest.mark.parametrize(

@@ -73,10 +73,12 @@ def arrays(
     random = Random(draw(seeds))
     array = values.random_values(random, shape, dtype, draw(st.sampled_from(styles)))
     specials = values.special_values(dtype)
+    specials = np.concatenate([specials, *[specials[~np.isfinite(specials)]] * 2])  # which break the most kernels
     if finite or (min_value, max_value) != (None, None):
         bounds = values.Bounds.of(dtype, min_value, max_value)
         array, specials = bounds.confine(random, array), bounds.edges(specials)
-    planted = st.tuples(st.sampled_from(range(len(specials))), seeds, st.sampled_from([array.size, 61, 7, 2, 1]))
+    steps = [1, *[array.size] * 4, 61, 61, 7, 2]  # shrinking tries all places, which frees the shape to shrink
+    planted = st.tuples(st.sampled_from(range(len(specials))), seeds, st.sampled_from(steps))
     for special, start, step in draw(st.lists(planted, max_size=3)) if array.size else ():
         array.reshape(-1)[start % min(step, array.size) :: step] = specials[special]
     return array
