@@ -6,6 +6,7 @@ import pytest
 
 from pytest_workbench import require
 from tests.helpers import ROOT
+from workbench.backends import why_unavailable
 
 
 @pytest.fixture
@@ -13,13 +14,13 @@ def example(suite):
     require("ptx")
     shutil.copytree(ROOT / "docs" / "example", suite.path, dirs_exist_ok=True)
     return lambda *options: suite.runpytest_subprocess(
-        "-p", "_hypothesis_pytestplugin", "--hypothesis-seed=0", *options
+        "-p", "_hypothesis_pytestplugin", "--hypothesis-profile=ci", *options
     )
 
 
 def test_it_passes(example):
-    outcomes = example().parseoutcomes()
-    assert outcomes in ({"passed": 3, "skipped": 2}, {"passed": 5})
+    skipped = 2 if why_unavailable("gpu") else 0
+    example().assert_outcomes(passed=5 - skipped, skipped=skipped)
 
 
 def test_it_reports_a_bug_as_the_docs_say(example, suite):
