@@ -8,6 +8,8 @@ import pytest
 
 import workbench as wb
 from tests.tensors import NEEDS_CUDA, assert_holds, shifted, to_device
+from workbench.plan.matmul.algorithms import suits
+from workbench.plan.precision import Precision
 from workbench.testing.cases import GemvCase, PowiCase
 from workbench.testing.matmul_case import MatmulCase
 
@@ -76,6 +78,8 @@ def test_powi(dtype, exponent_type, shape, exponent_shape, start, transposed, pr
     ],
 )
 def test_matmul(dtype, m, n, k, start, transposed, algorithm):
+    if not suits(algorithm, Precision.of(np.dtype(dtype), np.dtype(dtype)), tf32=True):
+        pytest.skip(f"{algorithm} does not take {dtype}")
     a, b, bias = MatmulCase(dtype, dtype, (m, k), (k, n), bias_type=dtype, bias_shape=(n,), cancelling=False).arrays()
     plan = wb.plan_matmul(a, b, bias=bias, algorithm=algorithm, tf32=True)
     out = placed(np.zeros((m, n), dtype), start)

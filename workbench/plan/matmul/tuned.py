@@ -80,44 +80,47 @@ def _order(down: int, across: int, rows: int) -> dict[str, object]:
 
 
 def skinny(request: Request) -> Iterator[Blueprint]:
-    if request.matrices.n < request.matrices.m and request.matrices.n <= 2 * MAX_ROWS and not request.transposed:
+    if request.matrices.n < request.matrices.m and request.matrices.n <= 2 * MAX_ROWS:
         request = replace(request, transposed=not request.batch_invariant)
     matrices, vector = request.matrices, VECTOR_BYTES // request.types.stage.itemsize
-    rows, step = min(power_of_two_above(matrices.m), MAX_ROWS), GROUP * vector
-    layout = natural_layout(matrices.rhs.layout, "col_major")
-    if layout == "col_major":  # columns of a lane, and steps
+    rows, layout = min(power_of_two_above(matrices.m), MAX_ROWS), natural_layout(matrices.rhs.layout, "col_major")
+    if request.batch_invariant and vector < 8 and layout == "row_major":
+        rows = min(rows, 4)  # wide types have no registers for many rows of its chunks
+    for (columns, depth), (across, slices) in _skinny_sizes(request, layout == "col_major", vector):
+        planes, few_loads = across * slices, columns * depth <= 8 * vector * PLANE
+        lean = few_loads and (vector == 8 or rows <= 4)  # so that 128 registers do
+        spills = not lean and (planes > 8 or (rows > 4 and vector < 8 and not few_loads))
+        idle = (across > 1 and across * columns >= 2 * matrices.n) or (slices > 2 and slices * depth >= 2 * matrices.k)
+        if spills or (idle and not request.batch_invariant):
+            continue
+        draft = request.blueprint(
+            schedule="skinny",
+            tile_size=(rows, columns, depth),
+            stage=(1, across),
+            slices=slices,
+            rhs_layout=layout,
+            occupancy=_RESIDENT_PLANES // planes if lean and request.target.capability == 90 else 1,
+        )
+        yield draft
+        cubes = ceil_div(matrices.m, rows) * ceil_div(matrices.n, across * columns) * matrices.batches
+        in_clusters = [parts for parts in (2, 4, 8) if cubes * parts <= 16 * request.target.multiprocessors]
+        for parts in (*in_clusters, *(parts for parts in splits(request, cubes) if parts > MAX_CLUSTER)):
+            if parts * slices * depth <= 1.25 * matrices.k and not request.batch_invariant:
+                yield draft.replace(split_k=parts)
+
+
+def _skinny_sizes(request: Request, k_major: bool, vector: int) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+    """A plane's columns and chunk; and the planes across, and the slices."""
+    step = GROUP * vector
+    if k_major:  # columns of a lane, and steps
         loads = request.among([(1, 4), (1, 8), (2, 4), (4, 2)], [(2, 2), (4, 4)])
         tiles = [(GROUPS * wide, deep * step) for wide, deep in loads]
     else:
-        tiles = [(GROUPS * vector, loads // vector * step) for loads in request.among([8], [16])]
+        tiles = [(GROUPS * vector, ceil_div(count, vector) * step) for count in request.among([8], [16])]
+    if request.batch_invariant:  # one order for all
+        return iter([((tiles[0][0], 4 * step), (1, 8))])
     shapes = request.among([(1, 2), (1, 4), (1, 8), (1, 16), (4, 1)], [(2, 2), (2, 4), (2, 8), (4, 2), (4, 4)])
-    if request.batch_invariant:  # one order for all; wide types have no registers for many rows of its chunks
-        tiles, shapes = [(tiles[0][0], 4 * step)], [(1, 8)]
-        rows = min(rows, 4) if vector < 8 and layout == "row_major" else rows
-    for (columns, depth), (across, slices) in itertools.product(tiles, shapes):
-        if (across > 1 and across * columns >= 2 * matrices.n) or (
-            slices > 2 and slices * depth >= 2 * matrices.k and not request.batch_invariant
-        ):
-            continue
-        lean = columns * depth <= 8 * vector * PLANE and (vector == 8 or rows <= 4)  # so that 128 registers do
-        if not lean and (across * slices > 8 or (rows > 4 and vector < 8 and columns * depth > 8 * vector * PLANE)):
-            continue
-        cubes = ceil_div(matrices.m, rows) * ceil_div(matrices.n, across * columns) * matrices.batches
-        many = [parts for parts in splits(request, cubes) if parts > MAX_CLUSTER]
-        few = [parts for parts in (2, 4, 8) if cubes * parts <= 16 * request.target.multiprocessors]
-        for parts in [1, *few, *many][: 1 if request.batch_invariant else None]:
-            if parts == 1 or parts * slices * depth <= 1.25 * matrices.k:
-                yield request.blueprint(
-                    schedule="skinny",
-                    tile_size=(rows, columns, depth),
-                    stage=(1, across),
-                    slices=slices,
-                    rhs_layout=layout,
-                    split_k=parts,
-                    occupancy=max(_RESIDENT_PLANES // (across * slices), 1)
-                    if lean and request.target.capability == 90
-                    else 1,
-                )
+    return itertools.product(tiles, shapes)
 
 
 def direct(request: Request) -> Iterator[Blueprint]:
