@@ -13,6 +13,7 @@ from workbench.plan.errors import InvalidConfig, Unavailable
 from workbench.plan.layouts import Shape
 from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.matmul.config import Config
+from workbench.plan.matmul.launches import Matmul
 from workbench.plan.matmul.persistent import PersistentConfig
 from workbench.plan.matmul.rules import MAX_CHAINS
 from workbench.plan.matmul.scheme import Scheme
@@ -23,6 +24,17 @@ from workbench.testing import oracles, values
 from workbench.testing.assertions import assert_same_bits, assert_within_bound
 from workbench.testing.cases import Case, Standing, call_watched, poisoned
 from workbench.testing.values import FloatStyle, Random, View
+
+
+def standing_of(plan: ops.Plan, target: Target) -> Standing:
+    """What a matmul's result on such a GPU is held to."""
+    try:
+        ops.Plan(plan.blueprint, plan.inputs, target, plan.bias)
+    except (InvalidConfig, Unavailable):
+        return "left out"
+    types = Matmul(plan.blueprint).problem(*plan.inputs).precision
+    inexact = types.stage in FLOATS and Scheme(plan.blueprint, types).on_tensor_cores
+    return "error bound" if inexact and target.capability != H100.capability else "same bits"
 
 
 @dataclass(frozen=True)
@@ -84,15 +96,7 @@ class MatmulCase(Case):
         yield "matmul", call_watched(plan, a, b, out, backend)
 
     def standing_on(self, target: Target) -> Standing:
-        plan = self.plan()
-        if target.capability == H100.capability:
-            return "same bits"
-        try:
-            ops.Plan(plan.blueprint, plan.inputs, target, plan.bias)
-        except (InvalidConfig, Unavailable):
-            return "left out"
-        types = Precision.of(np.dtype(self.a_type), np.dtype(self.b_type), None, plan.result.dtype)
-        return "error bound" if types.stage in FLOATS and Scheme(plan.blueprint, types).on_tensor_cores else "same bits"
+        return standing_of(self.plan(), target)
 
     def judge_loosely(self, result: NDArray) -> None:
         self.judge(result, roundings_per_k=4)  # other tensor cores cut their terms shorter

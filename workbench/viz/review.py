@@ -9,12 +9,14 @@ from matplotlib.figure import Figure
 from workbench.backends import BACKENDS, why_unavailable
 from workbench.bench.rotation import input_sets
 from workbench.bench.run import why_no_gpu_suites
+from workbench.gpu.runtime import current_gpu
 from workbench.ops import Plan
 from workbench.plan.dtypes import F32, FLOATS, NDArray
 from workbench.plan.errors import Unavailable
 from workbench.plan.layouts import Layout
 from workbench.runs import SECTOR_BYTES
 from workbench.testing.assertions import assert_same_bits, assert_within_bound
+from workbench.testing.matmul_case import standing_of
 from workbench.testing.oracles import as_tf32
 from workbench.viz import markup, style
 from workbench.viz.blocks import cube_order, tiling, waves_of
@@ -31,6 +33,10 @@ _PANELS = {
     "stage, close up": (0.55, 0.29, 0.34, 0.21),
     "order": (0.06, 0.04, 0.28, 0.17),
     "banks": (0.55, 0.04, 0.44, 0.17),
+}
+_OTHER_GPUS = {
+    "error bound": ["gpu is within the error bound; tensor-core bits are verified for Hopper alone."],
+    "left out": ["This machine's GPU cannot run the blueprint."],
 }
 
 
@@ -95,16 +101,20 @@ def check(plan: Plan) -> str:
     a, b = map(operand, cut.inputs)
     own_parts = any(map(callable, vars(plan.blueprint).values()))
     backends = [backend for backend in BACKENDS[: 1 if own_parts else None] if not why_unavailable(backend)]
-    first, *others = (cut(a, b, backend=backend, check=backend != "gpu") for backend in backends)
-    for backend, result in zip(backends[1:], others, strict=True):
-        assert_same_bits(result, first, (backend, backends[0]))
+    standing = standing_of(cut, current_gpu().target) if "gpu" in backends else "same bits"
+    compared = [backend for backend in backends if backend != "gpu" or standing == "same bits"]
+    first, *others = (cut(a, b, backend=backend, check=backend != "gpu") for backend in compared)
+    for backend, result in zip(compared[1:], others, strict=True):
+        assert_same_bits(result, first, (backend, compared[0]))
     if first.dtype in FLOATS:
         left, right = (as_tf32(x) if plan.blueprint.tf32 and x.dtype == F32 else x for x in (a, b))
-        assert_within_bound(first, left, right, 4 * a.shape[1] + 32)  # tensor cores cut, where others round
+        for result in (first, cut(a, b, backend="gpu")) if standing == "error bound" else (first,):
+            assert_within_bound(result, left, right, 4 * a.shape[1] + 32)  # tensor cores cut, where others round
     else:
-        assert_same_bits(first, (a.astype(np.int64) @ b.astype(np.int64)).astype(first.dtype), (backends[0], "NumPy"))
+        assert_same_bits(first, (a.astype(np.int64) @ b.astype(np.int64)).astype(first.dtype), (compared[0], "NumPy"))
     same = "give the same bits" if others else "ran"
-    lines = [f"{', '.join(backends)} {same} on {cut.inputs[0]} @ {cut.inputs[1]}: correct, and no fault."]
+    lines = [f"{', '.join(compared)} {same} on {cut.inputs[0]} @ {cut.inputs[1]}: correct, and no fault."]
+    lines += _OTHER_GPUS.get(standing, [])
     if "ptx" in backends:
         runs = cut.inspect(a, b, "ptx", trace=False, blocks=[0])
         lines += runs[cut.launches.index(main_launch(cut) or cut.launches[0])].heading()[1:]
