@@ -98,7 +98,7 @@ def matmul_case(number):
 
 
 CASES = {f"gemv-{n}": gemv_case(n) for n in range(84)} | {f"powi-{n}": powi_case(n) for n in range(72)}
-CASES |= {f"matmul-{n}": matmul_case(n) for n in range(27)}
+CASES |= {f"matmul-{n}": matmul_case(n) for n in range(45)}
 
 
 def digest(*arrays):

@@ -50,6 +50,14 @@ def test_a_plan_says_why():
     assert plan(case, blueprint=chosen.blueprint).why.startswith("you gave the blueprint; about")
 
 
+@pytest.mark.parametrize("layouts", ["NN", "NT"])
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("algorithm", ["skinny", "persistent_wgmma"])
+def test_an_algorithm_names_the_types_that_it_does_not_take(algorithm, dtype, layouts):
+    with pytest.raises(wb.InvalidConfig, match=f"but these are i{dtype[3:]} x i{dtype[3:]}"):
+        plan(MatmulCase(20, 24, 150, dtype, layouts), algorithm=algorithm)
+
+
 @pytest.mark.parametrize("case", SOME, ids=str)
 def test_other_targets_get_portable_kernels(case):
     portable = plan(case, target="A10")
@@ -123,10 +131,6 @@ def test_the_models_first_choice_on_sweeps_that_it_was_not_fitted_to():
     """Recorded on an H200."""
     fitted, held_out = (sweeps.load(DATA / "sweeps" / f"{name}.json.gz") for name in ("fitted", "held-out"))
     assert not {sweep.case for sweep in fitted} & {sweep.case for sweep in held_out}
-    regrets = []
-    for case, times in held_out:
-        request = request_for(plan(case).inputs, H100, None, False, False)
-        first = next(blueprint for blueprint, _ in ranked("auto", request) if blueprint in times)
-        regrets.append(times[first] / min(times.values()))
-    assert statistics.geometric_mean(regrets) < 1.07
-    assert sum(regret > 1.2 for regret in regrets) <= 3
+    regrets = [times[plan(case).blueprint] / min(times.values()) for case, times in held_out]
+    assert statistics.geometric_mean(regrets) < 1.05
+    assert sum(regret > 1.2 for regret in regrets) <= 1

@@ -128,7 +128,8 @@ def test_occupancy_is_the_drivers(registers):
         for shared in 0, 5_000, 30_001:
             options = {"shared_bytes": shared, "target": gpu.target, "count": True, "check": False}
             run = kernel.launch(1, threads, np.ones(256, "f4"), **options)
-            _, blocks = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function.handle, threads, shared)
+            with gpu.entered():
+                _, blocks = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function.handle, threads, shared)
             assert run.counters["blocks_per_multiprocessor"] == blocks
 
 
