@@ -61,6 +61,21 @@ ROWS = (
 )
 
 
+@pytest.mark.parametrize(
+    ("case", "operations", "size"),
+    [
+        (MatmulCase(2, 3, 5, a_batch=(7, 1), b_batch=(11,)), 2 * 77 * 30, 2 * (7 * 10 + 11 * 15 + 77 * 6)),
+        (MatmulCase(2, 3, 5, "tf32", "TN", b_batch=(7,)), 2 * 7 * 30, 4 * (10 + 7 * 15 + 7 * 6)),
+        (MatmulCase(2, 3, 5, "int8"), 2 * 30, 10 + 15 + 4 * 6),
+    ],
+    ids=str,
+)
+def test_a_point_counts_each_array_once_in_its_own_type(case, operations, size):
+    results = viz.Results((Measurement("matmul", str(case), 8, {"cuBLAS": 4}, 2),), "Some Card")
+    ((ours, _),) = roofline_of(results).points
+    assert (ours.operations, ours.bytes) == (operations, size)
+
+
 def test_a_roofline_and_peers_have_the_measurements(tmp_path):
     save(tmp_path / "bench.json", "Some Card", ROWS)
     results = viz.Results.read(tmp_path / "bench.json")
@@ -98,6 +113,13 @@ def test_results_are_measured_if_there_is_a_gpu(monkeypatch):
 
 def test_a_sweep_names_what_varies():
     rows = [(wb.Blueprint(tile="mma", stages=stages), time) for stages, time in ((2, 9), (3, math.nan), (4, 7))]
-    assert [name for name, _ in ranking_of([*rows, ("cuBLAS", 8)])] == ["stages=4", "cuBLAS", "stages=2", "stages=3"]
+    assert [name for name, _ in ranking_of([*rows, ("cuBLAS", 8)])] == ["stages=4", "cuBLAS", "stages=2"]
     assert [bar.get_width() for bar in viz.sweep(iter(rows)).patches] == [7, 9]
     assert "no finite result" in words(viz.sweep([]))
+
+
+@pytest.mark.parametrize("shape", [(4096, 4096), (8, 4096)])
+def test_the_bars_of_a_tuning_can_be_told_apart(shape):
+    tuning = wb.tune(np.empty(shape, "f2"), np.empty((4096, 4096), "f2"), target="A10", progress=False)
+    labels = [label.get_text() for label in viz.sweep(tuning).get_yticklabels()]
+    assert len(set(labels)) == len(labels) > 5

@@ -16,8 +16,6 @@ from workbench.bench.timing import device_times, host_times
 from workbench.gpu.runtime import Gpu, Launcher
 from workbench.plan.layouts import Shape
 
-_INVARIANT = "batch_invariant"
-
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     torch.compiler.reset()  # each case gets code made for its own shapes
@@ -60,22 +58,23 @@ def summed_products(a: Any, b: Any) -> Any:
 
 def time_matmul(family: str, case: MatmulCase, floors: Floors, *, with_compile: bool) -> Measurement:
     first = _matmul_operands(case)
-    size = sum(operand.nbytes for operand in first) + case.batches * case.m * case.n * first[0].itemsize
-    operands = [first, *(_matmul_operands(case) for _ in range(input_sets(size) - 1))]
-    floor = floors.matmul(size, 2 * case.batches * case.m * case.n * case.k, _cublas_rate(case.dtype))
+    operands = [first, *(_matmul_operands(case) for _ in range(input_sets(case.least_bytes) - 1))]
+    floor = floors.matmul(case.least_bytes, case.operations, _cublas_rate(case.dtype))
     product = functools.partial(ops.matmul, algorithm=case.algorithm, **case.options)
-    invariant = functools.partial(product, batch_invariant=True)
     calls = {
         "product": lambda i: product(*operands[i]),
         "cuBLAS": lambda i: _cublas(operands[i][0], operands[i][1], case.dtype),
     }
-    if case.algorithm == "auto":
-        calls[_INVARIANT] = lambda i: invariant(*operands[i])
     if with_compile and is_tiny(case):  # for others it calls cuBLAS
         summed = _compiled(summed_products)
         calls["torch.compile"] = lambda i: summed(*operands[i])
     peers = device_times(calls, len(operands), floor)
-    references = {_INVARIANT: peers.pop(_INVARIANT)} if _INVARIANT in peers else {}
+    references = {}
+    if case.algorithm == "auto":  # apart from the others, since with a deep K it takes far longer
+        chosen = {ops.plan_matmul(*first, batch_invariant=mode, **case.options).blueprint for mode in (False, True)}
+        invariant = {"batch_invariant": lambda i: product(*operands[i], batch_invariant=True)}
+        references = dict.fromkeys(invariant, peers["product"])
+        references |= device_times(invariant, len(operands), 2 * floor, replays=3) if len(chosen) > 1 else {}
     return Measurement(family, str(case), peers.pop("product"), peers, floor, references)
 
 

@@ -1,8 +1,10 @@
 """What is timed of the matmul: fixed families, and seeded draws that no rule was tuned on."""
 
 import itertools
+import json
 import math
 import random
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,8 @@ from workbench.bench.cases import DECODE_SHAPES, drawn_extent
 from workbench.ops import algorithms
 from workbench.plan.dtypes import NDArray
 from workbench.plan.layouts import Shape
+
+_PRINTED = re.compile(r"(\w+) (\w+) (?:(\d+) of |(\[[\d,]*]) by (\[[\d,]*]) of )?(\d+)x(\d+)x(\d+) ([NT]{2})")
 
 
 class MatmulCase(NamedTuple):
@@ -37,9 +41,23 @@ class MatmulCase(NamedTuple):
         """Of `matmul`. The peer's int8 product is int32."""
         return {"tf32": self.dtype == "tf32", "out_dtype": "int32" if self.dtype == "int8" else None}
 
+    @property
+    def operations(self) -> int:
+        return 2 * self.batches * self.m * self.n * self.k
+
+    @property
+    def least_bytes(self) -> int:
+        """Each operand read once, and the product written."""
+        written = np.dtype(self.options["out_dtype"] or self._element).itemsize * self.batches * self.m * self.n
+        return self._element.itemsize * sum(map(math.prod, self.stored)) + written
+
+    @property
+    def _element(self) -> np.dtype[Any]:
+        return np.dtype("float32" if self.dtype == "tf32" else self.dtype)
+
     def blanks(self) -> list[NDArray]:
         """a and b to plan with. Their memory is never touched."""
-        arrays = (np.empty(shape, "float32" if self.dtype == "tf32" else self.dtype) for shape in self.stored)
+        arrays = (np.empty(shape, self._element) for shape in self.stored)
         return [array.mT if layout == "T" else array for array, layout in zip(arrays, self.layouts, strict=True)]
 
     def __str__(self) -> str:
@@ -47,6 +65,15 @@ class MatmulCase(NamedTuple):
         if self.a_batch != self.b_batch:
             batch = f"{list(self.a_batch)} by {list(self.b_batch)} of ".replace(", ", ",")
         return f"{self.algorithm} {self.dtype} {batch}{self.m}x{self.n}x{self.k} {self.layouts}"
+
+    @classmethod
+    def parse(cls, text: str) -> "MatmulCase | None":
+        """The case that prints so, if one does."""
+        if not (found := _PRINTED.fullmatch(text)):
+            return None
+        algorithm, dtype, count, a, b, m, n, k, layouts = found.groups()
+        a_batch, b_batch = (tuple(json.loads(own or f"[{count or ''}]")) for own in (a, b))
+        return cls(int(m), int(n), int(k), dtype, layouts, algorithm, a_batch, b_batch)
 
 
 def _batch(count: int, m: int, n: int, k: int, dtype: str = "bfloat16", layouts: str = "NN") -> MatmulCase:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-import re
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,12 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullFormatter
 from matplotlib.transforms import Bbox
 
+from workbench.bench.matmul_cases import MatmulCase
 from workbench.bench.results import Measurement
 from workbench.plan.stages import name_of
 from workbench.viz import style
 from workbench.viz.measurements import Results
 
-_MATMUL = re.compile(r"(\w+) (\w+) (?:(\d+) of )?(\d+)x(\d+)x(\d+) [NT]{2}")  # as MatmulCase prints itself
 _MOST_LABELS = 24
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,g}")
 
@@ -46,13 +46,11 @@ class Roofline(NamedTuple):
 def _floors(rows: Iterable[Measurement]) -> Iterator[tuple[Measurement, str, Point]]:
     """Of the matmuls: each one's row, its type, and its floor as a point."""
     for row in rows:
-        if (case := _MATMUL.fullmatch(row.case)) and row.floor:
-            algorithm, dtype = case[1], case[2]
-            batches, m, n, k = (int(number or 1) for number in case.groups()[2:])
-            size = batches * (m * k + k * n + m * n) * int(re.sub(r"\D", "", dtype)) // 8
+        if (case := MatmulCase.parse(row.case)) and row.floor:
+            m, n, k, batches = case.m, case.n, case.k, case.batches
             shape = f"{batches:,} of " * (batches > 1) + (f"{m}³" if m == n == k else f"{m}x{n}x{k}")
-            label = shape if algorithm == "auto" else algorithm
-            yield row, dtype, Point(label, 2 * batches * m * n * k, size, row.floor)
+            label = shape if case.algorithm == "auto" else case.algorithm
+            yield row, case.dtype, Point(label, case.operations, case.least_bytes, row.floor)
 
 
 def roofline_of(results: Results) -> Roofline:
@@ -156,14 +154,15 @@ def peers(results: Results, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def ranking_of(rows: Iterable[tuple[Any, float]]) -> list[tuple[str, float]]:
-    """From the least value on, with each blueprint named by the fields in which the rows differ."""
-    ranked = sorted(((what, float(value)) for what, value in rows), key=lambda row: (math.isnan(row[1]), row[1]))
+def ranking_of(rows: Iterable[tuple[Any, float]], most: int | None = None) -> list[tuple[str, float]]:
+    """The least finite values, with each blueprint named by the fields in which those differ."""
+    finite = ((what, float(value)) for what, value in rows if math.isfinite(value))
+    ranked = sorted(finite, key=lambda row: row[1])[:most]
     fields = [vars(what) for what, _ in ranked if dataclasses.is_dataclass(what)]
     varied = [name for name in dict.fromkeys(itertools.chain(*fields)) if len({f"{x.get(name)}" for x in fields}) > 1]
 
     def named(what: Any) -> str:
-        listed = (f"{name}={name_of(getattr(what, name))}" for name in varied if hasattr(what, name))
+        listed = (f"{name}={name_of(getattr(what, name))}".replace(" ", "") for name in varied if hasattr(what, name))
         return ", ".join(listed) or str(what)
 
     return [(named(what), value) for what, value in ranked]
@@ -172,16 +171,16 @@ def ranking_of(rows: Iterable[tuple[Any, float]]) -> list[tuple[str, float]]:
 @style.styled
 def sweep(rows: Iterable[tuple[Any, float]], *, unit: str = "µs", most: int = 20, ax: Axes | None = None) -> Axes:
     """Rows of a blueprint, or a name, and its time or any other cost: the best first."""
-    ranked = ranking_of(rows)
-    if not (shown := [row for row in ranked if math.isfinite(row[1])][:most]):
+    rows = list(rows)
+    if not (shown := ranking_of(rows, most)):
         return style.say(ax, "The sweep has no finite result.")
-    names, values = zip(*shown, strict=True)
-    ax = style.axes(ax, 0.9 + 0.24 * len(shown))
+    labels, values = [textwrap.wrap(name, 80, max_lines=5) for name, _ in shown], [value for _, value in shown]
+    ax = style.axes(ax, 0.9 + (0.1 + 0.14 * max(map(len, labels))) * len(shown))
     bars = ax.barh(range(len(shown)), values, 0.75, color=[style.SKY if x > values[0] else style.BLUE for x in values])
     ax.bar_label(bars, list(map(style.rounded, values)), padding=3, size=8)
-    ax.set_yticks(range(len(shown)), [style.shortened(name, 72) for name in names])
+    ax.set_yticks(range(len(shown)), ["\n".join(lines) for lines in labels], size=8)
     ax.set_ylim(len(shown) - 0.5, -0.5)
     ax.margins(x=0.1)
     ax.set_xlabel(f"{unit} (shorter is better)")
-    ax.set_title(f"the best {len(shown)} of {len(ranked):,}" if len(shown) < len(ranked) else "the best first")
+    ax.set_title(f"the best {len(shown)} of {len(rows):,}" if len(shown) < len(rows) else "the best first")
     return ax
