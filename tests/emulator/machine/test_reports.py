@@ -134,14 +134,16 @@ def test_a_large_array_that_is_read_long_before_it_is_written(language, capsys):
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f2", "f4"])
-@pytest.mark.parametrize("statement", ["y[i] = x[i]", "y[i] += x[i]"])
+@pytest.mark.parametrize(
+    "statement", ["y[i] = x[i]", "y[i] += x[i]", "auto sum = y[i] + y[i ^ 1]; __syncthreads(); y[i] = sum"]
+)
 def test_the_shadow_is_in_proportion_to_what_is_written(dtype, statement):
     name = {"u1": "unsigned char", "f2": "half", "f4": "float"}[dtype]
     kernel = wb.Kernel.from_cuda(
         f"#include <cuda_fp16.h>\n__global__ void add(const {name}* x, {name}* y) "
         f"{{ int i = blockIdx.x * 256 + threadIdx.x; {statement}; }}"
     )
-    y = np.zeros(2**22 // np.dtype(dtype).itemsize, dtype)
+    y = np.zeros(2**23 // np.dtype(dtype).itemsize, dtype)
     run = kernel.launch(len(y) // 256, 256, np.ones(16 * len(y), dtype), y)
     assert y.nbytes <= run.seen.shadow_bytes <= 16 * y.nbytes
 

@@ -98,12 +98,15 @@ def forget(monitor: Any, area: Any) -> None:
 @inline
 def drop_empty_reads(monitor: Any, area: Any) -> None:
     """A kernel that works in place leaves none behind: each of its writes clears them."""
-    layer, left = at(area.layers, i64)[_READS] if area.layers else 0, 0
-    for cell in range(_cell_count(area, area.shift) if layer else 0):
-        left |= at(layer, i64)[cell]
-    if layer and not left and not at(area.layers, i64)[_READS + 1]:
-        give_back(monitor, layer)
-        at(area.layers, i64)[_READS] = 0
+    for number in (_READS + 1, _READS):
+        layer, left = at(area.layers, i64)[number] if area.layers else 0, 0
+        for cell in range(_cell_count(area, area.shift) if layer else 0):
+            left |= at(layer, i64)[cell]
+        if left:
+            return
+        if layer:
+            give_back(monitor, layer)
+            at(area.layers, i64)[number] = 0
 
 
 @inline
