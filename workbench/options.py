@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench.debugger import Control
 from workbench.emulator.machine.watch import Watch, Watchpoint, allowed_lines
+from workbench.plan.checks import integer
 from workbench.plan.errors import InvalidConfig, Unavailable
 from workbench.plan.launch import Dim3, Geometry
 from workbench.plan.targets import H100, Target, as_target
@@ -81,13 +82,6 @@ class Options:
             raise Unavailable("a GPU runs the whole grid. Leave blocks= out, or pass backend='ptx'.")
         if self.count or self.trace is not False or self.stepper:
             raise Unavailable("counters, traces and stepping come from the emulator. Pass backend='ptx'.")
-
-
-def integer(name: str, value: Any) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, not {value!r}.") from None
 
 
 def _is_flag(value: Any) -> bool:

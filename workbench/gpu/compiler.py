@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.cache import digest, read_entry, write_entry
+from workbench.plan.display import name_of
 from workbench.plan.errors import CompileError, Unavailable
 from workbench.plan.launch import Constant, constant_text
-from workbench.plan.stages import name_of
 
 KERNELS = Path(__file__).with_name("kernels")
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from workbench.backends import Backend, Code
 from workbench.debugger import Control, Debugger
 from workbench.gpu.frontend import CudaSource
-from workbench.options import Extents, Options, integer
+from workbench.options import Extents, Options
+from workbench.plan.checks import integer
 from workbench.plan.launch import Geometry, as_dim3
 from workbench.plan.targets import H100, Target
 from workbench.runs import Run

@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias, get_args
 
 import numpy as np
 
-from workbench.plan.display import as_html
+from workbench.plan.checks import require_choice
+from workbench.plan.display import as_html, name_of
 from workbench.plan.dtypes import NDArray
 from workbench.plan.errors import InvalidConfig
 from workbench.plan.layouts import VECTOR_BYTES, round_up
@@ -175,12 +176,3 @@ def tilewise(unit: Any, task: Any, units: int, slots: int) -> Any:
 
 # "strided" is cyclic over a strided stage, and "ordered" is tilewise in the "ordered" order.
 LOADERS: dict[str, Loader] = {"cyclic": cyclic, "strided": cyclic, "tilewise": tilewise, "ordered": tilewise}
-
-
-def name_of(part: object) -> str:
-    return getattr(part, "__name__", None) or str(part)
-
-
-def require_choice(name: str, value: object, choices: tuple[Any, ...]) -> None:
-    if isinstance(value, np.ndarray) or value not in choices:
-        raise InvalidConfig(f"{name}={value!r} is not known. Use one of {', '.join(map(repr, choices))}.")

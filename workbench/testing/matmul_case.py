@@ -8,6 +8,7 @@ import numpy as np
 
 from workbench import ops
 from workbench.backends import Backend
+from workbench.plan.display import name_of
 from workbench.plan.dtypes import F32, FLOATS, U64, NDArray, short_name
 from workbench.plan.errors import InvalidConfig, Unavailable
 from workbench.plan.layouts import Shape
@@ -18,7 +19,6 @@ from workbench.plan.matmul.persistent import PersistentConfig
 from workbench.plan.matmul.rules import MAX_CHAINS
 from workbench.plan.matmul.scheme import Scheme
 from workbench.plan.precision import Precision
-from workbench.plan.stages import name_of
 from workbench.plan.targets import H100, Target
 from workbench.testing import oracles, values
 from workbench.testing.assertions import assert_same_bits, assert_within_bound

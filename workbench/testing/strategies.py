@@ -10,7 +10,7 @@ import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 
-from workbench.options import integer
+from workbench.plan.checks import integer
 from workbench.plan.dtypes import BOOL, FLOATS, INTEGERS, DType, NDArray
 from workbench.plan.layouts import Shape
 from workbench.plan.precision import result_type

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from workbench.ops import Plan
+from workbench.plan.checks import require_choice
 from workbench.plan.dtypes import NDArray
 from workbench.plan.launch import Launch
 from workbench.plan.layouts import Layout, ceil_div
@@ -19,7 +20,6 @@ from workbench.plan.matmul.matrices import Matrices
 from workbench.plan.matmul.persistent import Boxes, PersistentConfig
 from workbench.plan.matmul.problem import Problem
 from workbench.plan.matmul.scheme import UNSTAGED, Scheme
-from workbench.plan.stages import require_choice
 from workbench.plan.targets import Target
 from workbench.runs import SECTOR_BYTES, Run
 from workbench.viz import traces

@@ -13,9 +13,10 @@ from matplotlib.figure import Figure
 
 from workbench.debugger import Debugger
 from workbench.ops import Plan
+from workbench.plan.display import name_of
 from workbench.plan.errors import KernelFault
 from workbench.plan.matmul.blueprint import Blueprint
-from workbench.plan.stages import TiledLayout, name_of
+from workbench.plan.stages import TiledLayout
 from workbench.plan.targets import PLANE
 from workbench.runs import Run
 from workbench.viz import markup, style

@@ -11,13 +11,13 @@ import ipywidgets as widgets
 import numpy as np
 
 from workbench.ops import Plan
-from workbench.options import integer
+from workbench.plan.checks import integer, require_choice
+from workbench.plan.display import name_of
 from workbench.plan.dtypes import FLOATS, INTEGERS, short_name
 from workbench.plan.errors import CompileError, InvalidConfig, KernelFault, Unavailable
 from workbench.plan.layouts import Layout
 from workbench.plan.matmul.algorithms import ALGORITHMS, select
 from workbench.plan.matmul.blueprint import Blueprint, choices_of
-from workbench.plan.stages import name_of, require_choice
 from workbench.plan.targets import TARGETS, Target, as_target
 from workbench.viz import markup, review, style
 from workbench.viz.cube import SIDES, trace_cube

@@ -8,10 +8,11 @@ from typing import NamedTuple, Unpack
 import numpy as np
 from matplotlib.axes import Axes
 
+from workbench.plan.checks import require_choice
 from workbench.plan.dtypes import NDArray
 from workbench.plan.fragments import Fragment
 from workbench.plan.layouts import Layout
-from workbench.plan.stages import StageLayout, TiledLayout, require_choice
+from workbench.plan.stages import StageLayout, TiledLayout
 from workbench.plan.targets import PLANE
 from workbench.runs import Run
 from workbench.viz import style, traces

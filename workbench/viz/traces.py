@@ -5,10 +5,9 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from workbench.options import integer
+from workbench.plan.checks import integer, require_choice
 from workbench.plan.dtypes import NDArray
 from workbench.plan.layouts import Layout
-from workbench.plan.stages import require_choice
 from workbench.runs import Run
 
 ACCESSES = ("load", "store", "atomic")

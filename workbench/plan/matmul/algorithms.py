@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from workbench.plan.checks import require_choice
 from workbench.plan.dtypes import F32
 from workbench.plan.layouts import VECTOR_BYTES, Layout
 from workbench.plan.matmul import persistent, recipes, skinny, tuned
@@ -19,7 +20,6 @@ from workbench.plan.matmul.request import Request
 from workbench.plan.matmul.rules import broken_rules, validate, why_no_tensor_cores
 from workbench.plan.matmul.scheme import Scheme
 from workbench.plan.precision import Precision, result_type
-from workbench.plan.stages import require_choice
 from workbench.plan.targets import Target
 
 ALGORITHMS: dict[str, Callable[[Request], Iterator[Blueprint]]] = {

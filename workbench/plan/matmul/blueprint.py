@@ -7,11 +7,12 @@ from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
+from workbench.plan.checks import require_choice
 from workbench.plan.cubes import CubeCount, GlobalOrder, SmUsage
-from workbench.plan.display import as_html
+from workbench.plan.display import as_html, name_of
 from workbench.plan.errors import InvalidConfig, Unavailable
 from workbench.plan.precision import result_type
-from workbench.plan.stages import LOADERS, Loader, Major, TilingOrder, name_of, require_choice
+from workbench.plan.stages import LOADERS, Loader, Major, TilingOrder
 from workbench.plan.tensor_maps import SWIZZLES
 
 FORMAT = 1

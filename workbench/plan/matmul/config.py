@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.plan.cubes import CubeOrder
+from workbench.plan.display import name_of
 from workbench.plan.dtypes import DType, short_name
 from workbench.plan.layouts import ceil_div
 from workbench.plan.matmul.scheme import Size
-from workbench.plan.stages import LOADERS, Loader, StageLayout, name_of
+from workbench.plan.stages import LOADERS, Loader, StageLayout
 from workbench.plan.targets import PLANE
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from workbench.plan.display import name_of
 from workbench.plan.dtypes import BF16, F16, F32, F64, U32, short_name
 from workbench.plan.errors import InvalidConfig
 from workbench.plan.launch import Dim3, Geometry
@@ -15,7 +16,6 @@ from workbench.plan.matmul.persistent import persistent_rules
 from workbench.plan.matmul.scheme import MMA_BYTES, Scheme, Side
 from workbench.plan.matmul.skinny import skinny_rules
 from workbench.plan.precision import Precision
-from workbench.plan.stages import name_of
 from workbench.plan.targets import MAX_THREADS, PLANE, Target
 
 MAX_COUNT = 255

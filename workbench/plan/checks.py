@@ -1,0 +1,20 @@
+"""Checks of one value that a caller has passed."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from workbench.plan.errors import InvalidConfig
+
+
+def require_choice(name: str, value: object, choices: tuple[Any, ...]) -> None:
+    if isinstance(value, np.ndarray) or value not in choices:
+        raise InvalidConfig(f"{name}={value!r} is not known. Use one of {', '.join(map(repr, choices))}.")
+
+
+def integer(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}.") from None
