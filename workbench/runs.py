@@ -18,7 +18,6 @@ Backend = Literal["spec", "ptx", "gpu"]
 Counters: TypeAlias = dict[str, float]
 LineKey: TypeAlias = int | tuple[str, int]
 
-SECTOR_BYTES = 32  # what global memory moves at a time
 
 # The columns of the table: a heading, and the ends of the names of the counters that it adds up.
 _COLUMNS: dict[str, str | tuple[str, ...]] = {

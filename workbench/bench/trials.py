@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.arrays import BASE_ALIGNMENT
 from workbench.bench.rotation import calls_per_graph, input_sets
 from workbench.gpu.compiler import compile_kernel, shipped_source
 from workbench.gpu.graphs import replay_microseconds
@@ -73,8 +74,8 @@ class _Copies:
 
     def __init__(self, gpu: Gpu, layout: Layout, count: int) -> None:
         self._gpu, self._dtype, size = gpu, layout.dtype, layout.dtype.itemsize
-        self._first = round_up(-layout.span.start * size, 256) + layout.alignment % VECTOR_BYTES
-        self._pitch = round_up(self._first + layout.span.stop * size + 1, 256)
+        self._first = round_up(-layout.span.start * size, BASE_ALIGNMENT) + layout.alignment % VECTOR_BYTES
+        self._pitch = round_up(self._first + layout.span.stop * size + 1, BASE_ALIGNMENT)
         self._memory = Allocation(gpu, count * self._pitch, DEFAULT_STREAM)
 
     def address(self, copy: int) -> int:

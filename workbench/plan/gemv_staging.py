@@ -11,11 +11,10 @@ from workbench.plan.dtypes import DType, struct_of
 from workbench.plan.errors import InvalidConfig
 from workbench.plan.launch import Dim3, Geometry, Operand, Schedule
 from workbench.plan.layouts import VECTOR_BYTES, ceil_div, power_of_two_above, power_of_two_below, round_up
-from workbench.plan.targets import PLANE, Target
+from workbench.plan.targets import PLANE, SCHEDULERS, Target
 
 GROUP = 8  # steps of a chain that a lane fetches at once
 MAX_ROWS = 16  # that share one pass over the weights
-SCHEDULERS = 4  # of an SM
 
 # Fitted to sweeps on an H200.
 RING_BYTES = 140_000  # of all the cubes on an SM

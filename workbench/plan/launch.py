@@ -20,6 +20,8 @@ from workbench.plan.targets import (
     MAX_THREADS,
     PLANE,
     REGISTERS,
+    RESERVED_SHARED,
+    SCHEDULERS,
     Target,
 )
 from workbench.plan.tensor_maps import Tiling
@@ -77,13 +79,14 @@ class Geometry:
         return Dim3(*map(operator.floordiv, self.grid, self.cluster_shape))
 
     def blocks_per_multiprocessor(self, target: Target, static_shared: int = 0, registers: int = 1) -> int:
-        """Each quarter of a multiprocessor gives its registers to warps in eights, and a block has 1 KiB of its own."""
+        """Each scheduler gives its share of the registers to warps in eights."""
         warps = ceil_div(self.block.size, PLANE)
         return min(
             {80: 32, 89: 24, 90: 32}.get(target.capability, 16),
             target.resident_threads // PLANE // warps,
-            REGISTERS // 4 // (PLANE * round_up(max(registers, 1), 8)) * 4 // warps,
-            (target.shared_bytes + 1024) // round_up(static_shared + self.shared_bytes + 1024, 128),
+            REGISTERS // SCHEDULERS // (PLANE * round_up(max(registers, 1), 8)) * SCHEDULERS // warps,
+            (target.shared_bytes + RESERVED_SHARED)
+            // round_up(static_shared + self.shared_bytes + RESERVED_SHARED, 128),
         )
 
     def resident_clusters(self, target: Target, static_shared: int = 0) -> int:

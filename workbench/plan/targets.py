@@ -11,6 +11,10 @@ MAX_CLUSTER = 8
 MAX_STATIC_SHARED = 49_152
 REGISTERS = 65_536  # of a block
 MAX_GRID = (2**31 - 1, 65535, 65535)
+SCHEDULERS = 4  # of an SM; a plane stays with one, and takes its registers from that one's share
+RESERVED_SHARED = 1024  # bytes of an SM's shared memory that each block takes beside its own
+SECTOR_BYTES = 32  # what global memory moves at a time
+BANKS, BANK_BYTES = 32, 4  # of shared memory
 
 
 @dataclass(frozen=True)

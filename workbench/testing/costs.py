@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from workbench.runs import SECTOR_BYTES, Counters, LineKey, Run
+from workbench.plan.targets import SECTOR_BYTES
+from workbench.runs import Counters, LineKey, Run
 from workbench.testing.call import Call
 
 Subject = Call | Run | Sequence[Run]

@@ -16,8 +16,8 @@ from workbench.plan.layouts import ceil_div
 from workbench.plan.matmul.config import Blocks, Config
 from workbench.plan.matmul.persistent import PersistentConfig
 from workbench.plan.matmul.scheme import WARPGROUP, Size
-from workbench.plan.targets import PLANE
-from workbench.runs import SECTOR_BYTES, Run
+from workbench.plan.targets import PLANE, SECTOR_BYTES
+from workbench.runs import Run
 from workbench.viz import style, traces
 from workbench.viz.cube import config_of, main_launch, matrices_of, problem_of, scheme_of
 from workbench.viz.ownership import NOBODY, Owners, places

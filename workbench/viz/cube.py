@@ -20,10 +20,9 @@ from workbench.plan.matmul.matrices import Matrices
 from workbench.plan.matmul.persistent import Boxes, PersistentConfig
 from workbench.plan.matmul.problem import Problem
 from workbench.plan.matmul.scheme import UNSTAGED, Scheme
-from workbench.plan.targets import Target
-from workbench.runs import SECTOR_BYTES, Run
+from workbench.plan.targets import BANK_BYTES, BANKS, SECTOR_BYTES, Target
+from workbench.runs import Run
 from workbench.viz import traces
-from workbench.viz.memory import BANK_BYTES, BANKS
 from workbench.viz.ownership import NOBODY, Owners, draw_owners, offsets_of, owners_in
 
 SIDES = ("lhs", "rhs")

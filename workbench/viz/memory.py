@@ -7,11 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
 from workbench.plan.dtypes import NDArray
-from workbench.plan.targets import PLANE
-from workbench.runs import SECTOR_BYTES, Run
+from workbench.plan.targets import BANK_BYTES, BANKS, PLANE, SECTOR_BYTES
+from workbench.runs import Run
 from workbench.viz import style, traces
 
-BANKS, BANK_BYTES = 32, 4
 _MOST_ROWS = 16
 
 

@@ -13,10 +13,9 @@ from workbench.plan.dtypes import NDArray
 from workbench.plan.fragments import Fragment
 from workbench.plan.layouts import Layout
 from workbench.plan.stages import StageLayout, TiledLayout
-from workbench.plan.targets import PLANE
+from workbench.plan.targets import BANK_BYTES, BANKS, PLANE
 from workbench.runs import Run
 from workbench.viz import style, traces
-from workbench.viz.memory import BANK_BYTES, BANKS
 
 NOBODY = -1
 MAX_CELLS = 2**22

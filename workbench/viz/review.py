@@ -14,7 +14,7 @@ from workbench.ops import Plan
 from workbench.plan.dtypes import F32, FLOATS, NDArray
 from workbench.plan.errors import Unavailable
 from workbench.plan.layouts import Layout
-from workbench.runs import SECTOR_BYTES
+from workbench.plan.targets import SECTOR_BYTES
 from workbench.testing.assertions import assert_same_bits, assert_within_bound
 from workbench.testing.matmul_case import standing_of
 from workbench.testing.oracles import as_tf32

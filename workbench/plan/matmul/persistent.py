@@ -17,7 +17,7 @@ from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors
 from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES, WARPGROUP, Scheme, Side, Size
 from workbench.plan.precision import Precision
 from workbench.plan.stages import Major, StageLayout
-from workbench.plan.targets import MAX_CLUSTER, MAX_THREADS, PLANE, REGISTERS, Target
+from workbench.plan.targets import MAX_CLUSTER, MAX_THREADS, PLANE, REGISTERS, RESERVED_SHARED, SCHEDULERS, Target
 from workbench.plan.tensor_maps import DESCRIPTOR, MAX_BOX, Tiling
 
 ROWS = 64  # of a wgmma
@@ -163,13 +163,15 @@ def persistent_rules(scheme: Scheme, target: Target) -> Iterator[str]:
 
 
 def _registers(scheme: Scheme) -> int:
-    """Each quarter of an SM has its own."""
-    return min(REGISTERS // 4 // PLANE // ceil_div(scheme.planes * scheme.blueprint.occupancy, 4) // 8 * 8, 232)
+    """Of a unit, on the scheduler that has most planes."""
+    planes = ceil_div(scheme.planes * scheme.blueprint.occupancy, SCHEDULERS)
+    return min(REGISTERS // SCHEDULERS // PLANE // planes // 8 * 8, 232)
 
 
 def stages_that_fit(scheme: Scheme, target: Target) -> int:
-    room = (target.shared_bytes + 1024) // scheme.blueprint.occupancy - 1024 - shared_bytes(scheme, 0)
-    return room // (shared_bytes(scheme, 1) - shared_bytes(scheme, 0))
+    room = (target.shared_bytes + RESERVED_SHARED) // scheme.blueprint.occupancy - RESERVED_SHARED
+    fixed = shared_bytes(scheme, 0)
+    return (room - fixed) // (shared_bytes(scheme, 1) - fixed)
 
 
 def is_mappable(lines: Layout) -> bool:

@@ -13,7 +13,7 @@ from workbench.plan.matmul.rules import EITHER_LAYOUT
 from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES, Scheme, Side
 from workbench.plan.naive import default_width
 from workbench.plan.stages import Major
-from workbench.plan.targets import PLANE, REGISTERS
+from workbench.plan.targets import PLANE, REGISTERS, RESERVED_SHARED
 
 # How often each element must be used, for a copy that is aligned or lies across k to pay.
 WORTH_PACKING, WORTH_TRANSPOSING = 64, 1024
@@ -184,7 +184,7 @@ def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Blue
     accumulators = scheme.block.m * scheme.block.n * request.types.accumulator.itemsize // 4
     by_registers = REGISTERS // (2 * accumulators * scheme.planes // scheme.compute_planes)
     resident = max(min(waves(scheme, request), by_registers, 4), 1)
-    fitting = (target.shared_bytes // resident - 1024) // sum(side.stage.bytes for side in scheme.sides)
+    fitting = (target.shared_bytes // resident - RESERVED_SHARED) // sum(side.stage.bytes for side in scheme.sides)
     return blueprint.replace(stages=max(min(fitting, most_stages, ceil_div(matrices.share, scheme.block.k)), 2))
 
 

@@ -9,10 +9,7 @@ from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div
 from workbench.plan.matmul import direct, persistent, skinny
 from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, widest_vector
 from workbench.plan.matmul.scheme import LINE_BYTES, WARPGROUP, Scheme, Side
-from workbench.plan.targets import PLANE, REGISTERS, Target
-
-SECTOR_BYTES = 32
-SCHEDULERS = 4  # of an SM; a plane stays with one
+from workbench.plan.targets import PLANE, REGISTERS, SCHEDULERS, SECTOR_BYTES, Target
 
 Work = dict[str, dict[str, float]]  # "start" comes before the others, which overlap
 
