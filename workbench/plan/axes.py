@@ -21,7 +21,7 @@ class Axis(NamedTuple):
 
 
 def axes_of(layouts: Sequence[Layout], order: Iterable[int]) -> list[Axis]:
-    """The loops over layouts of one shape, slowest first, with as few axes as visit the same offsets in that order."""
+    """The fewest loops, but at least one, that visit layouts of one shape in that order. The slowest comes first."""
     merged: list[Axis] = []
     for index in order:
         axis = Axis(layouts[0].shape[index], tuple(layout.strides[index] for layout in layouts))
@@ -29,7 +29,7 @@ def axes_of(layouts: Sequence[Layout], order: Iterable[int]) -> list[Axis]:
             merged[-1] = Axis(merged[-1].extent * axis.extent, axis.strides)
         elif axis.extent != 1:
             merged.append(axis)
-    return merged
+    return merged or [Axis(1, (0,) * len(layouts))]
 
 
 def positions(axes: Sequence[Axis]) -> int:

@@ -2,7 +2,7 @@
 
 import math
 
-from workbench.plan.axes import Axis, axes_argument, axes_of
+from workbench.plan.axes import axes_argument, axes_of
 from workbench.plan.dtypes import F32, DType
 from workbench.plan.launch import NULL, Dim3, Geometry, Operand, Schedule
 from workbench.plan.layouts import ceil_div, index_type, vector_size
@@ -26,7 +26,7 @@ def schedule_naive(
     layouts = (lhs.layout, rhs.layout, (bias or out).layout, out.layout)
     k, count = lhs.layout.shape[-1], out.layout.size
     index = index_type(*layouts, count=max(k, count) + BLOCK.size)
-    outputs = axes_argument(axes_of(layouts, range(len(out.layout.shape))) or [Axis(1, (0,) * len(layouts))], index)
+    outputs = axes_argument(axes_of(layouts, range(len(out.layout.shape))), index)
     schedule.add(
         "naive.naive",
         Geometry(Dim3(ceil_div(count, BLOCK.size)), BLOCK),

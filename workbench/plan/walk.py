@@ -39,14 +39,14 @@ class Walk:
     @staticmethod
     def in_row_major_order(layouts: Sequence[Layout], vector: int) -> "Walk":
         """Unit i takes vector i of the output's shape."""
-        *outer, line = _loops(layouts, range(len(layouts[-1].shape)))
+        *outer, line = axes_of(layouts, range(len(layouts[-1].shape)))
         return Walk(layouts, [*_off_line(outer), _on_line(line).in_steps_of(vector)], line, vector, unroll=1)
 
     @staticmethod
     def for_speed(layouts: Sequence[Layout]) -> "Walk":
         """Follow the output's memory, 16 bytes of it to a unit."""
         out = layouts[-1]
-        *outer, line = _loops(layouts, out.axis_order)
+        *outer, line = axes_of(layouts, out.axis_order)
         per_unit = VECTOR_BYTES // out.dtype.itemsize
         vector = _widest_access(layouts, outer, -1, per_unit) if line.strides[-1] == 1 else 1
         along = _on_line(line).in_steps_of(vector)
@@ -87,10 +87,6 @@ class Walk:
             "UNROLL": self.unroll,
             "RAGGED": reach != self.line.extent,
         }
-
-
-def _loops(layouts: Sequence[Layout], order: Sequence[int]) -> list[Axis]:
-    return axes_of(layouts, order) or [Axis(1, (0,) * len(layouts))]
 
 
 def _on_line(axis: Axis) -> Axis:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from workbench.plan.axes import Axis, axes_argument, axes_of
+from workbench.plan.axes import axes_argument, axes_of
 from workbench.plan.launch import NULL, Dim3, Geometry, Operand, Schedule
 from workbench.plan.layouts import Layout, ceil_div, index_type
 from workbench.plan.matmul.matrices import Matrices
@@ -24,7 +24,7 @@ def schedule_sum(schedule: Schedule, scratch: Operand, matrices: Matrices, types
     chains = 1 if parts <= CHAINS else CHAINS
     block = Dim3(_UNITS // chains, chains)
     index = index_type(*layouts, count=parts * count + _UNITS)
-    outputs = axes_argument(axes_of(layouts, range(len(scratch.layout.shape))) or [Axis(1, (0, 0))], index)
+    outputs = axes_argument(axes_of(layouts, range(len(scratch.layout.shape))), index)
     schedule.add(
         "matmul.sum.sum_parts",
         Geometry(Dim3(ceil_div(count, block.x)), block),
