@@ -11,7 +11,6 @@ from matplotlib.patches import Rectangle
 from workbench.ops import Plan
 from workbench.plan.dtypes import NDArray
 from workbench.plan.errors import Unavailable
-from workbench.plan.launch import Dim3
 from workbench.plan.layouts import ceil_div
 from workbench.plan.matmul.config import Blocks, Config
 from workbench.plan.matmul.persistent import PersistentConfig
@@ -115,11 +114,9 @@ def _planned_waves(plan: Plan, config: Config | PersistentConfig, wave: int) -> 
     """A cluster counts as one cube, and each part of K as a matrix of the batch."""
     whole = matrices_of(plan)
     turns = config.global_partition if isinstance(config, Config) else Blocks._make((*plan.blueprint.cluster, 1))
-    extents, covered = (
-        (whole.m, whole.n, whole.batches * whole.parts),
-        (config.block.m * turns.m, config.block.n * turns.n),
-    )
-    counts = Dim3(*map(ceil_div, extents, (*covered, turns.batches)))
+    extents = whole.m, whole.n, whole.batches * whole.parts
+    covered = config.block.m * turns.m, config.block.n * turns.n
+    counts = whole.block_counts(*covered, turns.batches)
     if counts.size > _MOST_CUBES:
         raise Unavailable(f"{counts.size:,} cubes are too many to draw.")
     index = np.arange(counts.size)

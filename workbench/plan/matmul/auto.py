@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from workbench.plan.dtypes import F32
-from workbench.plan.layouts import ceil_div
 from workbench.plan.matmul import persistent, recipes, skinny, tuned
 from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.matmul.request import Request
@@ -31,7 +30,7 @@ def auto(request: Request) -> Iterator[Blueprint]:
         if k >= 1024 and m <= 512 < n:  # wgmma has more widths than heights
             yield from tuned.persistent(turned)
     layered = recipes.mma if on_tensor_cores else recipes.unit
-    splits = tuned.splits(request, ceil_div(m, 64) * ceil_div(n, 64) * matrices.batches)
+    splits = tuned.splits(request, matrices.block_counts(64, 64).size)
     packing = (True, False) if types.stage.itemsize > 2 or any(extent % 8 for extent in (m, n, k)) else (True,)
     for arranged, parts, packs in itertools.product(request.among([request], [turned] * few_lines), splits, packing):
         yield from layered("double", replace(arranged, split_k=parts, packs=packs))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from workbench.plan.cubes import CubeOrder, plan_grid
 from workbench.plan.launch import Dim3, Geometry, Operand, Schedule
-from workbench.plan.layouts import Layout, ceil_div
+from workbench.plan.layouts import Layout
 from workbench.plan.matmul.config import Blocks, Config, Input, Output
 from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, packed_as, rank_of, widest_vector
 from workbench.plan.matmul.scheme import Scheme, Side, Size
@@ -18,7 +18,7 @@ def schedule_layered(schedule: Schedule, scheme: Scheme, matrices: Matrices) -> 
 
     block, (down, across, deep) = scheme.block, blueprint.global_partition
     covered = (block.m * down, block.n * across, deep)
-    counts = Dim3(*map(ceil_div, (matrices.m, matrices.n, matrices.batches * matrices.parts), covered))
+    counts = matrices.block_counts(*covered)
     cube_count, grid = plan_grid(
         counts,
         blueprint.cube_count,

@@ -145,6 +145,10 @@ class Matrices:
                 )._with_more_rows()
         return self
 
+    def block_counts(self, rows: int, columns: int, matrices: int = 1) -> Dim3:
+        """How many blocks of this size cover the output: down, across, and through each matrix's parts of K."""
+        return Dim3(ceil_div(self.m, rows), ceil_div(self.n, columns), ceil_div(self.batches * self.parts, matrices))
+
     def index_type(self, furthest: int) -> DType:
         """`furthest` is the most that the kernel counts to."""
         return index_type(*self.layouts, count=max(furthest, self.parts * self.part_stride))

@@ -182,7 +182,7 @@ def is_mappable(lines: Layout) -> bool:
 
 def reaches(matrices: Matrices) -> bool:
     """The kernel counts lines, k and blocks in 32 bits, whatever its index type."""
-    blocks = ceil_div(matrices.m, ROWS) * ceil_div(matrices.n, min(COLUMNS)) * matrices.batches * matrices.parts
+    blocks = matrices.block_counts(ROWS, min(COLUMNS)).size
     return max(matrices.m, matrices.n, matrices.k, blocks) <= MAX_EXTENT
 
 
@@ -201,8 +201,7 @@ def schedule_persistent(schedule: Schedule, scheme: Scheme, matrices: Matrices) 
     by_tma = scheme.writer == "tma" and is_mappable(out.layout)
     by_tma &= has_whole_vectors(out.layout, VECTOR_BYTES // out.layout.dtype.itemsize)
 
-    covered = (block.m * b.cluster[0], block.n * b.cluster[1], 1)
-    counts = Dim3(*map(ceil_div, (matrices.m, matrices.n, matrices.batches * matrices.parts), covered))
+    counts = matrices.block_counts(block.m * b.cluster[0], block.n * b.cluster[1])
     index = matrices.index_type(counts.size)
     lhs_steps, rhs_steps = _Steps.of(lhs.layout), _Steps.of(rhs.layout)
     out_steps = _Steps.of(out.layout, matrices.parts, matrices.part_stride)

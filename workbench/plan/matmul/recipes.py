@@ -10,7 +10,7 @@ from workbench.plan.matmul.blueprint import Blueprint, ScheduleName
 from workbench.plan.matmul.matrices import by_lines, widest_vector
 from workbench.plan.matmul.request import Request
 from workbench.plan.matmul.rules import EITHER_LAYOUT
-from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES, Scheme, Side
+from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES, Side
 from workbench.plan.naive import default_width
 from workbench.plan.stages import Major
 from workbench.plan.targets import PLANE, REGISTERS, RESERVED_SHARED
@@ -183,13 +183,7 @@ def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Blue
         return blueprint
     accumulators = scheme.block.m * scheme.block.n * request.types.accumulator.itemsize // 4
     by_registers = REGISTERS // (2 * accumulators * scheme.planes // scheme.compute_planes)
-    resident = max(min(waves(scheme, request), by_registers, 4), 1)
+    of_busiest_sm = ceil_div(matrices.block_counts(scheme.block.m, scheme.block.n).size, target.multiprocessors)
+    resident = max(min(of_busiest_sm, by_registers, 4), 1)
     fitting = (target.shared_bytes // resident - RESERVED_SHARED) // sum(side.stage.bytes for side in scheme.sides)
     return blueprint.replace(stages=max(min(fitting, most_stages, ceil_div(matrices.share, scheme.block.k)), 2))
-
-
-def waves(scheme: Scheme, request: Request) -> int:
-    """The cubes of the busiest SM."""
-    matrices, block = request.matrices, scheme.block
-    cubes = ceil_div(matrices.m, block.m) * ceil_div(matrices.n, block.n) * matrices.batches * matrices.parts
-    return ceil_div(cubes, request.target.multiprocessors)

@@ -50,7 +50,7 @@ def persistent(request: Request) -> Iterator[Blueprint]:
         idle = (m > ROWS and m >= 2 * matrices.m) or (n > ROWS and n >= 2 * matrices.n)
         if idle or columns not in tile_widths(rhs_layout):
             continue
-        counts = ceil_div(matrices.m, m), ceil_div(matrices.n, n)
+        counts = matrices.block_counts(m, n)
         draft = request.blueprint(
             schedule="persistent",
             **LAYERS,
@@ -65,8 +65,8 @@ def persistent(request: Request) -> Iterator[Blueprint]:
         stages = max(min(stages_that_fit(request.scheme(draft), request.target), _MOST_STAGES), 2)
         for cluster in ((1, 1), (2, 1), (1, 2)):
             if cluster == (1, 1) or (all(map(operator.ge, counts, cluster)) and m * n > ROWS * ROWS and occupancy < 3):
-                order = _order(ceil_div(counts[0], cluster[0]), ceil_div(counts[1], cluster[1]), m * cluster[0])
-                for parts in splits(request, counts[0] * counts[1] * matrices.batches)[:2]:
+                order = _order(ceil_div(counts.x, cluster[0]), ceil_div(counts.y, cluster[1]), m * cluster[0])
+                for parts in splits(request, counts.size)[:2]:
                     yield draft.replace(stages=stages, cluster=cluster, split_k=parts, **order)
 
 
@@ -102,7 +102,7 @@ def skinny(request: Request) -> Iterator[Blueprint]:
             occupancy=_RESIDENT_PLANES // planes if lean and request.target.capability == 90 else 1,
         )
         yield draft
-        cubes = ceil_div(matrices.m, rows) * ceil_div(matrices.n, across * columns) * matrices.batches
+        cubes = matrices.block_counts(rows, across * columns).size
         in_clusters = [parts for parts in (2, 4, 8) if cubes * parts <= 16 * request.target.multiprocessors]
         for parts in (*in_clusters, *(parts for parts in splits(request, cubes) if parts > MAX_CLUSTER)):
             if parts * slices * depth <= 1.25 * matrices.k and not request.batch_invariant:

@@ -62,7 +62,7 @@ def skinny_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     b, size = scheme.blueprint, scheme.types.stage.itemsize
     (rows, columns, depth), planes, vector = b.tile_size, b.stage[1] * b.slices, VECTOR_BYTES // size
     cluster = x.parts if skinny.meets_in_cluster(b, x, target) else 1
-    cubes = ceil_div(x.m, rows) * ceil_div(x.n, columns * b.stage[1]) * x.batches * x.parts
+    cubes = x.block_counts(rows, columns * b.stage[1]).size
     units = ceil_div(target.multiprocessors * (11 if cluster <= 2 else 10), 11)  # large clusters leave SMs over
     along = "k" if b.rhs_layout == "col_major" else "n"
     aligned = has_whole_vectors(by_lines(x.rhs.layout, b.rhs_layout), vector)
@@ -108,7 +108,7 @@ def skinny_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
 
 def persistent_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     b, (m, n, k), (down, across) = scheme.blueprint, scheme.block, scheme.blueprint.cluster
-    clusters = ceil_div(x.m, m * down) * ceil_div(x.n, n * across) * x.batches * x.parts
+    clusters = x.block_counts(m * down, n * across).size
     own = ceil_div(clusters, max(target.multiprocessors // (down * across), 1))
     turns, steps = ceil_div(own, b.occupancy), ceil_div(x.share, k)
     lines, mean = _stage_lines(scheme, x), clusters * down * across / target.multiprocessors
@@ -183,7 +183,7 @@ def _plane_step(scheme: Scheme, x: Matrices) -> dict[str, float]:
 
 def layered_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     b, (m, n, k), types, planes = scheme.blueprint, scheme.block, scheme.precision, scheme.compute_planes
-    cubes, steps = ceil_div(x.m, m) * ceil_div(x.n, n) * x.batches * x.parts, ceil_div(x.share, k)
+    cubes, steps = x.block_counts(m, n).size, ceil_div(x.share, k)
     sums = m * n * types.accumulator.itemsize / 4 / scheme.compute_units
     registers = 50 + 1.6 * sums if b.tile == "mma" else 62 + 1.1 * sums + 16 * (b.tile_size[2] - 1)
     resident = _resident(target, planes, registers, scheme.shared_bytes)
