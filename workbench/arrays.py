@@ -209,7 +209,7 @@ class CuPy(Library):
 
         def allocate() -> Any:
             with cupy.cuda.Device(device):
-                return cupy.ndarray(layout.shape, layout.dtype, cupy.cuda.alloc(layout.size * size), strides)
+                return cupy.ndarray(layout.shape, layout.dtype, cupy.cuda.alloc(layout.nbytes), strides)
 
         return allocate
 
@@ -262,7 +262,7 @@ class DeviceArray:
     def __init__(self, layout: Layout, device: int) -> None:
         self.shape, self.dtype, self.device = layout.shape, layout.dtype, device
         self._layout = layout
-        self._memory = Allocation(get_gpu(device), layout.size * layout.dtype.itemsize, DEFAULT_STREAM)
+        self._memory = Allocation(get_gpu(device), layout.nbytes, DEFAULT_STREAM)
         self.address = self._memory.address
 
     def __dlpack_device__(self) -> tuple[int, int]:

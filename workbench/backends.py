@@ -281,8 +281,7 @@ def _shipped_code(source: Source, arch: str) -> Code:
 def run_on_gpu(schedule: Schedule, launcher: Launcher, arrays: Sequence[Array], stream: int) -> None:
     lead = arrays[-1]
     if lead.library is NUMPY:  # a copy of a host array: there is no allocator to borrow
-        sizes = [layout.size * layout.dtype.itemsize for layout in schedule.scratch]
-        scratch: list[Any] = [Allocation(launcher.gpu, size, stream) for size in sizes]
+        scratch: list[Any] = [Allocation(launcher.gpu, layout.nbytes, stream) for layout in schedule.scratch]
     else:
         scratch = [lead.library.empty(layout, lead.device) for layout in schedule.scratch]
     launcher.point_at(*(operand.address for operand in (*arrays, *scratch)))

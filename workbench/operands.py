@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.arrays import Array, as_array, as_scalar
-from workbench.plan.dtypes import F32, FLOATS, INTEGERS, U64, DType
+from workbench.plan.dtypes import F32, FLOATS, INTEGERS, NUMBERS, U64, DType
 from workbench.plan.gemv import GEMV_TYPES
 from workbench.transfers import adopted
 
@@ -49,7 +49,7 @@ def matmul_inputs(a: Any, b: Any, bias: Any = None) -> list[Array]:
 
 def _fits(literal: Array, dtype: DType) -> bool:
     values = literal.host
-    if values is None or values.dtype.kind not in "biuf" or dtype not in (*FLOATS, *INTEGERS):
+    if values is None or values.dtype.kind not in "biuf" or dtype not in NUMBERS:
         return False
     return dtype in FLOATS or not values.size or (values.dtype.kind != "f" and (values.astype(dtype) == values).all())
 

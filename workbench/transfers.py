@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.arrays import BASE_ALIGNMENT, NUMPY, Array
 from workbench.gpu.runtime import DEFAULT_STREAM, Allocation, Event, Gpu, get_gpu
-from workbench.plan.dtypes import FLOATS, INTEGERS, NDArray
+from workbench.plan.dtypes import NUMBERS, NDArray
 from workbench.plan.layouts import Layout, Scalar, alignment_of
 
 
@@ -53,7 +53,7 @@ def on_host(arrays: Sequence[Array], written: Sequence[int]) -> Iterator[list[Ar
 
 def adopted(array: Array, by: Array) -> Array:
     """A host array as one of the same library and device as `by`."""
-    if by.device is None or array.layout.dtype not in (*FLOATS, *INTEGERS):
+    if by.device is None or array.layout.dtype not in NUMBERS:
         return replace(array, library=by.library, device=by.device)  # a wrong type gets its error later
     dense = np.ascontiguousarray(array.host)
     copy = by.library.empty(Layout.dense(array.layout.shape, dense.dtype), by.device)

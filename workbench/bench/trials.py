@@ -108,7 +108,7 @@ class _Operands:
     def prepared(self, schedule: Schedule) -> Callable[[int, int], None]:
         """What launches it, given a set and a stream."""
         launcher = Launcher(self._gpu, schedule.launches, len(self._copies) + len(schedule.scratch))
-        scratch = [Allocation(self._gpu, x.size * x.dtype.itemsize, DEFAULT_STREAM) for x in schedule.scratch]
+        scratch = [Allocation(self._gpu, x.nbytes, DEFAULT_STREAM) for x in schedule.scratch]
 
         def launch_on(number: int, stream: int) -> None:
             launcher.point_at(*(copies.address(number) for copies in self._copies), *(x.address for x in scratch))
@@ -121,7 +121,7 @@ class _Operands:
             raise WrongResult(f"wrong in {wrong:,} bytes of the result")
 
     def _exact_result(self, launch_on: Callable[[int, int], None]) -> NDArray:
-        result = np.empty(self._result.size * self._result.dtype.itemsize, np.uint8)
+        result = np.empty(self._result.nbytes, np.uint8)
         self._gpu.fill(address := self._copies[-1].address(self.sets), POISON, result.size, DEFAULT_STREAM)
         launch_on(self.sets, DEFAULT_STREAM)
         self._gpu.copy(result.ctypes.data, address, result.size, DEFAULT_STREAM)

@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.plan.dtypes import BF16, BOOL, F16, F32, F64, INTEGERS, DType, integer_type, short_name
 from workbench.plan.errors import CompileError, InvalidConfig, Unavailable
-from workbench.plan.signature import Buffer, Parameter, Type
+from workbench.plan.signature import POINTER, Buffer, Parameter, Type
 
 OPTIONS = (
     "num_warps",
@@ -53,7 +53,7 @@ class Argument(NamedTuple):
     @property
     def parameter(self) -> Parameter:
         if self.type.startswith("*"):
-            return Parameter(self.name, Type("pointer", 8, 8))
+            return Parameter(self.name, POINTER)
         dtype = _TYPES[self.type]
         return Parameter(
             self.name, Type("integer" if dtype.kind in "iub" else "float", dtype.itemsize, dtype.itemsize, dtype)

@@ -18,7 +18,7 @@ from workbench.options import Options
 from workbench.plan.errors import InvalidConfig
 from workbench.plan.launch import Dim3, Geometry, as_dim3
 from workbench.plan.layouts import Layout
-from workbench.plan.signature import Buffer, Parameter, Type
+from workbench.plan.signature import POINTER, Buffer, Parameter
 from workbench.plan.targets import PLANE, Target
 from workbench.runs import Run
 
@@ -39,7 +39,7 @@ class _Call(NamedTuple):
 
 
 class TritonKernel(Kernel):
-    _SCRATCH = tuple(Parameter(name, Type("pointer", 8, 8)) for name in ("global scratch", "profile scratch"))
+    _SCRATCH = tuple(Parameter(name, POINTER) for name in ("global scratch", "profile scratch"))
 
     def __init__(self, function: Any) -> None:
         self._wrappers, self.function = triton.unwrapped(function)

@@ -20,10 +20,11 @@ F64: DType = np.dtype(np.float64)
 
 FLOATS = (F16, BF16, F32, F64)
 INTEGERS: tuple[DType, ...] = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
+NUMBERS = (*FLOATS, *INTEGERS)
 
 POISON = 0xCD  # fills memory that nothing has written
 
-_SHORT_NAMES = {dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in (*FLOATS, *INTEGERS)} | {BF16: "bf16"}
+_SHORT_NAMES = {dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in NUMBERS} | {BF16: "bf16"}
 _UNSIGNED = {dtype.itemsize: dtype for dtype in INTEGERS if dtype.kind == "u"}
 
 

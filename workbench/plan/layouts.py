@@ -42,6 +42,10 @@ class Layout:
         return math.prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
     def span(self) -> range:
         """The offsets from the lowest element to the highest, gaps included."""
         if self.size == 0:
@@ -51,7 +55,7 @@ class Layout:
 
     @functools.cached_property
     def distinct_bytes(self) -> int:
-        return self.unbroadcast().size * self.dtype.itemsize
+        return self.unbroadcast().nbytes
 
     @property
     def byte_strides(self) -> Shape:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.plan.dtypes import BF16, BOOL, F32, F64, FLOATS, INTEGERS, U32, U64, DType, short_name
+from workbench.plan.dtypes import BF16, BOOL, F32, F64, FLOATS, INTEGERS, NUMBERS, U32, U64, DType, short_name
 
 _TAKEN = "f16, bf16, f32, f64 or an integer type"
 
@@ -25,7 +25,7 @@ class Precision:
     @functools.lru_cache(256)
     def of(lhs: DType, rhs: DType, bias: DType | None = None, out: DType | None = None) -> "Precision":
         for name, dtype in (("a", lhs), ("b", rhs), ("bias", bias)):
-            if dtype is not None and dtype not in (*FLOATS, *INTEGERS, BOOL):
+            if dtype is not None and dtype not in (*NUMBERS, BOOL):
                 raise TypeError(f"{name} is {short_name(dtype)}, but matmul takes {_TAKEN}. Convert it first.")
         if (stage := promoted(lhs, rhs)) == BOOL:
             raise TypeError(f"a and b are both bool, but matmul adds numbers. Convert one of them to {_TAKEN}.")
@@ -58,11 +58,11 @@ def promoted(first: DType, second: DType) -> DType:
 
 def result_type(requested: Any) -> DType:
     """`out_dtype` as NumPy, torch or this package's messages spell it. "i8" is NumPy's, with 64 bits."""
-    for dtype in (*FLOATS, *INTEGERS):
+    for dtype in NUMBERS:
         if str(requested) in (f"torch.{dtype.name}", short_name(dtype) if dtype.itemsize > 1 else dtype.name):
             return dtype
     with contextlib.suppress(TypeError):
-        if (dtype := np.dtype(requested).newbyteorder("=")) in (*FLOATS, *INTEGERS):
+        if (dtype := np.dtype(requested).newbyteorder("=")) in NUMBERS:
             canonical: DType = np.dtype(dtype.name)
             return canonical
     raise TypeError(f"out_dtype={requested!r} is not supported. Use {_TAKEN}, such as numpy.int32.")

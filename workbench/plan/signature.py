@@ -81,7 +81,7 @@ class Bytes:
         return bytes(data)
 
 
-_POINTER = Type("pointer", 8, 8)
+POINTER = Type("pointer", 8, 8)
 _TENSOR_MAP = Type("struct", DESCRIPTOR.itemsize, 64)
 
 
@@ -121,7 +121,7 @@ def _own_types(fields: tuple[Any, ...]) -> list[Type]:
         elif isinstance(item, np.generic):
             types.append(Type("struct", item.itemsize, item.dtype.alignment))
         elif item is None or isinstance(item, Buffer | list):
-            types.append(_TENSOR_MAP if isinstance(item, Buffer) and item.tiling else _POINTER)
+            types.append(_TENSOR_MAP if isinstance(item, Buffer) and item.tiling else POINTER)
         else:
             raise TypeError(f"PTX does not say what type its field {item!r} has. Use a NumPy scalar, as in np.int32(1)")
     return types
@@ -150,7 +150,7 @@ def _put(into: Bytes, at: int, declared: Type, arg: Any) -> None:
         raise TypeError("it was given a list, which stands for an array of pointers. Pass an array")
     elif is_pointer and isinstance(arg, Buffer | list):
         items = arg if isinstance(arg, list) else [arg]
-        each = _TENSOR_MAP if all(isinstance(item, Buffer) and item.tiling for item in items) else _POINTER
+        each = _TENSOR_MAP if all(isinstance(item, Buffer) and item.tiling for item in items) else POINTER
         into.addresses.append((at, table := Bytes(into.name, bytearray(each.size * len(items)))))
         for position, item in enumerate(items):
             _put(table, each.size * position, each, item)

@@ -10,7 +10,7 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from workbench.plan.cubes import CubeCount, GlobalOrder
-from workbench.plan.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, DType
+from workbench.plan.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, NUMBERS, DType
 from workbench.plan.layouts import VECTOR_BYTES, Shape
 from workbench.plan.matmul import persistent, skinny
 from workbench.plan.matmul.algorithms import ALGORITHMS, suits
@@ -35,7 +35,6 @@ KINDS: tuple[Kind, ...] = ("layered", "tuned", "layered", "tuned", "named")
 
 _Item = TypeVar("_Item")
 _SMALLEST_TARGET = min(TARGETS, key=lambda target: target.shared_bytes)
-_TYPES = (*FLOATS, *INTEGERS)
 _MAJORS = get_args(Major)
 
 
@@ -47,10 +46,10 @@ def _picker(draw: st.DrawFn) -> Callable[[Sequence[_Item]], _Item]:
 def precisions(draw: st.DrawFn) -> Precision:
     pick: Callable[[Any], Any] = _picker(draw)
     lhs = pick([BF16, F16, F32, BF16, F16, F32, F64, np.dtype(np.int8), np.dtype(np.uint8), pick(INTEGERS)])
-    rhs = pick([lhs] * 5 + [pick(_TYPES)])
+    rhs = pick([lhs] * 5 + [pick(NUMBERS)])
     stage = promoted(lhs, rhs)
-    out = pick([stage] * 3 + [pick(FLOATS if stage in FLOATS else _TYPES)])
-    return Precision.of(lhs, rhs, pick([None, pick(_TYPES if out in FLOATS else INTEGERS)]), out)
+    out = pick([stage] * 3 + [pick(FLOATS if stage in FLOATS else NUMBERS)])
+    return Precision.of(lhs, rhs, pick([None, pick(NUMBERS if out in FLOATS else INTEGERS)]), out)
 
 
 def blueprints(precision: Precision) -> st.SearchStrategy[Blueprint]:

@@ -134,7 +134,7 @@ def time(plan: Plan) -> str:
         return values.to(getattr(torch, layout.dtype.name))
 
     problem = problem_of(plan)
-    size = sum(layout.size * layout.dtype.itemsize for layout in (*plan.inputs, plan.result))
+    size = sum(layout.nbytes for layout in (*plan.inputs, plan.result))
     sets = [[operand(layout) for layout in plan.inputs] for _ in range(input_sets(size))]
     contenders = (
         {"this blueprint": plan, "cuBLAS": torch.matmul} if problem.lhs.dtype in FLOATS else {"this blueprint": plan}
