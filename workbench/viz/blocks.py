@@ -18,8 +18,8 @@ from workbench.plan.matmul.scheme import WARPGROUP, Size
 from workbench.plan.targets import PLANE, SECTOR_BYTES
 from workbench.runs import Run
 from workbench.viz import style, traces
-from workbench.viz.cube import config_of, main_launch, matrices_of, problem_of, scheme_of
 from workbench.viz.ownership import NOBODY, Owners, places
+from workbench.viz.plans import config_of, main_launch, matrices_of, problem_of, scheme_of
 
 _MOST_CUBES, _MOST_LABELS, _MOST_LINES = 2**18, 1024, 64
 

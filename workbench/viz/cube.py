@@ -11,52 +11,18 @@ from matplotlib.axes import Axes
 from workbench.ops import Plan
 from workbench.plan.checks import require_choice
 from workbench.plan.dtypes import NDArray
-from workbench.plan.launch import Launch
 from workbench.plan.layouts import Layout, ceil_div
 from workbench.plan.matmul.blueprint import Blueprint
-from workbench.plan.matmul.config import Config, Input
-from workbench.plan.matmul.launches import Matmul
-from workbench.plan.matmul.matrices import Matrices
-from workbench.plan.matmul.persistent import Boxes, PersistentConfig
-from workbench.plan.matmul.problem import Problem
-from workbench.plan.matmul.scheme import UNSTAGED, Scheme
+from workbench.plan.matmul.config import Input
+from workbench.plan.matmul.persistent import Boxes
 from workbench.plan.targets import BANK_BYTES, BANKS, SECTOR_BYTES, Target
 from workbench.runs import Run
 from workbench.viz import traces
 from workbench.viz.ownership import NOBODY, Owners, draw_owners, offsets_of, owners_in
+from workbench.viz.plans import config_of, main_launch, matrices_of, problem_of, scheme_of
 
 SIDES = ("lhs", "rhs")
 _LEAST_STEPS = 4
-
-
-def problem_of(plan: Plan) -> Problem:
-    if not isinstance(plan, Plan) or not isinstance(plan.operation, Matmul):
-        raise TypeError("this figure needs a matmul's plan. Pass what wb.plan_matmul gives.")
-    return plan.operation.problem(*plan.inputs)
-
-
-def matrices_of(plan: Plan) -> Matrices:
-    """As the kernel sees them: a transposed blueprint's lhs is b."""
-    return Matrices.of(problem_of(plan)).arranged(plan.blueprint)
-
-
-def scheme_of(plan: Plan) -> Scheme | None:
-    """None for a plan that has no blocks."""
-    problem = problem_of(plan)
-    return (
-        Scheme(plan.blueprint, problem.precision) if plan.launches and plan.blueprint.schedule not in UNSTAGED else None
-    )
-
-
-def main_launch(plan: Plan) -> Launch | None:
-    """The one that multiplies, among those that pack operands or add up parts."""
-    return max(reversed(plan.launches), key=lambda launch: "C" in launch.constants, default=None)
-
-
-def config_of(plan: Plan) -> Config | PersistentConfig | None:
-    """None for a plan whose kernel has no stages."""
-    constants = launch.constants.values() if (launch := main_launch(plan)) else ()
-    return next((constant for constant in constants if isinstance(constant, Config | PersistentConfig)), None)
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,10 @@ from workbench.testing.matmul_case import standing_of
 from workbench.testing.oracles import as_tf32
 from workbench.viz import markup, style
 from workbench.viz.blocks import cube_order, tiling, waves_of
-from workbench.viz.cube import main_launch, order_of, problem_of, trace_cube
+from workbench.viz.cube import order_of, trace_cube
 from workbench.viz.memory import banks
 from workbench.viz.ownership import draw_owners
+from workbench.viz.plans import main_launch, problem_of
 
 # (left, bottom, width, height): a layout engine would draw everything twice.
 _PANELS = {
