@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import golden
 from workbench.plan.dtypes import F32
-from workbench.plan.layouts import Layout, broadcast_shapes, stride_class, vector_size
+from workbench.plan.layouts import Layout, broadcast_shapes, vector_size
 
 GOLDEN = golden("vector_size")
 shapes = st.lists(st.integers(0, 3), max_size=3).map(tuple)
@@ -16,12 +16,6 @@ shapes = st.lists(st.integers(0, 3), max_size=3).map(tuple)
 @pytest.mark.parametrize("case", GOLDEN["cases"])
 def test_golden_vector_size(case):
     assert vector_size(case["elem_bytes"], tuple(case["shape"]), tuple(case["strides"]), case["axis"]) == case["vector"]
-
-
-@pytest.mark.parametrize("case", GOLDEN["batch_layout"])
-def test_golden_stride_class(case):
-    expected = (case["kind"], case.get("transposed", False), case.get("batch_swap", False))
-    assert stride_class(tuple(case["strides"])) == expected
 
 
 @hypothesis.given(st.lists(st.tuples(st.integers(1, 4), st.integers(-9, 9)), min_size=1, max_size=3))

@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
 
 from workbench.plan.dtypes import I64, U32, DType, short_name
 
@@ -118,22 +117,6 @@ def vector_size(itemsize: int, shape: Shape, strides: Shape, axis: int = -1) -> 
     others = list(strides)
     del others[axis]
     return math.gcd(VECTOR_BYTES // itemsize, shape[axis], *others)
-
-
-class StrideClass(NamedTuple):
-    kind: Literal["Contiguous", "MildlyPermuted", "HighlyPermuted"]
-    transposed: bool = False
-    batch_swap: bool = False
-
-
-def stride_class(strides: Shape) -> StrideClass:
-    """How far a batch of matrices is from row-major. Padding does not count."""
-    *batches, row, column = strides
-    if row == 0 or column == 0 or any(0 != stride < max(row, column) for stride in batches):
-        return StrideClass("HighlyPermuted")
-    transposed = row < column
-    batch_swap = 0 in batches or [*batches, row] != sorted([*batches, row], reverse=True)
-    return StrideClass("MildlyPermuted" if transposed or batch_swap else "Contiguous", transposed, batch_swap)
 
 
 def index_type(*layouts: Layout, count: int = 0) -> DType:
