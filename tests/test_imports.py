@@ -43,6 +43,11 @@ def test_imports_point_one_way(part):
         assert not {other for other in imported_parts(path) if other != own and DEPTH[other] <= DEPTH[own]}, path
 
 
+def test_the_emulator_and_the_gpu_meet_in_one_module():
+    meeting = [path.name for path in PACKAGE.rglob("*.py") if {"emulator", "gpu"} <= set(imported_parts(path))]
+    assert meeting == ["backends.py"]
+
+
 def test_importing_the_package_is_light():
     script = "import sys, workbench; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()

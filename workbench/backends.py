@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.arrays import NUMPY, Array
 from workbench.emulator.machine.watch import Watch
-from workbench.emulator.ptx.entry import find_entry
+from workbench.emulator.ptx.entry import constrained, declared_parameters, find_entry
 from workbench.emulator.ptx.parser import parse
 from workbench.emulator.ptx.source import Source as SourceText
 from workbench.emulator.ptx.variants import Variant
@@ -22,7 +22,7 @@ from workbench.plan.dtypes import NDArray
 from workbench.plan.errors import CompileError, InvalidConfig, Unavailable
 from workbench.plan.launch import Geometry, Launch, Mapped, Operand, Schedule
 from workbench.plan.layouts import Layout, Scalar, round_up
-from workbench.plan.signature import Buffer, Bytes, source_name
+from workbench.plan.signature import Buffer, Bytes, Parameter, source_name
 from workbench.plan.targets import PLANE, REGISTERS, Target
 from workbench.plan.tensor_maps import DESCRIPTOR, Tiling
 from workbench.runs import Backend as Backend
@@ -75,6 +75,14 @@ class Code:
         self._lowering = threading.Lock()
         self._functions: dict[Gpu, Function] = {}
         self._registers = self.binary.registers if self.binary else 0
+
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        """As far as the PTX tells their types."""
+        return declared_parameters(self.entry)
+
+    def constrained(self, geometry: Geometry) -> Geometry:
+        return constrained(geometry, self.entry)
 
     def program(self, watch: Watch) -> "Program":
         from workbench.emulator.ptx.lowering import lower
@@ -129,15 +137,16 @@ class Code:
         else:
             self._loaded.bytes_of(symbol)[:] = data
 
-    def require_launchable(self, geometry: Geometry, where: Target | Gpu, watch: Watch) -> None:
+    def require_launchable(self, geometry: Geometry, where: Emulation | Gpu) -> None:
+        target = where.target
         if isinstance(where, Gpu):
-            geometry.validate(where.target, self.function(where).static_shared)
+            geometry.validate(target, self.function(where).static_shared)
         else:
-            geometry.validate(where, self.program(watch).static_shared)
-            if self.module.capability > where.capability:
+            geometry.validate(target, self.program(where.watch).static_shared)
+            if self.module.capability > target.capability:
                 raise InvalidConfig(
-                    f"{source_name(self.entry.name)} was compiled for sm_{self.module.capability}, which {where.name} "
-                    f"cannot run. Compile it for {where.arch}, or pass another target=."
+                    f"{source_name(self.entry.name)} was compiled for sm_{self.module.capability}, which {target.name} "
+                    f"cannot run. Compile it for {target.arch}, or pass another target=."
                 )
         if (needed := round_up(self._registers, 8) * round_up(geometry.block.size, PLANE)) > REGISTERS:
             raise InvalidConfig(

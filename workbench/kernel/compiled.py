@@ -5,8 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.backends import Code, launch_on_gpu, launch_on_ptx
-from workbench.emulator.machine.watch import Watch
-from workbench.emulator.ptx.entry import constrained, declared_parameters
 from workbench.gpu.frontend import CudaSource
 from workbench.gpu.runtime import Gpu
 from workbench.kernel.base import Kernel
@@ -21,7 +19,7 @@ from workbench.runs import Run
 
 class PtxKernel(Kernel):
     def __init__(self, code: Code, parameters: Sequence[Parameter] | None = None) -> None:
-        self._code, self.parameters = code, declared_parameters(code.entry) if parameters is None else parameters
+        self._code, self.parameters = code, code.parameters if parameters is None else parameters
         self.name, self.variables = source_name(code.entry.name), Variables(code)
 
     @property
@@ -40,9 +38,9 @@ class PtxKernel(Kernel):
         buffers, device = buffers_of(described)
         where = where_to_run(self.name, options, device)
         code = self._code_for(target_of(where))
-        geometry = constrained(geometry, code.entry)
+        geometry = code.constrained(geometry)
         if isinstance(where, Gpu):
-            code.require_launchable(geometry, where, Watch())
+            code.require_launchable(geometry, where)
             self.variables.go_to(code, where)
             run_on_gpu(
                 buffers, where, lambda arrays, stream: launch_on_gpu(code, geometry, arguments, arrays, where, stream)
@@ -50,7 +48,7 @@ class PtxKernel(Kernel):
             return Run(self.name, "gpu", geometry.grid, geometry.block)
         geometry.validate(where)
         how = options.emulation(geometry, code.source.own_file)
-        code.require_launchable(geometry, where, how.watch)
+        code.require_launchable(geometry, how)
         self.variables.go_to(code, None)
         run = run_on_host(buffers, lambda arrays: launch_on_ptx(code, geometry, arguments, arrays, how))
         return replace(run, kernel=self.name)
