@@ -56,7 +56,7 @@ def fit(counts: NDArray, resources: NDArray, times: NDArray, case: NDArray) -> N
         parts = counts * np.exp(prices)
         start, *others = (parts @ resources).T
         norm = np.linalg.norm(others, costs.OVERLAP, axis=0)
-        slopes = np.column_stack([start * 0 + 1, *((other / norm) ** (costs.OVERLAP - 1) for other in others)])
+        slopes = np.column_stack([np.ones_like(start), *((other / norm) ** (costs.OVERLAP - 1) for other in others)])
         estimates = start + norm
         errors = np.column_stack([np.log(estimates / times), parts * (slopes @ resources.T) / estimates[:, None]])
         if step % 10 == 0:

@@ -101,7 +101,7 @@ def _clashes(operation: Operation, source: Array, out: Array) -> tuple[range, in
 def _overlap(operation: Operation, arrays: Sequence[Array]) -> bool:
     *inputs, out = arrays
     clashes = ((out.address - source.address, *_clashes(operation, source, out)) for source in inputs)
-    return any(harmless != distance in distances for distance, distances, harmless in clashes)
+    return any(distance in distances and distance != harmless for distance, distances, harmless in clashes)
 
 
 def _schedule(operation: Operation, target: Target, arrays: Sequence[Array]) -> Schedule:

@@ -95,7 +95,10 @@ class Debugger:
         if not self._abandon.alive:
             raise RuntimeError("this launch has ended in an error, or was closed. Call debug again.")
         self._control.goal, self._paused = goal, None
-        self._control.resume.release() if self._thread.ident else self._thread.start()
+        if self._thread.ident:
+            self._control.resume.release()
+        else:
+            self._thread.start()
         try:
             event = self._control.events.get()
             if isinstance(event, BaseException):

@@ -130,9 +130,10 @@ def assemble(ptx: str, entry: str, arch: str) -> Binary:
     except (ImportError, RuntimeError) as error:
         raise Unavailable(f"nvJitLink is missing ({error}): pip install 'cuda-toolkit[nvjitlink]'") from error
 
+    options = [f"-arch={arch}", "-Xptxas=--fmad=false", "-verbose"]
+
     def link() -> Binary:
-        # The assembler refuses all but ASCII, even in comments.
-        options, data = [f"-arch={arch}", "-Xptxas=--fmad=false", "-verbose"], ptx.encode("ascii", "replace") + b"\0"
+        data = ptx.encode("ascii", "replace") + b"\0"  # the assembler refuses all but ASCII, even in comments
         linker = nvjitlink.create(len(options), options)
         try:
             nvjitlink.add_data(linker, nvjitlink.InputType.PTX, data, len(data), "kernel.ptx")
@@ -146,7 +147,7 @@ def assemble(ptx: str, entry: str, arch: str) -> Binary:
         finally:
             nvjitlink.destroy(linker)
 
-    return cached((ptx, entry, arch, version, "with its log"), link)
+    return cached((ptx, entry, options, version), link)
 
 
 def _text(data: bytes | bytearray) -> str:

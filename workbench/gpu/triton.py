@@ -69,7 +69,7 @@ class Compiled(NamedTuple):
     scratch_bytes: int  # of global memory, for each block
 
 
-def unwrapped(function: Any) -> tuple[list[Any], Any]:
+def wrappers_and_kernel(function: Any) -> tuple[list[Any], Any]:
     """Its `autotune` and `heuristics` wrappers, outermost first, and the `jit` function inside them."""
     try:
         from triton.runtime import Autotuner, Heuristics, JITFunction

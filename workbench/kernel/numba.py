@@ -34,10 +34,7 @@ class NumbaKernel(Kernel):
             )
         described = describe_all(names, args, strided=True)
         where = where_to_run(self.name, options, buffers_of(described)[1])
-        key = (
-            tuple(map(numba.type_of, names, described)),
-            target_of(where).capability,
-        )
+        key = tuple(map(numba.type_of, names, described)), target_of(where).capability
         if key not in self._variants:
             code = Code(numba.compile_numba(self.function, *key), None, None, texts_of(self.function.py_func))
             self._variants[key] = code, PtxKernel(code)

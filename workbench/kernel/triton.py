@@ -42,7 +42,7 @@ class TritonKernel(Kernel):
     _SCRATCH = tuple(Parameter(name, POINTER) for name in ("global scratch", "profile scratch"))
 
     def __init__(self, function: Any) -> None:
-        self._wrappers, self.function = triton.unwrapped(function)
+        self._wrappers, self.function = triton.wrappers_and_kernel(function)
         self.name = self.function.__name__
         self.configs = [config for wrapper in self._wrappers for config in getattr(wrapper, "configs", ())]
         self._variants: dict[Any, _Variant] = {}

@@ -165,11 +165,8 @@ def _check_elements(wanted: DType | None, buffer: Buffer) -> None:
         raise TypeError("its array holds Python objects")
     if wanted is None or given == wanted:
         return
-    if (
-        given in FLOATS
-        if wanted == I32
-        else wanted not in INTEGERS and not (wanted.itemsize < 4 and given == bits_type(wanted))
-    ):
+    as_bits = wanted.itemsize < 4 and given == bits_type(wanted)
+    if (wanted == I32 and given in FLOATS) or not (wanted in INTEGERS or as_bits):
         raise TypeError(f"its array holds {short_name(given)}. Convert it, or pass a view of the same bits")
 
 

@@ -82,10 +82,8 @@ class Tiling:
     def descriptor(self, address: int) -> bytes:
         fields, rank = np.zeros((), DESCRIPTOR), len(self.box)
         fields["global_address"], fields["rank"] = address, rank - 1
-        fields["elemtype"], fields["swizzle_mode"] = (
-            TF32 if self.tf32 else ELEMENT_TYPES.index(self.element_type),
-            SWIZZLES.index(self.swizzle),
-        )
+        fields["elemtype"] = TF32 if self.tf32 else ELEMENT_TYPES.index(self.element_type)
+        fields["swizzle_mode"] = SWIZZLES.index(self.swizzle)
         fields["global_dim"][:rank], fields["box_dim"][:rank] = self.layout.shape[::-1], self.box[::-1]
         fields["global_stride"][: rank - 1] = self.layout.byte_strides[-2::-1]
         return fields.tobytes()

@@ -21,11 +21,9 @@ MAX_POWERS = 3_000
 @st.composite
 def _sizes(draw: st.DrawFn, limit: int) -> int:
     """As often small as large, and now and then 0."""
-    return (
-        0
-        if draw(st.integers(0, 63)) == 37
-        else draw(extents(min(draw(st.sampled_from([12, 80, limit, limit])), limit)))
-    )
+    if draw(st.integers(0, 63)) == 37:  # not an end of the range, which hypothesis favours
+        return 0
+    return draw(extents(min(draw(st.sampled_from([12, 80, limit, limit])), limit)))
 
 
 def gemv_tilings(width: int) -> st.SearchStrategy[GemvTiling]:

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Literal, TypeVar, cast, get_args
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
 
 from workbench.plan.cubes import CubeCount, GlobalOrder
-from workbench.plan.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, NUMBERS, DType
+from workbench.plan.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, NUMBERS
 from workbench.plan.layouts import VECTOR_BYTES, Shape
 from workbench.plan.matmul import persistent, skinny
 from workbench.plan.matmul.algorithms import ALGORITHMS, suits
@@ -33,18 +33,18 @@ MAX_UNROLLED = 64  # load tasks of a unit; hundreds take the compiler many secon
 Kind = Literal["layered", "tuned", "named"]
 KINDS: tuple[Kind, ...] = ("layered", "tuned", "layered", "tuned", "named")
 
-_Item = TypeVar("_Item")
+_Pick = Callable[[Sequence[Any]], Any]
 _SMALLEST_TARGET = min(TARGETS, key=lambda target: target.shared_bytes)
 _MAJORS = get_args(Major)
 
 
-def _picker(draw: st.DrawFn) -> Callable[[Sequence[_Item]], _Item]:
+def _picker(draw: st.DrawFn) -> _Pick:
     return lambda choices: draw(st.sampled_from(choices))
 
 
 @st.composite
 def precisions(draw: st.DrawFn) -> Precision:
-    pick: Callable[[Any], Any] = _picker(draw)
+    pick = _picker(draw)
     lhs = pick([BF16, F16, F32, BF16, F16, F32, F64, np.dtype(np.int8), np.dtype(np.uint8), pick(INTEGERS)])
     rhs = pick([lhs] * 5 + [pick(NUMBERS)])
     stage = promoted(lhs, rhs)
@@ -58,9 +58,8 @@ def blueprints(precision: Precision) -> st.SearchStrategy[Blueprint]:
     def wanted(blueprint: Blueprint) -> bool:
         scheme = Scheme(blueprint, precision)
         tasks = max(side.slots for side in scheme.sides) / (PLANE * scheme.loading_planes)
-        return max(tasks, 4 * blueprint.partition[2]) <= MAX_UNROLLED and not any(
-            broken_rules(scheme, _SMALLEST_TARGET)
-        )
+        is_short = max(tasks, 4 * blueprint.partition[2]) <= MAX_UNROLLED
+        return is_short and not any(broken_rules(scheme, _SMALLEST_TARGET))
 
     return _drafts(precision).filter(wanted)
 
@@ -68,7 +67,7 @@ def blueprints(precision: Precision) -> st.SearchStrategy[Blueprint]:
 @st.composite
 def tuned_blueprints(draw: st.DrawFn, precision: Precision) -> Blueprint:
     """Of the persistent, skinny and direct schedules, as far as they take these types. Valid on an H100."""
-    pick: Callable[[Any], Any] = _picker(draw)
+    pick = _picker(draw)
     drafts = (
         [_direct]
         + [_skinny] * 2 * skinny.takes_types(precision)
@@ -80,7 +79,7 @@ def tuned_blueprints(draw: st.DrawFn, precision: Precision) -> Blueprint:
     return cast(Blueprint, blueprint)
 
 
-def _arrangement(pick: Callable[[Any], Any]) -> dict[str, Any]:
+def _arrangement(pick: _Pick) -> dict[str, Any]:
     return {
         "transposed": pick([False, False, True]),
         "folded": pick([False, True]),
@@ -88,11 +87,11 @@ def _arrangement(pick: Callable[[Any], Any]) -> dict[str, Any]:
     }
 
 
-def _direct(pick: Callable[[Any], Any], precision: Precision) -> Blueprint:
+def _direct(pick: _Pick, precision: Precision) -> Blueprint:
     return Blueprint(schedule="direct", tile_size=(pick([1, 2, 3, 4]), pick([1, 2, 3, 4, 8]), pick([1, 2, 3, 4, 8])))
 
 
-def _skinny(pick: Callable[[Any], Any], precision: Precision) -> Blueprint:
+def _skinny(pick: _Pick, precision: Precision) -> Blueprint:
     vector, layout = VECTOR_BYTES // precision.stage.itemsize, pick(_MAJORS)
     columns = skinny.GROUPS * (vector if layout == "row_major" else pick([1, 2, 3]))
     return Blueprint(
@@ -104,7 +103,7 @@ def _skinny(pick: Callable[[Any], Any], precision: Precision) -> Blueprint:
     )
 
 
-def _persistent(pick: Callable[[Any], Any], precision: Precision) -> Blueprint:
+def _persistent(pick: _Pick, precision: Precision) -> Blueprint:
     size = precision.stage.itemsize
     lhs_layout, rhs_layout = (pick(_MAJORS if size == 2 else [along_k]) for along_k in _MAJORS)
     columns = pick([64, *persistent.tile_widths(rhs_layout)])
@@ -128,7 +127,7 @@ def _persistent(pick: Callable[[Any], Any], precision: Precision) -> Blueprint:
 @st.composite
 def _drafts(draw: st.DrawFn, precision: Precision) -> Blueprint:
     """Valid by construction, but for the few that grow too large."""
-    pick: Callable[[Any], Any] = _picker(draw)
+    pick = _picker(draw)
     size = precision.stage.itemsize
     vectors = [vector for vector in (16, 8, 4, 2, 1) if vector * size <= VECTOR_BYTES]
     tile = pick(["register", "vecmat"] + ["mma", "mma"] * (not why_no_tensor_cores(precision, tf32=True)))
@@ -169,7 +168,7 @@ def _drafts(draw: st.DrawFn, precision: Precision) -> Blueprint:
     return blueprint.replace(**_arrangement(pick)) if pick([False, False, True]) else blueprint
 
 
-def _with_loader(pick: Callable[[Any], Any], blueprint: Blueprint, precision: Precision, name: str) -> Blueprint:
+def _with_loader(pick: _Pick, blueprint: Blueprint, precision: Precision, name: str) -> Blueprint:
     """Of the loaders that the drawn sizes allow. A tilewise one may deepen the stage, to make equal shares."""
     scheme = Scheme(blueprint, precision)
     ordered = (name, blueprint.schedule) == ("lhs", "ordered")
@@ -193,7 +192,7 @@ def _with_loader(pick: Callable[[Any], Any], blueprint: Blueprint, precision: Pr
 @st.composite
 def matmul_cases(draw: st.DrawFn, kinds: Sequence[Kind] = KINDS) -> MatmulCase:
     """A drawn blueprint or an algorithm, on a few blocks and steps with ragged edges."""
-    pick: Callable[[Any], Any] = _picker(draw)
+    pick = _picker(draw)
     precision = draw(precisions())
     tf32, kind, target = pick([False, True]), pick(kinds), H100
     if kind == "named":
@@ -232,7 +231,7 @@ def matmul_cases(draw: st.DrawFn, kinds: Sequence[Kind] = KINDS) -> MatmulCase:
         b_shape,
         recipe,
         out_type=None if precision.out == precision.stage else precision.out.name,
-        bias_type=_name(precision.bias),
+        bias_type=None if precision.bias is None else precision.bias.name,
         bias_shape=bias_shape,
         tf32=tf32,
         multiprocessors=target.multiprocessors,
@@ -262,7 +261,3 @@ def _matrix_views(rank: int, layout: str) -> st.SearchStrategy[View]:
         View, st.just(order), padding=st.sampled_from([0, 0, 1, 8]), offset=st.sampled_from([0, 0, 0, 2])
     )
     return in_layout | views(rank)
-
-
-def _name(dtype: DType | None) -> str | None:
-    return None if dtype is None else dtype.name

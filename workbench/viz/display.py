@@ -15,6 +15,7 @@ from workbench.debugger import Debugger
 from workbench.ops import Plan
 from workbench.plan.display import name_of
 from workbench.plan.errors import KernelFault
+from workbench.plan.layouts import ceil_div
 from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.stages import TiledLayout
 from workbench.plan.targets import PLANE
@@ -47,13 +48,13 @@ def _(tiled: TiledLayout) -> str:
 @html_of.register
 def _(blueprint: Blueprint) -> str:
     """Every field, down three columns, with those that are not the default in bold."""
-    defaults = vars(Blueprint())
+    changed = blueprint.changes
     pairs = [
         markup.cell(name, "text-align:right;color:#888")
-        + markup.cell(name_of(value), "text-align:left" + ";font-weight:bold" * (value != defaults[name]))
+        + markup.cell(name_of(value), "text-align:left" + ";font-weight:bold" * (name in changed))
         for name, value in vars(blueprint).items()
     ]
-    height = -(-len(pairs) // 3)
+    height = ceil_div(len(pairs), 3)
     return "<b>Blueprint</b>" + markup.table(pairs[row::height] for row in range(height))
 
 
@@ -97,7 +98,7 @@ def _(debugger: Debugger) -> str:
     except RuntimeError:  # it is not stopped
         return markup.text(repr(debugger))
     threads = np.arange(len(active))
-    grid = np.full((-(-len(active) // PLANE), PLANE), NOBODY)
+    grid = np.full((ceil_div(len(active), PLANE), PLANE), NOBODY)
     grid.flat[threads[active]] = threads[active]
     owners = Owners(grid, "the lanes that have stopped here", axis_names=("plane", "lane"))
     return markup.text(repr(debugger)) + _picture(lambda ax: draw_owners(owners, ax), owners.title, owners.size)

@@ -4,7 +4,7 @@ import ast
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import ipywidgets as widgets
@@ -115,17 +115,23 @@ class Explorer:
         if not self._busy:
             self.set(**{name: change.new})
 
+    @contextlib.contextmanager
+    def _unobserved(self) -> Iterator[None]:
+        """Controls that move meanwhile cause no redrawing."""
+        self._busy = True
+        try:
+            yield
+        finally:
+            self._busy = False
+
     def _move(self, values: dict[str, Any]) -> None:
         for name, value in values.items():
             if options := getattr(self.controls[name], "options", None):
                 require_choice(name, name_of(value), options)
-        self._busy = True
-        try:
+        with self._unobserved():
             for name, value in values.items():
                 control = self.controls[name]
                 control.value = name_of(value) if isinstance(control.value, str) else integer(name, value)
-        finally:
-            self._busy = False
 
     def _field(self, name: str) -> Any:
         text = self.controls[name].value.strip()
@@ -149,13 +155,8 @@ class Explorer:
     def _redraw(self) -> None:
         self.plan = self._planned()
         self._move(vars(self.blueprint))
-        try:
-            self._busy = True
+        with self._unobserved(), contextlib.suppress(Unavailable):  # the view says why
             self.controls["step"].max = max(trace_cube(self.plan).steps - 1, 0)
-        except Unavailable:
-            pass  # the view says why
-        finally:
-            self._busy = False
         self.view.value = self._html(hover=True)
 
     def _html(self, *, hover: bool) -> str:

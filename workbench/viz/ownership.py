@@ -75,11 +75,8 @@ class Owners:
         """Runs along each row, joined with those just like them below."""
         grid = self.threads
         starts = np.flatnonzero(np.diff(grid, axis=1, prepend=NOBODY - 1))
-        (row, left), width, owner = (
-            np.divmod(starts, grid.shape[1]),
-            np.diff(starts, append=grid.size),
-            grid.flat[starts],
-        )
+        row, left = np.divmod(starts, grid.shape[1])
+        width, owner = np.diff(starts, append=grid.size), grid.flat[starts]
         kind = traces.numbered(left, width, owner)
         stack = traces.numbered(kind, row - traces.turns(kind))
         first, height = np.unique(stack, return_index=True, return_counts=True)[1:]
@@ -95,9 +92,8 @@ def places(layout: Layout, offsets: NDArray) -> tuple[NDArray, NDArray]:
             steps, rest = np.divmod(rest, abs(stride))
             index[axis] = steps if stride > 0 else layout.shape[axis] - 1 - steps
     flat = np.ravel_multi_index(index, layout.shape, mode="clip") if index else offsets
-    row, column = np.divmod(
-        flat, layout.shape[-1] if len(layout.shape) > 1 else BANKS * BANK_BYTES // layout.dtype.itemsize
-    )
+    width = layout.shape[-1] if len(layout.shape) > 1 else BANKS * BANK_BYTES // layout.dtype.itemsize
+    row, column = np.divmod(flat, width)
     return row, column
 
 

@@ -41,8 +41,11 @@ ALGORITHMS: dict[str, Callable[[Request], Iterator[Blueprint]]] = {
 
 def suits(algorithm: str, types: Precision, *, tf32: bool) -> bool:
     """Whether it takes these types."""
-    takes = {"persistent_wgmma": persistent.takes_types, "skinny": skinny.takes_types}.get(algorithm, bool)
-    return takes(types) and not (algorithm.endswith("mma") and why_no_tensor_cores(types, tf32=tf32))
+    if algorithm == "skinny":
+        return skinny.takes_types(types)
+    if algorithm == "persistent_wgmma" and not persistent.takes_types(types):
+        return False
+    return not (algorithm.endswith("mma") and why_no_tensor_cores(types, tf32=tf32))
 
 
 class Candidate(NamedTuple):

@@ -85,12 +85,8 @@ def unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
     for m, n, down, across in request.among([*all_rows, *_UNIT_SIZES[schedule == "simple" :]], _RARE_UNIT_SIZES):
         if m * n * request.types.accumulator.itemsize > (512 if outer else 128):  # or registers would spill
             continue
-        depth = max(
-            min(
-                power_of_two_above(matrices.share), 16 if m * n >= 64 or (n >= 4 and rhs_layout == "col_major") else 32
-            ),
-            k,
-        )
+        deepest = 16 if m * n >= 64 or (n >= 4 and rhs_layout == "col_major") else 32
+        depth = max(min(power_of_two_above(matrices.share), deepest), k)
         blueprint = request.blueprint(
             tile_size=(m, n, k),
             partition=(1, 1, depth // k),
