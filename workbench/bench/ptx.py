@@ -37,7 +37,7 @@ def time_ptx() -> Iterator[Measurement]:
         if "gcc" not in absent:
             yield Measurement(_FAMILY, "tiled matmul 512^3", alone, {"gcc": _compiled(512, Path(folder))})
         if "oclgrind-kernel" not in absent:
-            peers = {"Oclgrind": _oclgrind(128, Path(folder)) - _oclgrind(_TILE, Path(folder))}  # less its start
+            peers = {"Oclgrind": _oclgrind(128, Path(folder))}
             yield Measurement(_FAMILY, "tiled matmul 128^3", _fastest(tiled_matmul(128), 25), peers)
         yield from _sanitizer(Path(folder), "oclgrind-kernel" not in absent)
         yield _tensor_core()
@@ -87,6 +87,11 @@ def _compiled(n: int, folder: Path) -> float:
 
 
 def _oclgrind(n: int, folder: Path, *flags: str) -> float:
+    """Less its start, for which a single block stands."""
+    return _oclgrind_process(n, folder, *flags) - _oclgrind_process(_TILE, folder, *flags)
+
+
+def _oclgrind_process(n: int, folder: Path, *flags: str) -> float:
     buffers = f"<size={4 * n * n} float fill=1.5>\n" * 3
     script = f"tiled_matmul.cl\ntiled_matmul\n{n} {n} 1\n{_TILE} {_TILE} 1\n{buffers}<size=4 int> {n}\n"
     (folder / "launch.sim").write_text(script, "ascii")
@@ -99,9 +104,7 @@ def _sanitizer(folder: Path, oclgrind: bool) -> Iterator[Measurement]:
     peers = {"unchecked": _fastest(launch, 25)}
     checked, counted = (_fastest(functools.partial(launch, check=True, count=count), 25) for count in (False, True))
     if oclgrind:
-        peers["Oclgrind --data-races"] = _oclgrind(128, folder, "--data-races") - _oclgrind(
-            _TILE, folder, "--data-races"
-        )
+        peers["Oclgrind --data-races"] = _oclgrind(128, folder, "--data-races")
     yield Measurement(_FAMILY, "tiled matmul 128^3, checked", checked, peers)
     yield Measurement(_FAMILY, "tiled matmul 128^3, checked and counted", counted, peers)
 

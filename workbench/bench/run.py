@@ -1,7 +1,7 @@
 """Running the suites that this machine can, and reporting as they end."""
 
 import importlib.util
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -63,16 +63,14 @@ def _gpu_families(
     gpu = current_gpu()
     floors = Floors.measure(gpu)
     console.print(f"{gpu.target.name}: {floors}", markup=False)
-    for family, products in matmul_families(seed).items() if "matmul" in suites else ():
-        yield (
-            device.time_matmul(family, case, floors, with_compile=with_compile)
-            for case in track(products, family, console=console, transient=True)
-        )
-    for family, shapes in cases.gemv_families(seed).items() if "gemv" in suites else ():
-        shown = track(shapes, family, console=console, transient=True)
-        yield (device.time_gemv(family, case, floors, with_compile=with_compile) for case in shown)
-    for family, powers in cases.powi_families(seed).items() if "powi" in suites else ():
-        listed = track(powers, family, console=console, transient=True)
-        yield (device.time_powi(family, case, floors, with_compile=with_compile) for case in listed)
+    timed: dict[str, tuple[Callable[[int], Mapping[str, Sequence[object]]], Callable[..., Measurement]]] = {
+        "matmul": (matmul_families, device.time_matmul),
+        "gemv": (cases.gemv_families, device.time_gemv),
+        "powi": (cases.powi_families, device.time_powi),
+    }
+    for families, time in (timed[suite] for suite in timed if suite in suites):
+        for family, members in families(seed).items():
+            shown = track(members, family, console=console, transient=True)
+            yield [time(family, case, floors, with_compile=with_compile) for case in shown]
     if "host" in suites:
         yield device.time_host(gpu)
