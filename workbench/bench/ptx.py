@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from workbench.backends import why_unavailable
 from workbench.bench.results import Measurement
 from workbench.kernel import Kernel
 from workbench.plan.dtypes import BF16, NDArray
@@ -23,6 +24,10 @@ from workbench.plan.dtypes import BF16, NDArray
 _FAMILY = "ptx backend"
 _KERNELS = Path(__file__).with_name("kernels")
 _TILE = 16
+
+
+def why_not_timed() -> str | None:
+    return why_unavailable("ptx") or (None if hasattr(os, "sched_setaffinity") else "timing on one core needs Linux")
 
 
 def absent_peers() -> list[str]:

@@ -1,7 +1,7 @@
 """Running the suites that this machine can, and reporting as they end."""
 
 import importlib.util
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -27,11 +27,12 @@ def why_no_gpu_suites() -> str | None:
 
 def bench(suites: Sequence[str], path: Path, console: Console, *, seed: int, with_compile: bool) -> bool:
     """With no `suites`, runs all that this machine can. Says whether everything that was asked for ran."""
-    wanted = [suite for suite in suites or SUITES if suite in GPU_SUITES]
-    reason = why_no_gpu_suites() if wanted else None
-    if reason:
-        console.print(f"Not timed: {', '.join(wanted)}; {reason}.", markup=False)
-    card = current_gpu().target.name if wanted and not reason else None
+    runnable = set(suites or SUITES)
+    for group, why_not in ((GPU_SUITES, why_no_gpu_suites), (("ptx",), ptx.why_not_timed)):
+        if (wanted := [suite for suite in group if suite in runnable]) and (reason := why_not()):
+            console.print(f"Not timed: {', '.join(wanted)}; {reason}.", markup=False)
+            runnable -= set(wanted)
+    card = current_gpu().target.name if runnable & set(GPU_SUITES) else None
     measured: list[Measurement] = []
 
     def report(family: Iterable[Measurement]) -> None:
@@ -40,22 +41,22 @@ def bench(suites: Sequence[str], path: Path, console: Console, *, seed: int, wit
         measured.extend(rows)
         results.save(path, card, measured)  # so that an interrupted run keeps what it has
 
-    for family in _gpu_families(wanted, console, seed, with_compile) if card else ():
+    for family in _gpu_families(runnable, console, seed, with_compile) if card else ():
         report(family)
-    if "spec" in (suites or SUITES):
+    if "spec" in runnable:
         report(track(time_spec(), "spec backend", console=console, transient=True))
         report(track(time_spec_matmul(), "spec backend, matmul", console=console, transient=True))
-    if "ptx" in (suites or SUITES):
+    if "ptx" in runnable:
         report(track(ptx.time_ptx(), "ptx backend", console=console, transient=True))
         if absent := ptx.absent_peers():
             console.print(f"Some cases were left out, for want of {', '.join(absent)}.", markup=False)
     if measured:
         console.print(f"Saved to {path}.", markup=False)
-    return not (reason and suites)
+    return runnable >= set(suites)
 
 
 def _gpu_families(
-    suites: Sequence[str], console: Console, seed: int, with_compile: bool
+    suites: Collection[str], console: Console, seed: int, with_compile: bool
 ) -> Iterator[Iterable[Measurement]]:
     from workbench.bench import device
     from workbench.bench.floors import Floors
