@@ -71,13 +71,14 @@ def shell(tmp_path):
     InteractiveShell.clear_instance()
 
 
-def test_a_cuda_cell_defines_its_kernels(shell):
-    cell = """%%cuda -DSTART=5 "twice=scale<int, 2>"
+@pytest.mark.parametrize("options", ["-DSTART=5", "-D START=5 -I include"])
+def test_a_cuda_cell_defines_its_kernels(shell, options):
+    cell = """ "twice=scale<int, 2>"
     namespace own { __global__ void lambda(int* x) { x[threadIdx.x] = START; } }
     template <class T, int N> __global__ void scale(T* x) {
       x[threadIdx.x] *= N;
     }"""
-    shell.run_cell(cell).raise_error()
+    shell.run_cell(f"%%cuda {options}{cell}").raise_error()
     x = np.zeros(4, "i4")
     shell.user_ns["lambda_"].launch(1, 4, x)
     shell.user_ns["twice"].launch(1, 4, x)

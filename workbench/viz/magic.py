@@ -4,6 +4,7 @@ import keyword
 import shlex
 from typing import Any
 
+from workbench.gpu.flags import Flags
 from workbench.gpu.frontend import CudaSource
 from workbench.kernel import Kernel
 from workbench.kernel.compiled import CudaKernel
@@ -13,17 +14,15 @@ from workbench.plan.errors import CompileError
 def kernels_in(line: str, cell: str, file: str) -> dict[str, Kernel]:
     """The cell's kernels by their Python names. `line` has the compiler's options, and `name=kernel<arguments>`."""
     words, text = shlex.split(line), f"\n{cell}"  # the magic is the cell's line 1
-    options = [word for word in words if word.startswith("-")]
+    instances = [word for word in Flags.of(words).others if not word.startswith("-")]  # and not the N=4 of -D N=4
+    options = [word for word in words if word not in instances]
     declared = CudaSource(text, file, None, options, None).kernels()
     names = {name.rpartition("::")[2]: name for name in declared if not name.endswith((">", ")"))}
-    for word in words:
-        if word not in options:
-            variable, _, name = word.partition("=")
-            if not (name and variable.isidentifier()) or keyword.iskeyword(variable):
-                raise CompileError(
-                    f"%%cuda takes options such as -DN=4, and names such as 'four=scale<4>'; not {word!r}."
-                )
-            names[variable] = name
+    for word in instances:
+        variable, _, name = word.partition("=")
+        if not (name and variable.isidentifier()) or keyword.iskeyword(variable):
+            raise CompileError(f"%%cuda takes options such as -DN=4, and names such as 'four=scale<4>'; not {word!r}.")
+        names[variable] = name
     if not names:
         cure = "Name an instance, as in: %%cuda four=scale<4>" if declared else "Declare one with __global__."
         raise CompileError(f"the cell has {', '.join(declared) or 'no kernel'}, and nothing to launch. {cure}")
