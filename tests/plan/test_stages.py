@@ -105,6 +105,11 @@ def test_a_swizzle_spreads_eight_lines_over_all_banks(line, swizzle):
     ("options", "message"),
     [
         ({"tile": (0, 4)}, "two positive integers"),
+        ({"tile": (4.5, 4)}, "two positive integers"),
+        ({"tiles": 2}, "two positive integers"),
+        ({"buffers": -1}, "buffers=-1 is not valid"),
+        ({"itemsize": 0}, "itemsize=0 is not valid"),
+        ({"order": "ordered", "planes": 0}, "planes=0 is not valid"),
         ({"layout": "RowMajor"}, "'row_major', 'col_major'"),
         ({"swizzle": 16}, "0, 32, 64, 128"),
         ({"order": "ordered", "planes": 4}, "4 planes cannot share 2 rows"),

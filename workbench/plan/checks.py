@@ -18,3 +18,13 @@ def integer(name: str, value: Any) -> int:
         return operator.index(value)
     except TypeError:
         raise TypeError(f"{name} must be an integer, not {value!r}.") from None
+
+
+def is_positive(value: object) -> bool:
+    """Whether it is a positive integer."""
+    return isinstance(value, int | np.integer) and bool(value > 0)
+
+
+def require_positive(name: str, value: object) -> None:
+    if not is_positive(value):
+        raise InvalidConfig(f"{name}={value!r} is not valid. Use a positive integer.")

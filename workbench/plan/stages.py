@@ -4,13 +4,13 @@ Every map here is a function of integers or of NumPy arrays of them. Offsets cou
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, NamedTuple, Self, TypeAlias, get_args
 
 import numpy as np
 
-from workbench.plan.checks import require_choice
+from workbench.plan.checks import is_positive, require_choice, require_positive
 from workbench.plan.display import as_html, name_of
 from workbench.plan.dtypes import NDArray
 from workbench.plan.errors import InvalidConfig
@@ -43,11 +43,13 @@ class TiledLayout:
 
     def __post_init__(self) -> None:
         for name in ("tile", "tiles"):
-            if len(extent := getattr(self, name)) != 2 or min(extent) < 1:
+            extent = getattr(self, name)
+            if not isinstance(extent, Collection) or len(extent) != 2 or not all(map(is_positive, extent)):
                 raise InvalidConfig(f"{name}={extent!r}, but it counts (rows, columns). Use two positive integers.")
             object.__setattr__(self, name, Extent(*extent))
         require_choice("layout", self.layout, get_args(Major))
         require_choice("ident", self.ident, get_args(Ident))
+        require_positive("buffers", self.buffers)
 
     _repr_html_ = as_html
 
@@ -92,6 +94,8 @@ class StageLayout(TiledLayout):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_positive("itemsize", self.itemsize)
+        require_positive("planes", self.planes)
         require_choice("swizzle", self.swizzle, SWIZZLES)
         if self.order == "tma":
             object.__setattr__(self, "order", "col_major" if self.layout == "row_major" else "row_major")

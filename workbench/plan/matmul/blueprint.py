@@ -1,13 +1,12 @@
 """The matmul's blueprint: every choice of its four layers, as one flat value."""
 
 import json
-import numbers
 from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
-from workbench.plan.checks import require_choice
+from workbench.plan.checks import is_positive, require_choice, require_positive
 from workbench.plan.cubes import CubeCount, GlobalOrder, SmUsage
 from workbench.plan.display import as_html, name_of
 from workbench.plan.errors import InvalidConfig, Unavailable
@@ -157,14 +156,14 @@ def _normalised(name: str, value: Any, default: Any) -> Any:
     if kind in _CHOICES:
         require_choice(name, value, choices := _CHOICES[kind])
         return choices[choices.index(value)]
-    return _counts(name, value, len(default)) if isinstance(default, tuple) else _counts(name, [value], 1)[0]
+    if isinstance(default, tuple):
+        return _counts(name, value, len(default))
+    require_positive(name, value)
+    return int(value)
 
 
 def _counts(name: str, values: Any, length: int) -> tuple[int, ...]:
-    if type(values) in (tuple, list) and len(values) == length and all(type(n) is int and n > 0 for n in values):
-        return tuple(values)
     listed = list(values) if np.iterable(values) else []
-    if len(listed) != length or not all(isinstance(value, numbers.Integral) and int(value) >= 1 for value in listed):
-        given, wanted = (values[0], "a positive integer") if length == 1 else (values, f"{length} positive integers")
-        raise InvalidConfig(f"{name}={given!r} is not valid. Use {wanted}.")
+    if len(listed) != length or not all(map(is_positive, listed)):
+        raise InvalidConfig(f"{name}={values!r} is not valid. Use {length} positive integers.")
     return tuple(map(int, listed))
