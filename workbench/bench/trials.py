@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.arrays import BASE_ALIGNMENT
 from workbench.bench.rotation import calls_per_graph, input_sets
 from workbench.gpu.compiler import compile_kernel, shipped_source
 from workbench.gpu.graphs import replay_microseconds
@@ -73,8 +74,8 @@ class _Copies:
 
     def __init__(self, gpu: Gpu, layout: Layout, count: int) -> None:
         self._gpu, self._dtype, size = gpu, layout.dtype, layout.dtype.itemsize
-        self._first = round_up(-layout.span.start * size, 256) + layout.alignment % VECTOR_BYTES
-        self._pitch = round_up(self._first + layout.span.stop * size + 1, 256)
+        self._first = round_up(-layout.span.start * size, BASE_ALIGNMENT) + layout.alignment % VECTOR_BYTES
+        self._pitch = round_up(self._first + layout.span.stop * size + 1, BASE_ALIGNMENT)
         self._memory = Allocation(gpu, count * self._pitch, DEFAULT_STREAM)
 
     def address(self, copy: int) -> int:
@@ -107,7 +108,7 @@ class _Operands:
     def prepared(self, schedule: Schedule) -> Callable[[int, int], None]:
         """What launches it, given a set and a stream."""
         launcher = Launcher(self._gpu, schedule.launches, len(self._copies) + len(schedule.scratch))
-        scratch = [Allocation(self._gpu, x.size * x.dtype.itemsize, DEFAULT_STREAM) for x in schedule.scratch]
+        scratch = [Allocation(self._gpu, x.nbytes, DEFAULT_STREAM) for x in schedule.scratch]
 
         def launch_on(number: int, stream: int) -> None:
             launcher.point_at(*(copies.address(number) for copies in self._copies), *(x.address for x in scratch))
@@ -120,7 +121,7 @@ class _Operands:
             raise WrongResult(f"wrong in {wrong:,} bytes of the result")
 
     def _exact_result(self, launch_on: Callable[[int, int], None]) -> NDArray:
-        result = np.empty(self._result.size * self._result.dtype.itemsize, np.uint8)
+        result = np.empty(self._result.nbytes, np.uint8)
         self._gpu.fill(address := self._copies[-1].address(self.sets), POISON, result.size, DEFAULT_STREAM)
         launch_on(self.sets, DEFAULT_STREAM)
         self._gpu.copy(result.ctypes.data, address, result.size, DEFAULT_STREAM)

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.cache import digest, read_entry, write_entry
+from workbench.plan.display import name_of
 from workbench.plan.errors import CompileError, Unavailable
 from workbench.plan.launch import Constant, constant_text
-from workbench.plan.stages import name_of
 
 KERNELS = Path(__file__).with_name("kernels")
 
@@ -130,9 +130,10 @@ def assemble(ptx: str, entry: str, arch: str) -> Binary:
     except (ImportError, RuntimeError) as error:
         raise Unavailable(f"nvJitLink is missing ({error}): pip install 'cuda-toolkit[nvjitlink]'") from error
 
+    options = [f"-arch={arch}", "-Xptxas=--fmad=false", "-verbose"]
+
     def link() -> Binary:
-        # The assembler refuses all but ASCII, even in comments.
-        options, data = [f"-arch={arch}", "-Xptxas=--fmad=false", "-verbose"], ptx.encode("ascii", "replace") + b"\0"
+        data = ptx.encode("ascii", "replace") + b"\0"  # the assembler refuses all but ASCII, even in comments
         linker = nvjitlink.create(len(options), options)
         try:
             nvjitlink.add_data(linker, nvjitlink.InputType.PTX, data, len(data), "kernel.ptx")
@@ -146,7 +147,7 @@ def assemble(ptx: str, entry: str, arch: str) -> Binary:
         finally:
             nvjitlink.destroy(linker)
 
-    return cached((ptx, entry, arch, version, "with its log"), link)
+    return cached((ptx, entry, options, version), link)
 
 
 def _text(data: bytes | bytearray) -> str:

@@ -11,16 +11,15 @@ from matplotlib.patches import Rectangle
 from workbench.ops import Plan
 from workbench.plan.dtypes import NDArray
 from workbench.plan.errors import Unavailable
-from workbench.plan.launch import Dim3
 from workbench.plan.layouts import ceil_div
 from workbench.plan.matmul.config import Blocks, Config
 from workbench.plan.matmul.persistent import PersistentConfig
 from workbench.plan.matmul.scheme import WARPGROUP, Size
-from workbench.plan.targets import PLANE
-from workbench.runs import SECTOR_BYTES, Run
+from workbench.plan.targets import PLANE, SECTOR_BYTES
+from workbench.runs import Run
 from workbench.viz import style, traces
-from workbench.viz.cube import config_of, main_launch, matrices_of, problem_of, scheme_of
 from workbench.viz.ownership import NOBODY, Owners, places
+from workbench.viz.plans import config_of, main_launch, matrices_of, problem_of, scheme_of
 
 _MOST_CUBES, _MOST_LABELS, _MOST_LINES = 2**18, 1024, 64
 
@@ -115,11 +114,9 @@ def _planned_waves(plan: Plan, config: Config | PersistentConfig, wave: int) -> 
     """A cluster counts as one cube, and each part of K as a matrix of the batch."""
     whole = matrices_of(plan)
     turns = config.global_partition if isinstance(config, Config) else Blocks._make((*plan.blueprint.cluster, 1))
-    extents, covered = (
-        (whole.m, whole.n, whole.batches * whole.parts),
-        (config.block.m * turns.m, config.block.n * turns.n),
-    )
-    counts = Dim3(*map(ceil_div, extents, (*covered, turns.batches)))
+    extents = whole.m, whole.n, whole.batches * whole.parts
+    covered = config.block.m * turns.m, config.block.n * turns.n
+    counts = whole.block_counts(*covered, turns.batches)
     if counts.size > _MOST_CUBES:
         raise Unavailable(f"{counts.size:,} cubes are too many to draw.")
     index = np.arange(counts.size)

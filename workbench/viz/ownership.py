@@ -8,14 +8,14 @@ from typing import NamedTuple, Unpack
 import numpy as np
 from matplotlib.axes import Axes
 
+from workbench.plan.checks import require_choice
 from workbench.plan.dtypes import NDArray
 from workbench.plan.fragments import Fragment
 from workbench.plan.layouts import Layout
-from workbench.plan.stages import StageLayout, TiledLayout, require_choice
-from workbench.plan.targets import PLANE
+from workbench.plan.stages import StageLayout, TiledLayout
+from workbench.plan.targets import BANK_BYTES, BANKS, PLANE
 from workbench.runs import Run
 from workbench.viz import style, traces
-from workbench.viz.memory import BANK_BYTES, BANKS
 
 NOBODY = -1
 MAX_CELLS = 2**22
@@ -75,11 +75,8 @@ class Owners:
         """Runs along each row, joined with those just like them below."""
         grid = self.threads
         starts = np.flatnonzero(np.diff(grid, axis=1, prepend=NOBODY - 1))
-        (row, left), width, owner = (
-            np.divmod(starts, grid.shape[1]),
-            np.diff(starts, append=grid.size),
-            grid.flat[starts],
-        )
+        row, left = np.divmod(starts, grid.shape[1])
+        width, owner = np.diff(starts, append=grid.size), grid.flat[starts]
         kind = traces.numbered(left, width, owner)
         stack = traces.numbered(kind, row - traces.turns(kind))
         first, height = np.unique(stack, return_index=True, return_counts=True)[1:]
@@ -95,9 +92,8 @@ def places(layout: Layout, offsets: NDArray) -> tuple[NDArray, NDArray]:
             steps, rest = np.divmod(rest, abs(stride))
             index[axis] = steps if stride > 0 else layout.shape[axis] - 1 - steps
     flat = np.ravel_multi_index(index, layout.shape, mode="clip") if index else offsets
-    row, column = np.divmod(
-        flat, layout.shape[-1] if len(layout.shape) > 1 else BANKS * BANK_BYTES // layout.dtype.itemsize
-    )
+    width = layout.shape[-1] if len(layout.shape) > 1 else BANKS * BANK_BYTES // layout.dtype.itemsize
+    row, column = np.divmod(flat, width)
     return row, column
 
 

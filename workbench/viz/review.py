@@ -14,15 +14,16 @@ from workbench.ops import Plan
 from workbench.plan.dtypes import F32, FLOATS, NDArray
 from workbench.plan.errors import Unavailable
 from workbench.plan.layouts import Layout
-from workbench.runs import SECTOR_BYTES
+from workbench.plan.targets import SECTOR_BYTES
 from workbench.testing.assertions import assert_same_bits, assert_within_bound
 from workbench.testing.matmul_case import standing_of
 from workbench.testing.oracles import as_tf32
 from workbench.viz import markup, style
 from workbench.viz.blocks import cube_order, tiling, waves_of
-from workbench.viz.cube import main_launch, order_of, problem_of, trace_cube
+from workbench.viz.cube import order_of, trace_cube
 from workbench.viz.memory import banks
 from workbench.viz.ownership import draw_owners
+from workbench.viz.plans import main_launch, problem_of
 
 # (left, bottom, width, height): a layout engine would draw everything twice.
 _PANELS = {
@@ -134,7 +135,7 @@ def time(plan: Plan) -> str:
         return values.to(getattr(torch, layout.dtype.name))
 
     problem = problem_of(plan)
-    size = sum(layout.size * layout.dtype.itemsize for layout in (*plan.inputs, plan.result))
+    size = sum(layout.nbytes for layout in (*plan.inputs, plan.result))
     sets = [[operand(layout) for layout in plan.inputs] for _ in range(input_sets(size))]
     contenders = (
         {"this blueprint": plan, "cuBLAS": torch.matmul} if problem.lhs.dtype in FLOATS else {"this blueprint": plan}

@@ -17,7 +17,7 @@ from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors
 from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES, WARPGROUP, Scheme, Side, Size
 from workbench.plan.precision import Precision
 from workbench.plan.stages import Major, StageLayout
-from workbench.plan.targets import MAX_CLUSTER, MAX_THREADS, PLANE, REGISTERS, Target
+from workbench.plan.targets import MAX_CLUSTER, MAX_THREADS, PLANE, REGISTERS, RESERVED_SHARED, SCHEDULERS, Target
 from workbench.plan.tensor_maps import DESCRIPTOR, MAX_BOX, Tiling
 
 ROWS = 64  # of a wgmma
@@ -163,13 +163,15 @@ def persistent_rules(scheme: Scheme, target: Target) -> Iterator[str]:
 
 
 def _registers(scheme: Scheme) -> int:
-    """Each quarter of an SM has its own."""
-    return min(REGISTERS // 4 // PLANE // ceil_div(scheme.planes * scheme.blueprint.occupancy, 4) // 8 * 8, 232)
+    """Of a unit, on the scheduler that has most planes."""
+    planes = ceil_div(scheme.planes * scheme.blueprint.occupancy, SCHEDULERS)
+    return min(REGISTERS // SCHEDULERS // PLANE // planes // 8 * 8, 232)
 
 
 def stages_that_fit(scheme: Scheme, target: Target) -> int:
-    room = (target.shared_bytes + 1024) // scheme.blueprint.occupancy - 1024 - shared_bytes(scheme, 0)
-    return room // (shared_bytes(scheme, 1) - shared_bytes(scheme, 0))
+    room = (target.shared_bytes + RESERVED_SHARED) // scheme.blueprint.occupancy - RESERVED_SHARED
+    fixed = shared_bytes(scheme, 0)
+    return (room - fixed) // (shared_bytes(scheme, 1) - fixed)
 
 
 def is_mappable(lines: Layout) -> bool:
@@ -180,7 +182,7 @@ def is_mappable(lines: Layout) -> bool:
 
 def reaches(matrices: Matrices) -> bool:
     """The kernel counts lines, k and blocks in 32 bits, whatever its index type."""
-    blocks = ceil_div(matrices.m, ROWS) * ceil_div(matrices.n, min(COLUMNS)) * matrices.batches * matrices.parts
+    blocks = matrices.block_counts(ROWS, min(COLUMNS)).size
     return max(matrices.m, matrices.n, matrices.k, blocks) <= MAX_EXTENT
 
 
@@ -199,8 +201,7 @@ def schedule_persistent(schedule: Schedule, scheme: Scheme, matrices: Matrices) 
     by_tma = scheme.writer == "tma" and is_mappable(out.layout)
     by_tma &= has_whole_vectors(out.layout, VECTOR_BYTES // out.layout.dtype.itemsize)
 
-    covered = (block.m * b.cluster[0], block.n * b.cluster[1], 1)
-    counts = Dim3(*map(ceil_div, (matrices.m, matrices.n, matrices.batches * matrices.parts), covered))
+    counts = matrices.block_counts(block.m * b.cluster[0], block.n * b.cluster[1])
     index = matrices.index_type(counts.size)
     lhs_steps, rhs_steps = _Steps.of(lhs.layout), _Steps.of(rhs.layout)
     out_steps = _Steps.of(out.layout, matrices.parts, matrices.part_stride)

@@ -10,10 +10,10 @@ from workbench.plan.matmul.blueprint import Blueprint, ScheduleName
 from workbench.plan.matmul.matrices import by_lines, widest_vector
 from workbench.plan.matmul.request import Request
 from workbench.plan.matmul.rules import EITHER_LAYOUT
-from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES, Scheme, Side
+from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES, Side
 from workbench.plan.naive import default_width
 from workbench.plan.stages import Major
-from workbench.plan.targets import PLANE, REGISTERS
+from workbench.plan.targets import PLANE, REGISTERS, RESERVED_SHARED
 
 # How often each element must be used, for a copy that is aligned or lies across k to pay.
 WORTH_PACKING, WORTH_TRANSPOSING = 64, 1024
@@ -85,12 +85,8 @@ def unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
     for m, n, down, across in request.among([*all_rows, *_UNIT_SIZES[schedule == "simple" :]], _RARE_UNIT_SIZES):
         if m * n * request.types.accumulator.itemsize > (512 if outer else 128):  # or registers would spill
             continue
-        depth = max(
-            min(
-                power_of_two_above(matrices.share), 16 if m * n >= 64 or (n >= 4 and rhs_layout == "col_major") else 32
-            ),
-            k,
-        )
+        deepest = 16 if m * n >= 64 or (n >= 4 and rhs_layout == "col_major") else 32
+        depth = max(min(power_of_two_above(matrices.share), deepest), k)
         blueprint = request.blueprint(
             tile_size=(m, n, k),
             partition=(1, 1, depth // k),
@@ -183,13 +179,7 @@ def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Blue
         return blueprint
     accumulators = scheme.block.m * scheme.block.n * request.types.accumulator.itemsize // 4
     by_registers = REGISTERS // (2 * accumulators * scheme.planes // scheme.compute_planes)
-    resident = max(min(waves(scheme, request), by_registers, 4), 1)
-    fitting = (target.shared_bytes // resident - 1024) // sum(side.stage.bytes for side in scheme.sides)
+    of_busiest_sm = ceil_div(matrices.block_counts(scheme.block.m, scheme.block.n).size, target.multiprocessors)
+    resident = max(min(of_busiest_sm, by_registers, 4), 1)
+    fitting = (target.shared_bytes // resident - RESERVED_SHARED) // sum(side.stage.bytes for side in scheme.sides)
     return blueprint.replace(stages=max(min(fitting, most_stages, ceil_div(matrices.share, scheme.block.k)), 2))
-
-
-def waves(scheme: Scheme, request: Request) -> int:
-    """The cubes of the busiest SM."""
-    matrices, block = request.matrices, scheme.block
-    cubes = ceil_div(matrices.m, block.m) * ceil_div(matrices.n, block.n) * matrices.batches * matrices.parts
-    return ceil_div(cubes, request.target.multiprocessors)
