@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
+import workbench as wb
 from tests.helpers import golden
 from workbench.plan.dtypes import F32
 from workbench.plan.layouts import Layout, broadcast_shapes, vector_size
@@ -16,6 +17,19 @@ shapes = st.lists(st.integers(0, 3), max_size=3).map(tuple)
 @pytest.mark.parametrize("case", GOLDEN["cases"])
 def test_golden_vector_size(case):
     assert vector_size(case["elem_bytes"], tuple(case["shape"]), tuple(case["strides"]), case["axis"]) == case["vector"]
+
+
+@pytest.mark.parametrize("case", GOLDEN["batch_layout"])
+def test_golden_stride_classes_are_read_and_copied_no_more_than_in_the_seeds(case):
+    """The seeds copy the highly permuted, and refuse the others if neither axis of a matrix is contiguous."""
+    strides, b = np.array(case["strides"]), np.float32([[1, 2], [3, 5]])
+    a = np.lib.stride_tricks.as_strided(np.arange(strides.sum() + 1, dtype="f4"), (2,) * len(strides), 4 * strides)
+    plan = wb.plan_matmul(
+        a, b, blueprint=wb.Blueprint(lhs_layout="col_major" if case.get("transposed") else "row_major")
+    )
+    assert (plan(a, b) == a @ b).all()
+    if case["kind"] != "HighlyPermuted" and 1 in strides[-2:]:
+        assert len(plan.launches) == 1
 
 
 @hypothesis.given(st.lists(st.tuples(st.integers(1, 4), st.integers(-9, 9)), min_size=1, max_size=3))

@@ -82,7 +82,7 @@ class Geometry:
         """Each scheduler gives its share of the registers to warps in eights."""
         warps = ceil_div(self.block.size, PLANE)
         return min(
-            {80: 32, 89: 24, 90: 32}.get(target.capability, 16),
+            target.resident_blocks,
             target.resident_threads // PLANE // warps,
             REGISTERS // SCHEDULERS // (PLANE * round_up(max(registers, 1), 8)) * SCHEDULERS // warps,
             (target.shared_bytes + RESERVED_SHARED)

@@ -15,6 +15,7 @@ SCHEDULERS = 4  # of an SM; a plane stays with one, and takes its registers from
 RESERVED_SHARED = 1024  # bytes of an SM's shared memory that each block takes beside its own
 SECTOR_BYTES = 32  # what global memory moves at a time
 BANKS, BANK_BYTES = 32, 4  # of shared memory
+_DATA_CENTRE = (80, 90, 100, 103)
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,12 @@ class Target:
     @property
     def resident_threads(self) -> int:
         """Of one multiprocessor."""
-        return 2048 if self.capability in (80, 90) else 1536
+        return 2048 if self.capability in _DATA_CENTRE else 1536
+
+    @property
+    def resident_blocks(self) -> int:
+        """Of one multiprocessor."""
+        return 32 if self.capability in _DATA_CENTRE else 16 if self.capability < 89 else 24
 
     @property
     def arch(self) -> str:
