@@ -8,7 +8,7 @@ from workbench.emulator.arithmetic.meaning import Meaning
 from workbench.emulator.intrinsics import at, ballot, blend, count_trailing_zeros, hidden, scratch
 from workbench.emulator.native import i64
 from workbench.emulator.ptx.vm.handlers import Body, handler
-from workbench.emulator.ptx.vm.state import OK, has_lane, operands
+from workbench.emulator.ptx.vm.state import OK, broadcast, has_lane, operands
 from workbench.plan.dtypes import DType
 
 
@@ -116,10 +116,7 @@ def elect() -> Body:
 @handler
 def active_mask() -> Body:
     def report(warp: int, row: int, registers: int, mask: int) -> int:
-        masks = scratch(32, u32)
-        for lane in range(hidden(32)):
-            masks[lane] = mask
-        blend(at(registers + operands(row)[0], u32), masks, mask)
+        broadcast(registers + operands(row)[0], u32, mask, mask)
         return OK
 
     return report

@@ -6,11 +6,11 @@ from numpy import int32 as i32
 from numpy import uint8 as u8
 from numpy import uint32 as u32
 
-from workbench.emulator.intrinsics import at, ballot, blend, count_ones, count_trailing_zeros, hidden, record, scratch
+from workbench.emulator.intrinsics import at, ballot, count_ones, count_trailing_zeros, record
 from workbench.emulator.native import i64, inline
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.handlers import Body, handler
-from workbench.emulator.ptx.vm.state import OK, cube_of, fail, has_lane, note_progress, operands, warp_of
+from workbench.emulator.ptx.vm.state import OK, broadcast, cube_of, fail, has_lane, note_progress, operands, warp_of
 
 TICKS_PER_READING = 256
 
@@ -87,11 +87,10 @@ def barrier_result(mode: str) -> Body:
     result, on_all, on_any = u32 if mode == "popc" else u8, mode == "and", mode == "or"
 
     def read(address: int, row: int, registers: int, mask: int) -> int:
-        warp, values = record(address, s.WARP), scratch(32, result)
+        warp = record(address, s.WARP)
         ayes = warp.true_lanes
-        for lane in range(hidden(32)):
-            values[lane] = i64(ayes == warp.all_lanes) if on_all else i64(ayes > 0) if on_any else ayes
-        blend(at(registers + operands(row)[0], result), values, mask)
+        outcome = i64(ayes == warp.all_lanes) if on_all else i64(ayes > 0) if on_any else ayes
+        broadcast(registers + operands(row)[0], result, outcome, mask)
         return OK
 
     return read
@@ -152,11 +151,9 @@ def read_clock() -> Body:
     """Time passes only by being read, and stands still in a loop that polls: a time-out must not hide a deadlock."""
 
     def read(address: int, row: int, registers: int, mask: int) -> int:
-        warp, times = record(address, s.WARP), scratch(32, i64)
+        warp = record(address, s.WARP)
         warp.clock += 0 if warp.spinning else TICKS_PER_READING
-        for lane in range(hidden(32)):
-            times[lane] = warp.clock
-        blend(at(registers + operands(row)[0], i64), times, mask)
+        broadcast(registers + operands(row)[0], i64, warp.clock, mask)
         return OK
 
     return read

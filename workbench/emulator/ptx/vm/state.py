@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import int32 as i32
 
-from workbench.emulator.intrinsics import at, record
+from workbench.emulator.intrinsics import at, blend, hidden, record, scratch
 from workbench.emulator.native import fields, inline
 
 ALL_LANES = 0xFFFFFFFF
@@ -54,16 +54,7 @@ WARP = fields(
     *("barrier", "counted", "true_lanes", "all_lanes", "cluster_waiting"),  # at a barrier, and its last reduction
     *("copies", "copy_count", "wgmmas", "spinning", "clock", "forced"),
     *("pc", "mask", "fault", "fault_lane", "fault_address", "fault_width", "fault_space"),  # for Python, when it stops
-    *(
-        "plane",
-        "shadow",
-        "tainted",
-        "local_marks",
-        "strays",
-        "stray_address",
-        "landed",
-        "barrier_row",
-    ),  # for the watchers
+    *("plane", "shadow", "tainted", "local_marks", "strays", "stray_address", "landed", "barrier_row"),  # for watchers
     *("stepped", "held", "held_row", "released"),  # at a stop
 )
 CUBE = fields("warps", "live_warps", "barriers", "x", "y", "z")  # x, y, z: its place in the cluster
@@ -85,6 +76,15 @@ def operands(row: int) -> Any:
 @inline
 def has_lane(mask: int, lane: int) -> Any:
     return np.uint32(mask) >> np.uint32(lane) & 1 != 0
+
+
+@inline
+def broadcast(register: int, element_type: Any, value: Any, mask: int) -> None:
+    """Gives one value to the lanes in `mask`."""
+    values = scratch(32, element_type)
+    for lane in range(hidden(32)):
+        values[lane] = value
+    blend(at(register, element_type), values, mask)
 
 
 @inline
