@@ -236,9 +236,7 @@ class Pointer:
         values = [as_value(operand, self.dtype) for operand in operands]
         old, marks = np.zeros(len(addresses), held), None
         if watcher := flow.chunk.watcher:
-            used = result_is_used()
-            how = m.WRITE | m.ATOMIC | m.STRONG | m.OBSERVES * used | m.SIGNALS * (used or self.dtype not in FLOATS)
-            marks = watcher.load(addresses, old[None], how)
+            marks = watcher.load(addresses, old[None], m.atomic(used=result_is_used(), on_floats=self.dtype in FLOATS))
             marks = None if marks is None else marks.reshape(flow.chunk.shape)
             undefined = merge_undefined(values[0].undefined, values[-1].undefined)
             flow.require_defined(undefined if operation == "exch" else merge_undefined(undefined, marks), m.TO_ATOMIC)

@@ -247,11 +247,10 @@ class Instrumenter:
         if element:
             yield from self._define(old, size)
         else:
-            observes = modifiers[0] == "atom" and self._uses.is_used(row.instruction)
-            signals = observes or not any(re.fullmatch(r"b?f\d+(x2)?", modifier) for modifier in modifiers)
-            how = m.WRITE | m.ATOMIC | m.STRONG | m.SIGNALS * signals | self._replicated(m.WRITE)
-            how |= m.OBSERVES * (observes or "acquire" in modifiers)
-            yield from self._fence_if_releasing() if signals else ()
+            used = modifiers[0] == "atom" and self._uses.is_used(row.instruction)
+            how = m.atomic(used=used, on_floats=any(re.fullmatch(r"b?f\d+(x2)?", modifier) for modifier in modifiers))
+            how |= m.OBSERVES * ("acquire" in modifiers) | self._replicated(m.WRITE)
+            yield from self._fence_if_releasing() if how & m.SIGNALS else ()
             yield self._watcher(accesses.watch_atomic(), self._site, how, self._located[2], size, "exch" in modifiers)
         yield row
 

@@ -112,7 +112,7 @@ class Stop:
         self.review()
 
     def tell_mbarrier(self, what: int, mbarrier: NDArray) -> None:
-        gate = m.FIRST_MBARRIER_GATE + (mbarrier.ctypes.data - self._resident.shared.ctypes.data >> 3)
+        gate = m.mbarrier_gate(mbarrier.ctypes.data - self._resident.shared.ctypes.data)
         self.tell(what, gate, phase_of(int(mbarrier.view(np.int64)[0])))
 
     def tell_copy(self, lane: int, targets: NDArray, sources: NDArray, width: int, how: int) -> None:

@@ -1,6 +1,6 @@
 """The monitor's records and codes, which native code reaches by address."""
 
-from workbench.emulator.native import fields
+from workbench.emulator.native import fields, inline
 
 GLOBAL, SHARED, LOCAL = range(3)
 
@@ -27,7 +27,7 @@ FROM_SHARED = 262144  # of a copy
 REPLICATED = 524288  # Triton's: threads of a block may repeat each other's loads, and drop what they get
 OTHER_WRITES = 1048576  # in a finding: the access that this write races with is a write too
 
-# The other events. See `dispatch.event` for their operands.
+# The other events. See `dispatch._event` for their operands.
 BEGIN, SYNC_LANES, ARRIVE, PASS, FENCE, COMMIT_GROUP, WAIT_GROUP, SIGNAL, WAIT_COPIED, NOTE, ORIGIN, TRACE = range(12)
 # A gate is where clocks meet. Those of named barriers are 16 * rank + number, and an mbarrier's follows from its place.
 CLUSTER_GATE, FIRST_MBARRIER_GATE = 255, 256
@@ -85,3 +85,14 @@ FINDING = fields("kind", "site", "other", "how", "agent", "lane", "area", "place
 TOUCH = fields("step", "what", "agent", "place")  # what: from the top, area, site, how much, op, whether async, lane
 
 PLANE_BYTES, FINDING_BYTES, TOUCH_BYTES, COUNTER_COUNT = PLANE.itemsize, FINDING.itemsize, TOUCH.itemsize, len(COUNTERS)
+
+
+def atomic(*, used: bool, on_floats: bool) -> int:
+    """How an atomic is made, given whether its result is `used`."""
+    return WRITE | ATOMIC | STRONG | OBSERVES * used | SIGNALS * (used or not on_floats)
+
+
+@inline
+def mbarrier_gate(offset: int) -> int:
+    """Of the one so many bytes into its cluster's shared memory."""
+    return FIRST_MBARRIER_GATE + (offset >> 3)

@@ -69,4 +69,4 @@ def sync_warp(warp: Any) -> None:
 
 @inline
 def gate_of(warp: Any, mbarrier: int) -> Any:
-    return m.FIRST_MBARRIER_GATE + (mbarrier - record(warp.cluster, s.CLUSTER).shared >> 3)
+    return m.mbarrier_gate(mbarrier - record(warp.cluster, s.CLUSTER).shared)
