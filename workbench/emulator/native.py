@@ -30,7 +30,7 @@ def inline(function: Function) -> Function:
 
 
 def outlined(function: Function) -> Function:
-    """As `inline`, for one that is large or seldom run."""
+    """As `inline`, for one that is large or seldom run. numba compiles it anew for each literal, so pass `i64(0)`."""
     return cast(Function, register_jitable(error_model="numpy")(function))
 
 

@@ -92,7 +92,7 @@ class Instrumenter:
             self._row, kind = item, _kind(item)
             if item.instruction is not instruction:
                 instruction, guarded = item.instruction, False
-                result += self._before_instruction(result, lines)
+                result += self._before_instruction(lines)
             if item.guard and not guarded:
                 guarded = True
                 result += self._require(m.TO_BRANCH, item.guard & ~1, 1, guard=0)
@@ -152,7 +152,7 @@ class Instrumenter:
     def _fence_if_releasing(self) -> list[Row]:
         return self._fence() if {"release", "acq_rel"} & set(self._modifiers) else []
 
-    def _before_instruction(self, before: Code, lines: set[int]) -> Iterator[Row]:
+    def _before_instruction(self, lines: set[int]) -> Iterator[Row]:
         instruction = self._row.instruction
         if instruction.opcode == "call" and not instruction.operands:  # the machine's own rows
             return
@@ -173,7 +173,7 @@ class Instrumenter:
             )
             if not instruction.location or instruction.location.line or self._counted is None:
                 self._counted = self._site  # what the compiler gives to no line counts with the line before
-            yield self._watcher(ordering.tally(), self._counted, 1, products, guard=0)
+            yield self._watcher(ordering.tally(), self._counted, products, guard=0)
 
     def _access(self, row: Row, how: int, mover: Any) -> list[Row]:
         _, _, size, _, lanes, _ = self._located
@@ -291,7 +291,7 @@ class Instrumenter:
     def _on_nothing(self, row: Row) -> Iterable[Row]:
         modifiers = self._modifiers
         if row.exchange:
-            return self._on_elect(row)
+            return self._across_lanes(row)
         if modifiers[0] in ("fence", "membar") and not {"proxy", "mbarrier_init", "acquire"} & set(modifiers):
             return self._fence()
         return [row, *self._checker(ordering.tell, m.COMMIT_GROUP, 0) * (modifiers[:2] == ["wgmma", "commit_group"])]
@@ -299,13 +299,13 @@ class Instrumenter:
     def _on_shuffle(self, row: Row, source: Meaning) -> Iterable[Row]:
         return self._collective(row, registers.watch_shuffle(source), 2, self._variant.check)
 
-    def _on_elect(self, row: Row, *_: Any) -> Iterable[Row]:
+    def _across_lanes(self, row: Row, *_: Any) -> Iterable[Row]:
         assert row.exchange
         types, results = row.exchange[0][1:], row.exchange[1]
         handler = registers.watch_collective(results, len(types) - results)
         return self._collective(row, handler, 0, *(dtype.itemsize for dtype in types))
 
-    _on_vote = _on_match = _on_reduce = _on_elect
+    _on_vote = _on_match = _on_reduce = _on_elect = _across_lanes
 
     def _on_jump(self, row: Row) -> Iterable[Row]:
         return [*self._require(m.TO_BRANCH, row.operands[0], 4), row]

@@ -116,7 +116,7 @@ def count_access(monitor: Any, site: int, space: int, places: Any, lanes: int, w
 
 
 @outlined
-def touch(monitor: Any, plane: Any, op: int, site: int, lane: int, place: tuple[int, int, int], later: bool) -> None:
+def touch(monitor: Any, plane: Any, op: int, site: int, lane: int, place: tuple[int, int, int], later: Any) -> None:
     """Adds to the trace. Past its limit it counts on, so that Python can tell. `op` has the group above 3 bits."""
     if monitor.watchpoint:
         if not op & 7 or not place[1] <= monitor.watchpoint < place[1] + place[2]:  # a load, or elsewhere

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+from numpy import bool_
 from numpy import uint8 as u8
 
 from workbench.emulator.intrinsics import at, ballot, blend, call, count_trailing_zeros, hidden, record, scratch
@@ -148,7 +149,7 @@ def _event(address: int, what: int, a: int, b: int, c: int, d: int) -> int:
     elif what == m.TRACE:  # an op, a site, lanes, and the address of a number for each
         for lane in range(32 if plane.traced else 0):
             if c >> lane & 1:
-                touch(monitor, plane, a, b, lane, (0, at(d, i64)[lane], 0), what != m.TRACE)
+                touch(monitor, plane, a, b, lane, (0, at(d, i64)[lane], 0), bool_(False))
         monitor.steps += plane.traced
     elif not monitor.check or monitor.halt:
         pass

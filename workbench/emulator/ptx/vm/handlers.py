@@ -15,10 +15,10 @@ from workbench.emulator.ptx.vm.state import OK, TRAP, operands
 
 Body = Callable[[int, int, int, int], int]
 Handler = Any  # has an `address`, the name of its `factory`, and that one's arguments as its `variant`
-Variant = ParamSpec("Variant")
+Arguments = ParamSpec("Arguments")
 
 
-def handler(factory: Callable[Variant, Body]) -> Callable[Variant, Handler]:
+def handler(factory: Callable[Arguments, Body]) -> Callable[Arguments, Handler]:
     """Each variant is compiled on first use, and cached on disk under the names of the factory and its arguments."""
 
     @functools.cache

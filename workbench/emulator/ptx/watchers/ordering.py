@@ -167,11 +167,11 @@ def tell() -> Body:
 
 @handler
 def tally() -> Body:
-    """Operands: a site, a count of instructions, and the multiply-adds of one."""
+    """Operands: a site, and the instruction's multiply-adds."""
 
     def count(address: int, row: int, registers: int, mask: int) -> int:
         slots, monitor = operands(row), monitor_of(record(address, s.WARP).plane)
-        count_instructions(monitor, slots[0], slots[1], slots[1] * count_ones(mask), slots[2])
+        count_instructions(monitor, slots[0], 1, count_ones(mask), slots[1])
         return OK
 
     return count

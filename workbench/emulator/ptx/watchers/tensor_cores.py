@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from numpy import bool_
 from numpy import int32 as i32
 from numpy import uint8 as u8
 
@@ -68,7 +69,7 @@ def _mark_rows(of_rows: Any, marks: int, table: Any, depth: int, size: int) -> N
 
 @outlined
 def _mark_sums(
-    marks: int, before: Any, after: Any, of_rows: Any, of_columns: Any, columns: int, size: int, adds: bool
+    marks: int, before: Any, after: Any, of_rows: Any, of_columns: Any, columns: int, size: int, adds: Any
 ) -> None:
     sums = scratch(4096, u8)  # D may be where other elements of C are
     for i in range(columns * ROWS):
@@ -96,7 +97,7 @@ def watch_multiply() -> Body:
             of_columns[i // depth] = max(of_columns[i // depth], mark_of(marks + at(rhs, i32)[i], slots[0], 0))
         before = rhs + 4 * depth * columns
         after = before + 4 * columns * ROWS
-        _mark_sums(marks, at(before, i32), at(after, i32), of_rows, of_columns, columns, i64(slots[1]), mask != 0)
+        _mark_sums(marks, at(before, i32), at(after, i32), of_rows, of_columns, columns, i64(slots[1]), bool_(True))
         return OK
 
     return watch
