@@ -25,6 +25,7 @@ from workbench.emulator.ptx.syntax import (
     Operand,
     Targets,
     Variable,
+    as_signed,
     malformed,
 )
 from workbench.plan.errors import CompileError
@@ -76,7 +77,7 @@ class _Parser:
         self._tokens: list[str] = []
         self._lines: list[int] = []
         line = 1
-        for token in _TOKEN.findall(text.removeprefix("\ufeff").rstrip("\0")):
+        for token in _TOKEN.findall(text):
             if token == "\n" or token.startswith(("//", "/*")):
                 line += token.count("\n")
             else:
@@ -397,5 +398,5 @@ class _Parser:
             precedence, apply = _BINARY[token := self._next()]
             if (right := self._expression(precedence)) == 0 and token == "/":
                 raise malformed(self._line, "a constant is divided by zero.")
-            value = (apply(value, right) + 2**63) % 2**64 - 2**63
-        return (value + 2**63) % 2**64 - 2**63
+            value = as_signed(apply(value, right))
+        return as_signed(value)

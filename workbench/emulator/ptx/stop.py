@@ -16,7 +16,7 @@ from workbench.emulator.machine.memory import Region, host_bytes
 from workbench.emulator.machine.monitor import Monitor
 from workbench.emulator.machine.watch import Lines
 from workbench.emulator.ptx.source import Source
-from workbench.emulator.ptx.syntax import Instruction
+from workbench.emulator.ptx.syntax import Instruction, as_signed
 from workbench.emulator.ptx.variables import region_address
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.memory import locate_for_python
@@ -77,7 +77,7 @@ class Stop:
         """Checked bytes. With `ends_only`, that many at each end must be in one array; gaps do not count."""
         if not size:
             return np.empty(0, np.uint8)
-        warp, signed = int(self._resident.warp_addresses[self._index]), (address + 2**63) % 2**64 - 2**63
+        warp, signed = int(self._resident.warp_addresses[self._index]), as_signed(address)
         last = signed + size - ends_only
         if ends_only and last >> s.REGION_SHIFT != signed >> s.REGION_SHIFT:
             raise self.fault("out_of_bounds", f"an access spans {size:,} bytes, far more than any array.", lane)

@@ -24,6 +24,11 @@ TYPES: dict[str, DType] = {
 }
 
 
+def as_signed(value: int) -> int:
+    """Its low 64 bits."""
+    return (value + 2**63) % 2**64 - 2**63
+
+
 def malformed(line: int, what: str) -> CompileError:
     return CompileError(f"PTX line {line}: {what}")
 
