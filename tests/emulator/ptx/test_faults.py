@@ -294,6 +294,12 @@ def test_malformed_ptx_is_refused_at_its_line(body, message):
         launch_ptx(body)
 
 
+def test_an_alias_takes_two_names():
+    launch_ptx("call g;", ".func f() {} .func g(); .alias g, f;")
+    with pytest.raises(wb.CompileError, match="PTX line 4: expected ','"):
+        launch_ptx("", ".alias g;")
+
+
 def registers(count):
     return f".reg .b64 %x<{count}>;" + "".join(f"mov.b64 %x{number}, 0;" for number in range(count))
 

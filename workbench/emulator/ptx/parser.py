@@ -172,12 +172,17 @@ class _Parser:
             elif self._peek() in (".global", ".const", ".shared", ".tex"):
                 module.variables.update((variable.name, variable) for variable in self._variables(external))
             elif self._accept(".alias"):
-                alias, *_, original = self._list(self._name, ";") or ["", ""]
-                if original in module.functions:
-                    module.functions[alias] = module.functions[original]
+                self._alias()
             elif not self._note():
                 self._fail("a function or a variable")
         return module
+
+    def _alias(self) -> None:
+        alias, functions = self._name(), self._module.functions
+        self._expect(",")
+        if (original := self._name()) in functions:
+            functions[alias] = functions[original]
+        self._expect(";")
 
     def _note(self) -> bool:
         """Takes a directive that changes no result."""
