@@ -101,3 +101,16 @@ def test_each_lane_has_its_own_local_array():
 def test_misuse_is_explained(misuse, error, message):
     with pytest.raises(error, match=message):
         launch(misuse, 1, 32, np.zeros(8, f32))
+
+
+def test_a_copy_in_flight_keeps_its_array_alive():
+    later = []
+
+    def kernel(w, x):
+        w.shared(128, f32).copy_async(4 * w.lane, x, 4 * w.lane, 4)
+        w.commit_copies()
+        later.extend(np.zeros(512, u8) for _ in range(8))  # NumPy would hand out the freed memory again
+        w.wait_copies(0)
+
+    launch(kernel, 1, 32, np.ones(128, f32), check=False)
+    assert not np.any(later)

@@ -55,7 +55,8 @@ class Warp:
         self._lanes = chunk.spread(chunk.units % PLANE)
         self._shared_bytes = chunk.geometry.shared_bytes
         self._local_bytes = 0
-        self._arrays = self._mbarriers = 0
+        self._arrays: list[Region] = []  # kept alive, since a copy in flight may outlast every pointer to one
+        self._mbarriers = 0
         self._barriers = Barriers(chunk)
         self.grid_dim, self.block_dim = chunk.geometry.grid, chunk.geometry.block
         self.thread_idx = Coordinates(chunk, self.block_dim.unravel(chunk.units))
@@ -138,8 +139,8 @@ class Warp:
         return Pointer(self._region(name, "local", layout, self._lanes.size))
 
     def _region(self, name: str | None, space: Space, layout: Layout, copies: int) -> Region:
-        self._arrays += 1
-        region = Region.fresh(name or f"{space}_{self._arrays}", space, layout, copies)
+        region = Region.fresh(name or f"{space}_{len(self._arrays) + 1}", space, layout, copies)
+        self._arrays.append(region)
         region.unnamed = not name
         if self._chunk.watcher:
             self._chunk.watcher.add(region)
