@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.emulator.lanes.support import fault_of, launch
 from workbench.emulator.lanes import f32
 from workbench.plan.tensor_maps import swizzled
 
@@ -49,3 +50,15 @@ def test_faults(corner, options, kind):
     with pytest.raises(wb.KernelFault) as caught:
         fetched(*corner, **options)
     assert caught.value.kind == kind
+
+
+def test_a_short_row_is_bounded_where_the_swizzle_puts_it():
+    def kernel(w, tensor, *, SIZE):
+        tile, full = w.shared(SIZE, f32), w.mbarrier(1)
+        full.arrive(16)
+        tensor.load_box(tile, 32, (0, 0), full)  # goes to tile[36:40]
+        full.wait(0)
+
+    tensor = wb.TensorMap(X, (1, 4), swizzle=128)
+    launch(kernel, 1, 1, tensor, SIZE=40)
+    assert fault_of(kernel, 1, 1, tensor, SIZE=36).kind == "out_of_bounds"

@@ -36,8 +36,10 @@ class TensorMap:
         boxes = [Box(self._fields, at, lambda address, reach, _: host_bytes(address, reach)) for at in corners]
         copies: dict[int, Copy] = {}
         if boxes:
-            targets, offsets = shared.tiles(flow, index, boxes[0].places(0)[1])
+            targets, offsets = shared.tiles(flow, index, checked := boxes[0].size)
             for lane, box in zip(lanes.tolist(), boxes, strict=True):
                 places, size = box.places(int(offsets[lane]))
+                if size > checked:  # a swizzle spreads short rows out, and how far depends on the offset
+                    shared.tiles(flow, index, checked := size)
                 copies[lane] = box.copy(host_bytes(int(targets[lane]), size), places, loads=True)
         barrier.start_copies(flow, copies)
