@@ -57,6 +57,13 @@ class SharedTile(Protocol):
 def wgmma(a: SharedTile, b: SharedTile, c: Sequence[Value]) -> list[Value]:
     """c + a @ b for a plane's 16 rows of a warpgroup's 64, 2 len(c) columns and 32 bytes along k. It ends at once."""
     flow, dtype = current_flow(), a.shared.dtype
+    readable = dtype in _INPUTS and dtype != F64 and (dtype.itemsize == 2 or (a.K_MAJOR and b.K_MAJOR))
+    if not readable or b.shared.dtype != dtype or not _are_sums(c, dtype) or len(c) not in range(8, 129, 8):
+        raise TypeError(
+            f"wgmma got tiles of {short_name(dtype)} and {short_name(b.shared.dtype)}, and {_described(c)}. Pass two "
+            "of f16 or bf16, or if both are K_MAJOR of f32, i8 or u8; and 8, 16, ... or 128 values of c: f32, or i32 "
+            "for integers."
+        )
     flow.require_whole_planes("wgmma")
     flow.sync_lanes()
     return _multiplied(flow, dtype, _read(flow.chunk, a, ROWS, transposed=True), _read(flow.chunk, b, 2 * len(c)), c)
@@ -117,16 +124,24 @@ def _read(chunk: Chunk, tile: SharedTile, lines: int, *, transposed: bool = Fals
 
 def _input_type(a: Sequence[Value], b: Sequence[Value], c: Sequence[Value]) -> DType:
     dtype = a[0].dtype if a else F16
-    sums = (I32, U32) if dtype.itemsize == 1 else (F64 if dtype == F64 else F32,)
     counts = (16 // dtype.itemsize, 8 // dtype.itemsize, 4)
-    typed = dtype in _INPUTS and all(v.dtype == dtype for v in (*a, *b)) and all(v.dtype in sums for v in c)
+    typed = dtype in _INPUTS and all(v.dtype == dtype for v in (*a, *b)) and _are_sums(c, dtype)
     if not typed or (len(a), len(b), len(c)) != counts:
-        given = ", ".join(f"{len(x)} x {'/'.join(sorted({short_name(v.dtype) for v in x}))}" for x in (a, b, c))
+        given = ", ".join(map(_described, (a, b, c)))
         raise TypeError(
             f"mma got {given}. Pass 16 bytes of a and 8 of b, in one of f16, bf16, f32, f64, i8 and u8, "
             "and 4 values of c: f32, or f64 for f64, or i32 for integers."
         )
     return dtype
+
+
+def _are_sums(c: Sequence[Value], inputs: DType) -> bool:
+    sums = (I32, U32) if inputs.itemsize == 1 else (F64 if inputs == F64 else F32,)
+    return all(value.dtype in sums for value in c)
+
+
+def _described(values: Sequence[Value]) -> str:
+    return f"{len(values)} x {'/'.join(sorted({short_name(value.dtype) for value in values}))}"
 
 
 class _Layout(NamedTuple):
