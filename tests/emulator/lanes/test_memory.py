@@ -114,3 +114,7 @@ def test_a_copy_in_flight_keeps_its_array_alive():
 
     launch(kernel, 1, 32, np.ones(128, f32), check=False)
     assert not np.any(later)
+
+
+def test_a_numpy_integer_adds_to_a_pointer_from_the_left():
+    assert_array_equal(per_thread(lambda w, x: (np.int32(1) + x)[w.lane], np.arange(33)), LANES + 1)

@@ -31,6 +31,8 @@ _WIDE_INTEGERS = {I32, U32, I64, U64}
 class Pointer:
     """`p[i]` counts elements as in CUDA, so a negative index goes backwards. `p[i, j]` follows the array's shape."""
 
+    __array_ufunc__ = None  # so that NumPy leaves `np.int32(1) + p` to `__radd__`
+
     def __init__(self, region: Region, dtype: DType | None = None, byte: Value | None = None, how: int = 0) -> None:
         self._region, self._how = region, how
         self.dtype = lane_type(region.layout.dtype) if dtype is None else dtype
