@@ -64,7 +64,7 @@ def try_mutant(case, text, launches):
     """How far it gets. Any error but those that a user should see is left to end the process."""
     try:
         kernel = wb.Kernel.from_ptx(text)
-        rows = kernel._code.program(Watch()).rows.values()
+        rows = kernel._code.program(Watch(check=launches)).rows.values()
     except (CompileError, wb.Unavailable, wb.InvalidConfig):
         return "refused"
     except ValueError as error:
@@ -93,7 +93,7 @@ def fuzz(seeds, launched):
     for name in launched:
         assert try_mutant(cases[name], texts[name], True) in ("ran", "faulted")
     # Compiling would take all the time, so from here on new handlers are hollow, and their kernels are not launched.
-    handlers.callback = lambda *_: SimpleNamespace(address=0)
+    handlers.Callback = lambda *_: SimpleNamespace(address=0)
     for seed in seeds:
         print("seed", seed, file=sys.stderr)
         faulthandler.dump_traceback_later(120, exit=True)
