@@ -14,9 +14,10 @@ from workbench.emulator.machine.monitor import Monitor, observe
 from workbench.emulator.machine.reports import CUDA, TRITON
 from workbench.emulator.machine.watch import Lines, Seen, Watch
 from workbench.emulator.ptx.lowering import Program
-from workbench.emulator.ptx.rendezvous import groups_by_pc, meet_across_instructions
+from workbench.emulator.ptx.rendezvous import meet_across_instructions
 from workbench.emulator.ptx.resident import MAX_RESIDENT_BYTES, Resident
 from workbench.emulator.ptx.source import Source
+from workbench.emulator.ptx.stall import Stall
 from workbench.emulator.ptx.stepping import Stops
 from workbench.emulator.ptx.stop import Context, Stop
 from workbench.emulator.ptx.syntax import Function
@@ -226,7 +227,8 @@ class Execution:
             status = run(resident.address, fuel)
             if status in (s.TRAP, s.FAULT):
                 index = int(cluster["stopped_warp"] - resident.warp_addresses[0]) // s.WARP_BYTES
-                stop = self._stop(resident, index, int(resident.warps["pc"][index]), int(resident.warps["mask"][index]))
+                pc, mask = int(resident.warps["pc"][index]), int(resident.warps["mask"][index])
+                stop = Stop(resident, self._context, index, pc, mask)
                 if status == s.TRAP and stop.row.action:
                     stop.row.action(stop)
                 elif monitor and monitor.held:  # the other warps may yet show what was behind that fault
@@ -259,67 +261,15 @@ class Execution:
         return status
 
     def _over_budget(self, resident: Resident) -> KernelFault:
-        waits = list(self._whereabouts(resident))
-        stop = next((stop for stop, why in waits if why == "runs"), waits[0][0])
-        what = f"this block has run {self._budget:,} steps and is still here. If it does end, pass a larger budget=."
-        return stop.fault("budget", what, stop.lanes[0])
-
-    def _stop(self, resident: Resident, warp: int, pc: int, mask: int) -> Stop:
-        return Stop(resident, self._context, warp, pc, mask)
-
-    def _whereabouts(self, resident: Resident) -> Iterator[tuple[Stop, str]]:
-        """Each group of lanes that has not exited, and what it is doing."""
-        pcs = list(self._program.rows)
-        for index, warp in enumerate(resident.warps):
-            blocked, parked = int(warp["blocked"]), int(warp["parked"])
-            groups = {
-                "waits for other lanes": parked,
-                "waits at a barrier": blocked,
-                "runs": int(warp["live"]) & ~(blocked | parked),
-            }
-            for why, lanes in groups.items():
-                for pc, mask in groups_by_pc(resident, index, lanes).items():
-                    at = pcs[pcs.index(pc) - 1] if lanes == blocked else pc  # a barrier's lanes are past it
-                    yield self._stop(resident, index, at, mask), why
+        return Stall([resident], self._context).over_budget(self._budget)
 
     def _break_deadlock(self, residents: Sequence[Resident], left: int) -> None:
         """Nothing can change. Lanes that wait for absent members go on, as on a GPU, unless that is checked."""
-        waits = [wait for resident in residents for wait in self._whereabouts(resident)]
-        stop, why = next((wait for wait in waits if wait[1] == "waits for other lanes"), waits[0])
-        if why == "waits for other lanes":
-            monitor, fault = self._context.monitor, self._stranded(stop, waits)
-            if monitor and self._watch.check and not monitor.tolerates(fault):
-                raise fault
-            for resident in residents:
-                resident.warps["forced"] |= resident.warps["parked"]
-                resident.warps["parked"] = 0
-            return
-        raise self._deadlock(waits, len(residents), left)
-
-    def _stranded(self, stop: Stop, waits: Sequence[tuple[Stop, str]]) -> KernelFault:
-        for other, why in waits:
-            if why == "waits at a barrier" and other.same_warp(stop):
-                what = (
-                    "only some lanes of this warp come to this barrier, and the others wait for them further on. "
-                    "Move the barrier out of the branch or loop."
-                )
-                return other.fault("divergent_barrier", what, other.lanes[0], (stop.row.instruction,))
-        what = "this instruction waits for lanes that its mask names, but that never come to it. Mend the mask."
-        return stop.fault("bad_shuffle", what, stop.lanes[0])
-
-    def _deadlock(self, waits: Sequence[tuple[Stop, str]], resident: int, left: int) -> KernelFault:
-        stop = next((stop for stop, why in waits if why == "runs"), waits[0][0])
-        kinds: dict[tuple[str, int], list[Stop]] = {}
-        for other, why in waits:
-            doing = "poll memory that nothing will change" if why == "runs" else "wait at a barrier"
-            kinds.setdefault((doing, other.source_lines(other.row.instruction)[-1].number), []).append(other)
-        parts = [
-            f"{sum(len(x.lanes) for x in stops):,} threads {doing} on line {line}"
-            for (doing, line), stops in kinds.items()
-        ]
-        what = f"no thread can go on: {'; '.join(parts[:6])}."
-        if left:
-            what += f" A GPU holds at most {resident:,} of these blocks at once, and {left:,} have yet to start."
-        return stop.fault(
-            "deadlock", what, stop.lanes[0], tuple(stops[0].row.instruction for stops in kinds.values())[:6]
-        )
+        stall, monitor = Stall(residents, self._context), self._context.monitor
+        if (fault := stall.stranded()) is None:
+            raise stall.deadlock(left)
+        if monitor and self._watch.check and not monitor.tolerates(fault):
+            raise fault
+        for resident in residents:
+            resident.warps["forced"] |= resident.warps["parked"]
+            resident.warps["parked"] = 0
