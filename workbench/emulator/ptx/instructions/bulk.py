@@ -66,7 +66,10 @@ def _queue(op: Operation, transfer: Transfer, signals: bool, how: int, rest: lis
                 copy = transfer(stop, lane, rank)
                 word = barrier.memory(stop, lane, 8, 8, write=True, rank=rank) if barrier else None
                 finish = _started(stop, lane, copy, how, word)
-                stop.when_idle(finish) if barrier else stop.bulk_groups(lane)[-1].append(finish)
+                if barrier:
+                    stop.when_idle(finish)
+                else:
+                    stop.bulk_groups(lane)[-1].append(finish)
 
     op.in_python(issue)
 
@@ -104,13 +107,10 @@ def _modifiers(op: Operation, count: int) -> tuple[int, int, bool, str | None, l
     if signals == (to == s.IN_GLOBAL) or to == source:
         op.fail("a copy to shared memory signals an mbarrier, and one from there to global memory joins a bulk group")
     reduction = op.choice(ATOMICS[:8]) if "reduce" in op.name else None
-    return (
-        to,
-        source,
-        signals,
-        reduction,
-        without_cache_policy(op, count + signals + (signals and op.flag("multicast::cluster"))),
-    )
+    if reduction:
+        op.unit.features.add("ordered")
+    operands = without_cache_policy(op, count + signals + (signals and op.flag("multicast::cluster")))
+    return to, source, signals, reduction, operands
 
 
 def _combine(stop: Stop, lane: int, reduction: str | None, dtype: DType) -> Combine:
@@ -141,7 +141,6 @@ def copy(op: Operation) -> None:
         _pointer(op, source_at, source_space),
         op.source(size_in, U32),
     )
-    op.unit.features |= {"ordered"} if reduction else set()
 
     def transfer(stop: Stop, lane: int, rank: int | None) -> Copy:
         if (size := stop.read(size_slot, U32, lane)) % 16:
@@ -170,7 +169,6 @@ def copy_box(op: Operation) -> None:
     ):
         op.fail(f"a tensor map in global memory with {axes} coordinates is needed")
     descriptor, corner = _pointer(op, tensor, s.GENERIC), [op.source(x, I32) for x in tensor.coordinates or ()]
-    op.unit.features |= {"ordered"} if reduction else set()
 
     def transfer(stop: Stop, lane: int, rank: int | None) -> Copy:
         fields = decoded(descriptor.memory(stop, lane, DESCRIPTOR.itemsize, 64, write=False).tobytes())

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 
 from workbench.emulator.arithmetic import integers
+from workbench.emulator.ptx.dataflow import closure
 from workbench.emulator.ptx.instructions.registry import instruction
 from workbench.emulator.ptx.instructions.system import SYSTEM_CALLS, stop_with_trap
 from workbench.emulator.ptx.operation import Operation, Slot
@@ -68,9 +69,8 @@ def _pass(op: Operation, item: Operand, formal: Variable, base: int, offset: int
     variable = op.variable(item.text) if isinstance(item, Name) else None
     if not variable or variable.space != "param":
         dtype = TYPES[formal.type]
-        _push(op, base, offset, dtype, op.source(item, dtype)) if inwards else _pull(
-            op, base, offset, dtype, op.target(item, dtype)
-        )
+        move, find = (_push, op.source) if inwards else (_pull, op.target)
+        move(op, base, offset, dtype, find(item, dtype))
         return
     if variable.size != formal.size or variable.size > 2**14:
         op.fail(
@@ -189,6 +189,7 @@ def link(unit: Unit) -> bool:
     """Finishes calls and returns, now that all functions are known. Says whether any can be re-entered."""
     starts = [unit.frames[f].start if f in unit.address_taken else -1 for f in unit.module.syntax.functions.values()]
     starts.insert(0, -1)  # for a null pointer
+    callees = {f: x.callees | unit.address_taken if x.indirect_calls else x.callees for f, x in unit.frames.items()}
     recursive = False
     for frame in unit.frames.values():
         for row in frame.indirect_calls:
@@ -196,7 +197,7 @@ def link(unit: Unit) -> bool:
         if frame.function.is_entry:
             continue
         op, saved = _own_operation(unit, frame), []
-        if _reaches_itself(unit, frame):
+        if frame.function in closure(callees[frame.function], callees):
             recursive = True
             registers = [(TYPES[variable.type], slot) for (variable, _), slot in frame.registers.items()]
             saved = [(frame.reserve(dtype.itemsize, dtype.itemsize), dtype, slot) for dtype, slot in registers]
@@ -209,13 +210,3 @@ def link(unit: Unit) -> bool:
         _pull(op, op.stack_pointer, RETURN_SITE, U32, site := op.temporary(U32))
         op.emit(control.jump(), site, len(unit.return_sites), *unit.return_sites, leaves=True)
     return recursive
-
-
-def _reaches_itself(unit: Unit, start: Frame) -> bool:
-    due, seen = [start], set[Function]()
-    while due:
-        frame = due.pop()
-        fresh = (frame.callees | (unit.address_taken if frame.indirect_calls else set())) - seen
-        seen |= fresh
-        due += (unit.frames[function] for function in fresh)
-    return start.function in seen
