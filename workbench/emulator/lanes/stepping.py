@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.emulator.lanes.frames import is_kernel_code, kernel_frames, kernel_lines, name_after_variable
+from workbench.emulator.lanes.frames import (
+    call_kernel,
+    is_kernel_code,
+    kernel_frames,
+    kernel_lines,
+    name_after_variable,
+)
 from workbench.emulator.lanes.state import FLOW, Flow
 from workbench.emulator.lanes.value import Value
 from workbench.emulator.machine.watch import Stepper
@@ -57,6 +63,6 @@ def follow_lines(stepper: Stepper, frame: FrameType, event: str, _: object) -> A
         offer_stop(flow, stepper, frame)
     elif event == "call":
         caller = frame.f_back
-        ours = caller and (caller.f_trace or caller.f_code.co_name == "call_kernel")
+        ours = caller and (caller.f_trace or caller.f_code is call_kernel.__code__)
         return functools.partial(follow_lines, stepper) if ours and is_kernel_code(frame.f_code) else None
     return frame.f_trace

@@ -40,12 +40,8 @@ class Watcher:
     def __init__(self, monitor: Monitor, sites: Sites, most_cubes: int) -> None:
         self.monitor, self._sites, self._state = monitor, sites, monitor.state
         watch = monitor.watch
-        self.check, self.counts, self.traces, self.stepper = (
-            watch.check,
-            watch.count,
-            watch.trace is not False,
-            watch.stepper,
-        )
+        self.check, self.stepper = watch.check, watch.stepper
+        self._counts, self._traces = watch.count, watch.trace is not False
         self._resident = monitor.planes(most_cubes)
         self.planes = self._resident.addresses
         self.arrays: list[tuple[Region, NDArray]] = []  # shared and local, with their marks
@@ -122,14 +118,14 @@ class Watcher:
 
     def count(self, active: NDArray, multiply_adds: int = 0) -> None:
         """One instruction of each plane that has an active lane."""
-        if self.counts:
+        if self._counts:
             planes = int(np.count_nonzero(active.any(axis=2)))
             batches.tally(
                 self.monitor.address, self.site(), planes, int(np.count_nonzero(active)), planes * multiply_adds
             )
 
     def trace(self, op: str, active: NDArray, details: Any = 0) -> None:
-        if self.traces:
+        if self._traces:
             each = np.broadcast_to(details, active.shape).astype(np.int64).ravel()
             batches.trace_all(self.planes, lane_masks(active), m.TRACED.index(op), self.site(), each)
             self.review()

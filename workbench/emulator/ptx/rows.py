@@ -28,9 +28,7 @@ class Row:
     kind: int = s.PLAIN
     leaves: bool = False  # lanes that run it do not go on to the next row
     action: Callable[[Any], None] | None = None  # what Python does, if the handler traps
-    exchange: tuple[Sequence[DType], int] | None = (
-        None  # of a collective: its operands' types, and how many are results
-    )
+    exchange: tuple[Sequence[DType], int] | None = None  # of a collective: its operands' types, and a count of results
     site: int = 0  # of one that runs in Python
 
 

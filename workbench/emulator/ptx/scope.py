@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from workbench.emulator.ptx.rows import Code, Mark
+from workbench.emulator.ptx.rows import Code, Mark, Row
 from workbench.emulator.ptx.syntax import (
     Block,
     Float,
@@ -100,7 +100,7 @@ class Frame:
         self.scopes: list[dict[str, Variable | Mark | Targets]] = []
         self.registers: dict[tuple[Variable, str], int] = {}
         self.callees: set[Function] = set()
-        self.indirect_calls: list[Any] = []  # rows that still need their targets
+        self.indirect_calls: list[Row] = []  # that still need their targets
         passed = [*function.results, *function.parameters]
         offsets, self.passed_bytes = lay_out(passed, 0 if function.is_entry else RETURN_SITE + 4)
         self.passed = dict(zip(passed, offsets, strict=True))

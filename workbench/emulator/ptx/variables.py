@@ -48,15 +48,13 @@ class LoadedModule:
         self.syntax = module
         self.regions: dict[int, Region] = {}
         self._numbers = {name: number for number, name in enumerate(module.variables, s.FIRST_VARIABLE)}
-        self.function_numbers = {
-            function: number for number, function in enumerate(module.functions.values(), 1)
-        }  # 0 is null
+        self._function_numbers = {f: number for number, f in enumerate(module.functions.values(), 1)}  # 0 is null
         self.first_argument = s.FIRST_VARIABLE + len(module.variables)
 
     def address(self, name: str) -> int:
         if name in self._numbers:
             return region_address(self._numbers[name])
-        return s.FUNCTIONS << s.REGION_SHIFT | self.function_numbers[self.syntax.functions[name]]
+        return s.FUNCTIONS << s.REGION_SHIFT | self._function_numbers[self.syntax.functions[name]]
 
     def load(self, variable: Variable) -> Iterator[syntax.Function]:
         """Gives memory to a variable and all that it points to, and yields the functions among those."""

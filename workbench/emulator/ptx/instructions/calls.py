@@ -12,7 +12,7 @@ from workbench.emulator.ptx.dataflow import closure
 from workbench.emulator.ptx.instructions.registry import instruction
 from workbench.emulator.ptx.instructions.system import SYSTEM_CALLS, stop_with_trap
 from workbench.emulator.ptx.operation import Operation, Slot
-from workbench.emulator.ptx.rows import Mark, branch
+from workbench.emulator.ptx.rows import Mark, Row, branch
 from workbench.emulator.ptx.scope import RETURN_SITE, Fixed, Frame, Unit
 from workbench.emulator.ptx.syntax import TYPES, Address, Function, Group, Instruction, Name, Operand, Targets, Variable
 from workbench.emulator.ptx.variables import lay_out
@@ -124,8 +124,9 @@ def call(op: Operation) -> None:
         op.frame.callees.add(function)
         op.emit(None, unit.reach(function).start, kind=s.BRANCH)
     else:
-        op.emit(control.jump(), op.value(integers.resize(U32, U64), callee))
-        op.frame.indirect_calls.append(op.frame.code[-1])
+        jump = Row(control.jump(), [op.value(integers.resize(U32, U64), callee)], op.instruction)
+        op.frame.code.append(jump)
+        op.frame.indirect_calls.append(jump)
     op.frame.code.append(back)
     op.apply(integers.arithmetic("mov", I64), base, stack)
     op.apply(integers.arithmetic("sub", I64), stack, stack, frame_size)

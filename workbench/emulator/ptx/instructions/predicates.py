@@ -57,9 +57,8 @@ def set_value(op: Operation) -> None:
     outcomes = _combine(op, combine, _compare(op, name, a, b), c)
     part = _U16 if len(outcomes) == 2 else TYPES[to]
     true = op.constant(Float(np.float64(1)), scalar_type(to)) if to in FLOATS else op.constant(-1, part)
-    if (to in FLOATS and to.endswith("x2") != (len(outcomes) == 2)) or TYPES[to].itemsize < len(
-        outcomes
-    ) * part.itemsize:
+    too_narrow = TYPES[to].itemsize < len(outcomes) * part.itemsize
+    if too_narrow or (to in FLOATS and to.endswith("x2") != (len(outcomes) == 2)):
         op.fail(f".{to} cannot hold the outcome for .{name}")
     select = integers.selection(signless(f"u{8 * part.itemsize}"))
     if len(outcomes) == 1:
