@@ -3,6 +3,7 @@
 import _thread
 import functools
 import os
+import signal
 import threading
 
 import numpy as np
@@ -221,6 +222,15 @@ def test_threads_give_the_same_bits_and_the_same_fault(threads):
     assert raised.value.block == (30, 0, 0)
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell starts its background jobs with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize("check", [True, False])
 def test_ctrl_c_interrupts_a_launch(check, threads, monkeypatch):
     expected, before, run, calls = mixed(10), set(threading.enumerate()), executor.run, iter(range(10**9))
