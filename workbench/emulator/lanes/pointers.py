@@ -31,6 +31,8 @@ _WIDE_INTEGERS = {I32, U32, I64, U64}
 class Pointer:
     """`p[i]` counts elements as in CUDA, so a negative index goes backwards. `p[i, j]` follows the array's shape."""
 
+    __array_ufunc__ = None  # so that NumPy leaves `np.int32(1) + p` to `__radd__`
+
     def __init__(self, region: Region, dtype: DType | None = None, byte: Value | None = None, how: int = 0) -> None:
         self._region, self._how = region, how
         self.dtype = lane_type(region.layout.dtype) if dtype is None else dtype
@@ -236,9 +238,7 @@ class Pointer:
         values = [as_value(operand, self.dtype) for operand in operands]
         old, marks = np.zeros(len(addresses), held), None
         if watcher := flow.chunk.watcher:
-            used = result_is_used()
-            how = m.WRITE | m.ATOMIC | m.STRONG | m.OBSERVES * used | m.SIGNALS * (used or self.dtype not in FLOATS)
-            marks = watcher.load(addresses, old[None], how)
+            marks = watcher.load(addresses, old[None], m.atomic(used=result_is_used(), on_floats=self.dtype in FLOATS))
             marks = None if marks is None else marks.reshape(flow.chunk.shape)
             undefined = merge_undefined(values[0].undefined, values[-1].undefined)
             flow.require_defined(undefined if operation == "exch" else merge_undefined(undefined, marks), m.TO_ATOMIC)

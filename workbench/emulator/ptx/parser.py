@@ -25,6 +25,7 @@ from workbench.emulator.ptx.syntax import (
     Operand,
     Targets,
     Variable,
+    as_signed,
     malformed,
 )
 from workbench.plan.errors import CompileError
@@ -76,7 +77,7 @@ class _Parser:
         self._tokens: list[str] = []
         self._lines: list[int] = []
         line = 1
-        for token in _TOKEN.findall(text.removeprefix("\ufeff").rstrip("\0")):
+        for token in _TOKEN.findall(text):
             if token == "\n" or token.startswith(("//", "/*")):
                 line += token.count("\n")
             else:
@@ -171,12 +172,17 @@ class _Parser:
             elif self._peek() in (".global", ".const", ".shared", ".tex"):
                 module.variables.update((variable.name, variable) for variable in self._variables(external))
             elif self._accept(".alias"):
-                alias, *_, original = self._list(self._name, ";") or ["", ""]
-                if original in module.functions:
-                    module.functions[alias] = module.functions[original]
+                self._alias()
             elif not self._note():
                 self._fail("a function or a variable")
         return module
+
+    def _alias(self) -> None:
+        alias, functions = self._name(), self._module.functions
+        self._expect(",")
+        if (original := self._name()) in functions:
+            functions[alias] = functions[original]
+        self._expect(";")
 
     def _note(self) -> bool:
         """Takes a directive that changes no result."""
@@ -397,5 +403,5 @@ class _Parser:
             precedence, apply = _BINARY[token := self._next()]
             if (right := self._expression(precedence)) == 0 and token == "/":
                 raise malformed(self._line, "a constant is divided by zero.")
-            value = (apply(value, right) + 2**63) % 2**64 - 2**63
-        return (value + 2**63) % 2**64 - 2**63
+            value = as_signed(apply(value, right))
+        return as_signed(value)
