@@ -49,3 +49,9 @@ def tiled(fragment: Fragment, values: int, step: tuple[int, int], tiles: int) ->
         return row + step[0] * tile, column + step[1] * tile
 
     return coordinates
+
+
+def matrices_fragment(count: int, per_register: int, is_transposed: bool) -> Fragment:
+    """Of `ldmatrix` and `stmatrix`: a register for each matrix of 8 rows, which lie one under another."""
+    one = rhs_fragment(per_register) if is_transposed else lhs_fragment(8, per_register)
+    return tiled(one, per_register, (8, 0), count)

@@ -1,7 +1,9 @@
 """Results recorded on a Hopper GPU that the PTX manual does not give, or that are easy to get wrong."""
 
+import numpy as np
 import pytest
 
+import workbench as wb
 from tests.ptx_harness import run_form
 
 THREE = "=u32, $u32, $u32"
@@ -38,3 +40,19 @@ CASES = [
 @pytest.mark.parametrize(("form", "operands", "expected"), CASES, ids=[case[0] for case in CASES])
 def test_recorded_result(form, operands, expected, compiled_backend):
     assert [result[0] for result in run_form(form, [[value] for value in operands], compiled_backend)] == expected
+
+
+def test_a_vector_atomic_reads_all_its_operands_before_it_writes_a_result():
+    kernel = wb.Kernel.from_ptx(""".version 8.1
+.target sm_90
+.address_size 64
+.visible .entry swap(.param .u64 x) {
+  .reg .f32 a, b;
+  .reg .u64 p;
+  ld.param.u64 p, [x];
+  ld.global.v2.f32 {a, b}, [p + 8];
+  atom.global.add.v2.f32 {b, a}, [p], {a, b};
+  st.global.v2.f32 [p + 8], {a, b};
+}""")
+    kernel.launch(1, 1, x := np.float32([1, 2, 30, 40]))
+    assert x.tolist() == [31, 42, 2, 1]

@@ -18,8 +18,7 @@ from workbench.emulator.machine.boxes import plain_copy
 from workbench.emulator.machine.events import state as m
 from workbench.emulator.machine.memory import Region, gather, host_bytes, read_modify_write, scatter
 from workbench.plan.dtypes import FLOATS, I32, I64, U32, U64, DType, NDArray, bits_type, short_name
-from workbench.plan.fragments import lhs_fragment, tiled
-from workbench.plan.fragments import transposed as transposed_fragment
+from workbench.plan.fragments import matrices_fragment
 from workbench.plan.layouts import VECTOR_BYTES
 from workbench.plan.targets import PLANE
 
@@ -183,8 +182,7 @@ class Pointer:
         flow.sync_lanes()
         data, marks = self._read(flow, index, 4 * per_word, m.MATRIX, flow.active & (np.arange(PLANE) < 8 * count))
         flow.sync_lanes()
-        one = lhs_fragment(8, per_word)
-        fragment = tiled(transposed_fragment(one) if transposed else one, per_word, (8, 0), count)
+        fragment = matrices_fragment(count, per_word, transposed)
 
         def handed_out(elements: NDArray, value: int) -> NDArray:
             rows, columns = fragment(np.arange(PLANE), np.full(PLANE, value))

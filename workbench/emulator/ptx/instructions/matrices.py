@@ -18,7 +18,15 @@ from workbench.emulator.ptx.syntax import TYPES, Group, Operand
 from workbench.emulator.ptx.vm import matrices
 from workbench.emulator.ptx.vm import state as s
 from workbench.plan.dtypes import I32, U32, U64, DType, NDArray, bits_type
-from workbench.plan.fragments import Fragment, accumulator_fragment, lhs_fragment, rhs_fragment, tiled, transposed
+from workbench.plan.fragments import (
+    Fragment,
+    accumulator_fragment,
+    lhs_fragment,
+    matrices_fragment,
+    rhs_fragment,
+    tiled,
+    transposed,
+)
 
 _FP8, _INT8 = ("e4m3", "e5m2"), ("s8", "u8")
 _INPUTS = ("f16", "bf16", "tf32", "f64", *_FP8, *_INT8)
@@ -103,8 +111,8 @@ def move_matrices(op: Operation) -> None:
     op.choice(["m8n8"])
     op.type(["b16"])
     registers, address = op.operands(2)[:: -1 if stores else 1]
-    one = transposed(accumulator_fragment(8)) if op.flag("trans") else accumulator_fragment(8)
-    table = _matrix((8 * count, 8), "b16", tiled(one, 2, (8, 0), count)).table(op, registers, written=not stores)
+    fragment = matrices_fragment(count, 2, op.flag("trans"))
+    table = _matrix((8 * count, 8), "b16", fragment).table(op, registers, written=not stores)
     op.converge()
     base, dtype, displacement = op.address(address)
     op.locate_at(base, dtype, displacement, op.space(("shared", "shared::cta")), 16, write=stores, lanes=8 * count)

@@ -107,6 +107,8 @@ def atomic(op: Operation) -> None:
         op.fail(str(error).rstrip("."))
     handler, dtype = memory.atomic(*(on_each_half(update, name) for update in updates)), TYPES[name]
     values = [[op.source(item, dtype) for item in op.items(operand, count)] for operand in operands[1:]]
+    if op.name == "atom" and count > 1:  # an early result may be in the register of a later operand
+        values = [[op.value(integers.arithmetic("mov", signless(name)), slot) for slot in slots] for slots in values]
     op.locate(operands[0], space, count * dtype.itemsize, write=True)
     for index, old in enumerate(olds):
         op.emit(handler, op.target(old, dtype), values[0][index], values[-1][index], index)
