@@ -21,12 +21,17 @@ class _Abandoned(BaseException):
     """Ends the launch of a debugger that was closed."""
 
 
+class _NoStop(ValueError):
+    """A move that cannot succeed. The launch stays where it is."""
+
+
 class Control:
     """The launch's side of a debugger."""
 
     def __init__(self, in_block: Any) -> None:
         self.in_block, self.block, self.own_file = in_block, 0, ""
         self.goal: Goal | None = None  # None once it is abandoned
+        self.wanted = ""  # the line that the goal looks for, in words
         self.events: queue.SimpleQueue[Paused | Run | BaseException] = queue.SimpleQueue()
         self.resume = threading.Semaphore(0)
 
@@ -35,7 +40,13 @@ class Control:
             raise _Abandoned
         return goal(lines, barrier)
 
-    def pause(self, paused: Paused) -> None:
+    def ask_again(self) -> bool:
+        if not self.wanted:
+            return False
+        self.pause(_NoStop(f"{self.wanted} has no code: the compiler may have removed or merged it. Try another."))
+        return True
+
+    def pause(self, paused: Paused | _NoStop) -> None:
         self.events.put(paused)
         self.resume.acquire()
         self.stops_at((), False)
@@ -65,7 +76,8 @@ class Debugger:
         """Runs until the block is about to start this line, of the kernel's file or of the one whose name ends so."""
         line, control = operator.index(line), self._control
         return self._go(
-            lambda lines, _: any(x.number == line and x.file.endswith(file or control.own_file) for x in lines)
+            lambda lines, _: any(x.number == line and x.file.endswith(file or control.own_file) for x in lines),
+            f"line {line} of {file or 'the kernel'}",
         )
 
     def to_barrier(self) -> bool:
@@ -89,12 +101,12 @@ class Debugger:
         if self._thread.ident:
             self._thread.join()
 
-    def _go(self, goal: Goal) -> bool:
+    def _go(self, goal: Goal, wanted: str = "") -> bool:
         if self._run:
             return False
         if not self._abandon.alive:
             raise RuntimeError("this launch has ended in an error, or was closed. Call debug again.")
-        self._control.goal, self._paused = goal, None
+        self._control.goal, self._control.wanted = goal, wanted
         if self._thread.ident:
             self._control.resume.release()
         else:
@@ -103,11 +115,13 @@ class Debugger:
             event = self._control.events.get()
             if isinstance(event, BaseException):
                 raise event
+        except _NoStop as error:
+            raise ValueError(*error.args) from None
         except BaseException:
             self.close()
             raise
         if isinstance(event, Run):
-            self._run = event
+            self._run, self._paused = event, None
             return False
         self._paused = event
         return True
@@ -152,7 +166,7 @@ class Debugger:
 
     def __repr__(self) -> str:
         if self._paused is None:
-            return f"<a launch that {'has ended' if self._thread.ident else 'has yet to start'}>"
+            return f"<a launch that {'has ended' if self._run or not self._abandon.alive else 'has yet to start'}>"
         heading = f"block {self._control.in_block} has stopped, with {self.active.sum()} of {self.active.size} threads"
         return "\n".join([heading, *map(str, self._paused.lines)])
 

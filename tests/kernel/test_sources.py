@@ -1,6 +1,7 @@
 """CUDA sources as people keep them: encodings, paths, headers, host code, and the errors for each."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -261,3 +262,24 @@ def test_bad_compilers_and_options_are_named():
         wb.Kernel.from_cuda(STORE, compiler="clang")
     with pytest.raises(ValueError, match="-I needs a value"):
         wb.Kernel.from_cuda(STORE, options=["-I"])
+
+
+@each_compiler
+def test_a_report_goes_into_ones_own_header_and_no_librarys(compiler, tmp_path):
+    library = tmp_path / "library"
+    library.mkdir()
+    (library / "inner.h").write_text("\n\n\n\n__device__ inline void put(int* to, int x) { *to = x; }\n")
+    (tmp_path / "swap.cuh").write_text(
+        '#include "library/inner.h"\n__device__ inline int swap(int x) {\n  __shared__ int tile[64];\n'
+        "  put(tile + threadIdx.x, x);\n  return tile[63 - threadIdx.x];\n}\n"
+    )
+    (tmp_path / "k.cu").write_text(
+        '#include "swap.cuh"\n__global__ void k(int* x) { x[threadIdx.x] = swap(x[threadIdx.x]); }'
+    )
+    kernel, x = wb.Kernel.from_cuda(tmp_path / "k.cu", compiler=compiler), np.zeros(64, "i4")
+    with pytest.raises(wb.KernelFault, match=r"race .* tile\[\d+\]") as caught:
+        kernel.launch(1, 64, x, allow={"race": [4, 5]})
+    assert caught.value.lines == (2,)
+    assert set(re.findall(r'File "(.*)", line (\d)', str(caught.value))) >= {("swap.cuh", "4"), ("swap.cuh", "5")}
+    assert "inner.h" not in str(caught.value)
+    assert kernel.launch(1, 64, x, check=False, count=True).by_line["swap.cuh", 4]["shared_store_requests"] == 2

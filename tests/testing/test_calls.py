@@ -133,6 +133,9 @@ def test_a_triton_kernel():
     call = Call(kernel, 2, InOut(x), wb.Out(np.empty_like(x)), SIZE=64, ATOMIC=False)
     assert_matches(call, lambda x: (0 * x, x))
     assert "tl.store(" in failure(assert_matches, call, lambda x: (0 * x, -x))
+    first, second, *_ = kernel.function.arg_names
+    backwards = {second: wb.Out(np.empty_like(x)), first: InOut(x)}
+    assert_matches(Call(kernel, 2, **backwards, SIZE=64, ATOMIC=False), lambda x: (0 * x, x))
 
 
 def test_a_function_of_the_backend_is_compared_too():

@@ -90,6 +90,8 @@ def tune(
     here = None if device is None else get_gpu(device).target
     target = target_for(inputs, Matmul.inputs, target or here)
     request = request_for(layouts, target, out_dtype, batch_invariant, tf32)
+    if isinstance(blueprints, Blueprint):
+        raise TypeError("blueprints takes a list of them, even of one.")
     if (own := None if blueprints is None else list(blueprints)) == []:
         raise ValueError("blueprints is empty. Pass some, or None for the recipes' own.")
 

@@ -43,11 +43,7 @@ class CudaSource:
         self.text, self.file, self._name, self._flags = text, file, name, Flags.of(options)
         self._path = str(folder / file) if folder else file  # NVRTC looks beside it first
         self._folder, self._compilers = folder or Path.cwd(), _COMPILERS[compiler]
-        included = self._included().files.items()
-        self.texts = {
-            **{path.name: data.decode("utf-8-sig", "replace") for path, data in included if b"__global__" in data},
-            file: text,
-        }
+        self.texts = {**headers.own_texts(text, self._folder, self._included().files), file: text}
         self._declared = [declared for text in self.texts.values() for declared in declarations_in(text)]
 
     @property

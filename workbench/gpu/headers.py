@@ -64,6 +64,18 @@ def included_by(text: str, folder: Path, folders: Sequence[Path]) -> Included:
     return Included(files, names, complete)
 
 
+def own_texts(text: str, folder: Path, files: Mapping[Path, bytes]) -> dict[str, str]:
+    """By path, the headers that reports go into: those beside the text, named by it, or with a kernel. The rest are
+    taken for a library's.
+    """
+    named, folder = {Path(name).name for name in _NAMED.findall(text)}, folder.resolve()
+    return {
+        str(path): data.decode("utf-8-sig", "replace")
+        for path, data in files.items()
+        if path.parent == folder or path.name in named or b"__global__" in data
+    }
+
+
 def in_memory(text: str, folder: Path, folders: Sequence[Path], files: Mapping[Path, bytes]) -> dict[str, str]:
     """The headers, decoded, and under "" the text. NVRTC finds them by the name written, so each becomes a path."""
 

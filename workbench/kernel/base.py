@@ -72,6 +72,10 @@ class Kernel:
 
         return NumbaKernel(jit_function)
 
+    def in_order(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """A launch's keywords, with those that name parameters in the parameters' order."""
+        return dict(keywords)
+
     def launch(
         self,
         grid: Extents,

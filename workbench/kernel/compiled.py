@@ -1,5 +1,7 @@
 """A kernel that is PTX, as given or as compiled from CUDA C++."""
 
+import difflib
+import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -31,7 +33,9 @@ class PtxKernel(Kernel):
 
     def _launch(self, geometry: Geometry, args: Sequence[Any], constants: dict[str, Any], options: Options) -> Run:
         if constants:
-            raise TypeError(f"launch has no keyword {next(iter(constants))}; {self.name}'s arguments go by position.")
+            name, known = next(iter(constants)), inspect.signature(self.launch).parameters
+            guess = "".join(f" Did you mean {x}?" for x in difflib.get_close_matches(name, known, 1))
+            raise TypeError(f"launch has no keyword {name}; {self.name}'s arguments go by position.{guess}")
         names = [parameter.name for parameter in self.parameters]
         described = describe_all(names, args)
         arguments = encode_arguments(self.name, self.parameters, [*described, *args[len(names) :]])

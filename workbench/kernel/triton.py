@@ -1,6 +1,6 @@
 """A user's Triton kernel."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, NamedTuple
 
@@ -70,6 +70,9 @@ class TritonKernel(Kernel):
         asked = triton.Choice({name: unwrapped(value) for name, value in keywords.items()})
         choices = triton.choices(self._wrappers, positional, asked, config)
         return self._run(grid, self._first_that_fits(choices, positional, described, options), options)
+
+    def in_order(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: keywords[name] for name in self.function.arg_names if name in keywords} | dict(keywords)
 
     def _bound(self, bind: Callable[..., Any], args: Iterable[Any], keywords: dict[str, Any]) -> dict[str, Any]:
         names = self.function.arg_names

@@ -22,6 +22,9 @@ class InOut:
 
     array: Any
 
+    def __array__(self, *_: Any, **__: Any) -> NDArray:
+        raise TypeError("testing.InOut is for a testing.Call. Give a launch the array itself.")
+
 
 class Call:
     """A kernel with what its `launch` takes. Its outputs are the arguments in `wb.Out` or `InOut`.
@@ -36,7 +39,7 @@ class Call:
         self._written: list[Buffer] = []
         self._kept: list[Buffer] = []
         self._read: list[Buffer] = []
-        for position, arg in (*enumerate(args, 1), *keywords.items()):
+        for position, arg in (*enumerate(args, 1), *kernel.in_order(keywords).items()):
             for buffer in buffers_in(describe(f"argument {position}", _plain(arg))):
                 if buffer.array.device is not None:
                     raise TypeError(f"{buffer.name} is on a GPU. Pass a host array; backend='gpu' copies it there.")

@@ -38,6 +38,8 @@ def _require_none(
     subject: Subject, allow: Collection[LineKey], complaints: Callable[[Counters], Iterator[str]], cure: str
 ) -> None:
     __tracebackhide__ = True
+    if not isinstance(allow, Collection):
+        raise TypeError(f"allow takes a list of lines, as in allow=[12], not {allow!r}.")
     if isinstance(subject, Call):
         subject = subject.run(count=True, backend=None)  # on the CPU
     if not isinstance(subject, Run | Sequence):

@@ -237,6 +237,10 @@ def late_otherwise(w):
         pass
 
 
+def bare_mask(w):
+    w.where(w.lane < 2)
+
+
 @pytest.mark.parametrize("check", [False, True])
 @pytest.mark.parametrize(
     ("kernel", "message"),
@@ -253,6 +257,9 @@ def late_otherwise(w):
         (lambda w: w.otherwise(), "straight after"),
         (lambda w: w.break_(), "enclosing"),
         (lambda w: bool(w.where(True)), "context manager"),
+        (bare_mask, "masks nothing by itself"),
+        (lambda w: w.lane**2, "CUDA has no"),
+        (lambda w: w.shared(i32, 32), "and then a type"),
         (lambda w: bool(w.while_(lambda: True)), "for _ in"),
         (lambda w: w.while_(w.lane < 3), "lambda"),
     ],

@@ -177,3 +177,11 @@ def test_the_padding_of_a_struct_may_be_undefined_and_its_fields_may_not(start):
     assert (y["value"][:32] == [1, 2]).all()
     with pytest.raises(wb.KernelFault, match="uninitialized"):
         kernel.launch(1, 32, y, 4)
+
+
+def test_an_update_of_one_element_by_many_is_told_of_atomics():
+    def add(w, y):
+        y[0] += w.unit
+
+    for kernel in wb.Kernel.from_spec(add), wb.Kernel.from_cuda("__global__ void add(int* y) { *y += threadIdx.x; }"):
+        assert "use an atomic" in str(fault_of(kernel.launch, 1, 32, np.zeros(1, "i4")))

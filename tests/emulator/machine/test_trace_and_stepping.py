@@ -211,3 +211,17 @@ def test_a_trace_has_addresses_groups_and_layouts():
     assert loads.address.tolist() == list(range(16, 528, 16))
     assert (set(loads.group), set(stores.group)) == ({32}, {8})
     assert {name: layout.shape for name, layout in run.seen.arrays} == {"x": (128,), "tile": (32, 4)}
+
+
+@pytest.mark.parametrize("place", [(999,), (6, "kernal.cu")])
+def test_a_line_with_no_code_leaves_the_launch_where_it_is(place):
+    y = np.zeros(64, "i4")
+    with wb.Kernel.from_cuda(SOURCE).debug(1, 64, X, y, 1) as debugger:
+        with pytest.raises(ValueError, match="has no code"):
+            debugger.to_line(*place)
+        assert debugger.to_barrier()
+        with pytest.raises(ValueError, match="has no code"):
+            debugger.to_line(*place)
+        assert (debugger.line, y.any()) == (7, False)
+        debugger.finish()
+    assert y.any()

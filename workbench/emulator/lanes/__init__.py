@@ -4,7 +4,7 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 from workbench.emulator.lanes.pointers import Global, Pointer
-from workbench.emulator.lanes.value import Value, clz, exp2, fma, maximum, minimum, popc, select, sqrt
+from workbench.emulator.lanes.value import Value, clz, exp2, fma, maximum, minimum, popc, rsqrt, select, sqrt
 from workbench.emulator.lanes.warp import Warp
 
 f16, bf16, f32, f64 = np.float16, bfloat16, np.float32, np.float64
@@ -30,6 +30,7 @@ __all__ = [
     "maximum",
     "minimum",
     "popc",
+    "rsqrt",
     "select",
     "sqrt",
     "u8",

@@ -46,11 +46,15 @@ def kernel_lines(start: FrameType | None = None) -> tuple[SourceLine, ...]:
 
 def result_is_used() -> bool:
     """Whether the kernel does anything with the result of the call that it is making."""
-    return not any(_drops_result(frame.f_code, frame.f_lasti) for frame in kernel_frames()[:1])
+    return not any(map(drops_result, kernel_frames()[:1]))
+
+
+def drops_result(frame: FrameType) -> bool:
+    return _is_before_pop(frame.f_code, frame.f_lasti)
 
 
 @functools.lru_cache(4096)
-def _drops_result(code: CodeType, offset: int) -> bool:
+def _is_before_pop(code: CodeType, offset: int) -> bool:
     return next(later.opname for later in dis.get_instructions(code) if later.offset > offset) == "POP_TOP"
 
 

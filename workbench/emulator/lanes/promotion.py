@@ -100,8 +100,8 @@ def _typed_operation(operation: str, kinds: tuple[Any, ...]) -> tuple[Callable[.
         if dtype in FLOATS and dtype.itemsize == 2:
             return lambda a, b: compare(convert(a, F32), convert(b, F32)), (dtype, dtype)
         return compare, (dtype, dtype)
-    if (operation, dtype) == ("exp2", F32):
-        return approximation("ex2", F32, ftz=False).on_arrays, (F32,)
+    if operation in _APPROXIMATE and dtype == F32:
+        return approximation(_APPROXIMATE[operation], F32, ftz=False).on_arrays, (F32,)
     if dtype in FLOATS:
         if operation in floats.OPERATIONS:
             meaning = floats.float_meaning(operation, dtype)
@@ -120,6 +120,7 @@ def _typed_operation(operation: str, kinds: tuple[Any, ...]) -> tuple[Callable[.
     )
 
 
+_APPROXIMATE = {"exp2": "ex2", "rsqrt": "rsqrt"}
 _INTEGER_MEANINGS = {
     "div": integers.division,
     "floordiv": integers.division,

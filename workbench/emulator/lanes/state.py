@@ -51,7 +51,7 @@ class Chunk:
         """`lane` counts through the whole chunk."""
         cube, unit = divmod(int(lane), self.units.size)
         block, thread = self.geometry.grid.unravel(int(self.cubes[cube])), self.geometry.block.unravel(unit)
-        return kernel_fault(kind, what, list(dict.fromkeys(kernel_lines())), block, thread)
+        return kernel_fault(kind, what, kernel_lines(), block, thread)
 
 
 @dataclass

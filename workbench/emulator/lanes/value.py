@@ -128,6 +128,11 @@ class Value:
     def __abs__(self) -> "Value":
         return apply("abs", self)
 
+    def __pow__(self, _: Operand) -> "Value":
+        raise TypeError("CUDA has no **. Multiply in the order that the kernel does, or use sqrt, rsqrt or exp2.")
+
+    __rpow__ = __pow__
+
     def __invert__(self) -> "Value":
         return apply("not", self)
 
@@ -148,7 +153,10 @@ class Value:
 
     def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> "Value":
         if function is not np.where:
-            raise Unavailable(f"numpy.{function.__name__} works across lanes. Use shuffles, votes or shared memory.")
+            raise Unavailable(
+                f"numpy.{function.__name__} does not take per-lane values. Within a lane use operators, minimum, "
+                "maximum and select; across lanes, shuffles, votes or shared memory."
+            )
         return select(*args, **options)
 
     def __repr__(self) -> str:
@@ -294,6 +302,11 @@ def maximum(a: Operand, b: Operand) -> Value:
 
 def sqrt(a: Operand) -> Value:
     return apply("sqrt", a)
+
+
+def rsqrt(a: Operand) -> Value:
+    """As rsqrtf, which is the hardware's approximation."""
+    return apply("rsqrt", a)
 
 
 def exp2(a: Operand) -> Value:

@@ -11,6 +11,7 @@ import numpy as np
 from workbench.emulator.arithmetic.shuffles import ShuffleMode, shuffle_control, shuffle_source
 from workbench.emulator.lanes import control
 from workbench.emulator.lanes.barriers import Barriers
+from workbench.emulator.lanes.frames import drops_result
 from workbench.emulator.lanes.mbarriers import MBarrier
 from workbench.emulator.lanes.pointers import Pointer
 from workbench.emulator.lanes.promotion import common_type, lane_type
@@ -150,11 +151,13 @@ class Warp:
 
     def where(self, condition: Operand) -> control.Branch:
         """`with w.where(condition):` is CUDA's `if`. Its body always runs, with the other lanes masked off."""
+        _require_with("where")
         flow = current_flow()
         return control.Branch(flow, decide(flow, condition))
 
     def otherwise(self) -> control.Branch:
         """The `else` of the `where` block just before it."""
+        _require_with("otherwise")
         return control.otherwise(current_flow())
 
     def while_(self, condition: Callable[[], Operand]) -> Iterable[None]:
@@ -298,8 +301,16 @@ class Warp:
         )
 
 
+def _require_with(method: str) -> None:
+    if drops_result(sys._getframe(2)):
+        raise TypeError(f"w.{method}(...) masks nothing by itself. Write `with w.{method}(...):` before a block.")
+
+
 def _dense(shape: int | Sequence[int], dtype: Any) -> Layout:
-    extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+    try:
+        extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+    except TypeError:
+        raise TypeError(f"an array takes a shape of integers and then a type, not {shape!r} and {dtype!r}.") from None
     if min(extents, default=0) < 0:
         raise ValueError(f"an array cannot have the shape {extents}.")
     return Layout.dense(extents, lane_type(dtype))

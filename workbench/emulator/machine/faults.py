@@ -22,8 +22,14 @@ class SourceLine(NamedTuple):
         return f'  File "{self.file}", line {self.number}, in {self.function}' + (f"\n    {text}" if text else "")
 
 
+def line_numbers(lines: Sequence[SourceLine]) -> tuple[int, ...]:
+    """Of those in the last caller's file: in another, a bare number would mislead."""
+    return tuple(line.number for line in lines if line.file == lines[-1].file)
+
+
 def kernel_fault(
     kind: FaultKind, what: str, lines: Sequence[SourceLine], block: tuple[int, int, int], thread: tuple[int, int, int]
 ) -> KernelFault:
+    lines = [line for at, line in enumerate(lines) if line not in lines[at + 1 :]]  # a shared caller goes last
     message = "\n".join([f"{kind} in block {block}, thread {thread}: {what}", *map(str, lines)])
-    return KernelFault(message, kind, tuple(line.number for line in lines), block, thread)
+    return KernelFault(message, kind, line_numbers(lines), block, thread)

@@ -17,6 +17,7 @@ from workbench.emulator.machine.areas import Areas
 from workbench.emulator.machine.events import state as m
 from workbench.emulator.machine.events.clocks import clock_bytes
 from workbench.emulator.machine.events.dispatch import entry_points
+from workbench.emulator.machine.faults import line_numbers
 from workbench.emulator.machine.memory import Region
 from workbench.emulator.machine.records import trace_records
 from workbench.emulator.machine.reports import Finding, Reports, Words
@@ -97,7 +98,7 @@ class Monitor:
         if count > m.MAX_SITES:
             raise Unavailable(f"at most {m.MAX_SITES:,} lines of a kernel can be watched. Pass check=False.")
         for site in range(self._site_count, count if self.watch.allow else 0):
-            lines = [line.number for line in self._lines_of(site)]
+            lines = line_numbers(self._lines_of(site))
             races, strays = (self.watch.allows(kind, lines) for kind in ("race", "out_of_bounds"))
             self._buffers["allowed"][site] = races << m.RACE | strays << m.STRAY
         self._site_count = count
@@ -128,7 +129,9 @@ class Monitor:
         reports, held = self._reports, self.held
         if held and finding.kind == m.UNDEFINED and finding.other == m.SUSPECT:
             held.verdict = held.verdict or reports.verdict(finding)
-        elif self.tolerates(fault := reports.fault(finding, stray() if finding.kind == m.STRAY else "")):
+        elif reports.is_harmless(finding) or self.tolerates(
+            fault := reports.fault(finding, stray() if finding.kind == m.STRAY else "")
+        ):
             return
         elif held is None or (
             held.unwritten and finding.kind == m.RACE and held.unwritten.site in (finding.site, finding.other_site)

@@ -7,7 +7,7 @@ from workbench.emulator.machine.agents import Agents
 from workbench.emulator.machine.areas import Areas
 from workbench.emulator.machine.events import clocks
 from workbench.emulator.machine.events import state as m
-from workbench.emulator.machine.faults import kernel_fault
+from workbench.emulator.machine.faults import kernel_fault, line_numbers
 from workbench.emulator.machine.watch import Lines
 from workbench.plan.dtypes import NDArray
 from workbench.plan.errors import FaultKind, KernelFault
@@ -94,8 +94,8 @@ class Reports:
         else:
             kind, what = _PLAIN[finding.kind]
             sites = [finding.other, finding.site] if finding.kind in (m.SPLIT_BARRIER, m.IN_FLIGHT) else sites
-        lines = dict.fromkeys(line for site in sites for line in self._lines_of(site))
-        return kernel_fault(kind, what, list(lines), *self._agents.thread(finding.agent, finding.lane))
+        lines = [line for site in sites for line in self._lines_of(site)]
+        return kernel_fault(kind, what, lines, *self._agents.thread(finding.agent, finding.lane))
 
     def last_write(self, address: int, touches: NDArray) -> str:
         """Of a watchpoint, whose trace has one record or none. Empty if no argument is there."""
@@ -113,10 +113,14 @@ class Reports:
         """Of the undefined value that it used."""
         return Finding(*self._origins[finding.other].tolist()) if m.UNKNOWN_ORIGIN < finding.other < m.SUSPECT else None
 
+    def is_harmless(self, finding: Finding) -> bool:
+        """Compilers branch on registers that nothing has set, where either way is right."""
+        origin = self.origin(finding) if finding.kind == m.UNDEFINED else None
+        return origin is not None and origin.kind == m.UNSET and finding.how not in (m.TO_GLOBAL, m.TO_ATOMIC)
+
     def verdict(self, finding: Finding) -> str:
-        return (
-            f"The value is used: {self._use(finding)} on line {self._lines_of(finding.site)[0].number} depends on it."
-        )
+        line = line_numbers(self._lines_of(finding.site))[0]
+        return f"The value is used: {self._use(finding)} on line {line} depends on it."
 
     def within_warp(self, finding: Finding) -> bool:
         """Whether it is a race between lanes, in a block that has other warps."""
@@ -139,6 +143,7 @@ class Reports:
         return {
             m.STRAY: "a load from out of bounds, which is allowed but gives no defined value. Guard its result",
             m.ABSENT: "a shuffle from a lane that is masked off, has exited or does not exist. Guard its result",
+            m.UNSET: "a variable that nothing has set. Give it a value where it is declared",
             m.MASKED: "a value that was made while this lane was masked off. Declare it before the branch or loop, "
             "and assign with `name[...] = value` or `+=`",
         }[origin.kind]
@@ -162,7 +167,9 @@ class Reports:
         theirs = (
             "a load" if not writes else "an atomic or volatile store" if finding.other & clocks.STRONG else "a store"
         )
-        return f"{what} {theirs} by {who}. {self._cure(agent, finding, block == own_block)}"
+        one_line = block == own_block and self._lines_of(finding.site) == self._lines_of(finding.other_site)
+        atomic = " If threads are meant to update one element, use an atomic." * one_line
+        return f"{what} {theirs} by {who}. {self._cure(agent, finding, block == own_block)}{atomic}"
 
     def _cure(self, agent: int, finding: Finding, same_block: bool) -> str:
         words = self._words

@@ -32,6 +32,9 @@ class Stepper(Protocol):
 
     def stops_at(self, lines: Lines, barrier: bool) -> bool: ...
 
+    def ask_again(self) -> bool:
+        """The program has no such stop. Returns whether another has been asked for, in place of running to the end."""
+
     def pause(self, paused: Paused) -> None:
         """Returns when the launch is to go on."""
 

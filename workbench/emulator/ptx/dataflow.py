@@ -1,11 +1,13 @@
-"""What the sanitizer needs to know of a program before it runs. All of it ignores the order of instructions."""
+"""What the sanitizer needs to know of a program before it runs."""
 
 import functools
+import heapq
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from workbench.emulator.ptx.rows import Code, Mark, Row
+from workbench.emulator.ptx.rows import Code, Mark, Row, blocks_of
+from workbench.emulator.ptx.scope import Named
 from workbench.emulator.ptx.syntax import Address, Group, Instruction, Name, Operand
 from workbench.emulator.ptx.vm import state as s
 
@@ -32,8 +34,36 @@ def names_in(*operands: Operand | None) -> Iterator[str]:
             yield from (*[operand.base or ""], *names_in(*operand.coordinates or ()))
 
 
+def read_unset(code: Code, reads: Iterable[Named], results: Iterable[Named]) -> list[Named]:
+    """A read of each register that some path through a function leaves unwritten. A guarded write counts as made."""
+    steps = defaultdict[int, list[tuple[Named, bool]]](list)  # by instruction: what it reads, then what it writes
+    for registers, writes in ((reads, False), (results, True)):
+        for register in registers:
+            steps[id(register.instruction)].append((register, writes))
+    blocks, _, successors = blocks_of(code)
+    written, exposed = [set[int]() for _ in blocks], list[tuple[int, Named]]()
+    for number, block in enumerate(blocks):
+        for instruction in dict.fromkeys(id(row.instruction) for row in block if isinstance(row, Row)):
+            for register, writes in steps[instruction]:
+                if writes:
+                    written[number].add(register.slot)
+                elif register.slot not in written[number]:
+                    exposed.append((number, register))
+
+    bits = {slot: 1 << bit for bit, slot in enumerate({register.slot for _, register in exposed})}
+    kept = [~sum(bits.get(slot, 0) for slot in slots) for slots in written]
+    unset, due = [-1] + [0] * len(blocks), [0]  # at the start of each block
+    while due:
+        number = heapq.heappop(due)
+        for successor in successors[number]:
+            if more := unset[number] & kept[number] & ~unset[successor]:
+                unset[successor] |= more
+                heapq.heappush(due, successor)
+    return list({x.slot: x for number, x in reversed(exposed) if unset[number] & bits[x.slot]}.values())
+
+
 class Uses:
-    """What becomes of the values that loads and atomics give."""
+    """What becomes of the values that loads and atomics give, whatever the order of the instructions."""
 
     def __init__(self, code: Code) -> None:
         self._code = code

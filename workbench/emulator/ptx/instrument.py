@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from workbench.emulator.arithmetic.meaning import Meaning
 from workbench.emulator.machine.events import state as m
 from workbench.emulator.ptx.dataflow import Uses, closure
 from workbench.emulator.ptx.rows import Code, Mark, Row
+from workbench.emulator.ptx.scope import Named
 from workbench.emulator.ptx.stop import Stop
 from workbench.emulator.ptx.syntax import Instruction
 from workbench.emulator.ptx.variants import Variant
@@ -56,8 +57,8 @@ def _copies(row: Row) -> bool:
 
 
 class Instrumenter:
-    def __init__(self, code: Code, variant: Variant, register_bytes: int) -> None:
-        self._code, self._variant, self._uses = code, variant, Uses(code)
+    def __init__(self, code: Code, variant: Variant, register_bytes: int, unset: Sequence[Named]) -> None:
+        self._code, self._variant, self._uses, self._unset = code, variant, Uses(code), unset
         self.sites: list[Instruction] = []
         self.stops: list[StopPoint] = []
         self._site_numbers: dict[Hashable, int] = {}
@@ -68,7 +69,8 @@ class Instrumenter:
             for source in row.operands[1:] if _kind(row) == "lanewise" else ():
                 flows[source].append(row.operands[0])
                 copies[source] += row.operands[:1] if _copies(row) else ()
-        self._tainted = closure((x for row in rows if _kind(row) in _MAY_GIVE_MARKS for x in _values(row)), flows)
+        given = (x for row in rows if _kind(row) in _MAY_GIVE_MARKS for x in _values(row))
+        self._tainted = closure((*given, *(register.slot for register in unset)), flows)
         sums = (row for row in rows if _kind(row) == "multiply_described")
         flying = closure((slot for row in sums for slot in _registers_in(row.operands[9])), copies)
         self._flights = {slot: 2 * self.shadow + 8 * number for number, slot in enumerate(flying)}
@@ -88,6 +90,7 @@ class Instrumenter:
                 if item is start:
                     self._row = next(row for row in self._code[self._code.index(item) :] if isinstance(row, Row))
                     result.append(self._watcher(ordering.begin(), self.register_bytes, frame_bytes))
+                    result += self._mark_unset()
                 continue
             self._row, kind = item, _kind(item)
             if item.instruction is not instruction:
@@ -114,8 +117,10 @@ class Instrumenter:
 
     @property
     def _site(self) -> int:
+        return self._site_of(self._row.instruction)
+
+    def _site_of(self, instruction: Instruction) -> int:
         """Instructions of one source line share it."""
-        instruction = self._row.instruction
         location = instruction.location
         site = self._site_numbers.setdefault(
             location if location and location.line else instruction.line, len(self.sites)
@@ -137,6 +142,10 @@ class Instrumenter:
 
     def _define(self, slot: Any, size: int) -> list[Row]:
         return self._checker(registers.propagate, slot, 1, size, 0, 0) if slot in self._tainted else []
+
+    def _mark_unset(self) -> list[Row]:
+        each = [n for x in self._unset for n in (self._site_of(x.instruction), x.slot, x.dtype.itemsize)]
+        return self._checker(registers.mark_unset, len(self._unset), *each, guard=0) if each else []
 
     def _follow_flight(self, result: Any, sources: Iterable[Any], *, copies: bool = False) -> list[Row]:
         words = [self._flights[slot] for slot in set(sources) if slot in self._flights]

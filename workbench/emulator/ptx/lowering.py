@@ -7,10 +7,11 @@ from typing import Any
 
 from numba.core import event
 
+from workbench.emulator.ptx.dataflow import read_unset
 from workbench.emulator.ptx.instructions import calls, lower_instruction
 from workbench.emulator.ptx.instrument import Instrumenter, StopPoint
 from workbench.emulator.ptx.rows import Code, Mark, Row, assemble, in_flow_order
-from workbench.emulator.ptx.scope import MAX_FRAME_BYTES, Fixed, Frame, Result, Unit
+from workbench.emulator.ptx.scope import MAX_FRAME_BYTES, Fixed, Frame, Named, Unit
 from workbench.emulator.ptx.syntax import Block, Function, Instruction, Label, Targets, Variable, malformed, unmodelled
 from workbench.emulator.ptx.variables import LoadedModule, SharedArray, lay_out_shared
 from workbench.emulator.ptx.variants import Variant
@@ -41,7 +42,7 @@ class Program:
     local_bytes: int
     recursive: bool
     features: set[str]
-    results: list[Result]
+    results: list[Named]
     dynamic_name: str
     sites: list[Instruction]
     stops: list[StopPoint]
@@ -64,7 +65,8 @@ def lower(module: LoadedModule, name: str, variant: Variant | None = None) -> Pr
         frame_sizes = {function: round_up(frame.size, 16) for function, frame in unit.frames.items()}
         # Callees lie first, so that lanes that skip a call wait for those that make it.
         code: Code = [item for frame in reversed(unit.frames.values()) for item in in_flow_order(frame.code)]
-        watchers = variant and Instrumenter(code, variant, round_up(unit.register_bytes, 64))
+        unset = read_unset(unit.frames[entry].code, unit.reads, unit.results) if variant and variant.check else []
+        watchers = variant and Instrumenter(code, variant, round_up(unit.register_bytes, 64), unset)
         code = watchers.instrumented(unit.frames[entry].start, sum(frame_sizes.values())) if watchers else code
     words, rows = assemble(code)
 

@@ -7,7 +7,7 @@ from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.floats import PREDICATE
 from workbench.emulator.arithmetic.meaning import Meaning
 from workbench.emulator.ptx.rows import Mark, Row
-from workbench.emulator.ptx.scope import Fixed, Frame, Result, Unit
+from workbench.emulator.ptx.scope import Fixed, Frame, Named, Unit
 from workbench.emulator.ptx.special import SPECIAL_REGISTERS
 from workbench.emulator.ptx.syntax import (
     TYPES,
@@ -160,15 +160,20 @@ class Operation:
         variable = self.variable(operand.text)
         if variable and variable.space == "reg" and not operand.offset:
             slot, size = Slot(self._register(variable, operand.text)), TYPES[variable.type].itemsize
+            self.unit.reads.append(Named(self.instruction, operand.text, slot, TYPES[variable.type]))
         else:
             (slot, size), may_be_wider = self._address_or_special(operand, variable), True
         if size > dtype.itemsize and may_be_wider:
             slot = self.value(integers.resize(bits_type(dtype), TYPES[f"u{8 * size}"]), slot)
-        elif size != dtype.itemsize:
-            self.fail(f"{operand.text} has {8 * size} bits, where {8 * dtype.itemsize} are needed")
+        else:
+            self._require_size(operand, size, dtype)
         if operand.negated and size != 1:
             self.fail(f"{operand.text} is negated, but is not a predicate")
         return self.value(integers.arithmetic("cnot", PREDICATE), slot) if operand.negated else slot
+
+    def _require_size(self, operand: Name, size: int, dtype: DType) -> None:
+        if size != dtype.itemsize:
+            self.fail(f"{operand.text} has {8 * size} bits, where {8 * dtype.itemsize} are needed")
 
     def _address_or_special(self, operand: Name, variable: Variable | None) -> tuple[Slot, int]:
         unit, name = self.unit, operand.text
@@ -227,20 +232,19 @@ class Operation:
             return self.target(operand.items[0], dtype, may_be_wider=may_be_wider)
         if operand == Name("_"):
             return Slot(s.SINK)
-        if (
-            not isinstance(operand, Name)
-            or (held := self.register_type(operand)) is None
-            or operand != Name(operand.text)
-        ):
+        variable = self.variable(operand.text) if isinstance(operand, Name) else None
+        if not (isinstance(operand, Name) and variable and variable.space == "reg" and operand == Name(operand.text)):
             self.fail(f"the result needs a declared register, not {getattr(operand, 'text', operand)}")
+        held, slot = TYPES[variable.type], Slot(self._register(variable, operand.text))
         shown = dtype if held.itemsize == dtype.itemsize and held.kind != "f" else held
-        self.unit.results.append(Result(self.instruction, operand.text, self.source(operand, held), shown))
+        self.unit.results.append(Named(self.instruction, operand.text, slot, shown))
         if held.itemsize > dtype.itemsize and may_be_wider:
             signed = dtype if dtype.kind == "i" else bits_type(dtype)
             narrow = self.temporary(dtype)
-            self._widenings.append((integers.resize(bits_type(held), signed), self.source(operand, held), narrow))
+            self._widenings.append((integers.resize(bits_type(held), signed), slot, narrow))
             return narrow
-        return self.source(operand, dtype)
+        self._require_size(operand, held.itemsize, dtype)
+        return slot
 
     def address(self, operand: Operand) -> tuple[Slot, DType, int]:
         """A register, its type, and a displacement."""

@@ -4,7 +4,7 @@ import heapq
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -39,11 +39,15 @@ def branch(target: Mark, instruction: Instruction, guard: int = 0) -> Row:
     return Row(None, [target], instruction, guard, s.BRANCH, leaves=True)
 
 
-def in_flow_order(code: Code) -> Code:
-    """A function's code with each block after all that lead to it, and each loop before its exits.
+class Blocks(NamedTuple):
+    """A function's straight runs of code. Each starts with a mark, and the function with the first."""
 
-    The lanes with the lowest pc run first, so this is what makes lanes wait for each other where paths join.
-    """
+    code: list[Code]
+    falls: list[bool]  # whether lanes may go on to the next
+    successors: list[set[int]]
+
+
+def blocks_of(code: Code) -> Blocks:
     blocks: list[Code] = [[Mark()]]
     for before, item in zip([None, *code], code, strict=False):
         if isinstance(before, Row) and (isinstance(item, Mark) or before.leaves):
@@ -56,6 +60,15 @@ def in_flow_order(code: Code) -> Code:
         | ({number + 1} if falls[number] and number + 1 < len(blocks) else set())
         for number, block in enumerate(blocks)
     ]
+    return Blocks(blocks, falls, successors)
+
+
+def in_flow_order(code: Code) -> Code:
+    """A function's code with each block after all that lead to it, and each loop before its exits.
+
+    The lanes with the lowest pc run first, so this is what makes lanes wait for each other where paths join.
+    """
+    blocks, falls, successors = blocks_of(code)
     order, ordered = _order_blocks(successors), []
     for number, following in itertools.pairwise([*order, -1]):
         ordered += blocks[number]

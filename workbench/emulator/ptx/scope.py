@@ -40,8 +40,8 @@ class Fixed(NamedTuple):
     size: int
 
 
-class Result(NamedTuple):
-    """A register that an instruction writes."""
+class Named(NamedTuple):
+    """A register that an instruction reads or writes."""
 
     instruction: Instruction
     name: str
@@ -64,7 +64,8 @@ class Unit:
     return_sites: list[Mark] = field(default_factory=list)
     address_taken: set[Function] = field(default_factory=set)
     features: set[str] = field(default_factory=set)  # "copies", "ordered", "reserved"
-    results: list[Result] = field(default_factory=list)
+    reads: list[Named] = field(default_factory=list)
+    results: list[Named] = field(default_factory=list)
 
     def allocate(self, size: int) -> int:
         self.register_bytes += 32 * size

@@ -1,7 +1,9 @@
 """From PTX back to its source: the lines of an instruction, and the types of shared arrays."""
 
 import functools
+import os
 from collections.abc import Mapping
+from pathlib import PurePath
 
 from workbench.emulator.machine.faults import SourceLine
 from workbench.emulator.machine.watch import Lines
@@ -13,13 +15,20 @@ from workbench.plan.signature import source_name
 
 class Source:
     def __init__(self, module: Module, entry: Function, texts: Mapping[str, str]) -> None:
-        """`texts`: of source files, by name; the PTX itself is under "PTX"."""
-        self._module, self._entry, self._texts = module, entry, texts
-        self._split = functools.cache(lambda file: texts[file].split("\n"))
+        """`texts`: of source files, by name or by resolved path; the PTX itself is under "PTX"."""
+        self._module, self._entry = module, entry
+        names = [PurePath(file).name for file in texts]
+        self._shown = {
+            file: name if PurePath(file).is_absolute() and names.count(name) == 1 else file
+            for file, name in zip(texts, names, strict=True)
+        }
+        self._texts = {self._shown[file]: text for file, text in texts.items()}
+        self._split = functools.cache(lambda file: self._texts[file].split("\n"))
+        self._file = functools.cache(self._file_name)
         self.shared_layout = functools.cache(self._shared_layout)
 
     def lines(self, instruction: Instruction) -> Lines:
-        """Its own line and the calls at which it was inlined, less those in headers; else its line in the PTX."""
+        """Its own line and the calls at which it was inlined, less those in libraries; else its line in the PTX."""
         chain, location = [], instruction.location
         while location:
             chain += [(self._file(location.file), location.line)] * (location.line > 0)
@@ -41,10 +50,12 @@ class Source:
         in_python = self.own_file.endswith(".py") or self.own_file.startswith("<")
         return in_python and "NVIDIA NVVM Compiler" not in self._texts["PTX"][:200]
 
-    def _file(self, number: int) -> str:
+    def _file_name(self, number: int) -> str:
         """The compiler puts its working directory before the name of a text."""
         file = self._module.files.get(number, "?")
-        return next((name for name in self._texts if file.replace("\\", "/").endswith(f"/{name}")), file)
+        if (path := os.path.realpath(file)) in self._shown:
+            return self._shown[path]
+        return next((name for name in self._shown if file.replace("\\", "/").endswith(f"/{name}")), file)
 
     def _text(self, file: str, number: int) -> str | None:
         return "".join(self._split(file)[number - 1 : number]) if file in self._texts else None

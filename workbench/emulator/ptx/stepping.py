@@ -20,7 +20,10 @@ class Stops:
         resident.cluster["stops"], resident.cluster["stepped_block"] = self._armed.ctypes.data, stepper.block
 
     def arm(self) -> None:
-        self._armed[:] = [self._stepper.stops_at(*point) for point in self._points]
+        while True:
+            self._armed[:] = [self._stepper.stops_at(*point) for point in self._points]
+            if self._armed.any() or not self._stepper.ask_again():
+                return
 
     def pause_if_held(self) -> bool:
         warps = self._resident.warps

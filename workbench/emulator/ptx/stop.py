@@ -128,7 +128,7 @@ class Stop:
         resident = self._resident
         lines = [line for instruction in (self.row.instruction, *others) for line in self.source_lines(instruction)]
         thread = resident.geometry.block.unravel(int(self._warp["index"]) * PLANE + lane)
-        return kernel_fault(kind, what, list(dict.fromkeys(lines)), resident.block_of(int(self._warp["rank"])), thread)
+        return kernel_fault(kind, what, lines, resident.block_of(int(self._warp["rank"])), thread)
 
     def source_lines(self, instruction: Instruction) -> Lines:
         return self._context.source.lines(instruction)

@@ -35,7 +35,7 @@ SIGNALS_PER_CUBE = 16  # mbarriers whose copies are told apart; further ones sha
 
 # Kinds of findings, and from STRAY on, of the origins of undefined values.
 UNDEFINED, OWN_LANE_MISSING, MASKS_DIFFER, SPLIT_BARRIER, IN_FLIGHT, OWNER_GONE = range(6)
-STRAY, RACE, UNWRITTEN, ABSENT, MASKED = range(6, 11)
+STRAY, RACE, UNWRITTEN, ABSENT, MASKED, UNSET = range(6, 12)
 # Where an undefined value must not go.
 TO_GLOBAL, TO_ADDRESS, TO_BRANCH, TO_ATOMIC, TO_OPERAND = range(5)
 # Why the monitor cannot go on.

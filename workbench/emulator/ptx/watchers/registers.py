@@ -105,6 +105,22 @@ def require() -> Body:
 
 
 @handler
+def mark_unset() -> Body:
+    """Operands: a count; and for each register a site that reads it, itself, and its size."""
+
+    def mark_all(address: int, row: int, registers: int, mask: int) -> int:
+        warp, slots = record(address, s.WARP), operands(row)
+        for position in range(1, 3 * slots[0], 3):
+            mark = event(warp.plane, m.ORIGIN, m.UNSET, slots[position], 0, 0)
+            if mark != m.UNKNOWN_ORIGIN:  # which would pass for another kind, with stricter rules
+                warp.tainted |= mark
+                set_mark(registers + warp.shadow + slots[position + 1], 32 * i64(slots[position + 2]), 0, mark)
+        return OK
+
+    return mark_all
+
+
+@handler
 def move_marks() -> Body:
     def move(address: int, row: int, registers: int, mask: int) -> int:
         if record(address, s.WARP).tainted:
