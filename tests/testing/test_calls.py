@@ -194,3 +194,12 @@ def test_the_costs_of_a_plan():
 def test_misuse_is_explained(misuse, message):
     with pytest.raises(TypeError, match=message):
         misuse()
+
+
+def test_an_unwritten_output_is_found_when_another_goes_by_keyword():
+    def half_done(w, y, z):
+        z[w.unit] = 1
+
+    y, z = wb.Out(np.empty(8, "f4")), wb.Out(np.empty(8, "f4"))
+    call = Call(wb.Kernel.from_spec(half_done), 1, 8, y, z=z)
+    assert "left 8 of 8 elements of an output unwritten" in failure(call.outputs)

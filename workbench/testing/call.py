@@ -35,11 +35,11 @@ class Call:
     def __init__(self, kernel: Kernel, /, *args: Any, **keywords: Any) -> None:
         if not isinstance(kernel, Kernel):
             raise TypeError(f"a Call takes a wb.Kernel and then the arguments of its launch, not {kernel!r}.")
-        self.kernel, self.args, self.keywords = kernel, args, keywords
+        self.kernel, self.args, self.keywords = kernel, args, kernel.in_order(keywords)
         self._written: list[Buffer] = []
         self._kept: list[Buffer] = []
         self._read: list[Buffer] = []
-        for position, arg in (*enumerate(args, 1), *kernel.in_order(keywords).items()):
+        for position, arg in (*enumerate(args, 1), *self.keywords.items()):
             for buffer in buffers_in(describe(f"argument {position}", _plain(arg))):
                 if buffer.array.device is not None:
                     raise TypeError(f"{buffer.name} is on a GPU. Pass a host array; backend='gpu' copies it there.")
@@ -77,8 +77,10 @@ class Call:
         return outputs
 
     def _launch(self, change: Callable[[Any], Any] = lambda arg: arg, /, **keywords: Any) -> Run:
+        """`change` meets the arguments in the order of the outputs."""
+        args = [change(_plain(arg)) for arg in self.args]
         named = {name: change(_plain(arg)) for name, arg in (self.keywords | keywords).items()}
-        return self.kernel.launch(*(change(_plain(arg)) for arg in self.args), **named)
+        return self.kernel.launch(*args, **named)
 
     def _require_written(self, outputs: list[Output]) -> None:
         """A result may have the poison's bits by chance. If it does, another poison must not stay too."""
