@@ -1,6 +1,5 @@
 """What is timed of the matmul: fixed families, and seeded draws that no rule was tuned on."""
 
-import itertools
 import json
 import math
 import random
@@ -29,7 +28,7 @@ class MatmulCase(NamedTuple):
 
     @property
     def batches(self) -> int:
-        return math.prod(map(max, itertools.zip_longest(self.a_batch[::-1], self.b_batch[::-1], fillvalue=1)))
+        return math.prod(np.broadcast_shapes(self.a_batch, self.b_batch))
 
     @property
     def stored(self) -> tuple[Shape, Shape]:

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 from matplotlib.figure import Figure
 
-from workbench.backends import BACKENDS, why_unavailable
 from workbench.bench.rotation import input_sets
 from workbench.bench.run import why_no_gpu_suites
 from workbench.gpu.runtime import current_gpu
@@ -18,6 +17,7 @@ from workbench.plan.targets import SECTOR_BYTES
 from workbench.testing.assertions import assert_same_bits, assert_within_bound
 from workbench.testing.matmul_case import standing_of
 from workbench.testing.oracles import as_tf32
+from workbench.testing.trials import available_backends
 from workbench.viz import markup, style
 from workbench.viz.blocks import cube_order, tiling, waves_of
 from workbench.viz.cube import order_of, trace_cube
@@ -101,7 +101,7 @@ def check(plan: Plan) -> str:
 
     a, b = map(operand, cut.inputs)
     own_parts = any(map(callable, vars(plan.blueprint).values()))
-    backends = [backend for backend in BACKENDS[: 1 if own_parts else None] if not why_unavailable(backend)]
+    backends = available_backends()[: 1 if own_parts else None]
     standing = standing_of(cut, current_gpu().target) if "gpu" in backends else "same bits"
     compared = [backend for backend in backends if backend != "gpu" or standing == "same bits"]
     first, *others = (cut(a, b, backend=backend, check=backend != "gpu") for backend in compared)

@@ -1,6 +1,7 @@
 """Picking records out of a run's trace."""
 
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -107,5 +108,5 @@ def firsts(keys: NDArray) -> NDArray:
 
 
 def place_of(run: Run, record: Any) -> str:
-    own = as_run(run).file.replace("\\", "/").rpartition("/")[2] == record["file"]
+    own = PurePath(as_run(run).file).name == record["file"]
     return f"line {record['line']}" if own else f"{record['file']}:{record['line']}"

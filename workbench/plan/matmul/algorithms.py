@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from workbench.plan.checks import require_choice
-from workbench.plan.dtypes import F32
 from workbench.plan.layouts import VECTOR_BYTES, Layout
 from workbench.plan.matmul import persistent, recipes, skinny, tuned
 from workbench.plan.matmul.auto import auto
@@ -119,9 +118,7 @@ def _cheapest(algorithm: str, request: Request) -> Blueprint:
     if found := next(ranked(algorithm, request), None):
         return found.blueprint
     if algorithm == "auto":  # the target has next to no shared memory, or every kernel needs too large a copy
-        on_tensor_cores = not why_no_tensor_cores(request.types, tf32=request.tf32)
-        unlike_fma = on_tensor_cores and request.types.accumulator == F32
-        return _cheapest("double_mma" if request.batch_invariant and unlike_fma else "direct", request)
+        return _cheapest("double_mma" if request.needs_tensor_cores else "direct", request)
     return [*ALGORITHMS[algorithm](request)][-1]  # the smallest, whose error says what stands in the way
 
 

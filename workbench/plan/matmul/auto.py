@@ -4,11 +4,9 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from workbench.plan.dtypes import F32
 from workbench.plan.matmul import persistent, recipes, skinny, tuned
 from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.matmul.request import Request
-from workbench.plan.matmul.rules import why_no_tensor_cores
 
 
 def auto(request: Request) -> Iterator[Blueprint]:
@@ -16,13 +14,12 @@ def auto(request: Request) -> Iterator[Blueprint]:
     request = replace(request, folded=request.matrices.folded() != request.matrices)
     turned, matrices, types = replace(request, transposed=True), request.matrices, request.types
     m, n, k = matrices.m, matrices.n, matrices.k
-    on_tensor_cores, few_lines = not why_no_tensor_cores(types, tf32=request.tf32), min(m, n) <= 2 * skinny.MAX_ROWS
+    on_tensor_cores, few_lines = request.on_tensor_cores, min(m, n) <= 2 * skinny.MAX_ROWS
 
     if few_lines and k >= 16 and skinny.takes_types(types) and not request.batch_invariant:
         yield from tuned.skinny(request)
     is_tiny = (min(m, n) <= 64 and k <= 64) or (min(m, n) <= 4 and k <= 256 and matrices.batches >= 1024)
-    has_own_bits = on_tensor_cores and types.accumulator == F32  # in f64 and integers, tensor cores agree with fma
-    if is_tiny and not (request.batch_invariant and has_own_bits):
+    if is_tiny and not request.needs_tensor_cores:
         yield from tuned.direct(request)
     has_wgmma = on_tensor_cores and persistent.takes_types(types) and request.target.capability == 90
     if has_wgmma and k >= 16 and persistent.reaches(matrices) and persistent.reaches(turned.matrices):

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from workbench.plan.dtypes import F32
 from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.matmul.matrices import Matrices
 from workbench.plan.matmul.problem import Problem
+from workbench.plan.matmul.rules import why_no_tensor_cores
 from workbench.plan.matmul.scheme import Scheme
 from workbench.plan.precision import Precision
 from workbench.plan.targets import Target
@@ -36,6 +38,16 @@ class Request:
     @property
     def types(self) -> Precision:
         return self.problem.precision
+
+    @property
+    def on_tensor_cores(self) -> bool:
+        """Whether they may take these types."""
+        return not why_no_tensor_cores(self.types, tf32=self.tf32)
+
+    @property
+    def needs_tensor_cores(self) -> bool:
+        """To keep a row's bits. In f64 and integers they agree with fma, so there any kernel will do."""
+        return self.batch_invariant and self.on_tensor_cores and self.types.accumulator == F32
 
     def among(self, likely: Sequence[_Item], unlikely: Sequence[_Item] = ()) -> list[_Item]:
         return [*likely, *unlikely] if self.thorough else [*likely]
