@@ -18,11 +18,12 @@ from workbench.emulator.ptx.variants import Variant
 from workbench.gpu.compiler import Binary, Source, assemble, compile_kernel, require_nvrtc, shipped_source
 from workbench.gpu.runtime import DEFAULT_STREAM, Allocation, Function, Gpu, Launcher, why_no_gpu
 from workbench.options import Emulation, Options
+from workbench.plan.cxx import source_name
 from workbench.plan.dtypes import NDArray
 from workbench.plan.errors import CompileError, InvalidConfig, Unavailable
 from workbench.plan.launch import Geometry, Launch, Mapped, Operand, Schedule
 from workbench.plan.layouts import Layout, Scalar, round_up
-from workbench.plan.signature import Buffer, Bytes, Parameter, source_name
+from workbench.plan.signature import Buffer, Bytes, Parameter
 from workbench.plan.targets import PLANE, REGISTERS, Target
 from workbench.plan.tensor_maps import DESCRIPTOR, Tiling
 from workbench.runs import Backend as Backend

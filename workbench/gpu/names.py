@@ -6,9 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from workbench.plan.signature import source_name
+from workbench.plan.cxx import code_of, source_name
 
-_NOT_CODE = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL)
 _PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 _KERNEL = rf"\b__global__\b(?:[^(;{{]*?\b__\w+__\s*{_PARENTHESES})*[^(;{{]*?(?P<name>\w+)\s*(?P<list>{_PARENTHESES})"
 _STRUCTURE = re.compile(rf"{_KERNEL}|\bnamespace\s+(?P<space>[\w:]+)\s*\{{|\btemplate\b|[{{}};]")
@@ -25,7 +24,7 @@ class Declaration(NamedTuple):
 
 def declarations_in(text: str) -> Iterator[Declaration]:
     """The text is not preprocessed, so these only add to what the compiler shows."""
-    code = _NOT_CODE.sub(lambda found: " " + "\n" * found[0].count("\n"), text)
+    code = code_of(text)
     scopes, is_template = list[str | None](), False
     for found in _STRUCTURE.finditer(code):
         if found["name"]:

@@ -13,8 +13,9 @@ from workbench.kernel.base import Kernel
 from workbench.kernel.launching import buffers_of, describe_all, run_on_gpu, run_on_host, target_of, where_to_run
 from workbench.kernel.variables import Variables
 from workbench.options import Options
+from workbench.plan.cxx import source_name
 from workbench.plan.launch import Geometry
-from workbench.plan.signature import Parameter, encode_arguments, source_name
+from workbench.plan.signature import Parameter, encode_arguments
 from workbench.plan.targets import H100, Target
 from workbench.runs import Run
 

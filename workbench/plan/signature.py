@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -199,24 +198,3 @@ def _value_bytes(declared: Type, arg: Any) -> bytes:
             return bytes(np.array(arg).astype(declared.dtype if kind == "float" else f"f{size}").tobytes())
     given = "a tensor map" if getattr(arg, "tiling", None) else "an array" if isinstance(arg, Buffer) else repr(arg)
     raise TypeError(f"it was given {given}")
-
-
-def source_name(symbol: str) -> str:
-    """The plain name in a mangled one: a function's with its namespaces, a variable's inside a function without."""
-    if match := re.fullmatch(r"_ZZ.*E(\d+)(.*)", symbol):
-        candidates = re.finditer(r"(?=E(\d+)(\w+))", symbol)
-        return next(
-            (
-                m[2][: int(m[1])]
-                for m in candidates
-                if re.fullmatch(r"(_\d+)?", m[2][int(m[1]) :]) and len(m[2]) >= int(m[1])
-            ),
-            match[2],
-        )
-    names: list[str] = []
-    if start := re.match(r"_Z(N?)L?", symbol):
-        rest = symbol[start.end() :]
-        while (length := re.match(r"L?(\d{1,4})", rest)) and (start[1] or not names):
-            names.append(rest[length.end() :][: int(length[1])])
-            rest = rest[length.end() + int(length[1]) :]
-    return "::".join(name for name in names if not name.startswith(("_GLOBAL__N", "_INTERNAL"))) or symbol

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from workbench.plan.cxx import code_of, source_name
 from workbench.plan.dtypes import BF16, DType
 from workbench.plan.layouts import Layout
-from workbench.plan.signature import source_name
 
 _SCALARS = {"char": "i1", "short": "i2", "int": "i4", "long": "i8", "longlong": "i8"}
 _SCALARS |= {f"u{name}": f"u{code[1]}" for name, code in _SCALARS.items()} | {"u": "u4", "size_t": "u8", "bool": "u1"}
@@ -24,7 +24,6 @@ _MANGLED |= {"t": "ushort", "i": "int", "j": "uint", "l": "long", "m": "ulong", 
 _OPERATORS: dict[type, Any] = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 _OPERATORS |= {ast.Div: operator.floordiv, ast.Mod: operator.mod}
 
-_COMMENT = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 _NOISE = re.compile(r"\b(?:__align__|alignas)\s*\([^)]*\)|\b(?:volatile|static|extern|const|signed|std::)\b")
 _DECLARATOR = re.compile(r"(\w+)\s*((?:\[[^]]*\]\s*)*)(?:,|$)")
 _DEPTH = 8  # of names that stand for names
@@ -33,7 +32,7 @@ _DEPTH = 8  # of names that stand for names
 class Declarations:
     def __init__(self, text: str, kernel: str, line: int | None) -> None:
         """`kernel` is a mangled name, and `line` is where it starts if that is in this text."""
-        self._text = text = _COMMENT.sub(lambda comment: " " + "\n" * comment[0].count("\n"), text)
+        self._text = text = code_of(text)
         self._body, self._arguments = range(0), dict[str, str]()
         name = source_name(kernel).split("::")[-1]
         heading = re.compile(rf"\b{re.escape(name)}\s*[(<][^;{{}}]*\{{")

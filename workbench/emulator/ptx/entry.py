@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.emulator.ptx.syntax import TYPES, Function, Module, Variable
+from workbench.plan.cxx import source_name
 from workbench.plan.errors import InvalidConfig
 from workbench.plan.launch import Dim3, Geometry
-from workbench.plan.signature import Parameter, Type, source_name
+from workbench.plan.signature import Parameter, Type
 
 MAX_PARAMETER_BYTES = 32_764
 _ADDED_ENTRIES = "_ZN15workbench_types"  # from_cuda learns the types of parameters from their names

@@ -9,8 +9,8 @@ from workbench.emulator.machine.faults import SourceLine
 from workbench.emulator.machine.watch import Lines
 from workbench.emulator.ptx.declarations import Declarations
 from workbench.emulator.ptx.syntax import Function, Instruction, Module
+from workbench.plan.cxx import source_name
 from workbench.plan.layouts import Layout
-from workbench.plan.signature import source_name
 
 
 class Source:
