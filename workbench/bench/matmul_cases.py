@@ -135,7 +135,7 @@ def matmul_families(seed: int) -> dict[str, list[MatmulCase]]:
     def suited(algorithm: str) -> MatmulCase:
         if algorithm.endswith("vecmat") or algorithm in ("naive", "skinny"):
             return MatmulCase(1, 4096, 4096, layouts="NT")
-        if algorithm == "direct":
+        if algorithm in ("direct", "compact"):
             return _batch(65536, 8, 8, 8)
         return _cube(4096, "float32" if algorithm.endswith("unit") else "bfloat16")
 

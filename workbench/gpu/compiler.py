@@ -1,6 +1,7 @@
 """CUDA C++ to PTX and a cubin, through NVRTC and a cache on disk. Needs no driver."""
 
 import dataclasses
+import enum
 import functools
 import inspect
 import os
@@ -80,7 +81,7 @@ def _declaration(path: list[str], value: Any) -> Iterator[str]:
         )
     if value is None or isinstance(value, np.dtype):
         yield f"using {name} = {'void' if value is None else constant_text(value)};"
-    elif isinstance(value, int | str):
+    elif isinstance(value, int | str | enum.Enum):
         yield f"static constexpr auto {name} = {value.upper() if isinstance(value, str) else constant_text(value)};"
     else:
         fields = value._fields if isinstance(value, tuple) else vars(value)  # type: ignore[attr-defined]

@@ -8,6 +8,7 @@ from typing import ClassVar, Literal, Self, get_args
 import numpy as np
 
 from workbench.plan.axes import Axis, axes_argument, axes_of, positions
+from workbench.plan.copies import packed
 from workbench.plan.dtypes import BF16, F16, F32, short_name
 from workbench.plan.errors import InvalidConfig
 from workbench.plan.gemv_staging import GemvTiling, Lines, choose_tiling, cube_count, schedule_staged
@@ -17,7 +18,6 @@ from workbench.plan.naive import default_width, schedule_naive
 from workbench.plan.precision import Precision
 from workbench.plan.problem import Product
 from workbench.plan.targets import MAX_GRID, PLANE
-from workbench.plan.walk import packed
 
 GemvAlgorithm = Literal["staged", "warp", "naive"]
 
@@ -87,13 +87,11 @@ class GemvBlueprint:
         # Products commute, so the side with more lines can always be the one that is spread over the lanes.
         if _Nest(rhs, lhs, out).columns.extent > _Nest(lhs, rhs, out).columns.extent:
             lhs, rhs = rhs, lhs
-        if not lhs.layout.has_adjacent_last_axis or (
-            self.algorithm == "staged" and _worth_aligning(_Nest(lhs, rhs, out))
-        ):
-            lhs = packed(schedule, lhs)
-        reads_across = self.algorithm == "staged" and _Nest(lhs, rhs, out).columns.strides[1] == 1
-        if not (rhs.layout.has_adjacent_last_axis or reads_across):
-            rhs = packed(schedule, rhs)
+        nest, staged = _Nest(lhs, rhs, out), self.algorithm == "staged"
+        packs_lhs = not lhs.layout.has_adjacent_last_axis or (staged and _worth_aligning(nest))
+        (lhs,) = packed(schedule, [lhs], [packs_lhs])  # by itself, since it may merge or part the columns
+        reads_across = staged and _Nest(lhs, rhs, out).columns.strides[1] == 1
+        (rhs,) = packed(schedule, [rhs], [not (rhs.layout.has_adjacent_last_axis or reads_across)])
         nest = _Nest(lhs, rhs, out)
         if self.warps is not None:
             self._schedule_warp(schedule, nest, self.warps)

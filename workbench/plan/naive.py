@@ -3,12 +3,12 @@
 import math
 
 from workbench.plan.axes import axes_argument, axes_of
+from workbench.plan.copies import packed
 from workbench.plan.dtypes import F32, DType
 from workbench.plan.launch import NULL, Dim3, Geometry, Operand, Schedule
 from workbench.plan.layouts import ceil_div, index_type, vector_size
 from workbench.plan.precision import Precision
 from workbench.plan.targets import PLANE
-from workbench.plan.walk import packed
 
 BLOCK = Dim3(PLANE, 8)
 
@@ -22,7 +22,7 @@ def schedule_naive(
     schedule: Schedule, lhs: Operand, rhs: Operand, bias: Operand | None, out: Operand, precision: Precision, width: int
 ) -> None:
     """`lhs` and `rhs` have the shape (*out, K). One that does not run along k is packed first."""
-    lhs, rhs = (side if side.layout.has_adjacent_last_axis else packed(schedule, side) for side in (lhs, rhs))
+    lhs, rhs = packed(schedule, (lhs, rhs), [not side.layout.has_adjacent_last_axis for side in (lhs, rhs)])
     layouts = (lhs.layout, rhs.layout, (bias or out).layout, out.layout)
     k, count = lhs.layout.shape[-1], out.layout.size
     index = index_type(*layouts, count=max(k, count) + BLOCK.size)

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 from workbench.plan.dtypes import FLOATS, INTEGERS, short_name
 from workbench.plan.launch import Operand, Schedule
 from workbench.plan.layouts import Layout, Scalar, broadcast_shapes, vector_size
-from workbench.plan.walk import Access, Walk
+from workbench.plan.walk import Access, Walk, geometry_of
 
 
 @dataclass(frozen=True)
@@ -55,4 +55,4 @@ class PowiBlueprint:
             "OUT": walk.access(2),
             "PRECISE": self.precise,
         }
-        schedule.add("powi.powi", walk.geometry, x, exponent, out, argument, **constants)
+        schedule.add("powi.powi", geometry_of(walk), x, exponent, out, argument, **constants)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
+from workbench.plan.copies import schedule_copies
 from workbench.plan.launch import Operand, Schedule
 from workbench.plan.layouts import Layout, Shape, broadcast_shapes
 from workbench.plan.targets import Target
-from workbench.plan.walk import schedule_copy
 
 
 class Operation(Protocol):
@@ -37,7 +37,7 @@ def schedule_call(operation: Operation, target: Target, layouts: Sequence[Layout
         result = schedule.allocate(operation.result(*layouts[:-1])) if overlap else out
         operation.schedule(schedule, *inputs, result)
         if overlap:
-            schedule_copy(schedule, result, out)
+            schedule_copies(schedule, (result, out))
     return schedule
 
 

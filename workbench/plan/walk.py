@@ -1,16 +1,17 @@
-"""How an elementwise kernel's units share out the elements, and the copy that packs an operand."""
+"""How an elementwise kernel's units share out the elements."""
 
 import enum
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from workbench.plan.axes import Axis, axes_argument, axes_of, positions
-from workbench.plan.dtypes import DType, bits_type, struct_of
-from workbench.plan.launch import Constant, Dim3, Geometry, Operand, Schedule
-from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, index_type, power_of_two_below, round_up
+from workbench.plan.dtypes import DType, struct_of
+from workbench.plan.launch import Dim3, Geometry
+from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, index_type, power_of_two_below
 from workbench.plan.targets import PLANE
 
 MAX_PLANES = 8
@@ -69,12 +70,10 @@ class Walk:
         return Access.VECTOR if whole else Access.STRIDED
 
     @property
-    def geometry(self) -> Geometry:
-        units = ceil_div(positions(self.axes), self.unroll)
-        block = Dim3(PLANE, power_of_two_below(min(MAX_PLANES, units // PLANE)))
-        return Geometry(Dim3(ceil_div(units, block.size)), block)
+    def units(self) -> int:
+        return ceil_div(positions(self.axes), self.unroll)
 
-    def lowered(self) -> tuple[np.void, dict[str, Constant]]:
+    def lowered(self) -> tuple[np.void, dict[str, Any]]:
         """The struct `Walk` of gpu/kernels/walk.cuh, and the constants that go with it."""
         reach = self.vector + sum((axis.extent - 1) * axis.strides[-1] for axis in self.axes)
         index: DType = index_type(*self.layouts, count=max(positions(self.axes), reach))
@@ -87,6 +86,12 @@ class Walk:
             "UNROLL": self.unroll,
             "RAGGED": reach != self.line.extent,
         }
+
+
+def geometry_of(*walks: Walk) -> Geometry:
+    """Each walk has cubes of its own."""
+    block = Dim3(PLANE, power_of_two_below(min(MAX_PLANES, max(walk.units for walk in walks) // PLANE)))
+    return Geometry(Dim3(sum(ceil_div(walk.units, block.size) for walk in walks)), block)
 
 
 def _on_line(axis: Axis) -> Axis:
@@ -110,27 +115,3 @@ def _transposed_axis(outer: Sequence[Axis], line: Axis) -> Axis | None:
         if closer:
             return min(closer, key=lambda axis: abs(axis.strides[operand]))
     return None
-
-
-def schedule_copy(schedule: Schedule, source: Operand, out: Operand) -> None:
-    if out.layout.size:
-        walk = Walk.for_speed([source.layout, out.layout])
-        argument, constants = walk.lowered()
-        constants |= {"T": bits_type(out.layout.dtype), "SOURCE": walk.access(0), "OUT": walk.access(1)}
-        schedule.add("copy.copy", walk.geometry, source, out, argument, **constants)
-
-
-def packed(schedule: Schedule, operand: Operand, multiple: int = 1) -> Operand:
-    """A row-major copy of the operand. What was broadcast stays so, except along the last axis."""
-    copy = schedule.allocate(packed_layout(operand.layout, multiple))
-    distinct = (*copy.layout.shape[:-1], operand.layout.shape[-1])
-    schedule_copy(schedule, *(side.seen_as(replace(side.layout, shape=distinct)) for side in (operand, copy)))
-    return copy.seen_as(replace(copy.layout, shape=operand.layout.shape))
-
-
-def packed_layout(layout: Layout, multiple: int) -> Layout:
-    """Rows start at a `multiple` of elements, and are the better aligned the longer they are."""
-    length, size = layout.shape[-1], layout.dtype.itemsize
-    alignment = STRIP_BYTES if length * size >= 4 * STRIP_BYTES else VECTOR_BYTES
-    pitch = round_up(length, alignment // size if length > 2 * VECTOR_BYTES else multiple)
-    return Layout.dense((*layout.unbroadcast().shape[:-1], pitch), layout.dtype)

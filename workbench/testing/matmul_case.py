@@ -131,7 +131,7 @@ class MatmulCase(Case):
             "bias": self.bias_type,
             "out_dtype": self.out_type,
             "mixed types": self.a_type != self.b_type,
-            "packing": any(launch.kernel == "copy.copy" for launch in launches),
+            "packing": any(launch.kernel.startswith("copy.") for launch in launches),
             "split K": blueprint.split_k > 1,
             "transposed": blueprint.transposed,
             "cluster": any(launch.geometry.cluster for launch in launches),

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from workbench.plan.cubes import CubeCount, GlobalOrder
 from workbench.plan.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, NUMBERS
 from workbench.plan.layouts import VECTOR_BYTES, Shape
-from workbench.plan.matmul import persistent, skinny
+from workbench.plan.matmul import compact, persistent, skinny
 from workbench.plan.matmul.algorithms import ALGORITHMS, suits
 from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.matmul.matrices import PART_MULTIPLE
@@ -66,15 +66,15 @@ def blueprints(precision: Precision) -> st.SearchStrategy[Blueprint]:
 
 @st.composite
 def tuned_blueprints(draw: st.DrawFn, precision: Precision) -> Blueprint:
-    """Of the persistent, skinny and direct schedules, as far as they take these types. Valid on an H100."""
+    """Of the persistent, skinny, compact and direct schedules, as far as they take these types. Valid on an H100."""
     pick = _picker(draw)
     drafts = (
-        [_direct]
+        [_direct, _compact, _compact]
         + [_skinny] * 2 * skinny.takes_types(precision)
         + [_persistent] * 3 * persistent.takes_types(precision)
     )
     blueprint = pick(drafts)(pick, precision).replace(**_arrangement(pick))
-    blueprint = blueprint.replace(split_k=1) if blueprint.schedule == "direct" else blueprint
+    blueprint = blueprint.replace(split_k=1) if blueprint.schedule in ("direct", "compact") else blueprint
     assume(not any(broken_rules(Scheme(blueprint, precision), H100)))
     return cast(Blueprint, blueprint)
 
@@ -89,6 +89,13 @@ def _arrangement(pick: _Pick) -> dict[str, Any]:
 
 def _direct(pick: _Pick, precision: Precision) -> Blueprint:
     return Blueprint(schedule="direct", tile_size=(pick([1, 2, 3, 4]), pick([1, 2, 3, 4, 8]), pick([1, 2, 3, 4, 8])))
+
+
+def _compact(pick: _Pick, precision: Precision) -> Blueprint:
+    blueprint = _direct(pick, precision).replace(stage=(pick([32, 64, 96]), 1))
+    if compact.takes_mma(precision) and pick([True, True, False]):
+        blueprint = Blueprint(tile="mma", tile_size=(pick([16, 32]), pick([8, 16, 24]), 16), stage=(pick([1, 2, 3]), 1))
+    return blueprint.replace(schedule="compact", partition=(pick([1, 2, 5]), 1, 1))
 
 
 def _skinny(pick: _Pick, precision: Precision) -> Blueprint:
@@ -249,7 +256,7 @@ def matmul_cases(draw: st.DrawFn, kinds: Sequence[Kind] = KINDS) -> MatmulCase:
 def _reach(scheme: Scheme) -> Size:
     """What a cube, or a cluster of them, covers in one step."""
     (m, n, k), b = scheme.block, scheme.blueprint
-    if b.schedule == "direct":
+    if b.schedule in ("direct", "compact"):
         return Size(*b.tile_size)
     return Size(m * b.cluster[0], n * b.cluster[1], k * b.slices)
 

@@ -1,4 +1,4 @@
-"""The persistent, skinny and direct schedules, and the ways to arrange a problem."""
+"""The persistent, skinny, direct and compact schedules, and the ways to arrange a problem."""
 
 from dataclasses import replace
 
@@ -17,6 +17,7 @@ from workbench.testing.values import View
 SAMPLE = sample("tuned", 36)
 WGMMA = wb.Blueprint(schedule="persistent", **LAYERS, tile_size=(64, 64, 16), partition=(1, 1, 4), stage=(1, 1))
 SKINNY = wb.Blueprint(schedule="skinny", tile_size=(4, 16, 64), stage=(1, 2), slices=2, rhs_layout="col_major")
+SCHEDULES = {"persistent", "skinny", "direct", "compact"}
 BY_COLUMNS = View((1, 0))
 
 
@@ -26,7 +27,7 @@ def result_of(case, backend="spec"):
 
 
 def test_the_sample_reaches_every_schedule():
-    assert set().union(*(case.layers.get("schedule", ()) for case in SAMPLE)) == {"persistent", "skinny", "direct"}
+    assert set().union(*(case.layers.get("schedule", ()) for case in SAMPLE)) == SCHEDULES
     assert set().union(*(case.layers["with"] for case in SAMPLE)) >= {"split K", "transposed", "cluster", "bias"}
 
 
@@ -38,7 +39,7 @@ def test_the_twins_agree_within_the_error_bound(compiled_backend, case):
 @pytest.mark.parametrize("case", [case for case in SAMPLE if case.recipe.schedule != "skinny"])
 def test_the_bits_are_those_of_the_portable_layers(case):
     plain = wb.Blueprint(split_k=case.recipe.split_k, tf32=case.recipe.tf32)
-    if case.recipe.schedule == "persistent":
+    if case.recipe.tile != "register":
         plain = plain.replace(tile="mma", tile_size=(16, 16, 32), stage=(2, 2), rhs_layout="col_major")
     assert_same_bits(result_of(case), result_of(replace(case, recipe=plain)))
 
@@ -112,6 +113,46 @@ def test_skinny_corners(compiled_backend, name):
     k, n, changes, fields = CORNERS[name]
     blueprint = wb.Blueprint(schedule="skinny", tile_size=(3, 16 if n == 16 else 64, 64), stage=(1, 1), **changes)
     case = MatmulCase("bfloat16", "bfloat16", (3, k), (k, n), blueprint, "float32", **fields)
+    check_case(case, ["spec", compiled_backend])
+
+
+def compact(tile, tile_size, sharers, turns):
+    return wb.Blueprint(schedule="compact", tile=tile, tile_size=tile_size, stage=(sharers, 1), partition=(turns, 1, 1))
+
+
+COMPACT = {  # the blueprint, the shapes, and other fields of the case
+    "odd matrices": (compact("mma", (32, 24, 16), 2, 3), (7, 17, 9), (7, 9, 33), {}),
+    "swizzled": (compact("mma", (16, 16, 16), 4, 2), (5, 32, 64), (5, 64, 32), {"b_view": View((0, 2, 1))}),
+    "deep and misaligned": (compact("mma", (16, 8, 16), 2, 2), (9, 3, 48), (9, 48, 5), {"a_view": View(offset=1)}),
+    "rows of a tall one": (compact("mma", (16, 8, 16), 3, 1), (2, 101, 6), (2, 6, 6), {"out_type": "float32"}),
+    "strided out": (compact("mma", (16, 8, 16), 1, 2), (3, 5, 4), (3, 4, 6), {"out_view": View(padding=1)}),
+    "many pieces": (compact("register", (4, 4, 4), 32, 4), (11, 16, 16), (11, 16, 16), {"out_view": View(offset=3)}),
+    "broadcast": (compact("register", (3, 3, 3), 32, 1), (3, 70, 3, 3), (3, 1, 3, 3), {"b_view": View(offset=5)}),
+    "rows by units": (compact("register", (2, 3, 2), 32, 2), (301, 3), (3, 5), {"a_view": View(padding=1)}),
+    "fewer than a piece": (compact("register", (1, 1, 1), 32, 1), (1, 2), (2, 1), {"a_view": View(offset=1)}),
+    "bytes": (compact("register", (2, 2, 4), 32, 1), (19, 3, 7), (19, 7, 5), {"a_type": "int8", "b_type": "int8"}),
+}
+
+
+@pytest.mark.parametrize("bias_type", [None, "int8"])
+@pytest.mark.parametrize("name", COMPACT)
+def test_compact_cubes_move_exactly_their_share(compiled_backend, name, bias_type):
+    blueprint, a_shape, b_shape, fields = COMPACT[name]
+    case = MatmulCase("bfloat16", "bfloat16", a_shape, b_shape, blueprint, bias_type=bias_type)
+    case = replace(case, bias_shape=(*a_shape[:-1], b_shape[-1]), **fields)
+    assert [launch.kernel for launch in case.plan().launches] == ["matmul.compact.compact"]
+    check_case(case, ["spec", compiled_backend])
+
+
+@pytest.mark.parametrize("blueprint", [compact("mma", (16, 8, 16), 2, 1), compact("register", (4, 4, 4), 32, 1)])
+@pytest.mark.parametrize(
+    ("k", "view"),
+    [(8, View(padding=40)), (8, View(steps=(1, -1, 1))), (0, View()), (8192, View())],
+    ids=["gaps", "reversed", "empty", "too large"],
+)
+def test_what_is_not_compact_runs_as_the_plain_kernel(compiled_backend, blueprint, k, view):
+    case = MatmulCase("float16", "float16", (2, 8, k), (2, k, 8), blueprint, a_view=view)
+    assert "matmul.compact.compact" not in [launch.kernel for launch in case.plan().launches]
     check_case(case, ["spec", compiled_backend])
 
 

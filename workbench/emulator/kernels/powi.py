@@ -89,7 +89,7 @@ def powi(
     """out = x ** exponent. Without PRECISE, f32 and f64 are their own working types."""
     Magnitude = u64 if exponent.dtype.itemsize == 8 else u32
 
-    places = [locate(w, walk, turn, VECTOR, UNROLL, RAGGED) for turn in range(UNROLL)]
+    places = [locate(w, walk, w.block_idx.x, turn, VECTOR, UNROLL, RAGGED) for turn in range(UNROLL)]
     values, exponents = [], []
     for place in places:
         values += load(w, x, place.offsets[0], walk.steps[0], place.present, X, VECTOR)

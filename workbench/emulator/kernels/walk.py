@@ -16,8 +16,8 @@ class Place(NamedTuple):
     present: Value
 
 
-def locate(w: Warp, walk: Any, turn: int, VECTOR: int, UNROLL: int, RAGGED: bool) -> Place:
-    cube = w.block_idx.x.astype(walk.vectors.dtype)
+def locate(w: Warp, walk: Any, cube: Value, turn: int, VECTOR: int, UNROLL: int, RAGGED: bool) -> Place:
+    cube = cube.astype(walk.vectors.dtype)
     index = ((cube * UNROLL + turn) * w.block_dim.y + w.thread_idx.y) * 32 + w.thread_idx.x
     *at, along = offsets(walk.axes, index)
     present = select(index < walk.vectors, VECTOR, 0)

@@ -1,17 +1,38 @@
-// out = source, between any two layouts of one shape; the twin of emulator/kernels/copy.py::copy.
-// Launch: blocks of (32, planes); a unit takes UNROLL vectors.
+// out = source, between any two layouts of one shape; the twin of emulator/kernels/copy.py.
+// Launch: blocks of (32, planes); a unit takes C::unroll vectors.
 #include "walk.cuh"
 
-template <class T, class Index, int RANK, int VECTOR, int UNROLL, bool RAGGED, Access SOURCE, Access OUT>
-__global__ void copy(const T* source, T* out, Walk<Index, RANK, 2> walk) {
-  Place<Index, 2> places[UNROLL];
-  T values[UNROLL * VECTOR];
+template <class C>
+using WalkOf = Walk<typename C::index, C::rank, 2>;
+
+template <class C, class T = typename C::element>
+DEVICE void copy_share(u32 cube, const T* source, T* out, const WalkOf<C>& walk) {
+  Place<typename C::index, 2> places[C::unroll];
+  T values[C::unroll * C::vector];
 #pragma unroll
-  for (int turn = 0; turn < UNROLL; ++turn) {
-    const auto place = places[turn] = walk.template locate<VECTOR, UNROLL, RAGGED>(turn);
-    load<SOURCE, VECTOR>(values + turn * VECTOR, source, place.offsets[0], walk.steps[0], place.present);
+  for (int turn = 0; turn < C::unroll; ++turn) {
+    const auto place = places[turn] = walk.template locate<C::vector, C::unroll, C::ragged>(cube, turn);
+    load<C::source, C::vector>(values + turn * C::vector, source, place.offsets[0], walk.steps[0], place.present);
   }
 #pragma unroll
-  for (int turn = 0; turn < UNROLL; ++turn)
-    store<OUT, VECTOR>(values + turn * VECTOR, out, places[turn].offsets[1], walk.steps[1], places[turn].present);
+  for (int turn = 0; turn < C::unroll; ++turn) {
+    const auto place = places[turn];
+    store<C::out, C::vector>(values + turn * C::vector, out, place.offsets[1], walk.steps[1], place.present);
+  }
+}
+
+template <class A>
+__global__ void copy(const typename A::element* source, typename A::element* out, WalkOf<A> walk) {
+  copy_share<A>(blockIdx.x, source, out, walk);
+}
+
+// Two copies for the price of one launch. The cubes from `split` on make the second.
+template <class A, class B>
+__global__ void copy_both(const typename A::element* a, typename A::element* a_out, WalkOf<A> a_walk,
+                          const typename B::element* b, typename B::element* b_out, WalkOf<B> b_walk, u32 split) {
+  if (blockIdx.x < split) {
+    copy_share<A>(blockIdx.x, a, a_out, a_walk);
+  } else {
+    copy_share<B>(blockIdx.x - split, b, b_out, b_walk);
+  }
 }

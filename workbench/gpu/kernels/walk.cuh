@@ -23,8 +23,8 @@ struct Walk {
   Index length;  // of the line, in elements
 
   template <int VECTOR, int UNROLL, bool RAGGED>
-  DEVICE Place<Index, OPERANDS> locate(int turn) const {
-    const Index index = ((Index(blockIdx.x) * UNROLL + turn) * blockDim.y + threadIdx.y) * PLANE + threadIdx.x;
+  DEVICE Place<Index, OPERANDS> locate(u32 cube, int turn) const {
+    const Index index = ((Index(cube) * UNROLL + turn) * blockDim.y + threadIdx.y) * PLANE + threadIdx.x;
     const auto at = axes.offsets(index);
     Place<Index, OPERANDS> place;
 #pragma unroll

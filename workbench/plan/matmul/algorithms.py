@@ -35,6 +35,7 @@ ALGORITHMS: dict[str, Callable[[Request], Iterator[Blueprint]]] = {
     "persistent_wgmma": lambda request: tuned.persistent(replace(request, batch_invariant=True)),  # K stays whole
     "skinny": tuned.skinny,
     "direct": tuned.direct,
+    "compact": tuned.compact,
 }
 
 

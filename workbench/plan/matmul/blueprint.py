@@ -16,7 +16,9 @@ from workbench.plan.tensor_maps import SWIZZLES
 
 FORMAT = 1
 
-ScheduleName = Literal["simple", "double", "ordered", "specialized", "persistent", "skinny", "direct", "naive"]
+ScheduleName = Literal[
+    "simple", "double", "ordered", "specialized", "persistent", "skinny", "compact", "direct", "naive"
+]
 TileName = Literal["register", "vecmat", "mma", "wgmma"]
 Buffering = Literal["single", "double", "deferred"]
 Writer = Literal["plane", "unit", "tma"]

@@ -4,21 +4,23 @@
 """
 
 import functools
+import itertools
 import json
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.plan.layouts import VECTOR_BYTES, Layout
+from workbench.plan.copies import packed_layout
+from workbench.plan.layouts import VECTOR_BYTES
 from workbench.plan.matmul import layered, persistent, skinny
-from workbench.plan.matmul.matrices import Matrices, by_lines
+from workbench.plan.matmul.matrices import Matrices
 from workbench.plan.matmul.parts import CHAINS
 from workbench.plan.matmul.scheme import Scheme
 from workbench.plan.matmul.work import MODELS, Work
 from workbench.plan.targets import Target
-from workbench.plan.walk import packed_layout
 
 PRICES_FILE = Path(__file__).with_name("prices.json")
 OVERLAP = 4  # resources add up as a norm of this order: nearly the busiest alone, and more where two are as busy
+_PACKING = {"layered": layered.packing, "persistent": persistent.packing, "skinny": skinny.packing}
 
 
 class Estimate(NamedTuple):
@@ -46,12 +48,12 @@ def work_of(scheme: Scheme, matrices: Matrices, target: Target) -> tuple[Work, i
     """With the memory traffic, and the launches that pack operands or add up parts. Also their scratch bytes."""
     b, model, units = scheme.blueprint, model_of(scheme), target.multiprocessors
     lhs, rhs, _, out = matrices.layouts
-    packed = _packed(scheme, model, by_lines(lhs, b.lhs_layout), by_lines(rhs, b.rhs_layout))
+    packed = [*itertools.compress(matrices.lines(b), _PACKING[model](scheme, matrices))] if model in _PACKING else []
     parts = matrices.parts * (b.split_k > 1 and not skinny.meets_in_cluster(b, matrices, target))
     parts_bytes = parts * out.size * scheme.types.accumulator.itemsize
     work = MODELS[model](scheme, matrices, target)
     work["start"] |= {
-        "packing launch": len(packed),
+        "packing launch": bool(packed),
         "byte packed": sum(lines.distinct_bytes for lines in packed) / units,
         "byte transposed": sum(lines.distinct_bytes for lines in packed if not lines.has_adjacent_last_axis) / units,
         "summing launch": parts > 0,
@@ -63,14 +65,6 @@ def work_of(scheme: Scheme, matrices: Matrices, target: Target) -> tuple[Work, i
     work["memory"] |= {"byte read": read / units, "byte written": out.distinct_bytes / units}
     copies = (packed_layout(lines, VECTOR_BYTES // lines.dtype.itemsize) for lines in packed)
     return work, parts_bytes + sum(copy.distinct_bytes for copy in copies)
-
-
-def _packed(scheme: Scheme, model: str, *operands: Layout) -> list[Layout]:
-    if model == "layered":
-        return [lines for lines, side in zip(operands, scheme.sides, strict=True) if layered.needs_packing(lines, side)]
-    if model == "persistent":
-        return [lines for lines in operands if not persistent.is_mappable(lines)]
-    return [lines for lines in operands if model == "skinny" and skinny.needs_packing(lines)]
 
 
 @functools.cache

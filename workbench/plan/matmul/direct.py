@@ -46,7 +46,7 @@ class DirectConfig:
     bias: DType | None
     rank: int
     units: int
-    tile: Size
+    tile_size: Size
     one_step: bool  # whether K is the tile's
     lhs: Patch
     rhs: Patch
@@ -55,7 +55,7 @@ class DirectConfig:
 
     def __str__(self) -> str:
         return (
-            f"{'x'.join(map(str, self.tile))} for each unit in {short_name(self.accumulator)}; "
+            f"{'x'.join(map(str, self.tile_size))} for each unit in {short_name(self.accumulator)}; "
             f"lhs {self.lhs}, rhs {self.rhs}, out {self.out}; {short_name(self.index)} index"
         )
 
@@ -64,8 +64,8 @@ def direct_rules(scheme: Scheme, target: Target) -> Iterator[str]:
     m, n, k = size = scheme.blueprint.tile_size
     if max(m * n, m * k, k * n) > MAX_PATCH:
         yield (
-            f"in the direct schedule a unit holds up to {MAX_PATCH} elements of each matrix, but tile_size is {size}. "
-            f"Use tile_size={(min(m, 8), min(n, 8), min(k, 8))}."
+            f"in the {scheme.blueprint.schedule} schedule a unit holds up to {MAX_PATCH} elements of each matrix, but "
+            f"tile_size is {size}. Use tile_size={(min(m, 8), min(n, 8), min(k, 8))}."
         )
 
 
@@ -88,7 +88,7 @@ def schedule_direct(schedule: Schedule, scheme: Scheme, matrices: Matrices) -> N
         bias=scheme.precision.bias,
         rank=len(tiles["axis"]),
         units=UNITS,
-        tile=tile,
+        tile_size=tile,
         one_step=matrices.k == tile.k,
         lhs=Patch.of(lhs, tile.m, tile.k),
         rhs=Patch.of(rhs, tile.k, tile.n),

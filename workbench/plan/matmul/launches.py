@@ -9,6 +9,7 @@ import numpy as np
 from workbench.plan.launch import Operand, Schedule
 from workbench.plan.layouts import Layout
 from workbench.plan.matmul.blueprint import Blueprint
+from workbench.plan.matmul.compact import plain_twin, schedule_compact
 from workbench.plan.matmul.direct import schedule_direct
 from workbench.plan.matmul.layered import schedule_layered
 from workbench.plan.matmul.matrices import Matrices
@@ -23,6 +24,7 @@ from workbench.plan.naive import schedule_naive
 _KERNELS: dict[str, Callable[[Schedule, Scheme, Matrices], None]] = {
     "persistent": schedule_persistent,
     "skinny": schedule_skinny,
+    "compact": schedule_compact,
     "direct": schedule_direct,
 }
 
@@ -47,6 +49,8 @@ class Matmul:
 
     def for_spec(self) -> Self:
         b = self.blueprint
+        if b.schedule == "compact":
+            return replace(self, blueprint=plain_twin(b))
         if b.schedule == "skinny" and b.split_k > 1:
             return replace(self, clusters=False)
         return self if b.cluster == (1, 1) else replace(self, blueprint=b.replace(cluster=(1, 1)))

@@ -1,20 +1,18 @@
 """The launch of the layered kernel: pack what the loaders cannot read, then multiply."""
 
-from dataclasses import replace
-
 from workbench.plan.cubes import CubeOrder, plan_grid
-from workbench.plan.launch import Dim3, Geometry, Operand, Schedule
+from workbench.plan.launch import Dim3, Geometry, Schedule
 from workbench.plan.layouts import Layout
 from workbench.plan.matmul.config import Blocks, Config, Input, Output
-from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, packed_as, rank_of, widest_vector
+from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, rank_of, widest_vector
 from workbench.plan.matmul.scheme import Scheme, Side, Size
 from workbench.plan.targets import PLANE
 
 
 def schedule_layered(schedule: Schedule, scheme: Scheme, matrices: Matrices) -> None:
     blueprint = scheme.blueprint
-    lhs, rhs = _readable(schedule, matrices.lhs, scheme.sides[0]), _readable(schedule, matrices.rhs, scheme.sides[1])
-    matrices = replace(matrices, lhs=lhs, rhs=rhs)
+    matrices = matrices.packed(schedule, blueprint, packing(scheme, matrices))
+    lhs, rhs = matrices.lhs, matrices.rhs
 
     block, (down, across, deep) = scheme.block, blueprint.global_partition
     covered = (block.m * down, block.n * across, deep)
@@ -58,19 +56,17 @@ def schedule_layered(schedule: Schedule, scheme: Scheme, matrices: Matrices) -> 
     schedule.add("matmul.batch.matmul", geometry, *matrices.pointers, argument, C=config)
 
 
-def needs_packing(lines: Layout, side: Side) -> bool:
+def packing(scheme: Scheme, matrices: Matrices) -> list[int]:
     """A synchronous loader narrows its accesses to fit any alignment, but cp.async needs aligned vectors.
 
     It also needs room for a line's last one: compute-sanitizer counts a shortened copy as whole.
     """
-    copyable = not side.asynchronous or has_whole_vectors(lines, side.vector)
-    return lines.size > 0 and not (lines.has_adjacent_last_axis and copyable)
 
+    def multiple(lines: Layout, side: Side) -> int:
+        copyable = not side.asynchronous or has_whole_vectors(lines, side.vector)
+        return side.vector * (lines.size > 0 and not (lines.has_adjacent_last_axis and copyable))
 
-def _readable(schedule: Schedule, operand: Operand, side: Side) -> Operand:
-    if needs_packing(by_lines(operand.layout, side.stage.layout), side):
-        return packed_as(schedule, operand, side.stage.layout, side.vector)
-    return operand
+    return [*map(multiple, matrices.lines(scheme.blueprint), scheme.sides)]
 
 
 def _input(scheme: Scheme, side: Side, layout: Layout, start: int, share: int) -> Input:

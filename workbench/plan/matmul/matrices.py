@@ -9,12 +9,13 @@ from typing import Protocol, Self
 import numpy as np
 
 from workbench.plan.axes import Axis, axes_argument, axes_of
+from workbench.plan.copies import packed
 from workbench.plan.dtypes import DType, struct_of
 from workbench.plan.launch import NULL, Dim3, Operand, Schedule
 from workbench.plan.layouts import VECTOR_BYTES, Layout, Shape, ceil_div, index_type, round_up
+from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.matmul.problem import Problem
 from workbench.plan.stages import Major
-from workbench.plan.walk import packed
 
 PART_MULTIPLE = 64  # of K; a whole number of the boxes that TMA loads
 
@@ -37,9 +38,8 @@ def has_whole_vectors(lines: Layout, vector: int) -> bool:
     return math.gcd(lines.line_alignment, lines.shape[-1]) % vector == 0
 
 
-def packed_as(schedule: Schedule, operand: Operand, major: Major, multiple: int = 1) -> Operand:
-    copy = packed(schedule, operand.seen_as(by_lines(operand.layout, major)), multiple)
-    return copy.seen_as(by_lines(copy.layout, major))
+def _seen_by_lines(operand: Operand, major: Major) -> Operand:
+    return operand.seen_as(by_lines(operand.layout, major))
 
 
 def share_of(k: int, split_k: int) -> int:
@@ -121,9 +121,7 @@ class Matrices:
         return replace(matrices.transposed() if how.transposed else matrices, split_k=how.split_k)
 
     def transposed(self) -> Self:
-        def turned(operand: Operand) -> Operand:
-            return operand.seen_as(by_lines(operand.layout, "col_major"))
-
+        turned = functools.partial(_seen_by_lines, major="col_major")
         bias = self.bias and turned(self.bias)
         return replace(self, lhs=turned(self.rhs), rhs=turned(self.lhs), bias=bias, out=turned(self.out))
 
@@ -144,6 +142,17 @@ class Matrices:
                     out=_joined(self.out, axis, extent),
                 )._with_more_rows()
         return self
+
+    def packed(self, schedule: Schedule, blueprint: Blueprint, multiples: Sequence[int]) -> Self:
+        """With copies of lhs and rhs in the blueprint's layouts; `copies.packed` says what the multiples mean."""
+        majors = blueprint.lhs_layout, blueprint.rhs_layout
+        lines = [*map(_seen_by_lines, (self.lhs, self.rhs), majors)]
+        lhs, rhs = map(_seen_by_lines, packed(schedule, lines, multiples), majors)
+        return replace(self, lhs=lhs, rhs=rhs)
+
+    def lines(self, blueprint: Blueprint) -> tuple[Layout, Layout]:
+        """Of lhs and rhs, as the blueprint would read them."""
+        return by_lines(self.lhs.layout, blueprint.lhs_layout), by_lines(self.rhs.layout, blueprint.rhs_layout)
 
     def block_counts(self, rows: int, columns: int, matrices: int = 1) -> Dim3:
         """How many blocks of this size cover the output: down, across, and through each matrix's parts of K."""

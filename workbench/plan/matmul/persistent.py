@@ -13,7 +13,7 @@ from workbench.plan.errors import InvalidConfig
 from workbench.plan.launch import NULL, Dim3, Geometry, Mapped, Operand, Schedule
 from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, round_up
 from workbench.plan.matmul.direct import schedule_direct
-from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, packed_as, rank_of, widest_vector
+from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, rank_of, widest_vector
 from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES, WARPGROUP, Scheme, Side, Size
 from workbench.plan.precision import Precision
 from workbench.plan.stages import Major, StageLayout
@@ -180,6 +180,10 @@ def is_mappable(lines: Layout) -> bool:
     return lines.has_adjacent_last_axis and aligned and reachable
 
 
+def packing(scheme: Scheme, matrices: Matrices) -> list[int]:
+    return [VECTOR_BYTES // x.dtype.itemsize * (not is_mappable(x)) for x in matrices.lines(scheme.blueprint)]
+
+
 def reaches(matrices: Matrices) -> bool:
     """The kernel counts lines, k and blocks in 32 bits, whatever its index type."""
     blocks = matrices.block_counts(ROWS, min(COLUMNS)).size
@@ -196,8 +200,8 @@ def schedule_persistent(schedule: Schedule, scheme: Scheme, matrices: Matrices) 
             f"{matrices.batches * matrices.parts:,} x {matrices.m:,} x {matrices.n:,} outputs with K of "
             f"{matrices.k:,}. Use 'auto'."
         )
-    lhs, rhs = _readable(schedule, matrices.lhs, lhs_side), _readable(schedule, matrices.rhs, rhs_side)
-    matrices, out = replace(matrices, lhs=lhs, rhs=rhs), matrices.out
+    matrices = matrices.packed(schedule, b, packing(scheme, matrices))
+    lhs, rhs, out = matrices.lhs, matrices.rhs, matrices.out
     by_tma = scheme.writer == "tma" and is_mappable(out.layout)
     by_tma &= has_whole_vectors(out.layout, VECTOR_BYTES // out.layout.dtype.itemsize)
 
@@ -251,12 +255,6 @@ def schedule_persistent(schedule: Schedule, scheme: Scheme, matrices: Matrices) 
         *(argument, index.type(out_steps.stride)),
         C=config,
     )
-
-
-def _readable(schedule: Schedule, operand: Operand, side: Side) -> Operand:
-    if is_mappable(by_lines(operand.layout, side.stage.layout)):
-        return operand
-    return packed_as(schedule, operand, side.stage.layout, VECTOR_BYTES // side.dtype.itemsize)
 
 
 @dataclass(frozen=True)

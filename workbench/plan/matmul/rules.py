@@ -11,6 +11,7 @@ from workbench.plan.errors import InvalidConfig
 from workbench.plan.launch import Dim3, Geometry
 from workbench.plan.layouts import VECTOR_BYTES, power_of_two_below, round_up
 from workbench.plan.matmul.blueprint import Blueprint
+from workbench.plan.matmul.compact import compact_rules
 from workbench.plan.matmul.direct import direct_rules
 from workbench.plan.matmul.persistent import persistent_rules
 from workbench.plan.matmul.scheme import MMA_BYTES, Scheme, Side
@@ -39,9 +40,15 @@ def broken_rules(scheme: Scheme, target: Target) -> Iterator[str]:
     for name, schedule in (("slices", "skinny"), ("cluster", "persistent")):
         if b.schedule != schedule and getattr(b, name) != (default := getattr(Blueprint, name)):
             yield f"{name} belongs to the {schedule} schedule, but this one is {b.schedule}. Use {name}={default}."
-    if b.split_k > 1 and b.schedule in ("naive", "direct"):
+    if b.split_k > 1 and b.schedule in ("naive", "direct", "compact"):
         yield f"in the {b.schedule} schedule a unit sums all of K, but split_k is {b.split_k}. Use split_k=1."
-    own = {"naive": _naive_rules, "direct": direct_rules, "skinny": _skinny_rules, "persistent": persistent_rules}
+    own = {
+        "naive": _naive_rules,
+        "direct": direct_rules,
+        "skinny": _skinny_rules,
+        "persistent": persistent_rules,
+        "compact": _compact_rules,
+    }
     yield from own.get(b.schedule, _layered_rules)(scheme, target)
 
 
@@ -203,6 +210,11 @@ def _skinny_rules(scheme: Scheme, target: Target) -> Iterator[str]:
     b = scheme.blueprint
     yield from _cube_rules(b, b.stage[1] * b.slices, target, f"in {b.slices} slices", "fewer slices")
     yield from skinny_rules(scheme, target)
+
+
+def _compact_rules(scheme: Scheme, target: Target) -> Iterator[str]:
+    yield from compact_rules(scheme, target)
+    yield from _cube_rules(scheme.blueprint, scheme.compute_planes, target, "of tiles", "a larger partition")
 
 
 def _cube_rules(b: Blueprint, planes: int, target: Target, detail: str, cure: str) -> Iterator[str]:

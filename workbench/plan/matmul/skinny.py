@@ -1,16 +1,15 @@
 """The skinny schedule, for a few rows: its rules, constants and launch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from workbench.plan.dtypes import BF16, F16, F32, I64, DType, short_name, struct_of
-from workbench.plan.launch import Dim3, Geometry, Operand, Schedule
-from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, round_up
+from workbench.plan.launch import Dim3, Geometry, Schedule
+from workbench.plan.layouts import VECTOR_BYTES, ceil_div, round_up
 from workbench.plan.matmul.blueprint import Blueprint
-from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, packed_as, rank_of
+from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, rank_of
 from workbench.plan.matmul.scheme import Scheme, Size
 from workbench.plan.precision import Precision
-from workbench.plan.stages import Major
 from workbench.plan.targets import MAX_CLUSTER, PLANE, Target
 
 MAX_ROWS = 16
@@ -103,17 +102,13 @@ def skinny_rules(scheme: Scheme, target: Target) -> Iterator[str]:
         )
 
 
-def needs_packing(lines: Layout) -> bool:
-    return lines.size > 0 and not lines.has_adjacent_last_axis
+def packing(scheme: Scheme, matrices: Matrices) -> list[int]:
+    return [lines.size > 0 and not lines.has_adjacent_last_axis for lines in matrices.lines(scheme.blueprint)]
 
 
 def schedule_skinny(schedule: Schedule, scheme: Scheme, matrices: Matrices) -> None:
     b, vector = scheme.blueprint, VECTOR_BYTES // scheme.types.stage.itemsize
-
-    def readable(operand: Operand, major: Major) -> Operand:
-        return packed_as(schedule, operand, major) if needs_packing(by_lines(operand.layout, major)) else operand
-
-    matrices = replace(matrices, lhs=readable(matrices.lhs, "row_major"), rhs=readable(matrices.rhs, b.rhs_layout))
+    matrices = matrices.packed(schedule, b, packing(scheme, matrices))
     lhs, rhs, _, out = matrices.layouts
     tile, cluster = Size(*b.tile_size), 1 if matrices.part_stride else matrices.parts
     counts = Dim3(ceil_div(matrices.m, tile.m), ceil_div(matrices.n, tile.n * b.stage[1]), matrices.batches)

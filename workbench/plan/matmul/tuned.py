@@ -1,4 +1,4 @@
-"""Recipes for the persistent, skinny and direct schedules, and the ways to arrange a problem for them."""
+"""Recipes for the persistent, skinny, direct and compact schedules, and the ways to arrange a problem for them."""
 
 import itertools
 import operator
@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from workbench.plan.dtypes import F32
-from workbench.plan.layouts import VECTOR_BYTES, ceil_div, power_of_two_above
+from workbench.plan.layouts import VECTOR_BYTES, ceil_div, power_of_two_above, power_of_two_below, round_up
 from workbench.plan.matmul import direct as direct_schedule
 from workbench.plan.matmul.blueprint import Blueprint
+from workbench.plan.matmul.compact import takes_mma
 from workbench.plan.matmul.matrices import PART_MULTIPLE, share_of
 from workbench.plan.matmul.persistent import LAYERS, ROWS, stages_that_fit, tile_widths
 from workbench.plan.matmul.recipes import natural_layout
@@ -29,6 +30,7 @@ _RARE_PERSISTENT_SIZES = [
 ]
 _MOST_STAGES = 12
 _RESIDENT_PLANES = 16
+_COMPACT_BYTES = (10_000, 20_000, 40_000)  # of a cube, at most
 
 
 def splits(request: Request, cubes: int) -> list[int]:
@@ -136,3 +138,22 @@ def direct(request: Request) -> Iterator[Blueprint]:
     for m, n, k in itertools.product(sizes(matrices.m), sizes(matrices.n), sizes(matrices.k)[-2:]):
         if m * n + k * (m + n) <= 2 * most and max(m * n, m * k, k * n) <= most:
             yield request.blueprint(schedule="direct", tile_size=(m, n, k))
+
+
+def compact(request: Request) -> Iterator[Blueprint]:
+    """A cube takes as many tiles as make a few kilobytes."""
+    matrices, size = request.matrices, request.types.stage.itemsize
+    m, n, k = (max(extent, 1) for extent in (matrices.m, matrices.n, matrices.k))
+    drafts: list[Blueprint] = []
+    if not request.needs_tensor_cores:
+        drafts += (b for b in direct(request) if 8 * b.tile_size[0] * b.tile_size[1] >= min(m * n, 64))
+    if takes_mma(request.types):
+        heights = {min(round_up(m, 16), most) for most in (16, 32)}
+        widths = {round_up(ceil_div(n, ceil_div(n, most)), 8) for most in (24, 48)}
+        sizes = itertools.product(sorted(heights), sorted(widths), [MMA_BYTES // size])
+        drafts += (request.blueprint(tile="mma", tile_size=tile) for tile in sizes)
+    for draft, planes, wanted in itertools.product(drafts, request.among([4], [2, 8]), _COMPACT_BYTES):
+        (rows, columns, _), sharers = draft.tile_size, planes * (PLANE if draft.tile == "register" else 1)
+        each = size * (m * k + k * n + m * n) / (ceil_div(m, rows) * ceil_div(n, columns))
+        turns = min(power_of_two_below(wanted / (each * sharers)), 16)
+        yield draft.replace(schedule="compact", stage=(sharers, 1), partition=(turns, 1, 1))

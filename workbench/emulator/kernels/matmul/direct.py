@@ -31,7 +31,7 @@ def load_patch(w: Warp, C: DirectConfig, PATCH: Patch, ROWS: int, COLUMNS: int, 
 
 def direct(w: Warp, lhs: Global, rhs: Global, bias: Global, out: Global, tiles: Any, *, C: DirectConfig) -> None:
     """out = lhs @ rhs + bias. Each output is a chain of fma in rising k, from the bias: the register tile's bits."""
-    M, N, K = C.tile
+    M, N, K = C.tile_size
     index = w.block_idx.x.astype(C.index) * C.units + w.unit.astype(C.index)
     with w.where(index >= tiles.count):
         w.exit()
