@@ -236,7 +236,7 @@ def test_a_plan_shows_what_it_packs():
     assert "copy<" in str(wb.plan_matmul(a, a.T.copy(), algorithm="simple_vecmat"))
     assert "copy<" not in str(wb.plan_matmul(a, a.T, algorithm="simple_vecmat"))
     blueprint = wb.plan_matmul(a, a.T, algorithm="double_mma").blueprint
-    assert [len(wb.plan_matmul(x, x.T, blueprint=blueprint).launches) for x in (a, a[:, :56], a[:, :57])] == [1, 1, 3]
+    assert [len(wb.plan_matmul(x, x.T, blueprint=blueprint).launches) for x in (a, a[:, :56], a[:, :57])] == [1, 1, 2]
 
 
 def test_a_plan_keeps_its_bias_and_its_types():

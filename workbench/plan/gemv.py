@@ -90,7 +90,7 @@ class GemvBlueprint:
         nest, staged = _Nest(lhs, rhs, out), self.algorithm == "staged"
         packs_lhs = not lhs.layout.has_adjacent_last_axis or (staged and _worth_aligning(nest))
         (lhs,) = packed(schedule, [lhs], [packs_lhs])  # by itself, since it may merge or part the columns
-        reads_across = staged and _Nest(lhs, rhs, out).columns.strides[1] == 1
+        reads_across = staged and _reads_across(_Nest(lhs, rhs, out), self.width)
         (rhs,) = packed(schedule, [rhs], [not (rhs.layout.has_adjacent_last_axis or reads_across)])
         nest = _Nest(lhs, rhs, out)
         if self.warps is not None:
@@ -145,6 +145,12 @@ def _take_shared(axes: list[Axis], operand: int) -> tuple[Axis, list[Axis]]:
     """The longest axis along which `operand` stays put, and the rest."""
     shared = max((axis for axis in axes if axis.strides[operand] == 0), default=_UNIT_AXIS)
     return shared, [axis for axis in axes if axis is not shared]
+
+
+def _reads_across(nest: _Nest, width: int) -> bool:
+    """A cube fetches a line of w for each k, however few columns it has. Deep, narrow weights are better transposed."""
+    lines_outlast_chains = width >= 8 and nest.k > 8192 and nest.rhs.layout.distinct_bytes < 512 * nest.k
+    return nest.columns.strides[1] == 1 and not lines_outlast_chains
 
 
 def _worth_aligning(nest: _Nest) -> bool:

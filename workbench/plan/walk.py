@@ -22,6 +22,7 @@ class Access(enum.Enum):
     """How a unit reaches the elements of one operand that belong to its vector."""
 
     VECTOR = enum.auto()  # adjacent and aligned: one access
+    SHIFTED = enum.auto()  # adjacent but not aligned: within a line, two aligned loads that hold them
     STRIDED = enum.auto()  # one access each
     BROADCAST = enum.auto()  # all the same element
     SCALAR = enum.auto()  # not in memory: the argument is the value
@@ -65,9 +66,18 @@ class Walk:
         step = self.line.strides[operand]
         if step == 0 and operand != len(self.layouts) - 1:
             return Access.BROADCAST
+        if self._is_aligned(operand):
+            return Access.VECTOR
+        size = self.layouts[operand].dtype.itemsize
+        # An aligned output is not this operand, so no other unit writes what a shifted load takes in passing.
+        shifts = (
+            step == 1 and size < 4 and self.vector * size == VECTOR_BYTES and self._is_aligned(len(self.layouts) - 1)
+        )
+        return Access.SHIFTED if shifts else Access.STRIDED
+
+    def _is_aligned(self, operand: int) -> bool:
         wanted = min(self.vector, VECTOR_BYTES // self.layouts[operand].dtype.itemsize)
-        whole = step == 1 and _widest_access(self.layouts, self.axes, operand, wanted) == wanted
-        return Access.VECTOR if whole else Access.STRIDED
+        return self.line.strides[operand] == 1 and _widest_access(self.layouts, self.axes, operand, wanted) == wanted
 
     @property
     def units(self) -> int:

@@ -12,7 +12,8 @@ DEVICE void copy_share(u32 cube, const T* source, T* out, const WalkOf<C>& walk)
 #pragma unroll
   for (int turn = 0; turn < C::unroll; ++turn) {
     const auto place = places[turn] = walk.template locate<C::vector, C::unroll, C::ragged>(cube, turn);
-    load<C::source, C::vector>(values + turn * C::vector, source, place.offsets[0], walk.steps[0], place.present);
+    load<C::source, C::vector>(values + turn * C::vector, source, place.offsets[0], walk.steps[0], place.present,
+                               place.inner);
   }
 #pragma unroll
   for (int turn = 0; turn < C::unroll; ++turn) {

@@ -118,8 +118,9 @@ __global__ void powi(const T* x, Source<Exponent, EXPONENT> exponent, T* out, Wa
 #pragma unroll
   for (int turn = 0; turn < UNROLL; ++turn) {
     const auto place = places[turn] = walk.template locate<VECTOR, UNROLL, RAGGED>(blockIdx.x, turn);
-    load<X, VECTOR>(values + turn * VECTOR, x, place.offsets[0], walk.steps[0], place.present);
-    load<EXPONENT, VECTOR>(exponents + turn * VECTOR, exponent, place.offsets[1], walk.steps[1], place.present);
+    load<X, VECTOR>(values + turn * VECTOR, x, place.offsets[0], walk.steps[0], place.present, place.inner);
+    load<EXPONENT, VECTOR>(exponents + turn * VECTOR, exponent, place.offsets[1], walk.steps[1], place.present,
+                           place.inner);
   }
 
   Magnitude n[COUNT], any_bit = 0;

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "axes.cuh"
+#include "vectors.cuh"
 
-enum class Access { VECTOR, STRIDED, BROADCAST, SCALAR };
+enum class Access { VECTOR, SHIFTED, STRIDED, BROADCAST, SCALAR };
 
 template <class T, Access ACCESS>
 using Source = If<ACCESS == Access::SCALAR, T, const T*>;
@@ -13,6 +14,7 @@ template <class Index, int OPERANDS>
 struct Place {
   Index offsets[OPERANDS];
   int present;
+  bool inner;  // whether its line goes on for a vector on either side
 };
 
 template <class Index, int RANK, int OPERANDS>
@@ -30,13 +32,15 @@ struct Walk {
 #pragma unroll
     for (int operand = 0; operand < OPERANDS; ++operand) place.offsets[operand] = at.of[operand];
     place.present = index < vectors ? VECTOR : 0;
-    if (RAGGED) place.present = min(Index(place.present), length - min(length, at.of[OPERANDS]));
+    const Index rest = length - min(length, at.of[OPERANDS]);
+    if (RAGGED) place.present = min(Index(place.present), rest);
+    place.inner = index < vectors && at.of[OPERANDS] > 0 && rest >= 2 * VECTOR;
     return place;
   }
 };
 
 template <Access ACCESS, int VECTOR, class T, class Index>
-DEVICE void load(T* values, Source<T, ACCESS> source, Index offset, Index step, int present) {
+DEVICE void load(T* values, Source<T, ACCESS> source, Index offset, Index step, int present, bool inner) {
   Vector<T, VECTOR> loaded = {};
   if constexpr (ACCESS == Access::SCALAR) {
     loaded.at[0] = source;
@@ -44,6 +48,12 @@ DEVICE void load(T* values, Source<T, ACCESS> source, Index offset, Index step, 
     if (present > 0) loaded.at[0] = source[offset];
   } else if (ACCESS == Access::VECTOR && present == VECTOR) {
     loaded = *reinterpret_cast<const Vector<T, VECTOR>*>(source + offset);
+  } else if (ACCESS == Access::SHIFTED && inner) {
+    const auto run = [&](u32) { return Run<T>{source + offset, VECTOR}; };
+    Vectors<T, PAIRS, 1, 1> pieces;
+    pieces.fetch(run);
+    pieces.finish(run);
+    if constexpr (ACCESS == Access::SHIFTED) loaded = reinterpret<Vector<T, VECTOR>>(pieces.at[0]);
   } else {
 #pragma unroll
     for (int i = 0; i < VECTOR; ++i)

@@ -21,13 +21,14 @@ def auto(request: Request) -> Iterator[Blueprint]:
     is_tiny = (min(m, n) <= 64 and k <= 64) or (min(m, n) <= 4 and k <= 256 and matrices.batches >= 1024)
     if is_tiny and not request.needs_tensor_cores:
         yield from tuned.direct(request)
+    if min(m, n) <= 256 and k <= 128 and matrices.batches * m * (n + k) >= 2**17:
+        yield from tuned.compact(request)
     has_wgmma = on_tensor_cores and persistent.takes_types(types) and request.target.capability == 90
     if has_wgmma and k >= 16 and persistent.reaches(matrices) and persistent.reaches(turned.matrices):
         yield from tuned.persistent(request)
-        if k >= 1024 and m <= 512 < n:  # wgmma has more widths than heights
+        if request.thorough or (k >= 1024 and m <= 512 < n):  # wgmma has more widths than heights
             yield from tuned.persistent(turned)
     layered = recipes.mma if on_tensor_cores else recipes.unit
-    splits = tuned.splits(request, matrices.block_counts(64, 64).size)
     packing = (True, False) if types.stage.itemsize > 2 or any(extent % 8 for extent in (m, n, k)) else (True,)
-    for arranged, parts, packs in itertools.product(request.among([request], [turned] * few_lines), splits, packing):
-        yield from layered("double", replace(arranged, split_k=parts, packs=packs))
+    for arranged, packs in itertools.product(request.among([request], [turned]), packing):
+        yield from layered("double", replace(arranged, splits=True, packs=packs))

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from workbench.plan.axes import Axis, axes_argument, positions
-from workbench.plan.dtypes import DType, short_name, struct_of
+from workbench.plan.dtypes import DType, short_name
 from workbench.plan.launch import Dim3, Geometry, Schedule
 from workbench.plan.layouts import Layout, ceil_div
-from workbench.plan.matmul.matrices import Matrices, by_lines, widest_vector
+from workbench.plan.matmul.matrices import Matrices, by_lines, rank_of, widest_vector
 from workbench.plan.matmul.scheme import Scheme, Size
 from workbench.plan.targets import PLANE, Target
 
@@ -72,21 +71,14 @@ def direct_rules(scheme: Scheme, target: Target) -> Iterator[str]:
 def schedule_direct(schedule: Schedule, scheme: Scheme, matrices: Matrices) -> None:
     """Also what the persistent schedule runs for K = 0, which a tensor map cannot describe."""
     tile = Size(*scheme.blueprint.tile_size) if scheme.blueprint.schedule == "direct" else Size(1, 1, 1)
-    layouts = lhs, rhs, bias, out = matrices.layouts
-    rows = Axis(matrices.m, (lhs.strides[-2], 0, bias.strides[-2], out.strides[-2], 1, 0))
-    columns = Axis(matrices.n, (0, rhs.strides[-1], bias.strides[-1], out.strides[-1], 0, 1))
-    batches = (Axis(axis.extent, (*axis.strides, 0, 0)) for axis in matrices.batch_axes())
-    axes = [*batches, rows.in_steps_of(tile.m), columns.in_steps_of(tile.n)]
-    sizes = {"m": matrices.m, "n": matrices.n, "k": matrices.k, "count": positions(axes)}
-    index = matrices.index_type(max(sizes.values()) + UNITS)
-    tiles = axes_argument(axes, index)
-    fields = [("axes", tiles.dtype), ("strides", index, (len(layouts), 2)), *((name, index) for name in sizes)]
-    argument = struct_of(fields, tiles, [layout.strides[-2:] for layout in layouts], *sizes.values())
+    (lhs, rhs, bias, out), count = matrices.layouts, matrices.block_counts(tile.m, tile.n).size
+    index = matrices.index_type(max(matrices.m, matrices.n, matrices.k, count) + UNITS)
+    argument = matrices.tiles(tile.m, tile.n, index)
     config = DirectConfig(
         index=index,
         accumulator=scheme.precision.accumulator,
         bias=scheme.precision.bias,
-        rank=len(tiles["axis"]),
+        rank=rank_of(argument),
         units=UNITS,
         tile_size=tile,
         one_step=matrices.k == tile.k,
@@ -95,5 +87,5 @@ def schedule_direct(schedule: Schedule, scheme: Scheme, matrices: Matrices) -> N
         bias_access=Patch.of(bias, tile.m, tile.n),
         out=Patch.of(out, tile.m, tile.n),
     )
-    geometry = Geometry(Dim3(ceil_div(sizes["count"], UNITS)), Dim3(PLANE, UNITS // PLANE))
+    geometry = Geometry(Dim3(ceil_div(count, UNITS)), Dim3(PLANE, UNITS // PLANE))
     schedule.add("matmul.direct.direct", geometry, *matrices.pointers, argument, C=config)

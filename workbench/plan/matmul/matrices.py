@@ -8,7 +8,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from workbench.plan.axes import Axis, axes_argument, axes_of
+from workbench.plan.axes import Axis, axes_argument, axes_of, positions
 from workbench.plan.copies import packed
 from workbench.plan.dtypes import DType, struct_of
 from workbench.plan.launch import NULL, Dim3, Operand, Schedule
@@ -178,6 +178,20 @@ class Matrices:
         strides = [layout.strides[-2:] for layout in layouts]
         return struct_of([*fields, *((name, index) for name in sizes)], batches, strides, counts, *sizes.values())
 
+    def tiles(self, rows: int, columns: int, index: DType) -> np.void:
+        """The struct `Tiles` of the same file. The parts of K run fastest, then the columns."""
+        lhs, rhs, bias, out = (layout.strides[-2:] for layout in self.layouts)
+        axes = [
+            *(Axis(axis.extent, (*axis.strides, 0, 0, 0)) for axis in self.batch_axes()),
+            Axis(self.m, (lhs[0], 0, bias[0], out[0], 1, 0, 0)).in_steps_of(rows),
+            Axis(self.n, (0, rhs[1], bias[1], out[1], 0, 1, 0)).in_steps_of(columns),
+            Axis(self.parts, (self.share * lhs[1], self.share * rhs[0], 0, self.part_stride, 0, 0, self.share)),
+        ]
+        sizes = {"m": self.m, "n": self.n, "k": self.k, "share": self.share, "count": positions(axes)}
+        lowered = axes_argument(axes, index)
+        fields = [("axes", lowered.dtype), ("strides", index, (4, 2)), *((name, index) for name in sizes)]
+        return struct_of(fields, lowered, [lhs, rhs, bias, out], *sizes.values())
+
 
 def _joined(operand: Operand, axis: int, factor: int) -> Operand:
     """Without a batch axis, and with `factor` times the rows."""
@@ -189,4 +203,4 @@ def _joined(operand: Operand, axis: int, factor: int) -> Operand:
 
 
 def rank_of(argument: np.void) -> int:
-    return len(argument["batches"]["axis"])
+    return len(argument[0]["axis"])

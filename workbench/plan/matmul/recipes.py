@@ -7,7 +7,7 @@ from typing import Any
 from workbench.plan.dtypes import F32
 from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, power_of_two_above
 from workbench.plan.matmul.blueprint import Blueprint, ScheduleName
-from workbench.plan.matmul.matrices import by_lines, widest_vector
+from workbench.plan.matmul.matrices import by_lines, share_of, widest_vector
 from workbench.plan.matmul.request import Request
 from workbench.plan.matmul.rules import EITHER_LAYOUT
 from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES, Side
@@ -55,7 +55,30 @@ _UNIT_SIZES = [
     (8, 1, 2, 32),
     (1, 4, 32, 1),
 ]
-_RARE_UNIT_SIZES = [(4, 4, 16, 16), (2, 2, 8, 8), (4, 1, 1, 32), (1, 1, 1, 32), (1, 1, 32, 1), (1, 1, 4, 8)]
+_RARE_UNIT_SIZES = [
+    (8, 8, 8, 8),
+    (8, 8, 8, 16),
+    (8, 8, 16, 16),
+    (16, 8, 8, 16),
+    (16, 8, 8, 8),
+    (16, 4, 4, 16),
+    (16, 4, 8, 16),
+    (8, 4, 16, 8),
+    (8, 4, 8, 8),
+    (8, 4, 4, 16),
+    (8, 4, 4, 32),
+    (8, 4, 16, 16),
+    (4, 4, 16, 8),
+    (4, 4, 32, 4),
+    (8, 2, 8, 16),
+    (8, 2, 16, 8),
+    (4, 4, 16, 16),
+    (2, 2, 8, 8),
+    (4, 1, 1, 32),
+    (1, 1, 1, 32),
+    (1, 1, 32, 1),
+    (1, 1, 4, 8),
+]
 _MMA_FOUR_PLANES = [(64, 64, 2, 2), (32, 64, 2, 2), (16, 32, 2, 2), (16, 16, 1, 4), (16, 8, 1, 4), (16, 8, 4, 1)]
 _MMA_SIZES = {
     "simple": _MMA_FOUR_PLANES,  # only another cube on its SM can hide a cube's loads
@@ -63,7 +86,17 @@ _MMA_SIZES = {
     "ordered": [(32, 128, 4, 1), (32, 64, 4, 1), (16, 64, 4, 1)],
     "specialized": _MMA_FOUR_PLANES,  # load planes take as many registers as the others
 }
-_RARE_MMA_SIZES = [(64, 64, 2, 4), (32, 32, 2, 2), (16, 8, 1, 1)]
+_RARE_MMA_SIZES = [
+    (32, 32, 4, 2),
+    (32, 32, 4, 1),
+    (16, 32, 4, 1),
+    (16, 64, 4, 1),
+    (32, 32, 2, 4),
+    (16, 32, 4, 2),
+    (64, 64, 2, 4),
+    (32, 32, 2, 2),
+    (16, 8, 1, 1),
+]
 
 
 def unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
@@ -83,7 +116,7 @@ def unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
     k = 1 if outer else min(VECTOR_BYTES // size, 4)
     all_rows = [(8, n, ceil_div(matrices.m, 8), PLANE) for n in (2, 4) if 4 < matrices.m <= 64]
     for m, n, down, across in request.among([*all_rows, *_UNIT_SIZES[schedule == "simple" :]], _RARE_UNIT_SIZES):
-        if m * n * request.types.accumulator.itemsize > (512 if outer else 128):  # or registers would spill
+        if m * n * request.types.accumulator.itemsize > (512 if outer else 256):  # or registers would spill
             continue
         deepest = 16 if m * n >= 64 or (n >= 4 and rhs_layout == "col_major") else 32
         depth = max(min(power_of_two_above(matrices.share), deepest), k)
@@ -101,7 +134,7 @@ def unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
             cube_count="flattened",
             global_order="swizzle_row",
         )
-        yield _pipelined(blueprint, request, most_stages=2 if m * n >= 32 else 8)
+        yield from _pipelined(blueprint, request, most_stages=2 if m * n >= 32 else 8)
 
 
 def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
@@ -109,8 +142,9 @@ def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
     ordered = schedule == "ordered"
     k = MMA_BYTES // size * (2 if ordered else 1)  # the ordered loader reads lhs tile by tile
     depth = max(min(power_of_two_above(matrices.share), LINE_BYTES // size), k)
-    lhs_layout = natural_layout(matrices.lhs.layout, "row_major") if size in EITHER_LAYOUT else "row_major"
-    rhs_layout = natural_layout(matrices.rhs.layout, "col_major") if size in EITHER_LAYOUT else "col_major"
+    in_place = size in EITHER_LAYOUT and not (size == 4 and request.packs)  # f32 is read across k by elements
+    lhs_layout = natural_layout(matrices.lhs.layout, "row_major") if in_place else "row_major"
+    rhs_layout = natural_layout(matrices.rhs.layout, "col_major") if in_place else "col_major"
 
     def loading(side: str, k_major: bool, stage_lines: int, tile_lines: int) -> dict[str, Any]:
         """ldmatrix reads 16 bytes of 8 lines. A swizzle spreads them over the banks if a line is no longer than it."""
@@ -142,11 +176,11 @@ def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
             **loading("lhs", lhs_layout == "row_major", m * down, m),
             **loading("rhs", rhs_layout == "col_major", n * across, tile_n),
         )
-        blueprint = _pipelined(draft, request, most_stages=4 if schedule == "specialized" else 8)
-        both = blueprint.lhs_async and blueprint.rhs_async
         registers = m * n * request.types.accumulator.itemsize // (4 * PLANE)
-        if registers <= (128 if both or (ordered and blueprint.rhs_async) else 64):  # synchronous loads need some too
-            yield blueprint.replace(partition_buffering="deferred" if both else "single")
+        for blueprint in _pipelined(draft, request, most_stages=4 if schedule == "specialized" else 8):
+            both = blueprint.lhs_async and blueprint.rhs_async
+            if registers <= (128 if both or (ordered and blueprint.rhs_async) else 64):  # synchronous loads need some
+                yield blueprint.replace(partition_buffering="deferred" if both else "single")
 
 
 def _swizzle(line_bytes: int) -> int:
@@ -161,7 +195,7 @@ def natural_layout(operand: Layout, along_k: Major) -> Major:
     return other if not lines.has_adjacent_last_axis and (across == 1 or along == 0 != across) else along_k
 
 
-def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Blueprint:
+def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Iterator[Blueprint]:
     """With cp.async for each operand that it can read or that is worth packing, and then as many stages as fit."""
     matrices, target, scheme = request.matrices, request.target, request.scheme(blueprint)
 
@@ -175,11 +209,14 @@ def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Blue
 
     lhs, rhs = map(loading, scheme.sides, matrices.layouts, (matrices.n, matrices.m))
     blueprint = blueprint.replace(**lhs, **rhs)
-    if blueprint.schedule == "simple" or not (lhs and rhs):
-        return blueprint
+    cubes = matrices.block_counts(scheme.block.m, scheme.block.n).size
     accumulators = scheme.block.m * scheme.block.n * request.types.accumulator.itemsize // 4
-    by_registers = REGISTERS // (2 * accumulators * scheme.planes // scheme.compute_planes)
-    of_busiest_sm = ceil_div(matrices.block_counts(scheme.block.m, scheme.block.n).size, target.multiprocessors)
-    resident = max(min(of_busiest_sm, by_registers, 4), 1)
-    fitting = (target.shared_bytes // resident - RESERVED_SHARED) // sum(side.stage.bytes for side in scheme.sides)
-    return blueprint.replace(stages=max(min(fitting, most_stages, ceil_div(matrices.share, scheme.block.k)), 2))
+    by_registers = max(REGISTERS // (2 * accumulators * scheme.planes // scheme.compute_planes), 1)
+    stage_bytes = sum(side.stage.bytes for side in scheme.sides)
+    for parts in request.parts_for(cubes, range(1, min(by_registers, 4) + 1)) if request.splits else [1]:
+        resident = max(min(ceil_div(cubes * parts, target.multiprocessors), by_registers, 4), 1)
+        fitting = (target.shared_bytes // resident - RESERVED_SHARED) // stage_bytes
+        stages = max(min(fitting, most_stages, ceil_div(share_of(matrices.k, parts), scheme.block.k)), 2)
+        yield blueprint.replace(
+            split_k=parts, stages=stages if blueprint.schedule != "simple" and lhs and rhs else None
+        )

@@ -3,11 +3,12 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from workbench.plan.dtypes import F32
+from workbench.plan.layouts import ceil_div
 from workbench.plan.matmul.blueprint import Blueprint
-from workbench.plan.matmul.matrices import Matrices
+from workbench.plan.matmul.matrices import PART_MULTIPLE, Matrices, share_of
 from workbench.plan.matmul.problem import Problem
 from workbench.plan.matmul.rules import why_no_tensor_cores
 from workbench.plan.matmul.scheme import Scheme
@@ -28,8 +29,10 @@ class Request:
 
     folded: bool = False
     transposed: bool = False
-    split_k: int = 1
     packs: bool = True  # whether an operand may be copied into a layout that is quicker to read
+    splits: bool = False  # whether the layered recipes may split K
+
+    split_k: ClassVar[int] = 1
 
     @functools.cached_property
     def matrices(self) -> Matrices:
@@ -53,8 +56,18 @@ class Request:
         return [*likely, *unlikely] if self.thorough else [*likely]
 
     def blueprint(self, **fields: Any) -> Blueprint:
-        arrangement: dict[str, Any] = {"folded": self.folded, "transposed": self.transposed, "split_k": self.split_k}
-        return _PLAIN.replace(**arrangement | fields)
+        return _PLAIN.replace(folded=self.folded, transposed=self.transposed, **fields)
+
+    def parts_for(self, cubes: int, loads: Sequence[int]) -> list[int]:
+        """The ways to split K that give each SM one of these `loads` of cubes, or that even out a few waves."""
+        k, units = self.matrices.k, self.target.multiprocessors
+        if self.batch_invariant or k < 4 * PART_MULTIPLE or not cubes:
+            return [1]
+        wanted = [min(load * units // cubes, k // (2 * PART_MULTIPLE)) for load in loads]
+        wanted += (
+            parts for parts in (2, 3, 4) if units / 2 < cubes < 3 * max(loads) * units / parts and k >= 512 * parts
+        )
+        return sorted({1, *(ceil_div(k, share_of(k, parts)) for parts in wanted if parts)})
 
     def scheme(self, blueprint: Blueprint) -> Scheme:
         return Scheme(blueprint, self.types)

@@ -24,7 +24,7 @@ MAX_ACCUMULATORS = 256  # registers of one unit
 MAX_HANDED_OVER = 7  # stages: each takes two of the 15 named barriers
 MAX_CHAINS = 32
 MIN_REGISTERS = 32  # below this, the assembler ignores a limit
-EITHER_LAYOUT = (2, 8)  # sizes that the mma tile also reads across k: ldmatrix transposes one, and skips the other
+EITHER_LAYOUT = (2, 4, 8)  # sizes that the mma tile also reads across k
 
 _ON_TENSOR_CORES = {F16: F32, BF16: F32, F32: F32, F64: F64, np.dtype(np.int8): U32, np.dtype(np.uint8): U32}
 

@@ -1,11 +1,12 @@
 """The skinny schedule, for a few rows: its rules, constants and launch."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from workbench.plan.dtypes import BF16, F16, F32, I64, DType, short_name, struct_of
 from workbench.plan.launch import Dim3, Geometry, Schedule
-from workbench.plan.layouts import VECTOR_BYTES, ceil_div, round_up
+from workbench.plan.layouts import VECTOR_BYTES, round_up
 from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, rank_of
 from workbench.plan.matmul.scheme import Scheme, Size
@@ -31,7 +32,9 @@ class SkinnyConfig:
     k_major: bool  # of rhs
     lhs_aligned: bool
     rhs_aligned: bool
-    is_split: bool
+    check_rows: bool
+    check_columns: bool
+    check_k: bool
     cluster: int  # the parts of K, if they meet in shared memory
     occupancy: int
 
@@ -111,12 +114,10 @@ def schedule_skinny(schedule: Schedule, scheme: Scheme, matrices: Matrices) -> N
     matrices = matrices.packed(schedule, b, packing(scheme, matrices))
     lhs, rhs, _, out = matrices.layouts
     tile, cluster = Size(*b.tile_size), 1 if matrices.part_stride else matrices.parts
-    counts = Dim3(ceil_div(matrices.m, tile.m), ceil_div(matrices.n, tile.n * b.stage[1]), matrices.batches)
-    grid = Dim3(counts.size * matrices.parts)
-    index = matrices.index_type(
-        max(matrices.m + tile.m, matrices.n + tile.n * b.stage[1], matrices.k + tile.k * b.slices)
-    )
-    argument = matrices.argument(counts, index)
+    columns = tile.n * b.stage[1]
+    grid = Dim3(matrices.block_counts(tile.m, columns).size)
+    index = matrices.index_type(max(matrices.m + tile.m, matrices.n + columns, matrices.k + tile.k * b.slices))
+    argument = matrices.tiles(tile.m, columns, index)
     config = SkinnyConfig(
         index=index,
         element=scheme.types.stage,
@@ -130,7 +131,9 @@ def schedule_skinny(schedule: Schedule, scheme: Scheme, matrices: Matrices) -> N
         k_major=b.rhs_layout == "col_major",
         lhs_aligned=has_whole_vectors(lhs, vector),
         rhs_aligned=has_whole_vectors(by_lines(rhs, b.rhs_layout), vector),
-        is_split=matrices.parts > 1,
+        check_rows=matrices.m % tile.m != 0,
+        check_columns=matrices.n % columns != 0,
+        check_k=math.gcd(matrices.k, matrices.share) % tile.k != 0,
         cluster=cluster,
         occupancy=b.occupancy,
     )

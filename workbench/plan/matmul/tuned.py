@@ -10,7 +10,6 @@ from workbench.plan.layouts import VECTOR_BYTES, ceil_div, power_of_two_above, p
 from workbench.plan.matmul import direct as direct_schedule
 from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.matmul.compact import takes_mma
-from workbench.plan.matmul.matrices import PART_MULTIPLE, share_of
 from workbench.plan.matmul.persistent import LAYERS, ROWS, stages_that_fit, tile_widths
 from workbench.plan.matmul.recipes import natural_layout
 from workbench.plan.matmul.request import Request
@@ -26,20 +25,13 @@ _PERSISTENT_SIZES = [
 ]
 _RARE_PERSISTENT_SIZES = [
     *((2, 1, 2, 128, 1), (1, 1, 2, 128, 2), (3, 1, 1, 96, 1), (2, 1, 1, 64, 2), (2, 1, 1, 32, 1), (1, 1, 1, 96, 2)),
+    *((1, 2, 1, 96, 1), (1, 1, 1, 128, 1), (1, 1, 1, 96, 1), (1, 1, 1, 192, 1), (3, 1, 1, 32, 1), (4, 1, 1, 64, 1)),
+    *((2, 1, 2, 64, 1), (2, 1, 2, 96, 1), (2, 2, 1, 64, 1), (2, 1, 1, 96, 2), (2, 1, 1, 128, 2)),
     *((1, 1, 1, 64, 1), (1, 1, 1, 64, 4), (1, 1, 1, 32, 1), (1, 1, 1, 32, 3)),
 ]
 _MOST_STAGES = 12
 _RESIDENT_PLANES = 16
 _COMPACT_BYTES = (10_000, 20_000, 40_000)  # of a cube, at most
-
-
-def splits(request: Request, cubes: int) -> list[int]:
-    """The numbers of parts of K that would give each SM one or a few cubes."""
-    k, units = request.matrices.k, request.target.multiprocessors
-    if request.batch_invariant or k < 4 * PART_MULTIPLE or not cubes:
-        return [1]
-    wanted = (min(share * units // cubes, k // (2 * PART_MULTIPLE)) for share in (1, 2, 4))
-    return sorted({1, *(ceil_div(k, share_of(k, parts)) for parts in wanted if parts)})
 
 
 def persistent(request: Request) -> Iterator[Blueprint]:
@@ -68,7 +60,7 @@ def persistent(request: Request) -> Iterator[Blueprint]:
         for cluster in ((1, 1), (2, 1), (1, 2)):
             if cluster == (1, 1) or (all(map(operator.ge, counts, cluster)) and m * n > ROWS * ROWS and occupancy < 3):
                 order = _order(ceil_div(counts.x, cluster[0]), ceil_div(counts.y, cluster[1]), m * cluster[0])
-                for parts in splits(request, counts.size)[:2]:
+                for parts in request.parts_for(counts.size, sorted({1, occupancy})):
                     yield draft.replace(stages=stages, cluster=cluster, split_k=parts, **order)
 
 
@@ -106,7 +98,7 @@ def skinny(request: Request) -> Iterator[Blueprint]:
         yield draft
         cubes = matrices.block_counts(rows, across * columns).size
         in_clusters = [parts for parts in (2, 4, 8) if cubes * parts <= 16 * request.target.multiprocessors]
-        for parts in (*in_clusters, *(parts for parts in splits(request, cubes) if parts > MAX_CLUSTER)):
+        for parts in (*in_clusters, *(parts for parts in request.parts_for(cubes, (1, 2, 4)) if parts > MAX_CLUSTER)):
             if parts * slices * depth <= 1.25 * matrices.k and not request.batch_invariant:
                 yield draft.replace(split_k=parts)
 

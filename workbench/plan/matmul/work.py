@@ -4,9 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 
+import numpy as np
+
+from workbench.plan.axes import positions
+from workbench.plan.dtypes import NDArray
 from workbench.plan.launch import Dim3, Geometry
 from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div
-from workbench.plan.matmul import direct, persistent, skinny
+from workbench.plan.matmul import compact, direct, persistent, skinny
 from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, widest_vector
 from workbench.plan.matmul.scheme import LINE_BYTES, WARPGROUP, Scheme, Side
 from workbench.plan.targets import PLANE, REGISTERS, SCHEDULERS, SECTOR_BYTES, Target
@@ -260,9 +264,67 @@ def direct_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     }
 
 
+def _wavefronts(starts: NDArray, size: int) -> int:
+    """Of a plane's accesses of `size` bytes."""
+    words = np.unique(starts[:, None] // 4 + np.arange(max(size // 4, 1)))
+    return int(np.bincount(words % PLANE).max())
+
+
+def compact_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
+    b, (m, n, k), planes = scheme.blueprint, scheme.blueprint.tile_size, scheme.compute_planes
+    if not (share := compact.share_of(scheme, x, target)):
+        return {"start": {"launch": math.inf}, "memory": {}}
+    down, across, steps, words = (
+        ceil_div(share.rows, m),
+        ceil_div(x.n, n),
+        ceil_div(x.k, k),
+        scheme.types.accumulator.itemsize // 4,
+    )
+    tiles = min(share.matrices, share.last.extent) * down * across * scheme.tile_units / PLANE  # in planes
+    lane, (lhs, rhs, _, out) = np.arange(PLANE), compact.patches_of(b, x)
+    matrix, row, column = lane // (down * across), lane // across % down * m, lane % across * n
+    places = (row, 0), (0, column), (row, column)
+    if b.tile == "mma":
+        matrix, line, pair = 0 * lane, lane // 4, lane % 4 * 2
+        places = (line, pair), (pair, line), (line, pair)
+    tile: dict[str, float] = defaultdict(float, tile=1)
+    tile["mma" if b.tile == "mma" else "fma"] = steps * m * n * (1 / 128 if b.tile == "mma" else k * words)
+    tile["conversion"] = steps * k * (m + n) * (b.tile != "mma" and scheme.types.stage.itemsize < 4)
+    for patch, span, (rows, columns), elements in zip(
+        (lhs, rhs, out), share.spans, places, (m * x.k, x.k * n, m * n), strict=True
+    ):
+        size, vector = patch.dtype.itemsize, patch.down * patch.across
+        starts = size * (matrix * span.matrix_stride + rows * span.row_stride + columns * span.column_stride)
+        accesses = elements / vector / scheme.tile_units
+        tile[f"access of the {b.tile} tile"] += accesses
+        tile["wavefront"] += accesses * (1 if span.swizzled else _wavefronts(starts, size * vector))
+        tile["guard"] += accesses * (patch.check_rows or patch.check_columns)
+    registers = 32 + (m * n / PLANE * 1.5 if b.tile == "mma" else words * (m * n + k * (m + n)) / 1.5)
+    cubes, resident = positions(share.axes), _resident(target, planes, registers, share.shared_bytes)
+    own, waves = ceil_div(cubes, target.multiprocessors), _waves(cubes, target.multiprocessors * resident)
+    turns, together = ceil_div(math.ceil(tiles), planes), min(own, resident)
+    return {
+        "start": {
+            "launch": 1,
+            **{f"{item}, in the last wave": together * tiles * count for item, count in tile.items()},
+            **{f"{item}, in the last cube": turns * count for item, count in tile.items()},
+            "piece of a unit": share.shared_bytes / planes,
+        },
+        "instructions": {
+            **{item: own * math.ceil(tiles) * count for item, count in tile.items()},
+            "plane": own * planes,
+            "cube": own,
+            "byte staged": own * share.shared_bytes,
+        },
+        "latency": {"wave": waves, **{f"{item} in turn": waves * turns * count for item, count in tile.items()}},
+        "memory": {},
+    }
+
+
 MODELS: dict[str, Callable[[Scheme, Matrices, Target], Work]] = {
     "skinny": skinny_work,
     "persistent": persistent_work,
     "direct": direct_work,
+    "compact": compact_work,
     "layered": layered_work,
 }

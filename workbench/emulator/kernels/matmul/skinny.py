@@ -78,21 +78,15 @@ def skinny(
     """out = lhs @ rhs + bias. A cube's part of K is dealt out to its slices in chunks; the slices add up in order."""
     tile = SkinnyTile(w, C)
     M, N, CHUNK, VECTOR = C.tile.m, C.tile.n * C.across, C.tile.k, tile.VECTOR
-    block, part = w.block_idx.x // problem.parts, w.block_idx.x % problem.parts
-    rest, left = block // problem.cubes[1], (block % problem.cubes[1]).astype(i64) * N
-    top = (rest % problem.cubes[0]).astype(i64) * M
-    at = offsets(problem.batches, (rest // problem.cubes[0] * problem.parts + part).astype(C.index))
-    depth = minimum(problem.share, problem.k - at[4]).astype(i64)
+    at = offsets(problem.axes, w.block_idx.x.astype(C.index))
+    m, n, depth = problem.m - at[4], problem.n - at[5], minimum(problem.share, problem.k - at[6]).astype(i64)
     slice_, own = w.plane // C.across, w.plane % C.across * C.tile.n
 
     def matrix(data: Global, operand: int, rows: Value, columns: Value) -> Matrix:
         row_stride, column_stride = problem.strides[operand]
         return Matrix(data, at[operand], row_stride, column_stride, rows.astype(i64), columns.astype(i64))
 
-    rows, columns = (
-        matrix(lhs, 0, problem.m, depth).from_(top, 0),
-        matrix(rhs, 1, depth, problem.n).from_(0, left + own),
-    )
+    rows, columns = matrix(lhs, 0, m, depth), matrix(rhs, 1, depth, n).from_(0, own.astype(i64))
 
     def row_vector(row: Value, k: Value) -> Vector:
         present = select(row < minimum(rows.rows, M), depth - k, 0)
@@ -120,7 +114,7 @@ def skinny(
             partial[(slice_ * M + row) * C.pitch + own + column] = total
     w.sync()  # every slice has been written
 
-    start, to = (matrix(data, 2 + i, problem.m, problem.n).from_(top, left) for i, data in enumerate((bias, out)))
+    start, to = matrix(bias, 2, m, n), matrix(out, 3, m, n)
     for output in w.range(w.unit, M * N, C.units):
         row, column = output // N, output % N
         with w.where(to.holds(row, column, True, True)):

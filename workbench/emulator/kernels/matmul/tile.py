@@ -1,6 +1,7 @@
 """The tile layer: acc += lhs @ rhs on fragments in registers; the twin of gpu/kernels/matmul/tile.cuh."""
 
 import abc
+import itertools
 from typing import Any, ClassVar
 
 from workbench.emulator.kernels.matmul.layouts import Window, per_lane, widest
@@ -122,11 +123,19 @@ class MmaTile(Tile):
 
     def load(self, window: Window, LINES: int) -> list[list[Value]]:
         """For each step of DEPTH, the values in the order that the instructions take them."""
-        return (self.load_elements if self.T == F64 else self.load_by_matrices)(window, LINES)
+        by_elements = self.T == F64 or (self.T == F32 and not window.K_MAJOR)  # ldmatrix transposes 16 bits alone
+        return (self.load_elements if by_elements else self.load_by_matrices)(window, LINES)
 
     def load_elements(self, window: Window, LINES: int) -> list[list[Value]]:
         own = window.moved(self.w.lane // 4, self.w.lane % 4)
-        return [[own.load(line, k)[0] for line in range(0, LINES, 8)] for k in range(0, self.K, self.DEPTH)]
+        if self.T == F64:
+            return [[own.load(line, k)[0] for line in range(0, LINES, 8)] for k in range(0, self.K, self.DEPTH)]
+        height = 16 if window.IS_LHS else 8
+        places = [*itertools.product(range(0, LINES, height), (0, self.HALF), range(0, height, 8))]
+        return [
+            [to_tf32(own.load(line + down, k + along)[0]) for line, along, down in places]
+            for k in range(0, self.K, self.DEPTH)
+        ]
 
     def load_by_matrices(self, window: Window, LINES: int) -> list[list[Value]]:
         COUNT = 2 if LINES % 16 else 4

@@ -3,13 +3,6 @@
 // Launch: blocks of (32, planes). No shared memory: L1 serves the units that share a matrix.
 #include "matmul/patches.cuh"
 
-template <class Index, int RANK>
-struct Tiles {
-  Axes<Index, RANK, 6> axes;  // of lhs, rhs, bias and out, and the tile's first row and column
-  Index strides[4][2];
-  Index m, n, k, count;
-};
-
 template <class C>
 __global__ void __launch_bounds__(C::units)
     direct(const typename C::lhs::dtype* __restrict__ lhs, const typename C::rhs::dtype* __restrict__ rhs,

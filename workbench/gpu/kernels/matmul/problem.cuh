@@ -15,6 +15,14 @@ struct Problem {
   DEVICE Index depth_from(Index first) const { return min(share, k - first); }
 };
 
+// The same for a kernel that takes its blocks in order. It finds one without dividing, which a short launch would feel.
+template <class Index, int RANK>
+struct Tiles {
+  Axes<Index, RANK, 7> axes;  // of lhs, rhs, bias and out, and the first row, column and k
+  Index strides[4][2];
+  Index m, n, k, share, count;
+};
+
 template <class Index>
 struct Cube {
   Index x, y, z;

@@ -102,7 +102,7 @@ template <class C>
 __global__ void __launch_bounds__(C::units, C::occupancy)
     skinny(const typename C::element* __restrict__ lhs, const typename C::element* __restrict__ rhs,
            const BiasOf<C>* __restrict__ bias, typename C::out* __restrict__ out,
-           Problem<typename C::index, C::rank> problem, Spans spans) {
+           Tiles<typename C::index, C::rank> problem, Spans spans) {
   using Index = typename C::index;
   using Tile = SkinnyTile<C>;
   using T = typename C::element;
@@ -117,20 +117,19 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
 #if __CUDA_ARCH__ >= 900
   if (C::cluster > 1) cluster_announce();
 #endif
-  const u32 parts = C::cluster > 1 ? C::cluster : C::is_split ? problem.parts : 1;
-  const u32 part = blockIdx.x % parts, block = blockIdx.x / parts, rest = block / u32(problem.cubes[1]);
-  const Index top = Index(rest % u32(problem.cubes[0])) * M, left = Index(block % u32(problem.cubes[1])) * N;
-  const auto at = problem.batches.offsets(Index(rest / u32(problem.cubes[0])) * parts + part);
-  const Index depth = problem.depth_from(at.of[4]);
+  const auto at = problem.axes.offsets(blockIdx.x);
+  const Index top = at.of[4], left = at.of[5], depth = min(problem.share, problem.k - at.of[6]);
   const u32 slice = threadIdx.y / C::across, own = threadIdx.y % C::across * C::tile::n;
   const u32 group = threadIdx.x / 4, within = threadIdx.x % 4;
 
-  const Matrix<const T, Index> rows =
-      Matrix{lhs + at.of[0], problem.strides[0][0], Index(1), problem.m, depth}.from(top, 0);
-  const Matrix<const T, Index> columns = Matrix{rhs + at.of[1], C::k_major ? 1 : problem.strides[1][0],
-                                                C::k_major ? problem.strides[1][1] : 1, depth, problem.n}
-                                             .from(0, left);
-  const i32 row_count = min(rows.rows, Index(M)), column_count = i32(min(columns.columns, Index(N))) - i32(own);
+  const Matrix rows = {lhs + at.of[0], problem.strides[0][0], Index(1), problem.m - top, depth};
+  const Matrix columns = {rhs + at.of[1], C::k_major ? 1 : problem.strides[1][0],
+                          C::k_major ? problem.strides[1][1] : 1, depth, problem.n - left};
+  const i32 row_count = C::check_rows ? min(rows.rows, Index(M)) : M;
+  const i32 column_count = C::check_columns ? i32(min(columns.columns, Index(N))) - i32(own) : C::tile::n;
+  const auto reach_from = [&](Index first) {  // of the lane's first vector
+    return i32(C::check_k ? min(depth - first, Index(CHUNK)) : CHUNK) - i32(within * VECTOR);
+  };
 
   // What shifts pieces has no guards, so there a lane with no line of its own reads the last one.
   const auto lhs_runs = [&](Index first) {
@@ -139,13 +138,13 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
       const T* start = rows.from(Tile::row(group, 0), first + within * VECTOR).corner;
       start = LHS_READING == NEIGHBOURS ? rows.from(min(row, row_count - 1), first + within * VECTOR).corner
                                         : lines_on(start, Tile::row(0, i % ROWS), rows.row_stride);
-      return {start + k, row < row_count ? i32(min(depth - first, Index(CHUNK))) - i32(within * VECTOR) - k : 0};
+      return {start + k, row < row_count ? reach_from(first) - k : 0};
     };
   };
   const auto rhs_runs = [&](Index first) {
     return [=](u32 i) -> Run<T> {
       const i32 k = i / COLUMNS * Tile::STEP, j = i % COLUMNS, column = Tile::column(group, C::k_major ? j : 0);
-      const i32 reach = i32(min(depth - first, Index(CHUNK))) - i32(within * VECTOR) - k;
+      const i32 reach = reach_from(first) - k;
       const T* start = columns.from(first + within * VECTOR, own + Tile::column(group, 0)).corner;
       if (!C::k_major) return {lines_on(start, k + j, columns.row_stride), j < reach ? column_count - column : 0};
       start = RHS_READING == NEIGHBOURS
@@ -163,7 +162,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
         Vectors<T, RHS_READING, STEPS * COLUMNS, COLUMNS>::fit(rhs + spans.of[1][0], rhs + spans.of[1][1],
                                                                rhs_runs(first));
     if ((LHS_READING == LHS_AT_EDGES && RHS_READING == RHS_AT_EDGES) ||
-        __all_sync(ALL_LANES, fit && depth - first >= CHUNK)) {
+        __all_sync(ALL_LANES, fit && (!C::check_k || depth - first >= CHUNK))) {
       tile.template take<LHS_READING, RHS_READING, STEPS>(lhs_runs(first), rhs_runs(first));
     } else {
 #pragma unroll 1
@@ -186,8 +185,8 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
     return sum;
   };
   const auto finish = [&](u32 output, auto sum_of_part) {
-    const Index row = top + output / N, column = left + output % N;
-    if (output >= M * N || row >= problem.m || column >= problem.n) return;
+    const u32 row = output / N, column = output % N;
+    if (row >= row_count || (C::check_columns && column >= columns.columns)) return;
     const auto place = [&](u32 operand) {
       return at.of[operand] + row * problem.strides[operand][0] + column * problem.strides[operand][1];
     };
@@ -203,6 +202,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
       finish(output, [&](u32) { return sum_of_slices(output); });
   } else {
 #if __CUDA_ARCH__ >= 900
+    const u32 part = blockIdx.x % C::cluster;
     // The cubes take turns at finishing runs of 32 outputs.
     const auto inbox = [](u32 part, u32 output) {
       const u32 turn = output / PLANE / C::cluster;

@@ -128,7 +128,7 @@ struct MmaTile : Tile<C> {
 
   template <u32 LINES, class Window>
   static DEVICE Fragment<LINES> load(Window window) {
-    if constexpr (SAME<T, f64>) {
+    if constexpr (SAME<T, f64> || (SAME<T, f32> && !Window::K_MAJOR)) {  // ldmatrix transposes 16 bits alone
       return load_elements<LINES>(window);
     } else {
       return load_by_matrices<LINES>(window);
@@ -143,8 +143,15 @@ struct MmaTile : Tile<C> {
     for (u32 k = 0; k < K; k += DEPTH) {
 #pragma unroll
       for (u32 line = 0; line < LINES; line += 8) {
-        const auto words = shared_at<Bits<8>>(own.address(line, k));
-        fragment.at[k / DEPTH][line / 4] = words.at[0], fragment.at[k / DEPTH][line / 4 + 1] = words.at[1];
+        u32* words = fragment.at[k / DEPTH];
+        if constexpr (SAME<T, f64>) {
+          const auto value = shared_at<Bits<8>>(own.address(line, k));
+          words[line / 4] = value.at[0], words[line / 4 + 1] = value.at[1];
+        } else {
+          const u32 low = Window::IS_LHS ? line / 16 * 4 + line / 8 % 2 : line / 4;
+          words[low] = to_tf32(shared_at<u32>(own.address(line, k)));
+          words[low + 1 + Window::IS_LHS] = to_tf32(shared_at<u32>(own.address(line, k + HALF)));
+        }
       }
     }
     return fragment;
