@@ -25,7 +25,7 @@ UNLIKE = {
 
 
 def call(replays, a, b, options=()):
-    return replays.call(options, a, b, torch.empty(4, 4), lambda *_: ("in full", lambda *_: "replayed"))
+    return replays.call(options, a, b, torch.empty(4, 4), None, lambda *_: ("in full", lambda *_: "replayed"))
 
 
 @pytest.fixture
@@ -37,13 +37,13 @@ def replays():
 
 
 def test_operands_that_look_the_same_are_replayed(replays):
-    assert replays.latest[0](X.clone(), -7, X.clone())
+    assert replays.latest[0](X.clone(), -7, X.clone(), None)
     assert call(replays, X.clone(), -7) == "replayed"
 
 
 @pytest.mark.parametrize(("a", "b"), UNLIKE.values(), ids=list(UNLIKE))
 def test_other_operands_are_not(replays, a, b):
-    assert not replays.latest[0](a, b, X.clone())
+    assert not replays.latest[0](a, b, X.clone(), None)
     assert call(replays, a, b) == "in full"
 
 
@@ -56,8 +56,18 @@ def test_a_replay_made_without_grad_mode_is_not_used_with_it(replays):
     weight = torch.nn.Parameter(X.T)
     with torch.no_grad():
         assert [call(replays, weight, 1) for _ in range(2)] == ["in full", "replayed"]
-    assert not replays.latest[0](weight, 1, X.clone())
+    assert not replays.latest[0](weight, 1, X.clone(), None)
     assert call(replays, weight, 1) == "in full"
+
+
+def test_each_use_of_out_and_bias_has_its_own_replay(replays):
+    """Among them are calls that pass a tensor twice, which torch's guards refuse."""
+    y, z = X.clone().T, X.clone()
+    calls = [(X, b, out, bias) for b in (X, y) for out in (None, z.T) for bias in (None, z, z.half())]
+    for expected in ("in full", "replayed"):
+        for number, operands in enumerate(calls):
+            made = ("in full", number), lambda *_, number=number: ("replayed", number)
+            assert replays.call((), *operands, lambda *_, made=made: made) == (expected, number)
 
 
 def test_threads_keep_their_own_replays(replays):

@@ -109,8 +109,16 @@ class Library:
         return result.owner
 
     def recogniser(self, *operands: Any) -> Callable[..., bool]:
-        """A quick test that three operands look like these, addresses apart. It may say no when they do."""
-        return lambda *_: False
+        """A quick test that (a, b, out, bias) look like these, addresses apart."""
+        expected = [GLANCES[type(operand)](operand) for operand in operands]
+
+        def recognise(*given: Any) -> bool:
+            try:
+                return [GLANCES[type(operand)](operand) for operand in given] == expected
+            except (KeyError, RuntimeError):  # an unusual array: the full path knows what to say
+                return False
+
+        return recognise
 
     def current_stream(self, device: int) -> int:
         return DEFAULT_STREAM
@@ -136,7 +144,7 @@ class Torch(Library):
 
         def glance(t: Any) -> Hashable:
             gradient = (t.requires_grad and grad_enabled()) or forward_ad._current_level >= 0
-            return t.shape, t.stride(), t.dtype, t.get_device(), gradient or t.is_neg(), t.data_ptr() & 15
+            return t.shape, t.stride(), t.dtype, t.get_device(), gradient or t.is_neg()
 
         GLANCES.update({torch.Tensor: glance, torch.nn.Parameter: glance})
 
@@ -168,27 +176,37 @@ class Torch(Library):
     def allocator(self, layout: Layout, device: int | None) -> Callable[[], Any]:
         torch = self._torch
         like = torch.empty(0, dtype=getattr(torch, layout.dtype.name), device="cpu" if device is None else device)
-        return functools.partial(like.new_empty_strided, layout.shape, _usual_strides(layout))
+        shape, strides, dtype = layout.shape, _usual_strides(layout), like.dtype
+        anywhere = functools.partial(like.new_empty_strided, shape, strides)
+        if device is None:
+            return anywhere
+        # What torch.compile's own code calls: it takes half the time, but knows just the current device.
+        here, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
+        return lambda: here(shape, strides, dtype) if current() == device else anywhere()
 
     def recogniser(self, *operands: Any) -> Callable[..., bool]:
         """torch.compile's guard compares types, devices, dispatch keys, sizes and strides in one native call."""
-        _, second, out = operands
-        if out is None:
-            return super().recogniser()
-        tensors = [operand for operand in operands if type(operand) is not int]
+        _, second, *others = operands
+        tensors = [operand for operand in operands if isinstance(operand, self._torch.Tensor)]
+        if len({*map(id, tensors)}) < len(tensors):  # which a guard refuses
+            return super().recogniser(*operands)
         sizes, strides = [list(t.shape) for t in tensors], [list(t.stride()) for t in tensors]
         guards = self._torch._C._dynamo.guards
         alike = guards.TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
         tracked, grad_enabled = any(t.requires_grad for t in tensors), self._torch.is_grad_enabled
         scalar, forward_ad = integer_type(second) if type(second) is int else None, self._forward_ad
+        no_out, no_bias = (operand is None for operand in others)
 
-        def recognise(a: Any, b: Any, out: Any) -> bool:
+        def recognise(a: Any, b: Any, out: Any, bias: Any) -> Any:
+            if (out is None) != no_out or (bias is None) != no_bias:
+                return False
             if (tracked and grad_enabled()) or forward_ad._current_level >= 0:
                 return False
-            same: bool = (
-                alike(a, b, out) if scalar is None else type(b) is int and integer_type(b) is scalar and alike(a, out)
-            )
-            return same
+            if scalar is not None:
+                return type(b) is int and integer_type(b) is scalar and (alike(a) if no_out else alike(a, out))
+            if no_bias:
+                return alike(a, b) if no_out else alike(a, b, out)
+            return alike(a, b, bias) if no_out else alike(a, b, out, bias)
 
         return recognise
 
@@ -198,7 +216,7 @@ class CuPy(Library):
         import cupy
 
         self._cupy = cupy
-        GLANCES[cupy.ndarray] = lambda a: (a.shape, a.strides, a.dtype, a.data.device_id, a.data.ptr & 15)
+        GLANCES[cupy.ndarray] = lambda a: (a.shape, a.strides, a.dtype, a.data.device_id)
 
     def describe(self, array: Any, name: str) -> Array:
         return self._on_device(array, array.data.ptr, array.data.device_id, array.shape, array.strides, array.dtype)
@@ -297,7 +315,7 @@ def _relabel_as_bf16(capsule: Any) -> None:
 
 NUMPY = Library()
 
-# By exact type: all that a call's checks and launches depend on, in a fraction of a microsecond.
+# By exact type: all that a call's checks and launches depend on, but for addresses.
 GLANCES: dict[type, Callable[[Any], Hashable]] = {int: integer_type, type(None): lambda _: None}
 
 

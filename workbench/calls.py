@@ -12,13 +12,13 @@ from workbench.options import Options
 from workbench.plan.dtypes import short_name
 from workbench.plan.errors import Unavailable
 from workbench.plan.launch import Schedule
-from workbench.plan.layouts import Layout, Scalar
+from workbench.plan.layouts import VECTOR_BYTES, Layout, Scalar
 from workbench.plan.problem import Operation, schedule_call
 from workbench.plan.targets import Target
 from workbench.runs import Run
 from workbench.transfers import on_gpu, on_host
 
-MAX_REPLAYS = 4096  # for each thread
+MAX_KEYS, MAX_ALIKE = 4096, 16  # for each thread; and replays under one key
 
 Replay = Callable[[Any, Any, Any, Any], Any]  # (a, b, out, bias)
 
@@ -124,19 +124,23 @@ def _replay(operation: Operation, schedule: Schedule, launcher: Launcher, arrays
     point_at, launch = launcher.point_at, launcher.launch
     address_of, current_stream, mark_written = library.address_of, library.current_stream, library.mark_written
     b_address_of = scalar_bits if isinstance(arrays[1].layout, Scalar) else address_of
-    a_mask, b_mask, out_mask = (
-        0 if isinstance(x.layout, Scalar) else x.layout.alignment - 1 for x in (*inputs[:2], arrays[-1])
+    (a_mask, a_rest), (b_mask, b_rest), (bias_mask, bias_rest), (out_mask, out_rest) = (
+        _alignment_test(x.layout) for x in (*inputs, arrays[-1])
     )
 
     def replay(a: Any, b: Any, out: Any, bias: Any) -> Any:
         a_at, b_at = address_of(a), b_address_of(b)
-        if a_at & a_mask or b_at & b_mask:
+        if a_at & a_mask != a_rest or b_at & b_mask != b_rest:
+            return None
+        if bias is not None and address_of(bias) & bias_mask != bias_rest:
             return None
         if out is None:
             to = address_of(out := new_out())
         else:
             to = address_of(out)
-            if to & out_mask or a_harmless != to - a_at in a_clashes or b_harmless != to - b_at in b_clashes:
+            if to & out_mask != out_rest:
+                return None
+            if a_harmless != to - a_at in a_clashes or b_harmless != to - b_at in b_clashes:
                 return None
             if bias is not None and to - address_of(bias) in bias_clashes:
                 return None
@@ -152,13 +156,19 @@ def _replay(operation: Operation, schedule: Schedule, launcher: Launcher, arrays
     return replay
 
 
+def _alignment_test(layout: Layout) -> tuple[int, int]:
+    """A mask, and what it leaves of an address with just this alignment."""
+    if isinstance(layout, Scalar):
+        return 0, 0
+    return (2 * layout.alignment - 1) % VECTOR_BYTES, layout.alignment % VECTOR_BYTES
+
+
 class Replays(threading.local):
     """Calls that can be repeated at once: checking and planning take a hundred microseconds, a launch four."""
 
     def __init__(self) -> None:
-        self._known: dict[Hashable, Replay] = {}
-        # A quicker test than a look-up, for callers that keep to one set of options: see Library.recogniser.
-        self.latest: tuple[Callable[..., bool], Replay] | None = None
+        self._known: dict[Hashable, list[tuple[Callable[..., bool], Replay]]] = {}
+        self.latest: tuple[Callable[..., bool], Replay] | None = None  # spares a plan the look-up
 
     def call(
         self,
@@ -166,25 +176,23 @@ class Replays(threading.local):
         a: Any,
         b: Any,
         out: Any,
+        bias: Any,
         in_full: Callable[..., tuple[Any, Replay | None]],
         *args: Any,
-        bias: Any = None,
     ) -> Any:
-        """`in_full(a, b, out, *args)`, unless an earlier call had the same options and arrays that looked the same."""
-        key: Hashable
+        """A replay, or else `in_full(a, b, out, *args)`."""
         try:
-            key = options, GLANCES[type(a)](a), GLANCES[type(b)](b), GLANCES[type(out)](out)
-            if bias is not None:
-                key = key, GLANCES[type(bias)](bias)
-            replay = self._known.get(key)
-        except (KeyError, TypeError, RuntimeError):  # an unusual array or option: the full path knows what to say
-            key = replay = None
-        if replay and (result := replay(a, b, out, bias)) is not None:
-            return result
-        result, replay = in_full(a, b, out, *args)
-        if key and replay:
-            if len(self._known) >= MAX_REPLAYS:
+            key = options, a.shape, getattr(b, "shape", None)
+            known = self._known.get(key, ())
+        except (AttributeError, TypeError, RuntimeError):  # an unusual array or option: the full path knows what to say
+            return in_full(a, b, out, *args)[0]
+        for recognises, replay in known:
+            if recognises(a, b, out, bias) and (result := replay(a, b, out, bias)) is not None:
+                return result
+        result, new = in_full(a, b, out, *args)
+        if new and all(type(operand) in GLANCES for operand in (a, b, out, bias)):
+            if len(self._known) >= MAX_KEYS:
                 self._known.clear()
-            self._known.setdefault(key, replay)
-            self.latest = (library_of(a).recogniser(a, b, out), replay) if bias is None else None
+            self.latest = library_of(a).recogniser(a, b, out, bias), new
+            self._known[key] = [self.latest, *known][:MAX_ALIKE]
         return result

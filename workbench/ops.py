@@ -57,13 +57,12 @@ class Plan:
         latest, bias = self._replays.latest, self.bias if bias is None else bias
         if (
             latest
-            and bias is None
             and backend in (None, "gpu")
-            and latest[0](a, b, out)
-            and (result := latest[1](a, b, out, None)) is not None
+            and latest[0](a, b, out, bias)
+            and (result := latest[1](a, b, out, bias)) is not None
         ):
             return result
-        return self._replays.call(backend, a, b, out, self._call_in_full, bias, backend, check, bias=bias)
+        return self._replays.call(backend, a, b, out, bias, self._call_in_full, bias, backend, check)
 
     def inspect(
         self,
@@ -143,7 +142,7 @@ def matmul(
     check: run the sanitizer, on a CPU backend.
     """
     options = (algorithm, blueprint, out_dtype, batch_invariant, tf32, backend)
-    return _replays.call(options, a, b, out, _matmul_in_full, bias, options, check, bias=bias)
+    return _replays.call(options, a, b, out, bias, _matmul_in_full, bias, options, check)
 
 
 def algorithms() -> tuple[str, ...]:
@@ -173,7 +172,7 @@ def gemv_ordered(
     check: run the sanitizer, on a CPU backend.
     """
     options = (width, warps, algorithm, backend)
-    return _replays.call(options, x, w, out, _gemv_in_full, options, check)
+    return _replays.call(options, x, w, out, None, _gemv_in_full, options, check)
 
 
 def powi(
@@ -191,7 +190,7 @@ def powi(
     out: may be `x` itself.
     check: run the sanitizer, on a CPU backend.
     """
-    return _replays.call(("powi", precise, backend), x, exponent, out, _powi_in_full, precise, backend, check)
+    return _replays.call(("powi", precise, backend), x, exponent, out, None, _powi_in_full, precise, backend, check)
 
 
 def plan_matmul(

@@ -36,10 +36,15 @@ def positions(axes: Sequence[Axis]) -> int:
     return math.prod(axis.extent for axis in axes)
 
 
+def reciprocal(extent: int) -> int:
+    """For `quotient` in gpu/kernels/axes.cuh."""
+    return (2**64 // extent + 1) % 2**64
+
+
 def axes_argument(axes: Sequence[Axis], index: DType) -> np.void:
     """The struct `Axes` of gpu/kernels/axes.cuh. Its rank is `len(argument["axis"])`."""
     kept = [axis for axis in axes if axis.extent != 1] or [Axis(1, (0,) * len(axes[0].strides))]
-    rows = [((2**64 // axis.extent + 1) % 2**64, axis.extent, axis.strides) for axis in kept]
+    rows = [(reciprocal(axis.extent), axis.extent, axis.strides) for axis in kept]
     return struct_of(_axes_type(len(kept), len(kept[0].strides), index), rows)
 
 

@@ -41,6 +41,10 @@ class Target:
         """Of one multiprocessor."""
         return 32 if self.capability in _DATA_CENTRE else 16 if self.capability < 89 else 24
 
+    def clusters(self, size: int) -> int:
+        """That run at once, with an SM for each cube. A cluster stays within a GPC, so large ones leave SMs over."""
+        return max(self.multiprocessors * (11 if size <= 2 else 10) // (11 * size), 1)
+
     @property
     def arch(self) -> str:
         """The compiler's name for it. Hopper's own instructions need the suffix."""

@@ -11,6 +11,13 @@ DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memor
 DEVICE void cluster_announce() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }  // orders no memory
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
+// True in one lane, always the same. For `lane == 0` the assembler would loop over the lanes at each tensor copy.
+DEVICE bool elected() {
+  u32 is_leader;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(is_leader));
+  return is_leader;
+}
+
 // The same place in another cube of the cluster.
 DEVICE u32 in_cube(u32 address, u32 rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
@@ -105,8 +112,9 @@ DEVICE void wait_for_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-// Keeps the compiler from moving a use of an accumulator across a wait.
+// Keeps the compiler from moving a use of a value across a wait.
 DEVICE void hold(f32& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+DEVICE void hold(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 
 // clang-format off
 #define SUMS_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from workbench.plan.matmul import persistent, recipes, skinny, tuned
+from workbench.plan.matmul import compact, persistent, recipes, skinny, tuned
 from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.matmul.request import Request
 
@@ -22,7 +22,7 @@ def auto(request: Request) -> Iterator[Blueprint]:
     if is_tiny and not request.needs_tensor_cores:
         yield from tuned.direct(request)
     if min(m, n) <= 256 and k <= 128 and matrices.batches * m * (n + k) >= 2**17:
-        yield from tuned.compact(request)
+        yield from (b for b in tuned.compact(request) if compact.share_of(request.scheme(b), matrices, request.target))
     has_wgmma = on_tensor_cores and persistent.takes_types(types) and request.target.capability == 90
     if has_wgmma and k >= 16 and persistent.reaches(matrices) and persistent.reaches(turned.matrices):
         yield from tuned.persistent(request)
@@ -30,5 +30,7 @@ def auto(request: Request) -> Iterator[Blueprint]:
             yield from tuned.persistent(turned)
     layered = recipes.mma if on_tensor_cores else recipes.unit
     packing = (True, False) if types.stage.itemsize > 2 or any(extent % 8 for extent in (m, n, k)) else (True,)
-    for arranged, packs in itertools.product(request.among([request], [turned]), packing):
+    for arranged, packs in itertools.product(
+        request.among([request, *[turned] * (n <= 64 < m and not on_tensor_cores)], [turned]), packing
+    ):
         yield from layered("double", replace(arranged, splits=True, packs=packs))

@@ -6,12 +6,13 @@
 import functools
 import itertools
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from workbench.plan.copies import packed_layout
 from workbench.plan.layouts import VECTOR_BYTES
-from workbench.plan.matmul import layered, persistent, skinny
+from workbench.plan.matmul import compact, layered, persistent, skinny
 from workbench.plan.matmul.matrices import Matrices
 from workbench.plan.matmul.parts import CHAINS
 from workbench.plan.matmul.scheme import Scheme
@@ -37,6 +38,8 @@ def model_of(scheme: Scheme) -> str:
 def estimate(scheme: Scheme, matrices: Matrices, target: Target) -> Estimate:
     if not matrices.out.layout.size:
         return Estimate(0, "start", 0)
+    if scheme.blueprint.schedule == "compact" and not compact.share_of(scheme, matrices, target):
+        scheme = replace(scheme, blueprint=compact.plain_twin(scheme.blueprint))
     work, scratch_bytes = work_of(scheme, matrices, target)
     prices = _prices()[model_of(scheme)]
     times = {name: sum(count * prices.get(item, 0) for item, count in items.items()) for name, items in work.items()}

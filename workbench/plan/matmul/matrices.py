@@ -8,9 +8,9 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from workbench.plan.axes import Axis, axes_argument, axes_of, positions
+from workbench.plan.axes import Axis, axes_argument, axes_of, positions, reciprocal
 from workbench.plan.copies import packed
-from workbench.plan.dtypes import DType, struct_of
+from workbench.plan.dtypes import U64, DType, struct_of
 from workbench.plan.launch import NULL, Dim3, Operand, Schedule
 from workbench.plan.layouts import VECTOR_BYTES, Layout, Shape, ceil_div, index_type, round_up
 from workbench.plan.matmul.blueprint import Blueprint
@@ -174,9 +174,11 @@ class Matrices:
         batches = axes_argument([*axes, parts], index)
         sizes = {"m": self.m, "n": self.n, "k": self.k, "batch_count": self.batches * self.parts}
         sizes |= {"share": share, "parts": self.parts}
-        fields = [("batches", batches.dtype), ("strides", index, (len(layouts), 2)), ("cubes", index, (3,))]
+        fields = [("batches", batches.dtype), ("reciprocals", U64, (3,)), ("strides", index, (4, 2))]
+        fields += [("cubes", index, (3,)), *((name, index) for name in sizes)]
+        reciprocals = [*map(reciprocal, (counts.x, counts.y, counts.x * counts.y))]
         strides = [layout.strides[-2:] for layout in layouts]
-        return struct_of([*fields, *((name, index) for name in sizes)], batches, strides, counts, *sizes.values())
+        return struct_of(fields, batches, reciprocals, strides, counts, *sizes.values())
 
     def tiles(self, rows: int, columns: int, index: DType) -> np.void:
         """The struct `Tiles` of the same file. The parts of K run fastest, then the columns."""

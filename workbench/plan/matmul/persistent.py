@@ -241,7 +241,7 @@ def schedule_persistent(schedule: Schedule, scheme: Scheme, matrices: Matrices) 
     if by_tma:
         stored = Mapped(out.slot, Tiling(out_steps.tensor(out.layout), (1, PLANE_ROWS, config.out_columns), LINE_BYTES))
     cubes = math.prod(b.cluster)
-    clusters = min(counts.size, max(schedule.target.multiprocessors // cubes, 1) * b.occupancy)
+    clusters = min(counts.size, schedule.target.clusters(cubes) * b.occupancy)
     geometry = Geometry(
         Dim3(clusters * cubes),
         Dim3(PLANE, scheme.planes),

@@ -1,6 +1,7 @@
 """Recipes for the persistent, skinny, direct and compact schedules, and the ways to arrange a problem for them."""
 
 import itertools
+import math
 import operator
 from collections.abc import Iterator
 from dataclasses import replace
@@ -29,6 +30,7 @@ _RARE_PERSISTENT_SIZES = [
     *((2, 1, 2, 64, 1), (2, 1, 2, 96, 1), (2, 2, 1, 64, 1), (2, 1, 1, 96, 2), (2, 1, 1, 128, 2)),
     *((1, 1, 1, 64, 1), (1, 1, 1, 64, 4), (1, 1, 1, 32, 1), (1, 1, 1, 32, 3)),
 ]
+_CLUSTERS, _LARGE_CLUSTERS = [(1, 1), (2, 1), (1, 2)], [(2, 2), (4, 1), (1, 4), (2, 4), (4, 2)]
 _MOST_STAGES = 12
 _RESIDENT_PLANES = 16
 _COMPACT_BYTES = (10_000, 20_000, 40_000)  # of a cube, at most
@@ -57,10 +59,14 @@ def persistent(request: Request) -> Iterator[Blueprint]:
             occupancy=occupancy,
         )
         stages = max(min(stages_that_fit(request.scheme(draft), request.target), _MOST_STAGES), 2)
-        for cluster in ((1, 1), (2, 1), (1, 2)):
-            if cluster == (1, 1) or (all(map(operator.ge, counts, cluster)) and m * n > ROWS * ROWS and occupancy < 3):
-                order = _order(ceil_div(counts.x, cluster[0]), ceil_div(counts.y, cluster[1]), m * cluster[0])
-                for parts in request.parts_for(counts.size, sorted({1, occupancy})):
+        for cluster in request.among(_CLUSTERS, _LARGE_CLUSTERS):
+            rows, across = map(ceil_div, counts, cluster)
+            fits = math.prod(cluster) <= 2 or matrices.block_counts(
+                m * cluster[0], n * cluster[1]
+            ).size <= request.target.clusters(math.prod(cluster))
+            if cluster == (1, 1) or (fits and all(map(operator.ge, counts, cluster)) and occupancy < 3):
+                order = _order(rows, across, m * cluster[0])
+                for parts in request.parts_for(counts.size, sorted({1, occupancy})) if math.prod(cluster) <= 2 else [1]:
                     yield draft.replace(stages=stages, cluster=cluster, split_k=parts, **order)
 
 

@@ -67,7 +67,7 @@ def skinny_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     (rows, columns, depth), planes, vector = b.tile_size, b.stage[1] * b.slices, VECTOR_BYTES // size
     cluster = x.parts if skinny.meets_in_cluster(b, x, target) else 1
     cubes = x.block_counts(rows, columns * b.stage[1]).size
-    units = ceil_div(target.multiprocessors * (11 if cluster <= 2 else 10), 11)  # large clusters leave SMs over
+    units = target.clusters(cluster) * cluster
     along = "k" if b.rhs_layout == "col_major" else "n"
     aligned = has_whole_vectors(by_lines(x.rhs.layout, b.rhs_layout), vector)
     lhs_aligned, steps = has_whole_vectors(x.lhs.layout, vector), depth // (skinny.GROUP * vector)
@@ -113,7 +113,7 @@ def skinny_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
 def persistent_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     b, (m, n, k), (down, across) = scheme.blueprint, scheme.block, scheme.blueprint.cluster
     clusters = x.block_counts(m * down, n * across).size
-    own = ceil_div(clusters, max(target.multiprocessors // (down * across), 1))
+    own = ceil_div(clusters, target.clusters(down * across))
     turns, steps = ceil_div(own, b.occupancy), ceil_div(x.share, k)
     lines, mean = _stage_lines(scheme, x), clusters * down * across / target.multiprocessors
     tiles, area = math.prod(b.stage) * b.partition[0], m * n / persistent.ROWS**2
@@ -121,7 +121,12 @@ def persistent_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     width = _store_width(x)
     narrow = written * (width < VECTOR_BYTES) * (1 + 4 / width) * (1 if x.out.layout.has_adjacent_last_axis else 1.5)
     return {
-        "start": {"launch": 1, "cluster": down * across > 1, "size of a block": area},
+        "start": {
+            "launch": 1,
+            "cluster": down * across > 1,
+            "cube of a cluster": down * across - 1,
+            "size of a block": area,
+        },
         "tensor cores": {
             "product": own * steps * area,
             "line in shared memory": own * steps * (tiles * (persistent.ROWS + b.tile_size[1]) + m + n),
@@ -272,8 +277,8 @@ def _wavefronts(starts: NDArray, size: int) -> int:
 
 def compact_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     b, (m, n, k), planes = scheme.blueprint, scheme.blueprint.tile_size, scheme.compute_planes
-    if not (share := compact.share_of(scheme, x, target)):
-        return {"start": {"launch": math.inf}, "memory": {}}
+    share = compact.share_of(scheme, x, target)
+    assert share
     down, across, steps, words = (
         ceil_div(share.rows, m),
         ceil_div(x.n, n),
@@ -283,7 +288,7 @@ def compact_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     tiles = min(share.matrices, share.last.extent) * down * across * scheme.tile_units / PLANE  # in planes
     lane, (lhs, rhs, _, out) = np.arange(PLANE), compact.patches_of(b, x)
     matrix, row, column = lane // (down * across), lane // across % down * m, lane % across * n
-    places = (row, 0), (0, column), (row, column)
+    places = (row, 0 * lane), (0 * lane, column), (row, column)
     if b.tile == "mma":
         matrix, line, pair = 0 * lane, lane // 4, lane % 4 * 2
         places = (line, pair), (pair, line), (line, pair)

@@ -16,7 +16,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
   if (C::cube_count != FROM_PROBLEM) {
     const Index index = (cube.z * gridDim.y + cube.y) * gridDim.x + cube.x;
     if (index >= problem.cubes[0] * problem.cubes[1] * problem.cubes[2]) return;
-    cube = block<typename C::global_order>(index, problem.cubes[0], problem.cubes[1]);
+    cube = problem.template block<typename C::global_order>(index);
   }
 
 #pragma unroll 1

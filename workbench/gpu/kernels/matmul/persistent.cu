@@ -27,12 +27,17 @@ struct TmaLoader {
     }
   }
 
-  // For wgmma: the lines from `line` on, at the k of instruction `part`.
-  static DEVICE u64 describe(u32 stage, u32 line, u32 part) {
-    constexpr u64 BETWEEN_RUNS = RUN * LINE_BYTES, BETWEEN_EIGHTS = 8 * LINE_BYTES, SWIZZLED = 1;
-    constexpr u64 FORM = BETWEEN_RUNS / 16 << 16 | BETWEEN_EIGHTS / 16 << 32 | SWIZZLED << 62;
-    return FORM + (buffer(stage) + line * LINE_BYTES & 0x3ffff) / 16 +
-           part * (Input::k_major ? 32 : 16 * LINE_BYTES) / 16;
+  // For wgmma: the low word of the descriptor of stage 0, from `line` on.
+  static DEVICE u32 locate(u32 line) {
+    constexpr u32 BETWEEN_RUNS = RUN * LINE_BYTES;
+    return pinned((BETWEEN_RUNS / 16 << 16) + (buffer(0) + line * LINE_BYTES & 0x3ffff) / 16);
+  }
+
+  // The whole descriptor of a stage, so many lines further on, at the k of instruction `part`.
+  static DEVICE u64 describe(u32 located, u32 stage, u32 lines, u32 part) {
+    constexpr u64 BETWEEN_EIGHTS = 8 * LINE_BYTES, SWIZZLED = 1;
+    const u32 offset = lines * LINE_BYTES + part * (Input::k_major ? 32 : 16 * LINE_BYTES);
+    return SWIZZLED << 62 | BETWEEN_EIGHTS / 16 << 32 | located + stage * (BYTES / 16) + offset / 16;
   }
 };
 
@@ -54,6 +59,7 @@ template <class C>
 struct Writer {
   using Out = typename C::out;
   static constexpr u32 COLUMNS = C::out_columns, BYTES = 16 * LINE_BYTES;
+  bool leads;
   u32 turn = 0;
 
   DEVICE u32 address(u32 row, u32 column) const {
@@ -96,13 +102,13 @@ struct Writer {
 
   template <class Index>
   DEVICE void write(const f32* acc, const TensorMap& map, Matrix<Out, Index> out, u32 row, u32 column, u32 batch) {
-    if (C::by_tma && threadIdx.x == 0) wait_for_stores<1>();
+    if (C::by_tma && leads) wait_for_stores<1>();
     __syncwarp();  // this buffer has been read
     stage(acc);
     if (C::by_tma) publish_to_copies();
     __syncwarp();  // and written
     if constexpr (C::by_tma) {
-      if (threadIdx.x == 0) store_box(map, {column, row, batch}, address(0, 0));
+      if (leads) store_box(map, {column, row, batch}, address(0, 0));
     } else {
       if (row + 16 <= out.rows && column + COLUMNS <= out.columns) {
         copy_out<false>(out.from(row, column));
@@ -112,6 +118,12 @@ struct Writer {
     }
     ++turn;
   }
+};
+
+template <class Offsets>
+struct Block {
+  u32 row, column, steps;
+  Offsets at;
 };
 
 template <class C>
@@ -130,9 +142,8 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
   const bool produces = plane == 4 * C::consumers;
   const u32 rank = blockIdx.x % CUBES, down = rank % DOWN, across = rank / DOWN;
 
-  if (produces && threadIdx.x == 0) {
-    prefetch(lhs);
-    prefetch(rhs);
+  if (produces && elected()) prefetch(lhs), prefetch(rhs);
+  if (plane == 0 && elected()) {
 #pragma unroll
     for (u32 stage = 0; stage < C::stages; ++stage) {
       initialise(Ring<C>::full(stage), 1);
@@ -140,27 +151,35 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
     }
     publish_barriers();
   }
-  if (C::by_tma && plane == 0 && threadIdx.x == 0) prefetch(out_map);
+  if (C::by_tma && plane == 1 && elected()) prefetch(out_map);
   __syncwarp();
   if (CUBES > 1) cluster_announce();
+
+  // Batch offsets count the steps of each tensor map's last axis, but for the bias. The first block is found before
+  // the barrier, which hides the wait for the parameters.
+  const auto find = [&](u32 index) {
+    const auto cube = problem.template block<typename C::global_order>(index);
+    auto at = problem.batches.offsets(cube.z);
+    const u32 steps = (problem.depth_from(at.of[4]) + DEPTH - 1) / DEPTH;
+    return Block<decltype(at)>{(cube.x * DOWN + down) * C::lhs::lines, (cube.y * ACROSS + across) * C::rhs::lines,
+                               steps, at};
+  };
+  auto block = find(blockIdx.x / CUBES);
+  hold(block.row), hold(block.column), hold(block.steps);
   CUBES > 1 ? cluster_wait() : __syncthreads();  // the barriers exist
 
-  // Batch offsets count the steps of each tensor map's last axis, but for the bias.
   const auto for_each_block = [&](auto work) {
-    const u32 count = problem.cubes[0] * problem.cubes[1] * problem.cubes[2];
 #pragma unroll 1
-    for (u32 index = blockIdx.x / CUBES; index < count; index += gridDim.x / CUBES) {
-      const auto cube = block<typename C::global_order, u32>(index, problem.cubes[0], problem.cubes[1]);
-      const auto at = problem.batches.offsets(cube.z);
-      const u32 steps = (problem.depth_from(at.of[4]) + DEPTH - 1) / DEPTH;
-      work((cube.x * DOWN + down) * C::lhs::lines, (cube.y * ACROSS + across) * C::rhs::lines, at, steps);
+    for (u32 index = blockIdx.x / CUBES;; block = find(index)) {
+      work(block.row, block.column, block.at, block.steps);
+      if ((index += gridDim.x / CUBES) >= problem.cubes[0] * problem.cubes[1] * problem.cubes[2]) break;
     }
   };
 
   Ring<C> ring;
   if (produces) {
     constexpr u32 A_COLUMN = (1 << DOWN) - 1, A_ROW = ((1 << CUBES) - 1) / A_COLUMN;  // of the cluster, as masks
-    if (threadIdx.x == 0) {
+    if (elected()) {
       for_each_block([&](u32 row, u32 column, auto at, u32 steps) {
 #pragma unroll 1
         for (u32 k = at.of[4]; steps > 0; --steps, k += DEPTH, ring.advance()) {
@@ -177,7 +196,8 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
     const auto release = [&](u32 stage) {  // one unit's wait covers its warpgroup
       arrive_if(plane % 4 == 0 && threadIdx.x < CUBES, in_cube(ring.empty(stage), threadIdx.x % CUBES));
     };
-    Writer<C> writer;
+    Writer<C> writer = {elected()};
+    const u32 rows = Lhs::locate(own_row), columns = Rhs::locate(own_column);
     for_each_block([&](u32 row, u32 column, auto at, u32 steps) {
       row += own_row + plane % 4 * 16, column += own_column;
       f32 acc[TILES][N / 2];
@@ -193,7 +213,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
       }
       u32 previous = 0;
 #pragma unroll 1
-      for (u32 step = 0; step < steps; ++step, ring.advance()) {
+      for (bool is_first = true; steps > 0; --steps, is_first = false, ring.advance()) {
         wait_for_phase(ring.full(ring.stage), ring.parity);
         begin_products();
 #pragma unroll
@@ -201,12 +221,12 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
 #pragma unroll
           for (u32 tile = 0; tile < TILES; ++tile)
             wgmma<typename C::element, N, !C::lhs::k_major, !C::rhs::k_major>(
-                Lhs::describe(ring.stage, own_row + 64 * tile, part), Rhs::describe(ring.stage, own_column, part),
-                acc[tile], HAS_BIAS || part > 0 || step > 0);
+                Lhs::describe(rows, ring.stage, 64 * tile, part), Rhs::describe(columns, ring.stage, 0, part),
+                acc[tile], HAS_BIAS || part > 0 || !is_first);
         }
         commit_products();
         wait_for_products<1>();
-        if (step > 0) release(previous);
+        if (!is_first) release(previous);
         previous = ring.stage;
       }
       wait_for_products<0>();
@@ -220,7 +240,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
       for (u32 first = 0; first < TILES * N; first += writer.COLUMNS)
         writer.write(acc[first / N] + first % N / 2, out_map, to, row + first / N * 64, column + first % N, at.of[3]);
     });
-    if (C::by_tma && threadIdx.x == 0) wait_for_stores<0>();
+    if (C::by_tma && writer.leads) wait_for_stores<0>();
   }
   if constexpr (CUBES > 1) {  // the others may still arrive at this cube's barriers
     __syncwarp();
