@@ -8,7 +8,7 @@ import pytest
 import workbench as wb
 from tests.emulator.kernels.samples import sample
 from workbench.plan.dtypes import F16, F32
-from workbench.plan.matmul.persistent import LAYERS
+from workbench.plan.matmul.persistent import COLUMNS, LAYERS
 from workbench.testing.assertions import assert_same_bits
 from workbench.testing.cases import check_case
 from workbench.testing.matmul_case import MatmulCase
@@ -51,14 +51,24 @@ def test_the_bits_are_those_of_the_portable_layers(case):
         ({"cluster": (2, 1), "stage": (2, 1), "tile_size": (64, 128, 16), "stages": 3}, 131, None),
         ({"cluster": (1, 2), "stage": (1, 2), "partition": (2, 1, 4), "rhs_layout": "col_major"}, 264, BY_COLUMNS),
         ({"tile_size": (64, 96, 16), "rhs_layout": "col_major", "split_k": 2}, 200, View(padding=8)),
+        ({"cluster": (2, 4), "tile_size": (64, 48, 16), "rhs_layout": "col_major", "transposed": True}, 200, None),
+        ({"tile_size": (64, 80, 16), "rhs_layout": "col_major"}, 131, View((1, 0), padding=1)),
     ],
-    ids=["2x2", "odd n", "out by columns", "split"],
+    ids=["2x2", "odd n", "out by columns", "split", "transposed", "odd columns"],
 )
 def test_a_persistent_cube_takes_several_blocks(compiled_backend, changes, n, out_view):
     shapes, blueprint = ((2, 136, 200), (200, n)), WGMMA.replace(**changes)
     out_view = out_view and replace(out_view, order=(0, *(1 + axis for axis in out_view.order or (0, 1))))
     case = MatmulCase("bfloat16", "bfloat16", *shapes, blueprint, multiprocessors=4, out_view=out_view)
     check_case(replace(case, bias_type="float32", bias_shape=(n,)), ["spec", compiled_backend])
+
+
+@pytest.mark.parametrize("columns", COLUMNS)
+def test_every_width_of_wgmma_in_either_layout_of_out(compiled_backend, columns):
+    blueprint = WGMMA.replace(tile_size=(64, columns, 16), rhs_layout="col_major")
+    case = MatmulCase("float16", "float16", (72, 24), (24, columns + 8), blueprint)
+    for changes in ({}, {"out_view": BY_COLUMNS, "out_type": "float32" if columns % 32 else None}):
+        check_case(replace(case, **changes), ["spec", compiled_backend])
 
 
 @pytest.mark.parametrize("n", [13, 24])

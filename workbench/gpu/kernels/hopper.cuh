@@ -98,10 +98,17 @@ DEVICE void wait_for_stores() {
 }
 
 // The inverse of `load_matrices`, for four.
+template <bool TRANSPOSED>
 DEVICE void store_matrices(u32 row, const u32* words) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(words[0]),
-               "r"(words[1]), "r"(words[2]), "r"(words[3])
-               : "memory");
+  if constexpr (TRANSPOSED) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(words[0]),
+                 "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(words[0]),
+                 "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+  }
 }
 
 DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -117,16 +124,21 @@ DEVICE void hold(f32& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 DEVICE void hold(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 
 // clang-format off
-#define SUMS_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
-#define SUMS_32 SUMS_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define SUMS_48 SUMS_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
-#define SUMS_64 SUMS_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define SUMS_8 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define SUMS_16 SUMS_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define SUMS_24 SUMS_16 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define SUMS_32 SUMS_24 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define SUMS_40 SUMS_32 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define SUMS_48 SUMS_40 ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define SUMS_56 SUMS_48 ",%48,%49,%50,%51,%52,%53,%54,%55"
+#define SUMS_64 SUMS_56 ",%56,%57,%58,%59,%60,%61,%62,%63"
 #define SUMS_80 SUMS_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
 #define SUMS_96 SUMS_80 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
 #define SUMS_112 SUMS_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
 #define SUMS_128 SUMS_112 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define TIE_4(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
-#define TIE_16(i) TIE_4(i), TIE_4(i + 4), TIE_4(i + 8), TIE_4(i + 12)
+#define TIE_8(i) TIE_4(i), TIE_4(i + 4)
+#define TIE_16(i) TIE_8(i), TIE_8(i + 8)
 #define TIE_32(i) TIE_16(i), TIE_16(i + 16)
 #define TIE_64(i) TIE_32(i), TIE_32(i + 32)
 #define WGMMA_OF(FORM, SUMS, A_AND_B, ADDS, FLAGS, ...)                                                   \
@@ -141,12 +153,17 @@ DEVICE void hold(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 // c = a b, plus c if it `adds`, for 64 x N outputs and 32 bytes along k. a and b describe shared memory.
 template <class T, u32 N, bool A_ACROSS_K, bool B_ACROSS_K>
 DEVICE void wgmma(u64 a, u64 b, f32* c, bool adds) {
+  WGMMA(16, SUMS_8, "%8, %9", "%10", ", %11, %12", TIE_8(0));
   WGMMA(32, SUMS_16, "%16, %17", "%18", ", %19, %20", TIE_16(0));
+  WGMMA(48, SUMS_24, "%24, %25", "%26", ", %27, %28", TIE_16(0), TIE_8(16));
   WGMMA(64, SUMS_32, "%32, %33", "%34", ", %35, %36", TIE_32(0));
+  WGMMA(80, SUMS_40, "%40, %41", "%42", ", %43, %44", TIE_32(0), TIE_8(32));
   WGMMA(96, SUMS_48, "%48, %49", "%50", ", %51, %52", TIE_32(0), TIE_16(32));
+  WGMMA(112, SUMS_56, "%56, %57", "%58", ", %59, %60", TIE_32(0), TIE_16(32), TIE_8(48));
   WGMMA(128, SUMS_64, "%64, %65", "%66", ", %67, %68", TIE_64(0));
   WGMMA(160, SUMS_80, "%80, %81", "%82", ", %83, %84", TIE_64(0), TIE_16(64));
   WGMMA(192, SUMS_96, "%96, %97", "%98", ", %99, %100", TIE_64(0), TIE_32(64));
+  WGMMA(224, SUMS_112, "%112, %113", "%114", ", %115, %116", TIE_64(0), TIE_32(64), TIE_16(96));
   WGMMA(256, SUMS_128, "%128, %129", "%130", ", %131, %132", TIE_64(0), TIE_64(64));
 }
 // clang-format on

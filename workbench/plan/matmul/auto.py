@@ -26,8 +26,7 @@ def auto(request: Request) -> Iterator[Blueprint]:
     has_wgmma = on_tensor_cores and persistent.takes_types(types) and request.target.capability == 90
     if has_wgmma and k >= 16 and persistent.reaches(matrices) and persistent.reaches(turned.matrices):
         yield from tuned.persistent(request)
-        if request.thorough or (k >= 1024 and m <= 512 < n):  # wgmma has more widths than heights
-            yield from tuned.persistent(turned)
+        yield from tuned.persistent(turned)  # wgmma has more widths than heights
     layered = recipes.mma if on_tensor_cores else recipes.unit
     packing = (True, False) if types.stage.itemsize > 2 or any(extent % 8 for extent in (m, n, k)) else (True,)
     for arranged, packs in itertools.product(

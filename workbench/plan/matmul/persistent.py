@@ -21,7 +21,7 @@ from workbench.plan.targets import MAX_CLUSTER, MAX_THREADS, PLANE, REGISTERS, R
 from workbench.plan.tensor_maps import DESCRIPTOR, MAX_BOX, Tiling
 
 ROWS = 64  # of a wgmma
-COLUMNS = (32, 64, 96, 128, 160, 192, 256)
+COLUMNS = (16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256)
 PLANE_ROWS = ROWS * PLANE // WARPGROUP
 MAX_EXTENT = 2**31 - 2**12  # a box's corner is an i32
 _SPARE_REGISTERS = 30  # of a unit, beside its accumulators
@@ -148,6 +148,11 @@ def persistent_rules(scheme: Scheme, target: Target) -> Iterator[str]:
         yield "the persistent schedule has two buffers or more. Use stages=2."
     if math.prod(b.cluster) > MAX_CLUSTER or not set(b.cluster) <= {1, 2, 4}:
         yield f"a cluster has up to {MAX_CLUSTER} cubes, 1, 2 or 4 along an axis, not {b.cluster}. Use cluster=(2, 1)."
+    if b.rhs_layout == "col_major" and scheme.block.n % (8 * b.cluster[0]):
+        yield (
+            f"the {b.cluster[0]} cubes in a column of the cluster each load a multiple of 8 lines of rhs, but a block has "
+            f"{scheme.block.n}. Use cluster={(math.gcd(b.cluster[0], scheme.block.n // 8), b.cluster[1])}."
+        )
     needed = b.partition[0] * b.tile_size[1] // 2 + _SPARE_REGISTERS
     if needed > (most := _registers(scheme)):
         yield (
@@ -180,6 +185,13 @@ def is_mappable(lines: Layout) -> bool:
     return lines.has_adjacent_last_axis and aligned and reachable
 
 
+def lines_to_store(scheme: Scheme, out: Layout) -> Layout | None:
+    """The output by rows or by columns, if TMA is to write it."""
+    lines = by_lines(out, "row_major" if out.has_adjacent_last_axis else "col_major")
+    whole = has_whole_vectors(lines, VECTOR_BYTES // out.dtype.itemsize)
+    return lines if scheme.writer == "tma" and is_mappable(lines) and whole else None
+
+
 def packing(scheme: Scheme, matrices: Matrices) -> list[int]:
     return [VECTOR_BYTES // x.dtype.itemsize * (not is_mappable(x)) for x in matrices.lines(scheme.blueprint)]
 
@@ -202,8 +214,7 @@ def schedule_persistent(schedule: Schedule, scheme: Scheme, matrices: Matrices) 
         )
     matrices = matrices.packed(schedule, b, packing(scheme, matrices))
     lhs, rhs, out = matrices.lhs, matrices.rhs, matrices.out
-    by_tma = scheme.writer == "tma" and is_mappable(out.layout)
-    by_tma &= has_whole_vectors(out.layout, VECTOR_BYTES // out.layout.dtype.itemsize)
+    stored_lines = lines_to_store(scheme, out.layout)
 
     counts = matrices.block_counts(block.m * b.cluster[0], block.n * b.cluster[1])
     index = matrices.index_type(counts.size)
@@ -226,7 +237,7 @@ def schedule_persistent(schedule: Schedule, scheme: Scheme, matrices: Matrices) 
         lhs=Boxes.of(lhs_side, 0, block.m, b.cluster[1], matrices.m),
         rhs=Boxes.of(rhs_side, scheme.rhs_start, block.n, b.cluster[0], matrices.n),
         scratch_start=scheme.stage_bytes,
-        by_tma=by_tma,
+        by_tma=stored_lines is not None,
         adjacent=out.layout.has_adjacent_last_axis,
         access=widest_vector(out.layout),
         global_order=CubeOrder(b.global_order, b.global_order_width).fitted(counts),
@@ -238,8 +249,11 @@ def schedule_persistent(schedule: Schedule, scheme: Scheme, matrices: Matrices) 
         return Mapped(operand.slot, Tiling(lines, box, LINE_BYTES, tf32=lines.dtype == F32))
 
     stored: Mapped | np.generic = struct_of([("unused", U64, (DESCRIPTOR.itemsize // 8,))], 0)
-    if by_tma:
-        stored = Mapped(out.slot, Tiling(out_steps.tensor(out.layout), (1, PLANE_ROWS, config.out_columns), LINE_BYTES))
+    if stored_lines:
+        box, swizzle = (1, PLANE_ROWS, config.out_columns), LINE_BYTES
+        if not config.adjacent:
+            box, swizzle = (1, config.out_columns, PLANE_ROWS), PLANE_ROWS * out.layout.dtype.itemsize
+        stored = Mapped(out.slot, Tiling(out_steps.tensor(stored_lines), box, swizzle))
     cubes = math.prod(b.cluster)
     clusters = min(counts.size, schedule.target.clusters(cubes) * b.occupancy)
     geometry = Geometry(

@@ -20,15 +20,14 @@ from workbench.plan.targets import MAX_CLUSTER, PLANE
 
 # Warpgroups down and across, the tiles of each, a tile's columns, and the cubes of an SM.
 _PERSISTENT_SIZES = [
-    *((2, 1, 1, columns, 1) for columns in (256, 192, 160, 128, 96, 64)),
-    *((3, 1, 1, 128, 1), (3, 1, 1, 64, 1), (1, 2, 1, 128, 1), (1, 2, 1, 64, 1), (1, 2, 1, 32, 1)),
-    *((1, 1, 1, 160, 1), (1, 1, 1, 128, 2), (1, 1, 1, 64, 2)),
+    *((2, 1, 1, columns, 1) for columns in (256, 224, 192, 160, 128, 112, 96, 80, 64, 48, 32, 16)),
+    *((1, 1, 1, columns, 1) for columns in (192, 160, 128, 112, 96, 80, 64, 48, 32, 16)),
+    *((3, 1, 1, 128, 1), (3, 1, 1, 96, 1), (3, 1, 1, 64, 1), (1, 2, 1, 128, 1), (1, 2, 1, 64, 1)),
+    *((1, 1, 1, 128, 2), (1, 1, 1, 64, 2), (1, 1, 1, 16, 2)),
 ]
 _RARE_PERSISTENT_SIZES = [
-    *((2, 1, 2, 128, 1), (1, 1, 2, 128, 2), (3, 1, 1, 96, 1), (2, 1, 1, 64, 2), (2, 1, 1, 32, 1), (1, 1, 1, 96, 2)),
-    *((1, 2, 1, 96, 1), (1, 1, 1, 128, 1), (1, 1, 1, 96, 1), (1, 1, 1, 192, 1), (3, 1, 1, 32, 1), (4, 1, 1, 64, 1)),
-    *((2, 1, 2, 64, 1), (2, 1, 2, 96, 1), (2, 2, 1, 64, 1), (2, 1, 1, 96, 2), (2, 1, 1, 128, 2)),
-    *((1, 1, 1, 64, 1), (1, 1, 1, 64, 4), (1, 1, 1, 32, 1), (1, 1, 1, 32, 3)),
+    *((2, 1, 2, 128, 1), (1, 1, 2, 128, 2), (2, 1, 1, 64, 2), (1, 1, 1, 96, 2), (1, 2, 1, 32, 1), (2, 2, 1, 64, 1)),
+    *((1, 1, 1, 64, 4), (1, 1, 1, 32, 3)),
 ]
 _CLUSTERS, _LARGE_CLUSTERS = [(1, 1), (2, 1), (1, 2)], [(2, 2), (4, 1), (1, 4), (2, 4), (4, 2)]
 _MOST_STAGES = 12
@@ -43,7 +42,7 @@ def persistent(request: Request) -> Iterator[Blueprint]:
     rhs_layout = natural_layout(rhs, "col_major") if size == 2 else "col_major"
     for down, across, tiles, columns, occupancy in request.among(_PERSISTENT_SIZES, _RARE_PERSISTENT_SIZES):
         m, n = down * tiles * ROWS, across * columns
-        idle = (m > ROWS and m >= 2 * matrices.m) or (n > ROWS and n >= 2 * matrices.n)
+        idle = (m > ROWS and m >= 2 * matrices.m) or (n > tile_widths(rhs_layout)[0] and n >= 2 * matrices.n)
         if idle or columns not in tile_widths(rhs_layout):
             continue
         counts = matrices.block_counts(m, n)

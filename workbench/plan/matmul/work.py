@@ -118,8 +118,10 @@ def persistent_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     lines, mean = _stage_lines(scheme, x), clusters * down * across / target.multiprocessors
     tiles, area = math.prod(b.stage) * b.partition[0], m * n / persistent.ROWS**2
     written = area * scheme.precision.out.itemsize
-    width = _store_width(x)
-    narrow = written * (width < VECTOR_BYTES) * (1 + 4 / width) * (1 if x.out.layout.has_adjacent_last_axis else 1.5)
+    width, by_columns = _store_width(x), x.split_k == 1 and not x.out.layout.has_adjacent_last_axis
+    by_tma = width == VECTOR_BYTES or (by_columns and persistent.lines_to_store(scheme, x.out.layout) is not None)
+    narrow = written * (not by_tma) * (1 + 4 / width) * (1.5 if by_columns else 1)
+    runs = b.partition[0] * b.tile_size[1] / math.gcd(LINE_BYTES // scheme.precision.out.itemsize, b.tile_size[1])
     return {
         "start": {
             "launch": 1,
@@ -132,6 +134,8 @@ def persistent_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
             "line in shared memory": own * steps * (tiles * (persistent.ROWS + b.tile_size[1]) + m + n),
             "block": turns,
             "bytes written": turns * written,
+            "bytes turned": own * written * (by_tma and by_columns),
+            "run of columns": turns * runs,
             "narrow stores": own * narrow,
             "narrow stores, short of registers": own * narrow * (b.partition[0] * b.tile_size[1] > 192),
             "step of a block": turns * steps,

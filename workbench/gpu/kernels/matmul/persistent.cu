@@ -54,17 +54,21 @@ struct Ring {
   }
 };
 
-// A plane passes its 16 rows through two buffers of its own, a run of columns at a time.
+// A plane passes its 16 rows through two buffers of its own, a run of columns at a time. For TMA to write an output
+// that lies by columns, so do they.
 template <class C>
 struct Writer {
   using Out = typename C::out;
-  static constexpr u32 COLUMNS = C::out_columns, BYTES = 16 * LINE_BYTES;
+  static constexpr bool BY_COLUMNS = C::by_tma && !C::adjacent;
+  static constexpr u32 COLUMNS = C::out_columns, BYTES = 16 * LINE_BYTES,
+                       LINE = BY_COLUMNS ? 16 * sizeof(Out) : LINE_BYTES;
   bool leads;
   u32 turn = 0;
 
   DEVICE u32 address(u32 row, u32 column) const {
     const u32 buffer = shared_start() + C::scratch_start + (2 * threadIdx.y + turn % 2) * BYTES;
-    return buffer + row * LINE_BYTES + (column * sizeof(Out) ^ row % 8 * 16);
+    const u32 line = BY_COLUMNS ? column : row, along = BY_COLUMNS ? row : column;
+    return buffer + line * LINE + (along * sizeof(Out) ^ line * LINE / LINE_BYTES * 16 % LINE);
   }
 
   DEVICE void stage(const f32* acc) const {
@@ -75,12 +79,17 @@ struct Writer {
         u32 pairs[4];
 #pragma unroll
         for (u32 i = 0; i < 4; ++i) pairs[i] = pair_of<Out>(acc[column / 2 + 2 * i], acc[column / 2 + 2 * i + 1]);
-        store_matrices(address(lane % 16, column + lane / 16 * 8), pairs);
+        const u32 line = BY_COLUMNS ? lane % 8 : 0;
+        store_matrices<BY_COLUMNS>(address(lane % 16 - line, column + lane / 16 * 8 + line), pairs);
       }
     } else {
 #pragma unroll
-      for (u32 i = 0; i < COLUMNS / 2; i += 2)
-        shared_at<Vector<f32, 2>>(address(lane / 4 + i % 4 * 4, i / 4 * 8 + lane % 4 * 2)) = {acc[i], acc[i + 1]};
+      for (u32 i = 0; i < COLUMNS / 2; i += 2) {
+        const u32 row = lane / 4 + i % 4 * 4, column = i / 4 * 8 + lane % 4 * 2;
+        if (!BY_COLUMNS) shared_at<Vector<f32, 2>>(address(row, column)) = {acc[i], acc[i + 1]};
+        if (BY_COLUMNS)
+          shared_at<f32>(address(row, column)) = acc[i], shared_at<f32>(address(row, column + 1)) = acc[i + 1];
+      }
     }
   }
 
@@ -89,12 +98,12 @@ struct Writer {
   DEVICE void copy_out(Matrix<Out, Index> out) const {
     using Values = Bits<C::access * sizeof(Out)>;
     constexpr u32 MOST = C::adjacent ? PLANE : PLANE / 16, VECTORS = COLUMNS / C::access;
-    constexpr u32 ACROSS = VECTORS < MOST ? VECTORS : MOST, DOWN = PLANE / ACROSS, TURNS = VECTORS / ACROSS;
+    constexpr u32 ACROSS = VECTORS < MOST ? VECTORS : MOST, DOWN = PLANE / ACROSS, ROUNDS = VECTORS / ACROSS;
     if (C::adjacent) out.column_stride = 1;
 #pragma unroll(CHECKS ? 2 : 8)
-    for (u32 i = 0; i < 16 / DOWN * TURNS; ++i) {
-      const Place place = {i / TURNS * DOWN + threadIdx.x / ACROSS,
-                           (i % TURNS * ACROSS + threadIdx.x % ACROSS) * C::access};
+    for (u32 i = 0; i < 16 / DOWN * ROUNDS; ++i) {
+      const Place place = {i / ROUNDS * DOWN + threadIdx.x / ACROSS,
+                           (i % ROUNDS * ACROSS + threadIdx.x % ACROSS) * C::access};
       const Values values = shared_at<Values>(address(place.row, place.column));
       if (out.template holds<CHECKS, CHECKS>(place)) *reinterpret_cast<Values*>(out.at(place)) = values;
     }
@@ -108,7 +117,7 @@ struct Writer {
     if (C::by_tma) publish_to_copies();
     __syncwarp();  // and written
     if constexpr (C::by_tma) {
-      if (leads) store_box(map, {column, row, batch}, address(0, 0));
+      if (leads) store_box(map, BY_COLUMNS ? Corner{row, column, batch} : Corner{column, row, batch}, address(0, 0));
     } else {
       if (row + 16 <= out.rows && column + COLUMNS <= out.columns) {
         copy_out<false>(out.from(row, column));
