@@ -17,7 +17,7 @@ from workbench.plan.matmul.scheme import Scheme
 
 DATA = Path(__file__).parents[1] / "tests" / "data" / "sweeps"
 SHARED = {  # items with one price for all kernels
-    *("byte read", "packing launch", "byte packed", "byte transposed"),
+    *("miss", "byte read", "packing launch", "byte packed", "byte transposed"),
     *("summing launch", "byte summed", "sum stored apart", "part in turn"),
 }
 

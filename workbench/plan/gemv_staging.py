@@ -21,6 +21,7 @@ RING_BYTES = 140_000  # of all the cubes on an SM
 SMALLEST_STAGE, LARGEST_STAGE = 10_000, 20_000
 CUBE_BYTES = 8_192
 MANY_COLUMNS, LONG_LINE_BYTES = 96, 6_000  # of an SM, and of a column
+WIDE_BYTES = 128  # of an SM's columns
 RUN_COLUMNS = 128  # read side by side from weights that are contiguous in n
 
 
@@ -165,6 +166,10 @@ def choose_tiling(lines: Lines, width: int, target: Target) -> GemvTiling:
     loader_planes = (
         0 if crowded and (lines.k_major or k <= depth) else 2 if lines.k_major or column_planes < 4 or m > 1 else 4
     )
+    if m == 1 and not lines.k_major and load * itemsize > WIDE_BYTES and k > 2 * depth:
+        # Bound by memory, not by the chains: thinner stages, and more of them, keep it busier.
+        depth, stages = depth if column_planes > 1 else max(depth // 2, GROUP * width), 4
+        column_planes = ceil_div(column_planes, 2)
     tiling = GemvTiling(rows, columns, row_planes, column_planes, loader_planes, depth, stages)
     return _shrunk_to_fit(lines, width, tiling, target)
 

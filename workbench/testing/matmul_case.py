@@ -133,6 +133,7 @@ class MatmulCase(Case):
             "mixed types": self.a_type != self.b_type,
             "packing": any(launch.kernel.startswith("copy.") for launch in launches),
             "split K": blueprint.split_k > 1,
+            "interleaved": blueprint.interleaved,
             "transposed": blueprint.transposed,
             "cluster": any(launch.geometry.cluster for launch in launches),
             "empty": not launches,

@@ -172,6 +172,7 @@ def _drafts(draw: st.DrawFn, precision: Precision) -> Blueprint:
     )
     for name in ("lhs", "rhs"):
         blueprint = _with_loader(pick, blueprint, precision, name)
+    blueprint = blueprint.replace(interleaved=blueprint.lhs_loader != "ordered" and pick([False, True]))
     return blueprint.replace(**_arrangement(pick)) if pick([False, False, True]) else blueprint
 
 

@@ -41,6 +41,7 @@ class Blueprint:
     # Stage: one step along k, out of shared memory.
     partition: tuple[int, int, int] = (1, 1, 1)  # (m, n, k) in tiles: the share of a plane, or of a unit
     stage: tuple[int, int] = (8, 8)  # (m, n) in partitions
+    interleaved: bool = False  # the partitions take tiles in turn, so that neighbouring units touch neighbouring memory
     partition_buffering: Buffering = "single"
 
     # Global: the loop over k for one block of the output.
@@ -133,7 +134,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "global_order": get_args(GlobalOrder),
     "vector": (1, 2, 4, 8, 16),
     **dict.fromkeys(("layout", "order", "global_partition_order"), get_args(Major)),
-    **dict.fromkeys(("tf32", "async", "cubes_first", "transposed", "folded"), (False, True)),
+    **dict.fromkeys(("tf32", "async", "cubes_first", "interleaved", "transposed", "folded"), (False, True)),
 }
 
 

@@ -20,6 +20,13 @@ class Blocks(NamedTuple):
     batches: int
 
 
+class Step(NamedTuple):
+    """From one corner to the next, down and across."""
+
+    m: int
+    n: int
+
+
 @dataclass(frozen=True)
 class Input:
     """How one operand gets from global memory to its stage."""
@@ -80,6 +87,8 @@ class Config:
     tile_units: int
     partition: Size
     partitions_across: int
+    partition_step: Step
+    tile_step: Step  # within a partition
     partition_buffering: str
     block: Size
 

@@ -20,6 +20,7 @@ from workbench.plan.matmul.work import MODELS, Work
 from workbench.plan.targets import Target
 
 PRICES_FILE = Path(__file__).with_name("prices.json")
+CACHED_BYTES = 500_000  # smaller calls tend to find their operands in L2
 OVERLAP = 4  # resources add up as a norm of this order: nearly the busiest alone, and more where two are as busy
 _PACKING = {"layered": layered.packing, "persistent": persistent.packing, "skinny": skinny.packing}
 
@@ -55,7 +56,9 @@ def work_of(scheme: Scheme, matrices: Matrices, target: Target) -> tuple[Work, i
     parts = matrices.parts * (b.split_k > 1 and not skinny.meets_in_cluster(b, matrices, target))
     parts_bytes = parts * out.size * scheme.types.accumulator.itemsize
     work = MODELS[model](scheme, matrices, target)
+    read = lhs.distinct_bytes + rhs.distinct_bytes
     work["start"] |= {
+        "miss": min((read + out.distinct_bytes) / CACHED_BYTES, 1) ** 2,
         "packing launch": bool(packed),
         "byte packed": sum(lines.distinct_bytes for lines in packed) / units,
         "byte transposed": sum(lines.distinct_bytes for lines in packed if not lines.has_adjacent_last_axis) / units,
@@ -64,7 +67,6 @@ def work_of(scheme: Scheme, matrices: Matrices, target: Target) -> tuple[Work, i
         "sum stored apart": out.size / units * (parts > 0 and not out.has_adjacent_last_axis),
         "part in turn": parts if parts <= CHAINS else CHAINS / 2 + parts / CHAINS,
     }
-    read = lhs.distinct_bytes + rhs.distinct_bytes
     work["memory"] |= {"byte read": read / units, "byte written": out.distinct_bytes / units}
     copies = (packed_layout(lines, VECTOR_BYTES // lines.dtype.itemsize) for lines in packed)
     return work, parts_bytes + sum(copy.distinct_bytes for copy in copies)

@@ -3,7 +3,7 @@
 from workbench.plan.cubes import CubeOrder, plan_grid
 from workbench.plan.launch import Dim3, Geometry, Schedule
 from workbench.plan.layouts import Layout
-from workbench.plan.matmul.config import Blocks, Config, Input, Output
+from workbench.plan.matmul.config import Blocks, Config, Input, Output, Step
 from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, rank_of, widest_vector
 from workbench.plan.matmul.scheme import Scheme, Side, Size
 from workbench.plan.targets import PLANE
@@ -26,6 +26,7 @@ def schedule_layered(schedule: Schedule, scheme: Scheme, matrices: Matrices) -> 
     )
     index = matrices.index_type(max(grid.size, matrices.k + block.k, *map(int.__mul__, counts, covered)))
     argument = matrices.argument(counts, index)
+    tile = Step(*blueprint.tile_size[:2])
     config = Config(
         index=index,
         element=scheme.precision.stage,
@@ -37,6 +38,8 @@ def schedule_layered(schedule: Schedule, scheme: Scheme, matrices: Matrices) -> 
         tile_units=scheme.tile_units,
         partition=Size(*blueprint.partition),
         partitions_across=blueprint.stage[1],
+        partition_step=tile if blueprint.interleaved else Step(*map(int.__mul__, tile, blueprint.partition)),
+        tile_step=Step(*map(int.__mul__, tile, blueprint.stage)) if blueprint.interleaved else tile,
         partition_buffering=blueprint.partition_buffering,
         block=block,
         schedule=blueprint.schedule,

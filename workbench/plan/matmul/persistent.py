@@ -150,8 +150,8 @@ def persistent_rules(scheme: Scheme, target: Target) -> Iterator[str]:
         yield f"a cluster has up to {MAX_CLUSTER} cubes, 1, 2 or 4 along an axis, not {b.cluster}. Use cluster=(2, 1)."
     if b.rhs_layout == "col_major" and scheme.block.n % (8 * b.cluster[0]):
         yield (
-            f"the {b.cluster[0]} cubes in a column of the cluster each load a multiple of 8 lines of rhs, but a block has "
-            f"{scheme.block.n}. Use cluster={(math.gcd(b.cluster[0], scheme.block.n // 8), b.cluster[1])}."
+            f"the {b.cluster[0]} cubes in a column of the cluster each load a multiple of 8 lines of rhs, but a block "
+            f"has {scheme.block.n}. Use cluster={(math.gcd(b.cluster[0], scheme.block.n // 8), b.cluster[1])}."
         )
     needed = b.partition[0] * b.tile_size[1] // 2 + _SPARE_REGISTERS
     if needed > (most := _registers(scheme)):

@@ -1,10 +1,12 @@
 """Recipes: each proposes blueprints of several sizes for a problem."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
 
 from workbench.plan.dtypes import F32
+from workbench.plan.launch import Dim3, Geometry
 from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, power_of_two_above
 from workbench.plan.matmul.blueprint import Blueprint, ScheduleName
 from workbench.plan.matmul.matrices import by_lines, share_of, widest_vector
@@ -17,6 +19,7 @@ from workbench.plan.targets import PLANE, REGISTERS, RESERVED_SHARED
 
 # How often each element must be used, for a copy that is aligned or lies across k to pay.
 WORTH_PACKING, WORTH_TRANSPOSING = 64, 1024
+_MOST_REGISTERS = 208  # by the estimate for a register tile
 
 
 def naive(request: Request) -> Iterator[Blueprint]:
@@ -47,21 +50,24 @@ def vecmat(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
 
 # The recipes' sizes: the (m, n) outputs of a partition, then the (m, n) partitions of a stage.
 _UNIT_SIZES = [
-    *((16, 8, 16, 16), (8, 8, 16, 8), (8, 8, 8, 16), (16, 4, 4, 16), (8, 4, 8, 16), (8, 4, 4, 32), (8, 4, 16, 8)),
-    *((8, 4, 8, 8), (16, 2, 4, 32), (8, 2, 8, 16), (8, 2, 16, 8), (4, 4, 8, 8), (8, 1, 2, 32), (1, 4, 32, 1)),
+    *((16, 8, 16, 16), (8, 8, 16, 16), (8, 8, 16, 8), (8, 8, 8, 16), (8, 8, 8, 8), (8, 4, 8, 16), (8, 4, 16, 8)),
+    *((8, 4, 4, 16), (8, 4, 4, 32), (8, 2, 8, 16), (4, 4, 32, 4), (4, 4, 8, 8), (8, 1, 2, 32), (2, 2, 8, 8)),
+    *((4, 1, 1, 32), (1, 4, 32, 1)),
 ]
-_RARE_UNIT_SIZES = [
-    *((16, 8, 8, 16), (8, 8, 8, 8), (8, 4, 4, 16), (4, 4, 32, 4), (4, 4, 16, 16), (2, 2, 8, 8), (4, 1, 1, 32)),
-    *((1, 1, 1, 32), (1, 1, 32, 1), (1, 1, 4, 8)),
-]
+_RARE_UNIT_SIZES = [(8, 8, 4, 32), (4, 4, 16, 16), (16, 2, 4, 32), (1, 1, 1, 32), (1, 1, 32, 1), (1, 1, 4, 8)]
 _MMA_FOUR_PLANES = [(64, 64, 2, 2), (32, 64, 2, 2), (16, 32, 2, 2), (16, 16, 1, 4), (16, 8, 1, 4), (16, 8, 4, 1)]
 _MMA_SIZES = {
     "simple": _MMA_FOUR_PLANES,  # only another cube on its SM can hide a cube's loads
-    "double": [(32, 64, 4, 2), (32, 32, 4, 1), (16, 64, 4, 1), (32, 32, 2, 2), (16, 32, 4, 1), *_MMA_FOUR_PLANES],
+    "double": [(32, 64, 4, 2), (32, 32, 4, 2), (16, 64, 4, 1), (32, 32, 2, 2), *_MMA_FOUR_PLANES],
     "ordered": [(32, 128, 4, 1), (32, 64, 4, 1), (16, 64, 4, 1)],
     "specialized": _MMA_FOUR_PLANES,  # load planes take as many registers as the others
 }
-_RARE_MMA_SIZES = [(64, 64, 2, 4), (32, 32, 4, 2), (16, 8, 1, 1)]
+_RARE_MMA_SIZES = [(64, 64, 2, 4), (32, 32, 4, 1), (16, 32, 4, 1), (16, 8, 1, 1)]
+
+
+def unit_registers(m: int, n: int, k: int, words: int) -> int:
+    """About, for so many outputs of so many words, and k at a time."""
+    return 40 + words * (m * n + max(k, 2) * (m + min(n, 4)))
 
 
 def unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
@@ -78,28 +84,38 @@ def unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
         else natural_layout(matrices.rhs.layout, "col_major")
     )
     outer = (lhs_layout, rhs_layout) == ("col_major", "row_major")
-    k = 1 if outer else min(VECTOR_BYTES // size, 4)
+    vector, words = min(VECTOR_BYTES // size, 4), request.types.accumulator.itemsize // 4
+    tall, wide = (vector if across_k else 1 for across_k in (lhs_layout == "col_major", rhs_layout == "row_major"))
+    k = 1 if outer else vector
+    # Neighbouring units then store neighbouring elements, which a shallow product may need more than vector loads.
+    widths = [wide, 1] if matrices.n % vector and matrices.k <= 256 else [wide]
     all_rows = [(8, n, ceil_div(matrices.m, 8), PLANE) for n in (2, 4) if 4 < matrices.m <= 64]
-    for m, n, down, across in request.among([*all_rows, *_UNIT_SIZES[schedule == "simple" :]], _RARE_UNIT_SIZES):
-        if m * n * request.types.accumulator.itemsize > (512 if outer else 256):  # or registers would spill
+    sizes = request.among([*all_rows, *_UNIT_SIZES[schedule == "simple" :]], _RARE_UNIT_SIZES)
+    for (m, n, down, across), width in itertools.product(sizes, widths):
+        if (registers := unit_registers(m, n, k, words)) > _MOST_REGISTERS:
             continue
-        deepest = 16 if m * n >= 64 or (n >= 4 and rhs_layout == "col_major") else 32
-        depth = max(min(power_of_two_above(matrices.share), deepest), k)
-        blueprint = request.blueprint(
-            tile_size=(m, n, k),
-            partition=(1, 1, depth // k),
+        tile_m, tile_n = min(m, tall), min(n, width)
+        depth = max(min(power_of_two_above(matrices.k), 16 if m * n >= 32 else 32), k)
+        draft = request.blueprint(
+            tile_size=(tile_m, tile_n, k),
+            partition=(m // tile_m, n // tile_n, depth // k),
             stage=(down, across),
+            interleaved=True,
             schedule=schedule,
             lhs_layout=lhs_layout,
             rhs_layout=rhs_layout,
             lhs_loader="strided",
             rhs_loader="strided",
-            lhs_swizzle=LINE_BYTES if lhs_layout == "row_major" and across < 8 else 0,  # else lanes share their rows
-            rhs_swizzle=LINE_BYTES if rhs_layout == "col_major" else _swizzle(n * size),
+            lhs_swizzle=_swizzle(depth * size) if lhs_layout == "row_major" and across < 16 else 0,  # else few rows
+            rhs_swizzle=_swizzle(depth * size) if rhs_layout == "col_major" else 0,
             cube_count="flattened",
             global_order="swizzle_row",
         )
-        yield from _pipelined(blueprint, request, most_stages=2 if m * n >= 32 else 8)
+        for blueprint in _pipelined(draft, request, most_stages=3 if m * n >= 32 else 8):
+            # Left alone, the compiler takes every register for loads far ahead. Synchronous loaders need them.
+            wanted = max(registers + 24 * bool(blueprint.lhs_vector or blueprint.rhs_vector), 96)
+            fitting = Geometry(Dim3(1), Dim3(down * across)).blocks_per_multiprocessor(request.target, registers=wanted)
+            yield blueprint.replace(occupancy=max(fitting, 1) if blueprint.lhs_async and blueprint.rhs_async else 1)
 
 
 def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:

@@ -169,6 +169,8 @@ def _schedule_rules(scheme: Scheme) -> Iterator[str]:
             f"them, but lhs_loader is {name_of(b.lhs_loader)}, lhs_async is {b.lhs_async} and stage is {b.stage}. "
             f"Use lhs_loader='ordered', lhs_async=False and stage={(math.prod(b.stage), 1)}."
         )
+    if b.interleaved and b.lhs_loader == "ordered":
+        yield "the ordered loader gives each plane the adjacent rows of its partitions. Use interleaved=False."
     if b.rhs_loader == "ordered":
         yield "the ordered loader gives each plane its rows of lhs, so it cannot load rhs. Use rhs_loader='tilewise'."
     if b.lhs_loader == "ordered" and b.stage[0] % scheme.loading_planes:

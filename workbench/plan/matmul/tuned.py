@@ -20,19 +20,18 @@ from workbench.plan.targets import MAX_CLUSTER, PLANE
 
 # Warpgroups down and across, the tiles of each, a tile's columns, and the cubes of an SM.
 _PERSISTENT_SIZES = [
-    *((2, 1, 1, columns, 1) for columns in (256, 224, 192, 160, 128, 112, 96, 80, 64, 48, 32, 16)),
-    *((1, 1, 1, columns, 1) for columns in (192, 160, 128, 112, 96, 80, 64, 48, 32, 16)),
-    *((3, 1, 1, 128, 1), (3, 1, 1, 96, 1), (3, 1, 1, 64, 1), (1, 2, 1, 128, 1), (1, 2, 1, 64, 1)),
-    *((1, 1, 1, 128, 2), (1, 1, 1, 64, 2), (1, 1, 1, 16, 2)),
+    *((2, 1, 1, columns, 1) for columns in (256, 224, 192, 160, 128, 112, 96, 80, 64)),
+    *((1, 1, 1, columns, 1) for columns in (192, 160, 128, 96, 80, 64, 48, 32, 16)),
+    *((3, 1, 1, 128, 1), (1, 2, 1, 64, 1), (1, 1, 1, 128, 2), (1, 1, 1, 64, 2), (1, 1, 1, 32, 3)),
 ]
 _RARE_PERSISTENT_SIZES = [
-    *((2, 1, 2, 128, 1), (1, 1, 2, 128, 2), (2, 1, 1, 64, 2), (1, 1, 1, 96, 2), (1, 2, 1, 32, 1), (2, 2, 1, 64, 1)),
-    *((1, 1, 1, 64, 4), (1, 1, 1, 32, 3)),
+    *((2, 1, 2, 128, 1), (3, 1, 1, 96, 1), (3, 1, 1, 64, 1), (2, 1, 1, 48, 1), (2, 1, 1, 32, 1), (1, 2, 1, 128, 1)),
+    *((1, 1, 1, 112, 1), (1, 1, 1, 16, 2), (1, 1, 1, 64, 4)),
 ]
-_CLUSTERS, _LARGE_CLUSTERS = [(1, 1), (2, 1), (1, 2)], [(2, 2), (4, 1), (1, 4), (2, 4), (4, 2)]
+_CLUSTERS, _RARE_CLUSTERS = [(1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4)], [(2, 4), (4, 2)]
 _MOST_STAGES = 12
 _RESIDENT_PLANES = 16
-_COMPACT_BYTES = (10_000, 20_000, 40_000)  # of a cube, at most
+_COMPACT_BYTES = (8_000, 16_000)  # of a cube, at most
 
 
 def persistent(request: Request) -> Iterator[Blueprint]:
@@ -46,6 +45,8 @@ def persistent(request: Request) -> Iterator[Blueprint]:
         if idle or columns not in tile_widths(rhs_layout):
             continue
         counts = matrices.block_counts(m, n)
+        if n < min(matrices.n, 64) and counts.size > 4 * request.target.multiprocessors:  # wider ones fill the GPU too
+            continue
         draft = request.blueprint(
             schedule="persistent",
             **LAYERS,
@@ -58,14 +59,12 @@ def persistent(request: Request) -> Iterator[Blueprint]:
             occupancy=occupancy,
         )
         stages = max(min(stages_that_fit(request.scheme(draft), request.target), _MOST_STAGES), 2)
-        for cluster in request.among(_CLUSTERS, _LARGE_CLUSTERS):
-            rows, across = map(ceil_div, counts, cluster)
-            fits = math.prod(cluster) <= 2 or matrices.block_counts(
-                m * cluster[0], n * cluster[1]
-            ).size <= request.target.clusters(math.prod(cluster))
-            if cluster == (1, 1) or (fits and all(map(operator.ge, counts, cluster)) and occupancy < 3):
-                order = _order(rows, across, m * cluster[0])
-                for parts in request.parts_for(counts.size, sorted({1, occupancy})) if math.prod(cluster) <= 2 else [1]:
+        for cluster in request.among(_CLUSTERS, _RARE_CLUSTERS):
+            clusters, cubes = matrices.block_counts(m * cluster[0], n * cluster[1]), math.prod(cluster)
+            shares = all(map(operator.ge, counts, cluster)) and occupancy == 1 and matrices.k >= 128 * cubes
+            if cubes == 1 or (shares and (cubes == 2 or clusters.size <= request.target.clusters(cubes))):
+                order = _order(clusters.x, clusters.y, m * cluster[0])
+                for parts in request.parts_for(counts.size, sorted({1, occupancy})) if cubes <= 2 else [1]:
                     yield draft.replace(stages=stages, cluster=cluster, split_k=parts, **order)
 
 
@@ -149,8 +148,9 @@ def compact(request: Request) -> Iterator[Blueprint]:
         widths = {round_up(ceil_div(n, ceil_div(n, most)), 8) for most in (24, 48)}
         sizes = itertools.product(sorted(heights), sorted(widths), [MMA_BYTES // size])
         drafts += (request.blueprint(tile="mma", tile_size=tile) for tile in sizes)
-    for draft, planes, wanted in itertools.product(drafts, request.among([4], [2, 8]), _COMPACT_BYTES):
-        (rows, columns, _), sharers = draft.tile_size, planes * (PLANE if draft.tile == "register" else 1)
-        each = size * (m * k + k * n + m * n) / (ceil_div(m, rows) * ceil_div(n, columns))
-        turns = min(power_of_two_below(wanted / (each * sharers)), 16)
-        yield draft.replace(schedule="compact", stage=(sharers, 1), partition=(turns, 1, 1))
+    for draft in drafts:
+        (rows, columns, _), by_units = draft.tile_size, draft.tile == "register"
+        each = size * (m * k + k * n + m * n) / (ceil_div(m, rows) * ceil_div(n, columns))  # bytes of a tile
+        for sharers in request.among([64, 128], [256]) if by_units else request.among([2, 4], [8]):
+            for turns in sorted({min(power_of_two_below(wanted / (each * sharers)), 8) for wanted in _COMPACT_BYTES}):
+                yield draft.replace(schedule="compact", stage=(sharers, 1), partition=(turns, 1, 1))

@@ -12,6 +12,7 @@ from workbench.plan.launch import Dim3, Geometry
 from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div
 from workbench.plan.matmul import compact, direct, persistent, skinny
 from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors, widest_vector
+from workbench.plan.matmul.recipes import unit_registers
 from workbench.plan.matmul.scheme import LINE_BYTES, WARPGROUP, Scheme, Side
 from workbench.plan.targets import PLANE, REGISTERS, SCHEDULERS, SECTOR_BYTES, Target
 
@@ -81,7 +82,12 @@ def skinny_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     products = 0 if size == 2 else loads * vector * rows * size // 4
     outputs = rows * columns * b.stage[1]
     return {
-        "start": {"launch": 1, "cluster": cluster > 1, "shifting": not (aligned and lhs_aligned)},
+        "start": {
+            "launch": 1,
+            "cluster": cluster > 1,
+            "shifting": not (aligned and lhs_aligned),
+            "sum of a part": waves * sums * (b.split_k > 1),
+        },
         "loads": {
             f"{'aligned' if aligned else 'shifted'} along {along}": chunks * loads,
             "line of lhs": chunks * steps * min(rows, x.m) * (size == 2),
@@ -100,6 +106,7 @@ def skinny_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
             "load in a turn": waves * turns * (loads + lhs_loads) * (1 if aligned else 3),
             "fma in a turn": waves * turns * products,
             "output": waves * outputs / (planes * PLANE),
+            "byte of a burst": x.rhs.layout.distinct_bytes / units * planes * loads,  # its planes all wait at once
             "edge": waves * (not (aligned and lhs_aligned)) * steps,
         },
         "memory": {
@@ -140,11 +147,13 @@ def persistent_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
             "narrow stores, short of registers": own * narrow * (b.partition[0] * b.tile_size[1] > 192),
             "step of a block": turns * steps,
             "coupled step": turns * steps * (down * across > 1),
+            "line cut short": own * (m + n) * (x.k % k > 0) * (1 + (x.k < k)),
             "line of zeros": own * steps * (m + n - x.m / ceil_div(x.m, m) - x.n / ceil_div(x.n, n)),
         },
         "loads": {
             **{item: own * steps * count for item, count in lines.items()},
             **{f"{item}, among all": mean * steps * count for item, count in lines.items()},
+            "shared step": mean * steps * (1 - 1 / (down * across)),
             "bytes stored": own * written,
         },
         "latency": {
@@ -159,17 +168,16 @@ def persistent_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     }
 
 
-def _register_reads(side: Side, lines: int, lanes: int) -> dict[str, float]:
-    """Of shared memory, for a step of a register tile with so many `lines`; a plane has `lanes` different ones."""
+def _register_reads(side: Side, tile: int, lines: int, lanes: int, interleaved: bool) -> dict[str, float]:
+    """Of shared memory, for a step of a unit with so many `lines` in such tiles; a plane has `lanes` different ones."""
     stage = side.stage
     depth = stage.columns if side.name == "lhs" else stage.rows
-    vector = min((depth if side.k_major else lines) * stage.itemsize, VECTOR_BYTES)
-    apart = lines * stage.itemsize * (depth if side.k_major else 1) // (8 if stage.swizzle else 1)
-    reads, conflicts = lines * depth * stage.itemsize / vector, min(max(apart / vector, 1), max(lanes // 4, 1))
+    vector = min((depth if side.k_major else tile) * stage.itemsize, VECTOR_BYTES)
+    reads = lines * depth * stage.itemsize / vector
+    conflicts = 1 if interleaved else min(lanes, 4 if side.k_major else ceil_div(lines * stage.itemsize, vector))
     return {
         "read": reads,
-        f"wavefront {'along' if side.k_major else 'across'} k": reads * lanes * vector / LINE_BYTES,
-        "conflict": reads * lanes * vector / LINE_BYTES * (conflicts - 1),
+        f"wavefront {'along' if side.k_major else 'across'} k": reads * lanes * vector / LINE_BYTES * conflicts,
     }
 
 
@@ -184,7 +192,7 @@ def _plane_step(scheme: Scheme, x: Matrices) -> dict[str, float]:
     else:
         step["fma"] = rows * columns * k * scheme.precision.accumulator.itemsize / 4
         lanes = max(PLANE // b.stage[1], 1), min(b.stage[1], PLANE)
-        for reads in map(_register_reads, scheme.sides, (rows, columns), lanes):
+        for reads in map(_register_reads, scheme.sides, b.tile_size, (rows, columns), lanes, [b.interleaved] * 2):
             step |= {item: step[item] + count for item, count in reads.items()}
     for side, layout in zip(scheme.sides, x.layouts, strict=False):
         lines = by_lines(layout, side.stage.layout)
@@ -198,16 +206,18 @@ def layered_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     b, (m, n, k), types, planes = scheme.blueprint, scheme.block, scheme.precision, scheme.compute_planes
     cubes, steps = x.block_counts(m, n).size, ceil_div(x.share, k)
     sums = m * n * types.accumulator.itemsize / 4 / scheme.compute_units
-    registers = 50 + 1.6 * sums if b.tile == "mma" else 62 + 1.1 * sums + 16 * (b.tile_size[2] - 1)
+    own_size = m // b.stage[0], n // b.stage[1], b.tile_size[2]
+    registers = 50 + 1.6 * sums if b.tile == "mma" else unit_registers(*own_size, types.accumulator.itemsize // 4) - 8
     resident = _resident(target, planes, registers, scheme.shared_bytes)
     own, waves = ceil_div(cubes, target.multiprocessors), _waves(cubes, target.multiprocessors * resident)
-    step, run = _plane_step(scheme, x), n // b.stage[1] * types.out.itemsize
+    step, run = _plane_step(scheme, x), (b.tile_size[1] if b.interleaved else own_size[1]) * types.out.itemsize
     width = _store_width(x)
     stores = m * n * types.out.itemsize / min(width, run) / PLANE
     scattered = stores * (b.tile != "mma") * max(min(run, SECTOR_BYTES) / width - 1, 0)
     return {
-        "start": {"launch": 1},
+        "start": {"launch": 1, "store of the last wave": min(own, resident) * (stores + scattered)},
         "instructions": {
+            "register of a wave": waves * registers,
             **{item: own * steps * planes * count for item, count in step.items()},
             "instruction of the busiest scheduler": ceil_div(own * planes, SCHEDULERS) * steps * sum(step.values()),
             "stage": own * steps * scheme.stages,
@@ -257,7 +267,12 @@ def direct_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     resident = _resident(target, 1, 20 + words * (m * n + k * (m + n)), 0) * 2
     waves = max(planes / resident, 1)
     return {
-        "start": {"launch": 1},
+        "start": {
+            "launch": 1,
+            "load of a unit": loads,
+            "fma of a unit": steps * m * n * k * words,
+            "line of a plane": lines + store_lines,
+        },
         "instructions": {
             "fma": planes * steps * m * n * k * words,
             "conversion": planes * steps * k * (m + n) * (scheme.types.stage.itemsize < 4),
@@ -317,6 +332,7 @@ def compact_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
             "launch": 1,
             **{f"{item}, in the last wave": together * tiles * count for item, count in tile.items()},
             **{f"{item}, in the last cube": turns * count for item, count in tile.items()},
+            "wave that nothing hides": waves / resident,
             "piece of a unit": share.shared_bytes / planes,
         },
         "instructions": {

@@ -21,8 +21,8 @@ class Partition:
         self.w, self.C, self.shared = w, C, w.dynamic_shared(C.element)
         self.tile: Tile = (TILES[C.tile] if isinstance(C.tile, str) else C.tile)(w, C)
         index, tile, size = unit // C.tile_units, self.tile, C.partition
-        self.row = index // C.partitions_across * size.m * tile.M  # of its corner in the block
-        self.column = index % C.partitions_across * size.n * tile.N
+        self.row = index // C.partitions_across * C.partition_step.m  # of its corner in the block
+        self.column = index % C.partitions_across * C.partition_step.n
         self.acc = {
             (i, j): [w.zeros(C.accumulator) for _ in range(tile.OUTPUTS * tile.CHAINS)]
             for i in range(size.m)
@@ -33,7 +33,7 @@ class Partition:
     def tiles(self) -> Iterator[tuple[Value, Value, list[Value]]]:
         """The corner of each tile, and its accumulators."""
         for (i, j), acc in self.acc.items():
-            yield self.row + i * self.tile.M, self.column + j * self.tile.N, acc
+            yield self.row + i * self.C.tile_step.m, self.column + j * self.C.tile_step.n, acc
 
     def start_at(self, bias: Matrix) -> None:
         w, tile, OUT = self.w, self.tile, self.C.out
@@ -52,10 +52,10 @@ class Partition:
         DEFERS = C.partition_buffering == "deferred"
         for part in range(size.k):
             k = part * tile.K
-            loaded = Fragments([tile.load(lhs.moved(i * tile.M, k), tile.M) for i in range(size.m)], [])
+            loaded = Fragments([tile.load(lhs.moved(i * C.tile_step.m, k), tile.M) for i in range(size.m)], [])
             for j in range(size.n + AHEAD):
                 if j < size.n:
-                    loaded.columns.append(tile.load(rhs.moved(j * tile.N, k), tile.N))
+                    loaded.columns.append(tile.load(rhs.moved(j * C.tile_step.n, k), tile.N))
                 if j == 0:
                     accompany(part)
                 if j >= AHEAD:

@@ -8,6 +8,7 @@ template <class C>
 struct Partition {
   using Tile = TileOf<C>;
   using Size = typename C::partition;
+  using Step = typename C::tile_step;
   using Accumulator = typename C::accumulator;
   static constexpr u32 AHEAD = C::partition_buffering == DOUBLE;  // columns fetched before they are needed
   static constexpr bool DEFERS = C::partition_buffering == DEFERRED;
@@ -23,10 +24,10 @@ struct Partition {
 
   DEVICE explicit Partition(u32 unit) {
     const u32 index = unit / C::tile_units;
-    corner = {index / C::partitions_across * Size::m * Tile::M, index % C::partitions_across * Size::n * Tile::N};
+    corner = {index / C::partitions_across * C::partition_step::m, index % C::partitions_across * C::partition_step::n};
   }
 
-  DEVICE Place tile_corner(u32 i, u32 j) const { return corner + Place{i * Tile::M, j * Tile::N}; }
+  DEVICE Place tile_corner(u32 i, u32 j) const { return corner + Place{i * Step::m, j * Step::n}; }
 
   template <class Bias>
   DEVICE void start_at(Bias bias) {
@@ -53,10 +54,10 @@ struct Partition {
       const u32 k = part * Tile::K;
       Fragments loaded;
 #pragma unroll
-      for (u32 i = 0; i < Size::m; ++i) loaded.rows[i] = Tile::template load<Tile::M>(lhs.tile(i * Tile::M, k));
+      for (u32 i = 0; i < Size::m; ++i) loaded.rows[i] = Tile::template load<Tile::M>(lhs.tile(i * Step::m, k));
 #pragma unroll
       for (u32 j = 0; j < Size::n + AHEAD; ++j) {
-        if (j < Size::n) loaded.columns[j] = Tile::template load<Tile::N>(rhs.tile(j * Tile::N, k));
+        if (j < Size::n) loaded.columns[j] = Tile::template load<Tile::N>(rhs.tile(j * Step::n, k));
         if (j == 0) accompany(part);
         if (j + 1 > AHEAD) multiply_column(DEFERS ? deferred : loaded, j - AHEAD);
       }
