@@ -104,7 +104,8 @@ def test_mixed_types(backend, first, second, result):
 
 def test_int8_runs_on_tensor_cores_and_wraps_unless_asked_for_more(backend):
     a, b = np.full((2, 64), -100, np.int8), np.full((64, 3), 101, np.int8)
-    assert wb.plan_matmul(a, b).blueprint.tile == wb.plan_matmul(a, b, out_dtype=np.int32).blueprint.tile == "mma"
+    square = np.zeros((256, 256), np.int8)
+    assert {wb.plan_matmul(square, square.T, out_dtype=name).blueprint.tile for name in (None, "i32")} == {"mma"}
     assert_same_bits(wb.matmul(a, b, backend=backend), a @ b)
     for dtype in (np.int32, np.int64, np.float32):
         assert_same_bits(wb.matmul(a, b, out_dtype=dtype, backend=backend), np.full((2, 3), -646_400, dtype))

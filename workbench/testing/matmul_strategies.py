@@ -113,14 +113,14 @@ def _skinny(pick: _Pick, precision: Precision) -> Blueprint:
 def _persistent(pick: _Pick, precision: Precision) -> Blueprint:
     size = precision.stage.itemsize
     lhs_layout, rhs_layout = (pick(_MAJORS if size == 2 else [along_k]) for along_k in _MAJORS)
-    columns = pick([64, *persistent.tile_widths(rhs_layout)])
+    columns = pick([64, 64, *persistent.COLUMNS])
     return Blueprint(
         schedule="persistent",
         **persistent.LAYERS,
         tile_size=(persistent.ROWS, columns, MMA_BYTES // size),
         tf32=precision.stage == F32,
         partition=(pick([1, 2]) if columns <= 128 else 1, 1, 4),
-        stage=pick([(1, 1), (1, 1), (2, 1)] + [(1, 2)] * (columns <= 128)),
+        stage=pick([(1, 1), (1, 1), (2, 1)] + [(1, 2)] * (columns in (64, 128))),
         stages=pick([2, 3]),
         lhs_layout=lhs_layout,
         rhs_layout=rhs_layout,

@@ -64,11 +64,12 @@ def test_a_persistent_cube_takes_several_blocks(compiled_backend, changes, n, ou
 
 
 @pytest.mark.parametrize("columns", COLUMNS)
-def test_every_width_of_wgmma_in_either_layout_of_out(compiled_backend, columns):
-    blueprint = WGMMA.replace(tile_size=(64, columns, 16), rhs_layout="col_major")
-    case = MatmulCase("float16", "float16", (72, 24), (24, columns + 8), blueprint)
-    for changes in ({}, {"out_view": BY_COLUMNS, "out_type": "float32" if columns % 32 else None}):
-        check_case(replace(case, **changes), ["spec", compiled_backend])
+def test_every_width_of_wgmma_in_either_layout(compiled_backend, columns):
+    blueprint = WGMMA.replace(tile_size=(64, columns, 16), cluster=(2, 1))
+    case = MatmulCase("float16", "float16", (72, 72), (72, columns + 8), blueprint)
+    turned = replace(case, recipe=blueprint.replace(rhs_layout="col_major"), out_view=BY_COLUMNS)
+    for each in (case, replace(turned, out_type="float32" if columns % 32 else None)):
+        check_case(each, ["spec", compiled_backend])
 
 
 @pytest.mark.parametrize("n", [13, 24])

@@ -29,6 +29,6 @@ def auto(request: Request) -> Iterator[Blueprint]:
         yield from tuned.persistent(turned)  # wgmma has more widths than heights
     layered = recipes.mma if on_tensor_cores else recipes.unit
     packing = (True, False) if types.stage.itemsize > 2 or any(extent % 8 for extent in (m, n, k)) else (True,)
-    turns = k >= 1024 and min(m, n) <= 256 and not on_tensor_cores  # depth makes up for the scattered stores
+    turns = k >= 1024 and min(m, n) <= 32 and not on_tensor_cores  # depth makes up for the scattered stores
     for arranged, packs in itertools.product([request, *[turned] * turns], packing):
         yield from layered("double", replace(arranged, splits=True, packs=packs))

@@ -1,4 +1,4 @@
-"""How long a blueprint would take: the work of `work.py` at the prices of `prices.json`.
+"""How long a blueprint would take: the work of `work/` at the prices of `prices.json`.
 
 `scripts/fit_prices.py` fits those to recorded sweeps. Other GPUs are taken to have the same prices for each SM.
 """
@@ -16,12 +16,23 @@ from workbench.plan.matmul import compact, layered, persistent, skinny
 from workbench.plan.matmul.matrices import Matrices
 from workbench.plan.matmul.parts import CHAINS
 from workbench.plan.matmul.scheme import Scheme
-from workbench.plan.matmul.work import MODELS, Work
+from workbench.plan.matmul.work.common import Work
+from workbench.plan.matmul.work.layered import layered_work
+from workbench.plan.matmul.work.persistent import persistent_work
+from workbench.plan.matmul.work.skinny import skinny_work
+from workbench.plan.matmul.work.small import compact_work, direct_work
 from workbench.plan.targets import Target
 
 PRICES_FILE = Path(__file__).with_name("prices.json")
 CACHED_BYTES = 500_000  # smaller calls tend to find their operands in L2
-OVERLAP = 4  # resources add up as a norm of this order: nearly the busiest alone, and more where two are as busy
+OVERLAP = 6  # resources add up as a norm of this order: nearly the busiest alone, and more where two are as busy
+MODELS = {
+    "skinny": skinny_work,
+    "persistent": persistent_work,
+    "direct": direct_work,
+    "compact": compact_work,
+    "layered": layered_work,
+}
 _PACKING = {"layered": layered.packing, "persistent": persistent.packing, "skinny": skinny.packing}
 
 

@@ -49,7 +49,7 @@ class Boxes:
 
     @staticmethod
     def of(side: Side, start: int, lines: int, sharers: int, extent: int) -> "Boxes":
-        loaded = min(round_up(extent, 8), lines) if side.k_major and sharers == 1 else lines
+        loaded = min(round_up(extent, 8), lines) if side.k_major and sharers == 1 else side.stage.bytes // LINE_BYTES
         return Boxes(side.stage, start, side.k_major, lines, sharers, loaded)
 
     @property
@@ -106,12 +106,17 @@ class PersistentConfig:
 
 def shared_bytes(scheme: Scheme, stages: int) -> int:
     """A stage has two mbarriers."""
-    return stages * ((scheme.block.m + scheme.block.n) * LINE_BYTES + 16) + scheme.compute_planes * _WRITER_BYTES
+    return stages * (staged_lines(scheme) * LINE_BYTES + 16) + scheme.compute_planes * _WRITER_BYTES
 
 
-def tile_widths(rhs_layout: Major) -> tuple[int, ...]:
-    """Across k, a tile takes whole boxes."""
-    return tuple(n for n in COLUMNS if rhs_layout == "col_major" or n % ROWS == 0)
+def tile_widths(rhs_layout: Major, across: int) -> tuple[int, ...]:
+    """Across k, a tile starts with a box. So do the ones beside it, if there are so many `across`."""
+    return tuple(n for n in COLUMNS if rhs_layout == "col_major" or across == 1 or n % ROWS == 0)
+
+
+def staged_lines(scheme: Scheme) -> int:
+    """Of a stage. Across k, TMA loads whole boxes."""
+    return scheme.block.m + round_up(scheme.block.n, 1 if scheme.blueprint.rhs_layout == "col_major" else ROWS)
 
 
 def takes_types(types: Precision) -> bool:
@@ -133,7 +138,7 @@ def persistent_rules(scheme: Scheme, target: Target) -> Iterator[str]:
     across_k = (b.lhs_layout, b.rhs_layout) != ("row_major", "col_major")
     if across_k and types.stage == F32:
         yield "wgmma reads f32 along k. Use lhs_layout='row_major' and rhs_layout='col_major'; others are then packed."
-    widths = tile_widths(b.rhs_layout)
+    widths = tile_widths(b.rhs_layout, b.stage[1])
     size = (ROWS, min(widths, key=lambda n: abs(n - b.tile_size[1])), MMA_BYTES // types.stage.itemsize)
     if (b.tile_size, b.partition) != (size, partition := (b.partition[0], 1, LINE_BYTES // MMA_BYTES)):
         yield (

@@ -1,6 +1,5 @@
 """Recipes: each proposes blueprints of several sizes for a problem."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +18,7 @@ from workbench.plan.targets import PLANE, REGISTERS, RESERVED_SHARED
 
 # How often each element must be used, for a copy that is aligned or lies across k to pay.
 WORTH_PACKING, WORTH_TRANSPOSING = 64, 1024
+_SHALLOW = 256  # a K up to which the stores count
 _MOST_REGISTERS = 208  # by the estimate for a register tile
 
 
@@ -50,11 +50,11 @@ def vecmat(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
 
 # The recipes' sizes: the (m, n) outputs of a partition, then the (m, n) partitions of a stage.
 _UNIT_SIZES = [
-    *((16, 8, 16, 16), (8, 8, 16, 16), (8, 8, 16, 8), (8, 8, 8, 16), (8, 8, 8, 8), (8, 4, 8, 16), (8, 4, 16, 8)),
-    *((8, 4, 4, 16), (8, 4, 4, 32), (8, 2, 8, 16), (4, 4, 32, 4), (4, 4, 8, 8), (8, 1, 2, 32), (2, 2, 8, 8)),
-    *((4, 1, 1, 32), (1, 4, 32, 1)),
+    *((16, 8, 16, 16), (8, 8, 16, 8), (8, 8, 8, 16), (8, 8, 4, 32), (8, 8, 8, 8), (8, 4, 8, 16), (8, 4, 16, 8)),
+    *((8, 4, 4, 16), (8, 4, 4, 32), (16, 2, 4, 32), (8, 2, 8, 16), (4, 4, 8, 8), (8, 1, 2, 32), (2, 2, 8, 8)),
+    *((1, 4, 32, 1), (1, 1, 4, 8)),
 ]
-_RARE_UNIT_SIZES = [(8, 8, 4, 32), (4, 4, 16, 16), (16, 2, 4, 32), (1, 1, 1, 32), (1, 1, 32, 1), (1, 1, 4, 8)]
+_RARE_UNIT_SIZES = [(8, 8, 16, 16), (4, 4, 16, 16), (4, 4, 32, 4), (4, 1, 1, 32), (1, 1, 1, 32), (1, 1, 32, 1)]
 _MMA_FOUR_PLANES = [(64, 64, 2, 2), (32, 64, 2, 2), (16, 32, 2, 2), (16, 16, 1, 4), (16, 8, 1, 4), (16, 8, 4, 1)]
 _MMA_SIZES = {
     "simple": _MMA_FOUR_PLANES,  # only another cube on its SM can hide a cube's loads
@@ -72,50 +72,59 @@ def unit_registers(m: int, n: int, k: int, words: int) -> int:
 
 def unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
     """Register tiles do best on outer products, whose operands lie across k. Much reuse pays for packing them so."""
-    matrices, size = request.matrices, request.types.stage.itemsize
-    lhs_layout = (
-        "col_major"
+    matrices, lhs, rhs = request.matrices, *request.matrices.layouts[:2]
+    draft = request.blueprint(
+        schedule=schedule,
+        lhs_layout="col_major"
         if request.packs and matrices.n >= WORTH_TRANSPOSING
-        else natural_layout(matrices.lhs.layout, "row_major")
+        else natural_layout(lhs, "row_major"),
+        rhs_layout="row_major" if request.packs and matrices.m >= WORTH_PACKING else natural_layout(rhs, "col_major"),
+        lhs_loader="strided",
+        rhs_loader="strided",
+        cube_count="flattened",
+        global_order="swizzle_row",
     )
-    rhs_layout = (
-        "row_major"
-        if request.packs and matrices.m >= WORTH_PACKING
-        else natural_layout(matrices.rhs.layout, "col_major")
-    )
-    outer = (lhs_layout, rhs_layout) == ("col_major", "row_major")
-    vector, words = min(VECTOR_BYTES // size, 4), request.types.accumulator.itemsize // 4
-    tall, wide = (vector if across_k else 1 for across_k in (lhs_layout == "col_major", rhs_layout == "row_major"))
-    k = 1 if outer else vector
-    # Neighbouring units then store neighbouring elements, which a shallow product may need more than vector loads.
-    widths = [wide, 1] if matrices.n % vector and matrices.k <= 256 else [wide]
+    is_outer = (draft.lhs_layout, draft.rhs_layout) == ("col_major", "row_major")
+    k, words = 1 if is_outer else _unit_vector(request), request.types.accumulator.itemsize // 4
     all_rows = [(8, n, ceil_div(matrices.m, 8), PLANE) for n in (2, 4) if 4 < matrices.m <= 64]
-    sizes = request.among([*all_rows, *_UNIT_SIZES[schedule == "simple" :]], _RARE_UNIT_SIZES)
-    for (m, n, down, across), width in itertools.product(sizes, widths):
-        if (registers := unit_registers(m, n, k, words)) > _MOST_REGISTERS:
-            continue
-        tile_m, tile_n = min(m, tall), min(n, width)
-        depth = max(min(power_of_two_above(matrices.k), 16 if m * n >= 32 else 32), k)
-        draft = request.blueprint(
-            tile_size=(tile_m, tile_n, k),
-            partition=(m // tile_m, n // tile_n, depth // k),
-            stage=(down, across),
-            interleaved=True,
-            schedule=schedule,
-            lhs_layout=lhs_layout,
-            rhs_layout=rhs_layout,
-            lhs_loader="strided",
-            rhs_loader="strided",
-            lhs_swizzle=_swizzle(depth * size) if lhs_layout == "row_major" and across < 16 else 0,  # else few rows
-            rhs_swizzle=_swizzle(depth * size) if rhs_layout == "col_major" else 0,
-            cube_count="flattened",
-            global_order="swizzle_row",
-        )
-        for blueprint in _pipelined(draft, request, most_stages=3 if m * n >= 32 else 8):
+    for m, n, *stage in request.among([*all_rows, *_UNIT_SIZES[schedule == "simple" :]], _RARE_UNIT_SIZES):
+        if unit_registers(m, n, k, words) <= _MOST_REGISTERS:
+            form = _one_tile if is_outer and matrices.k > _SHALLOW else _interleaved
+            yield from form(draft.replace(tile_size=(m, n, k), stage=stage), request)
+
+
+def _unit_vector(request: Request) -> int:
+    return min(VECTOR_BYTES // request.types.stage.itemsize, 4)
+
+
+def _one_tile(draft: Blueprint, request: Request) -> Iterator[Blueprint]:
+    """The quickest loop over k."""
+    m, n, _ = draft.tile_size
+    swizzle = _swizzle(n * request.types.stage.itemsize)
+    draft = draft.replace(partition=(1, 1, 16 if m * n >= 64 else 32), rhs_swizzle=swizzle)
+    return _pipelined(draft, request, most_stages=2 if m * n >= 32 else 8)
+
+
+def _interleaved(draft: Blueprint, request: Request) -> Iterator[Blueprint]:
+    """The tile in small pieces, so that reads along k meet no conflicts, and neighbouring units store side by side."""
+    matrices, (m, n, k), vector = request.matrices, draft.tile_size, _unit_vector(request)
+    depth = max(min(power_of_two_above(matrices.k), 16 if m * n >= 32 else 32), k)
+    swizzle = _swizzle(depth * request.types.stage.itemsize)
+    draft = draft.replace(
+        interleaved=True,
+        lhs_swizzle=swizzle * (draft.lhs_layout == "row_major" and draft.stage[1] < 16),  # else lanes share their rows
+        rhs_swizzle=swizzle * (draft.rhs_layout == "col_major"),
+    )
+    height = min(m, vector) if draft.lhs_layout == "col_major" else 1
+    widths = {min(n, vector) if draft.rhs_layout == "row_major" else 1}
+    registers = unit_registers(m, n, k, request.types.accumulator.itemsize // 4)
+    for width in sorted(widths | {1} if matrices.n % vector and matrices.k <= _SHALLOW else widths):
+        sized = draft.replace(tile_size=(height, width, k), partition=(m // height, n // width, depth // k))
+        for b in _pipelined(sized, request, most_stages=2 if m * n > 32 else 3 if m * n == 32 else 8):
             # Left alone, the compiler takes every register for loads far ahead. Synchronous loaders need them.
-            wanted = max(registers + 24 * bool(blueprint.lhs_vector or blueprint.rhs_vector), 96)
-            fitting = Geometry(Dim3(1), Dim3(down * across)).blocks_per_multiprocessor(request.target, registers=wanted)
-            yield blueprint.replace(occupancy=max(fitting, 1) if blueprint.lhs_async and blueprint.rhs_async else 1)
+            wanted = max(registers + 24 * bool(b.lhs_vector or b.rhs_vector), 96)
+            fitting = Geometry(Dim3(1), Dim3(*b.stage)).blocks_per_multiprocessor(request.target, registers=wanted)
+            yield b.replace(occupancy=max(fitting, 1) if b.lhs_async and b.rhs_async else 1)
 
 
 def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:

@@ -134,7 +134,7 @@ class Scheme:
             tile, order = (extent[0], run) if layout == "row_major" else (run, extent[1]), "tma"
         stage = StageLayout(
             tile,
-            (extent[0] // tile[0], extent[1] // tile[1]),
+            (ceil_div(extent[0], tile[0]), ceil_div(extent[1], tile[1])),
             layout,
             ident=name,
             buffers=1 if (self.blueprint.schedule, name) == ("ordered", "lhs") else self.stages,

@@ -11,7 +11,7 @@ from workbench.plan.layouts import VECTOR_BYTES, ceil_div, power_of_two_above, p
 from workbench.plan.matmul import direct as direct_schedule
 from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.matmul.compact import takes_mma
-from workbench.plan.matmul.persistent import LAYERS, ROWS, stages_that_fit, tile_widths
+from workbench.plan.matmul.persistent import COLUMNS, LAYERS, ROWS, stages_that_fit
 from workbench.plan.matmul.recipes import natural_layout
 from workbench.plan.matmul.request import Request
 from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES
@@ -41,8 +41,9 @@ def persistent(request: Request) -> Iterator[Blueprint]:
     rhs_layout = natural_layout(rhs, "col_major") if size == 2 else "col_major"
     for down, across, tiles, columns, occupancy in request.among(_PERSISTENT_SIZES, _RARE_PERSISTENT_SIZES):
         m, n = down * tiles * ROWS, across * columns
-        idle = (m > ROWS and m >= 2 * matrices.m) or (n > tile_widths(rhs_layout)[0] and n >= 2 * matrices.n)
-        if idle or columns not in tile_widths(rhs_layout):
+        idle = (m > ROWS and m >= 2 * matrices.m) or (n > min(COLUMNS) and n >= 2 * matrices.n)
+        wasteful = rhs_layout == "row_major" and (n < 0.75 * round_up(n, ROWS) and n < matrices.n)
+        if idle or wasteful:
             continue
         counts = matrices.block_counts(m, n)
         if n < min(matrices.n, 64) and counts.size > 4 * request.target.multiprocessors:  # wider ones fill the GPU too

@@ -10,7 +10,7 @@ constexpr u32 LINE_BYTES = 128;  // of every box in shared memory, and of its sw
 // One operand's stages. A line is a row of lhs or a column of rhs.
 template <class C, class Input>
 struct TmaLoader {
-  static constexpr u32 RUN = LINE_BYTES / sizeof(typename C::element), BYTES = Input::lines * LINE_BYTES;
+  static constexpr u32 RUN = LINE_BYTES / sizeof(typename C::element), BYTES = Input::stage::bytes;
 
   static DEVICE u32 buffer(u32 stage) { return shared_start() + Input::start + stage * BYTES; }
 
