@@ -29,7 +29,8 @@ def plan(case, **options):
         (MatmulCase(4096, 4096, 4096, "float32"), "double"),
         (MatmulCase(4, 4097, 4095, layouts="NT"), "skinny"),
         (MatmulCase(4097, 4, 4095, layouts="NT"), "skinny"),
-        (MatmulCase(3, 3, 3, a_batch=(65536,), b_batch=(65536,)), "direct"),
+        (MatmulCase(4, 4, 4, a_batch=(65536,), b_batch=(65536,)), "direct"),
+        (MatmulCase(17, 33, 9, a_batch=(4096,), b_batch=(4096,)), "compact"),
     ],
     ids=str,
 )
@@ -70,7 +71,7 @@ def test_every_batch_invariant_candidate_sums_one_chain(case):
     request = request_for(plan(case).inputs, H100, None, True, case.dtype == "tf32")
     for blueprint, _ in ranked("auto", replace(request, thorough=True)):
         assert blueprint.split_k == 1
-        assert blueprint.schedule in ("double", "persistent", "direct")
+        assert blueprint.schedule in ("double", "persistent", "direct", "compact")
         assert request.scheme(blueprint).on_tensor_cores == (case.dtype != "float32")
 
 

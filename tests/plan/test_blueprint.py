@@ -21,6 +21,7 @@ UNIT = wb.Blueprint()
 MMA = wb.Blueprint(tile="mma", tile_size=(16, 16, 16), stage=(2, 2), partition=(1, 1, 2))
 VECMAT = wb.Blueprint(tile="vecmat", tile_size=(1, 2, 64), stage=(1, 1), rhs_layout="col_major")
 WGMMA = wb.Blueprint(schedule="persistent", **LAYERS, tile_size=(64, 64, 16), partition=(1, 1, 4), stage=(1, 1))
+COMPACT = wb.Blueprint(schedule="compact")
 SKINNY = wb.Blueprint(schedule="skinny", tile_size=(4, 64, 32), stage=(1, 1))
 ALONG_K = MMA.replace(rhs_layout="col_major")
 
@@ -86,7 +87,7 @@ BROKEN = {
     "made of 16x8x16 instructions": (MMA.replace(tile_size=(16, 12, 8)), F16),
     "made of 16x8x32 instructions": (ALONG_K, "int8"),
     "would round f32 operands": (ALONG_K, F32),
-    "reads f32 along k": (MMA.replace(tf32=True), F32),
+    "reads i8 along k": (MMA.replace(tile_size=(16, 8, 32)), "int8"),
     "reads f16 along k": (VECMAT.replace(lhs_layout="col_major"), F16),
     "vecmat tile has one row": (VECMAT.replace(tile_size=(2, 2, 64)), F16),
     r"\(1, 2, 256\) of f32": (VECMAT.replace(tile_size=(1, 2, 256)), F32),
@@ -120,7 +121,15 @@ BROKEN = {
     "writes through shared memory": (WGMMA.replace(writer="unit"), F16),
     "would round f32 operands to tf32": (WGMMA.replace(tile_size=(64, 64, 8), rhs_layout="col_major"), F32),
     "wgmma reads f32 along k": (WGMMA.replace(tile_size=(64, 64, 8), tf32=True), F32),
-    r"with n in \(64, 128, 192, 256\)": (WGMMA.replace(tile_size=(64, 96, 16), partition=(1, 2, 1)), F16),
+    r"with n in \(64, 128, 192, 256\)": (WGMMA.replace(tile_size=(64, 96, 16), stage=(1, 2)), F16),
+    "each load a multiple of 8 lines": (
+        WGMMA.replace(tile_size=(64, 48, 16), rhs_layout="col_major", cluster=(4, 1)),
+        F16,
+    ),
+    "an mma tile that sums two operands of f16": (COMPACT.replace(tile="mma"), F32),
+    "a compact mma tile has up to 64x64": (COMPACT.replace(tile="mma", tile_size=(80, 4, 32), stage=(2, 1)), F16),
+    "in the compact schedule a unit holds": (COMPACT.replace(tile_size=(16, 8, 1)), F16),
+    "the adjacent rows of its partitions": (MMA.replace(lhs_loader="ordered", stage=(1, 1), interleaved=True), F16),
     "persistent schedule has two buffers": (WGMMA.replace(stages=1), F16),
     "1, 2 or 4 along an axis": (WGMMA.replace(cluster=(3, 1)), F16),
     "20 stages of 64x64x64 need": (WGMMA.replace(stages=20), F16),

@@ -142,8 +142,11 @@ def compact(request: Request) -> Iterator[Blueprint]:
     matrices, size = request.matrices, request.types.stage.itemsize
     m, n, k = (max(extent, 1) for extent in (matrices.m, matrices.n, matrices.k))
     drafts: list[Blueprint] = []
-    if not request.needs_tensor_cores:
-        drafts += (b for b in direct(request) if 8 * b.tile_size[0] * b.tile_size[1] >= min(m * n, 64))
+    filled = m * n * k / (round_up(m, 16) * round_up(n, 8) * round_up(k, 16))  # of the tensor cores' instructions
+    if not request.needs_tensor_cores and (request.thorough or filled < 0.2 or not takes_mma(request.types)):
+        drafts += direct(request)
+        largest = max(math.prod(b.tile_size[:2]) for b in drafts)
+        drafts = [b for b in drafts if 6 * math.prod(b.tile_size[:2]) >= largest]
     if takes_mma(request.types):
         heights = {min(round_up(m, 16), most) for most in (16, 32)}
         widths = {round_up(ceil_div(n, ceil_div(n, most)), 8) for most in (24, 48)}
