@@ -88,7 +88,8 @@ def unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
     k, words = 1 if is_outer else _unit_vector(request), request.types.accumulator.itemsize // 4
     all_rows = [(8, n, ceil_div(matrices.m, 8), PLANE) for n in (2, 4) if 4 < matrices.m <= 64]
     for m, n, *stage in request.among([*all_rows, *_UNIT_SIZES[schedule == "simple" :]], _RARE_UNIT_SIZES):
-        if unit_registers(m, n, k, words) <= _MOST_REGISTERS:
+        narrow = matrices.k <= 32 and stage[1] < 16 and matrices.n > 16 * n  # short runs of stores
+        if unit_registers(m, n, k, words) <= _MOST_REGISTERS and not narrow:
             form = _one_tile if is_outer and matrices.k > _SHALLOW else _interleaved
             yield from form(draft.replace(tile_size=(m, n, k), stage=stage), request)
 

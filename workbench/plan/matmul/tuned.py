@@ -31,7 +31,7 @@ _RARE_PERSISTENT_SIZES = [
 _CLUSTERS, _RARE_CLUSTERS = [(1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4)], [(2, 4), (4, 2)]
 _MOST_STAGES = 12
 _RESIDENT_PLANES = 16
-_COMPACT_BYTES = (8_000, 16_000)  # of a cube, at most
+_COMPACT_BYTES = (10_000, 20_000)  # of a cube, at most
 
 
 def persistent(request: Request) -> Iterator[Blueprint]:

@@ -27,11 +27,12 @@ def persistent_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     by_tma = width == VECTOR_BYTES or (by_columns and persistent.lines_to_store(scheme, x.out.layout) is not None)
     narrow = written * (not by_tma) * (1 + 4 / width) * (1.5 if by_columns else 1)
     runs = b.partition[0] * b.tile_size[1] / math.gcd(LINE_BYTES // scheme.precision.out.itemsize, b.tile_size[1])
+    read = (x.lhs.layout.distinct_bytes + x.rhs.layout.distinct_bytes) / target.multiprocessors
     return {
         "start": {
             "launch": 1,
             "cluster": down * across > 1,
-            "byte not hidden": (x.lhs.layout.distinct_bytes + x.rhs.layout.distinct_bytes) / target.multiprocessors,
+            "byte not hidden": read,
             "last narrow stores": narrow * b.occupancy,
             "size of a block": area,
         },
@@ -56,6 +57,8 @@ def persistent_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
         "latency": {
             "step of a cluster": turns * steps * (down * across > 1),
             "line of a turn": turns * steps * (m + n),
+            "coupled ring": turns * steps / scheme.stages * (down * across > 1),
+            "byte waited for": read / (scheme.stages - 1) / b.occupancy * (1 + (down * across > 1) / 4),
             "ring": turns * steps / scheme.stages,
             "bytes of a warpgroup": turns * (written + narrow) * WARPGROUP / scheme.compute_units,
         },

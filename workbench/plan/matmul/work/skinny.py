@@ -5,7 +5,7 @@ import math
 from workbench.plan.layouts import VECTOR_BYTES, ceil_div
 from workbench.plan.matmul import skinny
 from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors
-from workbench.plan.matmul.scheme import Scheme
+from workbench.plan.matmul.scheme import LINE_BYTES, Scheme
 from workbench.plan.matmul.work.common import (
     Work,
     resident_cubes,
@@ -33,6 +33,8 @@ def skinny_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     chunks = own * b.stage[1] * x.share / depth
     products = 0 if size == 2 else loads * vector * rows * size // 4
     outputs = rows * columns * b.stage[1]
+    ragged = x.lines(b)[1].byte_strides[-2] % LINE_BYTES > 0  # then neighbouring cubes read parts of the same lines
+    shared = ragged * (along == "n") * x.rhs.layout.distinct_bytes / units / b.stage[1]
     return {
         "start": {
             "launch": 1,
@@ -56,6 +58,7 @@ def skinny_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
         },
         "memory": {
             **short_runs(x.rhs.layout, target, size * (depth * b.slices if along == "k" else columns * b.stage[1])),
+            "byte off a cache line, between clusters": shared * math.log2(cluster),
             "cluster in the way": own * math.log2(cluster),
             "tail": min(waves - 1, 1) * x.share * columns * b.stage[1] * size,
         },

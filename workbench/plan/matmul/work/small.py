@@ -100,13 +100,16 @@ def compact_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     registers = 32 + (1.5 * m * n / PLANE if scheme.tile_units > 1 else words * (m * n + k * (m + n)) / 1.5)
     cubes, resident = positions(share.axes), resident_cubes(target, planes, registers, share.shared_bytes)
     own, waves = ceil_div(cubes, target.multiprocessors), waves_of(cubes, target.multiprocessors * resident)
-    turns, together = math.ceil(tiles / planes), min(own, resident)
+    turns, together, late = math.ceil(tiles / planes), min(own, resident), own > resident
     return {
         "start": {
             "launch": 1,
             **{f"{item}, in the last wave": together * tiles * count for item, count in tile.items()},
             **{f"{item}, in the last cube": turns * count for item, count in tile.items()},
             "wave that nothing hides": waves / resident,
+            **{f"{item}, in a late wave": late * turns * count for item, count in tile.items()},
+            "misaligned plane": own * planes * (not all(span.aligned for span in share.spans)),
+            "first use of an access": own * planes * tile["access of the mma tile"],
             "piece of a unit": share.shared_bytes / planes,
         },
         "instructions": {
