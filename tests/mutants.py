@@ -25,6 +25,7 @@ TESTS = {
     "walk": (POWI, GEMV),
     "naive": (GEMV, *MATMUL[::-1]),
     ("hopper", "vectors", "matmul/persistent", "matmul/skinny", "matmul/direct", "matmul/sum"): TUNED,
+    ("matmul/compact", "matmul/patches"): TUNED,
     "matmul/problem": (*TUNED, *MATMUL),
     "matmul/": MATMUL,
     "": (*MATMUL[::-1], GEMV, POWI),

@@ -186,8 +186,9 @@ class Replays(threading.local):
             known = self._known.get(key, ())
         except (AttributeError, TypeError, RuntimeError):  # an unusual array or option: the full path knows what to say
             return in_full(a, b, out, *args)[0]
-        for recognises, replay in known:
-            if recognises(a, b, out, bias) and (result := replay(a, b, out, bias)) is not None:
+        for entry in known:
+            if entry[0](a, b, out, bias) and (result := entry[1](a, b, out, bias)) is not None:
+                self.latest = entry
                 return result
         result, new = in_full(a, b, out, *args)
         if new and all(type(operand) in GLANCES for operand in (a, b, out, bias)):

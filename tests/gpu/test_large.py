@@ -103,6 +103,17 @@ def test_a_huge_matmul(huge, algorithm):
     assert (result[-1].item(), result[:-1].any().item()) == (512, False)
 
 
+@pytest.mark.parametrize("shape", [(63,), (3, 21)], ids=["rows", "matrices"])
+def test_huge_compact_matmuls(huge, shape):
+    a = torch.zeros(huge[0] // 63 + 1, *shape, dtype=torch.float16, device=DEVICE)
+    a[-1] = 1
+    b = torch.ones(*a.shape[:-2], shape[-1], 1, dtype=torch.float16, device=DEVICE)
+    plan = wb.plan_matmul(a, b, algorithm="compact")
+    assert (plan.launches[-1].kernel, plan.launches[-1].constants["C"].index) == ("matmul.compact.compact", huge[1])
+    result = plan(a, b)
+    assert ((result[-1] == shape[-1]).all().item(), result[:-1].any().item()) == (True, False)
+
+
 @pytest.mark.parametrize("k_major", [True, False], ids=["NK", "KN"])
 @pytest.mark.parametrize(("m", "k", "n"), [(2048, 1024, 4096), (2047, 1001, 2049), (130, 4096, 1000)])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)

@@ -100,6 +100,29 @@ def test_what_is_broadcast_along_k_is_not_spelled_out(dtype, step, batch_invaria
     assert dtype == "i1" or chosen.blueprint.schedule != "direct"
 
 
+def test_the_scratch_limit_leaves_room_to_pack_misaligned_operands():
+    a, b = (replace(Layout.dense(shape, np.dtype("f2")), alignment=2) for shape in ((192, 1024), (1024, 1000)))
+    chosen = planned(a, b, out_dtype="f8")
+    assert sum(layout.nbytes for layout in chosen.schedule.scratch) <= 2 * (a.nbytes + b.nbytes + chosen.result.nbytes)
+
+
+@pytest.mark.parametrize("batch_invariant", [False, True])
+@pytest.mark.parametrize("types", [("f2", "f2"), ("f2", "i1"), ("f4", "f4"), ("f8", "f8")])
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 48, 17), (33, 1, 17), (0, 0, 0), (2, 2, 2**32 + 16)])
+def test_compact_plans_any_problem_and_leaves_deep_ones_to_its_twin(m, n, k, types, batch_invariant):
+    a, b = blank((m, k), (0, 0), types[0]), blank((k, n), (0, 0), types[1])
+    launches = planned(a, b, algorithm="compact", batch_invariant=batch_invariant, tf32=True).launches
+    assert any("compact" in launch.kernel for launch in launches) == (k == 17)
+
+
+def test_a_compact_blueprint_is_refused_where_its_twin_would_be():
+    a, tiny = blank((4, 4), (4, 1), "f2"), wb.Target("tiny", 90, 4, 1024)
+    with pytest.raises(wb.InvalidConfig, match="1,280 bytes of shared memory"):
+        planned(
+            a, a, tiny, blueprint=wb.Blueprint(schedule="compact", tile="mma", tile_size=(16, 24, 16), stage=(2, 1))
+        )
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i8"])
 def test_batch_invariance_needs_next_to_no_shared_memory(dtype):
     a, b = blank((65, 100), (100, 1), dtype), blank((100, 512), (512, 1), dtype)

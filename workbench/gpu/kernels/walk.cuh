@@ -53,7 +53,7 @@ DEVICE void load(T* values, Source<T, ACCESS> source, Index offset, Index step, 
     Vectors<T, PAIRS, 1, 1> pieces;
     pieces.fetch(run);
     pieces.finish(run);
-    if constexpr (ACCESS == Access::SHIFTED) loaded = reinterpret<Vector<T, VECTOR>>(pieces.at[0]);
+    if constexpr (sizeof(loaded) == 16) loaded = reinterpret<Vector<T, VECTOR>>(pieces.at[0]);
   } else {
 #pragma unroll
     for (int i = 0; i < VECTOR; ++i)

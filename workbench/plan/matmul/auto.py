@@ -21,8 +21,11 @@ def auto(request: Request) -> Iterator[Blueprint]:
     is_tiny = (min(m, n) <= 64 and k <= 64) or (min(m, n) <= 4 and k <= 256 and matrices.batches >= 1024)
     if is_tiny and not request.needs_tensor_cores:
         yield from tuned.direct(request)
-    if min(m, n) <= 256 and k <= 128 and matrices.batches * m * (n + k) >= 2**17:
-        yield from (b for b in tuned.compact(request) if compact.share_of(request.scheme(b), matrices, request.target))
+    are_many_and_small = min(m, n) <= 256 and k <= 128 and matrices.batches * m * (n + k) >= 2**17
+    if are_many_and_small and (compact.takes_mma(types) or not request.needs_tensor_cores):
+        yield from (
+            b for b in tuned.compact(request) if compact.cube_share(request.scheme(b), matrices, request.target)
+        )
     has_wgmma = on_tensor_cores and persistent.takes_types(types) and request.target.capability == 90
     if has_wgmma and k >= 16 and persistent.reaches(matrices) and persistent.reaches(turned.matrices):
         yield from tuned.persistent(request)

@@ -108,10 +108,10 @@ def plain_twin(b: Blueprint) -> Blueprint:
     return kept.replace(tile="mma", stage=(1, 1)) if b.tile == "mma" else kept.replace(schedule="direct")
 
 
-def share_of(scheme: Scheme, matrices: Matrices, target: Target) -> Share | None:
+def cube_share(scheme: Scheme, matrices: Matrices, target: Target) -> Share | None:
     """None if that would not fit, or would be mostly gaps. The output must be dense."""
     b, (lhs, rhs, bias, out) = scheme.blueprint, matrices.layouts
-    if not (matrices.k and out.size):
+    if not (0 < matrices.k <= target.shared_bytes and out.size):  # a deeper one fits by being broadcast
         return None
     (m, n, _), (*outer, last) = b.tile_size, matrices.batch_axes()
     down, wanted = ceil_div(matrices.m, m), max(math.prod(b.stage) * b.partition[0] // ceil_div(matrices.n, n), 1)
@@ -147,7 +147,7 @@ def schedule_compact(schedule: Schedule, scheme: Scheme, matrices: Matrices) -> 
     b, out = scheme.blueprint, matrices.out
     dense = Layout.dense(out.layout.shape, out.layout.dtype)
     staged = matrices if out.layout.is_contiguous else replace(matrices, out=out.seen_as(dense))
-    if not (share := share_of(scheme, staged, schedule.target)):
+    if not (share := cube_share(scheme, staged, schedule.target)):
         plain = schedule_layered if b.tile == "mma" else schedule_direct
         return plain(schedule, replace(scheme, blueprint=plain_twin(b)), matrices)
     if staged is not matrices:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workbench.plan.copies import packed_layout
-from workbench.plan.layouts import VECTOR_BYTES
+from workbench.plan.layouts import VECTOR_BYTES, Layout
 from workbench.plan.matmul import compact, layered, persistent, skinny
 from workbench.plan.matmul.matrices import Matrices
 from workbench.plan.matmul.parts import CHAINS
@@ -50,7 +50,7 @@ def model_of(scheme: Scheme) -> str:
 def estimate(scheme: Scheme, matrices: Matrices, target: Target) -> Estimate:
     if not matrices.out.layout.size:
         return Estimate(0, "start", 0)
-    if scheme.blueprint.schedule == "compact" and not compact.share_of(scheme, matrices, target):
+    if scheme.blueprint.schedule == "compact" and not compact.cube_share(scheme, matrices, target):
         scheme = replace(scheme, blueprint=compact.plain_twin(scheme.blueprint))
     work, scratch_bytes = work_of(scheme, matrices, target)
     prices = _prices()[model_of(scheme)]
@@ -60,10 +60,10 @@ def estimate(scheme: Scheme, matrices: Matrices, target: Target) -> Estimate:
 
 
 def work_of(scheme: Scheme, matrices: Matrices, target: Target) -> tuple[Work, int]:
-    """With the memory traffic, and the launches that pack operands or add up parts. Also their scratch bytes."""
+    """With the memory traffic, and the launches that pack operands or add up parts. Also the most scratch bytes."""
     b, model, units = scheme.blueprint, model_of(scheme), target.multiprocessors
     lhs, rhs, _, out = matrices.layouts
-    packed = [*itertools.compress(matrices.lines(b), _PACKING[model](scheme, matrices))] if model in _PACKING else []
+    packed = _packed(scheme, matrices)
     parts = matrices.parts * (b.split_k > 1 and not skinny.meets_in_cluster(b, matrices, target))
     parts_bytes = parts * out.size * scheme.types.accumulator.itemsize
     work = MODELS[model](scheme, matrices, target)
@@ -79,8 +79,15 @@ def work_of(scheme: Scheme, matrices: Matrices, target: Target) -> tuple[Work, i
         "part in turn": parts if parts <= CHAINS else CHAINS / 2 + parts / CHAINS,
     }
     work["memory"] |= {"byte read": read / units, "byte written": out.distinct_bytes / units}
-    copies = (packed_layout(lines, VECTOR_BYTES // lines.dtype.itemsize) for lines in packed)
+    copies = (
+        packed_layout(lines, VECTOR_BYTES // lines.dtype.itemsize) for lines in _packed(scheme, matrices.misaligned)
+    )
     return work, parts_bytes + sum(copy.distinct_bytes for copy in copies)
+
+
+def _packed(scheme: Scheme, matrices: Matrices) -> list[Layout]:
+    packing = _PACKING.get(model_of(scheme))
+    return [*itertools.compress(matrices.lines(scheme.blueprint), packing(scheme, matrices))] if packing else []
 
 
 @functools.cache

@@ -112,6 +112,12 @@ class Matrices:
         """Without a bias, out stands in for it."""
         return self.lhs.layout, self.rhs.layout, (self.bias or self.out).layout, self.out.layout
 
+    @functools.cached_property
+    def misaligned(self) -> Self:
+        """With lhs and rhs at the worst addresses."""
+        lhs, rhs = (x.seen_as(replace(x.layout, alignment=x.layout.dtype.itemsize)) for x in (self.lhs, self.rhs))
+        return replace(self, lhs=lhs, rhs=rhs)
+
     @property
     def pointers(self) -> tuple[Operand | np.generic, ...]:
         return self.lhs, self.rhs, self.bias or NULL, self.out

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from workbench.plan.errors import InvalidConfig
 from workbench.plan.launch import Dim3, Geometry
 from workbench.plan.layouts import VECTOR_BYTES, power_of_two_below, round_up
 from workbench.plan.matmul.blueprint import Blueprint
-from workbench.plan.matmul.compact import compact_rules
+from workbench.plan.matmul.compact import compact_rules, plain_twin
 from workbench.plan.matmul.direct import direct_rules
 from workbench.plan.matmul.persistent import persistent_rules
 from workbench.plan.matmul.scheme import MMA_BYTES, Scheme, Side
@@ -217,6 +218,7 @@ def _skinny_rules(scheme: Scheme, target: Target) -> Iterator[str]:
 def _compact_rules(scheme: Scheme, target: Target) -> Iterator[str]:
     yield from compact_rules(scheme, target)
     yield from _cube_rules(scheme.blueprint, scheme.compute_planes, target, "of tiles", "a larger partition")
+    yield from broken_rules(replace(scheme, blueprint=plain_twin(scheme.blueprint)), target)
 
 
 def _cube_rules(b: Blueprint, planes: int, target: Target, detail: str, cure: str) -> Iterator[str]:

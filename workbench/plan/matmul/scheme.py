@@ -15,7 +15,8 @@ from workbench.plan.targets import PLANE
 MMA_BYTES = 32  # along k, in one instruction
 LINE_BYTES = 128  # of a cache line, of all the banks, and of the widest swizzle
 WARPGROUP = 4 * PLANE
-UNSTAGED = ("skinny", "direct", "naive")  # schedules that load from global memory straight to registers
+_OWN_TILES = ("skinny", "direct", "naive")  # schedules that ignore `tile`
+UNSTAGED = (*_OWN_TILES, "compact")  # and those that take K in no stages
 
 
 class Size(NamedTuple):
@@ -64,7 +65,7 @@ class Scheme:
     @property
     def on_tensor_cores(self) -> bool:
         b = self.blueprint
-        if b.schedule in UNSTAGED:
+        if b.schedule in _OWN_TILES:
             return b.schedule == "skinny" and self.types.stage.itemsize == 2
         return b.tile in ("mma", "wgmma")
 

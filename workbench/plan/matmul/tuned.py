@@ -143,7 +143,7 @@ def compact(request: Request) -> Iterator[Blueprint]:
     m, n, k = (max(extent, 1) for extent in (matrices.m, matrices.n, matrices.k))
     drafts: list[Blueprint] = []
     filled = m * n * k / (round_up(m, 16) * round_up(n, 8) * round_up(k, 16))  # of the tensor cores' instructions
-    if not request.needs_tensor_cores and (request.thorough or filled < 0.2 or not takes_mma(request.types)):
+    if not takes_mma(request.types) or (not request.batch_invariant and (request.thorough or filled < 0.2)):
         drafts += direct(request)
         largest = max(math.prod(b.tile_size[:2]) for b in drafts)
         drafts = [b for b in drafts if 6 * math.prod(b.tile_size[:2]) >= largest]

@@ -1,8 +1,7 @@
 // out = lhs @ rhs + bias for small matrices that lie close together; bit-equal to the spec of the same tile.
 // Order:  that of the register tile or the mma tile.
-// Launch: blocks of (32, planes). A cube takes a few whole matrices, or a few rows of one. It moves the memory that
-// holds
-//         them as it lies, in aligned pieces, whatever their extents. plan/matmul/compact.py lays out shared memory.
+// Launch: blocks of (32, planes). A cube takes a few whole matrices, or a few rows of one, and moves their memory as it
+//         lies, in aligned pieces. plan/matmul/compact.py lays out shared memory.
 #include "matmul/patches.cuh"
 #include "matmul/tile.cuh"
 

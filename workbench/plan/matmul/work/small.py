@@ -92,7 +92,7 @@ def _compact_tile(scheme: Scheme, x: Matrices, share: compact.Share) -> dict[str
 
 
 def compact_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
-    (m, n, k), planes, share = scheme.blueprint.tile_size, scheme.compute_planes, compact.share_of(scheme, x, target)
+    (m, n, k), planes, share = scheme.blueprint.tile_size, scheme.compute_planes, compact.cube_share(scheme, x, target)
     assert share
     tile, words = _compact_tile(scheme, x, share), scheme.types.accumulator.itemsize // 4
     count = min(share.matrices, share.last.extent) * ceil_div(share.rows, m) * ceil_div(x.n, n)
