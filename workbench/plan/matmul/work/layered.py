@@ -33,6 +33,7 @@ def _plane_step(scheme: Scheme, x: Matrices) -> dict[str, float]:
         step["f64 fragment" if size == 8 else "fragment"] = (rows + columns) * k * size / 512
     else:
         step["fma"] = rows * columns * k * scheme.precision.accumulator.itemsize / 4
+        step["fma of a large tile"] = step["fma"] * (rows * columns >= 64)
         lanes = max(PLANE // b.stage[1], 1), min(b.stage[1], PLANE)
         for reads in map(_register_reads, scheme.sides, b.tile_size, (rows, columns), lanes, [b.interleaved] * 2):
             step |= {item: step[item] + count for item, count in reads.items()}
@@ -62,7 +63,11 @@ def layered_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     runs = m * n * types.out.itemsize / min(side_by_side, LINE_BYTES)
     ragged = x.n * types.out.itemsize % SECTOR_BYTES > 0
     return {
-        "start": {"launch": 1, "store of the last wave": min(own, resident) * (stores + scattered)},
+        "start": {
+            "launch": 1,
+            "first copy": min(steps, scheme.stages) * step.get("cp.async", 0),
+            "store of the last wave": min(own, resident) * (stores + scattered),
+        },
         "instructions": {
             "register of a wave": waves * registers,
             **{item: own * steps * planes * count for item, count in step.items()},

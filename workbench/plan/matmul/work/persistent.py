@@ -35,6 +35,8 @@ def persistent_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
             "byte not hidden": read,
             "last narrow stores": narrow * b.occupancy,
             "size of a block": area,
+            "cube to start": min(mean, b.occupancy),
+            "first step": min(steps, scheme.stages),
         },
         "tensor cores": {
             "product": own * steps * area,
@@ -55,7 +57,6 @@ def persistent_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
             "shared step": mean * steps * (1 - 1 / (down * across)),
         },
         "latency": {
-            "step of a cluster": turns * steps * (down * across > 1),
             "line of a turn": turns * steps * (m + n),
             "coupled ring": turns * steps / scheme.stages * (down * across > 1),
             "byte waited for": read / (scheme.stages - 1) / b.occupancy * (1 + (down * across > 1) / 4),

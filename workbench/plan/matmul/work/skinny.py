@@ -38,6 +38,7 @@ def skinny_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     return {
         "start": {
             "launch": 1,
+            "step at an edge": steps * (not (aligned and lhs_aligned)) * (x.k % depth > 0),
             "sum of a part": waves * sums * (b.split_k > 1),
         },
         "loads": {
@@ -54,7 +55,6 @@ def skinny_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
             "load in a turn": waves * turns * (loads + lhs_loads) * (1 if aligned else 3),
             "output": waves * outputs / (planes * PLANE),
             "byte of a burst": x.rhs.layout.distinct_bytes / units * planes * loads,  # its planes all wait at once
-            "edge": waves * (not (aligned and lhs_aligned)) * steps,
         },
         "memory": {
             **short_runs(x.rhs.layout, target, size * (depth * b.slices if along == "k" else columns * b.stage[1])),
