@@ -1,9 +1,11 @@
-"""Fits the cost model's prices to recorded sweeps. With --record, a GPU sweeps the cases again first."""
+"""Fits the cost model's prices and corrections to recorded sweeps. With --record, a GPU sweeps them again first."""
 
 import argparse
 import json
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +13,7 @@ import workbench as wb
 from workbench.bench import sweeps
 from workbench.bench.sweeps import Sweep
 from workbench.plan.dtypes import NDArray
-from workbench.plan.matmul import costs
+from workbench.plan.matmul import corrections, costs
 from workbench.plan.matmul.matrices import Matrices
 from workbench.plan.matmul.scheme import Scheme
 
@@ -20,6 +22,7 @@ SHARED = {  # items with one price for all kernels
     *("miss", "byte read", "packing launch", "byte packed", "byte transposed"),
     *("summing launch", "byte summed", "sum stored apart", "part in turn"),
 }
+HIDDEN_UNITS, STEPS = 48, 1500  # of the corrections
 
 Item = tuple[str, str, str]  # model, resource, name
 
@@ -40,34 +43,82 @@ def work_in(sweep: Sweep) -> list[dict[Item, float]]:
     return rows
 
 
-def fit(counts: NDArray, resources: NDArray, times: NDArray, case: NDArray) -> NDArray:
-    """Gauss-Newton on the logarithms. `resources` maps items to resources, of which the first is the start.
+class Timings:
+    """Every timed blueprint, as a row. `resources` maps items to resources, of which the first is the start."""
 
-    A blueprint counts most if it is fast, or if the model thinks so. An error that a whole case shares counts little,
-    since it changes no choice.
-    """
-    guess = np.log([0.2 * np.median(times[column > 0] / column[column > 0]) for column in counts.T])
-    prices, members = guess.copy(), np.eye(case.max() + 1)[case]
+    def __init__(self, recorded: list[Sweep]) -> None:
+        rows = [row for sweep in recorded for row in work_in(sweep)]
+        self.items = list(dict.fromkeys(item for row in rows for item, count in row.items() if count))
+        names = dict.fromkeys(["start", *(resource for _, resource, _ in self.items)])
+        self.resources = np.array([[resource == name for name in names] for _, resource, _ in self.items], float)
+        self.counts = np.array([[row.get(item, 0) for item in self.items] for row in rows], float)
+        self.times = np.array([time for sweep in recorded for time in sweep.times.values()])
+        sizes = [len(sweep.times) for sweep in recorded]
+        self.case, self._firsts = np.repeat(np.arange(len(sizes)), sizes), np.cumsum([0, *sizes[:-1]])
 
-    def beside_best(values: NDArray) -> NDArray:
-        return values / np.where(members, values[:, None], np.inf).min(axis=0)[case]
+    def over_case(self, reduction: np.ufunc, values: NDArray) -> NDArray:
+        return np.asarray(reduction.reduceat(values, self._firsts)[self.case])
 
-    for step in range(100):
-        parts = counts * np.exp(prices)
-        start, *others = (parts @ resources).T
+    def estimates(self, prices: NDArray) -> tuple[NDArray, NDArray]:
+        """And how they change with the time of each resource."""
+        start, *others = (self.counts * prices @ self.resources).T
         norm = np.linalg.norm(others, costs.OVERLAP, axis=0)
         slopes = np.column_stack([np.ones_like(start), *((other / norm) ** (costs.OVERLAP - 1) for other in others)])
-        estimates = start + norm
-        errors = np.column_stack([np.log(estimates / times), parts * (slopes @ resources.T) / estimates[:, None]])
+        return start + norm, slopes
+
+    def weights(self, estimates: NDArray) -> NDArray:
+        """A blueprint counts most if it is fast, or if the model thinks so."""
+        slower, dearer = (values / self.over_case(np.minimum, values) for values in (self.times, estimates))
+        weights = slower**-2 + dearer**-6
+        return np.asarray(weights / np.sqrt(self.over_case(np.add, weights)))
+
+    def centred(self, errors: NDArray, weights: NDArray) -> NDArray:
+        """An error that a whole case shares counts little, since it changes no choice."""
+        shared = self.over_case(np.add, (errors.T * weights).T).T / self.over_case(np.add, weights)
+        return np.asarray(errors - 0.6 * shared.T)
+
+
+def fit_prices(data: Timings) -> NDArray:
+    """Gauss-Newton on the logarithms."""
+    guess = np.log([0.2 * np.median(data.times[column > 0] / column[column > 0]) for column in data.counts.T])
+    logs = guess.copy()
+    for step in range(100):
+        estimates, slopes = data.estimates(prices := np.exp(logs))
         if step % 10 == 0:
-            weights = beside_best(times) ** -2 + beside_best(estimates) ** -6 * (step > 0)
-            weights /= np.sqrt(weights @ members)[case]
-        errors -= 0.6 * ((members.T * weights) @ errors / (weights @ members)[:, None])[case]
-        error, jacobian = errors[:, 0], errors[:, 1:]
+            weights = data.weights(estimates if step else data.times)
+        gradients = data.counts * prices * (slopes @ data.resources.T) / estimates[:, None]
+        error, jacobian = (data.centred(x, weights) for x in (np.log(estimates / data.times), gradients))
         weighted = jacobian.T * (weights / np.hypot(1, error / 0.15) * np.where(error < 0, 1.5, 1))
-        normal = weighted @ jacobian + 3e-3 * np.eye(len(prices))
-        prices -= np.linalg.solve(normal, weighted @ error + 2e-4 * (prices - guess)).clip(-0.3, 0.3)
-    return np.exp(prices)
+        normal = weighted @ jacobian + 3e-3 * np.eye(len(logs))
+        logs -= np.linalg.solve(normal, weighted @ error + 2e-4 * (logs - guess)).clip(-0.3, 0.3)
+    return np.asarray(np.exp(logs))
+
+
+def fit_corrections(data: Timings, prices: NDArray) -> tuple[NDArray, NDArray]:
+    """Adam with weight decay. The hidden layer has a row for each item, and one for the whole."""
+    estimates, _ = data.estimates(prices)
+    inputs = np.sqrt(np.column_stack([data.counts * prices / estimates[:, None], np.ones_like(estimates)]))
+    inputs *= (scales := 3 / np.maximum(inputs.max(axis=0), 0.3))
+    wanted, weights, random = np.log(data.times / estimates), data.weights(estimates), np.random.default_rng(0)
+    layers = hidden, output = random.normal(0, 0.1, (len(scales), HIDDEN_UNITS)), random.normal(0, 0.1, HIDDEN_UNITS)
+    moments = [np.zeros((2, *layer.shape)) for layer in layers]
+    for step in range(STEPS):
+        active = np.maximum(inputs @ hidden, 0)
+        error = data.centred(corrections.REACH * (result := np.tanh(active @ output)) - wanted, weights)
+        pull = weights * data.centred(error / np.hypot(error, 0.05), weights) * (1 - result**2)
+        gradients = inputs.T @ (np.outer(pull, output) * (active > 0)), pull @ active
+        for layer, gradient, (mean, square) in zip(layers, gradients, moments, strict=True):
+            mean += 0.1 * (gradient - mean)
+            square += 0.01 * (gradient**2 - square)
+            layer -= 0.01 * (1 - step / STEPS) * (mean / (np.sqrt(square) + 1e-9) + layer)
+    return hidden * scales[:, None], output
+
+
+def by_model(items: Iterable[Item], values: Iterable[Any]) -> dict[str, Any]:
+    table: dict[str, dict[str, Any]] = defaultdict(dict)
+    for (model, _, name), value in zip(items, values, strict=True):
+        table[model][name] = value
+    return table
 
 
 def main() -> None:
@@ -76,20 +127,12 @@ def main() -> None:
     if seconds := parser.parse_args().record:
         for path in DATA.glob("*.json.gz"):
             record(path, seconds)
-    recorded = sweeps.load(DATA / "fitted.json.gz")
-    rows = [row for sweep in recorded for row in work_in(sweep)]
-    items = list(dict.fromkeys(item for row in rows for item, count in row.items() if count))
-    resources = list(dict.fromkeys(["start", *(resource for _, resource, _ in items)]))
-    fitted = fit(
-        np.array([[row.get(item, 0) for item in items] for row in rows], float),
-        np.array([[resource == other for other in resources] for _, resource, _ in items], float),
-        np.array([time for sweep in recorded for time in sweep.times.values()]),
-        np.repeat(np.arange(len(recorded)), [len(sweep.times) for sweep in recorded]),
-    )
-    prices: dict[str, dict[str, float]] = defaultdict(dict)
-    for (model, _, name), price in zip(items, fitted, strict=True):
-        prices[model][name] = float(f"{price:.3g}")
-    costs.PRICES_FILE.write_text(json.dumps(prices, indent=1) + "\n", "utf-8")
+    data = Timings(sweeps.load(DATA / "fitted.json.gz"))
+    prices = [float(f"{price:.3g}") for price in fit_prices(data)]
+    costs.PRICES_FILE.write_text(json.dumps(by_model(data.items, prices), indent=1) + "\n", "utf-8")
+    hidden, output = (layer.round(3).tolist() for layer in fit_corrections(data, np.array(prices)))
+    table = by_model([*data.items, ("all", "", corrections.WHOLE)], hidden) | {"output": output}
+    corrections.WEIGHTS_FILE.write_text(json.dumps(table) + "\n", "utf-8")
 
 
 if __name__ == "__main__":

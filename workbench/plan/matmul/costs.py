@@ -1,4 +1,4 @@
-"""How long a blueprint would take: the work of `work/` at the prices of `prices.json`.
+"""How long a blueprint would take: the work of `work/` at the prices of `prices.json`, and a correction.
 
 `scripts/fit_prices.py` fits those to recorded sweeps. Other GPUs are taken to have the same prices for each SM.
 """
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from workbench.plan.copies import packed_layout
 from workbench.plan.layouts import VECTOR_BYTES, Layout
-from workbench.plan.matmul import compact, layered, persistent, skinny
+from workbench.plan.matmul import compact, corrections, layered, persistent, skinny
 from workbench.plan.matmul.matrices import Matrices
 from workbench.plan.matmul.parts import CHAINS
 from workbench.plan.matmul.scheme import Scheme
@@ -53,10 +53,13 @@ def estimate(scheme: Scheme, matrices: Matrices, target: Target) -> Estimate:
     if scheme.blueprint.schedule == "compact" and not compact.cube_share(scheme, matrices, target):
         scheme = replace(scheme, blueprint=compact.plain_twin(scheme.blueprint))
     work, scratch_bytes = work_of(scheme, matrices, target)
-    prices = _prices()[model_of(scheme)]
-    times = {name: sum(count * prices.get(item, 0) for item, count in items.items()) for name, items in work.items()}
+    prices = _prices()[model := model_of(scheme)]
+    costs = {name: {item: count * prices.get(item, 0) for item, count in items.items()} for name, items in work.items()}
+    times = {name: sum(items.values()) for name, items in costs.items()}
     bound, start = max(times, key=times.__getitem__), times.pop("start")
-    return Estimate(start + sum(time**OVERLAP for time in times.values()) ** (1 / OVERLAP), bound, scratch_bytes)
+    total = start + sum(time**OVERLAP for time in times.values()) ** (1 / OVERLAP)
+    shares = {item: cost / total for items in costs.values() for item, cost in items.items()}
+    return Estimate(total * corrections.factor(model, shares), bound, scratch_bytes)
 
 
 def work_of(scheme: Scheme, matrices: Matrices, target: Target) -> tuple[Work, int]:

@@ -101,14 +101,16 @@ def compact_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     cubes, resident = positions(share.axes), resident_cubes(target, planes, registers, share.shared_bytes)
     own, waves = ceil_div(cubes, target.multiprocessors), waves_of(cubes, target.multiprocessors * resident)
     turns, together, late = math.ceil(tiles / planes), min(own, resident), own > resident
+    misaligned = not all(span.aligned for span in share.spans)
     return {
         "start": {
             "launch": 1,
             **{f"{item}, in the last wave": together * tiles * count for item, count in tile.items()},
             **{f"{item}, in the last cube": turns * count for item, count in tile.items()},
             "wave that nothing hides": waves / resident,
-            **{f"{item}, in a late wave": late * turns * count for item, count in tile.items()},
-            "misaligned plane": own * planes * (not all(span.aligned for span in share.spans)),
+            "late wave": late * together * share.shared_bytes / waves,  # what it fetches, nothing hides
+            "misaligned late wave": late * misaligned * tile["wavefront"] * turns,
+            "misaligned plane": own * planes * misaligned,
             "first use of an access": own * planes * tile["access of the mma tile"],
             "piece of a unit": share.shared_bytes / planes,
         },
