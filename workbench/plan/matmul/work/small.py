@@ -108,7 +108,6 @@ def compact_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
             **{f"{item}, in the last wave": together * tiles * count for item, count in tile.items()},
             **{f"{item}, in the last cube": turns * count for item, count in tile.items()},
             "wave that nothing hides": waves / resident,
-            "late wave": late * together * share.shared_bytes / waves,  # what it fetches, nothing hides
             "misaligned late wave": late * misaligned * tile["wavefront"] * turns,
             "misaligned plane": own * planes * misaligned,
             "first use of an access": own * planes * tile["access of the mma tile"],
