@@ -13,6 +13,7 @@ from workbench.gpu.runtime import current_gpu
 from workbench.ops import algorithms
 from workbench.plan.dtypes import FLOATS, INTEGERS
 from workbench.plan.gemv import GEMV_TYPES, WARPS, WIDTHS
+from workbench.plan.matmul.blueprint import Blueprint
 from workbench.testing.cases import GemvCase, PowiCase, check_case
 from workbench.testing.distances import comparable_bits
 from workbench.testing.matmul_case import MatmulCase
@@ -80,6 +81,9 @@ def matmul_case(number):
     random, algorithm = Random(number), cycled(layered if number < 27 else tuned, number)
     dtype = pick(random, ["bfloat16", "float16", "float32", "float64"][: 3 if algorithm.endswith("wgmma") else 4])
     m, n, k = pick(random, [1, 7, 40]), pick(random, [3, 24, 50]), pick(random, [38, 64, 200, 264])
+    if algorithm == "compact":  # the cost model's choice of tile would decide the bits
+        by_planes = {"tile": "mma", "tile_size": (16, 8, 16), "stage": (4, 1)} if number > 36 else {}
+        algorithm = Blueprint(schedule="compact", **by_planes)
     return MatmulCase(
         dtype,
         dtype,
