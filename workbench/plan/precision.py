@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.plan.dtypes import BF16, BOOL, F32, F64, FLOATS, INTEGERS, NUMBERS, U32, U64, DType, short_name
+from workbench.plan.dtypes import BF16, BOOL, F16, F32, F64, FLOATS, INTEGERS, NUMBERS, U32, U64, DType, short_name
 
 _TAKEN = "f16, bf16, f32, f64 or an integer type"
 
@@ -43,6 +43,11 @@ class Precision:
         if out in FLOATS:
             return Precision(lhs, rhs, bias, out, stage, F64 if F64 in (stage, out) else F32)
         return Precision(lhs, rhs, bias, out, stage, U64 if 8 in (stage.itemsize, out.itemsize) else U32)
+
+    @property
+    def sums_halves(self) -> bool:
+        """Two operands of f16, or two of bf16, in f32. Tensor cores take them as they lie in memory."""
+        return self.lhs == self.rhs in (F16, BF16) and self.accumulator == F32
 
     def __str__(self) -> str:
         return f"{short_name(self.lhs)} x {short_name(self.rhs)} in {short_name(self.accumulator)}"

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from workbench.plan.cubes import CubeCount, GlobalOrder
 from workbench.plan.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, NUMBERS
 from workbench.plan.layouts import VECTOR_BYTES, Shape
-from workbench.plan.matmul import compact, persistent, skinny
+from workbench.plan.matmul import persistent, skinny
 from workbench.plan.matmul.algorithms import ALGORITHMS, suits
 from workbench.plan.matmul.blueprint import Blueprint
 from workbench.plan.matmul.matrices import PART_MULTIPLE
@@ -93,7 +93,7 @@ def _direct(pick: _Pick, precision: Precision) -> Blueprint:
 
 def _compact(pick: _Pick, precision: Precision) -> Blueprint:
     blueprint = _direct(pick, precision).replace(stage=(pick([32, 64, 96]), 1))
-    if compact.takes_mma(precision) and pick([True, True, False]):
+    if precision.sums_halves and pick([True, True, False]):
         blueprint = Blueprint(tile="mma", tile_size=(pick([16, 32]), pick([8, 16, 24]), 16), stage=(pick([1, 2, 3]), 1))
     return blueprint.replace(schedule="compact", partition=(pick([1, 2, 5]), 1, 1))
 

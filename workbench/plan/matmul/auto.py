@@ -22,7 +22,7 @@ def auto(request: Request) -> Iterator[Blueprint]:
     if is_tiny and not request.needs_tensor_cores:
         yield from tuned.direct(request)
     are_many_and_small = min(m, n) <= 256 and k <= 128 and matrices.batches * m * (n + k) >= 2**17
-    if are_many_and_small and (compact.takes_mma(types) or not request.needs_tensor_cores):
+    if are_many_and_small and (types.sums_halves or not request.needs_tensor_cores):
         yield from (
             b for b in tuned.compact(request) if compact.cube_share(request.scheme(b), matrices, request.target)
         )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from workbench.plan.axes import Axis, axes_argument, positions
 from workbench.plan.copies import schedule_copies
-from workbench.plan.dtypes import BF16, F16, F32, DType, short_name, struct_of
+from workbench.plan.dtypes import DType, short_name, struct_of
 from workbench.plan.launch import Dim3, Geometry, Schedule
 from workbench.plan.layouts import VECTOR_BYTES, Layout, ceil_div, round_up
 from workbench.plan.matmul.blueprint import Blueprint
@@ -15,7 +15,6 @@ from workbench.plan.matmul.direct import Patch, direct_rules, schedule_direct
 from workbench.plan.matmul.layered import schedule_layered
 from workbench.plan.matmul.matrices import Matrices
 from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES, Scheme, Size
-from workbench.plan.precision import Precision
 from workbench.plan.targets import MAX_GRID, PLANE, Target
 
 MAX_TILE = 64  # rows or columns of a plane
@@ -81,13 +80,9 @@ class CompactConfig:
         )
 
 
-def takes_mma(types: Precision) -> bool:
-    return types.lhs == types.rhs in (F16, BF16) and types.accumulator == F32
-
-
 def compact_rules(scheme: Scheme, target: Target) -> Iterator[str]:
     b, (m, n, _) = scheme.blueprint, scheme.blueprint.tile_size
-    if b.tile not in ("register", "mma") or (b.tile == "mma" and not takes_mma(scheme.types)):
+    if b.tile not in ("register", "mma") or (b.tile == "mma" and not scheme.types.sums_halves):
         yield (
             "the compact schedule has a register tile, and an mma tile that sums two operands of f16 or bf16 in f32. "
             f"These are {scheme.types}. Use tile='register'."

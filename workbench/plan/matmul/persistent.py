@@ -89,8 +89,7 @@ class PersistentConfig:
 
     @property
     def out_columns(self) -> int:
-        """That the writer moves at a time."""
-        return math.gcd(LINE_BYTES // self.out.itemsize, self.tile_n)
+        return writer_columns(self.out, self.tile_n)
 
     @property
     def barriers_start(self) -> int:
@@ -102,6 +101,11 @@ class PersistentConfig:
             f"{'x'.join(map(str, self.block))} by wgmma in {self.stages} stages; lhs tma, "
             f"rhs tma, out {writer}; {self.global_order.name} order; {short_name(self.index)} index"
         )
+
+
+def writer_columns(out: DType, tile_n: int) -> int:
+    """That the writer moves at a time."""
+    return math.gcd(LINE_BYTES // out.itemsize, tile_n)
 
 
 def shared_bytes(scheme: Scheme, stages: int) -> int:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from workbench.plan.dtypes import BF16, F16, F32, I64, DType, short_name, struct_of
+from workbench.plan.dtypes import I64, DType, short_name, struct_of
 from workbench.plan.launch import Dim3, Geometry, Schedule
 from workbench.plan.layouts import VECTOR_BYTES, round_up
 from workbench.plan.matmul.blueprint import Blueprint
@@ -61,8 +61,7 @@ def _pitch(columns: int) -> int:
 
 
 def takes_types(types: Precision) -> bool:
-    on_tensor_cores = types.stage in (F16, BF16) and types.accumulator == F32
-    return types.lhs == types.rhs and (on_tensor_cores or types.stage.itemsize >= 4)
+    return types.sums_halves or (types.lhs == types.rhs and types.stage.itemsize >= 4)
 
 
 def meets_in_cluster(blueprint: Blueprint, matrices: Matrices, target: Target) -> bool:

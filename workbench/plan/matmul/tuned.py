@@ -10,7 +10,6 @@ from workbench.plan.dtypes import F32
 from workbench.plan.layouts import VECTOR_BYTES, ceil_div, power_of_two_above, power_of_two_below, round_up
 from workbench.plan.matmul import direct as direct_schedule
 from workbench.plan.matmul.blueprint import Blueprint
-from workbench.plan.matmul.compact import takes_mma
 from workbench.plan.matmul.persistent import COLUMNS, LAYERS, ROWS, stages_that_fit
 from workbench.plan.matmul.recipes import natural_layout
 from workbench.plan.matmul.request import Request
@@ -143,11 +142,11 @@ def compact(request: Request) -> Iterator[Blueprint]:
     m, n, k = (max(extent, 1) for extent in (matrices.m, matrices.n, matrices.k))
     drafts: list[Blueprint] = []
     filled = m * n * k / (round_up(m, 16) * round_up(n, 8) * round_up(k, 16))  # of the tensor cores' instructions
-    if not takes_mma(request.types) or (not request.batch_invariant and (request.thorough or filled < 0.2)):
+    if not request.types.sums_halves or (not request.batch_invariant and (request.thorough or filled < 0.2)):
         drafts += direct(request)
         largest = max(math.prod(b.tile_size[:2]) for b in drafts)
         drafts = [b for b in drafts if 6 * math.prod(b.tile_size[:2]) >= largest]
-    if takes_mma(request.types):
+    if request.types.sums_halves:
         heights = {min(round_up(m, 16), most) for most in (16, 32)}
         widths = {round_up(ceil_div(n, ceil_div(n, most)), 8) for most in (24, 48)}
         sizes = itertools.product(sorted(heights), sorted(widths), [MMA_BYTES // size])

@@ -5,13 +5,8 @@ import math
 from workbench.plan.layouts import VECTOR_BYTES, ceil_div
 from workbench.plan.matmul import persistent
 from workbench.plan.matmul.matrices import Matrices
-from workbench.plan.matmul.scheme import LINE_BYTES, WARPGROUP, Scheme
-from workbench.plan.matmul.work.common import (
-    Work,
-    stage_lines,
-    stage_runs,
-    store_width,
-)
+from workbench.plan.matmul.scheme import WARPGROUP, Scheme
+from workbench.plan.matmul.work.common import Work, stage_lines, stage_runs, store_width
 from workbench.plan.targets import Target
 
 
@@ -26,7 +21,7 @@ def persistent_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     width, by_columns = store_width(x), x.split_k == 1 and not x.out.layout.has_adjacent_last_axis
     by_tma = width == VECTOR_BYTES or (by_columns and persistent.lines_to_store(scheme, x.out.layout) is not None)
     narrow = written * (not by_tma) * (1 + 4 / width) * (1.5 if by_columns else 1)
-    runs = b.partition[0] * b.tile_size[1] / math.gcd(LINE_BYTES // scheme.precision.out.itemsize, b.tile_size[1])
+    runs = b.partition[0] * b.tile_size[1] / persistent.writer_columns(scheme.precision.out, b.tile_size[1])
     read = (x.lhs.layout.distinct_bytes + x.rhs.layout.distinct_bytes) / target.multiprocessors
     return {
         "start": {

@@ -6,12 +6,7 @@ from workbench.plan.layouts import VECTOR_BYTES, ceil_div
 from workbench.plan.matmul import skinny
 from workbench.plan.matmul.matrices import Matrices, by_lines, has_whole_vectors
 from workbench.plan.matmul.scheme import LINE_BYTES, Scheme
-from workbench.plan.matmul.work.common import (
-    Work,
-    resident_cubes,
-    short_runs,
-    waves_of,
-)
+from workbench.plan.matmul.work.common import Work, resident_cubes, short_runs, waves_of
 from workbench.plan.targets import PLANE, REGISTERS, Target
 
 

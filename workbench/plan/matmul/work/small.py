@@ -11,12 +11,8 @@ from workbench.plan.layouts import Layout, ceil_div
 from workbench.plan.matmul import compact, direct
 from workbench.plan.matmul.matrices import Matrices
 from workbench.plan.matmul.scheme import LINE_BYTES, Scheme
-from workbench.plan.matmul.work.common import (
-    Work,
-    resident_cubes,
-    waves_of,
-)
-from workbench.plan.targets import PLANE, Target
+from workbench.plan.matmul.work.common import Work, resident_cubes, waves_of
+from workbench.plan.targets import BANK_BYTES, BANKS, PLANE, Target
 
 
 def direct_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
@@ -64,8 +60,8 @@ def direct_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
 
 def _wavefronts(starts: NDArray, size: int) -> int:
     """Of a plane's accesses of `size` bytes."""
-    words = np.unique(starts[:, None] // 4 + np.arange(max(size // 4, 1)))
-    return int(np.bincount(words % PLANE).max())
+    words = np.unique(starts[:, None] // BANK_BYTES + np.arange(max(size // BANK_BYTES, 1)))
+    return int(np.bincount(words % BANKS).max())
 
 
 def _compact_tile(scheme: Scheme, x: Matrices, share: compact.Share) -> dict[str, float]:
@@ -95,8 +91,8 @@ def compact_work(scheme: Scheme, x: Matrices, target: Target) -> Work:
     (m, n, k), planes, share = scheme.blueprint.tile_size, scheme.compute_planes, compact.cube_share(scheme, x, target)
     assert share
     tile, words = _compact_tile(scheme, x, share), scheme.types.accumulator.itemsize // 4
-    count = min(share.matrices, share.last.extent) * ceil_div(share.rows, m) * ceil_div(x.n, n)
-    tiles = count * scheme.tile_units / PLANE  # in planes
+    in_cube = min(share.matrices, share.last.extent) * ceil_div(share.rows, m) * ceil_div(x.n, n)
+    tiles = in_cube * scheme.tile_units / PLANE  # in planes
     registers = 32 + (1.5 * m * n / PLANE if scheme.tile_units > 1 else words * (m * n + k * (m + n)) / 1.5)
     cubes, resident = positions(share.axes), resident_cubes(target, planes, registers, share.shared_bytes)
     own, waves = ceil_div(cubes, target.multiprocessors), waves_of(cubes, target.multiprocessors * resident)
