@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from workbench.backends import Backend
+    from workbench.runtime.backends import Backend
 
 _MARKER_IS_THE_SUITES = pytest.StashKey[bool]()
 _LOST_IN = pytest.StashKey[str]()
@@ -17,7 +17,7 @@ _COMPILED = ["ptx", pytest.param("gpu", marks=pytest.mark.gpu)]
 def require(backend: "Backend") -> None:
     """Skips the test, with the reason, unless this machine has that backend."""
     __tracebackhide__ = True
-    from workbench.backends import why_unavailable
+    from workbench.runtime.backends import why_unavailable
 
     if reason := why_unavailable(backend):
         pytest.skip(f"backend {backend!r} is unavailable: {reason}")
@@ -63,7 +63,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     """Comes after skip marks have been honoured, and before the fixtures."""
     if not _needs_gpu(item):
         return
-    from workbench.backends import why_unavailable
+    from workbench.runtime.backends import why_unavailable
 
     lost = item.config.stash.get(_LOST_IN, None)
     if reason := f"its context was lost to a fault in {lost}" if lost else why_unavailable("gpu"):
@@ -98,7 +98,7 @@ def _lift_deadline(item: Any) -> None:
 def _wait_for_gpu(item: pytest.Item) -> None:
     """So that a fault fails the test that caused it, and none after it."""
     __tracebackhide__ = True
-    from workbench.gpu.runtime import DEFAULT_STREAM, ContextLost, current_gpu
+    from workbench.gpu.device import DEFAULT_STREAM, ContextLost, current_gpu
 
     try:
         current_gpu().wait_for(DEFAULT_STREAM)

@@ -12,10 +12,10 @@ import numpy as np
 import workbench as wb
 from workbench.bench import sweeps
 from workbench.bench.sweeps import Sweep
-from workbench.plan.dtypes import NDArray
-from workbench.plan.matmul import corrections, costs
-from workbench.plan.matmul.matrices import Matrices
-from workbench.plan.matmul.scheme import Scheme
+from workbench.core.dtypes import NDArray
+from workbench.ops.matmul import corrections, costs
+from workbench.ops.matmul.matrices import Matrices
+from workbench.ops.matmul.scheme import Scheme
 
 DATA = Path(__file__).parents[1] / "tests" / "data" / "sweeps"
 SHARED = {  # items with one price for all kernels

@@ -79,7 +79,7 @@ def launch(pattern, **options):
 
 
 def record(path):
-    from workbench.gpu.runtime import current_gpu
+    from workbench.gpu.device import current_gpu
 
     command = ["ncu", "--clock-control=none", "--csv", "--page=raw", "--print-units=base", "--metrics"]
     command += [",".join(METRICS.values()), sys.executable, "-m", __spec__.name, "--launch"]

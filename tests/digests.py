@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from tests.helpers import DATA
-from workbench.backends import why_unavailable
-from workbench.gpu.runtime import current_gpu
-from workbench.ops import algorithms
-from workbench.plan.dtypes import FLOATS, INTEGERS
-from workbench.plan.gemv import GEMV_TYPES, WARPS, WIDTHS
-from workbench.plan.matmul.blueprint import Blueprint
+from workbench.core.dtypes import FLOATS, INTEGERS
+from workbench.gpu.device import current_gpu
+from workbench.ops.api import algorithms
+from workbench.ops.gemv import GEMV_TYPES, WARPS, WIDTHS
+from workbench.ops.matmul.blueprint import Blueprint
+from workbench.runtime.backends import why_unavailable
 from workbench.testing.cases import GemvCase, PowiCase, check_case
 from workbench.testing.distances import comparable_bits
 from workbench.testing.matmul_case import MatmulCase

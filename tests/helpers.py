@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from workbench.plan.dtypes import FLOATS, bits_type, short_name
+from workbench.core.dtypes import FLOATS, bits_type, short_name
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"

@@ -15,8 +15,8 @@ from typing import NamedTuple
 from tests.helpers import ROOT
 
 KERNELS = Path("workbench/gpu/kernels")
-GEMV, POWI = "tests/test_ops_gemv.py", "tests/test_ops_powi.py"
-MATMUL = ("tests/emulator/kernels/test_matmul.py", "tests/test_ops_matmul.py")
+GEMV, POWI = "tests/ops/test_gemv.py", "tests/ops/test_powi.py"
+MATMUL = ("tests/emulator/kernels/test_matmul.py", "tests/ops/matmul/test_matmul.py")
 TUNED = ("tests/emulator/kernels/test_tuned.py",)
 # By how a file's name starts: the tests that run it, the likeliest to fail first.
 TESTS = {

@@ -7,8 +7,8 @@ from pathlib import Path
 from tests.digests import digest
 from tests.helpers import DATA
 from tests.kernels.launches import LAUNCHES
-from workbench.backends import why_unavailable
-from workbench.gpu.runtime import current_gpu
+from workbench.gpu.device import current_gpu
+from workbench.runtime.backends import why_unavailable
 
 RECORD = DATA / "own_kernel_digests.json"
 

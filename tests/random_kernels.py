@@ -28,8 +28,8 @@ import numpy as np
 
 import workbench as wb
 from tests.operands import Dice, draw
-from workbench.gpu.compiler import require_nvrtc
-from workbench.gpu.runtime import DriverError
+from workbench.compilers.nvrtc import require_nvrtc
+from workbench.gpu.device import DriverError
 
 BLOCKS, INPUTS, VARIABLES = 2, 8, 3
 

@@ -5,12 +5,12 @@ from unittest.mock import Mock
 
 import pytest
 
-from workbench import backends
-from workbench.backends import BACKENDS, why_unavailable
 from workbench.bench import results, run
 from workbench.cli import main
+from workbench.core.errors import Unavailable
 from workbench.emulator.kernels import gemv, naive, powi
-from workbench.plan.errors import Unavailable
+from workbench.runtime import backends
+from workbench.runtime.backends import BACKENDS, why_unavailable
 from workbench.testing import verify
 
 

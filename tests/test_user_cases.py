@@ -10,7 +10,7 @@ import workbench as wb
 from pytest_workbench import require
 from tests.corpus import Case
 from workbench import testing
-from workbench.plan.dtypes import BF16
+from workbench.core.dtypes import BF16
 
 SOURCE = """\
 __global__ void plane(int* out) {

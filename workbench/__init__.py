@@ -3,18 +3,18 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from workbench.arguments import Out, Strided, TensorMap
-from workbench.debugger import Debugger
-from workbench.kernel import Kernel
-from workbench.ops import Plan, algorithms, gemv_ordered, matmul, plan_gemv, plan_matmul, plan_powi, powi
-from workbench.plan.errors import CompileError, InvalidConfig, KernelFault, KernelWarning, Unavailable
-from workbench.plan.fragments import accumulator_fragment, lhs_fragment, rhs_fragment
-from workbench.plan.gemv import GemvBlueprint
-from workbench.plan.gemv_staging import GemvTiling
-from workbench.plan.matmul.blueprint import Blueprint
-from workbench.plan.stages import StageLayout, TiledLayout
-from workbench.plan.targets import Target
-from workbench.runs import Run
+from workbench.core.errors import CompileError, InvalidConfig, KernelFault, KernelWarning, Unavailable
+from workbench.core.fragments import accumulator_fragment, lhs_fragment, rhs_fragment
+from workbench.core.stages import StageLayout, TiledLayout
+from workbench.core.targets import Target
+from workbench.ops.api import Plan, algorithms, gemv_ordered, matmul, plan_gemv, plan_matmul, plan_powi, powi
+from workbench.ops.gemv import GemvBlueprint
+from workbench.ops.gemv_staging import GemvTiling
+from workbench.ops.matmul.blueprint import Blueprint
+from workbench.runtime.arguments import Out, Strided, TensorMap
+from workbench.runtime.debugger import Debugger
+from workbench.runtime.kernels import Kernel
+from workbench.runtime.runs import Run
 
 if TYPE_CHECKING:
     from workbench import testing as testing
@@ -70,3 +70,12 @@ def __getattr__(name: str) -> Any:
 def load_ipython_extension(shell: Any) -> None:
     """`%load_ext workbench` adds the `%%cuda` cell magic."""
     importlib.import_module("workbench.viz.magic").register(shell)
+
+
+def _as_html(thing: object) -> str:
+    return str(importlib.import_module("workbench.viz.display").html_of(thing))
+
+
+# Notebooks draw these through `viz`, which loads when the first one is shown.
+for _shown in (Blueprint, Debugger, KernelFault, Plan, Run, TiledLayout):
+    _shown._repr_html_ = _as_html  # type: ignore[union-attr]

@@ -10,8 +10,8 @@ from typing import NoReturn
 from rich.console import Console
 
 from workbench.bench.run import SUITES, bench
+from workbench.core.errors import Unavailable
 from workbench.lab import copy_notebooks, lab_command
-from workbench.plan.errors import Unavailable
 
 
 def _positive(text: str) -> int:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from workbench.plan.errors import Unavailable
+from workbench.core.errors import Unavailable
 
 _PACKAGE = Path(__file__).parent
 NOTEBOOKS = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent / "notebooks"

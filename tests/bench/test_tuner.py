@@ -12,8 +12,8 @@ import pytest
 
 import workbench as wb
 from workbench.bench import trials, tuner
-from workbench.gpu.runtime import why_no_gpu
-from workbench.plan.targets import H100
+from workbench.core.targets import H100
+from workbench.gpu.device import why_no_gpu
 from workbench.testing.assertions import assert_same_bits
 
 A, B = np.ones((200, 512), "f2"), np.ones((512, 136), "f2")

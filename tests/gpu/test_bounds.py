@@ -8,8 +8,8 @@ import pytest
 
 import workbench as wb
 from tests.tensors import NEEDS_CUDA, assert_holds, shifted, to_device
-from workbench.plan.matmul.algorithms import suits
-from workbench.plan.precision import Precision
+from workbench.core.precision import Precision
+from workbench.ops.matmul.algorithms import suits
 from workbench.testing.cases import GemvCase, PowiCase
 from workbench.testing.matmul_case import MatmulCase
 

@@ -7,7 +7,7 @@ import pytest
 import workbench as wb
 from tests.helpers import every_value
 from tests.tensors import DEVICE, NEEDS_CUDA, assert_holds, cancelling, to_device, torch
-from workbench.plan.dtypes import BF16, F16, I64, U32
+from workbench.core.dtypes import BF16, F16, I64, U32
 
 pytestmark = NEEDS_CUDA
 

@@ -5,7 +5,7 @@ import pytest
 
 import workbench as wb
 from tests.tensors import DEVICE, NEEDS_CUDA, assert_holds, cancelling, to_device, to_host, torch
-from workbench.plan.dtypes import BF16, F32, bits_type
+from workbench.core.dtypes import BF16, F32, bits_type
 from workbench.testing.assertions import assert_same_bits
 from workbench.testing.cases import GemvCase
 

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 import workbench as wb
 from pytest_workbench import require
 from workbench import testing
-from workbench.backends import why_unavailable
-from workbench.emulator.machine import monitor
+from workbench.emulator.sanitizer import monitor
+from workbench.runtime.backends import why_unavailable
 from workbench.testing import Call, InOut, assert_backends_agree, assert_matches
 
 SOURCE = """\
@@ -128,7 +128,7 @@ def test_views_aliases_and_other_byte_orders():
 
 def test_a_triton_kernel():
     pytest.importorskip("triton", reason="Triton is not installed")
-    kernel = wb.Kernel.from_triton(importlib.import_module("tests.emulator.machine.tritons").drain)
+    kernel = wb.Kernel.from_triton(importlib.import_module("tests.emulator.sanitizer.tritons").drain)
     x = np.arange(1, 129, dtype="i4")
     call = Call(kernel, 2, InOut(x), wb.Out(np.empty_like(x)), SIZE=64, ATOMIC=False)
     assert_matches(call, lambda x: (0 * x, x))

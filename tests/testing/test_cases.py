@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from workbench import ops
+from workbench.core.dtypes import F32, bits_type
+from workbench.core.errors import Unavailable
+from workbench.core.targets import as_target
 from workbench.emulator.kernels import naive
-from workbench.plan.dtypes import F32, bits_type
-from workbench.plan.errors import Unavailable
-from workbench.plan.targets import as_target
+from workbench.ops import api as ops
 from workbench.testing import cases, verify
 from workbench.testing.cases import GemvCase, PowiCase, check_case
 from workbench.testing.matmul_case import MatmulCase

@@ -6,7 +6,7 @@ import pytest
 
 from pytest_workbench import require
 from tests.helpers import ROOT
-from workbench.backends import why_unavailable
+from workbench.runtime.backends import why_unavailable
 
 
 @pytest.fixture

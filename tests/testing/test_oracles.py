@@ -4,7 +4,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from workbench.plan.dtypes import BF16, F16, F32, F64
+from workbench.core.dtypes import BF16, F16, F32, F64
 from workbench.testing.oracles import ordered_dot, outside_bound, power_error, round_exactly
 
 INF, NAN = math.inf, math.nan

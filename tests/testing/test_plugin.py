@@ -4,8 +4,8 @@ import enum
 
 import pytest
 
-from workbench import backends
-from workbench.gpu import runtime
+from workbench.gpu import device
+from workbench.runtime import backends
 
 SUITE = """
 import pytest
@@ -82,10 +82,10 @@ def test_a_slow_first_example_trips_only_a_deadline_of_the_tests_own(suite):
 def test_a_fault_fails_its_own_test_and_spares_the_rest(suite, monkeypatch):
     class Faulted:
         def wait_for(self, stream):
-            runtime.checked((Status.CUDA_ERROR_ILLEGAL_ADDRESS,))
+            device.checked((Status.CUDA_ERROR_ILLEGAL_ADDRESS,))
 
     monkeypatch.setattr(backends, "why_unavailable", lambda backend: None)
-    monkeypatch.setattr(runtime, "current_gpu", Faulted)
+    monkeypatch.setattr(device, "current_gpu", Faulted)
     suite.makepyfile(SUITE)
     result = suite.runpytest("-rs")
     result.assert_outcomes(passed=2, failed=1, skipped=1)

@@ -7,7 +7,7 @@ from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
 from workbench import testing
-from workbench.plan.dtypes import BF16, F32
+from workbench.core.dtypes import BF16, F32
 from workbench.testing.strategies import DTYPES
 
 QUICK = settings(max_examples=25)

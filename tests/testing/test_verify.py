@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from workbench.plan.gemv import WIDTHS
+from workbench.ops.gemv import WIDTHS
 from workbench.testing import verify
 from workbench.testing.values import FLOAT_STYLES
 

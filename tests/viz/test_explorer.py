@@ -9,7 +9,7 @@ import pytest
 import workbench as wb
 from workbench.bench.run import why_no_gpu_suites
 from workbench.emulator.kernels.matmul import RegisterTile
-from workbench.plan.matmul.blueprint import choices_of
+from workbench.ops.matmul.blueprint import choices_of
 from workbench.viz.cube import trace_cube
 
 

@@ -9,7 +9,7 @@ from tests.viz.support import transposed, words
 from workbench import viz
 from workbench.bench.matmul_cases import MatmulCase
 from workbench.bench.results import Measurement, save
-from workbench.plan.dtypes import FLOATS, bits_type
+from workbench.core.dtypes import FLOATS, bits_type
 from workbench.viz import measurements
 from workbench.viz.counters import heat_of
 from workbench.viz.speed import ranking_of, roofline_of, speeds_of

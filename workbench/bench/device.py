@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 
-import workbench.ops as ops
+import workbench.ops.api as ops
 from workbench.bench.cases import GemvCase, PowiCase
 from workbench.bench.floors import Floors
 from workbench.bench.matmul_cases import MatmulCase
 from workbench.bench.results import Measurement
 from workbench.bench.rotation import input_sets
 from workbench.bench.timing import device_times, host_times
-from workbench.gpu.runtime import Gpu, Launcher
-from workbench.plan.layouts import Shape
+from workbench.core.layouts import Shape
+from workbench.gpu.device import Gpu, Launcher
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,10 +8,10 @@ import torch
 
 from workbench.bench.rotation import input_sets
 from workbench.bench.timing import device_times
-from workbench.gpu.runtime import Gpu, Launcher
-from workbench.plan.dtypes import U32
-from workbench.plan.launch import Dim3, Geometry, Launch, Operand
-from workbench.plan.layouts import Layout
+from workbench.core.dtypes import U32
+from workbench.core.launch import Dim3, Geometry, Launch, Operand
+from workbench.core.layouts import Layout
+from workbench.gpu.device import Gpu, Launcher
 
 FMA_CYCLES = 4  # from one fma to the next that needs its result
 _SMALL, _LARGE = 2**21, 2**30

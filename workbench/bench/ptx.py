@@ -16,10 +16,10 @@ from pathlib import Path
 
 import numpy as np
 
-from workbench.backends import why_unavailable
 from workbench.bench.results import Measurement
-from workbench.kernel import Kernel
-from workbench.plan.dtypes import BF16, NDArray
+from workbench.core.dtypes import BF16, NDArray
+from workbench.runtime.backends import why_unavailable
+from workbench.runtime.kernels import Kernel
 
 _FAMILY = "ptx backend"
 _KERNELS = Path(__file__).with_name("kernels")

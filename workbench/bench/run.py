@@ -11,7 +11,7 @@ from workbench.bench import cases, ptx, results
 from workbench.bench.matmul_cases import matmul_families
 from workbench.bench.results import Measurement
 from workbench.bench.spec import time_spec, time_spec_matmul
-from workbench.gpu.runtime import current_gpu, why_no_gpu
+from workbench.gpu.device import current_gpu, why_no_gpu
 
 GPU_SUITES = ("matmul", "gemv", "powi", "host")
 SUITES = (*GPU_SUITES, "spec", "ptx")

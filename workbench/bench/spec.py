@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from workbench.bench.results import Measurement
-from workbench.ops import algorithms, gemv_ordered, matmul
-from workbench.plan.dtypes import BF16
+from workbench.core.dtypes import BF16
+from workbench.ops.api import algorithms, gemv_ordered, matmul
 
 _COMPARED = (256, 1024)
 _SHAPES = (_COMPARED, (4096, 4096), (40960, 4096))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workbench.bench.matmul_cases import MatmulCase
-from workbench.plan.matmul.blueprint import Blueprint
+from workbench.ops.matmul.blueprint import Blueprint
 
 
 class Sweep(NamedTuple):

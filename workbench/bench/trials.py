@@ -8,18 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.arrays import BASE_ALIGNMENT
 from workbench.bench.rotation import calls_per_graph, input_sets
-from workbench.gpu.compiler import compile_kernel, shipped_source
+from workbench.compilers.nvrtc import compile_kernel
+from workbench.compilers.shipped import shipped_source
+from workbench.core.dtypes import POISON, NDArray
+from workbench.core.errors import InvalidConfig, Unavailable
+from workbench.core.launch import Schedule
+from workbench.core.layouts import VECTOR_BYTES, Layout, round_up
+from workbench.gpu.device import DEFAULT_STREAM, Allocation, Gpu, Launcher, current_gpu, get_gpu
 from workbench.gpu.graphs import replay_microseconds
-from workbench.gpu.runtime import DEFAULT_STREAM, Allocation, Gpu, Launcher, current_gpu, get_gpu
-from workbench.plan.dtypes import POISON, NDArray
-from workbench.plan.errors import InvalidConfig, Unavailable
-from workbench.plan.launch import Schedule
-from workbench.plan.layouts import VECTOR_BYTES, Layout, round_up
-from workbench.plan.matmul.blueprint import Blueprint
-from workbench.plan.matmul.launches import Matmul
-from workbench.plan.problem import schedule_call
+from workbench.ops.matmul.blueprint import Blueprint
+from workbench.ops.matmul.launches import Matmul
+from workbench.ops.problem import schedule_call
+from workbench.runtime.arrays import BASE_ALIGNMENT
 
 _PERIOD = 1_000_003  # elements, after which an operand's data repeats; a prime, so that no two tiles are alike
 _REPLAYS = 3

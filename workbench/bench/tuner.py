@@ -14,14 +14,14 @@ from rich.console import Console
 from rich.progress import Progress
 
 from workbench.bench.trials import Trial, WrongResult, release_operands
-from workbench.gpu.runtime import current_gpu, get_gpu, why_no_gpu
-from workbench.operands import matmul_inputs
-from workbench.ops import target_for
-from workbench.plan.errors import CompileError, InvalidConfig, Unavailable
-from workbench.plan.matmul.algorithms import estimated, ranked, request_for, select
-from workbench.plan.matmul.blueprint import Blueprint
-from workbench.plan.matmul.launches import Matmul
-from workbench.plan.targets import Target
+from workbench.core.errors import CompileError, InvalidConfig, Unavailable
+from workbench.core.targets import Target
+from workbench.gpu.device import current_gpu, get_gpu, why_no_gpu
+from workbench.ops.api import target_for
+from workbench.ops.matmul.algorithms import estimated, ranked, request_for, select
+from workbench.ops.matmul.blueprint import Blueprint
+from workbench.ops.matmul.launches import Matmul
+from workbench.ops.operands import matmul_inputs
 
 _SHOWN = 10
 

@@ -11,16 +11,16 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from workbench.core.dtypes import DType
 from workbench.emulator.intrinsics import staggered
 from workbench.emulator.native_cache import cache_for
-from workbench.plan.dtypes import DType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 i64: Any = np.int64  # native code has no other int, so the type checker should not tell the two apart
 
 _PLAIN = ("intrinsics.py", "arithmetic/*.*", "machine/memory.py", "machine/mbarriers.py", "ptx/vm/*.py")
-_EVENTS = ("intrinsics.py", "machine/events/*.py")
+_EVENTS = ("intrinsics.py", "sanitizer/events/*.py")
 _SOURCES = {".events.": _EVENTS, ".watchers.": (*_PLAIN, *_EVENTS, "ptx/watchers/*.py"), "": _PLAIN}
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numba
 from numba.core import caching, serialize
 
-from workbench.cache import digest, read_entry, write_entry
+from workbench.core.cache import digest, read_entry, write_entry
 
 
 class _Entries:

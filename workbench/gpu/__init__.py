@@ -1,1 +1,1 @@
-"""The CUDA side: kernels, the compiler, which needs no GPU, and the runtime, which does."""
+"""The real device, through the CUDA driver, and the CUDA twins of the shipped kernels."""

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable
 from itertools import pairwise
 
-from workbench.gpu.runtime import Gpu, checked
+from workbench.gpu.device import Gpu, checked
 
 
 def replay_microseconds(gpu: Gpu, enqueue: Callable[[int], None], replays: int) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.plan.dtypes import NDArray
+from workbench.core.dtypes import NDArray
 from workbench.testing.distances import bits_differ, host_array, ulp_distance
 from workbench.testing.oracles import outside_bound
 

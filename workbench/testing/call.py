@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.arguments import buffers_in, describe, with_buffers_replaced
-from workbench.kernel import Kernel
-from workbench.plan.dtypes import POISON, NDArray, poison
-from workbench.plan.signature import Buffer
-from workbench.runs import Run
+from workbench.core.dtypes import POISON, NDArray, poison
+from workbench.core.signature import Buffer
+from workbench.runtime.arguments import buffers_in, describe, with_buffers_replaced
+from workbench.runtime.kernels import Kernel
+from workbench.runtime.runs import Run
 from workbench.testing.assertions import Output, first_index, mismatch
 from workbench.testing.distances import bits_differ
 from workbench.testing.trials import Trial, restored

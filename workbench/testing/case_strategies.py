@@ -5,11 +5,11 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from workbench.plan.dtypes import BF16, F32, FLOATS, INTEGERS
-from workbench.plan.gemv import GEMV_TYPES, WARPS, WIDTHS
-from workbench.plan.gemv_staging import GROUP, GemvTiling
-from workbench.plan.layouts import Shape, broadcast_shapes
-from workbench.plan.naive import default_width
+from workbench.core.dtypes import BF16, F32, FLOATS, INTEGERS
+from workbench.core.layouts import Shape, broadcast_shapes
+from workbench.ops.gemv import GEMV_TYPES, WARPS, WIDTHS
+from workbench.ops.gemv_staging import GROUP, GemvTiling
+from workbench.ops.naive import default_width
 from workbench.testing.cases import GemvCase, PowiCase
 from workbench.testing.strategies import extents, operand_shapes, seeds, views, with_own_data
 from workbench.testing.values import EXPONENT_STYLES, FLOAT_STYLES

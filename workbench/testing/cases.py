@@ -8,17 +8,17 @@ from typing import Any, Literal, Protocol
 import ml_dtypes
 import numpy as np
 
-from workbench import ops
-from workbench.arrays import NUMPY
-from workbench.backends import Backend
-from workbench.gpu.runtime import current_gpu
-from workbench.plan.dtypes import NDArray, poison
-from workbench.plan.errors import Unavailable
-from workbench.plan.gemv import GemvBlueprint
-from workbench.plan.gemv_staging import GemvTiling
-from workbench.plan.layouts import Shape, ceil_div
-from workbench.plan.naive import default_width
-from workbench.plan.targets import Target
+from workbench.core.dtypes import NDArray, poison
+from workbench.core.errors import Unavailable
+from workbench.core.layouts import Shape, ceil_div
+from workbench.core.targets import Target
+from workbench.gpu.device import current_gpu
+from workbench.ops import api as ops
+from workbench.ops.gemv import GemvBlueprint
+from workbench.ops.gemv_staging import GemvTiling
+from workbench.ops.naive import default_width
+from workbench.runtime.arrays import NUMPY
+from workbench.runtime.backends import Backend
 from workbench.testing import oracles, values
 from workbench.testing.assertions import assert_same_bits, assert_within_bound, describe_element, mismatch
 from workbench.testing.trials import Trial, available_backends

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.backends import Backend, why_unavailable
-from workbench.kernel import Kernel
-from workbench.plan.errors import Unavailable
+from workbench.core.errors import Unavailable
+from workbench.runtime.backends import Backend, why_unavailable
+from workbench.runtime.kernels import Kernel
 from workbench.testing.assertions import assert_close, assert_same_bits
 from workbench.testing.call import Call
 from workbench.testing.trials import available_backends

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from workbench.plan.targets import SECTOR_BYTES
-from workbench.runs import Counters, LineKey, Run
+from workbench.core.targets import SECTOR_BYTES
+from workbench.runtime.runs import Counters, LineKey, Run
 from workbench.testing.call import Call
 
 Subject = Call | Run | Sequence[Run]

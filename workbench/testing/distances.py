@@ -5,9 +5,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from workbench.arrays import as_array
-from workbench.plan.dtypes import F64, NDArray
-from workbench.transfers import on_host
+from workbench.core.dtypes import F64, NDArray
+from workbench.runtime.arrays import as_array
+from workbench.runtime.transfers import on_host
 
 
 def host_array(array: Any, name: str) -> NDArray:

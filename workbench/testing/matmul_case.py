@@ -6,20 +6,20 @@ from dataclasses import dataclass, replace
 import ml_dtypes
 import numpy as np
 
-from workbench import ops
-from workbench.backends import Backend
-from workbench.plan.display import name_of
-from workbench.plan.dtypes import F32, FLOATS, U64, NDArray, short_name
-from workbench.plan.errors import InvalidConfig, Unavailable
-from workbench.plan.layouts import Shape
-from workbench.plan.matmul.blueprint import Blueprint
-from workbench.plan.matmul.config import Config
-from workbench.plan.matmul.launches import Matmul
-from workbench.plan.matmul.persistent import PersistentConfig
-from workbench.plan.matmul.rules import MAX_CHAINS
-from workbench.plan.matmul.scheme import Scheme
-from workbench.plan.precision import Precision
-from workbench.plan.targets import H100, Target
+from workbench.core.checks import name_of
+from workbench.core.dtypes import F32, FLOATS, U64, NDArray, short_name
+from workbench.core.errors import InvalidConfig, Unavailable
+from workbench.core.layouts import Shape
+from workbench.core.precision import Precision
+from workbench.core.targets import H100, Target
+from workbench.ops import api as ops
+from workbench.ops.matmul.blueprint import Blueprint
+from workbench.ops.matmul.config import Config
+from workbench.ops.matmul.launches import Matmul
+from workbench.ops.matmul.persistent import PersistentConfig
+from workbench.ops.matmul.rules import MAX_CHAINS
+from workbench.ops.matmul.scheme import Scheme
+from workbench.runtime.backends import Backend
 from workbench.testing import oracles, values
 from workbench.testing.assertions import assert_same_bits, assert_within_bound
 from workbench.testing.cases import Case, Standing, call_watched, poisoned

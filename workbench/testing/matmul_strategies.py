@@ -9,19 +9,19 @@ import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from workbench.plan.cubes import CubeCount, GlobalOrder
-from workbench.plan.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, NUMBERS
-from workbench.plan.layouts import VECTOR_BYTES, Shape
-from workbench.plan.matmul import persistent, skinny
-from workbench.plan.matmul.algorithms import ALGORITHMS, suits
-from workbench.plan.matmul.blueprint import Blueprint
-from workbench.plan.matmul.matrices import PART_MULTIPLE
-from workbench.plan.matmul.rules import EITHER_LAYOUT, broken_rules, why_no_tensor_cores
-from workbench.plan.matmul.scheme import MMA_BYTES, Scheme, Size
-from workbench.plan.precision import Precision, promoted
-from workbench.plan.stages import Major
-from workbench.plan.targets import H100, PLANE, TARGETS
-from workbench.plan.tensor_maps import SWIZZLES
+from workbench.core.cubes import CubeCount, GlobalOrder
+from workbench.core.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, NUMBERS
+from workbench.core.layouts import VECTOR_BYTES, Shape
+from workbench.core.precision import Precision, promoted
+from workbench.core.stages import Major
+from workbench.core.targets import H100, PLANE, TARGETS
+from workbench.core.tensor_maps import SWIZZLES
+from workbench.ops.matmul import persistent, skinny
+from workbench.ops.matmul.algorithms import ALGORITHMS, suits
+from workbench.ops.matmul.blueprint import Blueprint
+from workbench.ops.matmul.matrices import PART_MULTIPLE
+from workbench.ops.matmul.rules import EITHER_LAYOUT, broken_rules, why_no_tensor_cores
+from workbench.ops.matmul.scheme import MMA_BYTES, Scheme, Size
 from workbench.testing.matmul_case import MatmulCase
 from workbench.testing.strategies import operand_shapes, seeds, views, with_own_data
 from workbench.testing.values import FLOAT_STYLES, View

@@ -8,7 +8,7 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 
-from workbench.plan.dtypes import F32, DType, NDArray
+from workbench.core.dtypes import F32, DType, NDArray
 
 _EXACT_ENOUGH = decimal.Context(prec=60, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN, traps=[])
 

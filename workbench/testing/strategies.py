@@ -10,10 +10,10 @@ import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 
-from workbench.plan.checks import integer
-from workbench.plan.dtypes import BOOL, FLOATS, INTEGERS, DType, NDArray
-from workbench.plan.layouts import Shape
-from workbench.plan.precision import result_type
+from workbench.core.checks import integer
+from workbench.core.dtypes import BOOL, FLOATS, INTEGERS, DType, NDArray
+from workbench.core.layouts import Shape
+from workbench.core.precision import result_type
 from workbench.testing import values
 from workbench.testing.values import FP8, STYLES, Random, Style, View
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.backends import BACKENDS, Backend, why_unavailable
-from workbench.emulator.machine.watch import Watchpoint
-from workbench.plan.dtypes import NDArray
-from workbench.plan.errors import KernelFault, KernelWarning, Unavailable
-from workbench.runs import Run
+from workbench.core.dtypes import NDArray
+from workbench.core.errors import KernelFault, KernelWarning, Unavailable
+from workbench.emulator.sanitizer.watch import Watchpoint
+from workbench.runtime.backends import BACKENDS, Backend, why_unavailable
+from workbench.runtime.runs import Run
 from workbench.testing.assertions import Index, Output, assert_same_bits
 
 

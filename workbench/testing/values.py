@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple, get_args
 import ml_dtypes
 import numpy as np
 
-from workbench.plan.dtypes import BOOL, DType, NDArray, bits_type
-from workbench.plan.layouts import Shape
+from workbench.core.dtypes import BOOL, DType, NDArray, bits_type
+from workbench.core.layouts import Shape
 
 FloatStyle = Literal["ordinary", "wide", "special", "tiny", "bits"]
 FLOAT_STYLES: tuple[FloatStyle, ...] = get_args(FloatStyle)

@@ -15,10 +15,10 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 
-from workbench.backends import BACKENDS, Backend, why_unavailable
-from workbench.gpu.runtime import current_gpu
-from workbench.plan.layouts import ceil_div
-from workbench.plan.targets import Target
+from workbench.core.layouts import ceil_div
+from workbench.core.targets import Target
+from workbench.gpu.device import current_gpu
+from workbench.runtime.backends import BACKENDS, Backend, why_unavailable
 from workbench.testing.case_strategies import gemv_cases, powi_cases
 from workbench.testing.cases import Case, check_case
 from workbench.testing.matmul_case import MatmulCase

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
-from workbench.arrays import as_array
-from workbench.plan.dtypes import NDArray, short_name
-from workbench.plan.layouts import ceil_div
+from workbench.core.dtypes import NDArray, short_name
+from workbench.core.layouts import ceil_div
+from workbench.runtime.arrays import as_array
 from workbench.testing.distances import ulp_distance
 from workbench.viz import style
 

@@ -8,15 +8,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from workbench.ops import Plan
-from workbench.plan.dtypes import NDArray
-from workbench.plan.errors import Unavailable
-from workbench.plan.layouts import ceil_div
-from workbench.plan.matmul.config import Blocks, Config
-from workbench.plan.matmul.persistent import PersistentConfig
-from workbench.plan.matmul.scheme import WARPGROUP, Size
-from workbench.plan.targets import PLANE, SECTOR_BYTES
-from workbench.runs import Run
+from workbench.core.dtypes import NDArray
+from workbench.core.errors import Unavailable
+from workbench.core.layouts import ceil_div
+from workbench.core.targets import PLANE, SECTOR_BYTES
+from workbench.ops.api import Plan
+from workbench.ops.matmul.config import Blocks, Config
+from workbench.ops.matmul.persistent import PersistentConfig
+from workbench.ops.matmul.scheme import WARPGROUP, Size
+from workbench.runtime.runs import Run
 from workbench.viz import style, traces
 from workbench.viz.ownership import NOBODY, Owners, places
 from workbench.viz.plans import config_of, main_launch, matrices_of, problem_of, scheme_of

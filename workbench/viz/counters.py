@@ -6,8 +6,8 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 
-from workbench.plan.dtypes import NDArray
-from workbench.runs import Run
+from workbench.core.dtypes import NDArray
+from workbench.runtime.runs import Run
 from workbench.viz import style, traces
 
 

@@ -8,15 +8,15 @@ from typing import Literal
 import numpy as np
 from matplotlib.axes import Axes
 
-from workbench.ops import Plan
-from workbench.plan.checks import require_choice
-from workbench.plan.dtypes import NDArray
-from workbench.plan.layouts import Layout, ceil_div
-from workbench.plan.matmul.blueprint import Blueprint
-from workbench.plan.matmul.config import Input
-from workbench.plan.matmul.persistent import Boxes
-from workbench.plan.targets import BANK_BYTES, BANKS, SECTOR_BYTES, Target
-from workbench.runs import Run
+from workbench.core.checks import require_choice
+from workbench.core.dtypes import NDArray
+from workbench.core.layouts import Layout, ceil_div
+from workbench.core.targets import BANK_BYTES, BANKS, SECTOR_BYTES, Target
+from workbench.ops.api import Plan
+from workbench.ops.matmul.blueprint import Blueprint
+from workbench.ops.matmul.config import Input
+from workbench.ops.matmul.persistent import Boxes
+from workbench.runtime.runs import Run
 from workbench.viz import traces
 from workbench.viz.ownership import NOBODY, Owners, draw_owners, offsets_of, owners_in
 from workbench.viz.plans import config_of, main_launch, matrices_of, problem_of, scheme_of

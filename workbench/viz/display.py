@@ -11,15 +11,15 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from workbench.debugger import Debugger
-from workbench.ops import Plan
-from workbench.plan.display import name_of
-from workbench.plan.errors import KernelFault
-from workbench.plan.layouts import ceil_div
-from workbench.plan.matmul.blueprint import Blueprint
-from workbench.plan.stages import TiledLayout
-from workbench.plan.targets import PLANE
-from workbench.runs import Run
+from workbench.core.checks import name_of
+from workbench.core.errors import KernelFault
+from workbench.core.layouts import ceil_div
+from workbench.core.stages import TiledLayout
+from workbench.core.targets import PLANE
+from workbench.ops.api import Plan
+from workbench.ops.matmul.blueprint import Blueprint
+from workbench.runtime.debugger import Debugger
+from workbench.runtime.runs import Run
 from workbench.viz import markup, style
 from workbench.viz.blocks import levels_of, tiling
 from workbench.viz.counters import heat_of

@@ -10,15 +10,14 @@ from typing import Any
 import ipywidgets as widgets
 import numpy as np
 
-from workbench.ops import Plan
-from workbench.plan.checks import integer, require_choice
-from workbench.plan.display import name_of
-from workbench.plan.dtypes import FLOATS, INTEGERS, short_name
-from workbench.plan.errors import CompileError, InvalidConfig, KernelFault, Unavailable
-from workbench.plan.layouts import Layout
-from workbench.plan.matmul.algorithms import ALGORITHMS, select
-from workbench.plan.matmul.blueprint import Blueprint, choices_of
-from workbench.plan.targets import TARGETS, Target, as_target
+from workbench.core.checks import integer, name_of, require_choice
+from workbench.core.dtypes import FLOATS, INTEGERS, short_name
+from workbench.core.errors import CompileError, InvalidConfig, KernelFault, Unavailable
+from workbench.core.layouts import Layout
+from workbench.core.targets import TARGETS, Target, as_target
+from workbench.ops.api import Plan
+from workbench.ops.matmul.algorithms import ALGORITHMS, select
+from workbench.ops.matmul.blueprint import Blueprint, choices_of
 from workbench.viz import markup, review, style
 from workbench.viz.cube import SIDES, trace_cube
 

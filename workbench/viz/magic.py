@@ -4,11 +4,11 @@ import keyword
 import shlex
 from typing import Any
 
-from workbench.gpu.flags import Flags
-from workbench.gpu.frontend import CudaSource
-from workbench.kernel import Kernel
-from workbench.kernel.compiled import CudaKernel
-from workbench.plan.errors import CompileError
+from workbench.compilers.cuda import CudaSource
+from workbench.compilers.flags import Flags
+from workbench.core.errors import CompileError
+from workbench.runtime.kernels import Kernel
+from workbench.runtime.kernels.compiled import CudaKernel
 
 
 def kernels_in(line: str, cell: str, file: str) -> dict[str, Kernel]:

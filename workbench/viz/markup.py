@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from workbench.plan.targets import PLANE
+from workbench.core.targets import PLANE
 from workbench.viz.ownership import Owners
 
 _PIXELS, _DPI = 96, 128  # for each inch: on the page, and in the picture

@@ -12,8 +12,8 @@ from rich.console import Console
 from workbench import bench as bench_package
 from workbench.bench.results import Measurement, load
 from workbench.bench.run import bench, why_no_gpu_suites
-from workbench.plan.checks import require_choice
-from workbench.plan.errors import Unavailable
+from workbench.core.checks import require_choice
+from workbench.core.errors import Unavailable
 
 SAVED = Path(bench_package.__file__).with_name("saved")
 SUITES = ("matmul", "gemv", "powi")

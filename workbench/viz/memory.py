@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
-from workbench.plan.dtypes import NDArray
-from workbench.plan.targets import BANK_BYTES, BANKS, PLANE, SECTOR_BYTES
-from workbench.runs import Run
+from workbench.core.dtypes import NDArray
+from workbench.core.targets import BANK_BYTES, BANKS, PLANE, SECTOR_BYTES
+from workbench.runtime.runs import Run
 from workbench.viz import style, traces
 
 _MOST_ROWS = 16

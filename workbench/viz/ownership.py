@@ -8,13 +8,13 @@ from typing import NamedTuple, Unpack
 import numpy as np
 from matplotlib.axes import Axes
 
-from workbench.plan.checks import require_choice
-from workbench.plan.dtypes import NDArray
-from workbench.plan.fragments import Fragment
-from workbench.plan.layouts import Layout
-from workbench.plan.stages import StageLayout, TiledLayout
-from workbench.plan.targets import BANK_BYTES, BANKS, PLANE
-from workbench.runs import Run
+from workbench.core.checks import require_choice
+from workbench.core.dtypes import NDArray
+from workbench.core.fragments import Fragment
+from workbench.core.layouts import Layout
+from workbench.core.stages import StageLayout, TiledLayout
+from workbench.core.targets import BANK_BYTES, BANKS, PLANE
+from workbench.runtime.runs import Run
 from workbench.viz import style, traces
 
 NOBODY = -1

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from workbench.plan.dtypes import NDArray
-from workbench.plan.targets import PLANE
-from workbench.runs import Run
+from workbench.core.dtypes import NDArray
+from workbench.core.targets import PLANE
+from workbench.runtime.runs import Run
 from workbench.viz import style, traces
 
 INACTIVE = -1

@@ -1,13 +1,13 @@
 """What the figures read out of a matmul's plan."""
 
-from workbench.ops import Plan
-from workbench.plan.launch import Launch
-from workbench.plan.matmul.config import Config
-from workbench.plan.matmul.launches import Matmul
-from workbench.plan.matmul.matrices import Matrices
-from workbench.plan.matmul.persistent import PersistentConfig
-from workbench.plan.matmul.problem import Problem
-from workbench.plan.matmul.scheme import UNSTAGED, Scheme
+from workbench.core.launch import Launch
+from workbench.ops.api import Plan
+from workbench.ops.matmul.config import Config
+from workbench.ops.matmul.launches import Matmul
+from workbench.ops.matmul.matrices import Matrices
+from workbench.ops.matmul.persistent import PersistentConfig
+from workbench.ops.matmul.problem import Problem
+from workbench.ops.matmul.scheme import UNSTAGED, Scheme
 
 
 def problem_of(plan: Plan) -> Problem:

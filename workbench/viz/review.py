@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 
 from workbench.bench.rotation import input_sets
 from workbench.bench.run import why_no_gpu_suites
-from workbench.gpu.runtime import current_gpu
-from workbench.ops import Plan
-from workbench.plan.dtypes import F32, FLOATS, NDArray
-from workbench.plan.errors import Unavailable
-from workbench.plan.layouts import Layout
-from workbench.plan.targets import SECTOR_BYTES
+from workbench.core.dtypes import F32, FLOATS, NDArray
+from workbench.core.errors import Unavailable
+from workbench.core.layouts import Layout
+from workbench.core.targets import SECTOR_BYTES
+from workbench.gpu.device import current_gpu
+from workbench.ops.api import Plan
 from workbench.testing.assertions import assert_same_bits, assert_within_bound
 from workbench.testing.matmul_case import standing_of
 from workbench.testing.oracles import as_tf32

@@ -14,7 +14,7 @@ from matplotlib.transforms import Bbox
 
 from workbench.bench.matmul_cases import MatmulCase
 from workbench.bench.results import Measurement
-from workbench.plan.display import name_of
+from workbench.core.checks import name_of
 from workbench.viz import style
 from workbench.viz.measurements import Results
 

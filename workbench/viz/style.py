@@ -18,9 +18,9 @@ from matplotlib.textpath import TextPath
 from matplotlib.ticker import FuncFormatter, Locator
 from matplotlib.transforms import Affine2D, IdentityTransform
 
-from workbench.plan.dtypes import NDArray
-from workbench.plan.layouts import ceil_div, power_of_two_above
-from workbench.plan.targets import PLANE
+from workbench.core.dtypes import NDArray
+from workbench.core.layouts import ceil_div, power_of_two_above
+from workbench.core.targets import PLANE
 
 # Okabe and Ito's palette, which the common kinds of colour blindness tell apart.
 BLUE, ORANGE, GREEN, PURPLE = "#0072b2", "#e69f00", "#009e73", "#cc79a7"

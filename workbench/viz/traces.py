@@ -6,10 +6,10 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from workbench.plan.checks import integer, require_choice
-from workbench.plan.dtypes import NDArray
-from workbench.plan.layouts import Layout
-from workbench.runs import Run
+from workbench.core.checks import integer, require_choice
+from workbench.core.dtypes import NDArray
+from workbench.core.layouts import Layout
+from workbench.runtime.runs import Run
 
 ACCESSES = ("load", "store", "atomic")
 

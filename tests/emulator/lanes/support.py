@@ -5,7 +5,7 @@ import pytest
 
 import workbench as wb
 from workbench.emulator.lanes.state import current_flow
-from workbench.emulator.machine.events.state import TO_BRANCH
+from workbench.emulator.sanitizer.events.state import TO_BRANCH
 
 LANES = np.arange(32)
 

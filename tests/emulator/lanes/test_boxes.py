@@ -3,8 +3,8 @@ import pytest
 
 import workbench as wb
 from tests.emulator.lanes.support import fault_of, launch
+from workbench.core.tensor_maps import swizzled
 from workbench.emulator.lanes import f32
-from workbench.plan.tensor_maps import swizzled
 
 X = np.arange(20 * 40, dtype="f4").reshape(20, 40)
 

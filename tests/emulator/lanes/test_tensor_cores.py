@@ -5,10 +5,10 @@ import pytest
 
 import workbench as wb
 from tests.emulator.lanes.support import per_thread
+from workbench.core.fragments import accumulator_fragment, lhs_fragment, rhs_fragment
 from workbench.emulator.kernels.matmul.layouts import per_lane
 from workbench.emulator.lanes import f16, f32, f64, i8, i32
 from workbench.emulator.lanes.tensor_cores import mma, wgmma
-from workbench.plan.fragments import accumulator_fragment, lhs_fragment, rhs_fragment
 
 A, B = np.arange(256).reshape(16, 16).astype(f16) % 7, np.arange(128).reshape(16, 8).astype(f16) % 5
 

@@ -12,9 +12,9 @@ from types import SimpleNamespace
 import workbench as wb
 from tests.corpus import FOLDER, NAMES, Case
 from tests.helpers import ROOT
-from workbench.emulator.machine.watch import Watch
+from workbench.core.errors import CompileError
 from workbench.emulator.ptx.vm import handlers
-from workbench.plan.errors import CompileError
+from workbench.emulator.sanitizer.watch import Watch
 
 TOKEN = re.compile(r"[%.]?[\w$]+(?:::\w+)*|\S")
 OPERAND = re.compile(r"(?<=[ \t,])(?:\[[^]\n]*\]|\{[^}\n]*\}|[%\w$.-]+)(?=[,;])")

@@ -6,7 +6,7 @@ import pytest
 
 from tests.helpers import ROOT
 from tests.random_kernels import Case, digest
-from workbench.gpu.compiler import require_nvrtc
+from workbench.compilers.nvrtc import require_nvrtc
 
 RECORDED = json.loads((ROOT / "tests" / "data" / "random_kernels.json").read_text())
 

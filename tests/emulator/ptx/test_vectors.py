@@ -8,8 +8,8 @@ import pytest
 import workbench as wb
 from tests.helpers import ROOT
 from tests.ptx_harness import HEADER, operand_types, run_instruction
-from workbench.plan.dtypes import BF16
-from workbench.plan.fragments import accumulator_fragment, lhs_fragment, rhs_fragment
+from workbench.core.dtypes import BF16
+from workbench.core.fragments import accumulator_fragment, lhs_fragment, rhs_fragment
 
 
 def recorded(name):

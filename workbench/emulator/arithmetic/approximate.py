@@ -14,12 +14,12 @@ import numpy as np
 from numpy import float32 as f32
 from numpy import uint32 as u32
 
+from workbench.core.dtypes import F16, F32, F64, DType
 from workbench.emulator.arithmetic.floats import Modifiers, float_meaning
 from workbench.emulator.arithmetic.formats import canonical, format_of, inherit_nan, rounding, widening
 from workbench.emulator.arithmetic.meaning import Meaning, meaning
 from workbench.emulator.intrinsics import fused_multiply_add, reinterpret
 from workbench.emulator.native import i64, inline
-from workbench.plan.dtypes import F16, F32, F64, DType
 
 with np.load(Path(__file__).with_name("approximate_tables.npz")) as _tables:
     _RCP, _RSQRT, _SQRT, _EX2, _LG2, _SIN, _TANH = (

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.dtypes import BF16, F16, F32, FLOATS, I32, I64, U32, U64, DType, short_name
 from workbench.emulator.arithmetic.floats import Modifiers, float_meaning
 from workbench.emulator.arithmetic.meaning import Meaning
 from workbench.emulator.native import inline
-from workbench.plan.dtypes import BF16, F16, F32, FLOATS, I32, I64, U32, U64, DType, short_name
 
 _WORDS = (I32, U32, I64, U64)
 _UPDATES: dict[str, tuple[Callable[[Any, Any, Any], Any], tuple[DType, ...]]] = {

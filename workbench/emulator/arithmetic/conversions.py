@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import float64 as f64
 
+from workbench.core.dtypes import F32, F64, FLOATS, U32, DType, NDArray
 from workbench.emulator.arithmetic.floats import PLAIN, Modifiers, clamping, finishing
 from workbench.emulator.arithmetic.formats import (
     CPU_ROUNDINGS,
@@ -21,7 +22,6 @@ from workbench.emulator.arithmetic.formats import (
 from workbench.emulator.arithmetic.meaning import Meaning, meaning
 from workbench.emulator.intrinsics import pinned, reinterpret, set_rounding
 from workbench.emulator.native import inline
-from workbench.plan.dtypes import F32, F64, FLOATS, U32, DType, NDArray
 
 TO_WHOLE: dict[str, Callable[[Any], Any]] = {"rn": np.rint, "rz": np.trunc, "rm": np.floor, "rp": np.ceil}
 

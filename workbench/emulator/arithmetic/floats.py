@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float64 as f64
 
+from workbench.core.dtypes import F32, F64, DType
 from workbench.emulator.arithmetic.formats import (
     CPU_ROUNDINGS,
     Format,
@@ -22,7 +23,6 @@ from workbench.emulator.arithmetic.formats import (
 from workbench.emulator.arithmetic.meaning import Meaning, meaning, with_arity
 from workbench.emulator.intrinsics import fused_multiply_add, pinned, set_rounding
 from workbench.emulator.native import inline
-from workbench.plan.dtypes import F32, F64, DType
 
 PREDICATE: DType = np.dtype(np.uint8)  # 0 or 1
 

@@ -10,9 +10,9 @@ from numpy import float32 as f32
 from numpy import float64 as f64
 from numpy import uint32 as u32
 
+from workbench.core.dtypes import BF16, F16, F32, U32, DType, short_name
 from workbench.emulator.intrinsics import reinterpret
 from workbench.emulator.native import i64, inline
-from workbench.plan.dtypes import BF16, F16, F32, U32, DType, short_name
 
 Rounding = Literal["rn", "rz", "rm", "rp"]
 ROUNDINGS: tuple[Rounding, ...] = ("rn", "rz", "rm", "rp")

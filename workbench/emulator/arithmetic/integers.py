@@ -12,11 +12,11 @@ from numpy import int32 as i32
 from numpy import uint32 as u32
 from numpy import uint64 as u64
 
+from workbench.core.dtypes import I32, U32, DType, bits_type
 from workbench.emulator.arithmetic.floats import PREDICATE
 from workbench.emulator.arithmetic.meaning import Meaning, meaning
 from workbench.emulator.intrinsics import count_leading_zeros, count_ones, multiply_high, reverse_bits
 from workbench.emulator.native import i64, inline
-from workbench.plan.dtypes import I32, U32, DType, bits_type
 
 
 @inline

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.dtypes import BF16, F16, DType, bits_type, short_name
 from workbench.emulator.native import inline, ufunc
-from workbench.plan.dtypes import BF16, F16, DType, bits_type, short_name
 
 
 def held_as(dtype: DType) -> DType:

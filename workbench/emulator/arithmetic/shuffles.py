@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from workbench.core.dtypes import I32
+from workbench.core.targets import PLANE
 from workbench.emulator.arithmetic.meaning import Meaning
 from workbench.emulator.native import inline
-from workbench.plan.dtypes import I32
-from workbench.plan.targets import PLANE
 
 ShuffleMode = Literal["idx", "up", "down", "bfly"]
 

@@ -15,12 +15,12 @@ from numpy import float64 as f64
 from numpy import int32 as i32
 from numpy import uint32 as u32
 
+from workbench.core.dtypes import F64
 from workbench.emulator.arithmetic.floats import float_meaning
 from workbench.emulator.arithmetic.formats import FORMATS, Format, rounding, widening
 from workbench.emulator.arithmetic.integers import clamp
 from workbench.emulator.intrinsics import address_of, at, hidden, reinterpret, scratch
 from workbench.emulator.native import Callback, i64, inline
-from workbench.plan.dtypes import F64
 
 ROWS = 16  # of a call; other shapes are cut up or padded
 # The most elements of A, B and C; constants, since they size arrays on the stack.

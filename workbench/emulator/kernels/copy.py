@@ -4,7 +4,7 @@ from typing import Any
 
 from workbench.emulator.kernels.walk import load, locate, store
 from workbench.emulator.lanes import Global, Value, Warp
-from workbench.plan.copies import CopyConfig
+from workbench.ops.copies import CopyConfig
 
 
 def copy_share(w: Warp, cube: Value, source: Global, out: Global, walk: Any, C: CopyConfig) -> None:

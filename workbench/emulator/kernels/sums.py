@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from workbench.core.dtypes import F32, F64, FLOATS, DType
 from workbench.emulator.lanes import Value, fma, select
-from workbench.plan.dtypes import F32, F64, FLOATS, DType
 
 _NAN = np.uint32(0x7FFFFFFF).view(F32)
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from workbench.core.dtypes import I32, NDArray
+from workbench.core.targets import PLANE
 from workbench.emulator.lanes.frames import call_kernel
 from workbench.emulator.lanes.state import FLOW, Chunk, Flow
 from workbench.emulator.lanes.stepping import offer_stop
 from workbench.emulator.lanes.value import Operand, Value, as_value
-from workbench.emulator.machine.events import state as m
-from workbench.plan.dtypes import I32, NDArray
-from workbench.plan.targets import PLANE
+from workbench.emulator.sanitizer.events import state as m
 
 BARRIERS = 16
 

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from workbench.core.dtypes import I32
+from workbench.core.layouts import VECTOR_BYTES
+from workbench.core.tensor_maps import Tiling
 from workbench.emulator.lanes.mbarriers import MBarrier
 from workbench.emulator.lanes.pointers import Index, Pointer
 from workbench.emulator.lanes.state import current_flow
 from workbench.emulator.lanes.value import Operand, as_value
 from workbench.emulator.machine.boxes import Box, Copy, decoded
-from workbench.emulator.machine.events import state as m
 from workbench.emulator.machine.memory import Region, host_bytes
-from workbench.plan.dtypes import I32
-from workbench.plan.layouts import VECTOR_BYTES
-from workbench.plan.tensor_maps import Tiling
+from workbench.emulator.sanitizer.events import state as m
 
 
 class TensorMap:

@@ -3,11 +3,11 @@
 import sys
 from collections.abc import Callable, Iterator
 
+from workbench.core.dtypes import NDArray
 from workbench.emulator.lanes.frames import AllExited
 from workbench.emulator.lanes.source import require_maskable
 from workbench.emulator.lanes.state import Flow, Loop, current_flow
 from workbench.emulator.lanes.value import Operand, decide
-from workbench.plan.dtypes import NDArray
 
 MAX_ROUNDS = 2**20  # of one `while_` loop
 MAX_REPEATS = 2**10  # rounds in a row that do just what the one before did

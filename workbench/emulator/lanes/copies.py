@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.core.dtypes import NDArray
 from workbench.emulator.lanes.watcher import Watcher
-from workbench.emulator.machine.events import state as m
-from workbench.emulator.machine.events.batches import copy_all
 from workbench.emulator.machine.memory import copy_pieces
-from workbench.plan.dtypes import NDArray
+from workbench.emulator.sanitizer.events import state as m
+from workbench.emulator.sanitizer.events.batches import copy_all
 
 
 @dataclass

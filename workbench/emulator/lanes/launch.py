@@ -12,6 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.errors import Unavailable
+from workbench.core.launch import Geometry
+from workbench.core.layouts import round_up
+from workbench.core.targets import PLANE, Target
 from workbench.emulator.lanes.boxes import TensorMap
 from workbench.emulator.lanes.frames import call_kernel
 from workbench.emulator.lanes.pointers import Pointer
@@ -21,15 +25,11 @@ from workbench.emulator.lanes.stepping import follow_lines
 from workbench.emulator.lanes.value import Value
 from workbench.emulator.lanes.warp import Warp
 from workbench.emulator.lanes.watcher import Sites, Watcher
-from workbench.emulator.machine.agents import Agents
 from workbench.emulator.machine.memory import Argument, Region
-from workbench.emulator.machine.monitor import Monitor, observe
-from workbench.emulator.machine.reports import SPEC
-from workbench.emulator.machine.watch import Seen, Watch
-from workbench.plan.errors import Unavailable
-from workbench.plan.launch import Geometry
-from workbench.plan.layouts import round_up
-from workbench.plan.targets import PLANE, Target
+from workbench.emulator.sanitizer.agents import Agents
+from workbench.emulator.sanitizer.monitor import Monitor, observe
+from workbench.emulator.sanitizer.reports import SPEC
+from workbench.emulator.sanitizer.watch import Seen, Watch
 
 CHUNK_LANES = 2**14  # enough to hide Python's cost per operation, few enough for values to stay in cache
 CHUNK_CUBES = 256  # bounds the shared memory that is resident

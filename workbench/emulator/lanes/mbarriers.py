@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.core.dtypes import I32, I64, NDArray
+from workbench.core.targets import PLANE
 from workbench.emulator.lanes.barriers import Barriers
 from workbench.emulator.lanes.state import Chunk, Flow, current_flow
 from workbench.emulator.lanes.value import Operand, as_value
 from workbench.emulator.machine import mbarriers
 from workbench.emulator.machine.boxes import Copy
-from workbench.emulator.machine.events import state as m
-from workbench.emulator.machine.events.batches import bulk_copy
-from workbench.plan.dtypes import I32, I64, NDArray
-from workbench.plan.targets import PLANE
+from workbench.emulator.sanitizer.events import state as m
+from workbench.emulator.sanitizer.events.batches import bulk_copy
 
 
 class _Started(NamedTuple):

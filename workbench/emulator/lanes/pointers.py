@@ -7,6 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from workbench.core.dtypes import FLOATS, I32, I64, U32, U64, DType, NDArray, bits_type, short_name
+from workbench.core.fragments import matrices_fragment
+from workbench.core.layouts import VECTOR_BYTES
+from workbench.core.targets import PLANE
 from workbench.emulator.arithmetic.atomics import atomic_update
 from workbench.emulator.arithmetic.meaning import held_as
 from workbench.emulator.lanes.frames import kernel_frames, name_after_variable, result_is_used
@@ -15,12 +19,8 @@ from workbench.emulator.lanes.promotion import lane_type
 from workbench.emulator.lanes.state import Flow, current_flow
 from workbench.emulator.lanes.value import Operand, Value, as_value, derived, merge_undefined
 from workbench.emulator.machine.boxes import plain_copy
-from workbench.emulator.machine.events import state as m
 from workbench.emulator.machine.memory import Region, gather, host_bytes, read_modify_write, scatter
-from workbench.plan.dtypes import FLOATS, I32, I64, U32, U64, DType, NDArray, bits_type, short_name
-from workbench.plan.fragments import matrices_fragment
-from workbench.plan.layouts import VECTOR_BYTES
-from workbench.plan.targets import PLANE
+from workbench.emulator.sanitizer.events import state as m
 
 Index: TypeAlias = Operand | tuple[Operand, ...]
 

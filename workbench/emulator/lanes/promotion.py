@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.dtypes import BOOL, F32, F64, FLOATS, I32, INTEGERS, U32, DType, integer_type, short_name
 from workbench.emulator.arithmetic import floats, integers
 from workbench.emulator.arithmetic.approximate import approximation
 from workbench.emulator.arithmetic.conversions import conversion
-from workbench.plan.dtypes import BOOL, F32, F64, FLOATS, I32, INTEGERS, U32, DType, integer_type, short_name
 
 LANE_TYPES = frozenset({BOOL, *INTEGERS, *FLOATS})
 

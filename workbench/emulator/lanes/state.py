@@ -7,16 +7,16 @@ from typing import SupportsInt
 
 import numpy as np
 
+from workbench.core.dtypes import NDArray
+from workbench.core.errors import FaultKind, KernelFault
+from workbench.core.launch import Geometry
+from workbench.core.layouts import ceil_div
+from workbench.core.targets import PLANE, Target
 from workbench.emulator.lanes.copies import Copies
 from workbench.emulator.lanes.frames import kernel_lines
 from workbench.emulator.lanes.watcher import Watcher
-from workbench.emulator.machine.events import state as m
 from workbench.emulator.machine.faults import kernel_fault
-from workbench.plan.dtypes import NDArray
-from workbench.plan.errors import FaultKind, KernelFault
-from workbench.plan.launch import Geometry
-from workbench.plan.layouts import ceil_div
-from workbench.plan.targets import PLANE, Target
+from workbench.emulator.sanitizer.events import state as m
 
 
 class Chunk:

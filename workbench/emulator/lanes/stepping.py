@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.dtypes import NDArray
 from workbench.emulator.lanes.frames import (
     call_kernel,
     is_kernel_code,
@@ -16,8 +17,7 @@ from workbench.emulator.lanes.frames import (
 )
 from workbench.emulator.lanes.state import FLOW, Flow
 from workbench.emulator.lanes.value import Value
-from workbench.emulator.machine.watch import Stepper
-from workbench.plan.dtypes import NDArray
+from workbench.emulator.sanitizer.watch import Stepper
 
 
 class _Paused:

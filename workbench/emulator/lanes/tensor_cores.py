@@ -7,14 +7,14 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from workbench.core.dtypes import BF16, F16, F32, F64, I32, U32, DType, NDArray, bits_type, short_name
+from workbench.core.fragments import Fragment, accumulator_fragment, lhs_fragment, rhs_fragment
+from workbench.core.targets import PLANE
 from workbench.emulator.arithmetic.conversions import as_tf32
 from workbench.emulator.arithmetic.tensor import ROWS, Step, tensor_core
 from workbench.emulator.lanes.pointers import Pointer
 from workbench.emulator.lanes.state import Chunk, Flow, current_flow
 from workbench.emulator.lanes.value import Value, derived
-from workbench.plan.dtypes import BF16, F16, F32, F64, I32, U32, DType, NDArray, bits_type, short_name
-from workbench.plan.fragments import Fragment, accumulator_fragment, lhs_fragment, rhs_fragment
-from workbench.plan.targets import PLANE
 
 COLUMNS, DEPTH_BYTES = 8, 32
 _MARK = np.dtype(np.uint8)
@@ -28,7 +28,7 @@ def to_tf32(value: Value) -> Value:
 
 
 def mma(a: Sequence[Value], b: Sequence[Value], c: Sequence[Value]) -> list[Value]:
-    """c + a @ b for 16 x 8 outputs and 32 bytes along k. The values are laid out as in `workbench.plan.fragments`.
+    """c + a @ b for 16 x 8 outputs and 32 bytes along k. The values are laid out as in `workbench.core.fragments`.
 
     A lane gives 16 bytes of a and 8 of b, in f16, bf16, f32 (read as tf32), f64, i8 or u8; and 4 values of c, which
     are f32, or f64 for f64, or i32 or u32 for integers.

@@ -6,11 +6,11 @@ from typing import Any, TypeAlias, Union
 
 import numpy as np
 
+from workbench.core.dtypes import BOOL, FLOATS, I32, DType, NDArray, bits_type, short_name
+from workbench.core.errors import Unavailable
 from workbench.emulator.lanes.promotion import common_type, convert, lane_type, literal_type, resolve
 from workbench.emulator.lanes.state import Flow, current_flow
-from workbench.emulator.machine.events import state as m
-from workbench.plan.dtypes import BOOL, FLOATS, I32, DType, NDArray, bits_type, short_name
-from workbench.plan.errors import Unavailable
+from workbench.emulator.sanitizer.events import state as m
 
 Operand: TypeAlias = Union["Value", int, float, np.generic]
 

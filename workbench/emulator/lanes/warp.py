@@ -8,6 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from workbench.core.dtypes import BOOL, F64, FLOATS, I32, I64, U32, U64, NDArray
+from workbench.core.errors import InvalidConfig
+from workbench.core.layouts import Layout
+from workbench.core.targets import PLANE
 from workbench.emulator.arithmetic.shuffles import ShuffleMode, shuffle_control, shuffle_source
 from workbench.emulator.lanes import control
 from workbench.emulator.lanes.barriers import Barriers
@@ -18,12 +22,8 @@ from workbench.emulator.lanes.promotion import common_type, lane_type
 from workbench.emulator.lanes.source import require_maskable
 from workbench.emulator.lanes.state import Chunk, current_flow
 from workbench.emulator.lanes.value import Operand, Value, as_value, decide, derived, merge_undefined, select
-from workbench.emulator.machine.events import state as m
 from workbench.emulator.machine.memory import Region, Space
-from workbench.plan.dtypes import BOOL, F64, FLOATS, I32, I64, U32, U64, NDArray
-from workbench.plan.errors import InvalidConfig
-from workbench.plan.layouts import Layout
-from workbench.plan.targets import PLANE
+from workbench.emulator.sanitizer.events import state as m
 
 LOCAL_BYTES = 2**14  # for one unit; a GPU allows more, but here a whole chunk of units is resident
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.dtypes import NDArray
+from workbench.core.targets import PLANE
 from workbench.emulator.lanes.frames import kernel_frames, kernel_lines
-from workbench.emulator.machine.events import batches
-from workbench.emulator.machine.events import state as m
 from workbench.emulator.machine.memory import Region
-from workbench.emulator.machine.monitor import Monitor
-from workbench.emulator.machine.watch import Lines
-from workbench.plan.dtypes import NDArray
-from workbench.plan.targets import PLANE
+from workbench.emulator.sanitizer.events import batches
+from workbench.emulator.sanitizer.events import state as m
+from workbench.emulator.sanitizer.monitor import Monitor
+from workbench.emulator.sanitizer.watch import Lines
 
 _SHARE_OF_GRACE = 2**-14  # for each event while a fault is held
 

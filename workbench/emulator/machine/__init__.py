@@ -1,1 +1,1 @@
-"""The state that a kernel runs against, whichever CPU backend runs it."""
+"""What both CPU backends share of the machine: memory, mbarriers, tensor copies and the form of a fault."""

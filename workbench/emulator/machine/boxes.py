@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.core.dtypes import NDArray, bits_type
+from workbench.core.tensor_maps import DESCRIPTOR, ELEMENT_TYPES, TF32, swizzled
 from workbench.emulator.arithmetic.conversions import as_tf32
-from workbench.plan.dtypes import NDArray, bits_type
-from workbench.plan.tensor_maps import DESCRIPTOR, ELEMENT_TYPES, TF32, swizzled
 
 PIECE = np.dtype("V16")
 

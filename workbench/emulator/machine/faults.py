@@ -4,7 +4,7 @@ import linecache
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from workbench.plan.errors import FaultKind, KernelFault
+from workbench.core.errors import FaultKind, KernelFault
 
 
 class SourceLine(NamedTuple):

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from workbench.core.dtypes import NDArray
 from workbench.emulator.intrinsics import at
 from workbench.emulator.native import i64, inline, native
-from workbench.plan.dtypes import NDArray
 
 MAX_COUNT = 2**20 - 1
 _BYTES_SHIFT, _PHASE_SHIFT, _VALID_SHIFT = 40, 61, 62

@@ -8,13 +8,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from workbench.core.dtypes import POISON, NDArray
+from workbench.core.errors import FaultKind
+from workbench.core.layouts import Layout, round_up
+from workbench.core.tensor_maps import Tiling
 from workbench.emulator.arithmetic.meaning import Meaning
 from workbench.emulator.intrinsics import at
 from workbench.emulator.native import inline, native
-from workbench.plan.dtypes import POISON, NDArray
-from workbench.plan.errors import FaultKind
-from workbench.plan.layouts import Layout, round_up
-from workbench.plan.tensor_maps import Tiling
 
 Space = Literal["global", "shared", "local"]
 STRAY = -1  # in place of an address that is out of bounds or misaligned

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.plan.cxx import code_of, source_name
-from workbench.plan.dtypes import BF16, DType
-from workbench.plan.layouts import Layout
+from workbench.core.cxx import code_of, source_name
+from workbench.core.dtypes import BF16, DType
+from workbench.core.layouts import Layout
 
 _SCALARS = {"char": "i1", "short": "i2", "int": "i4", "long": "i8", "longlong": "i8"}
 _SCALARS |= {f"u{name}": f"u{code[1]}" for name, code in _SCALARS.items()} | {"u": "u4", "size_t": "u8", "bool": "u1"}

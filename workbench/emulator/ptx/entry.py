@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from workbench.core.cxx import source_name
+from workbench.core.errors import InvalidConfig
+from workbench.core.launch import Dim3, Geometry
+from workbench.core.signature import Parameter, Type
 from workbench.emulator.ptx.syntax import TYPES, Function, Module, Variable
-from workbench.plan.cxx import source_name
-from workbench.plan.errors import InvalidConfig
-from workbench.plan.launch import Dim3, Geometry
-from workbench.plan.signature import Parameter, Type
 
 MAX_PARAMETER_BYTES = 32_764
 _ADDED_ENTRIES = "_ZN15workbench_types"  # from_cuda learns the types of parameters from their names

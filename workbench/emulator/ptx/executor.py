@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from workbench.emulator.machine.agents import Agents
+from workbench.core.dtypes import NDArray
+from workbench.core.errors import KernelFault, Unavailable
+from workbench.core.launch import Geometry
+from workbench.core.layouts import Layout
+from workbench.core.targets import Target
 from workbench.emulator.machine.memory import Region
-from workbench.emulator.machine.monitor import Monitor, observe
-from workbench.emulator.machine.reports import CUDA, TRITON
-from workbench.emulator.machine.watch import Lines, Seen, Watch
 from workbench.emulator.ptx.lowering import Program
 from workbench.emulator.ptx.rendezvous import meet_across_instructions
 from workbench.emulator.ptx.resident import MAX_RESIDENT_BYTES, Resident
@@ -24,11 +25,10 @@ from workbench.emulator.ptx.syntax import Function
 from workbench.emulator.ptx.variables import lay_out, region_address
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.scheduler import run
-from workbench.plan.dtypes import NDArray
-from workbench.plan.errors import KernelFault, Unavailable
-from workbench.plan.launch import Geometry
-from workbench.plan.layouts import Layout
-from workbench.plan.targets import Target
+from workbench.emulator.sanitizer.agents import Agents
+from workbench.emulator.sanitizer.monitor import Monitor, observe
+from workbench.emulator.sanitizer.reports import CUDA, TRITON
+from workbench.emulator.sanitizer.watch import Lines, Seen, Watch
 
 BUDGET = 2**30  # steps of one block or cluster; an instruction takes one or two
 FUEL = 2**21  # steps between returns to Python, which is where Ctrl-C is noticed

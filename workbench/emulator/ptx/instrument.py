@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.core.dtypes import U32, DType, bits_type
 from workbench.emulator.arithmetic.meaning import Meaning
-from workbench.emulator.machine.events import state as m
 from workbench.emulator.ptx.dataflow import Uses, closure
 from workbench.emulator.ptx.rows import Code, Mark, Row
 from workbench.emulator.ptx.scope import Named
@@ -18,7 +18,7 @@ from workbench.emulator.ptx.variants import Variant
 from workbench.emulator.ptx.vm import memory
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.watchers import accesses, ordering, registers, tensor_cores
-from workbench.plan.dtypes import U32, DType, bits_type
+from workbench.emulator.sanitizer.events import state as m
 
 # Operations that pick and move bits, and how many of their operands, from the first, are the data.
 _ROUTING = {"cvt": 1, "pack": 4, "and": 2, "or": 2, "shl": 1, "shr": 1, "bfe": 1, "bfi": 2, "selp": 2, "brev": 1}

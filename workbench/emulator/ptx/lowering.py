@@ -7,6 +7,9 @@ from typing import Any
 
 from numba.core import event
 
+from workbench.core.cxx import source_name
+from workbench.core.dtypes import NDArray
+from workbench.core.layouts import round_up
 from workbench.emulator.ptx.dataflow import read_unset
 from workbench.emulator.ptx.instructions import calls, lower_instruction
 from workbench.emulator.ptx.instrument import Instrumenter, StopPoint
@@ -15,9 +18,6 @@ from workbench.emulator.ptx.scope import MAX_FRAME_BYTES, Fixed, Frame, Named, U
 from workbench.emulator.ptx.syntax import Block, Function, Instruction, Label, Targets, Variable, malformed, unmodelled
 from workbench.emulator.ptx.variables import LoadedModule, SharedArray, lay_out_shared
 from workbench.emulator.ptx.variants import Variant
-from workbench.plan.cxx import source_name
-from workbench.plan.dtypes import NDArray
-from workbench.plan.layouts import round_up
 
 NEWEST_CAPABILITY = 90
 RECURSION_BYTES = 2**16  # of stack for each thread. A frame holds every register of its function

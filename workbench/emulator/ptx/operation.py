@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
+from workbench.core.dtypes import I64, U32, U64, DType, NDArray, bits_type
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.floats import PREDICATE
 from workbench.emulator.arithmetic.meaning import Meaning
@@ -23,7 +24,6 @@ from workbench.emulator.ptx.syntax import (
 from workbench.emulator.ptx.variables import literal_bits, region_address
 from workbench.emulator.ptx.vm import control, handlers, memory
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.dtypes import I64, U32, U64, DType, NDArray, bits_type
 
 SPACES = {
     "global": s.IN_GLOBAL,

@@ -9,6 +9,8 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from workbench.core.errors import CompileError
+from workbench.core.layouts import ceil_div
 from workbench.emulator.ptx.syntax import (
     TYPES,
     Address,
@@ -28,8 +30,6 @@ from workbench.emulator.ptx.syntax import (
     as_signed,
     malformed,
 )
-from workbench.plan.errors import CompileError
-from workbench.plan.layouts import ceil_div
 
 MAX_TEXT = 2**25  # characters
 MAX_NESTING = 64  # of braces, brackets and operators

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from workbench.core.dtypes import I32, U32
+from workbench.core.targets import PLANE
 from workbench.emulator.ptx.resident import Resident
 from workbench.emulator.ptx.stop import lanes_in
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.dtypes import I32, U32
-from workbench.plan.targets import PLANE
 
 _SLOT_BYTES = 8 * PLANE
 

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from workbench.emulator.machine.events.state import LANE_BYTES
+from workbench.core.dtypes import I64, POISON, DType, NDArray
+from workbench.core.errors import Unavailable
+from workbench.core.launch import Geometry
+from workbench.core.layouts import Layout, ceil_div, round_up
+from workbench.core.targets import PLANE, Target
 from workbench.emulator.machine.memory import Region
-from workbench.emulator.machine.monitor import Monitor
 from workbench.emulator.ptx.lowering import Program
 from workbench.emulator.ptx.scope import Fixed
 from workbench.emulator.ptx.source import Source
 from workbench.emulator.ptx.special import SPECIAL_REGISTERS, Place
 from workbench.emulator.ptx.variables import SharedArray
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.dtypes import I64, POISON, DType, NDArray
-from workbench.plan.errors import Unavailable
-from workbench.plan.launch import Geometry
-from workbench.plan.layouts import Layout, ceil_div, round_up
-from workbench.plan.targets import PLANE, Target
+from workbench.emulator.sanitizer.events.state import LANE_BYTES
+from workbench.emulator.sanitizer.monitor import Monitor
 
 MAX_RESIDENT_BYTES = 2**31  # of the clusters that one thread keeps running
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from workbench.core.dtypes import DType, NDArray
 from workbench.emulator.ptx.syntax import Instruction
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.dtypes import DType, NDArray
 
 
 class Mark:

@@ -6,6 +6,9 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from workbench.core.dtypes import DType
+from workbench.core.errors import Unavailable
+from workbench.core.layouts import round_up
 from workbench.emulator.ptx.rows import Code, Mark, Row
 from workbench.emulator.ptx.syntax import (
     Block,
@@ -21,9 +24,6 @@ from workbench.emulator.ptx.syntax import (
 )
 from workbench.emulator.ptx.variables import LoadedModule, lay_out
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.dtypes import DType
-from workbench.plan.errors import Unavailable
-from workbench.plan.layouts import round_up
 
 MAX_REGISTER_BYTES = 2**24  # of a warp: some 130,000 registers and constants of 32 bits
 MAX_FRAME_BYTES = 2**19  # of a thread, as on a GPU

@@ -5,12 +5,12 @@ import os
 from collections.abc import Mapping
 from pathlib import PurePath
 
+from workbench.core.cxx import source_name
+from workbench.core.layouts import Layout
 from workbench.emulator.machine.faults import SourceLine
-from workbench.emulator.machine.watch import Lines
 from workbench.emulator.ptx.declarations import Declarations
 from workbench.emulator.ptx.syntax import Function, Instruction, Module
-from workbench.plan.cxx import source_name
-from workbench.plan.layouts import Layout
+from workbench.emulator.sanitizer.watch import Lines
 
 
 class Source:

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from workbench.core.dtypes import NDArray
+from workbench.core.launch import Geometry
+from workbench.core.layouts import round_up
+from workbench.core.targets import PLANE, Target
 from workbench.emulator.ptx.variables import region_address
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.dtypes import NDArray
-from workbench.plan.launch import Geometry
-from workbench.plan.layouts import round_up
-from workbench.plan.targets import PLANE, Target
 
 
 class Place(NamedTuple):

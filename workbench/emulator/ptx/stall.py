@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from workbench.core.errors import KernelFault
 from workbench.emulator.ptx.rendezvous import groups_by_pc
 from workbench.emulator.ptx.resident import Resident
 from workbench.emulator.ptx.stop import Context, Stop
-from workbench.plan.errors import KernelFault
 
 State = Literal["parked", "blocked", "running"]  # parked lanes wait for others of their warp, blocked ones at a barrier
 _MOST_PLACES = 6  # that a report names

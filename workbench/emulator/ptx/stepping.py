@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from workbench.emulator.machine.watch import Lines, Stepper
+from workbench.core.dtypes import NDArray
+from workbench.core.targets import PLANE
 from workbench.emulator.ptx.resident import Resident
 from workbench.emulator.ptx.source import Source
-from workbench.plan.dtypes import NDArray
-from workbench.plan.targets import PLANE
+from workbench.emulator.sanitizer.watch import Lines, Stepper
 
 
 class Stops:

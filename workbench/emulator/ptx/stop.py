@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench.emulator.machine.events import state as m
-from workbench.emulator.machine.events.batches import bulk_copy, one_event
+from workbench.core.dtypes import DType, NDArray
+from workbench.core.errors import FaultKind, KernelFault, Unavailable
+from workbench.core.targets import PLANE
 from workbench.emulator.machine.faults import kernel_fault
 from workbench.emulator.machine.mbarriers import phase_of
 from workbench.emulator.machine.memory import Region, host_bytes
-from workbench.emulator.machine.monitor import Monitor
-from workbench.emulator.machine.watch import Lines
 from workbench.emulator.ptx.source import Source
 from workbench.emulator.ptx.syntax import Instruction, as_signed
 from workbench.emulator.ptx.variables import region_address
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.memory import locate_for_python
-from workbench.plan.dtypes import DType, NDArray
-from workbench.plan.errors import FaultKind, KernelFault, Unavailable
-from workbench.plan.targets import PLANE
+from workbench.emulator.sanitizer.events import state as m
+from workbench.emulator.sanitizer.events.batches import bulk_copy, one_event
+from workbench.emulator.sanitizer.monitor import Monitor
+from workbench.emulator.sanitizer.watch import Lines
 
 if TYPE_CHECKING:
     from workbench.emulator.ptx.resident import Pending, Resident

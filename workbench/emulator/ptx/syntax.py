@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from workbench.plan.dtypes import BF16, F16, F32, F64, U32, DType
-from workbench.plan.errors import CompileError, Unavailable
+from workbench.core.dtypes import BF16, F16, F32, F64, U32, DType
+from workbench.core.errors import CompileError, Unavailable
 
 # How a register holds each type. Untyped bits are unsigned, and so are packed pairs and formats that NumPy lacks.
 TYPES: dict[str, DType] = {

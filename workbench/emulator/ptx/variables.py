@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.core.cxx import source_name
+from workbench.core.dtypes import BF16, F16, F32, F64, DType, NDArray, bits_type
+from workbench.core.layouts import Layout, round_up
 from workbench.emulator.machine.memory import Region, host_bytes
 from workbench.emulator.ptx import syntax
 from workbench.emulator.ptx.syntax import TYPES, Float, Initial, Variable, malformed, unmodelled
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.cxx import source_name
-from workbench.plan.dtypes import BF16, F16, F32, F64, DType, NDArray, bits_type
-from workbench.plan.layouts import Layout, round_up
 
 _ORIGIN = 2**38  # of element 0 in its region: an index far below 0 still belongs to it
 GUARD_BYTES = 1024  # between shared arrays. An overrun then shows, and banks and swizzles stay as they were

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from workbench.emulator.machine.watch import Watch
+from workbench.emulator.sanitizer.watch import Watch
 
 
 class Variant(NamedTuple):

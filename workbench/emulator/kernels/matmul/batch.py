@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from workbench.core.layouts import ceil_div
 from workbench.emulator.kernels.axes import offsets
 from workbench.emulator.kernels.matmul.global_ import global_matmul
 from workbench.emulator.kernels.matmul.layouts import Matrix
 from workbench.emulator.lanes import Global, Value, Warp, minimum
-from workbench.plan.layouts import ceil_div
-from workbench.plan.matmul.config import Config
+from workbench.ops.matmul.config import Config
 
 
 def matmul(w: Warp, lhs: Global, rhs: Global, bias: Global, out: Global, problem: Any, *, C: Config) -> None:

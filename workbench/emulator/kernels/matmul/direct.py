@@ -8,7 +8,7 @@ from workbench.emulator.kernels.axes import offsets
 from workbench.emulator.kernels.matmul.layouts import Matrix
 from workbench.emulator.kernels.sums import multiply_add, rounded
 from workbench.emulator.lanes import Global, Value, Warp
-from workbench.plan.matmul.direct import DirectConfig, Patch
+from workbench.ops.matmul.direct import DirectConfig, Patch
 
 Place = tuple[int, int]
 

@@ -1,12 +1,12 @@
 """The global layer: one block of the output, and its loop over k; the twin of gpu/kernels/matmul/global.cuh."""
 
+from workbench.core.targets import PLANE
 from workbench.emulator.kernels.matmul.layouts import Matrix
 from workbench.emulator.kernels.matmul.loaders import Reader
 from workbench.emulator.kernels.matmul.stage import Partition
 from workbench.emulator.kernels.matmul.writers import write
 from workbench.emulator.lanes import Warp, maximum
-from workbench.plan.matmul.config import Config
-from workbench.plan.targets import PLANE
+from workbench.ops.matmul.config import Config
 
 
 def load(w: Warp, lhs: Reader, rhs: Reader, step: int) -> None:

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.core.dtypes import I32, DType
+from workbench.core.layouts import VECTOR_BYTES
 from workbench.emulator.lanes import Pointer, Value
 from workbench.emulator.lanes.value import Operand, derived
-from workbench.plan.dtypes import I32, DType
-from workbench.plan.layouts import VECTOR_BYTES
-from workbench.plan.matmul.config import Input
-from workbench.plan.matmul.persistent import Boxes
+from workbench.ops.matmul.config import Input
+from workbench.ops.matmul.persistent import Boxes
 
 
 def per_lane(function: Callable[..., Any], *indices: Operand) -> Any:

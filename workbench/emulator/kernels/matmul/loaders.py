@@ -5,10 +5,10 @@ Which unit moves which vector is a map of plan/stages.py, where a user's loader 
 
 from typing import NamedTuple
 
+from workbench.core.layouts import ceil_div
 from workbench.emulator.kernels.matmul.layouts import Matrix, buffer_of, per_lane
 from workbench.emulator.lanes import Global, Value, Warp, i32, maximum, minimum, select
-from workbench.plan.layouts import ceil_div
-from workbench.plan.matmul.config import Config, Input
+from workbench.ops.matmul.config import Config, Input
 
 
 class Task(NamedTuple):

@@ -7,16 +7,16 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from workbench.core.fragments import accumulator_fragment
+from workbench.core.layouts import ceil_div
 from workbench.emulator.kernels.axes import offsets
 from workbench.emulator.kernels.matmul.layouts import Matrix, Window, buffer_of, per_lane
 from workbench.emulator.lanes import Global, Pointer, Value, Warp, f32
 from workbench.emulator.lanes.boxes import TensorMap
 from workbench.emulator.lanes.mbarriers import MBarrier
 from workbench.emulator.lanes.tensor_cores import wgmma
-from workbench.plan.fragments import accumulator_fragment
-from workbench.plan.layouts import ceil_div
-from workbench.plan.matmul.persistent import PLANE_ROWS, ROWS, Boxes, PersistentConfig
-from workbench.plan.matmul.scheme import LINE_BYTES, MMA_BYTES
+from workbench.ops.matmul.persistent import PLANE_ROWS, ROWS, Boxes, PersistentConfig
+from workbench.ops.matmul.scheme import LINE_BYTES, MMA_BYTES
 
 
 def fetch(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from workbench.emulator.kernels.matmul.layouts import Matrix, Window, buffer_of
 from workbench.emulator.kernels.matmul.tile import TILES, Tile
 from workbench.emulator.lanes import Value, Warp
-from workbench.plan.matmul.config import Config
+from workbench.ops.matmul.config import Config
 
 
 class Fragments(NamedTuple):

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from workbench.core.precision import Precision
 from workbench.emulator.kernels.axes import offsets
 from workbench.emulator.kernels.sums import rounded
 from workbench.emulator.lanes import Global, Value, Warp
-from workbench.plan.precision import Precision
 
 
 def sum_parts(

@@ -4,14 +4,14 @@ import abc
 import itertools
 from typing import Any, ClassVar
 
+from workbench.core.dtypes import F32, F64
+from workbench.core.fragments import accumulator_fragment
+from workbench.core.targets import PLANE
 from workbench.emulator.kernels.matmul.layouts import Window, per_lane, widest
 from workbench.emulator.kernels.sums import multiply_add
 from workbench.emulator.lanes import Value, Warp
 from workbench.emulator.lanes.tensor_cores import mma, to_tf32
-from workbench.plan.dtypes import F32, F64
-from workbench.plan.fragments import accumulator_fragment
-from workbench.plan.matmul.config import Config
-from workbench.plan.targets import PLANE
+from workbench.ops.matmul.config import Config
 
 
 class Tile(abc.ABC):

@@ -1,12 +1,12 @@
 """From accumulators to global memory; the twin of gpu/kernels/matmul/writers.cuh."""
 
+from workbench.core.targets import PLANE
 from workbench.emulator.kernels.matmul.layouts import Matrix, per_lane, widest
 from workbench.emulator.kernels.matmul.stage import Partition
 from workbench.emulator.kernels.matmul.tile import Tile
 from workbench.emulator.kernels.sums import rounded
 from workbench.emulator.lanes import Value, Warp
-from workbench.plan.matmul.config import Config
-from workbench.plan.targets import PLANE
+from workbench.ops.matmul.config import Config
 
 
 def results(C: Config, tile: Tile, acc: list[Value], first: int, COUNT: int) -> list[Value]:

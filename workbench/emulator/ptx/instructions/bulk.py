@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.core.dtypes import I32, U32, U64, DType, NDArray
+from workbench.core.tensor_maps import DESCRIPTOR, ELEMENT_TYPES, MAX_BOX
 from workbench.emulator.arithmetic.atomics import atomic_update
 from workbench.emulator.arithmetic.meaning import held_as
 from workbench.emulator.machine.boxes import Box, Combine, Copy, decoded, plain_copy
-from workbench.emulator.machine.events import state as m
 from workbench.emulator.machine.mbarriers import complete_bytes
 from workbench.emulator.machine.memory import read_modify_write
 from workbench.emulator.ptx.instructions.memory import ATOMICS, without_cache_policy
@@ -22,8 +23,7 @@ from workbench.emulator.ptx.operation import ORDERINGS, SCOPES, SPACES, Operatio
 from workbench.emulator.ptx.stop import Stop
 from workbench.emulator.ptx.syntax import TYPES, Address, Operand
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.dtypes import I32, U32, U64, DType, NDArray
-from workbench.plan.tensor_maps import DESCRIPTOR, ELEMENT_TYPES, MAX_BOX
+from workbench.emulator.sanitizer.events import state as m
 
 _SIGNALS, _GROUP = "mbarrier::complete_tx::bytes", "bulk_group"
 _U16 = TYPES["u16"]

@@ -7,6 +7,7 @@ to, its results and its parameters. Registers belong to their function, so one t
 import math
 from collections.abc import Sequence
 
+from workbench.core.dtypes import I32, I64, U32, U64, DType, bits_type
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.ptx.dataflow import closure
 from workbench.emulator.ptx.instructions.registry import instruction
@@ -18,7 +19,6 @@ from workbench.emulator.ptx.syntax import TYPES, Address, Function, Group, Instr
 from workbench.emulator.ptx.variables import lay_out
 from workbench.emulator.ptx.vm import control, memory
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.dtypes import I32, I64, U32, U64, DType, bits_type
 
 
 @instruction("bra")

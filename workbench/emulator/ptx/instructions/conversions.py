@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from workbench.core.dtypes import bits_type
 from workbench.emulator.arithmetic import conversions, integers
 from workbench.emulator.arithmetic.floats import Modifiers, float_meaning
 from workbench.emulator.arithmetic.formats import FORMATS, ROUNDINGS
@@ -9,7 +10,6 @@ from workbench.emulator.arithmetic.meaning import Meaning, paired
 from workbench.emulator.ptx.instructions.registry import INTEGERS, instruction
 from workbench.emulator.ptx.operation import Operation
 from workbench.emulator.ptx.syntax import TYPES
-from workbench.plan.dtypes import bits_type
 
 _INTEGERS = (*INTEGERS, "u8", "s8")
 _SCALARS = ("f32", "f64", "f16", "bf16")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.dtypes import F32, F64, DType, bits_type
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.approximate import approximate_division, approximation
 from workbench.emulator.arithmetic.floats import Modifiers, float_meaning
@@ -14,7 +15,6 @@ from workbench.emulator.ptx.instructions.registry import FLOATS, HALVES, instruc
 from workbench.emulator.ptx.operation import Operation
 from workbench.emulator.ptx.syntax import TYPES, Float, Operand
 from workbench.emulator.ptx.variables import literal_bits
-from workbench.plan.dtypes import F32, F64, DType, bits_type
 
 _TINY = 2.0**-126
 

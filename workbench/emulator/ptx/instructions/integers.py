@@ -1,12 +1,12 @@
 """Integer arithmetic, logic, shifts and bit fields."""
 
+from workbench.core.dtypes import I32, DType, bits_type
 from workbench.emulator.arithmetic import integers as meanings
 from workbench.emulator.arithmetic.floats import ORDERS, PREDICATE, comparison
 from workbench.emulator.arithmetic.meaning import paired
 from workbench.emulator.ptx.instructions.registry import BITS, INTEGERS, SIGNED, WORDS, instruction
 from workbench.emulator.ptx.operation import Operation, Slot
 from workbench.emulator.ptx.syntax import TYPES, Group, Name, Operand
-from workbench.plan.dtypes import I32, DType, bits_type
 
 _PAIRS = ("s16x2", "u16x2")
 _32_BITS = ("u32", "s32")

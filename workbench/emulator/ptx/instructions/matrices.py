@@ -6,6 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.core.dtypes import I32, U32, U64, DType, NDArray, bits_type
+from workbench.core.fragments import (
+    Fragment,
+    accumulator_fragment,
+    lhs_fragment,
+    matrices_fragment,
+    rhs_fragment,
+    tiled,
+    transposed,
+)
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.conversions import between_floats
 from workbench.emulator.arithmetic.floats import PREDICATE, Modifiers
@@ -17,16 +27,6 @@ from workbench.emulator.ptx.operation import Operation
 from workbench.emulator.ptx.syntax import TYPES, Group, Operand
 from workbench.emulator.ptx.vm import matrices
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.dtypes import I32, U32, U64, DType, NDArray, bits_type
-from workbench.plan.fragments import (
-    Fragment,
-    accumulator_fragment,
-    lhs_fragment,
-    matrices_fragment,
-    rhs_fragment,
-    tiled,
-    transposed,
-)
 
 _FP8, _INT8 = ("e4m3", "e5m2"), ("s8", "u8")
 _INPUTS = ("f16", "bf16", "tf32", "f64", *_FP8, *_INT8)

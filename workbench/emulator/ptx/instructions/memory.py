@@ -1,5 +1,6 @@
 """Loads, stores, atomics, addresses, and `cp.async`."""
 
+from workbench.core.dtypes import I32, I64, U32, U64, bits_type
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.atomics import atomic_update
 from workbench.emulator.arithmetic.floats import PREDICATE, comparison
@@ -12,7 +13,6 @@ from workbench.emulator.ptx.scope import Fixed
 from workbench.emulator.ptx.syntax import TYPES, Address, Name, Operand
 from workbench.emulator.ptx.vm import mbarriers, memory
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.dtypes import I32, I64, U32, U64, bits_type
 
 _ELEMENTS = (*BITS, *INTEGERS, *FLOATS, "b8", "u8", "s8")
 _PARAMETER_SPACES = ("param", "param::entry", "param::func")

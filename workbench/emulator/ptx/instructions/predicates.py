@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from workbench.core.dtypes import F32, U32
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.floats import ORDERS, PREDICATE, classification, comparison
 from workbench.emulator.ptx.instructions.floats import scalar_type
@@ -9,7 +10,6 @@ from workbench.emulator.ptx.instructions.integers import signless
 from workbench.emulator.ptx.instructions.registry import BITS, FLOATS, HALVES, INTEGERS, instruction
 from workbench.emulator.ptx.operation import Operation, Slot
 from workbench.emulator.ptx.syntax import TYPES, Float, Name, Operand
-from workbench.plan.dtypes import F32, U32
 
 _UNSIGNED_ORDERS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
 _INTEGER_ORDERS = ("eq", "ne", "lt", "le", "gt", "ge", *_UNSIGNED_ORDERS)

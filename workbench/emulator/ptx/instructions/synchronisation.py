@@ -1,5 +1,6 @@
 """Barriers, mbarriers and fences."""
 
+from workbench.core.dtypes import I32, U32, U64
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.floats import PREDICATE
 from workbench.emulator.machine.mbarriers import MAX_COUNT
@@ -8,7 +9,6 @@ from workbench.emulator.ptx.operation import ORDERINGS, SCOPES, SPACES, Operatio
 from workbench.emulator.ptx.syntax import Operand
 from workbench.emulator.ptx.vm import control, handlers, mbarriers, memory
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.dtypes import I32, U32, U64
 
 
 @instruction("bar", "barrier")

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
+from workbench.core.dtypes import I32, U32, U64, DType
 from workbench.emulator.ptx.stop import Stop
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.dtypes import I32, U32, U64, DType
 
 _CONVERSION = re.compile(r"%([-+ #0]*)(\*|\d{0,4})(?:\.(\*|\d{0,4}))?(hh|h|ll|l|z|j|t)?([diuoxXcspfFeEgGaA%])")
 _LONGEST_STRING = 2**16

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from workbench.core.dtypes import U32, DType
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.floats import PREDICATE
 from workbench.emulator.arithmetic.shuffles import shuffle_source
@@ -11,7 +12,6 @@ from workbench.emulator.ptx.operation import Operation
 from workbench.emulator.ptx.syntax import TYPES, Operand
 from workbench.emulator.ptx.vm import collectives, handlers
 from workbench.emulator.ptx.vm import state as s
-from workbench.plan.dtypes import U32, DType
 
 Typed = Sequence[tuple[Operand, DType]]
 

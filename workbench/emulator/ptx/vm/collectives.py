@@ -4,12 +4,12 @@ from numpy import int32 as i32
 from numpy import uint8 as u8
 from numpy import uint32 as u32
 
+from workbench.core.dtypes import DType
 from workbench.emulator.arithmetic.meaning import Meaning
 from workbench.emulator.intrinsics import at, ballot, blend, count_trailing_zeros, hidden, scratch
 from workbench.emulator.native import i64
 from workbench.emulator.ptx.vm.handlers import Body, handler
 from workbench.emulator.ptx.vm.state import OK, broadcast, has_lane, operands
-from workbench.plan.dtypes import DType
 
 
 @handler

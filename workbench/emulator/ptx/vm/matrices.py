@@ -8,6 +8,7 @@ from numpy import uint8 as u8
 from numpy import uint16 as u16
 from numpy import uint32 as u32
 
+from workbench.core.dtypes import DType
 from workbench.emulator.arithmetic.tensor import A_SIZE, B_SIZE, C_SIZE, ROWS
 from workbench.emulator.intrinsics import address_of, at, call, record, scratch
 from workbench.emulator.native import i64, inline
@@ -15,7 +16,6 @@ from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.handlers import Body, handler
 from workbench.emulator.ptx.vm.memory import host_address, window
 from workbench.emulator.ptx.vm.state import OK, note_progress, operands, warp_of
-from workbench.plan.dtypes import DType
 
 
 @handler

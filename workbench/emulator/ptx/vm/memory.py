@@ -6,6 +6,7 @@ from numpy import int32 as i32
 from numpy import uint8 as u8
 from numpy import uint32 as u32
 
+from workbench.core.dtypes import DType, bits_type
 from workbench.emulator.arithmetic.meaning import Meaning, held_as
 from workbench.emulator.intrinsics import (
     at,
@@ -23,7 +24,6 @@ from workbench.emulator.native import i64, inline, native
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.handlers import Body, handler
 from workbench.emulator.ptx.vm.state import OK, POLLED, fail, has_lane, note_progress, operands
-from workbench.plan.dtypes import DType, bits_type
 
 _OFFSET = (1 << s.REGION_SHIFT) - 1
 _IN_CUBE = (1 << s.RANK_SHIFT) - 1

@@ -11,11 +11,11 @@ from numpy import int32 as i32
 from numpy import uint8 as u8
 from numpy import uint32 as u32
 
+from workbench.core.dtypes import POISON
 from workbench.emulator.intrinsics import at, ballot, blend, call, count_trailing_zeros, hidden, record, scratch
 from workbench.emulator.native import i64, inline, native
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.state import cube_of, has_lane, operands, warp_of
-from workbench.plan.dtypes import POISON
 
 _NOWHERE = 2**31 - 1
 

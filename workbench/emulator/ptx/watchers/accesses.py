@@ -15,10 +15,6 @@ from workbench.emulator.intrinsics import (
     record,
     scratch,
 )
-from workbench.emulator.machine.events import state as m
-from workbench.emulator.machine.events.batches import copy
-from workbench.emulator.machine.events.dispatch import access, event, monitor_of
-from workbench.emulator.machine.events.undefined import highest
 from workbench.emulator.machine.mbarriers import phase_of
 from workbench.emulator.machine.memory import STRAY
 from workbench.emulator.native import i64, inline, outlined
@@ -26,6 +22,10 @@ from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.handlers import Body, handler
 from workbench.emulator.ptx.vm.state import cube_of, has_lane, operands
 from workbench.emulator.ptx.watchers.support import gate_of, next_row, run_row, set_mark, status, sync_warp
+from workbench.emulator.sanitizer.events import state as m
+from workbench.emulator.sanitizer.events.batches import copy
+from workbench.emulator.sanitizer.events.dispatch import access, event, monitor_of
+from workbench.emulator.sanitizer.events.undefined import highest
 
 AT_WAIT, AT_ISSUE, AT_SIGNAL = range(3)  # when copies end: the second makes room in a full queue
 

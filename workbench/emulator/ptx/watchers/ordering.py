@@ -6,15 +6,15 @@ from numpy import uint8 as u8
 from numpy import uint32 as u32
 
 from workbench.emulator.intrinsics import address_of, at, ballot, count_ones, count_trailing_zeros, record, scratch
-from workbench.emulator.machine.events import state as m
-from workbench.emulator.machine.events.counting import count_instructions
-from workbench.emulator.machine.events.dispatch import access, event, monitor_of
 from workbench.emulator.machine.mbarriers import phase_of
 from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.handlers import Body, handler
 from workbench.emulator.ptx.vm.state import OK, cube_of, operands, warp_of
 from workbench.emulator.ptx.watchers.support import gate_of, next_row, run_row, status
+from workbench.emulator.sanitizer.events import state as m
+from workbench.emulator.sanitizer.events.counting import count_instructions
+from workbench.emulator.sanitizer.events.dispatch import access, event, monitor_of
 
 _BARRIER, _ARRIVE, _WAIT = map(m.TRACED.index, ("barrier", "arrive", "wait"))
 

@@ -8,8 +8,6 @@ from numpy import uint32 as u32
 
 from workbench.emulator.arithmetic.meaning import Meaning
 from workbench.emulator.intrinsics import address_of, at, call, count_trailing_zeros, hidden, record, scratch
-from workbench.emulator.machine.events import state as m
-from workbench.emulator.machine.events.dispatch import event
 from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.handlers import Body, handler
@@ -23,6 +21,8 @@ from workbench.emulator.ptx.watchers.support import (
     set_mark,
     status,
 )
+from workbench.emulator.sanitizer.events import state as m
+from workbench.emulator.sanitizer.events.dispatch import event
 
 ROUTED = 0  # in place of a number of parts: the operation only picks and moves bits
 _SLOT = 256  # bytes of the widest register

@@ -6,11 +6,11 @@ from numpy import int32 as i32
 from numpy import uint8 as u8
 
 from workbench.emulator.intrinsics import at, call, count_trailing_zeros, record
-from workbench.emulator.machine.events import state as m
-from workbench.emulator.machine.events.dispatch import event, monitor_of
-from workbench.emulator.machine.events.undefined import highest
 from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.ptx.vm import state as s
+from workbench.emulator.sanitizer.events import state as m
+from workbench.emulator.sanitizer.events.dispatch import event, monitor_of
+from workbench.emulator.sanitizer.events.undefined import highest
 
 
 @inline

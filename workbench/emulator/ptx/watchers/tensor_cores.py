@@ -8,9 +8,6 @@ from numpy import uint8 as u8
 
 from workbench.emulator.arithmetic.tensor import ROWS
 from workbench.emulator.intrinsics import address_of, at, record, scratch
-from workbench.emulator.machine.events import state as m
-from workbench.emulator.machine.events.dispatch import access, monitor_of
-from workbench.emulator.machine.events.undefined import highest
 from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.handlers import Body, handler
@@ -18,6 +15,9 @@ from workbench.emulator.ptx.vm.matrices import fragment_place, piece_place
 from workbench.emulator.ptx.vm.memory import host_address
 from workbench.emulator.ptx.vm.state import OK, operands
 from workbench.emulator.ptx.watchers.support import mark_of, next_row, set_mark, status, sync_warp
+from workbench.emulator.sanitizer.events import state as m
+from workbench.emulator.sanitizer.events.dispatch import access, monitor_of
+from workbench.emulator.sanitizer.events.undefined import highest
 
 _COLUMNS = 256
 

@@ -1,0 +1,71 @@
+"""What goes into a compiler and what comes out, and the cache of results on disk."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from workbench.core.cache import digest, read_entry, write_entry
+
+# Left to itself, the assembler fuses multiplies and adds that the PTX keeps apart, which changes bits.
+ASSEMBLER_OPTIONS = ("--ptxas-options=--fmad=false", "--ptxas-options=-v")
+
+
+class Binary(NamedTuple):
+    names: tuple[str, ...]  # mangled: one for each of the source's expressions
+    ptx: str
+    log: str  # with the assembler's report of registers and spills
+    cubin: bytes
+
+    @property
+    def entry(self) -> str:
+        return self.names[0]
+
+    @property
+    def registers(self) -> int:
+        """Of one thread of the entry."""
+        found = re.search(rf"entry function '{re.escape(self.entry)}'.*?Used (\d+) registers", self.log, re.DOTALL)
+        return int(found[1]) if found else 0
+
+    @property
+    def spills(self) -> tuple[int, int]:
+        """The bytes that a thread of the entry stores to its stack for want of registers, and loads."""
+        found = re.search(rf"for {re.escape(self.entry)}\s.*?(\d+) bytes spill stores, (\d+)", self.log, re.DOTALL)
+        return (int(found[1]), int(found[2])) if found else (0, 0)
+
+
+class Source(NamedTuple):
+    """One kernel to compile. The first expression names it, with its template arguments."""
+
+    file: str
+    text: str
+    expressions: tuple[str, ...]
+    headers: tuple[tuple[str, str], ...]  # (name, text): no path of this machine reaches the PTX or the cache key
+    options: tuple[str, ...] = ()
+    included: str | None = ""  # a digest of what the compiler will read from the user's folders; None if not known
+
+
+def cache_folder() -> Path:
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("WORKBENCH_CACHE_DIR") or user_cache / "warp-workbench")
+
+
+def for_architecture(options: tuple[str, ...], arch: str) -> tuple[str, ...]:
+    """Unless they name one."""
+    named = any(option.startswith(("-arch", "--gpu-architecture", "-gencode", "--generate-code")) for option in options)
+    return options if named else (*options, f"--gpu-architecture={arch}")
+
+
+def c_text(data: bytes | bytearray) -> str:
+    return data.rstrip(b"\0").decode(errors="replace")
+
+
+def cached(inputs: object, make: Callable[[], Binary]) -> Binary:
+    path = cache_folder() / f"{digest(inputs)}.zip"
+    if members := read_entry(path, *Binary._fields):
+        names, ptx, log, cubin = members
+        return Binary(tuple(names.decode().split()), ptx.decode(), log.decode(), cubin)
+    binary = make()
+    write_entry(path, binary._asdict() | {"names": " ".join(binary.names)})
+    return binary

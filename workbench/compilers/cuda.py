@@ -1,0 +1,215 @@
+"""Users' CUDA C++: the compiler that takes it, the kernel that is meant, and the types of its parameters."""
+
+import codecs
+import functools
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from workbench.compilers import headers
+from workbench.compilers.binary import Binary, Source
+from workbench.compilers.flags import Flags
+from workbench.compilers.names import (
+    Declaration,
+    address_of,
+    answers_to,
+    completed,
+    declarations_in,
+    listing,
+    spelled,
+    stem,
+)
+from workbench.compilers.nvcc import compile_with_nvcc
+from workbench.compilers.nvrtc import compile_kernel
+from workbench.core.cache import digest
+from workbench.core.dtypes import BF16, BOOL, F16, F32, F64, FLOATS, INTEGERS, DType
+from workbench.core.errors import CompileError, Unavailable
+from workbench.core.layouts import Shape
+from workbench.core.signature import Nesting, Parameter, Type
+from workbench.core.targets import H100
+
+_COMPILERS = {"auto": ("nvrtc", "nvcc"), "nvrtc": ("nvrtc",), "nvcc": ("nvcc",)}
+_NUMBERED: tuple[DType | None, ...] = (None, F16, BF16, F32, F64, BOOL, *INTEGERS)  # as in describe_types.h
+# What every file has under nvcc: INFINITY and M_PI, and on Linux __int128. Our own header goes before the
+# user's macros.
+_IMPLICIT = ("--pre-include=math.h", "--pre-include=describe_types.h", *["--device-int128"] * (sys.platform == "linux"))
+
+
+class CudaSource:
+    """`folder` holds the file. A text that has none finds its headers in the working directory."""
+
+    def __init__(
+        self,
+        text: str,
+        file: str,
+        name: str | None,
+        options: str | Sequence[str],
+        folder: Path | None,
+        compiler: str = "auto",
+    ) -> None:
+        if compiler not in _COMPILERS:
+            raise ValueError(f"unknown compiler {compiler!r}. Use one of {', '.join(map(repr, _COMPILERS))}.")
+        self.text, self.file, self._name, self._flags = text, file, name, Flags.of(options)
+        self._path = str(folder / file) if folder else file  # NVRTC looks beside it first
+        self._folder, self._compilers = folder or Path.cwd(), _COMPILERS[compiler]
+        self.texts = {**headers.own_texts(text, self._folder, self._included().files), file: text}
+        self._declared = [declared for text in self.texts.values() for declared in declarations_in(text)]
+
+    @property
+    def compiler(self) -> str:
+        """The first to try. Once one has taken the text, it is the only one."""
+        return self._compilers[0]
+
+    @property
+    def name(self) -> str:
+        self._name = self._name or self._only_kernel()
+        return self._name
+
+    def _included(self) -> headers.Included:
+        before = "".join(f'#include "{name}"\n' for name in self._flags.included)
+        return headers.included_by(before + self.text, self._folder, self._flags.folders)
+
+    def _compile(self, arch: str, *expressions: str, more: str = "") -> Binary:
+        included, errors = self._included(), {}  # anew, since a header may have changed
+        key = digest(included.files) if included.complete else None
+        source = Source(self._path, f"{self.text}\n{more}\n", expressions, (), (), key)
+        for compiler in self._compilers:
+            try:
+                if compiler == "nvrtc":
+                    binary = self._with_nvrtc(source, included.files, arch)
+                else:
+                    binary = compile_with_nvcc(source, self._flags, self._folder, included.names, arch)
+            except (CompileError, Unavailable) as error:
+                errors[compiler] = error
+            else:
+                self._compilers = (compiler,)
+                return binary
+        raise _refusal(errors)
+
+    def _with_nvrtc(self, source: Source, files: dict[Path, bytes], arch: str) -> Binary:
+        flags, own = self._flags, {"": source.text}
+        if any(data.startswith(codecs.BOM_UTF8) for data in files.values()):  # NVRTC cannot read such a file
+            own = headers.in_memory(source.text, self._folder, flags.folders, files)
+        options = (
+            *_IMPLICIT,
+            *(f"--pre-include={name}" for name in flags.included),
+            *flags.macros,
+            *flags.others,
+            *(f"-I{path}" for path in (*flags.folders, *headers.toolkit_folders(), *[self._folder] * bool(files))),
+        )
+        source = source._replace(text=own.pop(""), headers=(*headers.stand_ins(), *own.items()), options=options)
+        return compile_kernel(source, arch)
+
+    def kernels(self) -> list[str]:
+        """Those that the compiler makes without being asked, and the templates that the text declares."""
+        return listing(re.findall(r"\.entry\s+([\w$]+)", self._compile(H100.arch).ptx), self._declared)
+
+    def _only_kernel(self) -> str:
+        plain = len(self._declared) == 1 and not re.search(r"\b(template|define)\b|#\s*include\s*\"", self.text)
+        found = [self._declared[0].name] if plain and len(self.texts) == 1 else self.kernels()
+        if len(found) != 1 or found[0].endswith("<...>"):
+            raise ValueError("say which kernel is meant with name=. " * bool(found) + self._listing(found))
+        return found[0]
+
+    def _listing(self, kernels: Sequence[str]) -> str:
+        return f"{self.file} has {', '.join(kernels) or 'no __global__ function'}."
+
+    def compile(self, arch: str) -> tuple[Binary, list[Parameter] | None]:
+        """A mangled name gives no parameters, since no expression reaches its kernel."""
+        if self.name.startswith("_Z"):
+            return self._compile(arch)._replace(names=(self.name,)), None
+        address = address_of(self.name)
+        try:
+            binary = self._compile(arch, address, _shown(f"decltype(workbench_types::parameters({address}))"))
+        except CompileError as error:
+            self._name = self._in_full(error)
+            return self.compile(arch)
+        types = [*map(_type, _numbers_in(binary.names[1]))]
+        return binary, [
+            Parameter(name, declared, functools.cache(functools.partial(self._fields, arch, position)))
+            for position, (name, declared) in enumerate(zip(self._parameter_names(binary, types), types, strict=True))
+        ]
+
+    def _in_full(self, error: CompileError) -> str:
+        """The name that was meant by one that the compiler has refused."""
+        kernels = self.kernels()  # if the fault is in the text, this raises it without our additions
+        if (name := completed(self.name, kernels)) != self.name and not name.endswith("<...>"):
+            return name
+        if not (fitting := [kernel for kernel in kernels if answers_to(kernel, self.name)]):
+            raise CompileError(f"no kernel is named {self.name}. {self._listing(kernels)}") from None
+        if self.name == stem(self.name) and self.name not in fitting:
+            raise CompileError(f"say which {self.name} is meant. {self._listing(kernels)}") from None
+        raise error
+
+    def _parameter_names(self, binary: Binary, types: Sequence[Type]) -> list[str]:
+        """Of overloads, the entry is the first whose parameters end at its line or later."""
+        start = re.search(rf"\.entry {re.escape(binary.entry)}\(.*?\.loc\s+\d+ (\d+)", binary.ptx, re.DOTALL)
+        name, line = spelled(binary.entry), int(start[1]) if start else 0
+        fitting = [x for x in self._declared if answers_to(name, x.name) and len(x.parameters) == len(types)]
+        numbered = Declaration(name, False, [str(position + 1) for position in range(len(types))], line)
+        return min(fitting, key=lambda x: (x.line < line, x.line), default=numbered).parameters
+
+    def variable(self, name: str) -> tuple[Type, Shape, bool]:
+        """The type of its elements, its shape, and whether it is const."""
+        shown = _shown(f"workbench_types::Shaped<decltype(::{name})>::Description")
+        description, is_const, *shape = _numbers_in(self._compile(H100.arch, shown).names[0])
+        return _type(description), tuple(shape), bool(is_const)
+
+    def _fields(self, arch: str, position: int, nesting: Nesting) -> list[Type]:
+        """Structured bindings take the struct apart, and the compiler refuses if it has another shape."""
+        bindings, names = [], []
+
+        def bind(whole: str, shape: Nesting) -> None:
+            parts = [f"{whole}_{index}" for index in range(len(shape))]
+            bindings.append(f"auto& [{', '.join(parts)}] = {whole};")
+            for part, inner in zip(parts, shape, strict=True):
+                names.append(f"decltype({part})")
+                if inner is not None:
+                    bind(part, inner)
+
+        bind("workbench_part", nesting)
+        function = (
+            f"template <class Subject> auto workbench_fields(Subject& workbench_part) {{ {' '.join(bindings)} "
+            f"return workbench_types::Described<{', '.join(names)}>(); }}"
+        )
+        shown = _shown(f"decltype(workbench_fields(workbench_types::parameter<{position}>({address_of(self.name)})))")
+        try:
+            return [*map(_type, _numbers_in(self._compile(arch, shown, more=function).names[0]))]
+        except CompileError:
+            raise TypeError(
+                f"a tuple of {len(nesting)} does not match its public fields. Give each field an item, and each "
+                "array or inner struct a tuple; or pass a NumPy structured scalar"
+            ) from None
+
+
+def _shown(numbers: str) -> str:
+    return f"&workbench_types::show<{numbers}>"
+
+
+def _numbers_in(mangled: str) -> list[int]:
+    return [*map(int, re.findall(r"Lx(\d+)E", mangled))]
+
+
+def _type(description: int) -> Type:
+    size, alignment, number = description // 10**6, description // 1000 % 1000, description % 1000
+    dtype = _NUMBERED[number % 100]
+    kind = "struct" if dtype is None else "float" if dtype in FLOATS else "integer"
+    return Type("pointer" if number >= 100 else kind, size, alignment, dtype)  # type: ignore[arg-type]
+
+
+def _refusal(errors: dict[str, CompileError | Unavailable]) -> Exception:
+    """The log of the last compiler that ran, since nvcc reads more of C++ than NVRTC; and what is not installed."""
+    logs = [str(error).rstrip() for error in errors.values() if isinstance(error, CompileError)]
+    absent = [str(error) for error in errors.values() if isinstance(error, Unavailable)]
+    if not logs:
+        return Unavailable("\n".join(absent))
+    if isinstance(errors.get("nvcc"), CompileError):
+        absent = []
+        if len(logs) > 1 and "nvcc fatal" in logs[1]:  # it takes other options
+            logs[1] += f"\nNVRTC, which was tried first: {logs[0]}"
+    else:
+        absent = ["NVRTC compiles device code alone; host code and the host's headers need nvcc.", *absent]
+    if cure := headers.where_to_get(logs[-1]):
+        return Unavailable("\n".join([cure, logs[-1], *absent]))
+    return CompileError("\n".join([logs[-1], *absent]))

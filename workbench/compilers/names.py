@@ -1,0 +1,114 @@
+"""Kernels by their names in C++: those that a text declares, and those that mangled symbols stand for."""
+
+import ctypes
+import functools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from workbench.core.cxx import code_of, source_name
+
+_PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
+_KERNEL = rf"\b__global__\b(?:[^(;{{]*?\b__\w+__\s*{_PARENTHESES})*[^(;{{]*?(?P<name>\w+)\s*(?P<list>{_PARENTHESES})"
+_STRUCTURE = re.compile(rf"{_KERNEL}|\bnamespace\s+(?P<space>[\w:]+)\s*\{{|\btemplate\b|[{{}};]")
+_SIGNATURE = re.compile(rf"(.*?)\s*({_PARENTHESES})?", re.DOTALL)
+_OF_THE_TOOLKIT = re.compile(r"(cub|cute|thrust|cuda|std|cooperative_groups|workbench_types)::|__|\$|vtable |typeinfo ")
+
+
+class Declaration(NamedTuple):
+    name: str  # with its namespaces
+    is_template: bool
+    parameters: list[str]
+    line: int
+
+
+def declarations_in(text: str) -> Iterator[Declaration]:
+    """The text is not preprocessed, so these only add to what the compiler shows."""
+    code = code_of(text)
+    scopes, is_template = list[str | None](), False
+    for found in _STRUCTURE.finditer(code):
+        if found["name"]:
+            name = "::".join([*filter(None, scopes), found["name"]])
+            yield Declaration(name, is_template, _parameter_names(found["list"]), code.count("\n", 0, found.end()) + 1)
+        elif found[0].endswith("{"):
+            scopes.append(found["space"])
+        elif found[0] == "}":
+            del scopes[-1:]
+        is_template = found[0] == "template"
+
+
+def _parameter_names(parameters: str) -> list[str]:
+    text = parameters[1:-1]
+    while (flat := re.sub(r"<[^<>]*>|\[[^\[\]]*\]|\([^()]*\)", " ", text)) != text:
+        text = flat
+    return [(re.findall(r"\w+", part.partition("=")[0]) or ["?"])[-1] for part in text.split(",")]
+
+
+def listing(entries: Iterable[str], declared: Iterable[Declaration]) -> list[str]:
+    """An overload has its parameters, as in "scale(float*)"; a template without an instance is "gemv<...>"."""
+    made = [_split(name) for name in map(spelled, entries) if is_users(name)]
+    names = [name for name, _ in made]
+    templates = (x.name for x in declared if x.is_template and not any(answers_to(name, x.name) for name in names))
+    return [
+        *(name + parameters * (names.count(name) > 1) for name, parameters in made),
+        *(f"{name}<...>" for name in dict.fromkeys(templates)),
+    ]
+
+
+def is_users(name: str) -> bool:
+    return not _OF_THE_TOOLKIT.match(source_name(name))
+
+
+def stem(name: str) -> str:
+    """Without template arguments and parameters."""
+    return re.split("[<(]", source_name(name))[0].strip().removeprefix("::")
+
+
+def answers_to(kernel: str, name: str) -> bool:
+    """Outer namespaces may be left out of `name`."""
+    return f"::{stem(kernel)}".endswith(f"::{stem(name)}")
+
+
+def completed(name: str, kernels: Sequence[str]) -> str:
+    """With what it leaves out, if only one of the kernels fits."""
+    fitting = [kernel for kernel in kernels if answers_to(kernel, name)]
+    if len(fitting) == 1 and name == stem(name):
+        return fitting[0]
+    stems = set(map(stem, fitting))
+    return name.replace(stem(name), stems.pop(), 1) if len(stems) == 1 else name
+
+
+def address_of(name: str) -> str:
+    """The kernel's, as an expression."""
+    function, parameters = _split(name)
+    return f"static_cast<void (*){parameters}>(&{function})" if parameters else f"&{function}"
+
+
+def _split(signature: str) -> tuple[str, str]:
+    found = _SIGNATURE.fullmatch(signature)
+    assert found
+    return found[1], found[2] or ""
+
+
+def spelled(symbol: str) -> str:
+    """As the source would name it, with template arguments and parameters. It stays mangled if no source can."""
+    library, status = _cxx_runtime(), ctypes.c_int()
+    if not (library and symbol.startswith("_Z")):
+        return source_name(symbol)
+    if not (address := library.__cxa_demangle(symbol.encode(), None, None, ctypes.byref(status))):
+        return symbol  # the demangler stops at about 1,000 characters
+    text = ctypes.string_at(address).decode()
+    library.free(ctypes.c_void_p(address))
+    if "{" in text:  # a lambda, or another type without a name
+        return symbol
+    return re.sub(r"^void |\(anonymous namespace\)::|\b_INTERNAL_\w+::", "", text)
+
+
+@functools.cache
+def _cxx_runtime() -> Any:
+    try:
+        library = ctypes.CDLL("libstdc++.so.6")
+    except OSError:  # not Linux
+        return None
+    library.__cxa_demangle.restype = ctypes.c_void_p
+    return library

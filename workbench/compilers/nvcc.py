@@ -1,0 +1,124 @@
+"""CUDA C++ with host code to PTX and a cubin, through nvcc and the host's preprocessor. Needs no driver.
+
+nvcc runs its stages through a shell, and does not escape what it hands them. So it works in a folder of its own, on
+files with fixed names; paths and macros reach the preprocessor in a response file, and other options must be plain.
+"""
+
+import functools
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from workbench.compilers.binary import ASSEMBLER_OPTIONS, Binary, Source, cached, for_architecture
+from workbench.compilers.flags import Flags
+from workbench.compilers.headers import OURS, TORCH, in_package
+from workbench.core.errors import CompileError, Unavailable
+
+_OPTIONS = ("-lineinfo", "--expt-relaxed-constexpr", "--extended-lambda", *ASSEMBLER_OPTIONS)
+_FOR_TORCH = ("-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE", "-DTORCH_EXTENSION_NAME=extension")  # the first for CPU builds
+# torch's builds define these and many projects undo them, so some files compile only with them, and some only without.
+_NO_HALF_OPERATORS = tuple(
+    f"-D__CUDA_NO_{x}__" for x in ("HALF_OPERATORS", "HALF2_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS")
+)
+_SETTINGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")  # that nvcc reads from the environment
+_KEPT = re.compile(r"^.*\bworkbench_kept\b.*=(.*)", re.MULTILINE)
+
+
+@functools.cache
+def require_nvcc() -> tuple[str, str]:
+    """Its path and its version. The wheel's goes before the system's."""
+    wheels = [str(folder) for folder in in_package("nvidia", "cu13/bin")]
+    toolkits = [str(Path(home, "bin")) for name in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(name))]
+    if not (path := shutil.which("nvcc", path=os.pathsep.join([*wheels, *toolkits, *os.get_exec_path()]))):
+        raise Unavailable("nvcc is not installed. On Linux it comes with this project's `nvcc` extra.")
+    return str(Path(path).absolute()), subprocess.run([path, "--version"], capture_output=True, text=True).stdout
+
+
+def compile_with_nvcc(source: Source, flags: Flags, folder: Path, headers: Collection[str], arch: str) -> Binary:
+    """For a text in `folder` that includes `headers`. The cubin holds the first expression's kernel alone."""
+    if odd := [option for option in flags.others if shlex.quote(option) != option]:
+        raise ValueError(
+            f"nvcc would hand the option {odd[0]!r} to a shell. Give each word as an item of its own; only -D, -U, -I "
+            "and -include may hold spaces, quotes and the like."
+        )
+    options, words = for_architecture((*_OPTIONS, *flags.others), arch), _for_preprocessor(flags, folder)
+    if with_torch := any(map(TORCH.match, headers)):
+        options += ("-std=c++20",) * (not any(option.startswith(("-std", "--std")) for option in options))
+        words[:0] = _FOR_TORCH
+    with tempfile.TemporaryDirectory() as scratch:
+        job = _Job(Path(scratch), source, options)
+
+        def make() -> Binary:
+            try:
+                return job.compile(words)
+            except CompileError as error:
+                if not (with_torch and re.search("__half|__nv_bfloat16|c10::(Half|BFloat16)", str(error))):
+                    raise
+            return job.compile([*_NO_HALF_OPERATORS, *words])
+
+        settings = require_nvcc()[1], *map(os.environ.get, _SETTINGS)
+        return cached((source, options, words, settings, job.preprocess(words)), make)
+
+
+def _for_preprocessor(flags: Flags, folder: Path) -> list[str]:
+    libraries = in_package("nvidia", "cu13/include", "cudnn/include", "nccl/include")
+    libraries += in_package("cutlass_library", "source/include", "source/tools/util/include")
+    libraries += in_package("torch", "include", "include/torch/csrc/api/include")
+    pairs = [
+        ("-iquote", folder),
+        *(("-I", path) for path in flags.folders),
+        *(("-idirafter", path) for path in (*libraries, sysconfig.get_path("include"))),
+        *(("-include", path) for path in ("cuda_runtime.h", OURS / "describe_types.h", *flags.included)),
+    ]
+    return [*flags.macros, *(str(word) for pair in pairs for word in pair)]
+
+
+class _Job:
+    def __init__(self, folder: Path, source: Source, options: Sequence[str]) -> None:
+        self._folder, self._file, self._options = folder, source.file, options
+        # To store a kernel's address instantiates it, and shows its mangled name in the PTX.
+        kept = ", ".join(f"(void*){expression}" for expression in source.expressions)
+        text = f"#line 1 {json.dumps(source.file, ensure_ascii=False)}\n{source.text}"
+        self._write("cu", text + f"__device__ void* workbench_kept[] = {{{kept}}};\n" * bool(kept))
+
+    def preprocess(self, words: Sequence[str]) -> bytes:
+        """This shows an edit to any header, the system's too."""
+        self._on_source(words, "--preprocess", "--output-file=workbench.ii")
+        return self._read("ii")
+
+    def compile(self, words: Sequence[str]) -> Binary:
+        log, ptx = self._on_source(words, "--ptx"), self._read("ptx").decode()
+        if not (kept := _KEPT.search(ptx)):
+            return Binary((), ptx, log, b"")
+        names, ptx = tuple(re.findall(r"[\w$]+", kept[1])), ptx.replace(kept[0], "")
+        self._write("ptx", ptx)
+        self._write("entry", f"--entry {names[0]}")
+        log += self._run("--cubin", "--ptxas-options=--options-file=workbench.entry", "workbench.ptx")
+        return Binary(names, ptx, log, self._read("cubin"))
+
+    def _on_source(self, words: Sequence[str], *args: str) -> str:
+        self._write("flags", "\n".join(re.sub(r"""[\s'"\\]""", r"\\\g<0>", word) for word in words))
+        return self._run(*args, "--compiler-options=@workbench.flags", "workbench.cu")
+
+    def _run(self, *args: str) -> str:
+        command, environment = [require_nvcc()[0], *self._options, *args], os.environ | {"TMPDIR": ".", "LC_ALL": "C"}
+        done = subprocess.run(command, cwd=self._folder, env=environment, capture_output=True)
+        log = (done.stdout + done.stderr).decode(errors="replace").replace("workbench.cu", self._file)
+        if "Failed to preprocess host compiler properties" in log:
+            raise Unavailable(f"nvcc needs a C++ compiler for the host, such as g++:\n{log}")
+        if done.returncode:
+            raise CompileError(f"{self._file} does not compile:\n{log}")
+        return log
+
+    def _write(self, suffix: str, text: str) -> None:
+        (self._folder / f"workbench.{suffix}").write_text(text, "utf-8")
+
+    def _read(self, suffix: str) -> bytes:
+        return (self._folder / f"workbench.{suffix}").read_bytes()

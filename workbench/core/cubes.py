@@ -1,0 +1,85 @@
+"""From a grid of cubes to the blocks of the output: cube count plans and global orders."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from workbench.core.errors import InvalidConfig
+from workbench.core.launch import Dim3
+from workbench.core.layouts import ceil_div, round_up
+from workbench.core.targets import MAX_GRID
+
+CubeCount = Literal["from_problem", "flattened", "sm", "spread"]
+GlobalOrder = Literal["row_major", "col_major", "swizzle_row", "swizzle_col"]
+SmUsage: TypeAlias = Literal["exact", "full"] | tuple[int, int]  # no idle cubes; any; this fraction of the SMs
+
+
+@dataclass(frozen=True)
+class CubeOrder:
+    """The order in which cubes take the blocks of one matrix. A swizzle zigzags through bands of `width` blocks."""
+
+    name: GlobalOrder = "row_major"
+    width: int = 1
+
+    def fitted(self, counts: Dim3) -> "CubeOrder":
+        """Without the swizzle, if a last band would leave the matrix."""
+        by_rows = self.name in ("row_major", "swizzle_row")
+        if self.name.startswith("swizzle") and self.width > 1 and counts[not by_rows] % self.width == 0:
+            return self
+        return CubeOrder("row_major" if by_rows else "col_major")
+
+    def block(self, index: Any, x_count: Any, y_count: Any) -> tuple[Any, Any, Any]:
+        """The (x, y, z) of a flat index, for integers, arrays or a spec kernel's values."""
+        z, index = index // (x_count * y_count), index % (x_count * y_count)
+        if self.name == "row_major":
+            return index // y_count, index % y_count, z
+        if self.name == "col_major":
+            return index % x_count, index // x_count, z
+        along, across = _snake(index, y_count if self.name == "swizzle_row" else x_count, self.width)
+        return (across, along, z) if self.name == "swizzle_row" else (along, across, z)
+
+
+def _snake(index: Any, length: Any, width: int) -> tuple[Any, Any]:
+    band, step, place = index // (length * width), index // width % length, index % width
+    return _turned(step, length, band % 2), band * width + _turned(place, width, step % 2)
+
+
+def _turned(position: Any, length: Any, backwards: Any) -> Any:
+    return position + backwards * (length - 1 - 2 * position)
+
+
+def plan_grid(
+    counts: Dim3,
+    strategy: CubeCount,
+    *,
+    multiprocessors: int,
+    sm_usage: SmUsage = "exact",
+    cubes_first: bool = True,
+    limits: tuple[int, int, int] = MAX_GRID,
+) -> tuple[CubeCount, Dim3]:
+    """The plan that is used, and its grid. One that exceeds the limits becomes "spread". Surplus cubes exit."""
+    total = counts.size
+    if strategy == "from_problem" and all(count <= limit for count, limit in zip(counts, limits, strict=True)):
+        return strategy, counts
+    if strategy == "flattened" and total < limits[0]:
+        return strategy, Dim3(total)
+    if strategy == "sm":
+        used = _multiprocessors_used(total, multiprocessors, sm_usage)
+        grid = Dim3(*(ceil_div(total, used), used)[:: 1 if cubes_first else -1])
+        if grid.x < limits[0] and grid.y < limits[1]:
+            return strategy, grid
+    return "spread", _spread(total, limits)
+
+
+def _multiprocessors_used(total: int, multiprocessors: int, usage: SmUsage) -> int:
+    slack = ceil_div(multiprocessors * usage[0], usage[1]) if isinstance(usage, tuple) else 0
+    divisors = (d for d in range(1, multiprocessors + 1) if multiprocessors % d == 0)
+    return max(d for d in divisors if usage == "full" or round_up(total, d) - total <= slack)
+
+
+def _spread(total: int, limits: tuple[int, int, int]) -> Dim3:
+    ys, zs = ([limit >> shift for shift in range(limit.bit_length())] for limit in limits[1:])
+    grids = [Dim3(x, y, z) for z in zs for y in ys if (x := ceil_div(total, y * z)) <= limits[0]]
+    if not grids:
+        raise InvalidConfig(f"{total:,} cubes exceed a grid's {math.prod(limits):,}. Use a larger global_partition.")
+    return min(grids, key=lambda grid: grid.size)

@@ -1,0 +1,60 @@
+"""The errors that every layer raises."""
+
+from typing import Literal
+
+FaultKind = Literal[
+    "out_of_bounds",
+    "misaligned",
+    "race",
+    "uninitialized",
+    "divergent_barrier",
+    "bad_shuffle",
+    "deadlock",
+    "trap",
+    "budget",
+]
+
+
+class InvalidConfig(ValueError):
+    """A configuration that is valid on no machine."""
+
+
+class Unavailable(RuntimeError):
+    """A valid request that this target or machine cannot serve."""
+
+
+class CompileError(RuntimeError):
+    """The compiler refused a kernel; the message is its log."""
+
+
+class KernelFault(RuntimeError):
+    """A kernel did something that is an error, or undefined, on a GPU."""
+
+    def __init__(
+        self,
+        message: str,
+        kind: FaultKind,
+        lines: tuple[int, ...],
+        block: tuple[int, int, int],
+        thread: tuple[int, int, int],
+    ) -> None:
+        super().__init__(message, kind, lines, block, thread)  # all of them, so that a fault pickles
+        self.kind = kind
+        self.lines = lines
+        self.block = block
+        self.thread = thread
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+    def __repr__(self) -> str:
+        return f"KernelFault: {self}"
+
+    def adding(self, sentence: str) -> "KernelFault":
+        """The same fault, with more said before its source lines."""
+        what, newline, lines = str(self).partition("\n")
+        return KernelFault(f"{what} {sentence}{newline}{lines}", self.kind, self.lines, self.block, self.thread)
+
+
+class KernelWarning(UserWarning):
+    """A fault that `allow=` lets a kernel go on from."""

@@ -1,0 +1,57 @@
+"""Tensor-core fragments: which element of a matrix each value of each lane is.
+
+Every layout is a function from arrays (lane, value) to arrays (row, column). Values count elements, not registers:
+`per_register` neighbours share one.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import TypeAlias
+
+from workbench.core.dtypes import NDArray
+
+Coordinates: TypeAlias = tuple[NDArray, NDArray]
+Fragment: TypeAlias = Callable[[NDArray, NDArray], Coordinates]
+
+
+@functools.cache
+def lhs_fragment(rows: int, per_register: int) -> Fragment:
+    """A of `mma` and `wgmma`, with 8 or 16 rows. Registers go down the blocks of 8 rows, then along k."""
+
+    def coordinates(lane: NDArray, value: NDArray) -> Coordinates:
+        along_k, block = divmod(value // per_register, rows // 8)
+        return 8 * block + lane // 4, (4 * along_k + lane % 4) * per_register + value % per_register
+
+    return coordinates
+
+
+@functools.cache
+def rhs_fragment(per_register: int) -> Fragment:
+    """B of `mma`, as (k, n): the transpose of an A with 8 rows."""
+    return transposed(lhs_fragment(8, per_register))
+
+
+def accumulator_fragment(rows: int) -> Fragment:
+    """C and D of `mma` and of one warp of `wgmma`: pairs of columns, laid out as A's pairs along k."""
+    return lhs_fragment(rows, 2)
+
+
+def transposed(fragment: Fragment) -> Fragment:
+    return lambda lane, value: fragment(lane, value)[::-1]
+
+
+def tiled(fragment: Fragment, values: int, step: tuple[int, int], tiles: int) -> Fragment:
+    """`tiles` fragments of `values` each, `step` apart. Values beyond them repeat from the start."""
+
+    def coordinates(lane: NDArray, value: NDArray) -> Coordinates:
+        row, column = fragment(lane, value % values)
+        tile = value // values % tiles
+        return row + step[0] * tile, column + step[1] * tile
+
+    return coordinates
+
+
+def matrices_fragment(count: int, per_register: int, is_transposed: bool) -> Fragment:
+    """Of `ldmatrix` and `stmatrix`: a register for each matrix of 8 rows, which lie one under another."""
+    one = rhs_fragment(per_register) if is_transposed else lhs_fragment(8, per_register)
+    return tiled(one, per_register, (8, 0), count)

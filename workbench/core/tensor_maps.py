@@ -1,0 +1,89 @@
+"""Tensor maps: the rules of the copy engine, and the emulator's own 128-byte descriptor."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.core.dtypes import BF16, F16, F32, F64, I32, I64, U32, U64, DType, bits_type
+from workbench.core.errors import InvalidConfig
+from workbench.core.layouts import VECTOR_BYTES, Layout, Shape
+
+SWIZZLES = (0, 32, 64, 128)  # bytes
+MAX_BOX = 256
+
+# Fields and numbers are those of PTX's tensormap.replace. Axes run innermost first.
+ELEMENT_TYPES: tuple[DType, ...] = (
+    np.dtype(np.uint8),
+    np.dtype(np.uint16),
+    U32,
+    I32,
+    U64,
+    I64,
+    F16,
+    F32,
+    F32,
+    F64,
+    BF16,
+    F32,
+)
+TF32 = len(ELEMENT_TYPES) - 1  # f32 that a load rounds to nearest even at 10 bits of fraction
+DESCRIPTOR: DType = np.dtype(
+    [
+        ("global_address", "u8"),
+        ("global_stride", "u8", 5),
+        ("global_dim", "u4", 5),
+        ("box_dim", "u4", 5),
+        ("element_stride", "u4", 5),
+        *((name, "u4") for name in ("rank", "elemtype", "interleave_layout", "swizzle_mode", "fill_mode")),
+    ]
+)
+
+
+def swizzled(address: Any, span: int) -> Any:
+    """Where a byte address in shared memory goes under a swizzle of `span` bytes, or none if 0. Its own inverse."""
+    return address ^ (address >> 7 & max(span // 16 - 1, 0)) << 4
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """An array and the box that one copy moves, both with the slowest axis first."""
+
+    layout: Layout
+    box: Shape
+    swizzle: int
+    tf32: bool = False
+
+    def __post_init__(self) -> None:
+        layout, box = self.layout, self.box
+        row = box[-1] * layout.dtype.itemsize if box else 0
+        rules = {
+            "one to five axes, and a box with as many": 1 <= len(layout.shape) == len(box) <= 5,
+            "elements of 1, 2, 4 or 8 bytes": layout.dtype.itemsize in (1, 2, 4, 8),
+            "extents from 1 to 2**32": all(1 <= extent <= 2**32 for extent in layout.shape),
+            "a contiguous last axis": layout.strides[-1:] == (1,) or layout.shape[-1:] == (1,),
+            "other strides that are multiples of 16 bytes and not negative; pad the rows": all(
+                stride >= 0 and stride % VECTOR_BYTES == 0 for stride in layout.byte_strides[:-1]
+            ),
+            "a start that is aligned to 16 bytes": layout.alignment == VECTOR_BYTES,
+            f"a box with extents from 1 to {MAX_BOX}": all(1 <= extent <= MAX_BOX for extent in box),
+            f"a box whose rows are a multiple of 16 bytes, not {row}": row % VECTOR_BYTES == 0,
+            "a swizzle of None, 32, 64 or 128 bytes": self.swizzle in SWIZZLES,
+            f"a box whose rows fit in the swizzle, and they have {row} bytes": not self.swizzle or row <= self.swizzle,
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                raise InvalidConfig(f"a tensor map of {layout} with box {box} and swizzle {self.swizzle} needs {rule}.")
+
+    @property
+    def element_type(self) -> DType:
+        return self.layout.dtype if self.layout.dtype in ELEMENT_TYPES else bits_type(self.layout.dtype)
+
+    def descriptor(self, address: int) -> bytes:
+        fields, rank = np.zeros((), DESCRIPTOR), len(self.box)
+        fields["global_address"], fields["rank"] = address, rank - 1
+        fields["elemtype"] = TF32 if self.tf32 else ELEMENT_TYPES.index(self.element_type)
+        fields["swizzle_mode"] = SWIZZLES.index(self.swizzle)
+        fields["global_dim"][:rank], fields["box_dim"][:rank] = self.layout.shape[::-1], self.box[::-1]
+        fields["global_stride"][: rank - 1] = self.layout.byte_strides[-2::-1]
+        return fields.tobytes()

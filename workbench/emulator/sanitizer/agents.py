@@ -1,0 +1,61 @@
+"""How the monitor numbers those who access memory: see `events/clocks.py`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.core.dtypes import NDArray
+from workbench.core.launch import Geometry
+from workbench.core.layouts import ceil_div
+from workbench.core.targets import PLANE
+from workbench.emulator.sanitizer.events import state as m
+from workbench.emulator.sanitizer.events.clocks import STAMP_BITS, TIME_SHIFT, clock_bytes
+
+_TIME_BITS = range(10, 32)
+_GROUP = 4  # warps
+
+
+class Agents:
+    def __init__(self, geometry: Geometry, total: int, clusters: Sequence[int] | NDArray | None) -> None:
+        """The launch runs a `total` of clusters. Unless that is all in order, `clusters` has the flat index of each."""
+        self.geometry, self._clusters = geometry, clusters
+        self.per_cube, cubes = ceil_div(geometry.block.size, PLANE), geometry.cluster_shape.size
+        self.warps = cubes * self.per_cube
+        self.banks = self.warps + cubes * ceil_div(self.per_cube, _GROUP)
+        self.count = self.banks + cubes * m.SIGNALS_PER_CUBE
+        self.time_bits = min(
+            max(STAMP_BITS - TIME_SHIFT - (total * self.count).bit_length(), _TIME_BITS[0]), _TIME_BITS[-1]
+        )
+
+    def block_and_warp(self, agent: Any) -> tuple[Any, Any]:
+        """Of a warp, or an array of them: the coordinates of its block, and its place there."""
+        position, index = divmod(agent, self.count)
+        rank, warp = divmod(index, self.per_cube)
+        geometry = self.geometry
+        cluster = geometry.clusters.unravel(position if self._clusters is None else np.take(self._clusters, position))
+        places = zip(cluster, geometry.cluster_shape, geometry.cluster_shape.unravel(rank), strict=True)
+        return tuple(first * size + within for first, size, within in places), warp
+
+    def thread(self, agent: int, lane: int) -> tuple[Any, Any]:
+        """The coordinates of its block, and its own."""
+        block, warp = self.block_and_warp(agent)
+        return tuple(map(int, block)), self.geometry.block.unravel(warp * PLANE + lane)
+
+
+class Planes:
+    """The monitor's state for the warps of some resident clusters."""
+
+    def __init__(self, agents: Agents, monitor: int, first_slot: int, clusters: int) -> None:
+        count, size = clusters * agents.warps, clock_bytes(agents.count)
+        self.records = np.zeros(count, m.PLANE)
+        self._clocks = np.zeros((2 * count + clusters) * size, np.uint8)
+        number, clocks = np.arange(count), self._clocks.ctypes.data
+        slot, index = np.divmod(number, agents.warps)
+        rank, warp = np.divmod(index, agents.per_cube)
+        records = self.records
+        records["monitor"], records["slot"], records["index"] = monitor, first_slot + slot, index
+        records["group"] = agents.warps + rank * ceil_div(agents.per_cube, _GROUP) + warp // _GROUP
+        records["clock"], records["copied"] = clocks + size * number, clocks + size * (count + number)
+        records["times"] = clocks + size * (2 * count + slot)
+        self.addresses = records.ctypes.data + m.PLANE_BYTES * number

@@ -1,0 +1,137 @@
+"""The memory that a monitor watches, and the names of places in it."""
+
+import math
+from collections.abc import Collection, Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from workbench.core.dtypes import DType, NDArray
+from workbench.emulator.machine.memory import Region, host_bytes
+from workbench.emulator.sanitizer.events import state as m
+from workbench.emulator.sanitizer.events.dispatch import drop
+
+_PIECE = 2**20  # bytes of an argument that share one area. Only those that a kernel touches get any shadow
+_SPACES = {"global": m.GLOBAL, "shared": m.SHARED, "local": m.LOCAL}
+
+
+def _padding(dtype: DType) -> NDArray:
+    """For each byte of an element, whether it is in no field."""
+    if dtype.subdtype:
+        return np.resize(_padding(dtype.base), dtype.itemsize)
+    unused = np.full(dtype.itemsize, bool(dtype.names))
+    for field, offset, *_ in (dtype.fields or {}).values():
+        unused[offset : offset + field.itemsize] &= _padding(field)
+    return unused
+
+
+class Areas:
+    def __init__(self, state: Any, address: int) -> None:
+        self._state, self._address = state, address
+        self.regions: list[list[Region]] = [[]]  # by the number of an area; arguments that overlap share one
+        self._numbers: dict[Hashable, int] = {}
+        self._records: list[NDArray] = []
+        self._paddings: list[NDArray] = []
+        self._sorted: list[tuple[int, int]] = []  # each area's start, and the address of its record
+        self._table = np.empty((2, 0), np.int64)
+
+    def add_arguments(self, regions: Iterable[Region], eager_bytes: float, written: Collection[int]) -> None:
+        """Reads are remembered from the start in small arrays, and in those with the numbers in `written`."""
+        groups: list[list[Region]] = []
+        reached = 0
+        for region in sorted((r for r in regions if r.stop > r.start), key=lambda r: r.address + r.start):
+            if region.address + region.start >= reached:
+                groups.append([])
+            groups[-1].append(region)
+            reached = max(reached, region.address + region.stop)
+        for group in groups:
+            first, number = group[0], len(self.regions)
+            self.regions.append(group)
+            start, stop = first.address + first.start, max(region.address + region.stop for region in group)
+            undefined, writable = all(r.undefined for r in group), any(r.host.flags.writeable for r in group)
+            tracked = undefined or (writable and (stop - start <= eager_bytes or number in written))
+            self._state["keeps_old"] |= writable and not tracked
+            cuts = range(start - (first.offset + first.start) % _PIECE + _PIECE, stop, _PIECE)
+            self._add(first, number, [start, *cuts], [*cuts, stop], 0, undefined, tracked)
+        self.publish()
+
+    def add(self, region: Region, marks: int) -> None:
+        """A shared or local array, with the address of its marks. Call `publish` after the last."""
+        if region.stop > region.start:
+            number = self._numbers.setdefault(
+                (region.name, region.space, region.layout, region.offset), len(self.regions)
+            )
+            self.regions[number : number + 1] = [[region]]
+            stop = region.address + region.pitch * (region.copies - 1) + region.stop
+            self._add(region, number, [region.address], [stop], marks, bool(marks), True)
+
+    def _add(
+        self,
+        region: Region,
+        number: int,
+        starts: list[int],
+        stops: list[int],
+        marks: int,
+        undefined: bool,
+        tracked: bool,
+    ) -> None:
+        origin = (region.address - region.offset) % 256 - (number << 48)
+        about = _SPACES[region.space], origin, region.pitch or region.stop, number, marks, undefined, region.in_step
+        padding = 0, 0
+        if region.layout.dtype.names:
+            self._paddings.append(table := np.roll(_padding(region.layout.dtype), region.address))
+            padding = table.size, table.ctypes.data
+        pieces = [(*ends, *about, *padding, tracked, 0, 0, 0, 0, 0) for ends in zip(starts, stops, strict=True)]
+        self._records.append(records := np.array(pieces, m.AREA))
+        first = records.ctypes.data
+        addresses = range(first, first + records.nbytes, records.itemsize)
+        if len(pieces) > 2:
+            records["behind"][2:] = addresses[:-2]
+        self._sorted += zip(starts, addresses, strict=True)
+
+    def publish(self) -> None:
+        self._sorted.sort()
+        self._table = np.array(self._sorted, np.int64).reshape(-1, 2).T.copy()
+        address, count = self._table.ctypes.data, len(self._sorted)
+        self._state["starts"], self._state["areas"], self._state["area_count"] = address, address + 8 * count, count
+
+    def forget_all_but_arguments(self) -> None:
+        gone = {records.ctypes.data for records in self._records if records["space"][0] != m.GLOBAL}
+        drop(self._address, np.array([*gone], np.int64), False)
+        self._records = [records for records in self._records if records.ctypes.data not in gone]
+        self._sorted = [entry for entry in self._sorted if entry[1] not in gone]
+        self.publish()
+
+    def restore(self) -> set[int]:
+        """Undoes the launch's writes. Gives the numbers of the areas that it has written."""
+        written = set()
+        for start, stop, number, old in np.concatenate(self._records)[["start", "stop", "number", "old"]].tolist():
+            if old:
+                host_bytes(start, stop - start)[:] = host_bytes(old, stop - start)
+                written.add(number)
+        return written
+
+    def close(self) -> None:
+        drop(self._address, np.array([address for _, address in self._sorted], np.int64), True)
+        self._sorted = []
+
+    def number_at(self, address: int) -> int | None:
+        groups = enumerate(self.regions)
+        return next((number for number, group in groups if any(r.holds(np.array([address]))[0] for r in group)), None)
+
+    def holder(self, number: int, place: int) -> tuple[Region, int]:
+        """The array at a place, and the offset from its element 0."""
+        group = self.regions[number]
+        if group[0].space != "global":
+            return group[0], place
+        region = next((r for r in group if r.holds(np.array([place]))[0]), group[0])
+        return region, place - region.address
+
+    def name(self, number: int, place: int) -> str:
+        region, byte = self.holder(number, place)
+        if region.untyped:
+            return f"byte {byte:,} of {region.name}"
+        layout, index = region.layout, byte // region.layout.dtype.itemsize
+        if len(layout.shape) > 1 and layout.is_contiguous and index < math.prod(layout.shape):
+            return f"{region.name}[{', '.join(map(str, np.unravel_index(index, layout.shape)))}]"
+        return f"{region.name}[{index}]"

@@ -1,0 +1,131 @@
+"""What an access costs, by the rules that Nsight Compute's counters follow on Hopper; and the trace's records."""
+
+from typing import Any
+
+from numpy import int32 as i32
+from numpy import uint8 as u8
+
+from workbench.emulator.intrinsics import at, ballot, count_ones, count_trailing_zeros, hidden, record, scratch
+from workbench.emulator.native import i64, inline, outlined
+from workbench.emulator.sanitizer.events import state as m
+
+_GLOBAL, _SHARED = m.COUNTERS.index("global_load_requests"), m.COUNTERS.index("shared_load_requests")
+_INSTRUCTIONS, _LANES, _TENSOR_INSTRUCTIONS, _MULTIPLY_ADDS = range(4)
+_SECTOR_SHIFT, _BANKS = 5, 32
+
+
+@inline
+def operation(how: int) -> Any:
+    """Its place in `TRACED`."""
+    return 2 if how & m.ATOMIC else how & m.WRITE
+
+
+@inline
+def _counters(monitor: Any, site: int, first: int) -> Any:
+    return at(monitor.counters + 8 * (site * m.COUNTER_COUNT + first), i64)
+
+
+@inline
+def count_instructions(monitor: Any, site: int, count: int, lanes: int, multiply_adds: int) -> None:
+    counters = _counters(monitor, site, 0)
+    counters[_INSTRUCTIONS] += count
+    counters[_LANES] += lanes
+    counters[_TENSOR_INSTRUCTIONS] += count if multiply_adds else 0
+    counters[_MULTIPLY_ADDS] += multiply_adds
+
+
+@outlined
+def _busiest(places: Any, lanes: int, shift: int, bins: int, repeats: bool) -> int:
+    """The most units of 1 << shift bytes in one of `bins`. Lanes share a unit, unless `repeats`."""
+    load, newest, older, most = scratch(32, i32), scratch(32, i32), scratch(32, i32), 0  # a list of lanes for each bin
+    for bin in range(hidden(32)):
+        load[bin], newest[bin] = 0, -1
+    while lanes:
+        lane = count_trailing_zeros(lanes)
+        lanes &= lanes - 1
+        unit = places[lane] >> shift
+        bin = unit & bins - 1
+        other = newest[bin]
+        while other >= 0 and (repeats or places[other] >> shift != unit):
+            other = older[other]
+        if other < 0:
+            older[lane], newest[bin], load[bin] = newest[bin], lane, load[bin] + 1
+            most = max(most, load[bin])
+    return most
+
+
+@inline
+def _lanes_with(places: Any, lanes: int, shift: int, lane: int) -> Any:
+    same, unit = scratch(32, i64), places[lane] >> shift
+    for other in range(hidden(32)):
+        same[other] = places[other] >> shift == unit
+    return ballot(same) & lanes
+
+
+@inline
+def _sectors(places: Any, lanes: int, atomic: bool) -> Any:
+    """Atomics on one address take turns, and each turn counts."""
+    count = 0
+    while lanes:
+        sector = _lanes_with(places, lanes, _SECTOR_SHIFT, count_trailing_zeros(lanes))
+        lanes &= ~sector
+        count += _busiest(places, sector, i64(0), i64(32), atomic) if atomic else 1
+    return count
+
+
+@inline
+def _in_pairs(places: Any, lanes: int, distance: int) -> Any:
+    paired = True
+    for lane in range(32):
+        paired &= not lanes >> lane & lanes >> (lane ^ distance) & 1 or places[lane] == places[lane ^ distance]
+    return paired
+
+
+@inline
+def served_together(space: int, places: Any, lanes: int, width: int, how: int) -> Any:
+    """How many consecutive lanes make a group: 8, 16 or 32; and 0 for an access of which the bytes alone count."""
+    if how & m.BYTES_ONLY:
+        return 0
+    unit = max(width, 4) if space == m.SHARED else 4
+    group = 4 * _BANKS // unit
+    if unit > 4 and not how & (m.WRITE | m.MATRIX) and (_in_pairs(places, lanes, 1) or _in_pairs(places, lanes, 2)):
+        group *= 2
+    return group
+
+
+@inline
+def count_access(monitor: Any, site: int, space: int, places: Any, lanes: int, width: int, how: int) -> None:
+    """Shared memory serves groups of lanes, each in as many wavefronts as its busiest bank has words."""
+    op = 3 if space == m.SHARED and how & m.ASYNCHRONOUS and how & m.WRITE else operation(how)
+    counters = _counters(monitor, site, _GLOBAL + 3 * op if space == m.GLOBAL else _SHARED + 4 * op)
+    for lane in range(32 if how & m.RAGGED else 0):
+        counters[1] -= (width - at(monitor.lengths, u8)[lane]) * (lanes >> lane & 1)
+    counters[1] += width * count_ones(lanes)
+    if how & m.BYTES_ONLY:
+        return
+    counters[0] += 1
+    if space == m.GLOBAL:
+        counters[2] += _sectors(places, lanes, how & m.ATOMIC != 0)
+        return
+    unit, group = max(width, 4), served_together(space, places, lanes, width, how)
+    for first in range(0, 32, group):
+        members = lanes & (1 << group) - 1 << first
+        wavefronts = _busiest(places, members, count_trailing_zeros(unit), 4 * _BANKS // unit, how & m.ATOMIC != 0)
+        counters[2] += wavefronts
+        counters[3] += max(wavefronts - 1, 0)
+
+
+@outlined
+def touch(monitor: Any, plane: Any, op: int, site: int, lane: int, place: tuple[int, int, int], later: Any) -> None:
+    """Adds to the trace. Past its limit it counts on, so that Python can tell. `op` has the group above 3 bits."""
+    if monitor.watchpoint:
+        if not op & 7 or not place[1] <= monitor.watchpoint < place[1] + place[2]:  # a load, or elsewhere
+            return
+        monitor.traced = 0
+    if monitor.traced < monitor.trace_limit:
+        entry = record(monitor.trace + monitor.traced * m.TOUCH_BYTES, m.TOUCH)
+        entry.what = place[0] << 40 | site << 24 | place[2] << 16 | op << 8 | later << 7 | lane
+        entry.step, entry.agent, entry.place = monitor.steps, plane.base + plane.index, place[1]
+    else:
+        monitor.attention = 1
+    monitor.traced += 1

@@ -1,0 +1,73 @@
+"""What native code has found, for Python to review; and where undefined values come from."""
+
+from typing import Any
+
+from workbench.emulator.intrinsics import record
+from workbench.emulator.native import i64, inline, outlined
+from workbench.emulator.sanitizer.events import state as m
+from workbench.emulator.sanitizer.events.clocks import SITE_SHIFT, agent_of
+from workbench.emulator.sanitizer.events.heap import FINDING, ORIGIN, entry
+
+NOWHERE = (0, 0, 0)
+
+
+@inline
+def place_in(area: Any, address: int, width: int) -> tuple[int, int, int]:
+    """What lets Python name an access: its area's number, its address or else its offset in its copy, and its size."""
+    return area.number, address if area.space == m.GLOBAL else (address - area.start) % area.pitch, width
+
+
+@inline
+def _fill(address: int, plane: Any, kind: int, site: int, lane: int, place: tuple[int, int, int]) -> Any:
+    finding = record(address, m.FINDING)
+    finding.kind, finding.site, finding.agent, finding.lane = kind, site, plane.base + plane.index, lane
+    finding.area, finding.place, finding.width = place
+    return finding
+
+
+@outlined
+def note(
+    monitor: Any, plane: Any, kind: int, site: int, lane: int, other: int, how: int, place: tuple[int, int, int]
+) -> None:
+    """Once for each kind and pair of sites. `other` is the stamp that a race is with, an origin, or a site."""
+    second = other
+    if kind == m.RACE:  # one between warps needs another cure than one between lanes
+        second = other >> SITE_SHIFT & m.MAX_SITES - 1 | (agent_of(monitor, other) == plane.base + plane.index) << 16
+    seen = entry(monitor, FINDING | kind << 48 | site << 24 | second)
+    if not seen[1] and monitor.finding_count < m.MAX_FINDINGS:
+        finding = _fill(monitor.findings + monitor.finding_count * m.FINDING_BYTES, plane, kind, site, lane, place)
+        finding.other, finding.how = other, how
+        monitor.finding_count += 1
+        seen[1] = monitor.attention = 1
+
+
+@outlined
+def origin(monitor: Any, plane: Any, kind: int, site: int, lane: int, place: tuple[int, int, int]) -> Any:
+    """The mark for the undefined values that a site makes of an area. It remembers the earliest as an example."""
+    known = entry(monitor, ORIGIN | kind << 48 | site << 24 | place[0])
+    if not known[1]:
+        known[1] = m.UNKNOWN_ORIGIN
+        if monitor.origin_count + 1 < m.SUSPECT:
+            known[1] = monitor.origin_count = monitor.origin_count + 1
+            _fill(monitor.origins + known[1] * m.FINDING_BYTES, plane, kind, site, lane, place)
+    return known[1]
+
+
+@inline
+def race_origin(
+    monitor: Any, plane: Any, site: int, lane: int, other: int, how: int, place: tuple[int, int, int]
+) -> Any:
+    """For a load whose race is reported only if its value is used."""
+    count, mark = monitor.origin_count, origin(monitor, plane, i64(m.RACE), site, lane, place)
+    if mark > count:
+        example = record(monitor.origins + mark * m.FINDING_BYTES, m.FINDING)
+        example.other, example.how = other, how
+    return mark
+
+
+@inline
+def is_suspect(monitor: Any, kind: int, site: int) -> Any:
+    """Whether a faulty load is the one that will be reported. Its value is followed, to say whether it is used."""
+    if not monitor.suspect:
+        monitor.suspect = kind << 24 | site
+    return monitor.suspect == kind << 24 | site

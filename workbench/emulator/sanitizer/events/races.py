@@ -1,0 +1,378 @@
+"""Races. An area is cut into cells as narrow as its narrowest access, and each layer holds one word for each cell.
+
+The layers are the latest plain write; a pair of strong writes, or of writes of the same value, since then; the warps
+that wrote that value; the node that strong writes published; and pairs of reads. Shared memory has a pair of reads for
+each warp and warpgroup, global memory one in all. A pair is the latest access, and the furthest that it is not after.
+"""
+
+from typing import Any
+
+from numpy import int32 as i32
+from numpy import uint8 as u8
+from numpy import uint64 as u64
+
+from workbench.emulator.intrinsics import at, count_trailing_zeros, hidden
+from workbench.emulator.native import i64, inline, outlined
+from workbench.emulator.sanitizer.events import state as m
+from workbench.emulator.sanitizer.events.clocks import (
+    SEVERAL,
+    SITE_SHIFT,
+    STRONG,
+    TIME_SHIFT,
+    acquire,
+    agent_of,
+    before_plane,
+    distance,
+    ordered,
+    pending_time,
+    release,
+    rows,
+    stamp_of,
+    time_of,
+)
+from workbench.emulator.sanitizer.events.findings import is_suspect, note, place_in, race_origin
+from workbench.emulator.sanitizer.events.heap import give_back, take
+
+WRITE, _OTHER_WRITES, _WRITERS, _NODE, _READS = 0, 1, 3, 4, 5
+_SITE = m.MAX_SITES - 1 << SITE_SHIFT
+_WHO_AND_WHEN = -(1 << TIME_SHIFT) | SEVERAL
+
+
+@inline
+def _layer_count(monitor: Any, area: Any) -> Any:
+    return _READS + 2 * (monitor.banks if area.space == m.SHARED else 1)
+
+
+@inline
+def _cell_count(area: Any, shift: int) -> Any:
+    return (area.stop - area.start + m.LANE_BYTES >> shift) + 1
+
+
+@outlined
+def _new_layer(monitor: Any, area: Any, number: int) -> Any:
+    layer = at(area.layers, i64)[number] = take(monitor, 8 * _cell_count(area, area.shift))
+    return layer
+
+
+@inline
+def _layer(monitor: Any, area: Any, number: int) -> Any:
+    return at(area.layers, i64)[number] or _new_layer(monitor, area, i64(number))
+
+
+@inline
+def get(area: Any, number: int, cell: int) -> Any:
+    layer = at(area.layers, i64)[number]
+    return at(layer, i64)[cell] if layer else 0
+
+
+@inline
+def _put(monitor: Any, area: Any, number: int, cell: int, value: int) -> None:
+    if get(area, number, cell) != value and _layer(monitor, area, number):
+        at(at(area.layers, i64)[number], i64)[cell] = value
+
+
+@outlined
+def narrow(monitor: Any, area: Any, shift: int) -> None:
+    """Makes the cells of an area this small."""
+    area.layers = area.layers or take(monitor, 8 * _layer_count(monitor, area))
+    for number in range(_layer_count(monitor, area) if area.layers else 0):
+        old = at(area.layers, i64)[number]
+        if old:
+            new = at(area.layers, i64)[number] = take(monitor, 8 * _cell_count(area, shift))
+            for cell in range(_cell_count(area, shift) if new else 0):
+                if at(old, i64)[cell >> area.shift - shift]:
+                    at(new, i64)[cell] = at(old, i64)[cell >> area.shift - shift]
+            give_back(monitor, old)
+    area.shift = shift
+
+
+@inline
+def forget(monitor: Any, area: Any) -> None:
+    for number in range(_layer_count(monitor, area) if area.layers else 0):
+        give_back(monitor, at(area.layers, i64)[number])
+    give_back(monitor, area.layers)
+    give_back(monitor, area.old)
+    area.layers = area.old = 0
+
+
+@inline
+def drop_empty_reads(monitor: Any, area: Any) -> None:
+    """A kernel that works in place leaves none behind: each of its writes clears them."""
+    for number in (_READS + 1, _READS):
+        layer, left = at(area.layers, i64)[number] if area.layers else 0, 0
+        for cell in range(_cell_count(area, area.shift) if layer else 0):
+            left |= at(layer, i64)[cell]
+        if left:
+            return
+        if layer:
+            give_back(monitor, layer)
+            at(area.layers, i64)[number] = 0
+
+
+@inline
+def cells_of(monitor: Any, area: Any, address: int, lane: int, width: int, how: int) -> Any:
+    length = at(monitor.lengths, u8)[lane] if how & m.RAGGED else width
+    return range(address - area.start >> area.shift, address - area.start + length >> area.shift)
+
+
+@inline
+def _stamp(monitor: Any, plane: Any, how: int, site: int) -> Any:
+    """For lane 0."""
+    agent, time = plane.index, pending_time(monitor) if how & m.PENDING else plane.time
+    if how & m.BY_GROUP:
+        agent, time = plane.group, plane.committed + 1
+    elif how & m.BY_SIGNAL:
+        agent, time = plane.signal, plane.signal_time
+    return stamp_of(monitor, plane.base + agent, time) | site << SITE_SHIFT | (STRONG if how & m.STRONG else 0)
+
+
+@outlined
+def _keep(monitor: Any, plane: Any, area: Any, pair: int, cell: int, mine: int) -> None:
+    latest, lane, in_shared = get(area, pair, cell), mine & 31, area.space == m.SHARED
+    away = distance(monitor, plane, lane, latest, in_shared) if (latest ^ mine) & ~_SITE and latest else 0
+    if away and away >= distance(monitor, plane, lane, get(area, pair + 1, cell), in_shared):
+        _put(monitor, area, pair + 1, cell, latest)
+    _put(monitor, area, pair, cell, mine)
+
+
+@outlined
+def _conflict(monitor: Any, plane: Any, area: Any, pair: int, cell: int, mine: int, needs: int) -> Any:
+    """The access of a pair, among those with the flags `needs`, that races with this one; or 0."""
+    for number in range(pair, pair + 2):
+        other = get(area, number, cell)
+        races = other != 0 and other & needs == needs and not other & mine & STRONG
+        if races and not ordered(monitor, plane, mine & 31, other, area.space == m.SHARED):
+            return other
+    return 0
+
+
+@outlined
+def _write_under_read(monitor: Any, plane: Any, area: Any, cell: int, mine: int, how: int) -> Any:
+    """The write that a read races with, or 0."""
+    written, lane, in_shared = get(area, WRITE, cell), mine & 31, area.space == m.SHARED
+    other = 0 if ordered(monitor, plane, lane, written, in_shared) else written
+    if not written & SEVERAL:
+        return other
+    writers = get(area, _WRITERS, cell)
+    if writers:  # of writes of one value, any will do
+        any_before = writers >> (plane.index & 63) & 1 != 0
+        for number in range(_OTHER_WRITES, _OTHER_WRITES + 2):
+            also = get(area, number, cell)
+            any_before |= also != 0 and ordered(monitor, plane, lane, also, in_shared)
+        if any_before and not how & m.STRONG:
+            return 0
+    if not how & m.STRONG:
+        return other or _conflict(monitor, plane, area, _OTHER_WRITES, cell, mine, i64(STRONG))
+    _observe(monitor, plane, area, cell, how)
+    return other
+
+
+@outlined
+def _observe(monitor: Any, plane: Any, area: Any, cell: int, how: int) -> None:
+    """A strong read has seen the strong writes, so what follows it cannot race with them."""
+    for number in range(_OTHER_WRITES, _OTHER_WRITES + 2):
+        if get(area, number, cell) & STRONG:
+            _put(monitor, area, number, cell, i64(0))
+    if how & m.SIGNALS:
+        acquire(monitor, plane, get(area, _NODE, cell))
+
+
+@outlined
+def _report(monitor: Any, plane: Any, area: Any, address: int, width: int, mine: int, other: int, how: int) -> Any:
+    """Gives the mark for the value of a load, or 0."""
+    site, agent, place = (
+        mine >> SITE_SHIFT & m.MAX_SITES - 1,
+        agent_of(monitor, other) - plane.base,
+        place_in(area, address, width),
+    )
+    if area.in_step and agent == plane.index:
+        return 0
+    if how & m.REPLICATED and not how & m.OTHER_WRITES and area.space == m.GLOBAL and 0 <= agent < monitor.banks:
+        return 0 if how & m.WRITE else race_origin(monitor, plane, site, mine & 31, other, how, place)
+    note(monitor, plane, i64(m.RACE), site, mine & 31, other, how, place)
+    allowed = at(monitor.allowed, u8)
+    if monitor.allowed and (allowed[site] | allowed[other >> SITE_SHIFT & m.MAX_SITES - 1]) >> m.RACE & 1:
+        return 0
+    return m.SUSPECT if not how & (m.WRITE | m.ASYNCHRONOUS | m.PEEK) and is_suspect(monitor, m.RACE, site) else 0
+
+
+@inline
+def _note_shared_read(monitor: Any, plane: Any, how: int, stamp: int) -> Any:
+    """Gives the pair that keeps it."""
+    bank = plane.group if how & m.BY_GROUP else plane.index
+    at(plane.times, i32)[bank] = max(at(plane.times, i32)[bank], time_of(monitor, stamp))
+    return _READS + 2 * bank
+
+
+@inline
+def read_shared_quickly(
+    monitor: Any, plane: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int
+) -> Any:
+    """Most reads are of defined bytes, each after its write. For any other this gives False, and `read` takes over."""
+    stamp = _stamp(monitor, plane, how, site)
+    pair, layers = _note_shared_read(monitor, plane, how, stamp), at(area.layers, i64)
+    if not (layers[WRITE] and layers[pair] and _layer(monitor, area, pair + 1)):
+        return False
+    writes, latest, earlier = at(layers[WRITE], i64), at(layers[pair], i64), at(layers[pair + 1], i64)
+    # This warp's stamps since its lanes last met, and among them those of copies in flight.
+    first = stamp_of(monitor, plane.base + plane.index, rows(plane.clock)[plane.index] + 1)
+    in_flight = stamp_of(monitor, plane.base + plane.index, pending_time(monitor)) - first
+    start, shift, marks, low, high, trusted, before, same = area.start, area.shift, area.marks, 0, 0, 0, 0, 0
+    for lane in range(hidden(32)):
+        offset, repeats = addresses[lane] - start, addresses[lane] == before
+        same, before = same + 1 if repeats else 0, addresses[lane]
+        if same > 1 or not lanes >> lane & 1:  # a pair has room for two
+            continue
+        low, high, cell = low | at(marks + offset, i64)[0], high | at(marks + offset, i64)[1], offset >> shift
+        while True:
+            if writes[cell] & _WHO_AND_WHEN != trusted:
+                trusted = writes[cell] & _WHO_AND_WHEN
+                if trusted & SEVERAL or not before_plane(monitor, plane, trusted, True):
+                    return False
+            kept = latest[cell]
+            if u64(kept - first) < u64(in_flight + (1 << TIME_SHIFT)):
+                if kept - first >= in_flight:
+                    return False
+                if kept & 31 != lane:
+                    earlier[cell] = kept
+            latest[cell], cell = stamp | lane, cell + 1
+            if cell << shift >= offset + width:
+                break
+    return low << 8 * (8 - min(width, 8)) == 0 and (width <= 8 or high == 0)
+
+
+@inline
+def read(monitor: Any, plane: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int) -> Any:
+    """Returns lanes whose values are marked for their races, with that mark above them."""
+    stamp, racing = _stamp(monitor, plane, how, site), 0
+    pair = _note_shared_read(monitor, plane, how, stamp) if area.space == m.SHARED else _READS
+    in_flight = stamp_of(monitor, plane.base + plane.index, pending_time(monitor))
+    while lanes:
+        lane = count_trailing_zeros(lanes)
+        lanes &= lanes - 1
+        mine = stamp | (monitor.lane if how & m.ONE_LANE else lane)
+        for cell in cells_of(monitor, area, addresses[lane], lane, width, how):
+            if how & m.COMPLETES:
+                for number in range(pair, pair + 2):
+                    if get(area, number, cell) & (-(1 << TIME_SHIFT) | 31) == in_flight | mine & 31:
+                        _put(monitor, area, number, cell, mine)
+                continue
+            written = get(area, WRITE, cell)
+            if written & SEVERAL or not before_plane(monitor, plane, written, area.space == m.SHARED):
+                other = _write_under_read(monitor, plane, area, cell, mine, how)
+                mark = _report(monitor, plane, area, addresses[lane], width, mine, other, how) if other else 0
+                if mark:
+                    racing = max(racing >> 32, mark) << 32 | racing & 0xFFFFFFFF | 1 << lane
+            if not how & m.PEEK:
+                _keep(monitor, plane, area, pair, cell, mine)
+    return racing
+
+
+@outlined
+def _same_value(monitor: Any, area: Any, addresses: Any, lanes: int, lane: int, cell: int, earlier: int) -> bool:
+    """Whether a lane writes to a cell what is there, or what an earlier lane of this access is about to put there."""
+    offset, other = area.start + (cell << area.shift) - addresses[lane], earlier & 31
+    together = other < lane and lanes >> other & 1 != 0 and addresses[other] == addresses[lane]
+    old = at((monitor.values + m.LANE_BYTES * other if together else addresses[lane]) + offset, u8)
+    new = at(monitor.values + m.LANE_BYTES * lane + offset, u8)
+    differences = 0
+    for byte in range(1 << area.shift):
+        differences |= old[byte] ^ new[byte]
+    return differences == 0
+
+
+@inline
+def _warps(monitor: Any, plane: Any, stamp: int) -> Any:
+    """A bit for this warp and one for a stamp's; all of them, if that is of another cluster."""
+    other = agent_of(monitor, stamp) - plane.base
+    return 1 << (other & 63) | 1 << (plane.index & 63) if 0 <= other < monitor.agents else -1
+
+
+@outlined
+def _write_too(monitor: Any, plane: Any, area: Any, cell: int, mine: int) -> None:
+    written = get(area, WRITE, cell)
+    _put(monitor, area, i64(_WRITERS), cell, get(area, _WRITERS, cell) | _warps(monitor, plane, written))
+    _put(monitor, area, i64(WRITE), cell, written | SEVERAL)
+    _keep(monitor, plane, area, i64(_OTHER_WRITES), cell, mine)
+
+
+@outlined
+def _write_strongly(monitor: Any, plane: Any, area: Any, cell: int, mine: int, how: int, joins: bool) -> None:
+    """It `joins` others that store the same value."""
+    writers, latest = get(area, _WRITERS, cell), get(area, _OTHER_WRITES, cell)
+    if how & m.OBSERVES:
+        _observe(monitor, plane, area, cell, how)
+    _put(monitor, area, i64(WRITE), cell, get(area, WRITE, cell) | SEVERAL)
+    _put(monitor, area, i64(_WRITERS), cell, writers | _warps(monitor, plane, latest) if joins else 0)
+    _keep(monitor, plane, area, i64(_OTHER_WRITES), cell, mine)
+    if how & m.SIGNALS:
+        monitor.signalled = 1
+        node = release(monitor, plane, get(area, _NODE, cell) if how & m.ATOMIC else 0)
+        _put(monitor, area, i64(_NODE), cell, node)
+        if how & m.OBSERVES:
+            plane.acquired = node
+
+
+@inline
+def write(monitor: Any, plane: Any, area: Any, addresses: Any, mask: int, width: int, how: int, site: int) -> None:
+    in_shared, stamp, lanes = area.space == m.SHARED, _stamp(monitor, plane, how, site), mask
+    writes, readers, reader_count = at(_layer(monitor, area, WRITE), i64), at(monitor.spare, i32), 0
+    if monitor.halt:
+        return
+    for bank in range(monitor.banks if in_shared else 1):  # most have been waited for since their last read
+        unsettled = not in_shared or at(plane.times, i32)[bank] > rows(plane.clock)[bank]
+        if unsettled and at(area.layers, i64)[_READS + 2 * bank]:
+            readers[reader_count], reader_count = _READS + 2 * bank, reader_count + 1
+    while lanes:
+        lane = count_trailing_zeros(lanes)
+        lanes &= lanes - 1
+        mine = stamp | (monitor.lane if how & m.ONE_LANE else lane)
+        for cell in cells_of(monitor, area, addresses[lane], lane, width, how & ~m.RAGGED):
+            written, other = writes[cell], 0
+            in_flight = time_of(monitor, written) == pending_time(monitor)
+            if in_flight and how & m.COMPLETES:
+                writes[cell] = mine
+                continue
+            if not before_plane(monitor, plane, written, in_shared):
+                # Whether two threads' copies bring the same value shows when they end.
+                deferred = in_flight and how & m.PENDING != 0 and (written ^ mine) & (-(1 << TIME_SHIFT) | 31) != 0
+                other = 0 if deferred or ordered(monitor, plane, mine & 31, written, in_shared) else written
+            repeats = other != 0 or (written & SEVERAL != 0 and get(area, _WRITERS, cell) != 0)
+            if (
+                repeats
+                and not in_flight
+                and not how & m.STRONG
+                and _same_value(monitor, area, addresses, mask, lane, cell, written)
+            ):
+                if not how & m.PENDING:
+                    _write_too(monitor, plane, area, cell, mine)
+                continue
+            if written & SEVERAL:
+                other = other or _conflict(monitor, plane, area, i64(_OTHER_WRITES), cell, mine, i64(0))
+            if other:
+                _report(monitor, plane, area, addresses[lane], width, mine, other, how | m.OTHER_WRITES)
+            latest = get(area, _OTHER_WRITES, cell) if how & (m.STRONG | m.ATOMIC) == m.STRONG else 0
+            joins = latest != 0 and _same_value(monitor, area, addresses, mask, lane, cell, latest)
+            joins = joins and (repeats or not ordered(monitor, plane, mine & 31, latest, in_shared))
+            for index in range(0 if joins else reader_count):
+                pair = i64(readers[index])
+                if (
+                    in_shared
+                    and before_plane(monitor, plane, get(area, pair, cell), in_shared)
+                    and not get(area, pair + 1, cell)
+                ):
+                    continue
+                other = _conflict(monitor, plane, area, pair, cell, mine, i64(0))
+                if other:  # a lone load repeats no other, unless a recent write has cleared that one
+                    recent = written & SEVERAL != 0 or not before_plane(monitor, plane, written, in_shared)
+                    alone = 0 if recent or get(area, pair + 1, cell) else m.REPLICATED
+                    _report(monitor, plane, area, addresses[lane], width, mine, other, how & ~alone)
+                if other or not how & m.STRONG:
+                    _put(monitor, area, pair, cell, i64(0))
+                    _put(monitor, area, pair + 1, cell, i64(0))
+            if how & m.STRONG:
+                _write_strongly(monitor, plane, area, cell, mine, how, joins)
+                continue
+            for number in range(_OTHER_WRITES, _READS if written & SEVERAL else 0):
+                _put(monitor, area, number, cell, i64(0))
+            writes[cell] = mine

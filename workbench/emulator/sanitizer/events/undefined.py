@@ -1,0 +1,92 @@
+"""Undefined values in memory. Shared and local bytes have marks; a global byte is defined once it has been written."""
+
+from typing import Any
+
+from numpy import uint8 as u8
+
+from workbench.emulator.intrinsics import at, count_trailing_zeros
+from workbench.emulator.native import i64, inline, outlined
+from workbench.emulator.sanitizer.events import state as m
+from workbench.emulator.sanitizer.events.findings import note, origin, place_in
+from workbench.emulator.sanitizer.events.races import WRITE, cells_of, get
+
+
+@inline
+def highest(marks: Any, count: int) -> Any:
+    mark = 0
+    for byte in range(count):
+        mark = max(mark, i64(marks[byte]))
+    return mark
+
+
+@outlined
+def mark_lanes(monitor: Any, marked: int, lanes: int, mark: int) -> Any:
+    """Adds lanes to those that have marks in `monitor.marks`, which is cleared when the first comes."""
+    for lane in range(32):
+        if lanes >> lane & 1 or not marked:
+            for byte in range(m.LANE_BYTES):
+                at(monitor.marks, u8)[m.LANE_BYTES * lane + byte] = mark if lanes >> lane & 1 else 0
+    return marked | lanes
+
+
+@inline
+def _all_defined(area: Any, addresses: Any, lanes: int, width: int) -> Any:
+    to_marks, low, high = area.marks - area.start, 0, 0
+    while lanes:
+        marks = at(addresses[count_trailing_zeros(lanes)] + to_marks, i64)
+        lanes &= lanes - 1
+        low, high = low | marks[0], high | marks[1]
+    return low << 8 * (8 - min(width, 8)) == 0 and (width <= 8 or high == 0)
+
+
+@inline
+def load(
+    monitor: Any, plane: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int, marked: int
+) -> Any:
+    if not area.undefined or (area.marks and _all_defined(area, addresses, lanes, width)):
+        return marked
+    unwritten = 0
+    while lanes:
+        lane = count_trailing_zeros(lanes)
+        lanes &= lanes - 1
+        address, length = addresses[lane], width
+        if not area.marks:
+            length = 0
+            for cell in cells_of(monitor, area, address, lane, width, how):
+                length = length if get(area, WRITE, cell) else area.start + (cell + 1 << area.shift) - address
+        for byte in range(length):
+            offset = address + byte - area.start
+            mark = i64(at(area.marks, u8)[offset]) if area.marks else m.NEVER_WRITTEN
+            if not mark or (not area.marks and get(area, WRITE, offset >> area.shift)):
+                continue
+            if mark == m.NEVER_WRITTEN:
+                place = place_in(area, address + byte, 1)
+                mark = unwritten = unwritten or origin(monitor, plane, i64(m.UNWRITTEN), site, lane, place)
+            if not marked >> lane & 1:
+                marked = mark_lanes(monitor, marked, 1 << lane, i64(0))
+            at(monitor.marks, u8)[m.LANE_BYTES * lane + byte] = mark
+        for other in range(32 if how & m.ATOMIC else 0):  # they take turns, so the others find this lane's value
+            lanes &= ~(i64(addresses[other] == address) << other)
+    return marked
+
+
+@inline
+def store(monitor: Any, plane: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int) -> None:
+    while lanes and (area.marks or how & m.MARKED):
+        lane = count_trailing_zeros(lanes)
+        lanes &= lanes - 1
+        marks, kept = at(monitor.marks + m.LANE_BYTES * lane, u8), area.marks + addresses[lane] - area.start
+        if area.marks and not how & m.MARKED:  # as words, since a loop over bytes becomes a call
+            at(kept, i64)[0] &= -1 << 8 * width if width < 8 else 0
+            at(kept, i64)[1] &= -i64(width <= 8)
+        elif area.marks:
+            for byte in range(width):
+                at(kept, u8)[byte] = marks[byte]
+        else:
+            mark = 0
+            for byte in range(width):
+                if not (area.padding and at(area.padding, u8)[(addresses[lane] + byte) % area.item_bytes]):
+                    mark = max(mark, i64(marks[byte]))
+            if mark:
+                place, thread = place_in(area, addresses[lane], width), monitor.lane if how & m.ONE_LANE else lane
+                note(monitor, plane, i64(m.UNDEFINED), site, thread, mark, i64(m.TO_GLOBAL), place)

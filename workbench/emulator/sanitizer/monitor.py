@@ -1,0 +1,229 @@
+"""The monitor of one launch: it owns the state of the sanitizer, the counters and the trace, and judges findings."""
+
+import inspect
+import itertools
+import math
+import traceback
+import warnings
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import KernelFault, KernelWarning, Unavailable
+from workbench.core.targets import PLANE
+from workbench.emulator.machine.faults import line_numbers
+from workbench.emulator.machine.memory import Region
+from workbench.emulator.sanitizer.agents import Agents, Planes
+from workbench.emulator.sanitizer.areas import Areas
+from workbench.emulator.sanitizer.events import state as m
+from workbench.emulator.sanitizer.events.clocks import clock_bytes
+from workbench.emulator.sanitizer.events.dispatch import entry_points
+from workbench.emulator.sanitizer.records import trace_records
+from workbench.emulator.sanitizer.reports import Finding, Reports, Words
+from workbench.emulator.sanitizer.watch import MAX_TRACE, Lines, Seen, Watch, Watchpoint
+
+_PACKAGE = str(Path(__file__).parents[2])
+
+
+class _RunAgain(BaseException):
+    """A spec kernel must not catch this."""
+
+
+@dataclass
+class _Held:
+    """A fault that is raised once there is no more to learn of it, or when its cluster ends.
+
+    A faulty load's value may get used; an unwritten byte may get written in a race; and a race between lanes may be one
+    between warps too, which needs another cure.
+    """
+
+    fault: KernelFault
+    finding: Finding
+    unwritten: Finding | None  # the origin of the value that it used
+    followed: bool  # its value has a mark
+    within_warp: bool
+    verdict: str = ""
+    grace: float = 1.0  # in the units of `Monitor.spend`
+
+    @property
+    def settled(self) -> bool:
+        return not (self.unwritten or self.within_warp or (self.followed and not self.verdict))
+
+    def raised(self, unused: str) -> KernelFault:
+        return self.fault.adding(self.verdict or unused) if self.followed else self.fault
+
+
+class Monitor:
+    def __init__(self, watch: Watch, agents: Agents, lines_of: Callable[[int], Lines], words: Words) -> None:
+        self.watch, self.agents, self._lines_of = watch, agents, lines_of
+        self._record = np.zeros(1, m.MONITOR)
+        self.state: Any = self._record[0]
+        self.address, self._slots = self._record.ctypes.data, 0
+        self.areas = Areas(self.state, self.address)
+        self.held: _Held | None = None
+        self._allowed: dict[tuple[object, ...], KernelFault] = {}
+        self._buffers = buffers = {
+            "marks": np.zeros(PLANE * m.LANE_BYTES, np.uint8),
+            "values": np.zeros(PLANE * m.LANE_BYTES, np.uint8),
+            "lengths": np.zeros(PLANE, np.uint8),
+            "spare": np.zeros(4 * PLANE**2 + 3 * clock_bytes(agents.count), np.uint8),
+            "findings": np.empty(m.MAX_FINDINGS, m.FINDING),
+            "origins": np.empty(m.SUSPECT, m.FINDING),
+        }
+        if watch.count:
+            buffers["counters"] = np.zeros((m.MAX_SITES, m.COUNTER_COUNT), np.int64)
+        if watch.allow:
+            buffers["allowed"] = np.zeros(m.MAX_SITES, np.uint8)
+        if watch.trace is not False:
+            buffers["trace"] = np.empty(MAX_TRACE, m.TOUCH)
+        if not isinstance(watch.trace, bool | Watchpoint):
+            buffers["trace_blocks"] = np.array([len(watch.trace), *watch.trace], np.int64)
+        access, event = entry_points()
+        values = {name: buffer.ctypes.data for name, buffer in buffers.items()}
+        values |= {"access": access.address, "event": event.address, "check": watch.check, "trace_limit": MAX_TRACE}
+        values |= {"agents": agents.count, "banks": agents.banks, "time_bits": agents.time_bits}
+        values |= {"origin_count": m.UNKNOWN_ORIGIN, "watchpoint": getattr(watch.trace, "address", 0)}
+        self._record[0] = tuple(values.get(name, 0) for name in m.MONITOR.names or ())
+        self._reports = Reports(self.state, agents, self.areas, buffers["origins"], lines_of, words)
+        self._site_count = 0
+
+    def planes(self, clusters: int) -> Planes:
+        self._slots += clusters
+        return Planes(self.agents, self.address, self._slots - clusters, clusters)
+
+    def know_sites(self, count: int) -> None:
+        if count > m.MAX_SITES:
+            raise Unavailable(f"at most {m.MAX_SITES:,} lines of a kernel can be watched. Pass check=False.")
+        for site in range(self._site_count, count if self.watch.allow else 0):
+            lines = line_numbers(self._lines_of(site))
+            races, strays = (self.watch.allows(kind, lines) for kind in ("race", "out_of_bounds"))
+            self._buffers["allowed"][site] = races << m.RACE | strays << m.STRAY
+        self._site_count = count
+
+    def review(self, stray: Callable[[], str] = str) -> None:
+        """Raises what native code has found, unless it is allowed or held. `stray` describes the latest such load."""
+        state = self.state
+        findings = [Finding(*values) for values in self._buffers["findings"][: state["finding_count"]].tolist()]
+        state["attention"] = state["finding_count"] = 0
+        if state["halt"] == m.RUN_AGAIN:
+            raise _RunAgain
+        for finding in findings:
+            self._judge(finding, stray)
+        if state["halt"] == m.NO_MEMORY:
+            raise MemoryError("there is no room for the sanitizer's shadow memory. Use blocks=, or check=False.")
+        if state["halt"]:
+            raise Unavailable(
+                f"the sanitizer follows up to 2**{self.agents.time_bits} barriers and fences of one warp in a grid of "
+                "this size, and some 2**24 blocks. Name fewer with blocks=, or pass check=False."
+            )
+        if state["traced"] > MAX_TRACE:
+            raise Unavailable(
+                f"a trace holds at most {MAX_TRACE:,} records, one for each lane's access. Trace fewer blocks, as with "
+                "trace=[0] or blocks=[0], or use a smaller problem."
+            )
+
+    def _judge(self, finding: Finding, stray: Callable[[], str]) -> None:
+        reports, held = self._reports, self.held
+        if held and finding.kind == m.UNDEFINED and finding.other == m.SUSPECT:
+            held.verdict = held.verdict or reports.verdict(finding)
+        elif reports.is_harmless(finding) or self.tolerates(
+            fault := reports.fault(finding, stray() if finding.kind == m.STRAY else "")
+        ):
+            return
+        elif held is None or (
+            held.unwritten and finding.kind == m.RACE and held.unwritten.site in (finding.site, finding.other_site)
+        ):
+            origin = reports.origin(finding) if finding.kind == m.UNDEFINED else None
+            shared = origin and origin.kind == m.UNWRITTEN and self.areas.regions[origin.area][0].space != "local"
+            is_load = finding.kind in (m.RACE, m.STRAY) and not finding.how & m.WRITE
+            followed = is_load and self.state["suspect"] == finding.kind << 24 | finding.site
+            held = self.held = _Held(fault, finding, origin if shared else None, followed, reports.within_warp(finding))
+        elif held.within_warp and finding.repeats(held.finding) and not reports.within_warp(finding):
+            held.fault, held.within_warp = fault, False
+        if held.settled:
+            self.held = None
+            raise held.raised("")
+
+    def tolerates(self, fault: KernelFault) -> bool:
+        """Whether it is allowed. If so it becomes a warning."""
+        if allowed := self.watch.allows(fault.kind, fault.lines):
+            self._allowed.setdefault((fault.kind, *sorted(fault.lines)), fault)
+        return allowed
+
+    def spend(self, share: float) -> None:
+        """Bounds the time for which a fault is held."""
+        if held := self.held:
+            held.grace -= share
+            if held.grace < 0:
+                self.held = None
+                raise held.raised("The value had not been used a long while later.")
+
+    def ended(self, positions: Collection[int] | None = None) -> None:
+        """The clusters at these places in the launch have ended; with None, all have."""
+        if self.state["attention"]:
+            self.review()
+        if not (held := self.held):
+            return
+        anywhere = held.unwritten and self.areas.regions[held.unwritten.area][0].space == "global"
+        if positions is None or (not anywhere and held.finding.agent // self.agents.count in positions):
+            self.held = None
+            raise held.raised("The value is never used. To go on with a warning, name the line in allow=.")
+
+    def seen(self) -> Seen:
+        counters, trace, last_write = None, None, ""
+        if self.watch.count:
+            table = self._buffers["counters"][: self._site_count]
+            counters = [
+                (self._lines_of(site), dict(zip(m.COUNTERS, table[site].tolist(), strict=True)))
+                for site in np.flatnonzero(table.any(axis=1)).tolist()
+            ]
+        if self.watch.trace is not False:
+            touches = self._buffers["trace"][: self.state["traced"]]
+            trace = trace_records(touches, self.agents, self.areas, self._lines_of)
+            if isinstance(self.watch.trace, Watchpoint):
+                last_write = self._reports.last_write(self.watch.trace.address, touches)
+        arrays = tuple((region.name, region.layout) for group in self.areas.regions for region in group)
+        return Seen(counters, trace, tuple(self._allowed.values()), int(self.state["most_held"]), arrays, last_write)
+
+    def warn(self) -> None:
+        for fault in self._allowed.values():
+            files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
+            own = sum(1 for _ in itertools.takewhile(lambda file: file.startswith(_PACKAGE), files))
+            warnings.warn(KernelWarning(f"allowed: {fault}"), stacklevel=1 + own)
+
+
+def observe(
+    run: Callable[[Monitor], None],
+    watch: Watch,
+    agents: Agents,
+    regions: Iterable[Region],
+    lines_of: Callable[[int], Lines],
+    words: Words,
+    eager_bytes: int,
+) -> Seen:
+    """Runs a launch under a monitor.
+
+    An argument of over `eager_bytes` has no shadow until it is written. If it had been read by then, the launch's
+    writes are undone and it starts again, which keeps the shadow in proportion to what a kernel writes to.
+    """
+    regions, written = list(regions), set[int]()
+    while True:
+        monitor = Monitor(watch, agents, lines_of, words)
+        try:
+            monitor.areas.add_arguments(regions, math.inf if watch.stepper else eager_bytes, written)
+            run(monitor)
+            monitor.ended()
+            break
+        except _RunAgain:
+            written |= monitor.areas.restore()
+        except Exception:
+            if monitor.held:
+                raise monitor.held.raised("The value had not been used when another fault ended the launch.") from None
+            raise
+        finally:
+            monitor.areas.close()
+    monitor.warn()
+    return monitor.seen()

@@ -1,0 +1,89 @@
+"""What a launch on the CPU is asked to watch, and what it saw. Importing this loads no native code."""
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from workbench.core.dtypes import NDArray
+from workbench.core.errors import KernelFault
+from workbench.core.layouts import Layout
+from workbench.emulator.machine.faults import SourceLine
+
+ALLOWABLE = ("race", "uninitialized", "out_of_bounds", "bad_shuffle", "divergent_barrier")
+MAX_TRACE = 2**21  # records
+
+Lines = tuple[SourceLine, ...]  # a site's own line, and then the calls that led to it
+
+
+class Paused(Protocol):
+    """One block of a launch that has stopped."""
+
+    lines: Lines
+    active: NDArray  # for each thread: whether it has stopped here
+
+    def shared(self) -> Mapping[str, NDArray]: ...
+
+    def values(self, line: int | None) -> Mapping[str, NDArray]: ...
+
+
+class Stepper(Protocol):
+    block: int
+
+    def stops_at(self, lines: Lines, barrier: bool) -> bool: ...
+
+    def ask_again(self) -> bool:
+        """The program has no such stop. Returns whether another has been asked for, in place of running to the end."""
+
+    def pause(self, paused: Paused) -> None:
+        """Returns when the launch is to go on."""
+
+
+class Watchpoint(NamedTuple):
+    """As `trace=`: keep the last write to one byte of an argument, however long the launch."""
+
+    address: int  # on the host
+
+
+@dataclass(frozen=True)
+class Watch:
+    check: bool = False
+    allow: Mapping[str, frozenset[int]] = field(default_factory=dict)
+    count: bool = False
+    trace: bool | Watchpoint | Sequence[int] = False  # or the flat indices of the blocks to trace
+    stepper: Stepper | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.check or self.allow or self.count or self.trace is not False or self.stepper)
+
+    @property
+    def forgives(self) -> bool:
+        """Whether a load from out of bounds goes to the monitor, and not straight to a fault."""
+        return self.check or "out_of_bounds" in self.allow
+
+    def allows(self, kind: str, lines: Iterable[int]) -> bool:
+        return not self.allow.get(kind, frozenset()).isdisjoint(lines)
+
+
+class Seen(NamedTuple):
+    counters: Sequence[tuple[Lines, Mapping[str, int]]] | None = None  # for each site that ran
+    trace: NDArray | None = None
+    allowed: Sequence[KernelFault] = ()
+    shadow_bytes: int = 0
+    arrays: tuple[tuple[str, Layout], ...] = ()  # that a trace may name
+    last_write: str = ""  # to a watchpoint, in words
+
+
+def allowed_lines(allow: Any) -> dict[str, frozenset[int]]:
+    if allow is None:
+        return {}
+    try:
+        lines = {
+            kind: frozenset(map(operator.index, given if isinstance(given, Iterable) else [given]))
+            for kind, given in allow.items()
+        }
+    except (AttributeError, TypeError):
+        raise TypeError(f'allow maps fault kinds to line numbers, as in {{"race": [12]}}, not {allow!r}.') from None
+    if unknown := [kind for kind in lines if kind not in ALLOWABLE]:
+        raise ValueError(f"allow cannot name {unknown[0]!r}. A kernel can go on after: {', '.join(ALLOWABLE)}.")
+    return lines

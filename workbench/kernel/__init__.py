@@ -1,5 +1,0 @@
-"""`Kernel`: a user's own spec, CUDA, PTX, Triton or numba-cuda kernel."""
-
-from workbench.kernel.base import Kernel
-
-__all__ = ["Kernel"]

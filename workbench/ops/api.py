@@ -1,0 +1,283 @@
+"""The shipped operations: describe the arrays, plan, run."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from workbench.core.launch import Launch
+from workbench.core.layouts import Layout, Scalar
+from workbench.core.targets import H100, Target, as_target
+from workbench.gpu.device import current_gpu, get_gpu
+from workbench.ops.calls import Replay, Replays, inspect_call, run_call
+from workbench.ops.gemv import GemvAlgorithm, GemvBlueprint
+from workbench.ops.matmul.algorithms import ALGORITHMS, explain, request_for, select
+from workbench.ops.matmul.blueprint import Blueprint
+from workbench.ops.matmul.launches import Matmul
+from workbench.ops.operands import as_output, gemv_inputs, matmul_inputs, powi_inputs
+from workbench.ops.powi import PowiBlueprint
+from workbench.ops.problem import Operation, schedule_call
+from workbench.runtime.arrays import Array, common_device
+from workbench.runtime.backends import Backend, choose_backend
+from workbench.runtime.options import Extents, Options
+from workbench.runtime.runs import Run
+
+_INPUTS: dict[str, Callable[..., list[Array]]] = {
+    "matmul": matmul_inputs,
+    "gemv_ordered": gemv_inputs,
+    "powi": powi_inputs,
+}
+_replays = Replays()
+
+
+class Plan:
+    """An operation with its choices made. It gives the same bits on every backend, however its arrays are strided."""
+
+    def __init__(
+        self, blueprint: Any, inputs: Sequence[Layout], target: Target, bias: Any = None, why: str = ""
+    ) -> None:
+        self.blueprint = blueprint
+        self.operation: Operation = Matmul(blueprint) if isinstance(blueprint, Blueprint) else blueprint
+        self.inputs = tuple(inputs)
+        self.target = target
+        self.bias = bias
+        self.why = why  # of a matmul: how its blueprint was chosen
+        self.result = self.operation.result(*inputs)
+        self.schedule = schedule_call(self.operation, target, (*inputs, self.result), overlap=False)
+        self._replays = Replays()
+
+    @property
+    def launches(self) -> list[Launch]:
+        """What a GPU runs for the arrays that were planned for, and a new output."""
+        return self.schedule.launches
+
+    def __call__(
+        self, a: Any, b: Any, out: Any = None, backend: Backend | None = None, check: bool = False, *, bias: Any = None
+    ) -> Any:
+        """`bias` takes the place of the one that a matmul was planned with."""
+        latest, bias = self._replays.latest, self.bias if bias is None else bias
+        if (
+            latest
+            and backend in (None, "gpu")
+            and latest[0](a, b, out, bias)
+            and (result := latest[1](a, b, out, bias)) is not None
+        ):
+            return result
+        return self._replays.call(backend, a, b, out, bias, self._call_in_full, bias, backend, check)
+
+    def inspect(
+        self,
+        a: Any,
+        b: Any,
+        backend: Backend | None = None,
+        count: bool = True,
+        trace: bool | Iterable[Extents] = True,
+        blocks: Iterable[Extents] | None = None,
+        check: bool = False,
+        out: Any = None,
+    ) -> list[Run]:
+        """A run of each launch on a CPU backend, `spec` by default. The result is dropped, unless there is an `out`.
+
+        `blocks`, and a list as `trace`, name blocks of each launch whose grid has them.
+        """
+        options = Options(choose_backend(backend, None), check, count=count, trace=trace, blocks=blocks)
+        given = None if out is None else as_output(out)
+        return inspect_call(self.operation, self.target, self._operands(a, b, self.bias), given, options)
+
+    def _call_in_full(
+        self, a: Any, b: Any, out: Any, bias: Any, backend: Backend | None, check: bool
+    ) -> tuple[Any, Replay | None]:
+        return _run(self.operation, self.target, (a, b, bias), self._operands(a, b, bias), out, backend, check)
+
+    def _operands(self, a: Any, b: Any, bias: Any) -> list[Array]:
+        given = (a, b) if bias is None else (a, b, bias)
+        if len(given) != len(self.inputs):
+            raise TypeError(f"the plan was made with{'out' * (bias is not None)} a bias. Make a plan for this call.")
+        inputs = _INPUTS[self.operation.operation](*given)
+        for name, planned, array in zip(self.operation.inputs, self.inputs, inputs, strict=False):
+            layout = array.layout
+            if isinstance(planned, Scalar) and isinstance(layout, Scalar):
+                continue
+            if layout.dtype != planned.dtype or layout.shape != planned.shape:
+                error = ValueError if layout.dtype == planned.dtype else TypeError
+                raise error(f"{name} is {layout}, but the plan was made for {planned}. Make a plan for these arrays.")
+        return inputs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan, (self.blueprint, self.inputs, self.target, self.bias, self.why)  # replays belong to one process
+
+    def __repr__(self) -> str:
+        operands = ", ".join(
+            f"{name}: {layout}" for name, layout in zip(self.operation.inputs, self.inputs, strict=False)
+        )
+        lines = [f"{self.operation.operation}({operands}) -> {self.result}, on {self.target.name}", f"{self.blueprint}"]
+        lines += [f"why: {self.why}"] * bool(self.why)
+        lines += [f"scratch: {layout}" for layout in self.schedule.scratch]
+        lines += [f"launch {number}: {launch}" for number, launch in enumerate(self.launches, 1)]
+        return "\n  ".join(lines)
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    algorithm: str = "auto",
+    blueprint: Blueprint | None = None,
+    bias: Any = None,
+    out: Any = None,
+    out_dtype: Any = None,
+    batch_invariant: bool = False,
+    tf32: bool = False,
+    backend: Backend | None = None,
+    check: bool = False,
+) -> Any:
+    """`a @ b + bias` for f16, bf16, f32, f64 and integers; shapes and promotion as in `numpy.matmul`.
+
+    algorithm: one of `algorithms()`, or "auto". It picks a blueprint, unless you give one.
+    bias: broadcasts to the result. The sums start from it, so it is rounded with them.
+    out_dtype: the result's type, to which the sums are rounded once. Integers wrap.
+    batch_invariant: the bits of a row must not depend on the other rows, their number or their strides.
+    tf32: lets tensor cores take f32 operands, rounded to 10 bits of fraction.
+    check: run the sanitizer, on a CPU backend.
+    """
+    options = (algorithm, blueprint, out_dtype, batch_invariant, tf32, backend)
+    return _replays.call(options, a, b, out, bias, _matmul_in_full, bias, options, check)
+
+
+def algorithms() -> tuple[str, ...]:
+    """The named algorithms of `matmul`, from the plainest on."""
+    return tuple(name for name in ALGORITHMS if name != "auto")
+
+
+def gemv_ordered(
+    x: Any,
+    w: Any,
+    *,
+    width: int | None = None,
+    warps: int | None = None,
+    algorithm: GemvAlgorithm | None = None,
+    out: Any = None,
+    backend: Backend | None = None,
+    check: bool = False,
+) -> Any:
+    """`x @ w` in a fixed order, for f16, bf16 or f32; shapes as in `numpy.matmul`, so `w` is (K, N).
+
+    Each output is `width` chains of f32 fma, where chain c takes k = c, c + width, ...; they add up from c = 0.
+    Nothing else affects its bits: not the other rows, the strides, `warps`, `algorithm` or the backend.
+
+    width: 1, 2, 4, 8, 16 or 32. The default is the largest of 8, 4, 2 and 1 that divides K, and 1 for f32.
+    warps: 4, 8 or 16 runs the plain kernel, a lane per chain, with that many warps in a block.
+    algorithm: "staged" (tuned; the default), "warp" (the plain kernel) or "naive" (a thread per output).
+    check: run the sanitizer, on a CPU backend.
+    """
+    options = (width, warps, algorithm, backend)
+    return _replays.call(options, x, w, out, None, _gemv_in_full, options, check)
+
+
+def powi(
+    x: Any,
+    exponent: Any,
+    *,
+    precise: bool = True,
+    out: Any = None,
+    backend: Backend | None = None,
+    check: bool = False,
+) -> Any:
+    """`x ** exponent` for an f16, bf16, f32 or f64 base and integer exponents of up to 64 bits, broadcast together.
+
+    precise: within 1 ULP for every exponent. False multiplies in f32 (f64 for f64), so errors grow with the exponent.
+    out: may be `x` itself.
+    check: run the sanitizer, on a CPU backend.
+    """
+    return _replays.call(("powi", precise, backend), x, exponent, out, None, _powi_in_full, precise, backend, check)
+
+
+def plan_matmul(
+    a: Any,
+    b: Any,
+    *,
+    algorithm: str = "auto",
+    blueprint: Blueprint | None = None,
+    bias: Any = None,
+    out_dtype: Any = None,
+    batch_invariant: bool = False,
+    tf32: bool = False,
+    target: Target | str | None = None,
+) -> Plan:
+    """The plan of `matmul`. The default target is the arrays' GPU, or an H100 for host arrays."""
+    inputs = matmul_inputs(a, b, bias)
+    layouts, target = [array.layout for array in inputs], target_for(inputs, Matmul.inputs, target)
+    chosen = select(layouts, target, algorithm, blueprint, out_dtype, batch_invariant, tf32)
+    request = request_for(layouts, target, chosen.out_dtype, batch_invariant, tf32)
+    return Plan(chosen, layouts, target, bias, explain(chosen, None if blueprint else algorithm, request))
+
+
+def plan_gemv(
+    x: Any,
+    w: Any,
+    *,
+    width: int | None = None,
+    warps: int | None = None,
+    algorithm: GemvAlgorithm | None = None,
+    blueprint: GemvBlueprint | None = None,
+    target: Target | str | None = None,
+) -> Plan:
+    """The plan of `gemv_ordered`. The default target is the arrays' GPU, or an H100 for host arrays."""
+    if not isinstance(blueprint, GemvBlueprint | None):
+        raise TypeError(f"blueprint is a {type(blueprint).__name__}. Pass a wb.GemvBlueprint, such as plan.blueprint.")
+    if blueprint is not None and (width, warps, algorithm) != (None, None, None):
+        raise TypeError("a blueprint already says which width, warps and algorithm to use. Pass one or the other.")
+    inputs = gemv_inputs(x, w)
+    return _plan(
+        blueprint or GemvBlueprint.choose(inputs[0].layout, inputs[1].layout, width, warps, algorithm), inputs, target
+    )
+
+
+def plan_powi(x: Any, exponent: Any, *, precise: bool = True, target: Target | str | None = None) -> Plan:
+    """The plan of `powi`. One made for a scalar exponent takes any other scalar."""
+    return _plan(PowiBlueprint(bool(precise)), powi_inputs(x, exponent), target)
+
+
+def _plan(blueprint: Operation, inputs: Sequence[Array], target: Target | str | None) -> Plan:
+    return Plan(blueprint, [array.layout for array in inputs], target_for(inputs, blueprint.inputs, target))
+
+
+def target_for(inputs: Sequence[Array], names: Sequence[str], target: Target | str | None) -> Target:
+    device = common_device(inputs, names)
+    return as_target(target or (H100 if device is None else get_gpu(device).target))
+
+
+def _matmul_in_full(
+    a: Any, b: Any, out: Any, bias: Any, options: tuple[Any, ...], check: bool
+) -> tuple[Any, Replay | None]:
+    *choices, backend = options
+    inputs = matmul_inputs(a, b, bias)
+    copied = inputs[0].device is None and choose_backend(backend, None) == "gpu"
+    target = target_for(inputs, Matmul.inputs, current_gpu().target if copied else None)
+    blueprint = select([array.layout for array in inputs], target, *choices)
+    return _run(Matmul(blueprint), target, (a, b, bias), inputs, out, backend, check)
+
+
+def _gemv_in_full(x: Any, w: Any, out: Any, options: tuple[Any, ...], check: bool) -> tuple[Any, Replay | None]:
+    width, warps, algorithm, backend = options
+    inputs = gemv_inputs(x, w)
+    blueprint = GemvBlueprint.choose(inputs[0].layout, inputs[1].layout, width, warps, algorithm)
+    return _run(blueprint, H100, (x, w), inputs, out, backend, check)
+
+
+def _powi_in_full(
+    x: Any, exponent: Any, out: Any, precise: bool, backend: Backend | None, check: bool
+) -> tuple[Any, Replay | None]:
+    return _run(PowiBlueprint(bool(precise)), H100, (x, exponent), powi_inputs(x, exponent), out, backend, check)
+
+
+def _run(
+    operation: Operation,
+    target: Target,
+    given: Sequence[Any],
+    inputs: Sequence[Array],
+    out: Any,
+    backend: Backend | None,
+    check: bool,
+) -> tuple[Any, Replay | None]:
+    result, replay = run_call(operation, target, inputs, None if out is None else as_output(out), backend, check)
+    as_given = all(array.owner is original for array, original in zip(inputs, given, strict=False))
+    return result if out is None else out, replay if as_given else None

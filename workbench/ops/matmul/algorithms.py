@@ -1,0 +1,136 @@
+"""The named algorithms and `auto`. Of a recipe's blueprints, the cheapest that the target can run is taken."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from workbench.core.checks import require_choice
+from workbench.core.layouts import VECTOR_BYTES, Layout
+from workbench.core.precision import Precision, result_type
+from workbench.core.targets import Target
+from workbench.ops.matmul import persistent, recipes, skinny, tuned
+from workbench.ops.matmul.auto import auto
+from workbench.ops.matmul.blueprint import Blueprint
+from workbench.ops.matmul.costs import Estimate, estimate
+from workbench.ops.matmul.launches import Matmul
+from workbench.ops.matmul.matrices import Matrices
+from workbench.ops.matmul.problem import Problem
+from workbench.ops.matmul.request import Request
+from workbench.ops.matmul.rules import broken_rules, validate, why_no_tensor_cores
+from workbench.ops.matmul.scheme import Scheme
+
+ALGORITHMS: dict[str, Callable[[Request], Iterator[Blueprint]]] = {
+    "auto": auto,
+    "naive": recipes.naive,
+    "simple_vecmat": functools.partial(recipes.vecmat, "simple"),
+    "double_vecmat": functools.partial(recipes.vecmat, "double"),
+    "simple_unit": functools.partial(recipes.unit, "simple"),
+    "double_unit": functools.partial(recipes.unit, "double"),
+    "simple_mma": functools.partial(recipes.mma, "simple"),
+    "double_mma": functools.partial(recipes.mma, "double"),
+    "ordered_mma": functools.partial(recipes.mma, "ordered"),
+    "specialized_mma": functools.partial(recipes.mma, "specialized"),
+    "persistent_wgmma": lambda request: tuned.persistent(replace(request, batch_invariant=True)),  # K stays whole
+    "skinny": tuned.skinny,
+    "direct": tuned.direct,
+    "compact": tuned.compact,
+}
+
+
+def suits(algorithm: str, types: Precision, *, tf32: bool) -> bool:
+    """Whether it takes these types."""
+    if algorithm == "skinny":
+        return skinny.takes_types(types)
+    if algorithm == "persistent_wgmma" and not persistent.takes_types(types):
+        return False
+    return not (algorithm.endswith("mma") and why_no_tensor_cores(types, tf32=tf32))
+
+
+class Candidate(NamedTuple):
+    blueprint: Blueprint
+    estimate: Estimate
+
+
+def select(
+    inputs: Sequence[Layout],
+    target: Target,
+    algorithm: str = "auto",
+    blueprint: Blueprint | None = None,
+    out_dtype: Any = None,
+    batch_invariant: bool = False,
+    tf32: bool = False,
+) -> Blueprint:
+    """The valid blueprint that a call's options ask for."""
+    require_choice("algorithm", algorithm, tuple(ALGORITHMS))
+    if not isinstance(blueprint, Blueprint | None):
+        raise TypeError(f"blueprint is a {type(blueprint).__name__}. Pass a wb.Blueprint, such as plan.blueprint.")
+    if blueprint is None:
+        blueprint = _cheapest(algorithm, request_for(inputs, target, out_dtype, batch_invariant, tf32))
+    elif algorithm != "auto":
+        raise TypeError("a blueprint already says which algorithm to use. Pass one or the other.")
+    if out_dtype is not None:
+        blueprint = blueprint.replace(out_dtype=out_dtype)
+    if tf32 and blueprint.tile in ("mma", "wgmma"):
+        blueprint = blueprint.replace(tf32=True)
+    validate(Scheme(blueprint, Matmul(blueprint).problem(*inputs).precision), target)
+    return blueprint
+
+
+def request_for(inputs: Sequence[Layout], target: Target, out_dtype: Any, batch_invariant: bool, tf32: bool) -> Request:
+    """Addresses play no part in a choice."""
+    aligned = (replace(layout, alignment=VECTOR_BYTES) for layout in inputs)
+    problem = Problem.of(*aligned, out_dtype=None if out_dtype is None else result_type(out_dtype))
+    return Request(problem, target, bool(batch_invariant), bool(tf32))
+
+
+def estimated(blueprint: Blueprint, request: Request) -> Estimate:
+    return estimate(request.scheme(blueprint), Matrices.of(request.problem).arranged(blueprint), request.target)
+
+
+def ranked(algorithm: str, request: Request) -> Iterator[Candidate]:
+    """The valid blueprints of a recipe, the cheapest first."""
+    return (found for found in _priced(algorithm, request) if _is_valid(found, request))
+
+
+def _is_valid(found: Candidate, request: Request) -> bool:
+    return not any(broken_rules(request.scheme(found.blueprint), request.target))
+
+
+@functools.lru_cache(16)
+def _priced(algorithm: str, request: Request) -> list[Candidate]:
+    whole, arrangements = Matrices.of(request.problem), dict[tuple[bool, bool, int], Matrices]()
+
+    def candidate(b: Blueprint) -> Candidate:
+        if (key := (b.folded, b.transposed, b.split_k)) not in arrangements:
+            arrangements[key] = whole.arranged(b)
+        return Candidate(b, estimate(request.scheme(b), arrangements[key], request.target))
+
+    # What is left of twice the call's own bytes, if its output must go through scratch memory too.
+    lhs, rhs, _, out = (layout.distinct_bytes for layout in whole.layouts)
+    allowance = 2 * (lhs + rhs) + out if algorithm == "auto" else math.inf
+    candidates = map(candidate, dict.fromkeys(ALGORITHMS[algorithm](request)))
+    return sorted((x for x in candidates if x.estimate.scratch_bytes <= allowance), key=lambda x: x.estimate)
+
+
+@functools.lru_cache(1024)
+def _cheapest(algorithm: str, request: Request) -> Blueprint:
+    if found := next(ranked(algorithm, request), None):
+        return found.blueprint
+    if algorithm == "auto":  # the target has next to no shared memory, or every kernel needs too large a copy
+        return _cheapest("double_mma" if request.needs_tensor_cores else "direct", request)
+    return [*ALGORITHMS[algorithm](request)][-1]  # the smallest, whose error says what stands in the way
+
+
+def explain(blueprint: Blueprint, algorithm: str | None, request: Request) -> str:
+    """Why `select` took this blueprint. `algorithm` is None if the caller gave it."""
+    own = estimated(blueprint, request)
+    cost = f"about {own.microseconds:,.1f} us by the cost model, bound by {own.bound.replace('start', 'launching')}"
+    if algorithm is None:
+        return f"you gave the blueprint; {cost}"
+    candidates, best = _priced(algorithm, request), {blueprint.schedule: ""}
+    for found in candidates:
+        if (schedule := found.blueprint.schedule) not in best and _is_valid(found, request):
+            best[schedule] = f"; the {schedule} schedule would take {found.estimate.microseconds:,.1f}"
+    return f"the cheapest of {max(len(candidates), 1)} that {algorithm!r} offers, at {cost}{''.join(best.values())}"

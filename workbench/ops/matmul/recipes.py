@@ -1,0 +1,213 @@
+"""Recipes: each proposes blueprints of several sizes for a problem."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from workbench.core.dtypes import F32
+from workbench.core.launch import Dim3, Geometry
+from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div, power_of_two_above
+from workbench.core.stages import Major
+from workbench.core.targets import PLANE, REGISTERS, RESERVED_SHARED
+from workbench.ops.matmul.blueprint import Blueprint, ScheduleName
+from workbench.ops.matmul.matrices import by_lines, share_of, widest_vector
+from workbench.ops.matmul.request import Request
+from workbench.ops.matmul.rules import EITHER_LAYOUT
+from workbench.ops.matmul.scheme import LINE_BYTES, MMA_BYTES, Side
+from workbench.ops.naive import default_width
+
+# How often each element must be used, for a copy that is aligned or lies across k to pay.
+WORTH_PACKING, WORTH_TRANSPOSING = 64, 1024
+_SHALLOW = 256  # a K up to which the stores count
+_MOST_REGISTERS = 208  # by the estimate for a register tile
+
+
+def naive(request: Request) -> Iterator[Blueprint]:
+    problem = request.problem
+    yield Blueprint(schedule="naive", tile_size=(1, 1, default_width(problem.precision.stage, problem.k)))
+
+
+def vecmat(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
+    """One plane for a vector of outputs, with the vector size of lhs as the components of each lane."""
+    problem = request.problem
+    vector = math.gcd(VECTOR_BYTES // problem.precision.stage.itemsize, problem.k)
+    if problem.lhs.has_adjacent_last_axis and not request.batch_invariant:  # a single row has no stride
+        vector = math.gcd(vector, *problem.lhs.strides[:-1])
+    yield Blueprint(
+        tile="vecmat",
+        tile_size=(1, math.gcd(VECTOR_BYTES // problem.precision.out.itemsize, problem.n), PLANE * vector),
+        stage=(1, 1),
+        schedule=schedule,
+        rhs_layout="col_major",
+        rhs_order="col_major",
+        lhs_vector=vector,
+        rhs_vector=vector,
+        cube_count="sm",
+        global_order="swizzle_row",
+        global_order_width=2,
+    )
+
+
+# The recipes' sizes: the (m, n) outputs of a partition, then the (m, n) partitions of a stage.
+_UNIT_SIZES = [
+    *((16, 8, 16, 16), (8, 8, 16, 8), (8, 8, 8, 16), (8, 8, 4, 32), (8, 8, 8, 8), (8, 4, 8, 16), (8, 4, 16, 8)),
+    *((8, 4, 4, 16), (8, 4, 4, 32), (16, 2, 4, 32), (8, 2, 8, 16), (4, 4, 8, 8), (8, 1, 2, 32), (2, 2, 8, 8)),
+    *((1, 4, 32, 1), (1, 1, 4, 8)),
+]
+_RARE_UNIT_SIZES = [(8, 8, 16, 16), (4, 4, 16, 16), (4, 4, 32, 4), (4, 1, 1, 32), (1, 1, 1, 32), (1, 1, 32, 1)]
+_MMA_FOUR_PLANES = [(64, 64, 2, 2), (32, 64, 2, 2), (16, 32, 2, 2), (16, 16, 1, 4), (16, 8, 1, 4), (16, 8, 4, 1)]
+_MMA_SIZES = {
+    "simple": _MMA_FOUR_PLANES,  # only another cube on its SM can hide a cube's loads
+    "double": [(32, 64, 4, 2), (32, 32, 4, 2), (16, 64, 4, 1), (32, 32, 2, 2), *_MMA_FOUR_PLANES],
+    "ordered": [(32, 128, 4, 1), (32, 64, 4, 1), (16, 64, 4, 1)],
+    "specialized": _MMA_FOUR_PLANES,  # load planes take as many registers as the others
+}
+_RARE_MMA_SIZES = [(64, 64, 2, 4), (32, 32, 4, 1), (16, 32, 4, 1), (16, 8, 1, 1)]
+
+
+def unit_registers(m: int, n: int, k: int, words: int) -> int:
+    """About, for so many outputs of so many words, and k at a time."""
+    return 40 + words * (m * n + max(k, 2) * (m + min(n, 4)))
+
+
+def unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
+    """Register tiles do best on outer products, whose operands lie across k. Much reuse pays for packing them so."""
+    matrices, lhs, rhs = request.matrices, *request.matrices.layouts[:2]
+    draft = request.blueprint(
+        schedule=schedule,
+        lhs_layout="col_major"
+        if request.packs and matrices.n >= WORTH_TRANSPOSING
+        else natural_layout(lhs, "row_major"),
+        rhs_layout="row_major" if request.packs and matrices.m >= WORTH_PACKING else natural_layout(rhs, "col_major"),
+        lhs_loader="strided",
+        rhs_loader="strided",
+        cube_count="flattened",
+        global_order="swizzle_row",
+    )
+    is_outer = (draft.lhs_layout, draft.rhs_layout) == ("col_major", "row_major")
+    k, words = 1 if is_outer else _unit_vector(request), request.types.accumulator.itemsize // 4
+    all_rows = [(8, n, ceil_div(matrices.m, 8), PLANE) for n in (2, 4) if 4 < matrices.m <= 64]
+    for m, n, *stage in request.among([*all_rows, *_UNIT_SIZES[schedule == "simple" :]], _RARE_UNIT_SIZES):
+        narrow = matrices.k <= 32 and stage[1] < 16 and matrices.n > 16 * n  # short runs of stores
+        if unit_registers(m, n, k, words) <= _MOST_REGISTERS and not narrow:
+            form = _one_tile if is_outer and matrices.k > _SHALLOW else _interleaved
+            yield from form(draft.replace(tile_size=(m, n, k), stage=stage), request)
+
+
+def _unit_vector(request: Request) -> int:
+    return min(VECTOR_BYTES // request.types.stage.itemsize, 4)
+
+
+def _one_tile(draft: Blueprint, request: Request) -> Iterator[Blueprint]:
+    """The quickest loop over k."""
+    m, n, _ = draft.tile_size
+    swizzle = _swizzle(n * request.types.stage.itemsize)
+    draft = draft.replace(partition=(1, 1, 16 if m * n >= 64 else 32), rhs_swizzle=swizzle)
+    return _pipelined(draft, request, most_stages=2 if m * n >= 32 else 8)
+
+
+def _interleaved(draft: Blueprint, request: Request) -> Iterator[Blueprint]:
+    """The tile in small pieces, so that reads along k meet no conflicts, and neighbouring units store side by side."""
+    matrices, (m, n, k), vector = request.matrices, draft.tile_size, _unit_vector(request)
+    depth = max(min(power_of_two_above(matrices.k), 16 if m * n >= 32 else 32), k)
+    swizzle = _swizzle(depth * request.types.stage.itemsize)
+    draft = draft.replace(
+        interleaved=True,
+        lhs_swizzle=swizzle * (draft.lhs_layout == "row_major" and draft.stage[1] < 16),  # else lanes share their rows
+        rhs_swizzle=swizzle * (draft.rhs_layout == "col_major"),
+    )
+    height = min(m, vector) if draft.lhs_layout == "col_major" else 1
+    widths = {min(n, vector) if draft.rhs_layout == "row_major" else 1}
+    registers = unit_registers(m, n, k, request.types.accumulator.itemsize // 4)
+    for width in sorted(widths | {1} if matrices.n % vector and matrices.k <= _SHALLOW else widths):
+        sized = draft.replace(tile_size=(height, width, k), partition=(m // height, n // width, depth // k))
+        for b in _pipelined(sized, request, most_stages=2 if m * n > 32 else 3 if m * n == 32 else 8):
+            # Left alone, the compiler takes every register for loads far ahead. Synchronous loaders need them.
+            wanted = max(registers + 24 * bool(b.lhs_vector or b.rhs_vector), 96)
+            fitting = Geometry(Dim3(1), Dim3(*b.stage)).blocks_per_multiprocessor(request.target, registers=wanted)
+            yield b.replace(occupancy=max(fitting, 1) if b.lhs_async and b.rhs_async else 1)
+
+
+def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
+    matrices, size = request.matrices, request.types.stage.itemsize
+    ordered = schedule == "ordered"
+    k = MMA_BYTES // size * (2 if ordered else 1)  # the ordered loader reads lhs tile by tile
+    depth = max(min(power_of_two_above(matrices.share), LINE_BYTES // size), k)
+    in_place = size in EITHER_LAYOUT and not (size == 4 and request.packs)  # f32 is read across k by elements
+    lhs_layout = natural_layout(matrices.lhs.layout, "row_major") if in_place else "row_major"
+    rhs_layout = natural_layout(matrices.rhs.layout, "col_major") if in_place else "col_major"
+
+    def loading(side: str, k_major: bool, stage_lines: int, tile_lines: int) -> dict[str, Any]:
+        """ldmatrix reads 16 bytes of 8 lines. A swizzle spreads them over the banks if a line is no longer than it."""
+        stage_run, tile_run = (depth, k) if k_major else (stage_lines, tile_lines)
+        if ordered and side == "lhs":
+            loader, swizzle = "ordered", _swizzle(tile_run * size)
+        elif size == 8 and k_major and tile_lines >= 32:  # f64 is read 32 bytes at a time, from 4 lines of a tile
+            loader, swizzle = "cyclic", 0
+        elif stage_run * size <= LINE_BYTES:
+            loader, swizzle = "strided", _swizzle(stage_run * size)
+        else:
+            loader, swizzle = "cyclic", _swizzle(tile_run * size)
+        return {f"{side}_loader": loader, f"{side}_swizzle": swizzle}
+
+    for m, n, down, across in request.among([*_MMA_SIZES[schedule], (16, 16, 1, 1)], _RARE_MMA_SIZES):
+        tile_n = min(n, 64)
+        draft = request.blueprint(
+            tile="mma",
+            tile_size=(m, tile_n, k),
+            tf32=request.tf32 and request.types.stage == F32,
+            partition=(1, n // tile_n, depth // k),
+            stage=(down, across),
+            schedule=schedule,
+            lhs_layout=lhs_layout,
+            rhs_layout=rhs_layout,
+            out_swizzle=_swizzle(tile_n * request.types.out.itemsize),
+            cube_count="flattened",
+            global_order="swizzle_row",
+            **loading("lhs", lhs_layout == "row_major", m * down, m),
+            **loading("rhs", rhs_layout == "col_major", n * across, tile_n),
+        )
+        registers = m * n * request.types.accumulator.itemsize // (4 * PLANE)
+        for blueprint in _pipelined(draft, request, most_stages=4 if schedule == "specialized" else 8):
+            both = blueprint.lhs_async and blueprint.rhs_async
+            if registers <= (128 if both or (ordered and blueprint.rhs_async) else 64):  # synchronous loads need some
+                yield blueprint.replace(partition_buffering="deferred" if both else "single")
+
+
+def _swizzle(line_bytes: int) -> int:
+    return min(line_bytes, LINE_BYTES) if line_bytes > VECTOR_BYTES else 0
+
+
+def natural_layout(operand: Layout, along_k: Major) -> Major:
+    """The layout that needs no packing, or whose copy need not spell out a broadcast; along k if both are as good."""
+    other: Major = "row_major" if along_k == "col_major" else "col_major"
+    lines = by_lines(operand, along_k)
+    across, along = lines.strides[-2:]
+    return other if not lines.has_adjacent_last_axis and (across == 1 or along == 0 != across) else along_k
+
+
+def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Iterator[Blueprint]:
+    """With cp.async for each operand that it can read or that is worth packing, and then as many stages as fit."""
+    matrices, target, scheme = request.matrices, request.target, request.scheme(blueprint)
+
+    def loading(side: Side, operand: Layout, uses: int) -> dict[str, Any]:
+        lines, vector = by_lines(operand, side.stage.layout), side.vector
+        if lines.has_adjacent_last_axis and not (request.packs and uses >= WORTH_PACKING):
+            vector = widest_vector(lines, vector)
+        if side.dtype != request.types.stage or side.loader == "ordered" or vector * side.dtype.itemsize < 4:
+            return {}
+        return {f"{side.name}_async": True, f"{side.name}_vector": vector if vector < side.vector else None}
+
+    lhs, rhs = map(loading, scheme.sides, matrices.layouts, (matrices.n, matrices.m))
+    blueprint = blueprint.replace(**lhs, **rhs)
+    cubes = matrices.block_counts(scheme.block.m, scheme.block.n).size
+    accumulators = scheme.block.m * scheme.block.n * request.types.accumulator.itemsize // 4
+    by_registers = max(REGISTERS // (2 * accumulators * scheme.planes // scheme.compute_planes), 1)
+    stage_bytes = sum(side.stage.bytes for side in scheme.sides)
+    for parts in request.parts_for(cubes, range(1, min(by_registers, 4) + 1)) if request.splits else [1]:
+        resident = max(min(ceil_div(cubes * parts, target.multiprocessors), by_registers, 4), 1)
+        fitting = (target.shared_bytes // resident - RESERVED_SHARED) // stage_bytes
+        stages = max(min(fitting, most_stages, ceil_div(share_of(matrices.k, parts), scheme.block.k)), 2)
+        yield blueprint.replace(
+            split_k=parts, stages=stages if blueprint.schedule != "simple" and lhs and rhs else None
+        )

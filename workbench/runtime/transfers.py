@@ -1,0 +1,108 @@
+"""The copies that bring arrays to where a launch runs, and the stream order that it must keep."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from workbench.core.dtypes import NUMBERS, NDArray
+from workbench.core.layouts import Layout, Scalar, alignment_of
+from workbench.gpu.device import DEFAULT_STREAM, Allocation, Event, Gpu, get_gpu
+from workbench.runtime.arrays import BASE_ALIGNMENT, NUMPY, Array
+
+
+@contextlib.contextmanager
+def on_gpu(
+    arrays: Sequence[Array], written: Sequence[int], gpu: Gpu, *, keep_strides: bool = True
+) -> Iterator[tuple[list[Array], int]]:
+    """The arrays on `gpu`, and the stream to work on: the last array's. Afterwards those `written` are copied back."""
+    if all(array.device is None for array in arrays):
+        copies = _mirror(arrays if keep_strides else [_compact(array) for array in arrays], gpu)
+        yield copies, DEFAULT_STREAM
+        gpu.wait_for(DEFAULT_STREAM)
+        for position in written:
+            if (host := arrays[position].host) is not None:
+                host[...] = _mirror([copies[position]], None)[0].host
+        return
+    stream = arrays[-1].library.current_stream(gpu.index)
+    resident = [array for array in arrays if array.device is not None]
+    others = {array.library.current_stream(gpu.index) for array in resident} - {stream}
+    for other in others:  # operands from two libraries: each has its own current stream
+        Event(gpu, other).hold_back(stream)
+    yield list(arrays), stream
+    for other in others:
+        Event(gpu, stream).hold_back(other)
+    for array in resident:
+        array.library.keep_until_done(array, stream)
+
+
+@contextlib.contextmanager
+def on_host(arrays: Sequence[Array], written: Sequence[int]) -> Iterator[list[Array]]:
+    """The arrays on the host. Afterwards, those at the positions `written` are copied back."""
+    if all(array.device is None for array in arrays):
+        yield list(arrays)
+        return
+    copies = _mirror(arrays, None)
+    yield copies
+    for position in written:
+        if (device := arrays[position].device) is not None and (span := arrays[position].byte_span):
+            stream = arrays[position].library.current_stream(device)
+            get_gpu(device).copy(span.start, copies[position].byte_span.start, len(span), stream)
+
+
+def adopted(array: Array, by: Array) -> Array:
+    """A host array as one of the same library and device as `by`."""
+    if by.device is None or array.layout.dtype not in NUMBERS:
+        return replace(array, library=by.library, device=by.device)  # a wrong type gets its error later
+    dense = np.ascontiguousarray(array.host)
+    copy = by.library.empty(Layout.dense(array.layout.shape, dense.dtype), by.device)
+    if dense.size:
+        get_gpu(by.device).copy(copy.address, dense.ctypes.data, dense.nbytes, by.library.current_stream(by.device))
+    return copy
+
+
+def _compact(array: Array) -> Array:
+    """A thin slice of a huge array travels without its gaps."""
+    sparse = array.host is not None and len(array.layout.span) > 4 * array.layout.size + 2**16
+    return NUMPY.describe(np.array(array.host), "a copy") if sparse else array
+
+
+def _mirror(arrays: Sequence[Array], gpu: Gpu | None) -> list[Array]:
+    """Copies on `gpu`, or on the host, that keep the arrays' strides, their alignment, and their overlaps."""
+    copies = list(arrays)
+    for positions, span in overlapping_groups(arrays):
+        first = arrays[positions[0]]
+        padding = (first.offset + span.start - first.address) % BASE_ALIGNMENT
+        memory: Allocation | NDArray
+        if gpu is None:
+            memory = np.empty(padding + len(span), np.uint8)
+            base = memory.ctypes.data
+        else:
+            memory = Allocation(gpu, padding + len(span), DEFAULT_STREAM)
+            base = memory.address
+        for position in positions:
+            array = arrays[position]
+            offset = padding + array.address - span.start
+            layout, host = replace(array.layout, alignment=alignment_of(offset)), None
+            if isinstance(memory, np.ndarray):
+                host = np.ndarray(layout.shape, layout.dtype, memory, offset, layout.byte_strides)
+            device = None if gpu is None else gpu.index
+            copies[position] = Array(layout, base + offset, NUMPY, memory, device, host, offset, array.writable)
+        if span:
+            via = gpu or get_gpu(first.device)
+            via.copy(base + padding, span.start, len(span), first.library.current_stream(via.index))
+    return copies
+
+
+def overlapping_groups(arrays: Sequence[Array]) -> list[tuple[list[int], range]]:
+    """The positions of arrays whose bytes overlap, with the addresses that they cover together."""
+    spans = {at: array.byte_span for at, array in enumerate(arrays) if not isinstance(array.layout, Scalar)}
+    groups: list[tuple[list[int], range]] = []
+    for position, span in sorted(spans.items(), key=lambda item: item[1].start):
+        if groups and span.start < groups[-1][1].stop:
+            positions, covered = groups.pop()
+            groups.append(([*positions, position], range(covered.start, max(covered.stop, span.stop))))
+        else:
+            groups.append(([position], span))
+    return groups
