@@ -98,7 +98,8 @@ def _lift_deadline(item: Any) -> None:
 def _wait_for_gpu(item: pytest.Item) -> None:
     """So that a fault fails the test that caused it, and none after it."""
     __tracebackhide__ = True
-    from workbench.gpu.device import DEFAULT_STREAM, ContextLost, current_gpu
+    from workbench.gpu.device import current_gpu
+    from workbench.gpu.driver import DEFAULT_STREAM, ContextLost
 
     try:
         current_gpu().wait_for(DEFAULT_STREAM)

@@ -29,7 +29,7 @@ import numpy as np
 import workbench as wb
 from tests.operands import Dice, draw
 from workbench.compilers.nvrtc import require_nvrtc
-from workbench.gpu.device import DriverError
+from workbench.gpu.driver import DriverError
 
 BLOCKS, INPUTS, VARIABLES = 2, 8, 3
 

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from workbench.core.errors import CompileError, InvalidConfig, KernelFault, KernelWarning, Unavailable
+from workbench.core.errors import CompileError, CompileWarning, InvalidConfig, KernelFault, KernelWarning, Unavailable
 from workbench.core.fragments import accumulator_fragment, lhs_fragment, rhs_fragment
 from workbench.core.stages import StageLayout, TiledLayout
 from workbench.core.targets import Target
@@ -13,7 +13,7 @@ from workbench.ops.gemv_staging import GemvTiling
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.runtime.arguments import Out, Strided, TensorMap
 from workbench.runtime.debugger import Debugger
-from workbench.runtime.kernels import Kernel
+from workbench.runtime.kernel import Kernel
 from workbench.runtime.runs import Run
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Blueprint",
     "CompileError",
+    "CompileWarning",
     "Debugger",
     "GemvBlueprint",
     "GemvTiling",

@@ -106,9 +106,9 @@ def test_grad_mode_switched_on_later(gemv):
     x, w, out = operands()
     w.requires_grad_()
     for _ in range(2):
-        for options in ({}, {"out": out}):
-            with pytest.raises(ValueError, match="w carries a gradient"):
-                gemv(x, w, **options)
+        assert gemv(x, w).requires_grad
+        with pytest.raises(ValueError, match="w carries a gradient"):
+            gemv(x, w, out=out)
         with torch.no_grad():
             assert_right(gemv, x, w, out)
 

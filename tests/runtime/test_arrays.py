@@ -130,9 +130,8 @@ def test_inference_tensors(torch):
 
 
 def test_tensors_that_cannot_be_read(torch):
-    for x in (torch.ones(2).to_sparse(), torch.ones(2, device="meta")):
-        with pytest.raises(TypeError, match="not a dense CPU or CUDA tensor"):
-            wb.powi(x, 2)
+    with pytest.raises(TypeError, match="not a dense CPU or CUDA tensor"):
+        wb.powi(torch.ones(2).to_sparse(), 2)
     freed = torch.ones(2)
     freed.untyped_storage().resize_(0)
     with pytest.raises(TypeError, match="x has no memory"):

@@ -14,7 +14,8 @@ from workbench.bench.results import Measurement
 from workbench.bench.rotation import input_sets
 from workbench.bench.timing import device_times, host_times
 from workbench.core.layouts import Shape
-from workbench.gpu.device import Gpu, Launcher
+from workbench.gpu.device import Gpu
+from workbench.runtime.shipped import prepare
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -134,7 +135,7 @@ def time_host(gpu: Gpu) -> Iterator[Measurement]:
     gemv, powi = ops.plan_gemv(x, w), ops.plan_powi(x, n)
 
     def bare_launch(plan: ops.Plan, *tensors: Any) -> Callable[[], Any]:
-        launcher = Launcher(gpu, plan.launches, len(tensors))
+        launcher = prepare(gpu, plan.launches, len(tensors))
         launcher.point_at(*(tensor.data_ptr() for tensor in tensors))
         launcher.launch(torch.cuda.current_stream().cuda_stream)
         ((config, function, table),), launch = launcher.calls, gpu.cu.cuLaunchKernelEx

@@ -11,7 +11,8 @@ from workbench.bench.timing import device_times
 from workbench.core.dtypes import U32
 from workbench.core.launch import Dim3, Geometry, Launch, Operand
 from workbench.core.layouts import Layout
-from workbench.gpu.device import Gpu, Launcher
+from workbench.gpu.device import Gpu
+from workbench.runtime.shipped import prepare
 
 FMA_CYCLES = 4  # from one fma to the next that needs its result
 _SMALL, _LARGE = 2**21, 2**30
@@ -63,7 +64,7 @@ def _stream_time(gpu: Gpu, size: int, *, copy: bool) -> float:
     def contender(unroll: int) -> Callable[[int], None]:
         geometry = Geometry(Dim3(size // (16 * 256 * unroll)), Dim3(256))
         launch = Launch("stream.stream", {"UNROLL": unroll, "COPY": copy}, geometry, args)
-        launcher = Launcher(gpu, [launch], len(args), Path(__file__).parent)
+        launcher = prepare(gpu, [launch], len(args), Path(__file__).parent)
 
         def run(number: int) -> None:
             launcher.point_at(source[number].data_ptr(), out[number].data_ptr())

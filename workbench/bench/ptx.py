@@ -19,7 +19,7 @@ import numpy as np
 from workbench.bench.results import Measurement
 from workbench.core.dtypes import BF16, NDArray
 from workbench.runtime.backends import why_unavailable
-from workbench.runtime.kernels import Kernel
+from workbench.runtime.kernel import Kernel
 
 _FAMILY = "ptx backend"
 _KERNELS = Path(__file__).with_name("kernels")

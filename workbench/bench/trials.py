@@ -15,12 +15,14 @@ from workbench.core.dtypes import POISON, NDArray
 from workbench.core.errors import InvalidConfig, Unavailable
 from workbench.core.launch import Schedule
 from workbench.core.layouts import VECTOR_BYTES, Layout, round_up
-from workbench.gpu.device import DEFAULT_STREAM, Allocation, Gpu, Launcher, current_gpu, get_gpu
+from workbench.gpu.device import Gpu, current_gpu, get_gpu
+from workbench.gpu.driver import DEFAULT_STREAM, Allocation
 from workbench.gpu.graphs import replay_microseconds
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.launches import Matmul
 from workbench.ops.problem import schedule_call
-from workbench.runtime.arrays import BASE_ALIGNMENT
+from workbench.runtime.arrays.base import BASE_ALIGNMENT
+from workbench.runtime.shipped import prepare
 
 _PERIOD = 1_000_003  # elements, after which an operand's data repeats; a prime, so that no two tiles are alike
 _REPLAYS = 3
@@ -108,7 +110,7 @@ class _Operands:
 
     def prepared(self, schedule: Schedule) -> Callable[[int, int], None]:
         """What launches it, given a set and a stream."""
-        launcher = Launcher(self._gpu, schedule.launches, len(self._copies) + len(schedule.scratch))
+        launcher = prepare(self._gpu, schedule.launches, len(self._copies) + len(schedule.scratch))
         scratch = [Allocation(self._gpu, x.nbytes, DEFAULT_STREAM) for x in schedule.scratch]
 
         def launch_on(number: int, stream: int) -> None:

@@ -17,7 +17,7 @@ from workbench.bench.trials import Trial, WrongResult, release_operands
 from workbench.core.errors import CompileError, InvalidConfig, Unavailable
 from workbench.core.targets import Target
 from workbench.gpu.device import current_gpu, get_gpu, why_no_gpu
-from workbench.ops.api import target_for
+from workbench.ops.eager import target_for
 from workbench.ops.matmul.algorithms import estimated, ranked, request_for, select
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.launches import Matmul

@@ -23,15 +23,19 @@ class Binary(NamedTuple):
         return self.names[0]
 
     @property
-    def registers(self) -> int:
-        """Of one thread of the entry."""
-        found = re.search(rf"entry function '{re.escape(self.entry)}'.*?Used (\d+) registers", self.log, re.DOTALL)
+    def warnings(self) -> list[str]:
+        """Each with the lines of source that the compiler quotes after it."""
+        found = re.finditer(r"^\S.*?\bwarning\b[^:\n]*:.*(?:\n[ \t].*)*", self.log, re.MULTILINE)
+        return [warning[0].rstrip() for warning in found if not re.search("workbench_|describe_types", warning[0])]
+
+    def registers(self, entry: str) -> int:
+        """Of one thread."""
+        found = re.search(rf"entry function '{re.escape(entry)}'.*?Used (\d+) registers", self.log, re.DOTALL)
         return int(found[1]) if found else 0
 
-    @property
-    def spills(self) -> tuple[int, int]:
+    def spills(self, entry: str) -> tuple[int, int]:
         """The bytes that a thread of the entry stores to its stack for want of registers, and loads."""
-        found = re.search(rf"for {re.escape(self.entry)}\s.*?(\d+) bytes spill stores, (\d+)", self.log, re.DOTALL)
+        found = re.search(rf"for {re.escape(entry)}\s.*?(\d+) bytes spill stores, (\d+)", self.log, re.DOTALL)
         return (int(found[1]), int(found[2])) if found else (0, 0)
 
 
@@ -69,3 +73,8 @@ def cached(inputs: object, make: Callable[[], Binary]) -> Binary:
     binary = make()
     write_entry(path, binary._asdict() | {"names": " ".join(binary.names)})
     return binary
+
+
+def with_plain_paths(ptx: str) -> str:
+    """The compilers escape a double quote in a file's path in a way that the assembler cannot read."""
+    return re.sub(r"(?m)^\s*\.file\s.*", lambda line: line[0].replace('\\"', r"\042"), ptx)

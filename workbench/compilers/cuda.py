@@ -4,7 +4,7 @@ import codecs
 import functools
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from workbench.compilers import headers
@@ -19,18 +19,19 @@ from workbench.compilers.names import (
     listing,
     spelled,
     stem,
+    template_arguments,
 )
 from workbench.compilers.nvcc import compile_with_nvcc
 from workbench.compilers.nvrtc import compile_kernel
 from workbench.core.cache import digest
-from workbench.core.dtypes import BF16, BOOL, F16, F32, F64, FLOATS, INTEGERS, DType
-from workbench.core.errors import CompileError, Unavailable
+from workbench.core.dtypes import BF16, BOOL, F16, F32, F64, FP8, INTEGERS, DType
+from workbench.core.errors import CompileError, CompileWarning, Unavailable, warn
 from workbench.core.layouts import Shape
-from workbench.core.signature import Nesting, Parameter, Type
+from workbench.core.signature import Nesting, Parameter, Type, number_type, pointer_to
 from workbench.core.targets import H100
 
 _COMPILERS = {"auto": ("nvrtc", "nvcc"), "nvrtc": ("nvrtc",), "nvcc": ("nvcc",)}
-_NUMBERED: tuple[DType | None, ...] = (None, F16, BF16, F32, F64, BOOL, *INTEGERS)  # as in describe_types.h
+_NUMBERED: tuple[DType | None, ...] = (None, F16, BF16, F32, F64, BOOL, *INTEGERS, *FP8)  # as in describe_types.h
 # What every file has under nvcc: INFINITY and M_PI, and on Linux __int128. Our own header goes before the
 # user's macros.
 _IMPLICIT = ("--pre-include=math.h", "--pre-include=describe_types.h", *["--device-int128"] * (sys.platform == "linux"))
@@ -54,6 +55,7 @@ class CudaSource:
         self._path = str(folder / file) if folder else file  # NVRTC looks beside it first
         self._folder, self._compilers = folder or Path.cwd(), _COMPILERS[compiler]
         self.texts = {**headers.own_texts(text, self._folder, self._included().files), file: text}
+        self._warned: set[str] = set()
         self._declared = [declared for text in self.texts.values() for declared in declarations_in(text)]
 
     @property
@@ -118,17 +120,21 @@ class CudaSource:
     def compile(self, arch: str) -> tuple[Binary, list[Parameter] | None]:
         """A mangled name gives no parameters, since no expression reaches its kernel."""
         if self.name.startswith("_Z"):
-            return self._compile(arch)._replace(names=(self.name,)), None
+            self._warn(binary := self._compile(arch))
+            return binary._replace(names=(self.name,)), None
         address = address_of(self.name)
         try:
             binary = self._compile(arch, address, _shown(f"decltype(workbench_types::parameters({address}))"))
         except CompileError as error:
             self._name = self._in_full(error)
             return self.compile(arch)
+        self._warn(binary)
         types = [*map(_type, _numbers_in(binary.names[1]))]
         return binary, [
             Parameter(name, declared, functools.cache(functools.partial(self._fields, arch, position)))
-            for position, (name, declared) in enumerate(zip(self._parameter_names(binary, types), types, strict=True))
+            for position, (name, declared) in enumerate(
+                zip(self._declaration(binary, len(types)).parameters, types, strict=True)
+            )
         ]
 
     def _in_full(self, error: CompileError) -> str:
@@ -142,17 +148,55 @@ class CudaSource:
             raise CompileError(f"say which {self.name} is meant. {self._listing(kernels)}") from None
         raise error
 
-    def _parameter_names(self, binary: Binary, types: Sequence[Type]) -> list[str]:
-        """Of overloads, the entry is the first whose parameters end at its line or later."""
+    def _warn(self, binary: Binary) -> None:
+        for text in binary.warnings:
+            if text not in self._warned:
+                self._warned.add(text)
+                warn(CompileWarning(text))
+
+    def _declaration(self, binary: Binary, count: int) -> Declaration:
+        """Of overloads with `count` parameters, the entry is the first whose parameters end at its line or later."""
         start = re.search(rf"\.entry {re.escape(binary.entry)}\(.*?\.loc\s+\d+ (\d+)", binary.ptx, re.DOTALL)
         name, line = spelled(binary.entry), int(start[1]) if start else 0
-        fitting = [x for x in self._declared if answers_to(name, x.name) and len(x.parameters) == len(types)]
-        numbered = Declaration(name, False, [str(position + 1) for position in range(len(types))], line)
-        return min(fitting, key=lambda x: (x.line < line, x.line), default=numbered).parameters
+        fitting = [x for x in self._declared if answers_to(name, x.name) and len(x.parameters) == count]
+        numbered = Declaration(name, "", [str(position + 1) for position in range(count)], [], line)
+        found = min(fitting, key=lambda x: (x.line < line, x.line), default=numbered)
+        # Default arguments may stand in a prototype instead.
+        return found._replace(defaults=found.defaults or next((x.defaults for x in fitting if x.is_prototype), []))
+
+    def defaults(self, binary: Binary, count: int) -> list[Callable[[], Binary]]:
+        """For each of the last parameters that has a default argument: what compiles a kernel that stores its bytes."""
+        declared = self._declaration(binary, count)
+        first = count - len(declared.defaults)
+        return [
+            functools.partial(self._storing, binary, declared, position, expression)
+            for position, expression in enumerate(declared.defaults, first)
+        ]
+
+    def _storing(self, binary: Binary, declared: Declaration, position: int, expression: str) -> Binary:
+        """The expression keeps its meaning in the kernel's namespace, under the kernel's template parameters."""
+        scope = declared.name.rpartition("::")[0]
+        holder = (
+            f"{declared.template} struct workbench_default {{ template <class Declared> "
+            f"static __device__ Declared like(Declared&) {{ return {expression}\n; }} }};"
+        )
+        like = f"{scope}::workbench_default{template_arguments(spelled(binary.entry))}::like"
+        kernel = (
+            f"__global__ void workbench_store(void* to) {{ using Declared = decltype({like}(workbench_types::parameter"
+            f"<{position}>({address_of(self.name)}))); Declared value = {like}(*(Declared*)to); "
+            "memcpy(to, &value, sizeof value); }"
+        )
+        return self._compile(
+            H100.arch, "&workbench_store", more=f"{f'namespace {scope} {{ {holder} }}' if scope else holder}\n{kernel}"
+        )
+
+    def together(self, names: Sequence[str], arch: str) -> Binary:
+        """One module with all these kernels, whose names are complete."""
+        return self._compile(arch, *map(address_of, names))
 
     def variable(self, name: str) -> tuple[Type, Shape, bool]:
         """The type of its elements, its shape, and whether it is const."""
-        shown = _shown(f"workbench_types::Shaped<decltype(::{name})>::Description")
+        shown = _shown(f"workbench_types::Shaped<decltype(::{name})>::Described")
         description, is_const, *shape = _numbers_in(self._compile(H100.arch, shown).names[0])
         return _type(description), tuple(shape), bool(is_const)
 
@@ -192,10 +236,13 @@ def _numbers_in(mangled: str) -> list[int]:
 
 
 def _type(description: int) -> Type:
-    size, alignment, number = description // 10**6, description // 1000 % 1000, description % 1000
-    dtype = _NUMBERED[number % 100]
-    kind = "struct" if dtype is None else "float" if dtype in FLOATS else "integer"
-    return Type("pointer" if number >= 100 else kind, size, alignment, dtype)  # type: ignore[arg-type]
+    """Unpacks a `Description` of describe_types.h."""
+    if description >> 5 & 7:
+        return pointer_to(_type(pointee) if (pointee := description - (1 << 5)) else None)
+    dtype = _NUMBERED[description & 15]
+    if description & 16 or dtype is None:
+        return Type("struct", description >> 24, description >> 8 & 0xFFFF, element=dtype)
+    return number_type(dtype)
 
 
 def _refusal(errors: dict[str, CompileError | Unavailable]) -> Exception:

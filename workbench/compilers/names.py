@@ -11,44 +11,62 @@ from workbench.core.cxx import code_of, source_name
 _PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 _KERNEL = rf"\b__global__\b(?:[^(;{{]*?\b__\w+__\s*{_PARENTHESES})*[^(;{{]*?(?P<name>\w+)\s*(?P<list>{_PARENTHESES})"
 _STRUCTURE = re.compile(rf"{_KERNEL}|\bnamespace\s+(?P<space>[\w:]+)\s*\{{|\btemplate\b|[{{}};]")
+_PROTOTYPE_END = re.compile(r"\s*;")
+_BRACKETED = re.compile(r"(?<!<)<(?![<=])[^<>=()]*>|\[[^\[\]]*\]|\([^()]*\)|\{[^{}]*\}")
 _SIGNATURE = re.compile(rf"(.*?)\s*({_PARENTHESES})?", re.DOTALL)
 _OF_THE_TOOLKIT = re.compile(r"(cub|cute|thrust|cuda|std|cooperative_groups|workbench_types)::|__|\$|vtable |typeinfo ")
 
 
 class Declaration(NamedTuple):
     name: str  # with its namespaces
-    is_template: bool
+    template: str  # its heading, such as "template <int N>", or nothing
     parameters: list[str]
+    defaults: list[str]  # the default arguments of its last parameters
     line: int
+    is_prototype: bool = False
 
 
 def declarations_in(text: str) -> Iterator[Declaration]:
     """The text is not preprocessed, so these only add to what the compiler shows."""
     code = code_of(text)
-    scopes, is_template = list[str | None](), False
+    scopes, template = list[str | None](), ""
     for found in _STRUCTURE.finditer(code):
         if found["name"]:
-            name = "::".join([*filter(None, scopes), found["name"]])
-            yield Declaration(name, is_template, _parameter_names(found["list"]), code.count("\n", 0, found.end()) + 1)
+            name, (start, end) = "::".join([*filter(None, scopes), found["name"]]), found.span("list")
+            names, defaults = _parameters(code[start + 1 : end - 1], text[start + 1 : end - 1])
+            is_prototype = _PROTOTYPE_END.match(code, end) is not None
+            yield Declaration(name, template, names, defaults, code.count("\n", 0, end) + 1, is_prototype)
         elif found[0].endswith("{"):
             scopes.append(found["space"])
         elif found[0] == "}":
             del scopes[-1:]
-        is_template = found[0] == "template"
+        template = _template_heading(code, found.start()) if found[0] == "template" else ""
 
 
-def _parameter_names(parameters: str) -> list[str]:
-    text = parameters[1:-1]
-    while (flat := re.sub(r"<[^<>]*>|\[[^\[\]]*\]|\([^()]*\)", " ", text)) != text:
-        text = flat
-    return [(re.findall(r"\w+", part.partition("=")[0]) or ["?"])[-1] for part in text.split(",")]
+def _template_heading(code: str, start: int) -> str:
+    depth = 0
+    for bracket in re.compile(rf"{_PARENTHESES}|<<|[<>;{{]").finditer(code, start):
+        depth += {"<": 1, ">": -1}.get(bracket[0], 0)
+        if not depth:
+            return code[start : bracket.end()]
+    return "template"
+
+
+def _parameters(code: str, text: str) -> tuple[list[str], list[str]]:
+    """The names in a list of parameters, and the default arguments. `code` is `text` without comments and literals."""
+    code = re.sub(r"\((\s*[*&][\w\s]*)\)", r" \1 ", code)  # as in float (*rows)[4]
+    while (flat := _BRACKETED.sub(lambda found: " " * len(found[0]), code)) != code:
+        code = flat
+    parts = list(re.finditer(r"(?:^|,)([^,=]*)(=[^,]*)?", code))
+    names = [(re.findall(r"\w+", part[1]) or ["?"])[-1] for part in parts]
+    return names, [text[part.start(2) + 1 : part.end(2)] for part in parts if part[2]]
 
 
 def listing(entries: Iterable[str], declared: Iterable[Declaration]) -> list[str]:
     """An overload has its parameters, as in "scale(float*)"; a template without an instance is "gemv<...>"."""
     made = [_split(name) for name in map(spelled, entries) if is_users(name)]
     names = [name for name, _ in made]
-    templates = (x.name for x in declared if x.is_template and not any(answers_to(name, x.name) for name in names))
+    templates = (x.name for x in declared if x.template and not any(answers_to(name, x.name) for name in names))
     return [
         *(name + parameters * (names.count(name) > 1) for name, parameters in made),
         *(f"{name}<...>" for name in dict.fromkeys(templates)),
@@ -82,6 +100,11 @@ def address_of(name: str) -> str:
     """The kernel's, as an expression."""
     function, parameters = _split(name)
     return f"static_cast<void (*){parameters}>(&{function})" if parameters else f"&{function}"
+
+
+def template_arguments(kernel: str) -> str:
+    """Those in a kernel's name, with their brackets; nothing for a plain kernel."""
+    return "".join(_split(kernel)[0].partition("<")[1:])
 
 
 def _split(signature: str) -> tuple[str, str]:

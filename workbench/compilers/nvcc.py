@@ -16,7 +16,7 @@ import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from workbench.compilers.binary import ASSEMBLER_OPTIONS, Binary, Source, cached, for_architecture
+from workbench.compilers.binary import ASSEMBLER_OPTIONS, Binary, Source, cached, for_architecture, with_plain_paths
 from workbench.compilers.flags import Flags
 from workbench.compilers.headers import OURS, TORCH, in_package
 from workbench.core.errors import CompileError, Unavailable
@@ -42,7 +42,7 @@ def require_nvcc() -> tuple[str, str]:
 
 
 def compile_with_nvcc(source: Source, flags: Flags, folder: Path, headers: Collection[str], arch: str) -> Binary:
-    """For a text in `folder` that includes `headers`. The cubin holds the first expression's kernel alone."""
+    """For a text in `folder` that includes `headers`. The cubin holds the expressions' kernels alone."""
     if odd := [option for option in flags.others if shlex.quote(option) != option]:
         raise ValueError(
             f"nvcc would hand the option {odd[0]!r} to a shell. Give each word as an item of its own; only -D, -U, -I "
@@ -98,8 +98,8 @@ class _Job:
         if not (kept := _KEPT.search(ptx)):
             return Binary((), ptx, log, b"")
         names, ptx = tuple(re.findall(r"[\w$]+", kept[1])), ptx.replace(kept[0], "")
-        self._write("ptx", ptx)
-        self._write("entry", f"--entry {names[0]}")
+        self._write("ptx", with_plain_paths(ptx))
+        self._write("entry", f"--entry {','.join(names)}")
         log += self._run("--cubin", "--ptxas-options=--options-file=workbench.entry", "workbench.ptx")
         return Binary(names, ptx, log, self._read("cubin"))
 

@@ -5,11 +5,14 @@ from typing import Any
 
 from workbench.compilers.binary import ASSEMBLER_OPTIONS, Binary, Source, c_text, cached, for_architecture
 from workbench.core.errors import CompileError, Unavailable
+from workbench.core.interrupts import uninterrupted
 
 OPTIONS = ("-default-device", "-lineinfo", *ASSEMBLER_OPTIONS)
 
 
 def compile_kernel(source: Source, arch: str) -> Binary:
+    if any('"' in path for path in (source.file, *(x for x in source.options if x.startswith("-I")))):
+        arch = arch.replace("sm_", "compute_")  # It is assembled later: see `with_plain_paths`.
     options, version = for_architecture((*OPTIONS, *source.options), arch), require_nvrtc()
     make = functools.partial(_run_nvrtc, source, options)
     return make() if source.included is None else cached((source, options, version), make)
@@ -19,7 +22,8 @@ def compile_kernel(source: Source, arch: str) -> Binary:
 def require_nvrtc() -> str:
     """Its version."""
     try:
-        from cuda.bindings import nvrtc
+        with uninterrupted():
+            from cuda.bindings import nvrtc
 
         return "{}.{}".format(*_checked(nvrtc.nvrtcVersion()))
     except (ImportError, RuntimeError) as error:

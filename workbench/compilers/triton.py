@@ -1,179 +1,226 @@
-"""Triton kernels to PTX, specialised on their arguments as a real launch would. Needs no driver and no torch."""
+"""Triton and Gluon kernels to PTX, bound and specialised by Triton itself. Needs no driver and no torch.
+
+This module holds all that we use of Triton's private names. It is imported only for a Triton kernel.
+"""
 
 import copy
-import functools
-import numbers
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import dataclasses
+import linecache
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.core.dtypes import BF16, BOOL, F16, F32, F64, INTEGERS, DType, integer_type, short_name
+from workbench.compilers.triton_sources import Sources
+from workbench.core.cache import digest
+from workbench.core.dtypes import BF16, BOOL, F16, F32, F64, FP8, I32, I64, INTEGERS, DType, short_name
 from workbench.core.errors import CompileError, InvalidConfig, Unavailable
-from workbench.core.signature import POINTER, Buffer, Parameter, Type
+from workbench.core.interrupts import uninterrupted
+from workbench.core.layouts import Layout
+from workbench.core.signature import POINTER, TENSOR_MAP, Buffer, Type, number_type, pointer_to
+from workbench.core.tensor_maps import SWIZZLES, Tiling
 
-OPTIONS = (
-    "num_warps",
-    "num_stages",
-    "num_ctas",
-    "maxnreg",
-    "enable_fp_fusion",
-    "enable_reflect_ftz",
-    "sanitize_overflow",
-    "launch_cooperative_grid",
-    "launch_pdl",
-    "debug",
-)
-_NAMES: dict[DType, str] = {
-    **{dtype: short_name(dtype) for dtype in INTEGERS},
-    F16: "fp16",
-    BF16: "bf16",
-    F32: "fp32",
-    F64: "fp64",
-    BOOL: "u1",
-    np.dtype("float8_e4m3fn"): "fp8e4nv",
-    np.dtype("float8_e5m2"): "fp8e5",
+try:
+    with uninterrupted():
+        import triton
+        from triton._C.libtriton import get_cache_invalidating_env_vars
+        from triton.backends.compiler import GPUTarget
+        from triton.backends.nvidia.compiler import CUDAOptions
+        from triton.compiler.errors import CompileTimeAssertionFailure
+        from triton.experimental.gluon._runtime import GluonASTSource
+        from triton.runtime import Autotuner, Heuristics, JITFunction
+        from triton.runtime.errors import PTXASError
+        from triton.runtime.jit import create_function_from_signature
+except ImportError as error:
+    raise Unavailable("Triton is not installed. It comes with this project's `triton` extra.") from error
+
+OPTIONS = tuple(field.name for field in dataclasses.fields(CUDAOptions))
+_TYPES: dict[str, DType] = {short_name(dtype): dtype for dtype in INTEGERS}
+_TYPES |= {
+    "fp16": F16,
+    "bf16": BF16,
+    "fp32": F32,
+    "fp64": F64,
+    "u1": BOOL,
+    "i1": BOOL,
+    "fp8e4nv": FP8[0],
+    "fp8e5": FP8[1],
 }
-_TYPES = {name: dtype for dtype, name in _NAMES.items()} | {"i1": BOOL}
 
 
-class StaticAssertion(CompileError):
-    """A `tl.static_assert` failed, which rules out one configuration."""
+class RuledOut(CompileError):
+    """A `tl.static_assert` or the assembler has refused one configuration, which Triton's tuner passes over."""
 
 
-class Argument(NamedTuple):
-    """What the compiler learns of one argument."""
+class Wrapped:
+    """A `jit` function inside its `autotune` and `heuristics` wrappers."""
 
-    name: str
-    type: str  # in Triton's words; "constexpr" if it is folded in
-    constant: Any = None
-    constant_type: Any = None  # since 1 == 1.0 == True
-    divisible: bool = False  # by 16
+    def __init__(self, function: Any) -> None:
+        self._wrappers = []  # outermost first
+        while isinstance(function, Autotuner | Heuristics):
+            self._wrappers.append(function)
+            function = function.fn
+        if not isinstance(function, JITFunction):
+            cure = " Unset TRITON_INTERPRET." * (type(function).__name__ == "InterpretedFunction")
+            raise TypeError(f"from_triton takes a function under @triton.jit, not a {type(function).__name__}.{cure}")
+        self.function = function
+        self.tuner: Any = next((wrapper for wrapper in self._wrappers if isinstance(wrapper, Autotuner)), None)
 
-    @property
-    def parameter(self) -> Parameter:
-        if self.type.startswith("*"):
-            return Parameter(self.name, POINTER)
-        dtype = _TYPES[self.type]
-        return Parameter(
-            self.name, Type("integer" if dtype.kind in "iub" else "float", dtype.itemsize, dtype.itemsize, dtype)
+    def pruned(self, positional: dict[str, Any], keywords: dict[str, Any]) -> list[Any]:
+        """The configurations that the tuner would time; `[None]` if there is no tuner."""
+        if not self.tuner or len(self.tuner.configs) == 1:
+            return list(self.tuner.configs) if self.tuner else [None]
+        tuner = copy.copy(self.tuner)  # Pruning reads the arguments from it.
+        tuner.nargs = positional
+        return list(tuner.prune_configs(self.keywords(positional, keywords, None)))
+
+    def keywords(self, positional: dict[str, Any], keywords: dict[str, Any], config: Any) -> dict[str, Any]:
+        """What the wrappers pass on under `config`, whose `pre_hook` this calls. With None, what reaches the tuner."""
+        keywords = dict(keywords)
+        for wrapper in self._wrappers:
+            if isinstance(wrapper, Heuristics):
+                for name, heuristic in wrapper.values.items():
+                    keywords[name] = heuristic(positional | keywords)
+            elif config is None:
+                break
+            else:
+                own = config if wrapper is self.tuner else wrapper.configs[0]
+                keywords = own.all_kwargs() | keywords
+                if own.pre_hook:
+                    own.pre_hook(positional | keywords)
+        return keywords
+
+
+@dataclasses.dataclass(frozen=True)
+class _Pointer:
+    """All that Triton's binder asks of a tensor."""
+
+    dtype: Any
+    offset: int
+
+    def data_ptr(self) -> int:
+        return self.offset % 256
+
+
+def _for_binder(name: str, value: Any, *, is_constexpr: bool) -> Any:
+    if isinstance(value, tuple):
+        items = [_for_binder(name, item, is_constexpr=is_constexpr) for item in value]
+        return getattr(value, "_make", tuple)(items)
+    if is_constexpr and isinstance(value, Buffer | list | dict | set):
+        raise TypeError(f"parameter {name} is a tl.constexpr, which cannot be an array, a list or a dict. Use a tuple.")
+    if isinstance(value, list):  # an array of pointers, as Triton's grouped GEMM takes
+        return _Pointer(I64, 8)
+    if not isinstance(value, Buffer):
+        return value.item() if isinstance(value, np.generic) else value
+    if value.tiling:
+        raise TypeError(f"parameter {name} was given a wb.TensorMap. Pass Triton's own TensorDescriptor.")
+    if hasattr(value.wrapper, "block_shape"):
+        return value.wrapper
+    return _Pointer((value.wrapper or value.layout).dtype, value.array.offset)
+
+
+class Specialised(NamedTuple):
+    """A kernel with the types, constants and options of one launch."""
+
+    key: str
+    source: Any
+    options: Any
+    target: Any
+    files: Sequence[str]
+
+    def compile(self) -> "Compiled":
+        try:
+            kernel = triton.compile(self.source, self.target, vars(self.options))
+        except (triton.TritonError, RuntimeError) as error:  # Its later passes raise the second.
+            kind = RuledOut if isinstance(error, CompileTimeAssertionFailure | PTXASError) else CompileError
+            raise kind(f"{self.source.name} does not compile:\n{error}") from error
+        # By name alone: Triton's cache may hold the path that a file had on another day.
+        texts = {Path(file).name: "".join(linecache.getlines(file)) for file in reversed(self.files)}
+        return Compiled(kernel.asm["ptx"], kernel.metadata, self.source.signature, texts)
+
+
+class Binder:
+    """Triton's binder for one function and architecture. It leaves the function's own caches alone."""
+
+    def __init__(self, function: Any, capability: int) -> None:
+        self._function, self._target = function, GPUTarget("cuda", capability, 32)
+        self._backend = triton.compiler.make_backend(self._target)
+        self._bind = create_function_from_signature(function.signature, function.params, self._backend)
+
+    def specialise(self, values: Mapping[str, Any], options: Mapping[str, Any]) -> Specialised:
+        """`values` are those of all parameters, with a Buffer for each array."""
+        function, knobs = self._function, triton.knobs
+        options = {name: x.item() if isinstance(x, np.generic) else x for name, x in options.items()}
+        for name in ("num_warps", "num_ctas"):
+            if not isinstance(count := options.get(name, 1), int) or count < 1 or count & count - 1:
+                raise InvalidConfig(f"{name} must be a power of two, not {count!r}.")
+        options["debug"] = options.get("debug", function.debug) or knobs.runtime.debug
+        options["instrumentation_mode"] = knobs.compilation.instrumentation_mode
+        given = {x.name: _for_binder(x.name, values[x.name], is_constexpr=x.is_constexpr) for x in function.params}
+        try:
+            bound, specialisation, _ = self._bind(**given)
+        except (TypeError, KeyError) as error:
+            raise TypeError(
+                f"a parameter of {function.__name__} that is no tl.constexpr takes an array of one of Triton's types, "
+                f"a list of arrays, a tensor descriptor, a number, None, or a tuple of those. Triton says: {error}"
+            ) from None
+        try:
+            parsed, signature, constants, attributes = function._pack_args(
+                self._backend, options, bound, specialisation, options
+            )
+        except (ValueError, AssertionError) as error:
+            raise InvalidConfig(f"Triton refuses the options of {function.__name__}: {error}") from None
+        source = (GluonASTSource if function.is_gluon() else triton.compiler.ASTSource)(
+            function, signature, constants, attributes
         )
+        sources = Sources()
+        code = digest(sources.fingerprint([function, signature, constants, attributes]))
+        source.hash = lambda: code
+        key = digest((code, parsed, sorted(get_cache_invalidating_env_vars().items())))
+        return Specialised(key, source, parsed, self._target, list(sources.files))
 
 
 class Compiled(NamedTuple):
     ptx: str
-    entry: str
-    warps: int
-    cluster: int
-    shared_bytes: int
-    scratch_bytes: int  # of global memory, for each block
+    metadata: Any
+    signature: Mapping[str, Any]
+    texts: dict[str, str]
+
+    def arguments(self, values: Mapping[str, Any]) -> Iterator[tuple[str, Type, Any]]:
+        """The name, type and value of each parameter of the PTX, up to the scratch memory that Triton appends."""
+        boxes = iter(self.metadata.tensordesc_meta or ())
+
+        def flattened(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Type, Any]]:
+            if isinstance(kind, tuple):
+                for position, item in enumerate(kind):
+                    yield from flattened(f"{name}[{position}]", item, value[position])
+            elif kind.startswith("tensordesc"):
+                yield from ((name, *part) for part in _descriptor(value, next(boxes, None)))
+            elif kind.startswith("*"):
+                dtype = _TYPES.get(kind.lstrip("*k")) if isinstance(value, Buffer) and not value.wrapper else None
+                yield name, POINTER if dtype is None else pointer_to(number_type(dtype)), value
+            elif kind != "constexpr":
+                yield name, number_type(_TYPES[kind]), value
+
+        for name, kind in self.signature.items():
+            yield from flattened(name, kind, values[name])
 
 
-def wrappers_and_kernel(function: Any) -> tuple[list[Any], Any]:
-    """Its `autotune` and `heuristics` wrappers, outermost first, and the `jit` function inside them."""
-    try:
-        from triton.runtime import Autotuner, Heuristics, JITFunction
-    except ImportError as error:
-        raise Unavailable("Triton is not installed. It comes with this project's `triton` extra.") from error
-    wrappers = []
-    while isinstance(function, Autotuner | Heuristics):
-        wrappers.append(function)
-        function = function.fn
-    if not isinstance(function, JITFunction):
-        cure = " Unset TRITON_INTERPRET." * (type(function).__name__ == "InterpretedFunction")
-        raise TypeError(f"from_triton takes a function under @triton.jit, not a {type(function).__name__}.{cure}")
-    return wrappers, function
-
-
-class Choice(NamedTuple):
-    """The keywords that wrappers come to for a launch, and the configurations' hooks to call before it."""
-
-    keywords: dict[str, Any]
-    hooks: tuple[Callable[[], object], ...] = ()
-
-
-def choices(wrappers: Sequence[Any], positional: dict[str, Any], so_far: Choice, config: Any) -> Iterator[Choice]:
-    """One for each configuration that `autotune` would time, or for `config` alone. The caller's keywords win."""
-    if not wrappers:
-        yield so_far
-        return
-    (wrapper, *inner), keywords = wrappers, dict(so_far.keywords)
-    if not hasattr(wrapper, "configs"):
-        for name, heuristic in wrapper.values.items():
-            keywords[name] = heuristic(positional | keywords)
-        yield from choices(inner, positional, so_far._replace(keywords=keywords), config)
-        return
-    tuner = copy.copy(wrapper)  # pruning reads the arguments from it
-    tuner.nargs = positional
-    for each in [config] if config else tuner.prune_configs(keywords) if len(tuner.configs) > 1 else tuner.configs:
-        tuned = each.all_kwargs() | keywords
-        hooks = [functools.partial(each.pre_hook, positional | tuned)] if each.pre_hook else []
-        yield from choices(inner, positional, Choice(tuned, (*so_far.hooks, *hooks)), config)
-
-
-def specialise(function: Any, values: Mapping[str, Any]) -> tuple[Argument, ...]:
-    return tuple(_specialise(parameter, values[parameter.name]) for parameter in function.params)
-
-
-def _constant(name: str, value: Any) -> Any:
-    if type(value) is tuple:
-        return tuple(_constant(name, item) for item in value)
-    if isinstance(value, Buffer) or not isinstance(value, Hashable):
-        raise TypeError(f"parameter {name} is a tl.constexpr, which cannot be an array, a list or a dict. Use a tuple.")
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _type_of(constant: Any) -> Any:
-    return tuple(map(_type_of, constant)) if isinstance(constant, tuple) else type(constant)
-
-
-def _specialise(parameter: Any, value: Any) -> Argument:
-    name, freely = parameter.name, not parameter.do_not_specialize
-    by_alignment = freely and not parameter.do_not_specialize_on_alignment
-    if parameter.is_constexpr or value is None:
-        value = _constant(name, value)
-        return Argument(name, "constexpr", value, _type_of(value))
-    if isinstance(value, Buffer) and not value.tiling and value.layout.dtype in _NAMES:
-        pointer = parameter.annotation_type or f"*{'k' * parameter.is_const}{_NAMES[value.layout.dtype]}"
-        return Argument(name, pointer, divisible=by_alignment and value.layout.alignment == 16)
-    if isinstance(value, list):  # an array of pointers, as Triton's grouped GEMM takes
-        return Argument(name, parameter.annotation_type or "*i64")
-    if isinstance(value, bool | np.bool_):
-        return Argument(name, parameter.annotation_type or "u1")
-    if isinstance(value, numbers.Integral):
-        declared = parameter.annotation_type or _NAMES[integer_type(int(value))]
-        if value == 1 and freely and not parameter.annotation_type:
-            return Argument(name, "constexpr", 1, int)
-        return Argument(name, declared, divisible=by_alignment and declared[0] in "iu" and int(value) % 16 == 0)
-    if isinstance(value, numbers.Real) or (isinstance(value, np.generic) and value.dtype == BF16):
-        return Argument(name, parameter.annotation_type or "fp32")
-    raise TypeError(
-        f"parameter {name} takes an array, a list of arrays, a number or None, unless it is a tl.constexpr."
-    )
-
-
-def compile_triton(
-    function: Any, arguments: Sequence[Argument], options: Mapping[str, Any], capability: int
-) -> Compiled:
-    import triton
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler.errors import CompileTimeAssertionFailure
-
-    for name in ("num_warps", "num_ctas"):
-        if not isinstance(count := options.get(name, 1), int) or count < 1 or count & count - 1:
-            raise InvalidConfig(f"{name} must be a power of two, not {count!r}.")
-    source = triton.compiler.ASTSource(
-        function,
-        {argument.name: argument.type for argument in arguments},
-        {argument.name: argument.constant for argument in arguments if argument.type == "constexpr"},
-        {(position,): [["tt.divisibility", 16]] for position, argument in enumerate(arguments) if argument.divisible},
-    )
-    try:
-        kernel = triton.compile(source, GPUTarget("cuda", capability, 32), {"debug": bool(function.debug), **options})
-    except (triton.TritonError, RuntimeError) as error:  # its later passes raise the second
-        kind = StaticAssertion if isinstance(error, CompileTimeAssertionFailure) else CompileError
-        raise kind(f"{function.__name__} does not compile:\n{error}") from error
-    about = kernel.metadata
-    return Compiled(
-        kernel.asm["ptx"], about.name, about.num_warps, about.num_ctas, about.shared, about.global_scratch_size
-    )
+def _descriptor(buffer: Buffer, box: Mapping[str, Any] | None) -> Iterator[tuple[Type, Any]]:
+    """A tensor map, and then its shape and strides. Before Hopper there is no `box`, and no tensor map."""
+    given = buffer.wrapper
+    shape, strides = tuple(map(int, given.shape)), tuple(map(int, given.strides))
+    flags = [given.padding == "nan", *([given.round_f32_to_tf32] if hasattr(given, "round_f32_to_tf32") else [])]
+    if box is None:
+        yield POINTER, buffer
+        yield from ((number_type(I64), count) for count in (*shape, *strides))
+        yield from ((number_type(BOOL), flag) for flag in flags)
+    elif box["fp4_padded"] or box.get("is_im2col"):
+        raise Unavailable(f"{buffer.name} is a descriptor for im2col or padded fp4 copies, which are not modelled.")
+    else:
+        layout = Layout(shape, strides, buffer.layout.dtype, buffer.layout.alignment)
+        tiling = Tiling(layout, tuple(box["block_size"]), SWIZZLES[box["swizzle"]], any(flags[1:]), flags[0])
+        yield TENSOR_MAP, dataclasses.replace(buffer, tiling=tiling, checks_gaps=False)
+    yield from ((number_type(I32), extent) for extent in shape)
+    yield from ((number_type(I64), stride) for stride in strides)

@@ -6,8 +6,8 @@ _NOT_CODE = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\
 
 
 def code_of(text: str) -> str:
-    """With comments, strings and characters blanked out. Lines keep their numbers."""
-    return _NOT_CODE.sub(lambda found: " " + "\n" * found[0].count("\n"), text)
+    """With comments, strings and characters blanked out. All else keeps its position and its line."""
+    return _NOT_CODE.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), text)
 
 
 def source_name(symbol: str) -> str:

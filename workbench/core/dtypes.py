@@ -19,6 +19,7 @@ F32: DType = np.dtype(np.float32)
 F64: DType = np.dtype(np.float64)
 
 FLOATS = (F16, BF16, F32, F64)
+FP8: tuple[DType, ...] = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2))
 INTEGERS: tuple[DType, ...] = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 NUMBERS = (*FLOATS, *INTEGERS)
 

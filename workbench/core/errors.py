@@ -1,6 +1,14 @@
 """The errors that every layer raises."""
 
+import inspect
+import itertools
+import os
+import traceback
+import warnings
+from pathlib import Path
 from typing import Literal
+
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 FaultKind = Literal[
     "out_of_bounds",
@@ -57,4 +65,15 @@ class KernelFault(RuntimeError):
 
 
 class KernelWarning(UserWarning):
-    """A fault that `allow=` lets a kernel go on from."""
+    """A fault that `allow=` lets a kernel go on from, or an argument that Triton's tuner would corrupt."""
+
+
+class CompileWarning(UserWarning):
+    """A warning from the compiler, in its own words."""
+
+
+def warn(warning: Warning) -> None:
+    """Attributes the warning to the nearest caller outside this package."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    own = sum(1 for _ in itertools.takewhile(lambda file: file.startswith(_PACKAGE), files))
+    warnings.warn(warning, stacklevel=1 + own)

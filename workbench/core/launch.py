@@ -14,7 +14,6 @@ from workbench.core.errors import InvalidConfig, Unavailable
 from workbench.core.layouts import Layout, ceil_div, round_up
 from workbench.core.targets import (
     MAX_BLOCK,
-    MAX_CLUSTER,
     MAX_GRID,
     MAX_STATIC_SHARED,
     MAX_THREADS,
@@ -69,6 +68,7 @@ class Geometry:
     shared_bytes: int = 0
     cluster: Dim3 | None = None  # in blocks, which `grid` counts too
     cooperative: bool = False
+    dependent: bool = False  # a programmatic dependent launch, which may start before the one before it has ended
 
     @property
     def cluster_shape(self) -> Dim3:
@@ -89,12 +89,12 @@ class Geometry:
             // round_up(static_shared + self.shared_bytes + RESERVED_SHARED, 128),
         )
 
-    def resident_clusters(self, target: Target, static_shared: int = 0) -> int:
-        """The most that a GPU can hold at once; their registers may allow fewer."""
-        blocks = self.blocks_per_multiprocessor(target, static_shared)
+    def resident_clusters(self, target: Target, static_shared: int = 0, registers: int = 1) -> int:
+        """The most that a GPU can hold at once."""
+        blocks = self.blocks_per_multiprocessor(target, static_shared, registers)
         return max(blocks * target.multiprocessors // self.cluster_shape.size, 1)
 
-    def validate(self, target: Target, static_shared: int = 0) -> None:
+    def validate(self, target: Target, static_shared: int = 0, registers: int = 1) -> None:
         """Refuse what the GPU would refuse."""
         for name, extents, limits in (("grid", self.grid, MAX_GRID), ("block", self.block, MAX_BLOCK)):
             for axis, extent, limit in zip("xyz", extents, limits, strict=True):
@@ -112,11 +112,6 @@ class Geometry:
             raise InvalidConfig(f"shared_bytes is {self.shared_bytes:,}, but must be 0 or more.")
         if self.cluster:
             self._validate_cluster(target, self.cluster)
-        if self.cooperative and self.clusters.size > (most := self.resident_clusters(target, static_shared)):
-            raise InvalidConfig(
-                f"a cooperative launch must be resident at once, but {target.name} holds {most:,} of these "
-                f"{self.clusters.size:,} blocks. Use a smaller grid, and a loop in the kernel."
-            )
         if static_shared > MAX_STATIC_SHARED:
             raise InvalidConfig(
                 f"the kernel declares {static_shared:,} bytes of shared memory, but at most {MAX_STATIC_SHARED:,} "
@@ -127,12 +122,25 @@ class Geometry:
                 f"the launch needs {self.shared_bytes + static_shared:,} bytes of shared memory, but {target.name} "
                 f"allows 0 to {target.shared_bytes:,} per block. Use smaller tiles or fewer stages."
             )
+        warps = round_up(ceil_div(self.block.size, PLANE), SCHEDULERS)
+        if (needed := warps * PLANE * round_up(registers, 8)) > REGISTERS:
+            raise InvalidConfig(
+                f"{self.block.size:,} threads of {registers} registers take {needed:,}, "
+                f"since registers come in eights and warps in fours, but a block may have {REGISTERS:,} registers. "
+                f"Use fewer threads, or __launch_bounds__({self.block.size})."
+            )
+        if self.cooperative and self.clusters.size > (most := self.resident_clusters(target, static_shared, registers)):
+            cause = f", at {registers} registers a thread" * (most < self.resident_clusters(target, static_shared))
+            raise InvalidConfig(
+                f"a cooperative launch must be resident at once, but {target.name} holds {most:,} of these "
+                f"{self.clusters.size:,} blocks{cause}. Use a smaller grid, and a loop in the kernel."
+            )
 
     def _validate_cluster(self, target: Target, cluster: Dim3) -> None:
         if target.capability < 90:
             raise Unavailable(f"clusters need sm_90 or later, and {target.name} is sm_{target.capability}.")
-        if min(cluster) < 1 or cluster.size > MAX_CLUSTER:
-            raise InvalidConfig(f"cluster {cluster} must have 1 to {MAX_CLUSTER} blocks. Use a smaller one.")
+        if min(cluster) < 1 or cluster.size > target.largest_cluster:
+            raise InvalidConfig(f"cluster {cluster} must have 1 to {target.largest_cluster} blocks. Use a smaller one.")
         if any(map(operator.mod, self.grid, cluster)):
             raise InvalidConfig(
                 f"grid {self.grid} counts blocks, and must be a multiple of cluster {cluster}. Round it up."

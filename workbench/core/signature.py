@@ -3,13 +3,13 @@
 import math
 import numbers
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from workbench.core.dtypes import BOOL, F32, FLOATS, I32, INTEGERS, DType, bits_type, short_name
+from workbench.core.dtypes import BOOL, F32, FLOATS, FP8, I64, INTEGERS, U64, DType, short_name
 from workbench.core.layouts import Layout, round_up
 from workbench.core.tensor_maps import DESCRIPTOR, Tiling
 
@@ -21,13 +21,25 @@ class Type(NamedTuple):
     kind: Kind
     size: int
     alignment: int
-    dtype: DType | None = None  # of a number, or of what a pointer points to; None if that is open
+    dtype: DType | None = None  # of a number; None if that is open
+    element: DType | None = None  # of a struct that holds numbers of one type, as float4 does
+    pointee: "Type | None" = None  # None for void, and if there is no source
 
     def __str__(self) -> str:
         if self.kind == "pointer":
-            return "a pointer" if self.dtype is None else f"a pointer to {short_name(self.dtype)}"
+            return "a pointer" if self.pointee is None else f"a pointer to {self.pointee}"
+        if self.element is not None:
+            return f"a struct of {self.size // self.element.itemsize} {short_name(self.element)}"
         what = {"struct": "a struct", "word": "a pointer or integer", "bits": "a number"}.get(self.kind, "an integer")
         return f"{what} of {self.size} bytes" if self.dtype is None else short_name(self.dtype)
+
+
+def number_type(dtype: DType) -> Type:
+    return Type("integer" if dtype.kind in "iub" else "float", dtype.itemsize, dtype.itemsize, dtype)
+
+
+def pointer_to(pointee: Type | None) -> Type:
+    return Type("pointer", 8, 8, pointee=pointee)
 
 
 Nesting = tuple["Nesting | None", ...]  # the shape of a tuple: None for each item that is not a tuple itself
@@ -49,6 +61,8 @@ class Buffer:
     array: Any
     undefined: bool = False
     tiling: Tiling | None = None  # if the kernel gets a tensor map of it
+    wrapper: Any = None  # Triton's tensor descriptor or reinterpretation, if the array came in one
+    checks_gaps: bool = True  # False if the kernel may rightly read between a view's elements
 
 
 @dataclass
@@ -59,6 +73,10 @@ class Bytes:
     data: bytearray
     addresses: list[tuple[int, "Buffer | Bytes"]] = field(default_factory=list)  # of these go at those offsets
     tensor_maps: list[tuple[int, Buffer]] = field(default_factory=list)
+
+    def buffers(self) -> Iterator[Buffer]:
+        for _, item in (*self.addresses, *self.tensor_maps):
+            yield from [item] if isinstance(item, Buffer) else item.buffers()
 
     def filled(
         self,
@@ -80,8 +98,8 @@ class Bytes:
         return bytes(data)
 
 
-POINTER = Type("pointer", 8, 8)
-_TENSOR_MAP = Type("struct", DESCRIPTOR.itemsize, 64)
+POINTER = pointer_to(None)
+TENSOR_MAP = Type("struct", DESCRIPTOR.itemsize, 64)
 
 
 def require_count(kernel: str, names: Sequence[str], count: int) -> None:
@@ -90,7 +108,6 @@ def require_count(kernel: str, names: Sequence[str], count: int) -> None:
 
 
 def encode_arguments(kernel: str, parameters: Sequence[Parameter], args: Sequence[Any]) -> list[Bytes]:
-    require_count(kernel, [parameter.name for parameter in parameters], len(args))
     encoded = [Bytes(parameter.name, bytearray(parameter.type.size)) for parameter in parameters]
     for into, parameter, arg in zip(encoded, parameters, args, strict=True):
         try:
@@ -120,7 +137,7 @@ def _own_types(fields: tuple[Any, ...]) -> list[Type]:
         elif isinstance(item, np.generic):
             types.append(Type("struct", item.itemsize, item.dtype.alignment))
         elif item is None or isinstance(item, Buffer | list):
-            types.append(_TENSOR_MAP if isinstance(item, Buffer) and item.tiling else POINTER)
+            types.append(TENSOR_MAP if isinstance(item, Buffer) and item.tiling else POINTER)
         else:
             raise TypeError(f"PTX does not say what type its field {item!r} has. Use a NumPy scalar, as in np.int32(1)")
     return types
@@ -140,16 +157,19 @@ def _put_fields(into: Bytes, at: int, fields: tuple[Any, ...], types: Any) -> in
 
 def _put(into: Bytes, at: int, declared: Type, arg: Any) -> None:
     is_pointer = declared.kind in ("pointer", "word") or declared[:2] == ("bits", 8)
-    if isinstance(arg, Buffer) and arg.tiling and declared[:2] == _TENSOR_MAP[:2]:
+    if isinstance(arg, Buffer) and arg.tiling and declared[:2] == TENSOR_MAP[:2]:
         into.tensor_maps.append((at, arg))
+    elif isinstance(arg, Buffer) and arg.tiling and declared.kind == "struct":
+        raise TypeError("it was given a tensor map alone. Pass a tuple with an item for each of the struct's fields")
     elif is_pointer and isinstance(arg, Buffer) and not arg.tiling:
-        _check_elements(declared.dtype, arg)
+        _check_elements(declared.pointee, arg)
         into.addresses.append((at, arg))
-    elif is_pointer and isinstance(arg, list) and declared.dtype is not None:
+    elif is_pointer and isinstance(arg, list) and _points_to_numbers(declared):
         raise TypeError("it was given a list, which stands for an array of pointers. Pass an array")
     elif is_pointer and isinstance(arg, Buffer | list):
         items = arg if isinstance(arg, list) else [arg]
-        each = _TENSOR_MAP if all(isinstance(item, Buffer) and item.tiling for item in items) else POINTER
+        each = declared.pointee if declared.pointee and declared.pointee.kind == "pointer" else POINTER
+        each = TENSOR_MAP if all(isinstance(item, Buffer) and item.tiling for item in items) else each
         into.addresses.append((at, table := Bytes(into.name, bytearray(each.size * len(items)))))
         for position, item in enumerate(items):
             _put(table, each.size * position, each, item)
@@ -157,16 +177,64 @@ def _put(into: Bytes, at: int, declared: Type, arg: Any) -> None:
         into.data[at : at + declared.size] = _value_bytes(declared, arg)
 
 
-def _check_elements(wanted: DType | None, buffer: Buffer) -> None:
-    """Kernels cast pointers freely, so only what is surely a mistake is refused. Narrow floats may come as bits."""
+def _is_float(dtype: DType | None) -> bool:
+    return dtype is not None and dtype in (*FLOATS, *FP8)  # NumPy takes None for f64.
+
+
+def _points_to_numbers(pointer: Type) -> bool:
+    pointee = pointer.pointee
+    return pointee is not None and (pointee.dtype is not None or _is_float(pointee.element))
+
+
+def _check_elements(pointee: Type | None, buffer: Buffer) -> None:
     given = buffer.layout.dtype
     if given.hasobject:
         raise TypeError("its array holds Python objects")
-    if wanted is None or given == wanted:
+    if pointee is None or _can_be_meant(pointee, given):
         return
-    as_bits = wanted.itemsize < 4 and given == bits_type(wanted)
-    if (wanted == I32 and given in FLOATS) or not (wanted in INTEGERS or as_bits):
-        raise TypeError(f"its array holds {short_name(given)}. Convert it, or pass a view of the same bits")
+    if given.names and pointee.kind == "struct" and given.itemsize != pointee.size:
+        cure = f"Its elements have {given.itemsize} bytes: check the fields, and np.dtype(..., align=True)"
+    else:
+        cure = "Convert it with .astype(), or with .to() in torch"
+    raise TypeError(f"its array holds {short_name(given)}. {cure}. If the kernel is to read its bits, pass a .view()")
+
+
+def _can_be_meant(pointee: Type, given: DType) -> bool:
+    """Kernels take any data through pointers to bytes and to 16-byte integer vectors, and pack narrow data in words."""
+    wanted, is_struct = pointee.element if pointee.dtype is None else pointee.dtype, pointee.kind == "struct"
+    if wanted in INTEGERS and (wanted.itemsize == 1 or pointee.size % 16 == 0):
+        return True
+    if (
+        pointee.kind != "float"
+        and given.kind in "iuV"
+        and given.type in (np.int8, np.uint8, np.void)
+        and not given.names
+    ):
+        return True
+    if pointee.kind == "pointer":
+        return _numbers_in(given) <= {I64, U64}
+    if is_struct and given.names and max(given.itemsize, pointee.size) % max(min(given.itemsize, pointee.size), 1):
+        return False
+    if wanted is None:
+        return bool(given.names) or pointee.size == 1 or given.kind != "f" or given.itemsize <= pointee.alignment
+    return all(_fits(pointee, wanted, number) for number in _numbers_in(given))
+
+
+def _fits(pointee: Type, wanted: DType, given: DType) -> bool:
+    if wanted in INTEGERS:
+        if given in INTEGERS and given.itemsize == wanted.itemsize:
+            return True
+        takes_halves = wanted.kind == "u" or wanted.itemsize == 2 or pointee.kind == "struct"
+        return given != BOOL and given.itemsize <= (2 if takes_halves else 1)
+    as_bits = wanted.itemsize < 4 and given in INTEGERS and given.itemsize in (wanted.itemsize, min(pointee.size, 4))
+    return bool(given == wanted or as_bits)
+
+
+def _numbers_in(dtype: DType) -> set[DType]:
+    """The types of the scalars that an element is made of."""
+    if dtype.names:
+        return {number for name in dtype.names for number in _numbers_in(dtype[name].base)}
+    return {np.dtype(f"f{dtype.itemsize // 2}")} if dtype.kind == "c" else {dtype}
 
 
 def _value_bytes(declared: Type, arg: Any) -> bytes:
@@ -180,6 +248,10 @@ def _value_bytes(declared: Type, arg: Any) -> bytes:
     if isinstance(arg, np.generic | bytes | bytearray) and (
         kind == "struct" or (kind == "bits" and np.asarray(arg).nbytes == size)
     ):
+        if _is_float(declared.element) and isinstance(arg, np.generic) and not _can_be_meant(declared, arg.dtype):
+            raise TypeError(
+                f"its value holds {short_name(arg.dtype)}. Pass a tuple, or a .view() if its bits are meant"
+            )
         data = arg.tobytes() if isinstance(arg, np.generic) else bytes(arg)
         if len(data) != size:
             raise TypeError(f"its value has {len(data)} bytes. Check the fields' padding: np.dtype(..., align=True)")

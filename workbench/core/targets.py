@@ -7,9 +7,10 @@ from workbench.core.errors import InvalidConfig, Unavailable
 PLANE = 32
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
-MAX_CLUSTER = 8
+MAX_CLUSTER = 8  # the portable size, which every GPU with clusters runs
 MAX_STATIC_SHARED = 49_152
 REGISTERS = 65_536  # of a block
+MAX_REGISTERS = 256  # of a thread
 MAX_GRID = (2**31 - 1, 65535, 65535)
 SCHEDULERS = 4  # of an SM; a plane stays with one, and takes its registers from that one's share
 RESERVED_SHARED = 1024  # bytes of an SM's shared memory that each block takes beside its own
@@ -40,6 +41,11 @@ class Target:
     def resident_blocks(self) -> int:
         """Of one multiprocessor."""
         return 32 if self.capability in _DATA_CENTRE else 16 if self.capability < 89 else 24
+
+    @property
+    def largest_cluster(self) -> int:
+        """With the non-portable size allowed, as the `gpu` backend and Triton do."""
+        return 16 if self.capability in _DATA_CENTRE else MAX_CLUSTER
 
     def clusters(self, size: int) -> int:
         """That run at once, with an SM for each cube. A cluster stays within a GPC, so large ones leave SMs over."""

@@ -53,6 +53,7 @@ class Tiling:
     box: Shape
     swizzle: int
     tf32: bool = False
+    pads_with_nan: bool = False  # in place of zeros, where a box reaches past the array
 
     def __post_init__(self) -> None:
         layout, box = self.layout, self.box
@@ -83,7 +84,7 @@ class Tiling:
         fields, rank = np.zeros((), DESCRIPTOR), len(self.box)
         fields["global_address"], fields["rank"] = address, rank - 1
         fields["elemtype"] = TF32 if self.tf32 else ELEMENT_TYPES.index(self.element_type)
-        fields["swizzle_mode"] = SWIZZLES.index(self.swizzle)
+        fields["swizzle_mode"], fields["fill_mode"] = SWIZZLES.index(self.swizzle), self.pads_with_nan
         fields["global_dim"][:rank], fields["box_dim"][:rank] = self.layout.shape[::-1], self.box[::-1]
         fields["global_stride"][: rank - 1] = self.layout.byte_strides[-2::-1]
         return fields.tobytes()

@@ -5,10 +5,7 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from workbench.emulator.numba_internals import cgutils, intrinsic, ir, types
 
 _I1, _I32, _I64 = map(ir.IntType, (1, 32, 64))
 

@@ -7,19 +7,24 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
-from numba.extending import register_jitable
 
 from workbench.core.dtypes import DType
 from workbench.emulator.intrinsics import staggered
-from workbench.emulator.native_cache import cache_for
+from workbench.emulator.numba_internals import cached_dispatcher, cached_ufunc, numba, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 i64: Any = np.int64  # native code has no other int, so the type checker should not tell the two apart
 
-_PLAIN = ("intrinsics.py", "arithmetic/*.*", "machine/memory.py", "machine/mbarriers.py", "ptx/vm/*.py")
+_PLAIN = (
+    "intrinsics.py",
+    "arithmetic/*.*",
+    "machine/addresses.py",
+    "machine/memory.py",
+    "machine/mbarriers.py",
+    "ptx/vm/*.py",
+)
 _EVENTS = ("intrinsics.py", "sanitizer/events/*.py")
 _SOURCES = {".events.": _EVENTS, ".watchers.": (*_PLAIN, *_EVENTS, "ptx/watchers/*.py"), "": _PLAIN}
 
@@ -60,23 +65,15 @@ def _cacheable(function: Function, name: str, *, stagger: bool = False) -> Funct
     return cast(Function, entry)
 
 
-def _dispatcher(entry: Callable[..., Any], **options: bool) -> Any:
-    dispatcher = numba.njit(error_model="numpy", **options)(entry)
-    dispatcher._cache = cache_for(entry)
-    return dispatcher
-
-
 def native(function: Function, name: str | None = None) -> Function:
     """A function that Python may call, compiled on first use and cached on disk."""
-    return cast(Function, _dispatcher(_cacheable(inline(function), name or function.__name__), nogil=True))
+    return cast(Function, cached_dispatcher(_cacheable(inline(function), name or function.__name__), nogil=True))
 
 
 def ufunc(function: Callable[..., Any], name: str, result: DType, *operands: DType) -> Callable[..., Any]:
     """An `inline` function of scalars as a NumPy ufunc, cached on disk."""
-    vectorized = numba.vectorize(entry := _cacheable(function, name))
-    vectorized._dispatcher.cache = cache_for(entry)
-    vectorized.add(numba.from_dtype(result)(*map(numba.from_dtype, operands)))
-    return cast(Callable[..., Any], vectorized.ufunc)
+    signature = numba.from_dtype(result)(*map(numba.from_dtype, operands))
+    return cast(Callable[..., Any], cached_ufunc(_cacheable(function, name), signature))
 
 
 class Callback:
@@ -87,7 +84,7 @@ class Callback:
 
     def __init__(self, function: Callable[..., int], name: str) -> None:
         signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
-        self.from_python = _dispatcher(_cacheable(inline(function), name, stagger=True), no_cfunc_wrapper=True)
+        self.from_python = cached_dispatcher(_cacheable(inline(function), name, stagger=True), no_cfunc_wrapper=True)
         self.from_python.compile(signature)
         self.from_python.disable_compile()
         compiled = self.from_python.overloads[signature.args]

@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Callable
 from itertools import pairwise
 
-from workbench.gpu.device import Gpu, checked
+from workbench.gpu.device import Gpu
+from workbench.gpu.driver import checked
 
 
 def replay_microseconds(gpu: Gpu, enqueue: Callable[[int], None], replays: int) -> float:

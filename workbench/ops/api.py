@@ -5,9 +5,10 @@ from typing import Any
 
 from workbench.core.launch import Launch
 from workbench.core.layouts import Layout, Scalar
-from workbench.core.targets import H100, Target, as_target
-from workbench.gpu.device import current_gpu, get_gpu
-from workbench.ops.calls import Replay, Replays, inspect_call, run_call
+from workbench.core.targets import Target
+from workbench.ops import eager
+from workbench.ops.calls import Replay, Replays, inspect_call
+from workbench.ops.eager import target_for
 from workbench.ops.gemv import GemvAlgorithm, GemvBlueprint
 from workbench.ops.matmul.algorithms import ALGORITHMS, explain, request_for, select
 from workbench.ops.matmul.blueprint import Blueprint
@@ -15,8 +16,10 @@ from workbench.ops.matmul.launches import Matmul
 from workbench.ops.operands import as_output, gemv_inputs, matmul_inputs, powi_inputs
 from workbench.ops.powi import PowiBlueprint
 from workbench.ops.problem import Operation, schedule_call
-from workbench.runtime.arrays import Array, common_device
+from workbench.runtime.arrays import is_intercepted
+from workbench.runtime.arrays.base import Array
 from workbench.runtime.backends import Backend, choose_backend
+from workbench.runtime.graph_breaks import is_compiling, outside_graphs
 from workbench.runtime.options import Extents, Options
 from workbench.runtime.runs import Run
 
@@ -53,6 +56,8 @@ class Plan:
         self, a: Any, b: Any, out: Any = None, backend: Backend | None = None, check: bool = False, *, bias: Any = None
     ) -> Any:
         """`bias` takes the place of the one that a matmul was planned with."""
+        if is_compiling():
+            return _call_plan(self, a, b, out, backend, check, bias=bias)
         latest, bias = self._replays.latest, self.bias if bias is None else bias
         if (
             latest
@@ -61,8 +66,9 @@ class Plan:
             and (result := latest[1](a, b, out, bias)) is not None
         ):
             return result
-        return self._replays.call(backend, a, b, out, bias, self._call_in_full, bias, backend, check)
+        return self._replays.call(backend, a, b, out, bias, self._call_in_full, check)
 
+    @outside_graphs
     def inspect(
         self,
         a: Any,
@@ -85,7 +91,12 @@ class Plan:
     def _call_in_full(
         self, a: Any, b: Any, out: Any, bias: Any, backend: Backend | None, check: bool
     ) -> tuple[Any, Replay | None]:
-        return _run(self.operation, self.target, (a, b, bias), self._operands(a, b, bias), out, backend, check)
+        if is_intercepted(a, b, bias, out):
+            from workbench.ops import torch_ops
+
+            self._operands(*(torch_ops.stand_in(operand) for operand in (a, b, bias)))
+            return torch_ops.call_planned(self.blueprint, a, b, out, bias, backend, check), None
+        return eager.run(self.operation, self.target, (a, b, bias), self._operands(a, b, bias), out, backend, check)
 
     def _operands(self, a: Any, b: Any, bias: Any) -> list[Array]:
         given = (a, b) if bias is None else (a, b, bias)
@@ -139,7 +150,9 @@ def matmul(
     check: run the sanitizer, on a CPU backend.
     """
     options = (algorithm, blueprint, out_dtype, batch_invariant, tf32, backend)
-    return _replays.call(options, a, b, out, bias, _matmul_in_full, bias, options, check)
+    if is_compiling():
+        return _through_torch("matmul", a, b, out, bias, options, check)
+    return _replays.call(options, a, b, out, bias, _matmul, check)
 
 
 def algorithms() -> tuple[str, ...]:
@@ -169,7 +182,9 @@ def gemv_ordered(
     check: run the sanitizer, on a CPU backend.
     """
     options = (width, warps, algorithm, backend)
-    return _replays.call(options, x, w, out, None, _gemv_in_full, options, check)
+    if is_compiling():
+        return _through_torch("gemv", x, w, out, None, options, check)
+    return _replays.call(options, x, w, out, None, _gemv, check)
 
 
 def powi(
@@ -187,9 +202,13 @@ def powi(
     out: may be `x` itself.
     check: run the sanitizer, on a CPU backend.
     """
-    return _replays.call(("powi", precise, backend), x, exponent, out, None, _powi_in_full, precise, backend, check)
+    options = ("powi", precise, backend)
+    if is_compiling():
+        return _through_torch("powi", x, exponent, out, None, options, check)
+    return _replays.call(options, x, exponent, out, None, _powi, check)
 
 
+@outside_graphs
 def plan_matmul(
     a: Any,
     b: Any,
@@ -210,6 +229,7 @@ def plan_matmul(
     return Plan(chosen, layouts, target, bias, explain(chosen, None if blueprint else algorithm, request))
 
 
+@outside_graphs
 def plan_gemv(
     x: Any,
     w: Any,
@@ -231,6 +251,7 @@ def plan_gemv(
     )
 
 
+@outside_graphs
 def plan_powi(x: Any, exponent: Any, *, precise: bool = True, target: Target | str | None = None) -> Plan:
     """The plan of `powi`. One made for a scalar exponent takes any other scalar."""
     return _plan(PowiBlueprint(bool(precise)), powi_inputs(x, exponent), target)
@@ -240,44 +261,29 @@ def _plan(blueprint: Operation, inputs: Sequence[Array], target: Target | str | 
     return Plan(blueprint, [array.layout for array in inputs], target_for(inputs, blueprint.inputs, target))
 
 
-def target_for(inputs: Sequence[Array], names: Sequence[str], target: Target | str | None) -> Target:
-    device = common_device(inputs, names)
-    return as_target(target or (H100 if device is None else get_gpu(device).target))
+_call_plan = outside_graphs(Plan.__call__)
 
 
-def _matmul_in_full(
-    a: Any, b: Any, out: Any, bias: Any, options: tuple[Any, ...], check: bool
-) -> tuple[Any, Replay | None]:
-    *choices, backend = options
-    inputs = matmul_inputs(a, b, bias)
-    copied = inputs[0].device is None and choose_backend(backend, None) == "gpu"
-    target = target_for(inputs, Matmul.inputs, current_gpu().target if copied else None)
-    blueprint = select([array.layout for array in inputs], target, *choices)
-    return _run(Matmul(blueprint), target, (a, b, bias), inputs, out, backend, check)
+def _in_full(name: str) -> Callable[..., tuple[Any, Replay | None]]:
+    @outside_graphs
+    def call(a: Any, b: Any, out: Any, bias: Any, options: tuple[Any, ...], check: bool) -> tuple[Any, Replay | None]:
+        if is_intercepted(a, b, bias, out):
+            from workbench.ops import torch_ops
+
+            return torch_ops.call(name, *torch_ops.as_tensors(name, a, b, bias), out, options, check), None
+        return getattr(eager, name)(a, b, out, bias, options, check)  # type: ignore[no-any-return]
+
+    return call
 
 
-def _gemv_in_full(x: Any, w: Any, out: Any, options: tuple[Any, ...], check: bool) -> tuple[Any, Replay | None]:
-    width, warps, algorithm, backend = options
-    inputs = gemv_inputs(x, w)
-    blueprint = GemvBlueprint.choose(inputs[0].layout, inputs[1].layout, width, warps, algorithm)
-    return _run(blueprint, H100, (x, w), inputs, out, backend, check)
+_IN_FULL = {name: _in_full(name) for name in ("matmul", "gemv", "powi")}
+_matmul, _gemv, _powi = _IN_FULL.values()
 
 
-def _powi_in_full(
-    x: Any, exponent: Any, out: Any, precise: bool, backend: Backend | None, check: bool
-) -> tuple[Any, Replay | None]:
-    return _run(PowiBlueprint(bool(precise)), H100, (x, exponent), powi_inputs(x, exponent), out, backend, check)
+def _through_torch(name: str, a: Any, b: Any, out: Any, bias: Any, options: tuple[Any, ...], check: bool) -> Any:
+    """Under torch.compile, a call on tensors is a custom op, and any other is a graph break."""
+    from workbench.ops import torch_ops
 
-
-def _run(
-    operation: Operation,
-    target: Target,
-    given: Sequence[Any],
-    inputs: Sequence[Array],
-    out: Any,
-    backend: Backend | None,
-    check: bool,
-) -> tuple[Any, Replay | None]:
-    result, replay = run_call(operation, target, inputs, None if out is None else as_output(out), backend, check)
-    as_given = all(array.owner is original for array, original in zip(inputs, given, strict=False))
-    return result if out is None else out, replay if as_given else None
+    if torch_ops.fits_in_graph(name, a, b, bias, out):
+        return torch_ops.call(name, a, b, bias, out, options, check)
+    return _IN_FULL[name](a, b, out, bias, options, check)[0]

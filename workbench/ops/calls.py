@@ -10,13 +10,16 @@ from workbench.core.errors import Unavailable
 from workbench.core.launch import Schedule
 from workbench.core.layouts import VECTOR_BYTES, Layout, Scalar
 from workbench.core.targets import Target
-from workbench.gpu.device import Launcher, current_gpu, get_gpu
+from workbench.gpu.device import current_gpu, get_gpu
+from workbench.gpu.launcher import Launcher
 from workbench.ops.problem import Operation, schedule_call
-from workbench.runtime.arrays import GLANCES, NUMPY, Array, common_device, library_of, scalar_bits
-from workbench.runtime.backends import Backend, choose_backend, run_on_cpu, run_on_gpu
+from workbench.runtime.arrays import library_of
+from workbench.runtime.arrays.base import GLANCES, NUMPY, Array, common_device, scalar_bits
+from workbench.runtime.backends import Backend, choose_backend
 from workbench.runtime.options import Options
 from workbench.runtime.runs import Run
-from workbench.runtime.transfers import on_gpu, on_host
+from workbench.runtime.shipped import prepare, run_schedule
+from workbench.runtime.transfers import on_gpu, on_host, without_gaps
 
 MAX_KEYS, MAX_ALIKE = 4096, 16  # for each thread; and replays under one key
 
@@ -45,13 +48,17 @@ def run_call(
         _emulate(operation, target, arrays, Options(backend, check))
     else:
         gpu = current_gpu() if device is None else get_gpu(device)
-        with on_gpu(arrays, [len(inputs)], gpu, keep_strides=False) as (local, stream):
+        sent = [*map(without_gaps, arrays)]
+        with on_gpu(sent, [len(inputs)], gpu) as (local, _):
             schedule = _schedule(operation, gpu.target, local)
-            launcher = Launcher(gpu, schedule.launches, len(arrays) + len(schedule.scratch))
-            run_on_gpu(schedule, launcher, local, stream)
+            run_schedule(schedule, local, names, gpu)
+        if sent[-1] is not arrays[-1] and (host := arrays[-1].host) is not None:
+            host[...] = sent[-1].host
         direct = device is not None and not _overlap(operation, arrays)
         if direct and all(a.library is library or isinstance(a.layout, Scalar) for a in arrays):
-            replay = _replay(operation, schedule, launcher, arrays)
+            replay = _replay(
+                operation, schedule, prepare(gpu, schedule.launches, len(arrays) + len(schedule.scratch)), arrays
+            )
     if out:
         out.mark_written()
     return (None if out else library.deliver(arrays[-1])), replay
@@ -74,7 +81,7 @@ def _emulate(operation: Operation, target: Target, arrays: Sequence[Array], opti
     operation = operation.for_spec() if options.backend == "spec" else operation
     with on_host(arrays, written=[len(arrays) - 1]) as local:
         names = [*operation.inputs[: len(arrays) - 1], "out"]
-        return run_on_cpu(_schedule(operation, target, local), local, names, options)
+        return run_schedule(_schedule(operation, target, local), local, names, options)
 
 
 def _check_out(out: Array, result: Layout) -> None:
@@ -178,19 +185,19 @@ class Replays(threading.local):
         out: Any,
         bias: Any,
         in_full: Callable[..., tuple[Any, Replay | None]],
-        *args: Any,
+        check: bool,
     ) -> Any:
-        """A replay, or else `in_full(a, b, out, *args)`."""
+        """A replay, or else `in_full(a, b, out, bias, options, check)`."""
         try:
             key = options, a.shape, getattr(b, "shape", None)
             known = self._known.get(key, ())
         except (AttributeError, TypeError, RuntimeError):  # an unusual array or option: the full path knows what to say
-            return in_full(a, b, out, *args)[0]
+            return in_full(a, b, out, bias, options, check)[0]
         for entry in known:
             if entry[0](a, b, out, bias) and (result := entry[1](a, b, out, bias)) is not None:
                 self.latest = entry
                 return result
-        result, new = in_full(a, b, out, *args)
+        result, new = in_full(a, b, out, bias, options, check)
         if new and all(type(operand) in GLANCES for operand in (a, b, out, bias)):
             if len(self._known) >= MAX_KEYS:
                 self._known.clear()

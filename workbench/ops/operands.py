@@ -8,13 +8,14 @@ import numpy as np
 
 from workbench.core.dtypes import F32, FLOATS, INTEGERS, NUMBERS, U64, DType
 from workbench.ops.gemv import GEMV_TYPES
-from workbench.runtime.arrays import Array, as_array, as_scalar
+from workbench.runtime.arrays import as_array
+from workbench.runtime.arrays.base import Array, as_scalar
 from workbench.runtime.transfers import adopted
 
 
 def as_output(out: Any) -> Array:
     """What NumPy can only copy would take the result and lose it."""
-    if not _is_literal(out) and (array := as_array(out, "out")).shares_memory_with_owner:
+    if not _is_literal(out) and not (array := as_array(out, "out")).is_hidden_copy:
         return array
     raise TypeError(f"out is a {type(out).__name__}, which cannot be written to. Pass an array, or no out.")
 

@@ -1,7 +1,8 @@
 """The arguments of a user's kernel: the wrappers that say more about an array, and the checks on each array."""
 
+import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 from workbench.core.signature import Buffer
 from workbench.core.tensor_maps import Tiling
 from workbench.runtime.arrays import as_array
+from workbench.runtime.arrays.base import Array, common_device
+from workbench.runtime.transfers import overlapping_groups
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,12 @@ def describe(name: str, arg: Any, strided: bool = False) -> Any:
     if isinstance(arg, int | float | np.generic | type | Buffer | None):
         return arg
     if isinstance(arg, tuple | list):
-        return _like(arg, [describe(f"{name}[{position}]", item, strided) for position, item in enumerate(arg)])
+        return same_kind(arg, [describe(f"{name}[{position}]", item, strided) for position, item in enumerate(arg)])
     wrappers: dict[type, Any] = {}
     while isinstance(arg, Out | Strided | TensorMap):
         wrappers[type(arg)], arg = arg, arg.array
+    triton_wrapper, arg = (arg, arg.base) if _is_tritons(arg) else (None, arg)
+    strided |= hasattr(triton_wrapper, "block_shape")
     if not wrappers and not any(hasattr(arg, hook) for hook in ("__dlpack__", "__cuda_array_interface__", "__array__")):
         return arg
     array, boxes = as_array(arg, name), wrappers.get(TensorMap)
@@ -62,16 +67,57 @@ def describe(name: str, arg: Any, strided: bool = False) -> Any:
         )
     if Out in wrappers and not array.writable:
         raise ValueError(f"{name} is read-only, so it cannot be a wb.Out.")
+    if Out in wrappers:
+        refuse_hidden_copy(name, array)
     tiling = Tiling(array.layout, boxes.box, boxes.swizzle or 0) if boxes else None
-    return Buffer(name, array.layout, array, Out in wrappers, tiling)
+    return Buffer(name, array.layout, array, Out in wrappers, tiling, triton_wrapper, checks_gaps=not tiling)
+
+
+def _is_tritons(arg: Any) -> bool:
+    """Whether it is a host-side tensor descriptor, or what `triton.reinterpret` gives."""
+    return hasattr(arg, "base") and any(kind.__module__.startswith("triton.") for kind in type(arg).__mro__)
+
+
+def refuse_hidden_copy(name: str, array: Array) -> None:
+    if array.is_hidden_copy:
+        raise TypeError(
+            f"{name} is a {type(array.owner).__name__}, which hands over a copy of its elements, so what the kernel "
+            "writes would be lost. Pass an array, such as the one that it holds."
+        )
+
+
+def describe_all(names: Iterable[str], args: Iterable[Any], *, strided: bool = False) -> list[Any]:
+    """Arrays that overlap still do, even if they had to be copied."""
+    described = [describe(name, arg, strided) for name, arg in zip(names, args, strict=False)]
+    buffers, moved = list(buffers_in(described)), dict[Buffer, Buffer]()
+    if all(buffer.array.original is None for buffer in buffers):
+        return described
+    arrays = [buffer.array for buffer in buffers]
+    as_given = [x if x.original is None else replace(x, address=x.original.ctypes.data) for x in arrays]
+    for positions, span in overlapping_groups(as_given):
+        if len(positions) > 1 and any(arrays[position].original is not None for position in positions):
+            moved |= _in_one_copy([buffers[position] for position in positions], span)
+    return [with_buffers_replaced(arg, lambda buffer: moved.get(buffer, buffer)) for arg in described]
+
+
+def device_of(described: Sequence[Any]) -> int | None:
+    """The GPU that all the arrays among these arguments are on; None for the host."""
+    buffers = list(buffers_in(list(described)))
+    device = common_device([buffer.array for buffer in buffers], [buffer.name for buffer in buffers])
+    _refuse_poisoning_inputs(buffers)
+    return device
 
 
 def unwrapped(arg: Any) -> Any:
     """The caller's own array, for the caller's own callbacks."""
+    if isinstance(arg, Buffer):
+        return arg.array.owner if arg.wrapper is None else arg.wrapper
+    if isinstance(arg, tuple):
+        return same_kind(arg, [*map(unwrapped, arg)])
     return unwrapped(arg.array) if isinstance(arg, Out | Strided) else arg
 
 
-def in_one_copy(buffers: Sequence[Buffer], span: range) -> dict[Buffer, Buffer]:
+def _in_one_copy(buffers: Sequence[Buffer], span: range) -> dict[Buffer, Buffer]:
     """Replacements for overlapping arrays that were each copied; `span` holds the originals."""
     dtype, first, moved = buffers[0].layout.dtype, buffers[0].array.original, {}
     whole = np.empty(len(span) // dtype.itemsize, dtype)
@@ -99,13 +145,14 @@ def buffers_in(arg: Any) -> Iterator[Buffer]:
 
 def with_buffers_replaced(arg: Any, change: Callable[[Buffer], Any]) -> Any:
     if isinstance(arg, tuple | list):
-        return _like(arg, [with_buffers_replaced(item, change) for item in arg])
+        return same_kind(arg, [with_buffers_replaced(item, change) for item in arg])
     return change(arg) if isinstance(arg, Buffer) else arg
 
 
-def refuse_poisoning_inputs(buffers: Sequence[Buffer]) -> None:
-    for out in (buffer for buffer in buffers if buffer.undefined):
-        for other in (buffer for buffer in buffers if not buffer.undefined):
+def _refuse_poisoning_inputs(buffers: Sequence[Buffer]) -> None:
+    for positions, _ in overlapping_groups([buffer.array for buffer in buffers]):
+        group = [buffers[position] for position in sorted(positions)]
+        for out, other in itertools.product([x for x in group if x.undefined], [x for x in group if not x.undefined]):
             a, b = out.array, other.array
             shared = range(max(a.byte_span.start, b.byte_span.start), min(a.byte_span.stop, b.byte_span.stop))
             if shared and (a.host is None or np.shares_memory(a.host, b.host)):
@@ -114,5 +161,6 @@ def refuse_poisoning_inputs(buffers: Sequence[Buffer]) -> None:
                 )
 
 
-def _like(container: Any, items: list[Any]) -> Any:
+def same_kind(container: Any, items: list[Any]) -> Any:
+    """A list, tuple or named tuple like `container`."""
     return getattr(container, "_make", type(container))(items)

@@ -4,7 +4,7 @@ import numbers
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,21 +12,13 @@ from workbench.core.checks import integer
 from workbench.core.errors import InvalidConfig, Unavailable
 from workbench.core.launch import Dim3, Geometry
 from workbench.core.targets import H100, Target, as_target
+from workbench.emulator.emulation import Emulation
 from workbench.emulator.sanitizer.watch import Watch, Watchpoint, allowed_lines
+from workbench.gpu.device import Gpu, current_gpu, get_gpu
+from workbench.runtime.backends import Backend, choose_backend
 from workbench.runtime.debugger import Control
-from workbench.runtime.runs import Backend
 
 Extents = int | Sequence[int]
-
-
-class Emulation(NamedTuple):
-    """The options, resolved for one grid."""
-
-    target: Target
-    watch: Watch
-    clusters: Sequence[int] | None = None  # flat indices of those to run
-    seed: int = 0
-    budget: int | None = None
 
 
 @dataclass(frozen=True)
@@ -71,17 +63,33 @@ class Options:
 
     def for_grids(self, grids: Sequence[Dim3]) -> list["Options"]:
         """For several launches: each takes those of the named blocks that it has."""
-        named: dict[str, Any] = {key: x for key in ("trace", "blocks") if isinstance(x := getattr(self, key), list)}
-        for keyword, blocks in named.items():
-            _require_in_any(keyword, grids, blocks)
-        own: Any = ({key: [x for x in blocks if _is_in(grid, x)] for key, blocks in named.items()} for grid in grids)
-        return [replace(self, **changes) if changes else self for changes in own]
+        for keyword in ("trace", "blocks"):
+            if isinstance(blocks := getattr(self, keyword), list):
+                _require_in_any(keyword, grids, blocks)
+        return [*map(self.within, grids)]
 
-    def refuse_on_gpu(self) -> None:
+    def where_to_run(self, kernel: str, device: int | None) -> Gpu | Target:
+        """For a compiled kernel whose arrays are on `device`: the GPU to run on, or the one to emulate."""
+        backend = choose_backend(self.backend, device, "ptx")
+        if backend == "spec":
+            raise Unavailable(f"{kernel} has no spec. Pass backend='ptx' to run it on the CPU.")
+        if backend == "ptx":
+            return as_target(self.target)
         if self.blocks is not None:
             raise Unavailable("a GPU runs the whole grid. Leave blocks= out, or pass backend='ptx'.")
         if self.count or self.trace is not False or self.stepper:
             raise Unavailable("counters, traces and stepping come from the emulator. Pass backend='ptx'.")
+        return current_gpu() if device is None else get_gpu(device)
+
+    def within(self, grid: Dim3) -> "Options":
+        """With those of the named blocks that this grid has."""
+        named: dict[str, Any] = {key: x for key in ("trace", "blocks") if isinstance(x := getattr(self, key), list)}
+        own: Any = {key: [x for x in blocks if _is_in(grid, x)] for key, blocks in named.items()}
+        return replace(self, **own) if own else self
+
+
+def target_of(where: Gpu | Target) -> Target:
+    return where.target if isinstance(where, Gpu) else where
 
 
 def _is_flag(value: Any) -> bool:

@@ -4,16 +4,16 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from workbench.core.dtypes import NDArray
 from workbench.core.errors import KernelFault
 from workbench.core.launch import Dim3
 from workbench.core.targets import PLANE
 from workbench.emulator.machine.faults import SourceLine
-from workbench.emulator.sanitizer.watch import Seen
+from workbench.emulator.sanitizer.watch import Observations
+from workbench.runtime.backends import Backend
 
-Backend = Literal["spec", "ptx", "gpu"]
 Counters: TypeAlias = dict[str, float]
 LineKey: TypeAlias = int | tuple[str, int]
 
@@ -46,8 +46,10 @@ class Run:
     grid: Dim3
     block: Dim3
     file: str = ""  # that holds the kernel
-    seen: Seen = field(default_factory=Seen)
+    seen: Observations = field(default_factory=Observations)
     resources: Mapping[str, float] = field(default_factory=dict)  # from the assembler
+    other_configs: Sequence[object] = ()  # of an autotuned Triton kernel: those that the launch has checked too
+    tuning_fault: str = ""  # why Triton's tuner would change this launch's result, if it would
 
     @functools.cached_property
     def counters(self) -> Counters:

@@ -1,40 +1,54 @@
 """The copies that bring arrays to where a launch runs, and the stream order that it must keep."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from workbench.core.dtypes import NUMBERS, NDArray
 from workbench.core.layouts import Layout, Scalar, alignment_of
-from workbench.gpu.device import DEFAULT_STREAM, Allocation, Event, Gpu, get_gpu
-from workbench.runtime.arrays import BASE_ALIGNMENT, NUMPY, Array
+from workbench.gpu.device import Gpu, get_gpu
+from workbench.gpu.driver import DEFAULT_STREAM, Allocation
+from workbench.runtime.arrays.base import BASE_ALIGNMENT, NUMPY, Array
+
+# For a host array that has a lasting copy on the GPU: that memory, and what to add to a host address to get there.
+Home = Callable[[Array], tuple[Allocation, int] | None]
 
 
 @contextlib.contextmanager
 def on_gpu(
-    arrays: Sequence[Array], written: Sequence[int], gpu: Gpu, *, keep_strides: bool = True
+    arrays: Sequence[Array], written: Sequence[int], gpu: Gpu, home_of: Home = lambda _: None
 ) -> Iterator[tuple[list[Array], int]]:
     """The arrays on `gpu`, and the stream to work on: the last array's. Afterwards those `written` are copied back."""
     if all(array.device is None for array in arrays):
-        copies = _mirror(arrays if keep_strides else [_compact(array) for array in arrays], gpu)
+        copies = _mirror(arrays, gpu, home_of)
         yield copies, DEFAULT_STREAM
         gpu.wait_for(DEFAULT_STREAM)
         for position in written:
-            if (host := arrays[position].host) is not None:
-                host[...] = _mirror([copies[position]], None)[0].host
+            _copy_back(copies[position], arrays[position])
         return
     stream = arrays[-1].library.current_stream(gpu.index)
     resident = [array for array in arrays if array.device is not None]
     others = {array.library.current_stream(gpu.index) for array in resident} - {stream}
     for other in others:  # operands from two libraries: each has its own current stream
-        Event(gpu, other).hold_back(stream)
+        gpu.order(other, stream)
     yield list(arrays), stream
     for other in others:
-        Event(gpu, stream).hold_back(other)
+        gpu.order(stream, other)
     for array in resident:
         array.library.keep_until_done(array, stream)
+
+
+def _copy_back(copy: Array, array: Array) -> None:
+    """An array that has not changed does not count as written."""
+    now = _mirror([copy], None)[0].host
+    if array.host is None or now is None or now.tobytes() == array.host.tobytes():
+        return
+    if not array.writable:
+        raise ValueError("the kernel has written to the GPU's copy of a read-only array. Pass a writable one.")
+    array.host[...] = now
+    array.mark_written()
 
 
 @contextlib.contextmanager
@@ -62,13 +76,13 @@ def adopted(array: Array, by: Array) -> Array:
     return copy
 
 
-def _compact(array: Array) -> Array:
+def without_gaps(array: Array) -> Array:
     """A thin slice of a huge array travels without its gaps."""
     sparse = array.host is not None and len(array.layout.span) > 4 * array.layout.size + 2**16
     return NUMPY.describe(np.array(array.host), "a copy") if sparse else array
 
 
-def _mirror(arrays: Sequence[Array], gpu: Gpu | None) -> list[Array]:
+def _mirror(arrays: Sequence[Array], gpu: Gpu | None, home_of: Home = lambda _: None) -> list[Array]:
     """Copies on `gpu`, or on the host, that keep the arrays' strides, their alignment, and their overlaps."""
     copies = list(arrays)
     for positions, span in overlapping_groups(arrays):
@@ -78,8 +92,10 @@ def _mirror(arrays: Sequence[Array], gpu: Gpu | None) -> list[Array]:
         if gpu is None:
             memory = np.empty(padding + len(span), np.uint8)
             base = memory.ctypes.data
+        elif homes := [*filter(None, (home_of(arrays[position]) for position in positions))]:
+            memory, base = homes[0][0], homes[0][1] + span.start - padding
         else:
-            memory = Allocation(gpu, padding + len(span), DEFAULT_STREAM)
+            memory = gpu.allocate(padding + len(span), DEFAULT_STREAM)
             base = memory.address
         for position in positions:
             array = arrays[position]

@@ -9,7 +9,8 @@ import numpy as np
 from workbench.core.dtypes import POISON, NDArray, poison
 from workbench.core.signature import Buffer
 from workbench.runtime.arguments import buffers_in, describe, with_buffers_replaced
-from workbench.runtime.kernels import Kernel
+from workbench.runtime.backends import Backend
+from workbench.runtime.kernel import Kernel
 from workbench.runtime.runs import Run
 from workbench.testing.assertions import Output, first_index, mismatch
 from workbench.testing.distances import bits_differ
@@ -66,15 +67,23 @@ class Call:
     def outputs(self) -> list[Output]:
         """Runs it. The kernel must write all of each `wb.Out`, and change no input."""
         __tracebackhide__ = True
+        return self.outputs_and_run()[0]
+
+    def outputs_and_run(self) -> tuple[list[Output], Run]:
+        __tracebackhide__ = True
         if not self._written:
             raise ValueError(f"this call of {self.kernel.name} has no output. Put one in wb.Out or testing.InOut.")
-        trial = Trial(
-            self.kernel.name, lambda: self._launch().backend, lambda on, trace: [self._launch(backend=on, trace=trace)]
-        )
+        runs: list[Run] = []
+
+        def launch() -> Backend:
+            runs.append(self._launch())
+            return runs[0].backend
+
+        trial = Trial(self.kernel.name, launch, lambda on, trace: [self._launch(backend=on, trace=trace)])
         advice = "\nIf the kernel is meant to change that array, put it in testing.InOut."
         outputs = trial.outputs(_arrays(self._written), _arrays(self._kept), advice)
         self._require_written([out for out, buffer in zip(outputs, self._written, strict=True) if buffer.undefined])
-        return outputs
+        return outputs, runs[0]
 
     def _launch(self, change: Callable[[Any], Any] = lambda arg: arg, /, **keywords: Any) -> Run:
         """`change` meets the arguments in the order of the outputs."""

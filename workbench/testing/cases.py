@@ -17,7 +17,7 @@ from workbench.ops import api as ops
 from workbench.ops.gemv import GemvBlueprint
 from workbench.ops.gemv_staging import GemvTiling
 from workbench.ops.naive import default_width
-from workbench.runtime.arrays import NUMPY
+from workbench.runtime.arrays.base import NUMPY
 from workbench.runtime.backends import Backend
 from workbench.testing import oracles, values
 from workbench.testing.assertions import assert_same_bits, assert_within_bound, describe_element, mismatch

@@ -1,14 +1,18 @@
 """Assertions on a kernel's results: against its spec, a NumPy function, or its other backends."""
 
-from collections.abc import Callable
+import contextlib
+import io
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import Unavailable
+from workbench.core.errors import KernelFault, Unavailable
 from workbench.runtime.backends import Backend, why_unavailable
-from workbench.runtime.kernels import Kernel
-from workbench.testing.assertions import assert_close, assert_same_bits
+from workbench.runtime.kernel import Kernel
+from workbench.runtime.launch import undoable
+from workbench.runtime.runs import Run
+from workbench.testing.assertions import Output, assert_close, assert_same_bits
 from workbench.testing.call import Call
 from workbench.testing.trials import available_backends
 
@@ -18,22 +22,59 @@ def assert_matches(call: Call, reference: Any, *, ulps: float | None = None, ato
 
     reference: a kernel that takes the same arguments; a call of its own; the output, or a tuple of them; or a function
     from `call.inputs()` to that.
+
+    On a CPU backend this must also hold with the blocks and warps in reverse order, unless the call has a `seed`; and
+    under each configuration of an autotuned Triton kernel, unless it has a `config`.
     """
     __tracebackhide__ = True
     if not isinstance(call, Call):
         raise TypeError(f"call is a {type(call).__name__}. Pass testing.Call(kernel, grid, block, *arguments).")
-    outputs = call.outputs()
+    with undoable() as undo:
+        outputs, run = call.outputs_and_run()
     if isinstance(reference, Kernel | Call):
         expected = _twin(call, reference).outputs()
     else:
         expected = _listed(_evaluated(reference, call.inputs()) if callable(reference) else reference)
     if len(expected) != len(outputs):
         raise TypeError(f"the call has {len(outputs)} outputs, but the reference gave {len(expected)}. Return each.")
-    for output, wanted in zip(outputs, expected, strict=True):
-        if isinstance(reference, Kernel | Call) and ulps is None and atol is None:
-            assert_same_bits(output, wanted)
-        else:
-            assert_close(output, wanted, ulps=ulps or 0, atol=0 if atol is None else atol)
+
+    def compare(outputs: list[Output]) -> None:
+        __tracebackhide__ = True
+        for output, wanted in zip(outputs, expected, strict=True):
+            if isinstance(reference, Kernel | Call) and ulps is None and atol is None:
+                assert_same_bits(output, wanted)
+            else:
+                assert_close(output, wanted, ulps=ulps or 0, atol=0 if atol is None else atol)
+
+    compare(outputs)
+    if run.tuning_fault:
+        raise AssertionError(run.tuning_fault)
+    for keywords, explanation in _other_ways(call, run):
+        undo()
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                compare(call.replace(check=False, **keywords).outputs())
+        except AssertionError as error:
+            raise AssertionError(f"{explanation}\n{error}") from None
+        except KernelFault as fault:
+            raise fault.adding(explanation) from None
+
+
+def _other_ways(call: Call, run: Run) -> Iterator[tuple[dict[str, Any], str]]:
+    """The keywords of each other way in which a GPU might run the call, with what to say if that one fails."""
+    for config in run.other_configs:
+        yield {"config": config}, f"This is under the configuration ({config}), which the tuner may choose."
+    if run.backend != "gpu" and not run.seen.in_any_order and not _has_keyword(call, "seed"):
+        yield (
+            {"seed": -1},
+            "This is with blocks and warps in reverse order (seed=-1); in index order the result is right. A GPU may "
+            "take any order. If only the rounding of float atomics differs, pass ulps= or atol=.",
+        )
+
+
+def _has_keyword(call: Call, name: str) -> bool:
+    """Also if a Triton kernel has a parameter of that name, which then hides the launch's keyword."""
+    return name in call.keywords or name in getattr(getattr(call.kernel, "function", None), "arg_names", ())
 
 
 def assert_backends_agree(subject: Call | Callable[[Backend], Any], *, spec: Kernel | Call | None = None) -> None:

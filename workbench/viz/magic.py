@@ -7,8 +7,7 @@ from typing import Any
 from workbench.compilers.cuda import CudaSource
 from workbench.compilers.flags import Flags
 from workbench.core.errors import CompileError
-from workbench.runtime.kernels import Kernel
-from workbench.runtime.kernels.compiled import CudaKernel
+from workbench.runtime.kernel import Kernel, cuda_kernels
 
 
 def kernels_in(line: str, cell: str, file: str) -> dict[str, Kernel]:
@@ -26,10 +25,8 @@ def kernels_in(line: str, cell: str, file: str) -> dict[str, Kernel]:
     if not names:
         cure = "Name an instance, as in: %%cuda four=scale<4>" if declared else "Declare one with __global__."
         raise CompileError(f"the cell has {', '.join(declared) or 'no kernel'}, and nothing to launch. {cure}")
-    return {
-        variable + "_" * keyword.iskeyword(variable): CudaKernel(CudaSource(text, file, name, options, None))
-        for variable, name in names.items()
-    }
+    kernels = cuda_kernels([CudaSource(text, file, name, options, None) for name in names.values()])
+    return {name + "_" * keyword.iskeyword(name): kernel for name, kernel in zip(names, kernels, strict=True)}
 
 
 def register(shell: Any) -> None:

@@ -13,6 +13,8 @@ import workbench as wb
 from tests.corpus import FOLDER, NAMES, Case
 from tests.helpers import ROOT
 from workbench.core.errors import CompileError
+from workbench.core.targets import H100
+from workbench.emulator.emulation import Emulation
 from workbench.emulator.ptx.vm import handlers
 from workbench.emulator.sanitizer.watch import Watch
 
@@ -64,7 +66,7 @@ def try_mutant(case, text, launches):
     """How far it gets. Any error but those that a user should see is left to end the process."""
     try:
         kernel = wb.Kernel.from_ptx(text)
-        rows = kernel._code.program(Watch(check=launches)).rows.values()
+        rows = kernel._launcher.build("").code.program(Emulation(H100, Watch(check=launches))).rows.values()
     except (CompileError, wb.Unavailable, wb.InvalidConfig):
         return "refused"
     except ValueError as error:

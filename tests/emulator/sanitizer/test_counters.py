@@ -123,13 +123,14 @@ def test_occupancy_is_the_drivers(registers):
     text = SPILLS.replace("__launch_bounds__(1024, 2)", f"__maxnreg__({registers})").replace("48", "250")
     kernel, gpu = wb.Kernel.from_cuda(text), current_gpu()
     kernel.launch(1, 256, np.ones(256, "f4"), backend="gpu")
-    function = kernel._code_for(gpu.target).function(gpu)
+    code = kernel._launcher.build(gpu.target.arch).code
+    function = code.module.on(gpu).function(code.symbol)
     for threads in 32, 96, 160, 256:
         for shared in 0, 5_000, 30_001:
             options = {"shared_bytes": shared, "target": gpu.target, "count": True, "check": False}
             run = kernel.launch(1, threads, np.ones(256, "f4"), **options)
             with gpu.entered():
-                _, blocks = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function.handle, threads, shared)
+                _, blocks = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, shared)
             assert run.counters["blocks_per_multiprocessor"] == blocks
 
 

@@ -11,8 +11,9 @@ from workbench.emulator.lanes.mbarriers import MBarrier
 from workbench.emulator.lanes.pointers import Index, Pointer
 from workbench.emulator.lanes.state import current_flow
 from workbench.emulator.lanes.value import Operand, as_value
+from workbench.emulator.machine.addresses import host_bytes
 from workbench.emulator.machine.boxes import Box, Copy, decoded
-from workbench.emulator.machine.memory import Region, host_bytes
+from workbench.emulator.machine.memory import Region
 from workbench.emulator.sanitizer.events import state as m
 
 

@@ -2,20 +2,21 @@
 
 import array
 import functools
-import inspect
 import math
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.core.errors import Unavailable
 from workbench.core.launch import Geometry
 from workbench.core.layouts import round_up
-from workbench.core.targets import PLANE, Target
+from workbench.core.targets import PLANE
+from workbench.core.tensor_maps import Tiling
+from workbench.emulator.emulation import REVERSED, Emulation
 from workbench.emulator.lanes.boxes import TensorMap
 from workbench.emulator.lanes.frames import call_kernel
 from workbench.emulator.lanes.pointers import Pointer
@@ -25,15 +26,22 @@ from workbench.emulator.lanes.stepping import follow_lines
 from workbench.emulator.lanes.value import Value
 from workbench.emulator.lanes.warp import Warp
 from workbench.emulator.lanes.watcher import Sites, Watcher
-from workbench.emulator.machine.memory import Argument, Region
+from workbench.emulator.machine.memory import Region
 from workbench.emulator.sanitizer.agents import Agents
 from workbench.emulator.sanitizer.monitor import Monitor, observe
 from workbench.emulator.sanitizer.reports import SPEC
-from workbench.emulator.sanitizer.watch import Seen, Watch
+from workbench.emulator.sanitizer.watch import Observations
 
 CHUNK_LANES = 2**14  # enough to hide Python's cost per operation, few enough for values to stay in cache
 CHUNK_CUBES = 256  # bounds the shared memory that is resident
 _EAGER_BYTES = 2**21  # generous, since a launch that starts again repeats what its Python does, such as printing
+
+
+class Argument(NamedTuple):
+    """An array as a spec kernel's argument."""
+
+    region: Region
+    tiling: Tiling | None = None  # if the kernel gets a tensor map of it
 
 
 def launch_spec(
@@ -41,16 +49,12 @@ def launch_spec(
     geometry: Geometry,
     args: Sequence[Any],
     constants: Mapping[str, Any],
-    *,
-    target: Target,
-    watch: Watch,
-    cubes: Sequence[int] | None = None,
-    seed: int = 0,
-) -> Seen:
-    """Runs `cubes` (flat indices; by default all). A `seed` other than 0 shuffles their order."""
+    how: Emulation,
+) -> Observations:
     _require_subnormals()
+    target, watch, cubes, seed = how.target, how.watch, how.clusters, how.seed
     regions: list[Region] = []
-    bound = [_bind(name, arg, regions) for name, arg in zip(parameter_names(function, len(args)), args, strict=True)]
+    bound = [_bind(arg, regions) for arg in args]
     count = geometry.grid.size if cubes is None else len(cubes)
     size, sites = min(CHUNK_LANES // round_up(geometry.block.size, PLANE), CHUNK_CUBES), Sites()
 
@@ -77,7 +81,7 @@ def launch_spec(
 
     if not watch:
         run(None)
-        return Seen()
+        return Observations()
     if watch.stepper:  # it has a thread of its own, which ends with the launch
         sys.settrace(functools.partial(follow_lines, watch.stepper))
     return observe(run, watch, Agents(geometry, count, order), regions, sites.lines.__getitem__, SPEC, _EAGER_BYTES)
@@ -85,8 +89,9 @@ def launch_spec(
 
 def _in_chunks(count: int, size: int, seed: int) -> Iterator[Sequence[int]]:
     """A seed walks the cubes with a random stride, since a permutation of a large grid would not fit in memory."""
-    if not seed or not count:
-        yield from (range(start, min(start + size, count)) for start in range(0, count, size))
+    if seed in (0, REVERSED) or not count:
+        order = range(count)[:: -1 if seed else 1]
+        yield from (order[start : start + size] for start in range(0, count, size))
         return
     generator = random.Random(int(seed))
     first, stride = generator.randrange(count), generator.randrange(count)
@@ -98,28 +103,20 @@ def _in_chunks(count: int, size: int, seed: int) -> Iterator[Sequence[int]]:
         yield resident
 
 
-@functools.lru_cache(256)
-def parameter_names(function: Callable[..., object], count: int) -> list[str]:
-    """The names of the `count` arguments that follow `w`."""
-    parameters = inspect.signature(function).parameters.values()
-    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][1:]
-    return [*names, *(f"argument_{number}" for number in range(len(names), count))][:count]
-
-
-def _bind(name: str, arg: Any, regions: list[Region]) -> Callable[[], Any]:
+def _bind(arg: Any, regions: list[Region]) -> Callable[[], Any]:
     """Makes the argument anew for each chunk, since a kernel may assign to its parameters."""
     if isinstance(arg, Argument):
-        regions.append(region := Region.of_argument(name, arg))
+        regions.append(region := arg.region)
         bound = TensorMap(region, arg.tiling) if arg.tiling else Pointer(region)
         return lambda: bound
     if isinstance(arg, np.void) and arg.dtype.names:
-        fields = {field: _bind(f"{name}.{field}", arg[field], regions) for field in arg.dtype.names}
+        fields = {field: _bind(arg[field], regions) for field in arg.dtype.names}
         return lambda: SimpleNamespace(**{field: make() for field, make in fields.items()})
     if isinstance(arg, np.generic):
         lane_type(arg.dtype)
         return lambda: Value(arg)
     if isinstance(arg, tuple | list | np.ndarray):
-        items = [_bind(f"{name}[{position}]", item, regions) for position, item in enumerate(arg)]
+        items = [_bind(item, regions) for item in arg]
         container = getattr(arg, "_make", tuple if isinstance(arg, tuple) else list)
         return lambda: container(make() for make in items)
     return lambda: arg

@@ -18,8 +18,9 @@ from workbench.emulator.lanes.mbarriers import MBarrier
 from workbench.emulator.lanes.promotion import lane_type
 from workbench.emulator.lanes.state import Flow, current_flow
 from workbench.emulator.lanes.value import Operand, Value, as_value, derived, merge_undefined
+from workbench.emulator.machine.addresses import host_bytes
 from workbench.emulator.machine.boxes import plain_copy
-from workbench.emulator.machine.memory import Region, gather, host_bytes, read_modify_write, scatter
+from workbench.emulator.machine.memory import Region, gather, read_modify_write, scatter
 from workbench.emulator.sanitizer.events import state as m
 
 Index: TypeAlias = Operand | tuple[Operand, ...]

@@ -1,6 +1,5 @@
 """Memory as kernels see it: regions with bounds. No host byte is touched before its address has been checked."""
 
-import ctypes
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,30 +10,13 @@ import numpy as np
 from workbench.core.dtypes import POISON, NDArray
 from workbench.core.errors import FaultKind
 from workbench.core.layouts import Layout, round_up
-from workbench.core.tensor_maps import Tiling
 from workbench.emulator.arithmetic.meaning import Meaning
 from workbench.emulator.intrinsics import at
+from workbench.emulator.machine.unwritten import UnwrittenView
 from workbench.emulator.native import inline, native
 
 Space = Literal["global", "shared", "local"]
 STRAY = -1  # in place of an address that is out of bounds or misaligned
-
-
-class Argument(NamedTuple):
-    """A host array as a kernel's argument."""
-
-    host: NDArray
-    layout: Layout
-    offset: int  # of element 0 from an aligned address, in bytes
-    undefined: bool = False  # its old contents must not be used
-    check_gaps: bool = True
-    name: str | None = None  # if not its parameter's
-    tiling: Tiling | None = None  # if the kernel gets a tensor map of it
-
-
-def host_bytes(address: int, size: int) -> NDArray:
-    """An array over memory that the caller has checked, and keeps alive."""
-    return np.ctypeslib.as_array((ctypes.c_ubyte * size).from_address(address))
 
 
 class Violation(NamedTuple):
@@ -57,7 +39,9 @@ class Region:
     pitch: int = 0
     copies: int = 1
     view: NDArray | None = None  # if it has gaps: see `in_view`
-    undefined: bool = False  # an argument whose old contents must not be used
+    unwritten: UnwrittenView | None = None  # of an argument that has undefined bytes
+    is_out: bool = False  # this launch has made all of it undefined
+    written: bool = False  # a kernel has stored to it
     untyped: bool = False  # its layout is bytes, since the type of its elements is not known
     unnamed: bool = False  # its name is a stand-in
     in_step: bool = False  # the lanes of a warp do not race in it
@@ -69,17 +53,20 @@ class Region:
         self._bounds = np.array([self.start, self.stop, self.offset, self.address, self.pitch, self.copies])
 
     @staticmethod
-    def of_argument(name: str, argument: Argument) -> "Region":
-        layout = argument.layout
-        region = Region(
-            argument.name or name, "global", layout, argument.host, argument.offset, undefined=argument.undefined
-        )
-        if argument.check_gaps and region.stop - region.start > layout.size * layout.dtype.itemsize:
+    def of_array(name: str, host: NDArray, layout: Layout, offset: int = 0, *, check_gaps: bool = True) -> "Region":
+        """`offset` is that of element 0 from an address that counts as aligned."""
+        region = Region(name, "global", layout, host, offset)
+        if check_gaps and region.stop - region.start > layout.size * layout.dtype.itemsize:
             distinct = layout.unbroadcast()
             if not distinct.overlaps_itself:  # sliding windows and the like are bounded by their span alone
                 axes = [(abs(distinct.byte_strides[axis]), distinct.shape[axis]) for axis in distinct.axis_order]
                 region.view = np.array([*(axis for axis in axes if axis[0]), (1, layout.dtype.itemsize), (0, 0)])
         return region
+
+    @staticmethod
+    def of_bytes(name: str, data: bytes | bytearray) -> "Region":
+        host = np.frombuffer(data, np.uint8)
+        return Region(name, "global", Layout.dense(host.shape, host.dtype), host)
 
     @staticmethod
     def fresh(name: str, space: Space, layout: Layout, copies: int) -> "Region":
@@ -104,6 +91,8 @@ class Region:
             return addresses, Violation(
                 "out_of_bounds", int(active.argmax()), f"{self.name}, which is a read-only array."
             )
+        if write and not self.written:
+            self.written = bool(active.any())
         return addresses, None
 
     def violation(self, lane: int, byte: int, width: int, alignment: int | None = None) -> Violation:
@@ -111,11 +100,30 @@ class Region:
         what = f"{self.name}[{byte // size}]" if width == size else f"{width} bytes at {self.name}[{byte // size}]"
         if not self.start <= byte <= self.stop - width:
             extent = f"offsets {span.start:,} to {span.stop - 1:,}" if span else "no elements"
-            return Violation("out_of_bounds", lane, f"{what}, but {self.name} ({self.layout}) has {extent}. Guard it.")
+            cure = self._wrapped_offset(byte, width) or "Guard it."
+            return Violation("out_of_bounds", lane, f"{what}, but {self.name} ({self.layout}) has {extent}. {cure}")
         if past := (self.offset + byte) % (alignment := alignment or width):
             cure = "Use narrower accesses, or an aligned array and index."
             return Violation("misaligned", lane, f"{what}, {past} bytes past a multiple of {alignment}. {cure}")
         return Violation("out_of_bounds", lane, f"{what}, which is in a gap of the view {self.layout}. Check strides.")
+
+    def _wrapped_offset(self, byte: int, width: int) -> str | None:
+        """A sentence, if an offset in elements, vectors or bytes looks like the overflow of a 32-bit integer."""
+        offsets = [(byte // unit, unit) for unit in (self.layout.dtype.itemsize, width, 1) if byte % unit == 0]
+        signed = [(offset, unit) for offset, unit in offsets if -(2**31) <= offset < 0]
+        inside = [offset for offset, unit in signed if (offset + 2**32) * unit < self.stop]
+        if overflowed := inside or [offset for offset, _ in signed if offset <= -(2**28)]:
+            return (
+                f"A 32-bit offset may have wrapped: {overflowed[0] + 2**32:,} overflows an int to {overflowed[0]:,}. "
+                "Widen the index to 64 bits before you multiply or add."
+            )
+        for offset, unit in offsets:
+            if -(2**24) <= offset - 2**32 < 0 and byte >= self.stop + 2**12 * unit:
+                return (
+                    f"A 32-bit offset may have wrapped: {offset - 2**32:,} is {offset:,} as an unsigned integer, which "
+                    "threadIdx and blockIdx are. Guard the index, or make it signed."
+                )
+        return None
 
     def copy_of(self, number: int) -> NDArray:
         """The contents that a shared array has in one cube."""
@@ -129,6 +137,14 @@ class Region:
             _mark_gaps(inside, self.address + self.start, 1, self.view.ctypes.data)
         holds: NDArray = inside > 0
         return holds
+
+
+@dataclass(eq=False)
+class Allocation:
+    """A range of device addresses, which nothing else gets while this object lives."""
+
+    address: int
+    region: Region | None = None  # its own memory; without any, a launch maps host arrays into the range
 
 
 @native

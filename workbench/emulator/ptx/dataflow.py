@@ -3,12 +3,12 @@
 import functools
 import heapq
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from workbench.emulator.ptx.rows import Code, Mark, Row, blocks_of
 from workbench.emulator.ptx.scope import Named
-from workbench.emulator.ptx.syntax import Address, Group, Instruction, Name, Operand
+from workbench.emulator.ptx.syntax import Address, Instruction, names_in
 from workbench.emulator.ptx.vm import state as s
 
 Item = TypeVar("Item", bound=Hashable)
@@ -22,16 +22,6 @@ def closure(seeds: Iterable[Item], edges: Mapping[Item, Iterable[Item]]) -> set[
         found |= fresh
         due += fresh
     return found
-
-
-def names_in(*operands: Operand | None) -> Iterator[str]:
-    for operand in operands:
-        if isinstance(operand, Name):
-            yield operand.text
-        elif isinstance(operand, Group):
-            yield from names_in(*operand.items)
-        elif isinstance(operand, Address):
-            yield from (*[operand.base or ""], *names_in(*operand.coordinates or ()))
 
 
 def read_unset(code: Code, reads: Iterable[Named], results: Iterable[Named]) -> list[Named]:

@@ -1,9 +1,10 @@
 """Running a program over a grid: residency, what happens when nothing can run, budgets, and threads."""
 
+import functools
 import itertools
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,24 +12,29 @@ import numpy as np
 from workbench.core.dtypes import NDArray
 from workbench.core.errors import KernelFault, Unavailable
 from workbench.core.launch import Geometry
-from workbench.core.layouts import Layout
-from workbench.core.targets import Target
+from workbench.emulator.emulation import REVERSED, Emulation, reordered
+from workbench.emulator.machine.addresses import (
+    PARAMETERS,
+    WORKSPACE,
+    base_address,
+)
 from workbench.emulator.machine.memory import Region
-from workbench.emulator.ptx.lowering import Program
+from workbench.emulator.ptx.program import Program
 from workbench.emulator.ptx.rendezvous import meet_across_instructions
 from workbench.emulator.ptx.resident import MAX_RESIDENT_BYTES, Resident
 from workbench.emulator.ptx.source import Source
+from workbench.emulator.ptx.space import AddressSpace, Mapped
 from workbench.emulator.ptx.stall import Stall
 from workbench.emulator.ptx.stepping import Stops
 from workbench.emulator.ptx.stop import Context, Stop
 from workbench.emulator.ptx.syntax import Function
-from workbench.emulator.ptx.variables import lay_out, region_address
+from workbench.emulator.ptx.variables import lay_out
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.scheduler import run
 from workbench.emulator.sanitizer.agents import Agents
 from workbench.emulator.sanitizer.monitor import Monitor, observe
 from workbench.emulator.sanitizer.reports import CUDA, TRITON
-from workbench.emulator.sanitizer.watch import Lines, Seen, Watch
+from workbench.emulator.sanitizer.watch import Lines, Observations
 
 BUDGET = 2**30  # steps of one block or cluster; an instruction takes one or two
 FUEL = 2**21  # steps between returns to Python, which is where Ctrl-C is noticed
@@ -39,7 +45,7 @@ _EAGER_BYTES = 2**14
 _SHARE_OF_GRACE = 2**-8  # for each turn of a resident while a fault is held
 
 
-def pack_parameters(entry: Function, values: Sequence[bytes]) -> bytes:
+def _packed(entry: Function, values: Sequence[bytes]) -> bytes:
     offsets, size = lay_out(entry.parameters)
     packed = bytearray(size)
     for offset, value in zip(offsets, values, strict=True):
@@ -47,81 +53,58 @@ def pack_parameters(entry: Function, values: Sequence[bytes]) -> bytes:
     return bytes(packed)
 
 
-class AddressSpace:
-    """The regions of one launch."""
-
-    def __init__(self, program: Program) -> None:
-        self.regions = dict(program.module.regions)
-        self._next = program.module.first_argument
-
-    def add(self, region: Region, number: int | None = None) -> int:
-        """The kernel's address of the region's element 0."""
-        if number is None:
-            number, self._next = self._next, self._next + 1
-        self.regions[number] = region
-        return region_address(number, region.offset)
-
-    def add_bytes(self, name: str, data: bytes, number: int | None = None) -> int:
-        host = np.frombuffer(data if number == s.PARAMETERS else bytearray(data), np.uint8)
-        return self.add(Region(name, "global", Layout.dense(host.shape, host.dtype), host), number)
-
-    def table(self) -> NDArray:
-        table = np.zeros(self._next, s.REGION)
-        for number, region in self.regions.items():
-            origin = region_address(0, region.offset)
-            view = 0 if region.view is None else region.view.ctypes.data
-            read_only = not region.host.flags.writeable
-            table[number] = region.address - origin, origin + region.start, origin + region.stop, read_only, view
-        return table
-
-
 class Execution:
-    """One launch. A `seed` other than 0 shuffles the order of blocks and of warps."""
+    """One launch. `registers` gives a thread's count, and is asked only if that decides which blocks are resident."""
 
     def __init__(
         self,
         program: Program,
         geometry: Geometry,
-        space: AddressSpace,
-        parameters: bytes,
-        *,
-        target: Target,
-        watch: Watch,
+        arguments: Sequence[bytes],
+        memory: Iterable[Mapped],
+        how: Emulation,
         source: Source,
-        clusters: Sequence[int] | None = None,
-        seed: int = 0,
-        budget: int | None = None,
+        registers: Callable[[], int],
     ) -> None:
-        self._program, self._geometry, self._target, self._watch = program, geometry, target, watch
-        self._seed, self._budget = seed, budget or BUDGET
-        space.add_bytes("the kernel's parameters", parameters, s.PARAMETERS)
+        self._program, self._geometry, self._target, self._watch = program, geometry, how.target, how.watch
+        self._seed, self._budget, self._registers = how.seed, how.budget or BUDGET, registers
+        parameters = Region.of_bytes("the kernel's parameters", _packed(program.entry, arguments))
+        own = [(base_address(PARAMETERS), parameters)]
         if geometry.cooperative:
-            space.add_bytes("the grid's workspace", bytes(256), s.WORKSPACE)
-        self._parameters, self._regions = np.frombuffer(parameters, np.uint8), space.table()
-        self._context = Context(space.regions, source)
-        self._count = geometry.clusters.size if clusters is None else len(clusters)
-        self._chosen = None if clusters is None else np.array(clusters, np.int64)
-        if seed and self._count > _MOST_SHUFFLED:
+            own.append((base_address(WORKSPACE), Region.of_bytes("the grid's workspace", bytearray(256))))
+        self._parameters, self._context = parameters.host, Context(AddressSpace([*own, *memory]), source)
+        self._count = geometry.clusters.size if how.clusters is None else len(how.clusters)
+        self._chosen = None if how.clusters is None else np.array(how.clusters, np.int64)
+        if how.seed and self._count > _MOST_SHUFFLED:
             raise Unavailable(
                 f"seed shuffles at most {_MOST_SHUFFLED:,} blocks. Name some with blocks=, or pass seed=0."
             )
-        if seed:
-            self._chosen = np.random.default_rng(seed).permutation(self._count if clusters is None else clusters)
+        if how.seed:
+            self._chosen = reordered(np.arange(self._count) if self._chosen is None else self._chosen, how.seed)
         self._stopping = threading.Event()
         self._stops: dict[Resident, Stops] = {}
         self._watched: list[Resident] = []  # the monitor knows their memory, so it must not be freed and used again
 
-    def run(self) -> Seen:
-        if not self._watch:
-            self._run(None)
-            return Seen()
-        context, sites = self._context, self._program.sites
+    def run(self) -> Observations:
+        context, source, sites = self._context, self._context.source, self._program.sites
 
         def lines_of(site: int) -> Lines:
-            return context.source.lines(sites[site])
+            return source.lines(sites[site])
 
-        agents, words = Agents(self._geometry, self._count, self._chosen), TRITON if context.source.triton else CUDA
-        return observe(self._run, self._watch, agents, context.regions.values(), lines_of, words, _EAGER_BYTES)
+        try:
+            if not self._watch:
+                self._run(None)
+                return Observations()
+            agents, words = Agents(self._geometry, self._count, self._chosen), TRITON if source.triton else CUDA
+            seen = observe(self._run, self._watch, agents, context.space.regions, lines_of, words, _EAGER_BYTES)
+            return seen._replace(in_any_order=False) if "seats" in self._program.features else seen
+        finally:
+            context.space.note_writes()
+
+    @functools.cached_property
+    def _capacity(self) -> int:
+        """How many of these clusters the GPU holds at once."""
+        return self._geometry.resident_clusters(self._target, self._program.static_shared, self._registers())
 
     def _run(self, monitor: Monitor | None) -> None:
         self._context.monitor, self._context.prints = monitor, 0
@@ -163,7 +146,8 @@ class Execution:
     def _admit(self, queue: NDArray) -> Resident:
         resident = self._program.spare.pop((self._geometry, self._target), None)
         resident = resident or Resident(self._program, self._geometry, self._target)
-        resident.prepare(self._parameters, self._regions, queue.ctypes.data, self._seed)
+        resident.prepare(self._parameters, self._context.space.table, queue.ctypes.data, self._seed)
+        resident.cluster["seats"] = self._capacity if "seats" in self._program.features else 0
         if monitor := self._context.monitor:
             resident.watch_with(monitor, self._context.source)
             self._watched.append(resident)
@@ -178,7 +162,7 @@ class Execution:
     def _work(self, queue: NDArray) -> Iterator[None]:
         """Runs the queue, yielding each time the fuel is spent. More clusters come in only when those resident wait."""
         residents, patience, seen = [self._admit(queue)], 4, set[int]()
-        most, idle_steps = self._geometry.resident_clusters(self._target, self._program.static_shared), 0
+        idle_steps, spare = 0, self._seed == REVERSED
         while residents:
             waiting, moved = 0, False
             for resident in list(residents):
@@ -196,7 +180,10 @@ class Execution:
                 waiting += status == s.STALLED or (polling and "ordered" in self._program.features)
                 moved |= status != s.STALLED or bool(resident.cluster["wrote"])
             left = int(queue["stop"][0] - queue["next"][0])
-            if residents and waiting == len(residents) and left and len(residents) < most:
+            if residents and waiting == len(residents) and left and len(residents) < (most := self._capacity + spare):
+                if spare and self._chosen is not None:
+                    # A GPU starts blocks in order, and scans rely on that. The block that came early takes no seat.
+                    self._chosen[queue["next"][0] :].sort()
                 if 2 * len(residents) * residents[0].size > MAX_RESIDENT_BYTES:
                     raise Unavailable(
                         f"{len(residents):,} blocks or clusters wait for others, but the emulator has no room for the "
@@ -232,6 +219,7 @@ class Execution:
                 if status == s.TRAP and stop.row.action:
                     stop.row.action(stop)
                 elif monitor and monitor.held:  # the other warps may yet show what was behind that fault
+                    monitor.held.second = monitor.held.second or stop.reported_fault()
                     resident.warps["live"][index] = 0
                 else:
                     raise stop.reported_fault()

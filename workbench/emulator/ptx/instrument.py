@@ -3,13 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from workbench.core.dtypes import U32, DType, bits_type
 from workbench.emulator.arithmetic.meaning import Meaning
 from workbench.emulator.ptx.dataflow import Uses, closure
+from workbench.emulator.ptx.program import StopPoint
 from workbench.emulator.ptx.rows import Code, Mark, Row
 from workbench.emulator.ptx.scope import Named
 from workbench.emulator.ptx.stop import Stop
@@ -26,13 +27,13 @@ _ROUTING |= {"prmt": 2, "shf": 2, "szext": 1, **{f"unpack{part}": 1 for part in 
 _BYTEWISE = ("mov", "xor", "not", "lop3")
 _MAY_GIVE_MARKS = {"load", "atomic", "shuffle", "vote", "match", "reduce"}
 _MAY_GIVE_MARKS |= {"move_matrices", "permute_halves", "move_fragment", "multiply", "multiply_described"}
-_DEFINED_RESULTS = {"read_clock": 8, "active_mask": 4, "arrive": 8, "test_phase": 1}  # by handler: the size
-
-
-class StopPoint(NamedTuple):
-    instruction: Instruction
-    begins: frozenset[int]  # the lines of which this is the earliest instruction in a straight run
-    barrier: bool
+_DEFINED_RESULTS = {
+    "read_clock": 8,
+    "read_seat": 4,
+    "active_mask": 4,
+    "arrive": 8,
+    "test_phase": 1,
+}  # by handler: the size
 
 
 def _kind(row: Row) -> str:
@@ -75,7 +76,7 @@ class Instrumenter:
         flying = closure((slot for row in sums for slot in _registers_in(row.operands[9])), copies)
         self._flights = {slot: 2 * self.shadow + 8 * number for number, slot in enumerate(flying)}
         self.register_bytes = register_bytes + self.shadow + 8 * len(flying)
-        self._meets = any(_kind(row) in ("barrier", "cluster_barrier") for row in rows)
+        self._meets = any(_kind(row) in ("barrier", "cluster_barrier", "read_seat") for row in rows)
         self._row: Row
         self._counted: int | None = None
         self._located: Any = None  # the operands of the latest `locate`

@@ -1,53 +1,25 @@
-"""From a kernel's syntax to a program: rows of code, and what its registers and memories must hold at the start."""
+"""From a kernel's syntax to a program that the virtual machine can run."""
 
 import functools
 import logging
-from dataclasses import dataclass, field
-from typing import Any
-
-from numba.core import event
 
 from workbench.core.cxx import source_name
-from workbench.core.dtypes import NDArray
 from workbench.core.layouts import round_up
+from workbench.emulator.numba_internals import event
 from workbench.emulator.ptx.dataflow import read_unset
 from workbench.emulator.ptx.instructions import calls, lower_instruction
-from workbench.emulator.ptx.instrument import Instrumenter, StopPoint
-from workbench.emulator.ptx.rows import Code, Mark, Row, assemble, in_flow_order
-from workbench.emulator.ptx.scope import MAX_FRAME_BYTES, Fixed, Frame, Named, Unit
-from workbench.emulator.ptx.syntax import Block, Function, Instruction, Label, Targets, Variable, malformed, unmodelled
-from workbench.emulator.ptx.variables import LoadedModule, SharedArray, lay_out_shared
+from workbench.emulator.ptx.instrument import Instrumenter
+from workbench.emulator.ptx.program import Program
+from workbench.emulator.ptx.rows import Code, Mark, assemble, in_flow_order
+from workbench.emulator.ptx.scope import MAX_FRAME_BYTES, Frame, Unit
+from workbench.emulator.ptx.syntax import Block, Instruction, Label, Targets, Variable, malformed, unmodelled
+from workbench.emulator.ptx.variables import LoadedModule, lay_out_shared
 from workbench.emulator.ptx.variants import Variant
 
 NEWEST_CAPABILITY = 90
 RECURSION_BYTES = 2**16  # of stack for each thread. A frame holds every register of its function
 
 log = logging.getLogger("workbench")
-
-
-@dataclass(eq=False)
-class Program:
-    module: LoadedModule
-    entry: Function
-    words: NDArray
-    rows: dict[int, Row]
-    start: int
-    register_bytes: int
-    fixed: dict[Fixed, int]
-    shared_arrays: list[SharedArray]
-    shared_starts: dict[Variable, int]
-    dynamic_start: int
-    static_shared: int
-    frame_sizes: dict[Function, int]
-    local_bytes: int
-    recursive: bool
-    features: set[str]
-    results: list[Named]
-    dynamic_name: str
-    sites: list[Instruction]
-    stops: list[StopPoint]
-    shadow: int  # from a register to its marks; 0 if there are none
-    spare: dict[Any, Any] = field(default_factory=dict)  # the executor's state from the latest launch
 
 
 def lower(module: LoadedModule, name: str, variant: Variant | None = None) -> Program:

@@ -3,10 +3,14 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
-from workbench.core.dtypes import I64, U32, U64, DType, NDArray, bits_type
+from workbench.core.dtypes import I32, I64, U32, U64, DType, NDArray, bits_type
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.floats import PREDICATE
 from workbench.emulator.arithmetic.meaning import Meaning
+from workbench.emulator.machine.addresses import (
+    PARAMETERS,
+    base_address,
+)
 from workbench.emulator.ptx.rows import Mark, Row
 from workbench.emulator.ptx.scope import Fixed, Frame, Named, Unit
 from workbench.emulator.ptx.special import SPECIAL_REGISTERS
@@ -21,7 +25,7 @@ from workbench.emulator.ptx.syntax import (
     Variable,
     malformed,
 )
-from workbench.emulator.ptx.variables import literal_bits, region_address
+from workbench.emulator.ptx.variables import literal_bits
 from workbench.emulator.ptx.vm import control, handlers, memory
 from workbench.emulator.ptx.vm import state as s
 
@@ -61,7 +65,8 @@ class Operation:
             self.emit(handlers.lanewise(meaning), register, narrow)
 
     def fail(self, what: str) -> NoReturn:
-        raise malformed(self.instruction.line, f"in {self.instruction.opcode}, {what}.")
+        source = self.unit.module.syntax.source_of(self.instruction)
+        raise malformed(self.instruction.line, f"in {self.instruction.opcode}, {what}.", source)
 
     def refuse(self, what: str) -> NoReturn:
         raise self.unit.module.syntax.refusal(self.instruction, f"{what} ({self.instruction.opcode})")
@@ -196,11 +201,25 @@ class Operation:
         if name in ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo"):
             self.emit(control.read_clock(), time := self.temporary(U64))
             return time, 8
-        if name not in SPECIAL_REGISTERS:
-            self.fail(f"{name} is not declared")
+        if name in ("%smid", "%warpid"):
+            return self._place_on_gpu(name), 4
+        if name not in SPECIAL_REGISTERS or not name.startswith("%"):
+            self.fail(f"{name} is not declared, nor a special register that the emulator knows")
         unit.features |= {"reserved"} if "reserved" in name else set()
         size = {"%gridid": 8, "%is_explicit_cluster": 1}.get(name, 4)
         return Slot(unit.fixed_slot(Fixed("special", name, size))), size
+
+    def _place_on_gpu(self, name: str) -> Slot:
+        """Blocks go to the SMs in turn, and those that share an SM take its warp slots in turn."""
+        self.unit.features |= {"seats", "ordered"}
+        self.emit(control.read_seat(), seat := self.temporary(U32))
+        multiply, add = integers.arithmetic("mul.lo", I32), integers.arithmetic("add", I32)
+        block = self.value(add, self.value(multiply, seat, Name("%cluster_nctarank")), Name("%cluster_ctarank"))
+        if name == "%smid":
+            return self.value(integers.division("rem", U32), block, Name("%nsmid"))
+        before, index = (Slot(self.unit.fixed_slot(Fixed("special", key, 4))) for key in ("warps", "warp"))
+        blocks_before = self.value(integers.division("div", U32), block, Name("%nsmid"))
+        return self.value(add, self.value(multiply, blocks_before, before), index)
 
     def _place(self, variable: Variable) -> tuple[Slot, int]:
         """A 64-bit register and a displacement that make a variable's address in its own space."""
@@ -211,7 +230,7 @@ class Operation:
             unit.shared[variable] = None
             return Slot(unit.fixed_slot(Fixed("shared", variable, 8))), 0
         if variable in frame.passed and frame.function.is_entry:
-            return self.constant(region_address(s.PARAMETERS), U64), frame.passed[variable]
+            return self.constant(base_address(PARAMETERS), U64), frame.passed[variable]
         if variable.space in ("local", "param"):
             return self.stack_pointer, frame.passed[variable] if variable in frame.passed else frame.offsets[variable]
         if unit.module.syntax.variables.get(variable.name) is not variable:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import operator
+import os
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeVar
@@ -28,6 +29,7 @@ from workbench.emulator.ptx.syntax import (
     Targets,
     Variable,
     as_signed,
+    beyond_limit,
     malformed,
 )
 
@@ -37,13 +39,14 @@ MAX_VARIABLE_BYTES = 2**32
 MAX_CONSTANT_BYTES = 2**16
 
 _TOKEN = re.compile(
-    r"""\n | //[^\n]* | /\*(?:.*?\*/|.*) | "[^"\n]*"
+    r"""\n | //[^\n]* | /\*(?:.*?\*/|.*) | "(?:[^"\\\n]|\\[^\n])*"
     | [A-Za-z_$%][\w$]*(?:(?:\.|::)[\w$]+)* | \.[A-Za-z_][\w$]*(?:::\w+)*
     | \d+\.\d*(?:[eE][-+]?\d+)? | \d+[eE][-+]?\d+ | \d\w* | << | >> | \S""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
 _INTEGER = re.compile(r"(0[xX][0-9a-fA-F]{1,16}|0[bB][01]{1,64}|0[0-7]{0,22}|[1-9]\d{0,19})U?", re.ASCII)
 _FLOAT_BITS = re.compile(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}")
+_ESCAPES = {b"t": b"\t", b"n": b"\n"}
 _SPACES = {".reg", ".param", ".local", ".shared", ".global", ".const"}
 _LINKAGE = {".visible", ".extern", ".weak", ".common"}
 _TEXTURES = {".tex", ".texref", ".surfref", ".samplerref"}
@@ -66,6 +69,15 @@ def parse(text: str) -> Module:
     if len(text) > MAX_TEXT:
         raise CompileError(f"the PTX has {len(text):,} characters, but the limit is {MAX_TEXT:,}. Split the module.")
     return _Parser(text).module()
+
+
+def _unescaped(string: str) -> str:
+    """Compilers write a path's quotes, backslashes and bytes beyond ASCII as C's escapes."""
+
+    def byte(escape: re.Match[bytes]) -> bytes:
+        return bytes([int(escape[1], 8) % 256]) if escape[1] else _ESCAPES.get(escape[2], escape[2])
+
+    return os.fsdecode(re.sub(rb"\\(?:([0-7]{1,3})|(.))", byte, os.fsencode(string[1:-1])))
 
 
 def _is_name(token: str) -> bool:
@@ -134,7 +146,7 @@ class _Parser:
     def _nested(self) -> Iterator[None]:
         self._depth += 1
         if self._depth > MAX_NESTING:
-            raise malformed(self._line, f"this is nested over {MAX_NESTING} deep, which is the limit.")
+            raise beyond_limit(self._line, f"this is nested over {MAX_NESTING} deep, which is the limit.")
         yield
         self._depth -= 1
 
@@ -200,7 +212,7 @@ class _Parser:
             self._first_location = self._first_location or self._location
         elif self._accept(".file"):
             number = self._integer()
-            self._module.files[number] = self._next().strip('"')
+            self._module.files[number] = _unescaped(self._next())
             self._skip_line()
         elif self._accept(".pragma"):
             self._skip_past(";")
@@ -268,14 +280,16 @@ class _Parser:
             variable.shape += (0 if self._peek() == "]" else self._integer(),)
             self._expect("]")
             if len(variable.shape) > MAX_NESTING:
-                raise malformed(variable.line, f"{variable.name} has over {MAX_NESTING} axes, which is the limit.")
+                raise beyond_limit(variable.line, f"{variable.name} has over {MAX_NESTING} axes, which is the limit.")
         if self._accept("="):
             variable.initial = self._initialiser()
             if variable.shape[:1] == (0,):
                 inner = variable.shape[1:]
                 variable.shape = (ceil_div(len(variable.initial), max(math.prod(inner), 1)), *inner)
         if variable.size > (most := MAX_CONSTANT_BYTES if variable.space == "const" else MAX_VARIABLE_BYTES):
-            raise malformed(variable.line, f"{variable.name} has over {most:,} bytes, the limit in .{variable.space}.")
+            raise beyond_limit(
+                variable.line, f"{variable.name} has over {most:,} bytes, the limit in .{variable.space}."
+            )
         if len(variable.initial) > math.prod(variable.shape):
             raise malformed(variable.line, f"{variable.name} has more values than elements.")
         return variable

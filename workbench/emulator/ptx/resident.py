@@ -11,8 +11,9 @@ from workbench.core.errors import Unavailable
 from workbench.core.launch import Geometry
 from workbench.core.layouts import Layout, ceil_div, round_up
 from workbench.core.targets import PLANE, Target
+from workbench.emulator.emulation import reordered
 from workbench.emulator.machine.memory import Region
-from workbench.emulator.ptx.lowering import Program
+from workbench.emulator.ptx.program import Program
 from workbench.emulator.ptx.scope import Fixed
 from workbench.emulator.ptx.source import Source
 from workbench.emulator.ptx.special import SPECIAL_REGISTERS, Place
@@ -136,7 +137,7 @@ class Resident:
                 np.uint8,
             )
         self.warps["regions"], self.warps["region_count"] = regions.ctypes.data, len(regions)
-        self._order[:] = np.random.default_rng(seed).permutation(self.warp_addresses) if seed else self.warp_addresses
+        self._order[:] = reordered(self.warp_addresses, seed)
         cluster = self.cluster
         cluster["queue"], cluster["current"], cluster["pending"], cluster["progress"] = queue, -1, 0, 0
         self.when_idle.clear()

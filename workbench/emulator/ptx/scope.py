@@ -20,7 +20,7 @@ from workbench.emulator.ptx.syntax import (
     Operand,
     Targets,
     Variable,
-    malformed,
+    beyond_limit,
 )
 from workbench.emulator.ptx.variables import LoadedModule, lay_out
 from workbench.emulator.ptx.vm import state as s
@@ -112,7 +112,7 @@ class Frame:
     def reserve(self, size: int, alignment: int) -> int:
         self.size = round_up(self.size, alignment) + size
         if self.size > MAX_FRAME_BYTES:
-            raise malformed(
+            raise beyond_limit(
                 self.function.line, f"{self.function.name} needs over 512 KiB of local memory, a GPU's limit."
             )
         return self.size - size

@@ -14,9 +14,10 @@ from workbench.emulator.sanitizer.watch import Lines
 
 
 class Source:
-    def __init__(self, module: Module, entry: Function, texts: Mapping[str, str]) -> None:
+    def __init__(self, module: Module, entry: Function, texts: Mapping[str, str], *, triton: bool) -> None:
         """`texts`: of source files, by name or by resolved path; the PTX itself is under "PTX"."""
         self._module, self._entry = module, entry
+        self.triton = triton  # Triton replicates small tensors across threads, which the sanitizer must allow for.
         names = [PurePath(file).name for file in texts]
         self._shown = {
             file: name if PurePath(file).is_absolute() and names.count(name) == 1 else file
@@ -43,12 +44,6 @@ class Source:
     def own_file(self) -> str:
         """The one that holds the kernel."""
         return self._file(self._entry.location.file) if self._entry.location else "PTX"
-
-    @property
-    def triton(self) -> bool:
-        """It lays a small block out over its threads more than once. numba-cuda, also Python, goes through NVVM."""
-        in_python = self.own_file.endswith(".py") or self.own_file.startswith("<")
-        return in_python and "NVIDIA NVVM Compiler" not in self._texts["PTX"][:200]
 
     def _file_name(self, number: int) -> str:
         """The compiler puts its working directory before the name of a text."""

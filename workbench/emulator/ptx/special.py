@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 
 from workbench.core.dtypes import NDArray
 from workbench.core.launch import Geometry
-from workbench.core.layouts import round_up
+from workbench.core.layouts import ceil_div, round_up
 from workbench.core.targets import PLANE, Target
-from workbench.emulator.ptx.variables import region_address
+from workbench.emulator.machine.addresses import (
+    WORKSPACE,
+    base_address,
+)
 from workbench.emulator.ptx.vm import state as s
 
 
@@ -36,9 +39,7 @@ SPECIAL_REGISTERS: dict[str, Callable[[Place], Any]] = {
     "%cluster_nctarank": lambda p: p.geometry.cluster_shape.size,
     "%is_explicit_cluster": lambda p: p.geometry.cluster is not None,
     "%laneid": lambda p: p.thread % PLANE,
-    "%warpid": lambda p: p.thread // PLANE,
-    "%nwarpid": lambda p: 64,
-    "%smid": lambda p: p.rank,
+    "%nwarpid": lambda p: p.target.resident_threads // PLANE,
     "%nsmid": lambda p: p.target.multiprocessors,
     "%gridid": lambda p: 1,
     "%lanemask_eq": lambda p: 1 << p.thread % PLANE,
@@ -55,8 +56,11 @@ SPECIAL_REGISTERS: dict[str, Callable[[Place], Any]] = {
     "%reserved_smem_offset_1": lambda p: 64,
     "%reserved_smem_offset_end": lambda p: s.RESERVED_SHARED,
     "%reserved_smem_offset_cap": lambda p: s.RESERVED_SHARED,
+    # PTX has no names for a warp's index in its block, and for the block's count of warps.
+    "warp": lambda p: p.thread // PLANE,
+    "warps": lambda p: ceil_div(p.geometry.block.size, PLANE),
     # Cooperative groups find the workspace of a grid-wide barrier in these two.
     **{f"%envreg{number}": lambda p: 0 for number in range(32)},
-    "%envreg1": lambda p: region_address(s.WORKSPACE) >> 32 if p.geometry.cooperative else 0,
-    "%envreg2": lambda p: region_address(s.WORKSPACE) if p.geometry.cooperative else 0,
+    "%envreg1": lambda p: base_address(WORKSPACE) >> 32 if p.geometry.cooperative else 0,
+    "%envreg2": lambda p: base_address(WORKSPACE) if p.geometry.cooperative else 0,
 }

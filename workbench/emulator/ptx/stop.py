@@ -2,21 +2,25 @@
 
 import functools
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from workbench.core.dtypes import DType, NDArray
 from workbench.core.errors import FaultKind, KernelFault, Unavailable
 from workbench.core.targets import PLANE
+from workbench.emulator.machine.addresses import (
+    LOCAL,
+    NUMBER_SHIFT,
+    SHARED,
+    host_bytes,
+)
 from workbench.emulator.machine.faults import kernel_fault
 from workbench.emulator.machine.mbarriers import phase_of
-from workbench.emulator.machine.memory import Region, host_bytes
+from workbench.emulator.ptx.resident import Pending, Resident
 from workbench.emulator.ptx.source import Source
+from workbench.emulator.ptx.space import AddressSpace, describe_unmapped
 from workbench.emulator.ptx.syntax import Instruction, as_signed
-from workbench.emulator.ptx.variables import region_address
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.memory import locate_for_python
 from workbench.emulator.sanitizer.events import state as m
@@ -24,15 +28,12 @@ from workbench.emulator.sanitizer.events.batches import bulk_copy, one_event
 from workbench.emulator.sanitizer.monitor import Monitor
 from workbench.emulator.sanitizer.watch import Lines
 
-if TYPE_CHECKING:
-    from workbench.emulator.ptx.resident import Pending, Resident
-
 
 @dataclass
 class Context:
     """What Python needs to know of a launch."""
 
-    regions: Mapping[int, Region]
+    space: AddressSpace
     source: Source
     monitor: Monitor | None = None
     prints: int = 0
@@ -45,7 +46,7 @@ def lanes_in(mask: int) -> tuple[int, ...]:
 
 
 class Stop:
-    def __init__(self, resident: "Resident", context: Context, warp: int, pc: int, mask: int) -> None:
+    def __init__(self, resident: Resident, context: Context, warp: int, pc: int, mask: int) -> None:
         self._resident, self._context, self._index = resident, context, warp
         self._warp = resident.warps[warp]
         self.row = resident.program.rows[pc]
@@ -67,6 +68,8 @@ class Stop:
     def print(self, text: str) -> None:
         context = self._context
         context.prints += 1
+        if context.monitor and context.monitor.held:
+            context.monitor.held.printed = True
         if context.prints > context.printed:
             sys.stdout.write(text)
             context.printed = context.prints
@@ -79,20 +82,20 @@ class Stop:
             return np.empty(0, np.uint8)
         warp, signed = int(self._resident.warp_addresses[self._index]), as_signed(address)
         last = signed + size - ends_only
-        if ends_only and last >> s.REGION_SHIFT != signed >> s.REGION_SHIFT:
-            raise self.fault("out_of_bounds", f"an access spans {size:,} bytes, far more than any array.", lane)
         host = locate_for_python(warp, lane, signed, ends_only or size, alignment, space, write)
+        if host and ends_only and self._context.space.nearest(last) is not self._context.space.nearest(signed):
+            raise self.fault("out_of_bounds", f"an access spans {size:,} bytes, far more than its array.", lane)
         if not host or (ends_only and not locate_for_python(warp, lane, last, ends_only, 1, space, write)):
             raise self.reported_fault()
         if write:
             self._resident.cluster["progress"] = 1
         return host_bytes(host, size)
 
-    def when_idle(self, copy: "Pending") -> None:
+    def when_idle(self, copy: Pending) -> None:
         self._resident.when_idle.append(copy)
         self._resident.cluster["pending"] = 1
 
-    def bulk_groups(self, lane: int) -> "list[list[Pending]]":
+    def bulk_groups(self, lane: int) -> list[list[Pending]]:
         self._resident.cluster["pending"] = 1
         return self._resident.bulk_groups.setdefault((self._index, lane), [[]])
 
@@ -143,15 +146,15 @@ class Stop:
     def _bad_address(self, address: int) -> tuple[FaultKind, str]:
         width = int(self._warp["fault_width"])
         space, write = divmod(int(self._warp["fault_space"]), 2)
-        verb, number = "store to" if write else "load of", address >> s.REGION_SHIFT
-        if space == s.IN_LOCAL or (space == s.GENERIC and number == s.LOCAL):
-            return self._bad_local(verb, address - (number << s.REGION_SHIFT) * (space == s.GENERIC), width)
-        if space in (s.IN_SHARED, s.IN_CLUSTER) or (space == s.GENERIC and number == s.SHARED):
+        verb, number = "store to" if write else "load of", address >> NUMBER_SHIFT
+        if space == s.IN_LOCAL or (space == s.GENERIC and number == LOCAL):
+            return self._bad_local(verb, address - (number << NUMBER_SHIFT) * (space == s.GENERIC), width)
+        if space in (s.IN_SHARED, s.IN_CLUSTER) or (space == s.GENERIC and number == SHARED):
             return self._bad_shared(verb, address % 2**32, width)
-        if (region := self._context.regions.get(number)) is None:
-            place = "a null pointer" if abs(address) < 2**32 else "no argument or variable"
+        if (mapped := self._context.space.nearest(address)) is None:
+            place = describe_unmapped(address)
             return "out_of_bounds", f"{verb} {width} bytes at {address % 2**64:#x}, which is {place}."
-        byte = address - region_address(number, region.offset)
+        byte, region = address - mapped[0], mapped[1]
         if write and not region.host.flags.writeable:
             return "out_of_bounds", f"{verb} {region.name}, which is a read-only array."
         violation = region.violation(0, byte, width, None if width <= 16 else 16)

@@ -1,6 +1,7 @@
 """PTX as the parser gives it."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import NamedTuple, TypeAlias
@@ -29,7 +30,20 @@ def as_signed(value: int) -> int:
     return (value + 2**63) % 2**64 - 2**63
 
 
-def malformed(line: int, what: str) -> CompileError:
+class NotUnderstood(CompileError):
+    """PTX that the emulator cannot read. Only the assembler can tell whether it is malformed."""
+
+    def __init__(self, line: int, what: str, source: str) -> None:
+        super().__init__(f"PTX line {line}: {what}")
+        self.line, self.what, self.source = line, what, source
+
+
+def malformed(line: int, what: str, source: str = "") -> CompileError:
+    return NotUnderstood(line, what, source)
+
+
+def beyond_limit(line: int, what: str) -> CompileError:
+    """The assembler is not asked about such PTX, since it can take hours over it."""
     return CompileError(f"PTX line {line}: {what}")
 
 
@@ -65,6 +79,16 @@ class Group(NamedTuple):
 
 
 Operand: TypeAlias = Name | int | Float | Address | Group
+
+
+def names_in(*operands: Operand | None) -> Iterator[str]:
+    for operand in operands:
+        if isinstance(operand, Name):
+            yield operand.text
+        elif isinstance(operand, Group):
+            yield from names_in(*operand.items)
+        elif isinstance(operand, Address):
+            yield from (*[operand.base or ""], *names_in(*operand.coordinates or ()))
 
 
 class Location(NamedTuple):
@@ -153,10 +177,12 @@ class Module:
     def entries(self) -> list[str]:
         return [name for name, function in self.functions.items() if function.is_entry and function.body]
 
-    def refusal(self, instruction: Instruction, what: str) -> Unavailable:
-        """Names the line of the source too: the outermost, since the others are likely in headers."""
+    def source_of(self, instruction: Instruction) -> str:
+        """Its line in the source, for a message: the outermost, since the others are likely in headers."""
         place = instruction.location
         while place and place.inlined_at:
             place = place.inlined_at
-        source = f" ({PurePath(self.files.get(place.file, '?')).name}, line {place.line})" if place else ""
-        return unmodelled(instruction.line, what, source)
+        return f" ({PurePath(self.files.get(place.file, '?')).name}, line {place.line})" if place else ""
+
+    def refusal(self, instruction: Instruction, what: str) -> Unavailable:
+        return unmodelled(instruction.line, what, self.source_of(instruction))

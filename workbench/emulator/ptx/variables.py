@@ -1,25 +1,25 @@
 """Where variables lie: a module's in regions that outlive launches, a kernel's in its blocks' shared memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import collections
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from workbench.core.cxx import source_name
-from workbench.core.dtypes import BF16, F16, F32, F64, DType, NDArray, bits_type
+from workbench.core.dtypes import BF16, F16, F32, F64, DType, bits_type
 from workbench.core.layouts import Layout, round_up
-from workbench.emulator.machine.memory import Region, host_bytes
+from workbench.emulator.machine.addresses import (
+    FUNCTIONS,
+    NUMBER_SHIFT,
+)
+from workbench.emulator.machine.memory import Allocation, Region
 from workbench.emulator.ptx import syntax
 from workbench.emulator.ptx.syntax import TYPES, Float, Initial, Variable, malformed, unmodelled
 from workbench.emulator.ptx.vm import state as s
 
-_ORIGIN = 2**38  # of element 0 in its region: an index far below 0 still belongs to it
 GUARD_BYTES = 1024  # between shared arrays. An overrun then shows, and banks and swizzles stay as they were
-
-
-def region_address(number: int, offset: int = 0) -> int:
-    """The kernel's address of a region's element 0, which lies `offset` bytes from an aligned place."""
-    return (number << s.REGION_SHIFT) + _ORIGIN + offset % 256
 
 
 def literal_bits(literal: int | Float, dtype: DType) -> int:
@@ -42,19 +42,25 @@ def lay_out(variables: Iterable[Variable], start: int = 0) -> tuple[list[int], i
 
 
 class LoadedModule:
-    """A module and the memory of its variables. A variable gets memory once a kernel names it."""
+    """A module and the memory of its variables. A variable gets memory once a kernel or the host names it."""
 
-    def __init__(self, module: syntax.Module) -> None:
+    def __init__(self, module: syntax.Module, reserve: Callable[[], Allocation]) -> None:
         self.syntax = module
-        self.regions: dict[int, Region] = {}
-        self._numbers = {name: number for number, name in enumerate(module.variables, s.FIRST_VARIABLE)}
-        self._function_numbers = {f: number for number, f in enumerate(module.functions.values(), 1)}  # 0 is null
-        self.first_argument = s.FIRST_VARIABLE + len(module.variables)
+        self.allocations: dict[str, Allocation] = collections.defaultdict(reserve)  # of its variables
+        self.functions = [function for function in module.functions.values() if not function.is_entry]
+        # Modules with the same functions give them the same addresses. A call through any other module's faults.
+        signature = zlib.crc32(repr([function.name for function in self.functions]).encode()) % 2**20
+        self.first_function = FUNCTIONS << NUMBER_SHIFT | signature << 20
 
     def address(self, name: str) -> int:
-        if name in self._numbers:
-            return region_address(self._numbers[name])
-        return s.FUNCTIONS << s.REGION_SHIFT | self._function_numbers[self.syntax.functions[name]]
+        if name in self.syntax.variables:
+            return self.allocations[name].address
+        if (function := self.syntax.functions[name]).is_entry:
+            return FUNCTIONS << NUMBER_SHIFT | 2**20 - 1  # Nothing can call a kernel.
+        return self.first_function + self.functions.index(function)
+
+    def regions(self) -> list[tuple[int, Region]]:
+        return [(x.address, x.region) for x in list(self.allocations.values()) if x.region]
 
     def load(self, variable: Variable) -> Iterator[syntax.Function]:
         """Gives memory to a variable and all that it points to, and yields the functions among those."""
@@ -69,13 +75,13 @@ class LoadedModule:
                 elif other not in seen:
                     seen.add(other)
                     due.append(other)
-            if self._numbers[variable.name] not in self.regions:
-                self.regions[self._numbers[variable.name]] = self._region(variable)
+            if not self.allocations[variable.name].region:
+                self.allocations[variable.name].region = self._region(variable)
 
-    def bytes_of(self, name: str) -> NDArray:
-        """A variable's memory, which the host may write even if kernels may not."""
-        list(self.load(variable := self.syntax.variables[name]))
-        return host_bytes(self.regions[self._numbers[name]].address, variable.size)
+    def variable(self, name: str) -> int:
+        """The address of a variable that the host is about to read or write."""
+        list(self.load(self.syntax.variables[name]))
+        return self.address(name)
 
     def _region(self, variable: Variable) -> Region:
         if variable.external:

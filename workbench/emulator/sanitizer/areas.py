@@ -7,9 +7,13 @@ from typing import Any
 import numpy as np
 
 from workbench.core.dtypes import DType, NDArray
-from workbench.emulator.machine.memory import Region, host_bytes
+from workbench.core.layouts import ceil_div
+from workbench.emulator.machine.addresses import host_bytes
+from workbench.emulator.machine.memory import Region
+from workbench.emulator.machine.unwritten import UnwrittenView
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.dispatch import drop
+from workbench.emulator.sanitizer.events.races import WRITE
 
 _PIECE = 2**20  # bytes of an argument that share one area. Only those that a kernel touches get any shadow
 _SPACES = {"global": m.GLOBAL, "shared": m.SHARED, "local": m.LOCAL}
@@ -32,6 +36,7 @@ class Areas:
         self._numbers: dict[Hashable, int] = {}
         self._records: list[NDArray] = []
         self._paddings: list[NDArray] = []
+        self._unwritten: list[tuple[UnwrittenView, NDArray]] = []  # with the records of their areas
         self._sorted: list[tuple[int, int]] = []  # each area's start, and the address of its record
         self._table = np.empty((2, 0), np.int64)
 
@@ -48,11 +53,17 @@ class Areas:
             first, number = group[0], len(self.regions)
             self.regions.append(group)
             start, stop = first.address + first.start, max(region.address + region.stop for region in group)
-            undefined, writable = all(r.undefined for r in group), any(r.host.flags.writeable for r in group)
-            tracked = undefined or (writable and (stop - start <= eager_bytes or number in written))
+            unwritten = next((region.unwritten for region in group if region.unwritten), None)
+            writable = any(region.host.flags.writeable for region in group)
+            tracked = bool(unwritten) or (writable and (stop - start <= eager_bytes or number in written))
             self._state["keeps_old"] |= writable and not tracked
             cuts = range(start - (first.offset + first.start) % _PIECE + _PIECE, stop, _PIECE)
-            self._add(first, number, [start, *cuts], [*cuts, stop], 0, undefined, tracked)
+            records = self._add(first, number, [start, *cuts], [*cuts, stop], tracked=tracked)
+            if unwritten:
+                marks = unwritten.marks
+                records["unwritten"], records["unwritten_count"] = marks.bits.ctypes.data, len(marks.span)
+                records["unwritten_start"] = marks.span.start - unwritten.shift
+                self._unwritten.append((unwritten, records))
         self.publish()
 
     def add(self, region: Region, marks: int) -> None:
@@ -63,31 +74,23 @@ class Areas:
             )
             self.regions[number : number + 1] = [[region]]
             stop = region.address + region.pitch * (region.copies - 1) + region.stop
-            self._add(region, number, [region.address], [stop], marks, bool(marks), True)
+            self._add(region, number, [region.address], [stop], tracked=True)["marks"] = marks
 
-    def _add(
-        self,
-        region: Region,
-        number: int,
-        starts: list[int],
-        stops: list[int],
-        marks: int,
-        undefined: bool,
-        tracked: bool,
-    ) -> None:
-        origin = (region.address - region.offset) % 256 - (number << 48)
-        about = _SPACES[region.space], origin, region.pitch or region.stop, number, marks, undefined, region.in_step
-        padding = 0, 0
+    def _add(self, region: Region, number: int, starts: list[int], stops: list[int], *, tracked: bool) -> NDArray:
+        self._records.append(records := np.zeros(len(starts), m.AREA))
+        records["start"], records["stop"], records["tracked"] = starts, stops, tracked
+        records["space"], records["number"], records["in_step"] = _SPACES[region.space], number, region.in_step
+        records["origin"] = (region.address - region.offset) % 256 - (number << 48)
+        records["pitch"] = region.pitch or region.stop
         if region.layout.dtype.names:
             self._paddings.append(table := np.roll(_padding(region.layout.dtype), region.address))
-            padding = table.size, table.ctypes.data
-        pieces = [(*ends, *about, *padding, tracked, 0, 0, 0, 0, 0) for ends in zip(starts, stops, strict=True)]
-        self._records.append(records := np.array(pieces, m.AREA))
+            records["item_bytes"], records["padding"] = table.size, table.ctypes.data
         first = records.ctypes.data
         addresses = range(first, first + records.nbytes, records.itemsize)
-        if len(pieces) > 2:
+        if len(starts) > 2:
             records["behind"][2:] = addresses[:-2]
         self._sorted += zip(starts, addresses, strict=True)
+        return records
 
     def publish(self) -> None:
         self._sorted.sort()
@@ -110,6 +113,14 @@ class Areas:
                 host_bytes(start, stop - start)[:] = host_bytes(old, stop - start)
                 written.add(number)
         return written
+
+    def clear_written(self) -> None:
+        """Tells later launches which of the undefined bytes this one has written."""
+        for unwritten, records in self._unwritten:
+            for start, stop, shift, layers in records[["start", "stop", "shift", "layers"]].tolist():
+                if layers and (writes := int(host_bytes(layers, 8 * (WRITE + 1)).view(np.int64)[WRITE])):
+                    cells = host_bytes(writes, 8 * ceil_div(stop - start, 1 << shift)).view(np.int64)
+                    unwritten.marks.clear(start + unwritten.shift, (cells != 0).repeat(1 << shift)[: stop - start])
 
     def close(self) -> None:
         drop(self._address, np.array([address for _, address in self._sorted], np.int64), True)

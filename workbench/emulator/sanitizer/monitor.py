@@ -1,18 +1,13 @@
 """The monitor of one launch: it owns the state of the sanitizer, the counters and the trace, and judges findings."""
 
-import inspect
-import itertools
 import math
-import traceback
-import warnings
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import KernelFault, KernelWarning, Unavailable
+from workbench.core.errors import KernelFault, KernelWarning, Unavailable, warn
 from workbench.core.targets import PLANE
 from workbench.emulator.machine.faults import line_numbers
 from workbench.emulator.machine.memory import Region
@@ -23,9 +18,7 @@ from workbench.emulator.sanitizer.events.clocks import clock_bytes
 from workbench.emulator.sanitizer.events.dispatch import entry_points
 from workbench.emulator.sanitizer.records import trace_records
 from workbench.emulator.sanitizer.reports import Finding, Reports, Words
-from workbench.emulator.sanitizer.watch import MAX_TRACE, Lines, Seen, Watch, Watchpoint
-
-_PACKAGE = str(Path(__file__).parents[2])
+from workbench.emulator.sanitizer.watch import MAX_TRACE, Lines, Observations, Watch, Watchpoint
 
 
 class _RunAgain(BaseException):
@@ -46,6 +39,8 @@ class _Held:
     followed: bool  # its value has a mark
     within_warp: bool
     verdict: str = ""
+    second: KernelFault | None = None  # that stopped a warp, which might have gone on to use the value
+    printed: bool = False  # printf has run since, and its arguments are not followed
     grace: float = 1.0  # in the units of `Monitor.spend`
 
     @property
@@ -53,6 +48,12 @@ class _Held:
         return not (self.unwritten or self.within_warp or (self.followed and not self.verdict))
 
     def raised(self, unused: str) -> KernelFault:
+        """`unused` is what to say if the value has not been used, and nothing casts doubt on that."""
+        if self.second:
+            lines = " and ".join(map(str, self.second.lines[:1]))
+            unused = f"A second fault follows{f' on line {lines}' * bool(lines)}: {str(self.second).splitlines()[0]}"
+        elif self.printed:
+            unused = "The value reaches no memory, address or branch, but may be printed."
         return self.fault.adding(self.verdict or unused) if self.followed else self.fault
 
 
@@ -172,7 +173,7 @@ class Monitor:
             self.held = None
             raise held.raised("The value is never used. To go on with a warning, name the line in allow=.")
 
-    def seen(self) -> Seen:
+    def seen(self) -> Observations:
         counters, trace, last_write = None, None, ""
         if self.watch.count:
             table = self._buffers["counters"][: self._site_count]
@@ -186,13 +187,9 @@ class Monitor:
             if isinstance(self.watch.trace, Watchpoint):
                 last_write = self._reports.last_write(self.watch.trace.address, touches)
         arrays = tuple((region.name, region.layout) for group in self.areas.regions for region in group)
-        return Seen(counters, trace, tuple(self._allowed.values()), int(self.state["most_held"]), arrays, last_write)
-
-    def warn(self) -> None:
-        for fault in self._allowed.values():
-            files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
-            own = sum(1 for _ in itertools.takewhile(lambda file: file.startswith(_PACKAGE), files))
-            warnings.warn(KernelWarning(f"allowed: {fault}"), stacklevel=1 + own)
+        allowed, shadow_bytes = tuple(self._allowed.values()), int(self.state["most_held"])
+        in_any_order = self.watch.check and not (allowed or self.state["has_atomics"])
+        return Observations(counters, trace, allowed, shadow_bytes, arrays, last_write, in_any_order)
 
 
 def observe(
@@ -203,7 +200,7 @@ def observe(
     lines_of: Callable[[int], Lines],
     words: Words,
     eager_bytes: int,
-) -> Seen:
+) -> Observations:
     """Runs a launch under a monitor.
 
     An argument of over `eager_bytes` has no shadow until it is written. If it had been read by then, the launch's
@@ -216,14 +213,18 @@ def observe(
             monitor.areas.add_arguments(regions, math.inf if watch.stepper else eager_bytes, written)
             run(monitor)
             monitor.ended()
+            monitor.areas.clear_written()
             break
         except _RunAgain:
             written |= monitor.areas.restore()
-        except Exception:
+        except Exception as error:
             if monitor.held:
-                raise monitor.held.raised("The value had not been used when another fault ended the launch.") from None
+                monitor.held.second = monitor.held.second or (error if isinstance(error, KernelFault) else None)
+                raise monitor.held.raised("The value had not been used when an error ended the launch.") from None
             raise
         finally:
             monitor.areas.close()
-    monitor.warn()
-    return monitor.seen()
+    seen = monitor.seen()
+    for fault in seen.allowed:
+        warn(KernelWarning(f"allowed: {fault}"))
+    return seen

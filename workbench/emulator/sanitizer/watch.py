@@ -65,13 +65,14 @@ class Watch:
         return not self.allow.get(kind, frozenset()).isdisjoint(lines)
 
 
-class Seen(NamedTuple):
+class Observations(NamedTuple):
     counters: Sequence[tuple[Lines, Mapping[str, int]]] | None = None  # for each site that ran
     trace: NDArray | None = None
     allowed: Sequence[KernelFault] = ()
     shadow_bytes: int = 0
     arrays: tuple[tuple[str, Layout], ...] = ()  # that a trace may name
     last_write: str = ""  # to a watchpoint, in words
+    in_any_order: bool = False  # the sanitizer has shown that no order of blocks and warps changes the result
 
 
 def allowed_lines(allow: Any) -> dict[str, frozenset[int]]:

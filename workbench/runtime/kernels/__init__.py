@@ -1,5 +1,1 @@
-"""`Kernel`: a user's own spec, CUDA, PTX, Triton or numba-cuda kernel."""
-
-from workbench.runtime.kernels.base import Kernel
-
-__all__ = ["Kernel"]
+"""How each kind of kernel turns a launch's arguments into code and bytes: a module for each language."""

@@ -1,8 +1,9 @@
-"""A user's numba-cuda kernel."""
+"""Launching a numba-cuda kernel."""
 
 import inspect
+import linecache
 from collections.abc import Sequence
-from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,22 +11,24 @@ import numpy as np
 from workbench.compilers import numba
 from workbench.core.errors import KernelFault
 from workbench.core.launch import Dim3, Geometry
+from workbench.emulator.ptx.entry import declared_parameters
 from workbench.gpu.device import Gpu
-from workbench.runtime.backends import Code
-from workbench.runtime.kernels.base import Kernel
-from workbench.runtime.kernels.compiled import PtxKernel
-from workbench.runtime.kernels.launching import buffers_of, describe_all, target_of, texts_of, where_to_run
-from workbench.runtime.options import Options
+from workbench.runtime.arguments import describe_all, device_of
+from workbench.runtime.backends import Device, emulator
+from workbench.runtime.code import Code, Module
+from workbench.runtime.kernels.compiled import Built, launch_built
+from workbench.runtime.launch import file_of
+from workbench.runtime.options import Options, target_of
 from workbench.runtime.runs import Run
 
 
-class NumbaKernel(Kernel):
+class Numba:
     def __init__(self, function: Any) -> None:
         numba.require_kernel(function)
-        self.function, self.name = function, function.__name__
-        self._variants: dict[Any, tuple[Code, PtxKernel]] = {}
+        self.function, self.name = function, str(function.__name__)
+        self._variants: dict[Any, Built] = {}
 
-    def _launch(self, geometry: Geometry, args: Sequence[Any], constants: dict[str, Any], options: Options) -> Run:
+    def launch(self, geometry: Geometry, args: Sequence[Any], constants: dict[str, Any], options: Options) -> Run:
         names = list(inspect.signature(self.function.py_func).parameters)
         if constants or len(args) != len(names):
             raise TypeError(
@@ -33,25 +36,28 @@ class NumbaKernel(Kernel):
                 f"{', '.join([str(len(args)), *(f'{name}=' for name in constants)])}."
             )
         described = describe_all(names, args, strided=True)
-        where = where_to_run(self.name, options, buffers_of(described)[1])
+        where = options.where_to_run(self.name, device_of(described))
         key = tuple(map(numba.type_of, names, described)), target_of(where).capability
         if key not in self._variants:
-            code = Code(numba.compile_numba(self.function, *key), None, None, texts_of(self.function.py_func))
-            self._variants[key] = code, PtxKernel(code)
-        code, kernel = self._variants[key]
-        run = kernel._launch(geometry, [*numba.flattened(tuple(described))], {}, options)
+            file = file_of(self.function.py_func)
+            module = Module(
+                numba.compile_numba(self.function, *key), None, {Path(file).name: "".join(linecache.getlines(file))}
+            )
+            self._variants[key] = Built(code := Code(module, None), declared_parameters(code.entry))
+        built = self._variants[key]
+        run = launch_built(self.name, built, geometry, [*numba.flattened(tuple(described))], options, where)
         if self.function.targetoptions.get("debug"):
-            self._raise_what_it_raised(code, where if isinstance(where, Gpu) else None)
-        return replace(run, kernel=self.name)
+            self._raise_what_it_raised(built.code, where if isinstance(where, Gpu) else emulator())
+        return run
 
-    def _raise_what_it_raised(self, code: Code, gpu: Gpu | None) -> None:
+    def _raise_what_it_raised(self, code: Code, device: Device) -> None:
         """A thread that raises leaves a code and its coordinates in the module's variables, and exits."""
 
         def word(name: str) -> int:
-            return int(code.read_variable(f"{code.entry.name}__{name}__", gpu).view(np.int32)[0])
+            return int(code.module.read(f"{code.symbol}__{name}__", device).view(np.int32)[0])
 
-        if f"{code.entry.name}__errcode__" in code.module.variables and word("errcode"):
-            code.write_variable(f"{code.entry.name}__errcode__", np.zeros(4, np.uint8), gpu)
+        if f"{code.symbol}__errcode__" in code.module.syntax.variables and word("errcode"):
+            code.module.write(f"{code.symbol}__errcode__", np.zeros(4, np.uint8), device)
             block, thread = (Dim3(*(word(name + axis) for axis in "xyz")) for name in ("ctaid", "tid"))
             message = f"trap in block {block}, thread {thread}: {self.name} raised an exception, or an assert failed."
             raise KernelFault(message, "trap", (), block, thread)

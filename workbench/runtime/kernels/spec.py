@@ -1,4 +1,4 @@
-"""A user's spec kernel."""
+"""Launching a spec kernel."""
 
 import inspect
 import numbers
@@ -10,30 +10,24 @@ import numpy as np
 from workbench.core.dtypes import BOOL, FLOATS, INTEGERS, DType, short_name
 from workbench.core.errors import Unavailable
 from workbench.core.launch import Geometry
-from workbench.core.signature import Buffer, require_count
+from workbench.core.signature import require_count
 from workbench.core.targets import as_target
-from workbench.runtime.arguments import with_buffers_replaced
-from workbench.runtime.arrays import Array
-from workbench.runtime.backends import choose_backend, file_of, launch_on_spec
-from workbench.runtime.kernels.base import Kernel
-from workbench.runtime.kernels.launching import buffers_of, describe_all, run_on_host
+from workbench.runtime.arguments import describe_all, device_of
+from workbench.runtime.backends import choose_backend
+from workbench.runtime.launch import file_of, launch_on_spec
 from workbench.runtime.options import Options
 from workbench.runtime.runs import Run
 
 
-class SpecKernel(Kernel):
+class Spec:
     def __init__(self, function: Callable[..., object]) -> None:
         if not callable(function) or inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
             raise TypeError(f"a spec kernel is a plain function of (w, *arguments), not {function!r}.")
         self.function = function
-        self.name = getattr(function, "__name__", "kernel")
-        self.__doc__ = function.__doc__
+        self.name = str(getattr(function, "__name__", "kernel"))
         self._signature = inspect.signature(function)
 
-    def _launch(self, geometry: Geometry, args: Sequence[Any], constants: dict[str, Any], options: Options) -> Run:
-        from workbench.emulator.lanes.launch import parameter_names
-        from workbench.emulator.machine.memory import Argument
-
+    def launch(self, geometry: Geometry, args: Sequence[Any], constants: dict[str, Any], options: Options) -> Run:
         geometry.validate(as_target(options.target))
         how, declared = options.emulation(geometry, file_of(self.function)), [*self._signature.parameters.values()]
         try:
@@ -42,24 +36,14 @@ class SpecKernel(Kernel):
             if not constants and all(p.kind == p.POSITIONAL_OR_KEYWORD and p.default is p.empty for p in declared):
                 require_count(self.name, [p.name for p in declared[1:]], len(args))
             raise TypeError(f"{self.name}{self._signature} was launched with {len(args)} arguments: {error}") from None
-        names = parameter_names(self.function, len(bound.args) - 1)
+        names = [p.name for p in declared if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][1:]
+        names += [f"argument_{number}" for number in range(len(names), len(bound.args) - 1)]
         described = describe_all(names, map(self._as_declared, names, bound.args[1:]))
-        buffers, device = buffers_of(described)
-        if choose_backend(options.backend, device) != "spec":
+        if choose_backend(options.backend, device_of(described)) != "spec":
             raise Unavailable(f"{self.name} is a spec kernel, which runs on the CPU alone. Pass backend='spec'.")
         if geometry.cluster or geometry.cooperative:
             raise Unavailable("spec kernels have no clusters or cooperative launches. Use a CUDA kernel.")
-
-        def run(arrays: dict[Buffer, Array]) -> Run:
-            def argument(buffer: Buffer) -> Argument:
-                array = arrays[buffer]
-                assert array.host is not None
-                return Argument(array.host, array.layout, array.offset, buffer.undefined, tiling=buffer.tiling)
-
-            values = with_buffers_replaced(described, argument)
-            return launch_on_spec(self.function, geometry, values, bound.kwargs, how)
-
-        return run_on_host(buffers, run)
+        return launch_on_spec(self.function, geometry, described, bound.kwargs, how)
 
     def _as_declared(self, name: str, arg: Any) -> Any:
         """A number takes the type that its parameter is annotated with, such as `alpha: f32`."""

@@ -1,80 +1,65 @@
-"""A user's Triton kernel."""
+"""Launching a Triton or Gluon kernel. This module imports Triton."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.compilers import triton
-from workbench.core.errors import InvalidConfig
+from workbench.core.errors import InvalidConfig, KernelFault, KernelWarning, warn
 from workbench.core.launch import Dim3, Geometry, as_dim3
 from workbench.core.layouts import Layout
 from workbench.core.signature import POINTER, Buffer, Parameter
 from workbench.core.targets import PLANE, Target
 from workbench.gpu.device import Gpu
-from workbench.runtime.arguments import buffers_in, unwrapped
-from workbench.runtime.arrays import NUMPY
-from workbench.runtime.backends import Code
-from workbench.runtime.kernels.base import Kernel
-from workbench.runtime.kernels.compiled import PtxKernel
-from workbench.runtime.kernels.launching import buffers_of, describe_all, target_of, texts_of, where_to_run
-from workbench.runtime.options import Options
+from workbench.runtime.arguments import buffers_in, describe_all, device_of, unwrapped
+from workbench.runtime.arrays.base import NUMPY
+from workbench.runtime.code import Code, Module
+from workbench.runtime.kernels.compiled import Built, launch_built
+from workbench.runtime.kernels.tuning import Rehearsal
+from workbench.runtime.options import Options, target_of
 from workbench.runtime.runs import Run
+
+
+class _TooLarge(InvalidConfig):
+    """A configuration needs more shared memory or registers than the target has."""
 
 
 class _Variant(NamedTuple):
     compiled: triton.Compiled
-    kernel: PtxKernel
+    code: Code
+
+    def geometry(self, programs: Dim3) -> Geometry:
+        about = self.compiled.metadata
+        cluster = Dim3(about.num_ctas) if about.num_ctas > 1 else None
+        grid, block = programs._replace(x=programs.x * about.num_ctas), Dim3(PLANE * about.num_warps)
+        return Geometry(grid, block, about.shared, cluster, about.launch_cooperative_grid, about.launch_pdl)
 
 
-class _Call(NamedTuple):
-    """A launch under one configuration."""
-
-    variant: _Variant
-    values: dict[str, Any]  # of all parameters, as the caller gave them
-    passed: list[Any]
-    where: Gpu | Target
-    choice: triton.Choice
-
-
-class TritonKernel(Kernel):
-    _SCRATCH = tuple(Parameter(name, POINTER) for name in ("global scratch", "profile scratch"))
-
+class Triton:
     def __init__(self, function: Any) -> None:
-        self._wrappers, self.function = triton.wrappers_and_kernel(function)
-        self.name = self.function.__name__
-        self.configs = [config for wrapper in self._wrappers for config in getattr(wrapper, "configs", ())]
-        self._variants: dict[Any, _Variant] = {}
+        self.wrapped = triton.Wrapped(function)
+        self.function, self.name = self.wrapped.function, str(self.wrapped.function.__name__)
+        self._binder = functools.cache(functools.partial(triton.Binder, self.function))
+        self._variants: dict[tuple[str, int], _Variant] = {}
 
-    def launch(self, grid: Any, *args: Any, **keywords: Any) -> Run:
-        """Takes the constexprs, Triton's options such as num_warps, and the keywords of a CUDA kernel's launch.
-
-        A keyword that names one of the kernel's parameters is that parameter. `grid` may be a function of them all.
-        Nothing is timed: `autotune` gives its first configuration that is not pruned and fits, or `config`, which is
-        one of `configs`.
-        """
+    def launch(self, grid: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Run:
         names = self.function.arg_names
         own = {name: keywords.pop(name) for name in list(keywords) if name not in (*names, *triton.OPTIONS)}
-        config = own.pop("config", None) if self.configs else None
+        config = own.pop("config", None) if self.wrapped.tuner else None
         if not (config is None or hasattr(config, "all_kwargs")):
             raise TypeError(f"config must be a triton.Config, such as one of the kernel's configs, not {config!r}.")
         if unknown := own.keys() - {field.name for field in fields(Options)}:
             raise TypeError(
                 f"{min(unknown)} is no parameter of {self.name}({', '.join(names)}), no keyword of "
-                f"launch, and none of Triton's options {', '.join(triton.OPTIONS)}."
+                f"launch, and none of Triton's options, such as num_warps and num_stages."
             )
-        options, given = Options(**own), self._bound(self.function.signature.bind_partial, args, keywords)
-        described = dict(zip(given, describe_all(given, given.values()), strict=True))
-        positional = dict(zip(names, map(unwrapped, args), strict=False))
-        asked = triton.Choice({name: unwrapped(value) for name, value in keywords.items()})
-        choices = triton.choices(self._wrappers, positional, asked, config)
-        return self._run(grid, self._first_that_fits(choices, positional, described, options), options)
+        return _Launch(self, grid, args, keywords, Options(**own)).run(config)
 
-    def in_order(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: keywords[name] for name in self.function.arg_names if name in keywords} | dict(keywords)
-
-    def _bound(self, bind: Callable[..., Any], args: Iterable[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    def bound(self, bind: Callable[..., Any], args: Iterable[Any], keywords: dict[str, Any]) -> dict[str, Any]:
         names = self.function.arg_names
         keywords = {name: x for name, x in keywords.items() if name in names or name not in triton.OPTIONS}
         try:
@@ -84,61 +69,135 @@ class TritonKernel(Kernel):
         bound.apply_defaults()
         return dict(bound.arguments)
 
-    def _first_that_fits(
-        self, choices: Iterable[triton.Choice], positional: dict[str, Any], described: dict[str, Any], options: Options
-    ) -> _Call:
-        """Triton's tuner passes over the same. If none fits, the error is the last one's."""
-        buffers = {name: x for name, x in described.items() if any(buffers_in(x))}
-        where = where_to_run(self.name, options, buffers_of(list(buffers.values()))[1])
-        target = target_of(where)
-        last: _Call | Exception = InvalidConfig(f"pruning leaves {self.name} no configuration. Pass config=.")
-        for choice in choices:
-            values = self._bound(self.function.signature.bind, positional.values(), choice.keywords)
-            arguments = triton.specialise(self.function, values | buffers)
-            passed = [buffers.get(x.name, values[x.name]) for x in arguments if x.type != "constexpr"]
-            tuning = {name: x for name, x in choice.keywords.items() if name not in values}
-            try:
-                last = _Call(self._variant(arguments, tuning, target), values, passed, where, choice)
-            except triton.StaticAssertion as error:
-                last = error
-            else:
-                if last.variant.compiled.shared_bytes <= target.shared_bytes:
-                    break
-        if isinstance(last, Exception):
-            raise last
-        return last
-
-    def _run(self, grid: Any, call: _Call, options: Options) -> Run:
-        for hook in call.choice.hooks:
-            hook()
-        (compiled, kernel), extents = call.variant, as_dim3("grid", grid(call.values) if callable(grid) else grid)
-        cluster = Dim3(compiled.cluster) if compiled.cluster > 1 else None
-        geometry = Geometry(
-            extents._replace(x=extents.x * compiled.cluster),
-            Dim3(PLANE * compiled.warps),
-            compiled.shared_bytes,
-            cluster,
-            bool(call.choice.keywords.get("launch_cooperative_grid")),
-        )
-        if min(extents) == 0:  # Triton launches nothing
-            return Run(self.name, "gpu" if isinstance(call.where, Gpu) else "ptx", geometry.grid, geometry.block)
-        scratch = None
-        if compiled.scratch_bytes:
-            buffers, device = buffers_of(call.passed)
-            library = buffers[0].array.library if device is not None else NUMPY
-            scratch = library.empty(
-                Layout.dense((geometry.grid.size * compiled.scratch_bytes,), np.dtype(np.uint8)), device
-            )
-        return kernel._launch(
-            geometry, [*call.passed, scratch and Buffer("global scratch", scratch.layout, scratch), None], {}, options
-        )
-
-    def _variant(self, arguments: Sequence[triton.Argument], tuning: dict[str, Any], target: Target) -> _Variant:
-        tuning = {name: x.item() if isinstance(x, np.generic) else x for name, x in tuning.items()}
-        key = (arguments, *sorted(tuning.items()), target.capability)
-        if key not in self._variants:
-            compiled = triton.compile_triton(self.function, arguments, tuning, target.capability)
-            parameters = [argument.parameter for argument in arguments if argument.type != "constexpr"]
-            code = Code(compiled.ptx, compiled.entry, None, texts_of(self.function.fn))
-            self._variants[key] = _Variant(compiled, PtxKernel(code, [*parameters, *self._SCRATCH]))
+    def variant(self, values: dict[str, Any], options: dict[str, Any], target: Target) -> _Variant:
+        specialised = self._binder(target.capability).specialise(values, options)
+        if (key := (specialised.key, target.capability)) not in self._variants:
+            compiled = specialised.compile()
+            module = Module(compiled.ptx, None, compiled.texts, triton=True)
+            self._variants[key] = _Variant(compiled, Code(module, compiled.metadata.name))
         return self._variants[key]
+
+
+class _Prepared(NamedTuple):
+    """A launch under one configuration, whose hooks have run."""
+
+    variant: _Variant
+    values: dict[str, Any]  # of all parameters, as the caller's callbacks see them
+    described: dict[str, Any]  # the same, with a Buffer for each array
+
+
+class _Launch:
+    def __init__(
+        self, kernel: Triton, grid: Any, args: Sequence[Any], keywords: dict[str, Any], options: Options
+    ) -> None:
+        self._kernel, self._grid, self._options = kernel, grid, options
+        self._given = kernel.bound(kernel.function.signature.bind_partial, args, keywords)
+        self._positional = dict(zip(kernel.function.arg_names, map(unwrapped, args), strict=False))
+        self._keywords = {name: unwrapped(value) for name, value in keywords.items()}
+        self._arrays = self._described()
+        self._where = options.where_to_run(kernel.name, device_of(list(self._arrays.values())))
+
+    def _described(self) -> dict[str, Any]:
+        described = zip(self._given, describe_all(self._given, self._given.values()), strict=True)
+        return {name: value for name, value in described if any(buffers_in(value))}
+
+    def run(self, config: Any) -> Run:
+        wrapped, options = self._kernel.wrapped, self._options
+        configs = [config] if config else wrapped.pruned(self._positional, self._keywords)
+        is_tuned = not config and wrapped.tuner and len(wrapped.tuner.configs) > 1
+        is_pinned = is_tuned and any(self._keywords.keys() & each.kwargs.keys() for each in configs)
+        if not is_tuned or is_pinned or not options.check or options.stepper or isinstance(self._where, Gpu):
+            return self._issue(self._first_that_fits(configs)[1], options)
+        rehearsal = Rehearsal(wrapped.tuner, self._arrays)
+        first, prepared = self._first_that_fits(configs)
+        run = self._issue(prepared, options)
+        return self._rehearse(rehearsal, run, configs[configs.index(first) :])
+
+    def _first_that_fits(self, configs: Sequence[Any]) -> tuple[Any, _Prepared]:
+        """Passes over the configurations that Triton's tuner would. If none fits, the error is the last one's."""
+        if not configs:
+            raise InvalidConfig(f"pruning leaves {self._kernel.name} no configuration. Pass config=.")
+        for config in configs[:-1]:
+            with contextlib.suppress(triton.RuledOut, _TooLarge):
+                return config, self._prepare(config)
+        return configs[-1], self._prepare(configs[-1])
+
+    def _prepare(self, config: Any) -> _Prepared:
+        kernel, target = self._kernel, target_of(self._where)
+        keywords = kernel.wrapped.keywords(self._positional, self._keywords, config)
+        for hook in kernel.function.pre_run_hooks:
+            hook(*self._positional.values(), **keywords)
+        values = kernel.bound(kernel.function.signature.bind, self._positional.values(), keywords)
+        if config:  # A hook may have written to an array that had to be copied.
+            self._arrays = self._described()
+        described = values | self._arrays
+        variant = kernel.variant(described, {name: x for name, x in keywords.items() if name in triton.OPTIONS}, target)
+        geometry = replace(variant.geometry(Dim3(1)), cluster=None, cooperative=False)
+        try:
+            geometry.validate(target, 0, variant.code.registers_if_limiting(geometry, target))
+        except InvalidConfig as error:
+            raise _TooLarge(str(error)) from None
+        return _Prepared(variant, values, described)
+
+    def _geometry(self, prepared: _Prepared) -> Geometry:
+        grid = self._grid(prepared.values) if callable(self._grid) else self._grid
+        return prepared.variant.geometry(as_dim3("grid", grid))
+
+    def _issue(self, prepared: _Prepared, options: Options) -> Run:
+        (compiled, code), geometry, name = prepared.variant, self._geometry(prepared), self._kernel.name
+        if min(geometry.grid) == 0:  # Triton launches nothing.
+            return Run(name, "gpu" if isinstance(self._where, Gpu) else "ptx", geometry.grid, geometry.block)
+        arguments = list(compiled.arguments(prepared.described))
+        for kind in ("global", "profile"):
+            size = geometry.grid.size * getattr(compiled.metadata, f"{kind}_scratch_size")
+            arguments.append((f"{kind} scratch", POINTER, self._scratch(f"{kind} scratch", size) if size else None))
+        built = Built(code, [Parameter(name, declared) for name, declared, _ in arguments])
+        return launch_built(name, built, geometry, [value for *_, value in arguments], options, self._where)
+
+    def _scratch(self, name: str, size: int) -> Buffer:
+        like = next((buffer.array for buffer in buffers_in(list(self._arrays.values()))), None)
+        library, device = (like.library, like.device) if like and like.device is not None else (NUMPY, None)
+        scratch = library.empty(Layout.dense((size,), np.dtype(np.uint8)), device)
+        return Buffer(name, scratch.layout, scratch)
+
+    def _rehearse(self, rehearsal: Rehearsal, run: Run, configs: Sequence[Any]) -> Run:
+        """Does what the tuner would, after `run` has shown the result of the first configuration alone."""
+        first, tried = configs[0], []
+        quiet = replace(self._options, count=False, trace=False)
+
+        def issue(prepared: _Prepared, *, check: bool) -> None:
+            options = replace(quiet, check=check).within(self._geometry(prepared).grid)
+            if options.blocks != []:
+                self._issue(prepared, options)
+
+        with rehearsal.keeping_results():
+            for config in configs:
+                rehearsal.start_over()
+                try:
+                    prepared = self._prepare(config)
+                except (triton.RuledOut, _TooLarge):
+                    continue
+                try:
+                    with rehearsal.trial(prepared.values | config.all_kwargs()):
+                        issue(prepared, check=config is not first)
+                except KernelFault as fault:
+                    raise fault.adding(
+                        f"This is under the configuration ({config}), which the tuner also runs."
+                    ) from None
+                tried.append(config)
+            rehearsal.finish(self._prepare(first).values | first.all_kwargs())
+            try:
+                issue(self._prepare(first), check=False)
+                fault_after = ""
+            except KernelFault as fault:
+                fault_after = f" The launch after the tuning then faults: {fault}"
+            corrupted = rehearsal.corrupted(surely=bool(fault_after))
+        message = ""
+        if corrupted:
+            message = (
+                f"Triton's tuner would corrupt {' and '.join(corrupted)}: it runs {self._kernel.name} many times on "
+                "the same arguments, and the launch after that gives another result. Pass autotune "
+                f"restore_value={corrupted!r}, or reset_to_zero for a sum that starts from zero.{fault_after}"
+            )
+            warn(KernelWarning(message))
+        return replace(run, other_configs=tried[1:], tuning_fault=message)

@@ -10,11 +10,11 @@ from workbench.compilers.names import is_users, spelled
 from workbench.core.dtypes import BOOL, FLOATS, INTEGERS, DType, NDArray, short_name
 from workbench.core.layouts import Shape
 from workbench.core.signature import Type
-from workbench.gpu.device import Gpu
 from workbench.runtime.arrays import as_array
-from workbench.runtime.backends import Code
+from workbench.runtime.backends import Device, emulator
+from workbench.runtime.code import Module
 
-Place = tuple[Code, Gpu | None]
+Place = tuple[Module, Device]
 
 
 class Variables(Mapping[str, NDArray]):
@@ -23,19 +23,19 @@ class Variables(Mapping[str, NDArray]):
     A struct, and any variable of bare PTX, reads as bytes and takes an array with as many.
     """
 
-    def __init__(self, code: Code, describe: Callable[[str], tuple[Type, Shape, bool]] | None = None) -> None:
-        self._code, self._describe = code, describe and functools.cache(describe)
-        self._latest: Place = (code, None)
+    def __init__(self, module: Module, describe: Callable[[str], tuple[Type, Shape, bool]] | None = None) -> None:
+        self._module, self._describe = module, describe and functools.cache(describe)
+        self._latest: Place | None = None
         self._assigned: dict[str, NDArray] = {}
         self._due: dict[Place, dict[str, NDArray]] = {}
 
-    def go_to(self, code: Code, gpu: Gpu | None) -> None:
+    def go_to(self, module: Module, device: Device) -> None:
         """Gives this copy the assignments that it has missed."""
-        self._latest = (code, gpu)
+        self._latest = (module, device)
         due = self._due.setdefault(self._latest, dict(self._assigned))
         for name, data in list(due.items()):
-            if symbol := _symbols(code).get(name):  # another architecture's code may lack it
-                code.write_variable(symbol, data, gpu)
+            if symbol := _symbols(module).get(name):  # Another architecture's code may lack it.
+                module.write(symbol, data, device)
             due.pop(name, None)
 
     def __iter__(self) -> Iterator[str]:
@@ -53,9 +53,9 @@ class Variables(Mapping[str, NDArray]):
     def __getitem__(self, name: str) -> NDArray:
         """A read-only copy."""
         element, shape, _ = self._declared(name)
-        code, gpu = self._latest
-        self.go_to(code, gpu)
-        data = code.read_variable(_symbols(code)[name], gpu)
+        module, device = self._latest or (self._module, emulator())
+        self.go_to(module, device)
+        data = module.read(_symbols(module)[name], device)
         data.flags.writeable = False
         if element.dtype is None or element.kind == "pointer":
             return data.reshape(*shape, element.size)
@@ -66,7 +66,9 @@ class Variables(Mapping[str, NDArray]):
         if is_const:
             raise TypeError(f"{name} is const, so the compiler may have built its value into the code. Drop the const.")
         if element.kind == "pointer":
-            raise TypeError(f"{name} holds an address, which lasts for one launch. Pass the array as an argument.")
+            raise TypeError(
+                f"{name} holds an address, which only a kernel can give it. Pass the array to one that stores it."
+            )
         given = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else as_array(value, name).host
         if given is None:
             raise TypeError(f"the value for {name} is on a GPU. Pass an array on the host.")
@@ -82,10 +84,10 @@ class Variables(Mapping[str, NDArray]):
 
     @functools.cached_property
     def _own(self) -> dict[str, str]:
-        return _symbols(self._code)
+        return _symbols(self._module)
 
     def _size(self, name: str) -> int:
-        return self._code.module.variables[self._own[name]].size
+        return self._module.syntax.variables[self._own[name]].size
 
     def _declared(self, name: str) -> tuple[Type, Shape, bool]:
         if name not in self:
@@ -93,9 +95,9 @@ class Variables(Mapping[str, NDArray]):
         return self._describe(name) if self._describe else (Type("struct", self._size(name), 1), (), False)
 
 
-def _symbols(code: Code) -> dict[str, str]:
+def _symbols(module: Module) -> dict[str, str]:
     """By their names in the source. Those inside a function have no name outside it."""
-    variables = (x for x in code.module.variables.values() if x.space != "shared" and not x.external)
+    variables = (x for x in module.syntax.variables.values() if x.space != "shared" and not x.external)
     names = {spelled(variable.name): variable.name for variable in variables if not variable.name.startswith("_ZZ")}
     return {name: symbol for name, symbol in names.items() if is_users(name)}
 

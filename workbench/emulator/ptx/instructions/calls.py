@@ -124,7 +124,9 @@ def call(op: Operation) -> None:
         op.frame.callees.add(function)
         op.emit(None, unit.reach(function).start, kind=s.BRANCH)
     else:
-        jump = Row(control.jump(), [op.value(integers.resize(U32, U64), callee)], op.instruction)
+        index = op.value(integers.arithmetic("sub", I64), callee, unit.module.first_function)
+        index = op.value(integers.arithmetic("min", U64), index, len(unit.module.functions))
+        jump = Row(control.jump(), [op.value(integers.resize(U32, U64), index)], op.instruction)
         op.frame.code.append(jump)
         op.frame.indirect_calls.append(jump)
     op.frame.code.append(back)
@@ -188,8 +190,7 @@ def end(unit: Unit, frame: Frame) -> None:
 
 def link(unit: Unit) -> bool:
     """Finishes calls and returns, now that all functions are known. Says whether any can be re-entered."""
-    starts = [unit.frames[f].start if f in unit.address_taken else -1 for f in unit.module.syntax.functions.values()]
-    starts.insert(0, -1)  # for a null pointer
+    starts = [unit.frames[f].start if f in unit.address_taken else -1 for f in unit.module.functions]
     callees = {f: x.callees | unit.address_taken if x.indirect_calls else x.callees for f, x in unit.frames.items()}
     recursive = False
     for frame in unit.frames.values():

@@ -4,6 +4,12 @@ from workbench.core.dtypes import I32, I64, U32, U64, bits_type
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.atomics import atomic_update
 from workbench.emulator.arithmetic.floats import PREDICATE, comparison
+from workbench.emulator.machine.addresses import (
+    LOCAL,
+    NUMBER_SHIFT,
+    PARAMETERS,
+    SHARED,
+)
 from workbench.emulator.ptx.instructions.floats import on_each_half, scalar_type
 from workbench.emulator.ptx.instructions.integers import signless
 from workbench.emulator.ptx.instructions.registry import BITS, FLOATS, INTEGERS, WORDS, instruction
@@ -20,7 +26,7 @@ _CACHE_HINTS = (
     *("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "L2::64B", "L2::128B", "L2::256B", "L1::no_allocate"),
     *(f"L{level}::evict_{how}" for level in (1, 2) for how in ("normal", "unchanged", "first", "last")),
 )
-_WINDOWS = {"shared": s.SHARED, "shared::cta": s.SHARED, "shared::cluster": s.SHARED, "local": s.LOCAL}
+_WINDOWS = {"shared": SHARED, "shared::cta": SHARED, "shared::cluster": SHARED, "local": LOCAL}
 ATOMICS = ("add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas")
 
 
@@ -137,7 +143,7 @@ def convert_address(op: Operation) -> None:
     towards_space, space = op.flag("to"), op.choice((*SPACES, *_PARAMETER_SPACES))
     op.type(["u64"])
     in_function = space in _PARAMETER_SPACES and not op.frame.function.is_entry
-    origin = (s.LOCAL if in_function else _WINDOWS.get(space, 0)) << s.REGION_SHIFT
+    origin = (LOCAL if in_function else _WINDOWS.get(space, 0)) << NUMBER_SHIFT
     op.apply(integers.arithmetic("add", I64), *op.operands(2), -origin if towards_space else origin)
 
 
@@ -145,10 +151,11 @@ def convert_address(op: Operation) -> None:
 def is_in_space(op: Operation) -> None:
     space = op.choice(("global", "local", "param", "param::entry", *_WINDOWS))
     p, a = op.operands(2)
-    region = op.value(integers.shift("shr", U64), a, s.REGION_SHIFT)
+    region = op.value(integers.shift("shr", U64), a, NUMBER_SHIFT)
     if space == "global":
-        return op.apply(comparison("gt", I64), p, region, s.LOCAL)
-    inside = op.value(comparison("eq", I64), region, _WINDOWS.get(space, s.PARAMETERS))
+        past_shared = op.value(integers.arithmetic("sub", I64), region, SHARED)
+        return op.apply(comparison("gt", U64), p, past_shared, LOCAL - SHARED)
+    inside = op.value(comparison("eq", I64), region, _WINDOWS.get(space, PARAMETERS))
     own: Operand = 1
     if space in ("shared", "shared::cta"):
         rank = op.value(integers.resize(U32, U64), op.value(integers.bit_field("bfe", U64), a, s.RANK_SHIFT, 8))

@@ -157,3 +157,15 @@ def read_clock() -> Body:
         return OK
 
     return read
+
+
+@handler
+def read_seat() -> Body:
+    """Gives the cluster's place among those that the GPU holds at once, from which %smid and %warpid follow."""
+
+    def read(address: int, row: int, registers: int, mask: int) -> int:
+        cluster = record(record(address, s.WARP).cluster, s.CLUSTER)
+        broadcast(registers + operands(row)[0], u32, cluster.position % cluster.seats, mask)
+        return OK
+
+    return read

@@ -19,14 +19,26 @@ from workbench.emulator.intrinsics import (
     reinterpret,
     scratch,
 )
+from workbench.emulator.machine.addresses import FIRST_ALLOCATION, LOCAL, NUMBER_SHIFT, SHARED
 from workbench.emulator.machine.memory import in_view
 from workbench.emulator.native import i64, inline, native
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.handlers import Body, handler
 from workbench.emulator.ptx.vm.state import OK, POLLED, fail, has_lane, note_progress, operands
 
-_OFFSET = (1 << s.REGION_SHIFT) - 1
+_OFFSET = (1 << NUMBER_SHIFT) - 1
 _IN_CUBE = (1 << s.RANK_SHIFT) - 1
+
+
+@inline
+def _region_below(warp: Any, address: int) -> Any:
+    """The record of the last region that starts at or before `address`. The table begins and ends with an empty one."""
+    first, count = warp.regions, warp.region_count - 1
+    while count > 1:
+        middle = first + (count >> 1) * s.REGION_BYTES
+        first = middle if record(middle, s.REGION).start <= address else first
+        count -= count >> 1
+    return first
 
 
 @inline
@@ -35,9 +47,9 @@ def window(warp: Any, address: int, space: int, write: bool) -> Any:
 
     Then how far apart the lanes' copies lie, and its view if it has gaps.
     """
-    number, origin = address >> s.REGION_SHIFT, 0
-    if space == s.GENERIC and (number == s.SHARED or number == s.LOCAL):
-        space, origin = s.IN_CLUSTER if number == s.SHARED else s.IN_LOCAL, address & ~_OFFSET
+    number, origin = address >> NUMBER_SHIFT, 0
+    if space == s.GENERIC and SHARED <= number <= LOCAL:
+        space, origin = s.IN_CLUSTER if number == SHARED else s.IN_LOCAL, address & ~_OFFSET
     if space == s.IN_LOCAL:
         return origin, origin + warp.local_size, warp.local - origin, warp.local_size, 0
     if space == s.IN_SHARED or space == s.IN_CLUSTER:
@@ -47,10 +59,12 @@ def window(warp: Any, address: int, space: int, write: bool) -> Any:
         if page < s.PAGES and (rank == warp.rank or (space == s.IN_CLUSTER and 0 <= rank < cluster.cube_count)):
             array, origin = record(warp.pages + page * s.PAGE_BYTES, s.PAGE), address & ~_IN_CUBE
             return origin + array.start, origin + array.stop, cluster.shared + rank * cluster.shared_size - origin, 0, 0
-    elif 0 <= number < warp.region_count:
-        region, origin = record(warp.regions + number * s.REGION_BYTES, s.REGION), address & ~_OFFSET
+    else:
+        region = record(_region_below(warp, address), s.REGION)
         if not (write and region.read_only):
-            return origin + region.start, origin + region.stop, region.host - origin, 0, region.gaps
+            if write and not region.written:
+                region.written = 1
+            return region.start, region.stop, region.to_host, 0, region.gaps
     return 0, 0, 0, 0, 0
 
 
@@ -74,16 +88,18 @@ def _host_or_sink(
     host = host_address(warp, lane, address, size, alignment, space, write)
     if host or not forgives or address & alignment - 1:
         return host
-    number, offset = address >> s.REGION_SHIFT, address & _OFFSET
-    if space == s.IN_SHARED or space == s.IN_CLUSTER or (space == s.GENERIC and number == s.SHARED):
+    number, offset = address >> NUMBER_SHIFT, address & _OFFSET
+    if space == s.IN_SHARED or space == s.IN_CLUSTER or (space == s.GENERIC and number == SHARED):
         near = (
             offset & _IN_CUBE < s.PAGES << s.PAGE_SHIFT
             and offset >> s.RANK_SHIFT < record(warp.cluster, s.CLUSTER).cube_count
         )
-    elif space == s.IN_LOCAL or (space == s.GENERIC and number == s.LOCAL):
+    elif space == s.IN_LOCAL or (space == s.GENERIC and number == LOCAL):
         near = offset < _IN_CUBE
     else:
-        near = s.FIRST_VARIABLE <= number < warp.region_count
+        below = _region_below(warp, address)
+        before, after = record(below, s.REGION).start, record(below + s.REGION_BYTES, s.REGION).start
+        near = number >= FIRST_ALLOCATION and (number == before >> NUMBER_SHIFT or number == after >> NUMBER_SHIFT)
     if near and not warp.strays:
         warp.stray_address = address
     warp.strays |= i64(near) << lane

@@ -1,8 +1,4 @@
-"""The machine's state. All of it lies in NumPy arrays, which native code reaches by address.
-
-A kernel never sees a host address. Its pointers hold the number of a region above bit 40, so each carries its
-provenance, and an overrun cannot reach a neighbour.
-"""
+"""The virtual machine's state. All of it lies in NumPy arrays, which native code reaches by address."""
 
 from typing import Any
 
@@ -13,9 +9,6 @@ from workbench.emulator.intrinsics import at, blend, hidden, record, scratch
 from workbench.emulator.native import fields, inline
 
 ALL_LANES = 0xFFFFFFFF
-
-REGION_SHIFT = 40
-NULL, SHARED, LOCAL, PARAMETERS, FUNCTIONS, WORKSPACE, FIRST_VARIABLE = range(7)  # region numbers; then the arguments
 
 RANK_SHIFT = 24  # a shared address holds its block's rank in the cluster above this bit, as on the GPU
 PAGE_SHIFT = 10  # a page of shared memory holds part of at most one array
@@ -40,8 +33,8 @@ BARRIERS = 16
 RESERVED_SHARED = 1024  # bytes at the start, which the system zeroes and cooperative groups use
 
 
-# Byte offsets from `start` up to `stop` are valid, and lie at `host` plus the offset.
-REGION = fields("host", "start", "stop", "read_only", "gaps")
+# Device addresses from `start` up to `stop` are valid, and adding `to_host` gives the host's. Sorted by `start`.
+REGION = fields("start", "stop", "to_host", "read_only", "gaps", "written")
 PAGE = fields("start", "stop")
 BARRIER = fields("arrived", "expected", "true_lanes", "all_lanes", "phase")
 COPY = fields("to", "source", "size", "present", "lane", "group", "site")  # a lane's cp.async, not yet made
@@ -61,6 +54,7 @@ CUBE = fields("warps", "live_warps", "barriers", "x", "y", "z")  # x, y, z: its 
 CLUSTER = fields(
     *("code", "entry", "order", "cubes", "cube_count", "warps_per_cube", "threads", "shared", "shared_size"),
     *("queue", "current", "turn", "steps", "fuel", "yields", "patience", "pending", "stopped_warp"),
+    "seats",  # how many clusters the GPU holds at once, if the kernel asks where it runs; else 0
     *("progress", "wrote"),  # whether anything changed in this round, and since Python last asked
     *("position", "phase", "begun", "marks", "stops", "stepped_block"),  # for the watchers
 )

@@ -37,6 +37,8 @@ def _begin_cluster(cluster: Any, register_bytes: int, frame_bytes: int) -> None:
             where = at(warp.registers + s.BLOCK_INDEX, u32)
             block = (i64(where[64]) * queue.grid_y * queue.size_y + where[32]) * queue.grid_x * queue.size_x + where[0]
             event(warp.plane, m.BEGIN, cluster.position, block, 0, 0)
+            if cluster.seats:
+                event(warp.plane, m.TAKE_SEAT, cluster.position % cluster.seats, 0, 0, 0)
             first = warp.shadow + s.FIRST_REGISTER if warp.tainted else 2 * warp.shadow  # then the words of flights
             _fill(warp.registers + first, register_bytes - first if warp.shadow else 0, 0)
             for lane in range(32 if warp.local_marks else 0):
@@ -117,6 +119,8 @@ def watch_exit() -> Body:
         event(warp.plane, m.ARRIVE, s.BARRIERS * warp.rank, _phase(warp, 0), 0, 0)
         if cluster.cube_count > 1:
             event(warp.plane, m.ARRIVE, m.CLUSTER_GATE, cluster.phase, 0, 0)
+        if cluster.seats:
+            event(warp.plane, m.LEAVE_SEAT, cluster.position % cluster.seats, 0, 0, 0)
         return status(warp)
 
     return watch

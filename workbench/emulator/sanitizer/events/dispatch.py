@@ -13,7 +13,7 @@ from workbench.emulator.sanitizer.events import clocks, races, undefined
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.counting import count_access, operation, served_together, touch
 from workbench.emulator.sanitizer.events.findings import NOWHERE, is_suspect, note, origin, place_in
-from workbench.emulator.sanitizer.events.heap import give_back_all, halt, take
+from workbench.emulator.sanitizer.events.heap import SEAT, entry, give_back_all, halt, take
 
 _UNUSUAL = m.WRITE | m.STRONG | m.PEEK | m.ONE_LANE | m.PENDING | m.COMPLETES | m.RAGGED
 
@@ -169,6 +169,12 @@ def _event(address: int, what: int, a: int, b: int, c: int, d: int) -> int:
         clocks.commit_group(monitor, plane)
     elif what == m.WAIT_GROUP:  # the groups that may stay in flight
         clocks.wait_for_group(plane, a)
+    elif what == m.TAKE_SEAT:  # a place on an SM, which a block gets only when the one before has exited
+        clocks.acquire(monitor, plane, entry(monitor, SEAT | a)[1])
+    elif what == m.LEAVE_SEAT:
+        clocks.fence(monitor, plane, True)
+        node = clocks.release(monitor, plane, entry(monitor, SEAT | a)[1])
+        entry(monitor, SEAT | a)[1] = node
     elif what == m.NOTE:  # a kind with its use above bit 8, a site, a lane, and an origin or a second site
         note(monitor, plane, a & 255, b, c, d, a >> 8, NOWHERE)
     elif what == m.ORIGIN:  # a kind, a site and a lane; gives the mark

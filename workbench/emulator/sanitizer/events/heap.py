@@ -9,7 +9,7 @@ from workbench.emulator.sanitizer.events import state as m
 _BLOCK_BYTES = 2**14
 _HEADER_BYTES = 16
 # What a key of the table stands for.
-LEARNED, GATE, ORIGIN, FINDING = (tag << 60 for tag in range(1, 5))
+LEARNED, GATE, ORIGIN, FINDING, SEAT = (tag << 60 for tag in range(1, 6))
 
 
 @inline

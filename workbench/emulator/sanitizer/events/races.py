@@ -299,7 +299,7 @@ def _write_too(monitor: Any, plane: Any, area: Any, cell: int, mine: int) -> Non
 @outlined
 def _write_strongly(monitor: Any, plane: Any, area: Any, cell: int, mine: int, how: int, joins: bool) -> None:
     """It `joins` others that store the same value."""
-    writers, latest = get(area, _WRITERS, cell), get(area, _OTHER_WRITES, cell)
+    writers, latest, monitor.has_atomics = get(area, _WRITERS, cell), get(area, _OTHER_WRITES, cell), 1
     if how & m.OBSERVES:
         _observe(monitor, plane, area, cell, how)
     _put(monitor, area, i64(WRITE), cell, get(area, WRITE, cell) | SEVERAL)

@@ -29,8 +29,9 @@ OTHER_WRITES = 1048576  # in a finding: the access that this write races with is
 
 # The other events. See `dispatch._event` for their operands.
 BEGIN, SYNC_LANES, ARRIVE, PASS, FENCE, COMMIT_GROUP, WAIT_GROUP, SIGNAL, WAIT_COPIED, NOTE, ORIGIN, TRACE = range(12)
+TAKE_SEAT, LEAVE_SEAT = range(12, 14)
 # A gate is where clocks meet. Those of named barriers are 16 * rank + number, and an mbarrier's follows from its place.
-CLUSTER_GATE, FIRST_MBARRIER_GATE = 255, 256
+CLUSTER_GATE, FIRST_MBARRIER_GATE = 256, 257
 SIGNALS_PER_CUBE = 16  # mbarriers whose copies are told apart; further ones share their clocks
 
 # Kinds of findings, and from STRAY on, of the origins of undefined values.
@@ -65,7 +66,8 @@ MONITOR = fields(
     *("agents", "banks", "time_bits"),  # agents: a cluster's warps, then its warpgroups, then its signals
     *("starts", "areas", "area_count", "keeps_old"),  # the areas, in the order of their starts
     *("marks", "values", "lengths", "lane", "strays"),  # more about the access in hand
-    *("findings", "finding_count", "origins", "origin_count", "suspect", "halt", "attention", "signalled"),
+    *("findings", "finding_count", "origins", "origin_count", "suspect", "halt", "attention"),
+    *("signalled", "has_atomics"),  # whether any strong write may have handed data over; whether there was any
     *("table", "table_size", "table_count", "block", "block_left", "spare", "held", "most_held"),  # the heap
     *("nodes", "search_root", "search_base", "search_top", "searches"),  # what is known of other clusters
 )
@@ -76,7 +78,8 @@ PLANE = fields(
 )
 # A stretch of host memory. Its addresses less `origin` are aligned as the kernel's are.
 AREA = fields(
-    *("start", "stop", "space", "origin", "pitch", "number", "marks", "undefined", "in_step"),
+    *("start", "stop", "space", "origin", "pitch", "number", "marks", "in_step"),
+    *("unwritten", "unwritten_start", "unwritten_count"),  # a bit for each byte from that address on: see `Unwritten`
     *("item_bytes", "padding"),  # of an array of structs: which addresses, modulo their size, are in no field
     *("tracked", "was_read", "old", "shift", "layers"),  # a cell has 1 << shift bytes
     "behind",  # the area two pieces back in the same argument, until this one is written

@@ -40,10 +40,18 @@ def _all_defined(area: Any, addresses: Any, lanes: int, width: int) -> Any:
 
 
 @inline
+def _mark_at_launch(area: Any, address: int) -> Any:
+    bit = address - area.unwritten_start
+    return m.NEVER_WRITTEN * (
+        0 <= bit < area.unwritten_count and at(area.unwritten, u8)[bit >> 3] >> (bit & 7) & 1 != 0
+    )
+
+
+@inline
 def load(
     monitor: Any, plane: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int, marked: int
 ) -> Any:
-    if not area.undefined or (area.marks and _all_defined(area, addresses, lanes, width)):
+    if _all_defined(area, addresses, lanes, width) if area.marks else not area.unwritten:
         return marked
     unwritten = 0
     while lanes:
@@ -56,7 +64,7 @@ def load(
                 length = length if get(area, WRITE, cell) else area.start + (cell + 1 << area.shift) - address
         for byte in range(length):
             offset = address + byte - area.start
-            mark = i64(at(area.marks, u8)[offset]) if area.marks else m.NEVER_WRITTEN
+            mark = i64(at(area.marks, u8)[offset]) if area.marks else _mark_at_launch(area, address + byte)
             if not mark or (not area.marks and get(area, WRITE, offset >> area.shift)):
                 continue
             if mark == m.NEVER_WRITTEN:

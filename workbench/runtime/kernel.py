@@ -1,38 +1,39 @@
-"""The interface of every kernel. The kinds of kernel derive from it, so it imports them late."""
+"""`Kernel`: a user's own spec, CUDA, PTX, Triton or numba-cuda kernel."""
 
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workbench.compilers.cuda import CudaSource
 from workbench.core.checks import integer
 from workbench.core.launch import Geometry, as_dim3
 from workbench.core.targets import H100, Target
-from workbench.runtime.backends import Backend, Code
+from workbench.runtime.backends import Backend
 from workbench.runtime.debugger import Control, Debugger
+from workbench.runtime.graph_breaks import outside_graphs
+from workbench.runtime.kernels import compiled
+from workbench.runtime.kernels.numba import Numba
+from workbench.runtime.kernels.spec import Spec
 from workbench.runtime.options import Extents, Options
 from workbench.runtime.runs import Run
-
-if TYPE_CHECKING:
-    from workbench.runtime.kernels.compiled import CudaKernel, PtxKernel
-    from workbench.runtime.kernels.triton import TritonKernel
 
 Text = str | bytes | os.PathLike[str]
 
 
 class Kernel:
     name: str
+    _launcher: compiled.Compiled | Numba | Spec | None = None
 
     @staticmethod
+    @outside_graphs
     def from_spec(function: Callable[..., object]) -> "Kernel":
         """From a function of `(w, *arguments, **constants)`, written with `workbench.emulator.lanes`."""
-        from workbench.runtime.kernels.spec import SpecKernel
-
         return SpecKernel(function)
 
     @staticmethod
+    @outside_graphs
     def from_cuda(
         source: Text, name: str | None = None, *, options: Sequence[str] = (), compiler: str = "auto"
     ) -> "CudaKernel":
@@ -40,42 +41,49 @@ class Kernel:
 
         compiler: "nvrtc", "nvcc", or "auto" for nvcc where NVRTC refuses the source.
         """
-        from workbench.runtime.kernels.compiled import CudaKernel
-
         if not isinstance(name, str | None):
             raise TypeError(f"name must be a kernel's name, not {name!r}. Flags go in options=.")
-        return CudaKernel(_cuda_source(source, name, options, compiler))
+        return cuda_kernels([_cuda_source(source, name, options, compiler)])[0]
 
     @staticmethod
+    @outside_graphs
+    def all_from_cuda(
+        source: Text, names: Sequence[str], *, options: Sequence[str] = (), compiler: str = "auto"
+    ) -> "list[CudaKernel]":
+        """As `from_cuda`, for several kernels that share the file's `__device__` and `__constant__` variables."""
+        if isinstance(names, str) or not names or not all(isinstance(name, str) for name in names):
+            raise TypeError(f"names must be a list of kernels' names, not {names!r}.")
+        return cuda_kernels([_cuda_source(source, name, options, compiler) for name in names])
+
+    @staticmethod
+    @outside_graphs
     def names_in(source: Text, *, options: Sequence[str] = (), compiler: str = "auto") -> list[str]:
         """The kernels of a CUDA source, as `from_cuda` takes them. A template without an instance is "gemv<...>"."""
         return _cuda_source(source, None, options, compiler).kernels()
 
     @staticmethod
+    @outside_graphs
     def from_ptx(ptx: Text, name: str | None = None) -> "PtxKernel":
         """From PTX text, or a Path to it. `name` is an entry's, mangled or plain."""
-        from workbench.runtime.kernels.compiled import PtxKernel
-
-        return PtxKernel(Code(_read(ptx)[0], name))
+        return PtxKernel(compiled.from_ptx(_read(ptx)[0], name))
 
     @staticmethod
+    @outside_graphs
     def from_triton(jit_function: Any) -> "TritonKernel":
-        """From a `@triton.jit` function, also under `autotune` and `heuristics`. See its own `launch`."""
-        from workbench.runtime.kernels.triton import TritonKernel
-
+        """From a `@triton.jit` or `@gluon.jit` function, also under `autotune` and `heuristics`."""
         return TritonKernel(jit_function)
 
     @staticmethod
+    @outside_graphs
     def from_numba(jit_function: Any) -> "Kernel":
         """From a `@numba.cuda.jit` function."""
-        from workbench.runtime.kernels.numba import NumbaKernel
-
         return NumbaKernel(jit_function)
 
     def in_order(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
         """A launch's keywords, with those that name parameters in the parameters' order."""
         return dict(keywords)
 
+    @outside_graphs
     def launch(
         self,
         grid: Extents,
@@ -104,25 +112,81 @@ class Kernel:
         count: fill the run's `counters` and `by_line`.
         trace: fill the run's `trace`, for all blocks or for those listed.
         blocks: run these blocks alone, as coordinates or flat indices; with clusters, the clusters that hold them.
-        seed: if not 0, shuffles the order of blocks and warps.
+        seed: -1 reverses the order of blocks and warps, and any other but 0 shuffles it.
         budget: the steps after which a block of PTX counts as endless.
         target: the GPU to model.
         stepper: for `debug` to pass.
         """
+        if self._launcher is None:
+            raise TypeError("make a kernel with Kernel.from_spec, from_cuda, from_ptx, from_triton or from_numba.")
         shape = None if cluster is None else as_dim3("cluster", cluster)
         sizes = as_dim3("grid", grid), as_dim3("block", block), integer("shared_bytes", shared_bytes)
         options = Options(backend, check, allow, count, trace, blocks, seed, budget, target, stepper)
-        return self._launch(Geometry(*sizes, shape, bool(cooperative)), args, constants, options)
+        return self._launcher.launch(Geometry(*sizes, shape, bool(cooperative)), args, constants, options)
 
     def debug(self, *args: Any, in_block: Extents = 0, **keywords: Any) -> Debugger:
         """Takes what `launch` takes, and steps through the block `in_block` of that launch, on a CPU backend."""
         return Debugger(lambda control: self.launch(*args, stepper=control, **keywords), in_block)
 
-    def _launch(self, geometry: Geometry, args: Sequence[Any], constants: dict[str, Any], options: Options) -> Run:
-        raise TypeError("make a kernel with Kernel.from_spec, from_cuda, from_ptx, from_triton or from_numba.")
-
     def __repr__(self) -> str:
         return f"<{type(self).__name__.removesuffix('Kernel').lower()} kernel {self.name}>"
+
+
+class SpecKernel(Kernel):
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._launcher = Spec(function)
+        self.name, self.function, self.__doc__ = self._launcher.name, function, function.__doc__
+
+
+class NumbaKernel(Kernel):
+    def __init__(self, function: Any) -> None:
+        self._launcher = Numba(function)
+        self.name, self.function = self._launcher.name, function
+
+
+class PtxKernel(Kernel):
+    _launcher: compiled.Compiled
+
+    def __init__(self, launcher: compiled.Compiled) -> None:
+        self._launcher, self.name, self.variables = launcher, launcher.name, launcher.variables
+        code, self.parameters, _ = launcher.build(H100.arch)
+        self.ptx = code.module.ptx
+
+
+class CudaKernel(PtxKernel):
+    def __init__(self, launcher: compiled.Compiled, compiler: str) -> None:
+        super().__init__(launcher)
+        self.compiler = compiler
+
+
+class TritonKernel(Kernel):
+    def __init__(self, function: Any) -> None:
+        from workbench.runtime.kernels.triton import Triton
+
+        self._triton = Triton(function)
+        self.name, self.function = self._triton.name, self._triton.function
+        self.configs = list(getattr(self._triton.wrapped.tuner, "configs", ()))
+
+    @outside_graphs
+    def launch(self, grid: Any, *args: Any, **keywords: Any) -> Run:
+        """Takes the constexprs, Triton's options such as num_warps, and the keywords of a CUDA kernel's launch.
+
+        A keyword that names one of the kernel's parameters is that parameter. `grid` may be a function of them all.
+        Nothing is timed. Under `autotune`, the result is that of `config`, or else of the first configuration that is
+        not pruned and fits. A checked launch without `config` also checks each other one that the tuner would run.
+        """
+        return self._triton.launch(grid, args, keywords)
+
+    def in_order(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: keywords[name] for name in self.function.arg_names if name in keywords} | dict(keywords)
+
+
+def cuda_kernels(sources: Sequence[CudaSource]) -> list[CudaKernel]:
+    """Kernels of one text, in one module."""
+    return [
+        CudaKernel(launcher, source.compiler)
+        for launcher, source in zip(compiled.from_cuda(sources), sources, strict=True)
+    ]
 
 
 def _cuda_source(source: Text, name: str | None, options: Sequence[str], compiler: str) -> CudaSource:

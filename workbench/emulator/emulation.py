@@ -1,0 +1,26 @@
+"""How a launch on the CPU is to run. Importing this loads no native code."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.core.dtypes import NDArray
+from workbench.core.targets import Target
+from workbench.emulator.sanitizer.watch import Watch
+
+REVERSED = 2**64 - 1  # the seed -1, which runs blocks and warps from the last to the first
+
+
+class Emulation(NamedTuple):
+    target: Target
+    watch: Watch
+    clusters: Sequence[int] | None = None  # flat indices of those to run
+    seed: int = 0
+    budget: int | None = None
+
+
+def reordered(items: NDArray, seed: int) -> NDArray:
+    if seed == REVERSED:
+        return items[::-1].copy()
+    return np.random.default_rng(seed).permutation(items) if seed else items

@@ -1,0 +1,278 @@
+"""The operations as torch custom ops, `torch.ops.warp_workbench`, with their shapes, gradients and autocast.
+
+A call comes this way only when torch must see it. A plain eager call goes straight to its kernel.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workbench.core.dtypes import BF16, DType
+from workbench.core.layouts import Layout
+from workbench.core.precision import result_type
+from workbench.core.targets import H100
+from workbench.ops import eager
+from workbench.ops.calls import Replays
+from workbench.ops.gemv import GemvBlueprint
+from workbench.ops.matmul.algorithms import select
+from workbench.ops.matmul.blueprint import Blueprint
+from workbench.ops.matmul.launches import Matmul
+from workbench.ops.operands import gemv_inputs, matmul_inputs, powi_inputs
+from workbench.runtime.arrays.torch import numpy_type, refuse_lost_gradient
+
+_INPUTS: dict[str, Any] = {"matmul": matmul_inputs, "gemv": gemv_inputs, "powi": powi_inputs}
+_OPERANDS = {"matmul": ("a", "b", "bias", "out"), "gemv": ("x", "w", "", "out"), "powi": ("x", "exponent", "", "out")}
+_replays = Replays()
+_blueprint_from = functools.lru_cache(256)(Blueprint.from_json)
+
+
+def _run(operation: Any, a: Any, b: Any, bias: Any, options: tuple[Any, ...], check: bool) -> Any:
+    """An op's result must have the strides that its fake gives. Autocast has been applied already."""
+    return _replays.call(options, a, b, None, bias, operation, check).contiguous()
+
+
+@torch.library.custom_op("warp_workbench::matmul", mutates_args=())
+def matmul(
+    a: Tensor,
+    b: Tensor,
+    bias: Tensor | None = None,
+    algorithm: str = "auto",
+    blueprint: str | None = None,
+    out_dtype: str | None = None,
+    batch_invariant: bool = False,
+    tf32: bool = False,
+    backend: str | None = None,
+    check: bool = False,
+) -> Tensor:
+    """`blueprint` is its JSON."""
+    options = algorithm, blueprint and _blueprint_from(blueprint), out_dtype, batch_invariant, tf32, backend
+    return _run(eager.matmul, a, b, bias, options, check)
+
+
+@torch.library.custom_op("warp_workbench::gemv_ordered", mutates_args=())
+def gemv_ordered(
+    x: Tensor,
+    w: Tensor,
+    width: int | None = None,
+    warps: int | None = None,
+    algorithm: str | None = None,
+    backend: str | None = None,
+    check: bool = False,
+) -> Tensor:
+    return _run(eager.gemv, x, w, None, (width, warps, algorithm, backend), check)
+
+
+@torch.library.custom_op("warp_workbench::powi", mutates_args=())
+def powi(
+    x: Tensor,
+    exponents: Tensor | None,
+    exponent: int = 0,
+    precise: bool = True,
+    backend: str | None = None,
+    check: bool = False,
+) -> Tensor:
+    """`exponent` counts if there are no `exponents`."""
+    return _run(eager.powi, x, exponent if exponents is None else exponents, None, ("powi", precise, backend), check)
+
+
+# Shapes and types.
+
+
+def _product_like(a: Tensor, b: Tensor, dtype: Any) -> Tensor:
+    return a.new_empty(
+        torch.matmul(a.new_empty(a.shape, dtype=torch.float32), b.new_empty(b.shape, dtype=torch.float32)).shape,
+        dtype=dtype,
+    )
+
+
+@functools.cache
+def _product_type(types: tuple[DType, ...], blueprint: str | None, out_dtype: str | None) -> DType:
+    layouts = [Layout.dense((1, 1), dtype) for dtype in types]
+    chosen = select(layouts, H100, "auto", _blueprint_from(blueprint) if blueprint else None, out_dtype, False, False)
+    return Matmul(chosen).result(*layouts).dtype
+
+
+@matmul.register_fake
+def _(
+    a: Tensor,
+    b: Tensor,
+    bias: Any = None,
+    algorithm: Any = None,
+    blueprint: Any = None,
+    out_dtype: Any = None,
+    *_: Any,
+    **__: Any,
+) -> Tensor:
+    types = tuple(numpy_type(operand, "an operand") for operand in (a, b, bias) if operand is not None)
+    return _product_like(a, b, getattr(torch, _product_type(types, blueprint, out_dtype).name))
+
+
+@gemv_ordered.register_fake
+def _(x: Tensor, w: Tensor, *_: Any, **__: Any) -> Tensor:
+    return _product_like(x, w, x.dtype)
+
+
+@powi.register_fake
+def _(x: Tensor, exponents: Tensor | None, *_: Any, **__: Any) -> Tensor:
+    return x.new_empty(x.shape if exponents is None else torch.broadcast_shapes(x.shape, exponents.shape))
+
+
+# Gradients.
+
+
+def _save_product(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+    a, b, bias = inputs[:3]
+    ctx.save_for_backward(a, b)
+    ctx.bias = (bias.shape, bias.dtype) if isinstance(bias, Tensor) else None
+    ctx.keywords = {"tf32": inputs[-3] is True, "backend": inputs[-2], "check": inputs[-1]}
+
+
+def _product_gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    a, b = ctx.saved_tensors
+    needed, gradients = ctx.needs_input_grad, list[Tensor | None]([None] * len(ctx.needs_input_grad))
+    rows, columns = a if a.dim() > 1 else a[None], b if b.dim() > 1 else b[:, None]
+    full = gradient if b.dim() > 1 else gradient.unsqueeze(-1)
+    full = full if a.dim() > 1 else full.unsqueeze(-2)
+    if needed[0]:
+        gradients[0] = _summed_product(full, columns.mT, rows, ctx.keywords).reshape(a.shape)
+    if needed[1]:
+        if columns.dim() == 2:  # The batch joins the sum, so that no matrix is made for each of its members.
+            rows, full = rows.flatten(0, -2), full.flatten(0, -2)
+        gradients[1] = _summed_product(rows.mT, full, columns, ctx.keywords).reshape(b.shape)
+    if ctx.bias and needed[2]:
+        gradients[2] = (
+            gradient.to(torch.promote_types(gradient.dtype, ctx.bias[1])).sum_to_size(ctx.bias[0]).to(ctx.bias[1])
+        )
+    return tuple(gradients)
+
+
+def _summed_product(a: Tensor, b: Tensor, like: Tensor, keywords: dict[str, Any]) -> Tensor:
+    """`a @ b`, summed over the axes along which `like` was broadcast, and rounded once to its type."""
+    common = torch.promote_types(a.dtype, b.dtype)
+    is_summed = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]) != like.shape[:-2]
+    out_dtype = "f32" if common.itemsize < 4 and (is_summed or common != like.dtype) else None
+    return matmul(a.to(common), b.to(common), out_dtype=out_dtype, **keywords).sum_to_size(like.shape).to(like.dtype)
+
+
+def _save_power(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.exponent, ctx.options = inputs[2], inputs[3:]
+
+
+def _power_gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    """n * x ** (n - 1), in at least f32. Where n is 0 the exponent stays 0, so that x = 0 gives no NaN."""
+    x, exponents = ctx.saved_tensors
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    if exponents is None:
+        slope = powi(wide, None, ctx.exponent - 1 if ctx.exponent else 0, *ctx.options) * float(ctx.exponent)
+    else:
+        signed = exponents.view(torch.int64) if exponents.dtype == torch.uint64 else exponents.long()
+        lower = (signed - (signed != 0).long()).view(torch.uint64 if exponents.dtype == torch.uint64 else torch.int64)
+        slope = powi(wide, lower, 0, *ctx.options) * exponents.to(wide.dtype)
+    return (gradient * slope).sum_to_size(x.shape).to(x.dtype), *[None] * (len(ctx.needs_input_grad) - 1)
+
+
+for _product in (matmul, gemv_ordered):
+    _product.register_autograd(_product_gradients, setup_context=_save_product)
+powi.register_autograd(_power_gradients, setup_context=_save_power)
+
+
+# From the public calls to the ops.
+
+
+def fits_in_graph(name: str, a: Any, b: Any, bias: Any, out: Any) -> bool:
+    """Whether torch.compile can trace `call` with these."""
+    if name == "powi" and isinstance(b, int) and not isinstance(b, bool) and -(2**63) < b < 2**63:
+        b = a
+    return all(isinstance(x, Tensor) for x in (a, b)) and all(x is None or isinstance(x, Tensor) for x in (bias, out))
+
+
+def stand_in(operand: Any) -> Any:
+    """An array with a tensor's shape and type, for the checks that need no values."""
+    if not isinstance(operand, Tensor):
+        return operand
+    return np.broadcast_to(np.zeros((), numpy_type(operand, "an operand")), tuple(map(int, operand.shape)))
+
+
+def as_tensors(name: str, a: Any, b: Any, bias: Any) -> tuple[Any, Any, Any]:
+    """Lists and other libraries' arrays, in the types that an eager call gives them. A small exponent stays an int."""
+    if fits_in_graph(name, a, b, bias, None):
+        return a, b, bias
+    given = [a, b] if bias is None else [a, b, bias]
+    device = next((operand.device for operand in given if isinstance(operand, Tensor)), None)
+
+    def tensor(operand: Any, array: Any) -> Tensor:
+        if isinstance(operand, Tensor):
+            return operand
+        values = np.array(array.layout.dtype.type(operand) if array.host is None else array.host)
+        dtype = getattr(torch, values.dtype.name)
+        return torch.tensor(values.astype(np.float32) if values.dtype == BF16 else values, dtype=dtype, device=device)
+
+    a, b, bias, *_ = *map(tensor, given, _INPUTS[name](*map(stand_in, given))), None
+    return a, b, bias
+
+
+def call(
+    name: str, a: Any, b: Any, bias: Any, out: Any, options: tuple[Any, ...], check: bool, *, casts: bool = True
+) -> Any:
+    """`options` are those of the eager call. With `casts`, autocast applies as it does to torch's own operation."""
+    for role, operand in zip(_OPERANDS[name], (a, b, bias, out), strict=True):
+        if isinstance(operand, Tensor):
+            refuse_lost_gradient(operand, role, backward=out is not None)
+    device = a.device.type
+    if casts and out is None and device != "meta" and torch.is_autocast_enabled(device):
+        if name != "powi":
+            a, b, bias = (_cast(operand, torch.get_autocast_dtype(device)) for operand in (a, b, bias))
+        elif device == "cuda":
+            a = _cast(a, torch.float32)
+    if name == "matmul":
+        algorithm, blueprint, out_dtype, batch_invariant, tf32, backend = options
+        choices = algorithm, _as_json(blueprint), _as_name(out_dtype), bool(batch_invariant), bool(tf32), backend
+        result = matmul(a, b, bias, *choices, bool(check))
+    elif name == "gemv":
+        result = gemv_ordered(a, b, *options, bool(check))
+    else:
+        exponents, exponent = (b, 0) if isinstance(b, Tensor) else (None, b)
+        result = powi(a, exponents, exponent, bool(options[1]), options[2], bool(check))
+    return result if out is None else _into(out, result)
+
+
+def call_planned(blueprint: Any, a: Any, b: Any, out: Any, bias: Any, backend: Any, check: bool) -> Any:
+    """A plan fixes its types, so autocast leaves it alone."""
+    options: tuple[Any, ...]
+    if isinstance(blueprint, Blueprint):
+        name, options = "matmul", ("auto", blueprint, None, False, False, backend)
+    elif isinstance(blueprint, GemvBlueprint):
+        name, options = "gemv", (blueprint.width, blueprint.warps, blueprint.algorithm, backend)
+    else:
+        name, options = "powi", ("powi", blueprint.precise, backend)
+    return call(name, *as_tensors(name, a, b, bias), out, options, check, casts=False)
+
+
+def _cast(operand: Any, dtype: Any) -> Any:
+    is_eligible = operand is not None and operand.is_floating_point() and operand.dtype != torch.float64
+    return operand.to(dtype) if is_eligible else operand
+
+
+@torch.compiler.assume_constant_result
+def _as_json(blueprint: Any) -> str | None:
+    if not isinstance(blueprint, Blueprint | None):
+        raise TypeError(f"blueprint is a {type(blueprint).__name__}. Pass a wb.Blueprint, such as plan.blueprint.")
+    return None if blueprint is None else blueprint.to_json()
+
+
+@torch.compiler.assume_constant_result
+def _as_name(dtype: Any) -> str | None:
+    return None if dtype is None else result_type(dtype).name
+
+
+def _into(out: Any, result: Tensor) -> Any:
+    if not isinstance(out, Tensor) or out.dtype != result.dtype:
+        raise TypeError(f"out must be a tensor of {result.dtype}, as the result is.")
+    if out.shape != result.shape:
+        raise ValueError(f"out has shape {tuple(out.shape)}, but the result has shape {tuple(result.shape)}.")
+    return out.copy_(result)

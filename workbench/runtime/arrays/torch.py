@@ -1,0 +1,135 @@
+"""torch's tensors. This module is imported only once torch has been, and holds all that we use of its private names."""
+
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from workbench.core.dtypes import BF16, DType, integer_type
+from workbench.core.errors import Unavailable
+from workbench.core.layouts import Layout
+from workbench.runtime.arrays.base import GLANCES, Array, Library, storage_root, usual_strides
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_PROXY = torch._C._TorchDispatchModeKey.PROXY
+
+
+def _is_traced() -> bool:
+    """Whether `jit.trace`, `make_fx` or `export` is recording. Inside a custom op, none of them is."""
+    # jit.trace records an autograd.Function whole. Its forward is where forward-mode gradients are off.
+    by_jit = torch.jit.is_tracing() and (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    before_dispatch = torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
+    return bool(by_jit or before_dispatch or torch._C._get_dispatch_mode(_PROXY))
+
+
+def _is_intercepted(tensor: Any) -> bool:
+    """Whether torch must see an operation on this tensor: for autograd, autocast, a tracer, a mode or a subclass."""
+    return bool(
+        (tensor.requires_grad and torch.is_grad_enabled())
+        or torch._C._is_any_autocast_enabled()
+        or torch._C._len_torch_dispatch_stack()
+        or _is_traced()
+        or tensor.is_meta
+        or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        or torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+    )
+
+
+def refuse_lost_gradient(tensor: Any, name: str, *, backward: bool = True) -> None:
+    is_tracked = backward and tensor.requires_grad and torch.is_grad_enabled()
+    if is_tracked or forward_ad.unpack_dual(tensor).tangent is not None:
+        raise ValueError(
+            f"{name} carries a gradient, which would be lost: autograd does not see a launch, a call with out=, or "
+            f"forward mode. Pass {name}.detach(), or call under torch.no_grad()."
+        )
+
+
+def numpy_type(tensor: Any, name: str) -> DType:
+    try:
+        return np.dtype(str(tensor.dtype).removeprefix("torch."))
+    except TypeError:
+        raise TypeError(f"{name} has the element type {tensor.dtype}, which is not supported.") from None
+
+
+def _glance(tensor: Any) -> Hashable:
+    unusual = _is_intercepted(tensor) or forward_ad._current_level >= 0 or tensor.is_neg()
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), unusual
+
+
+GLANCES.update(dict.fromkeys(_PLAIN, _glance))
+
+
+class Torch(Library):
+    def __init__(self) -> None:
+        self.mark_written = torch.autograd.graph.increment_version  # type: ignore[method-assign]
+        self.address_of = torch.Tensor.data_ptr  # type: ignore[method-assign]
+        if torch.version.cuda:  # torch.cuda.current_stream takes longer than a launch; Triton uses this one too.
+            self.current_stream = torch._C._cuda_getCurrentRawStream  # type: ignore[method-assign]
+
+    def describe(self, array: Any, name: str) -> Array:
+        if array.layout != torch.strided or array.is_nested or not (array.is_cpu or array.is_cuda):
+            raise TypeError(f"{name} is not a dense CPU or CUDA tensor: it is {array.layout} on {array.device}.")
+        if _is_traced():
+            raise Unavailable(
+                f"{name} is being traced, and the graph would leave this launch out and return uninitialised memory. "
+                "Use torch.compile, or wrap the launch in torch.library.custom_op."
+            )
+        refuse_lost_gradient(array, name)
+        if array.is_neg() or array.is_conj():  # the memory does not hold the values
+            return replace(self.describe(array.resolve_neg().resolve_conj(), name), writable=False)
+        dtype = numpy_type(array, name)
+        if array.numel() and not array.data_ptr():
+            raise TypeError(f"{name} has no memory: it wraps other tensors, or was freed. Pass a plain tensor.")
+        if array.is_cuda:
+            strides = tuple(stride * dtype.itemsize for stride in array.stride())
+            return self._on_device(array, array.data_ptr(), array.get_device(), tuple(array.shape), strides, dtype)
+        plain = array.detach()
+        if dtype.isbuiltin != 1:  # NumPy has no such type of its own, so it crosses as bits
+            plain = plain.view(torch.int16 if dtype == BF16 else torch.uint8)
+        return self._on_host(plain.numpy().view(dtype), array, storage_root(array))
+
+    def is_intercepted(self, array: Any) -> bool:
+        return _is_intercepted(array)
+
+    def may_copy(self, array: Any) -> bool:
+        return False
+
+    def allocator(self, layout: Layout, device: int | None) -> Callable[[], Any]:
+        like = torch.empty(0, dtype=getattr(torch, layout.dtype.name), device="cpu" if device is None else device)
+        shape, strides, dtype = layout.shape, usual_strides(layout), like.dtype
+        anywhere = functools.partial(like.new_empty_strided, shape, strides)
+        if device is None:
+            return anywhere
+        # What torch.compile's own code calls: it takes half the time, but knows just the current device.
+        here, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
+        return lambda: here(shape, strides, dtype) if current() == device else anywhere()
+
+    def recogniser(self, *operands: Any) -> Callable[..., bool]:
+        """torch.compile's guard compares types, devices, dispatch keys, sizes and strides in one native call."""
+        _, second, *others = operands
+        tensors = [operand for operand in operands if isinstance(operand, torch.Tensor)]
+        if len({*map(id, tensors)}) < len(tensors):  # which a guard refuses
+            return super().recogniser(*operands)
+        sizes, strides = [list(t.shape) for t in tensors], [list(t.stride()) for t in tensors]
+        guards = torch._C._dynamo.guards
+        alike = guards.TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
+        tracked, grad_enabled = any(t.requires_grad for t in tensors), torch.is_grad_enabled
+        scalar = integer_type(second) if type(second) is int else None
+        no_out, no_bias = (operand is None for operand in others)
+
+        def recognise(a: Any, b: Any, out: Any, bias: Any) -> Any:
+            if (out is None) != no_out or (bias is None) != no_bias:
+                return False
+            if (tracked and grad_enabled()) or forward_ad._current_level >= 0:
+                return False
+            if scalar is not None:
+                return type(b) is int and integer_type(b) is scalar and (alike(a) if no_out else alike(a, out))
+            if no_bias:
+                return alike(a, b) if no_out else alike(a, b, out)
+            return alike(a, b, bias) if no_out else alike(a, b, out, bias)
+
+        return recognise

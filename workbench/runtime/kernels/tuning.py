@@ -1,0 +1,98 @@
+"""What Triton's tuner does to a kernel's arguments, rehearsed on them and then undone.
+
+The tuner runs every configuration on the caller's arrays, and then launches once more for the result. Between runs it
+zeroes the arguments in `reset_to_zero` and restores those in `restore_value`, or else calls the user's own hooks.
+"""
+
+import contextlib
+import io
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from workbench.core.dtypes import NDArray, bits_type
+from workbench.runtime.arguments import buffers_in
+from workbench.runtime.arrays.base import Array
+from workbench.runtime.transfers import on_host
+
+
+class Rehearsal:
+    """Each trial starts from the caller's values, so that a fault in it is its own. Its changes are then added up."""
+
+    def __init__(self, tuner: Any, arguments: Mapping[str, Any]) -> None:
+        """`arguments` have a Buffer for each array, and no launch has touched them yet."""
+        self._tuner = tuner
+        self._arrays = [(name, x.array) for name, arg in arguments.items() for x in buffers_in(arg) if x.array.writable]
+        self._before = self._read()
+        self._tuned = [bits.copy() for bits in self._before]
+        self._results: list[NDArray] = []
+
+    @contextlib.contextmanager
+    def keeping_results(self) -> Iterator[None]:
+        """The arrays end with the values that they have now. What the trials print is dropped."""
+        self._results = self._read()
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                yield
+        finally:
+            self._write(self._results)
+
+    def start_over(self) -> None:
+        self._write(self._before)
+
+    @contextlib.contextmanager
+    def trial(self, values: dict[str, Any]) -> Iterator[None]:
+        self._reset(values)
+        yield
+        if self._tuner.user_defined_post_hook:
+            self._tuner.post_hook(values, exception=None)
+        for (name, _), tuned, before, after in zip(self._arrays, self._tuned, self._before, self._read(), strict=True):
+            if name not in self._tuner.restore_value:
+                np.copyto(tuned, after, where=after != before)
+
+    def finish(self, values: dict[str, Any]) -> None:
+        """Leaves the arrays as the launch after the tuning would find them."""
+        self._write(self._tuned)
+        self._reset(values, reset_only=True)
+
+    def corrupted(self, *, surely: bool) -> list[str]:
+        """The arguments that the trials have changed, if the launch after them has given other results or `surely`."""
+        declared = {*self._tuner.reset_to_zero, *self._tuner.restore_value}
+        changed, wrong = dict[str, None](), dict[str, None]()
+        states = zip(self._arrays, self._before, self._tuned, self._results, self._read(), strict=True)
+        for (name, _), before, tuned, result, now in states:
+            if name not in declared and (tuned != before).any():
+                changed[name] = None
+                wrong |= {name: None} if (now != result).any() else {}
+        return list(wrong or changed if surely else wrong)
+
+    def _reset(self, values: dict[str, Any], **options: bool) -> None:
+        if self._tuner.user_defined_pre_hook:
+            return self._tuner.pre_hook(values, **options)  # type: ignore[no-any-return]
+        for name, array in self._arrays:
+            if name in self._tuner.reset_to_zero:
+                _store(array, np.zeros((), bits_type(array.layout.dtype)))
+        return None
+
+    def _read(self) -> list[NDArray]:
+        return [_load(array) for _, array in self._arrays]
+
+    def _write(self, contents: list[NDArray]) -> None:
+        for (_, array), bits in zip(self._arrays, contents, strict=True):
+            _store(array, bits)
+
+
+def _bits_of(local: Array) -> NDArray:
+    assert local.callers is not None
+    return local.callers.view(bits_type(local.layout.dtype))
+
+
+def _load(array: Array) -> NDArray:
+    with on_host([array], []) as (local,):
+        return _bits_of(local).copy()
+
+
+def _store(array: Array, bits: NDArray) -> None:
+    with on_host([array], [0]) as (local,):
+        _bits_of(local)[...] = bits
