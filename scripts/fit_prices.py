@@ -13,16 +13,17 @@ import workbench as wb
 from workbench.bench import sweeps
 from workbench.bench.sweeps import Sweep
 from workbench.core.dtypes import NDArray
-from workbench.ops.matmul import corrections, costs
+from workbench.ops.matmul import costs
 from workbench.ops.matmul.matrices import Matrices
-from workbench.ops.matmul.scheme import Scheme
+from workbench.ops.matmul.schedules import SCHEDULES
+from workbench.ops.matmul.sizes import DerivedSizes
 
 DATA = Path(__file__).parents[1] / "tests" / "data" / "sweeps"
 SHARED = {  # items with one price for all kernels
     *("miss", "byte read", "packing launch", "byte packed", "byte transposed"),
     *("summing launch", "byte summed", "sum stored apart", "part in turn"),
 }
-HIDDEN_UNITS, STEPS = 48, 1500  # of the corrections
+
 
 Item = tuple[str, str, str]  # model, resource, name
 
@@ -33,11 +34,11 @@ def record(path: Path, seconds: float) -> None:
 
 
 def work_in(sweep: Sweep) -> list[dict[Item, float]]:
-    plan = wb.plan_matmul(*sweep.case.blanks(), **sweep.case.options)
+    plan = wb.plan_matmul(*sweep.case.blanks(), **sweep.case.options, algorithm="naive")  # for its problem
     problem, rows = plan.operation.problem(*plan.inputs), []
     for blueprint in sweep.times:
-        model = costs.model_of(scheme := Scheme(blueprint, problem.precision))
-        work, _ = costs.work_of(scheme, Matrices.of(problem).arranged(blueprint), plan.target)
+        model, sizes = SCHEDULES[blueprint.schedule].prices, DerivedSizes(blueprint, problem.precision)
+        work, _ = costs.work_of(sizes, Matrices.of(problem).arranged(blueprint), plan.target)
         items = ((resource, name, count) for resource, counts in work.items() for name, count in counts.items())
         rows.append({("all" if name in SHARED else model, resource, name): count for resource, name, count in items})
     return rows
@@ -94,26 +95,6 @@ def fit_prices(data: Timings) -> NDArray:
     return np.asarray(np.exp(logs))
 
 
-def fit_corrections(data: Timings, prices: NDArray) -> tuple[NDArray, NDArray]:
-    """Adam with weight decay. The hidden layer has a row for each item, and one for the whole."""
-    estimates, _ = data.estimates(prices)
-    inputs = np.sqrt(np.column_stack([data.counts * prices / estimates[:, None], np.ones_like(estimates)]))
-    inputs *= (scales := 3 / np.maximum(inputs.max(axis=0), 0.3))
-    wanted, weights, random = np.log(data.times / estimates), data.weights(estimates), np.random.default_rng(0)
-    layers = hidden, output = random.normal(0, 0.1, (len(scales), HIDDEN_UNITS)), random.normal(0, 0.1, HIDDEN_UNITS)
-    moments = [np.zeros((2, *layer.shape)) for layer in layers]
-    for step in range(STEPS):
-        active = np.maximum(inputs @ hidden, 0)
-        error = data.centred(corrections.REACH * (result := np.tanh(active @ output)) - wanted, weights)
-        pull = weights * data.centred(error / np.hypot(error, 0.05), weights) * (1 - result**2)
-        gradients = inputs.T @ (np.outer(pull, output) * (active > 0)), pull @ active
-        for layer, gradient, (mean, square) in zip(layers, gradients, moments, strict=True):
-            mean += 0.1 * (gradient - mean)
-            square += 0.01 * (gradient**2 - square)
-            layer -= 0.01 * (1 - step / STEPS) * (mean / (np.sqrt(square) + 1e-9) + layer)
-    return hidden * scales[:, None], output
-
-
 def by_model(items: Iterable[Item], values: Iterable[Any]) -> dict[str, Any]:
     table: dict[str, dict[str, Any]] = defaultdict(dict)
     for (model, _, name), value in zip(items, values, strict=True):
@@ -130,9 +111,6 @@ def main() -> None:
     data = Timings(sweeps.load(DATA / "fitted.json.gz"))
     prices = [float(f"{price:.3g}") for price in fit_prices(data)]
     costs.PRICES_FILE.write_text(json.dumps(by_model(data.items, prices), indent=1) + "\n", "utf-8")
-    hidden, output = (layer.round(3).tolist() for layer in fit_corrections(data, np.array(prices)))
-    table = by_model([*data.items, ("all", "", corrections.WHOLE)], hidden) | {"output": output}
-    corrections.WEIGHTS_FILE.write_text(json.dumps(table) + "\n", "utf-8")
 
 
 if __name__ == "__main__":

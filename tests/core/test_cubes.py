@@ -25,7 +25,7 @@ def assert_maps_as_recorded(case, plan, grid, order):
     assert (grid.size > counts.size) == case["extra_cubes"]
     for (x, y, z), expected in case["map"]:
         flat = (z * grid.y + y) * grid.x + x
-        block = (x, y, z) if plan == "from_problem" else order.block(flat, counts.x, counts.y)
+        block = (x, y, z) if plan == "from_problem" else order.tile(flat, counts.x, counts.y)
         assert (list(block) if flat < counts.size else None) == expected
 
 
@@ -34,7 +34,7 @@ def test_golden_global_order(case):
     counts = Dim3(*case["counts"])
     order = as_order(*case["requested_order"]).fitted(counts)
     assert order == as_order(*case["order"])
-    assert np.transpose(order.block(np.arange(counts.size), counts.x, counts.y)[:2]).tolist() == case["visit"]
+    assert np.transpose(order.tile(np.arange(counts.size), counts.x, counts.y)[:2]).tolist() == case["visit"]
 
 
 @pytest.mark.parametrize("case", golden("cube_count")["cases"])
@@ -69,7 +69,7 @@ def test_golden_vecmat_selection(case, schedule):
     assert (config.rhs.access == config.rhs.vector) == case["valid"]  # what was refused is read in narrower pieces
     assert_maps_as_recorded(case, config.cube_count, launch.geometry.grid, config.global_order)
     # An odd number of steps was padded with one that reads checked zeros. Here that step is left out.
-    padded = schedule == "double" and k // config.block.k % 2 == 1
+    padded = schedule == "double" and k // config.block_tile.k % 2 == 1
     assert (config.check_k or padded) == case[f"check_k_{schedule}"]
 
 
@@ -83,7 +83,7 @@ def test_each_block_has_one_cube(counts, strategy, order, usage):
     _, grid = plan_grid(counts, strategy, multiprocessors=12, sm_usage=usage, limits=(40, 9, 3))
     assert grid.size >= counts.size
     assert all(np.less_equal(grid, (40, 9, 3)))
-    blocks = np.transpose(order.fitted(counts).block(np.arange(counts.size), counts.x, counts.y))
+    blocks = np.transpose(order.fitted(counts).tile(np.arange(counts.size), counts.x, counts.y))
     assert sorted(map(tuple, blocks)) == list(np.ndindex(counts))
 
 

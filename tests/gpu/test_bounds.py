@@ -9,9 +9,9 @@ import pytest
 import workbench as wb
 from tests.tensors import NEEDS_CUDA, assert_holds, shifted, to_device
 from workbench.core.precision import Precision
-from workbench.ops.matmul.algorithms import suits
 from workbench.testing.cases import GemvCase, PowiCase
 from workbench.testing.matmul_case import MatmulCase
+from workbench.testing.matmul_strategies import suits
 
 pytestmark = NEEDS_CUDA
 

@@ -42,7 +42,7 @@ def test_a_control_changes_the_blueprint_the_numbers_and_the_code(explorer):
 
 def test_stepping_moves_along_k(explorer):
     explorer.set(step=2, operand="rhs")
-    depth = explorer.plan.launches[-1].constants["C"].block.k
+    depth = explorer.plan.launches[-1].constants["C"].block_tile.k
     assert f'data-tip="b[{2 * depth}, 0:8]: plane 0, lane 0\nlands at byte 0' in view(explorer)
 
 
@@ -79,6 +79,16 @@ def test_every_algorithm_is_drawn_at_full_size_without_operands_or_sockets(algor
     tracemalloc.stop()
     assert peak < 2**29  # an operand would take 2**33
     assert "<img" in view(explorer)
+
+
+def test_only_the_fields_that_the_schedule_reads_are_offered(explorer):
+    def offered():
+        return {name for name in vars(wb.Blueprint()) if explorer.controls[name].layout.display != "none"}
+
+    assert offered() == vars(wb.Blueprint()).keys() - {"slices", "cluster"}
+    explorer.set(schedule="direct", tile_size=(2, 2, 2), split_k=2)
+    assert offered() == {"schedule", "tile_size", "out_dtype", "transposed", "folded"}
+    assert explorer.blueprint == wb.Blueprint(schedule="direct", tile_size=(2, 2, 2))
 
 
 def test_the_menus_have_the_blueprints_own_choices(explorer):

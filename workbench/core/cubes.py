@@ -28,7 +28,7 @@ class CubeOrder:
             return self
         return CubeOrder("row_major" if by_rows else "col_major")
 
-    def block(self, index: Any, x_count: Any, y_count: Any) -> tuple[Any, Any, Any]:
+    def tile(self, index: Any, x_count: Any, y_count: Any) -> tuple[Any, Any, Any]:
         """The (x, y, z) of a flat index, for integers, arrays or a spec kernel's values."""
         z, index = index // (x_count * y_count), index % (x_count * y_count)
         if self.name == "row_major":

@@ -1,4 +1,4 @@
-"""The types of a product, from global memory to the accumulators and back."""
+"""The types of a matrix product: of its operands, its stages in shared memory, its accumulators and its result."""
 
 import contextlib
 import functools
@@ -10,16 +10,18 @@ import numpy as np
 from workbench.core.dtypes import BF16, BOOL, F16, F32, F64, FLOATS, INTEGERS, NUMBERS, U32, U64, DType, short_name
 
 _TAKEN = "f16, bf16, f32, f64 or an integer type"
+# The (operand, accumulator) pairs that the shipped kernels give to tensor cores. An f32 operand is rounded to tf32.
+TENSOR_CORE_TYPES = {(F16, F32), (BF16, F32), (F32, F32), (F64, F64), (np.dtype("i1"), U32), (np.dtype("u1"), U32)}
 
 
 @dataclass(frozen=True)
 class Precision:
-    lhs: DType  # in global memory, like rhs, bias and out
+    lhs: DType  # lhs, rhs, bias and out are the types in global memory
     rhs: DType
     bias: DType | None
     out: DType
-    stage: DType  # of both operands in shared memory
-    accumulator: DType  # integers are unsigned, since they wrap
+    stage: DType  # the type that both operands are converted to
+    accumulator: DType  # unsigned for integers, so that sums wrap
 
     @staticmethod
     @functools.lru_cache(256)
@@ -45,16 +47,20 @@ class Precision:
         return Precision(lhs, rhs, bias, out, stage, U64 if 8 in (stage.itemsize, out.itemsize) else U32)
 
     @property
+    def fits_tensor_cores(self) -> bool:
+        return (self.stage, self.accumulator) in TENSOR_CORE_TYPES
+
+    @property
     def sums_halves(self) -> bool:
-        """Two operands of f16, or two of bf16, in f32. Tensor cores take them as they lie in memory."""
-        return self.lhs == self.rhs in (F16, BF16) and self.accumulator == F32
+        """Whether both operands have one 16-bit type, which tensor cores take without a conversion."""
+        return self.fits_tensor_cores and self.lhs == self.rhs and self.stage.itemsize == 2
 
     def __str__(self) -> str:
         return f"{short_name(self.lhs)} x {short_name(self.rhs)} in {short_name(self.accumulator)}"
 
 
 def promoted(first: DType, second: DType) -> DType:
-    """As in NumPy. bf16 holds bytes exactly, and meets every other type as f32 does."""
+    """The common type, as in NumPy. bf16 stays bf16 beside 8-bit types, and otherwise promotes as f32 does."""
     other = second if first == BF16 else first
     if BF16 not in (first, second):
         return np.promote_types(first, second)
@@ -62,7 +68,7 @@ def promoted(first: DType, second: DType) -> DType:
 
 
 def result_type(requested: Any) -> DType:
-    """`out_dtype` as NumPy, torch or this package's messages spell it. "i8" is NumPy's, with 64 bits."""
+    """Reads `out_dtype` as NumPy, torch or this package's messages spell it. "i8" is NumPy's 64-bit type."""
     for dtype in NUMBERS:
         if str(requested) in (f"torch.{dtype.name}", short_name(dtype) if dtype.itemsize > 1 else dtype.name):
             return dtype

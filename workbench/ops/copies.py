@@ -1,30 +1,15 @@
 """Copies between layouts, which pack operands and deliver results."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from workbench.core.dtypes import DType, bits_type, short_name
+from workbench.core.configs.elementwise import CopyConfig
+from workbench.core.dtypes import bits_type
 from workbench.core.launch import Operand, Schedule
 from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div, round_up
-from workbench.ops.walk import STRIP_BYTES, Access, Walk, geometry_of
-
-
-@dataclass(frozen=True)
-class CopyConfig:
-    element: DType
-    source: Access
-    out: Access
-    index: DType
-    rank: int
-    vector: int
-    unroll: int
-    ragged: bool
-
-    def __str__(self) -> str:
-        accesses = f"{self.source.name} to {self.out.name}".lower()
-        return f"{self.vector} x {short_name(self.element)}, {accesses}; {short_name(self.index)} index"
+from workbench.ops.walk import STRIP_BYTES, Walk, geometry_of
 
 
 def schedule_copies(schedule: Schedule, *copies: tuple[Operand, Operand]) -> None:

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
+from workbench.core.configs.elementwise import Access
 from workbench.core.dtypes import FLOATS, INTEGERS, short_name
 from workbench.core.launch import Operand, Schedule
 from workbench.core.layouts import Layout, Scalar, broadcast_shapes, vector_size
-from workbench.ops.walk import Access, Walk, geometry_of
+from workbench.ops.walk import Walk, geometry_of
 
 
 @dataclass(frozen=True)

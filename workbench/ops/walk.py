@@ -1,6 +1,5 @@
 """How an elementwise kernel's units share out the elements."""
 
-import enum
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.axes import Axis, axes_argument, axes_of, positions
+from workbench.core.configs.elementwise import Access
 from workbench.core.dtypes import DType, struct_of
 from workbench.core.launch import Dim3, Geometry
 from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div, index_type, power_of_two_below
@@ -16,16 +16,6 @@ from workbench.core.targets import PLANE
 
 MAX_PLANES = 8
 STRIP_BYTES = 128
-
-
-class Access(enum.Enum):
-    """How a unit reaches the elements of one operand that belong to its vector."""
-
-    VECTOR = enum.auto()  # adjacent and aligned: one access
-    SHIFTED = enum.auto()  # adjacent but not aligned: within a line, two aligned loads that hold them
-    STRIDED = enum.auto()  # one access each
-    BROADCAST = enum.auto()  # all the same element
-    SCALAR = enum.auto()  # not in memory: the argument is the value
 
 
 @dataclass(frozen=True)

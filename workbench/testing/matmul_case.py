@@ -7,6 +7,8 @@ import ml_dtypes
 import numpy as np
 
 from workbench.core.checks import name_of
+from workbench.core.configs.layered import LayeredConfig
+from workbench.core.configs.persistent import PersistentConfig
 from workbench.core.dtypes import F32, FLOATS, U64, NDArray, short_name
 from workbench.core.errors import InvalidConfig, Unavailable
 from workbench.core.layouts import Shape
@@ -14,11 +16,10 @@ from workbench.core.precision import Precision
 from workbench.core.targets import H100, Target
 from workbench.ops import api as ops
 from workbench.ops.matmul.blueprint import Blueprint
-from workbench.ops.matmul.config import Config
 from workbench.ops.matmul.launches import Matmul
-from workbench.ops.matmul.persistent import PersistentConfig
-from workbench.ops.matmul.rules import MAX_CHAINS
-from workbench.ops.matmul.scheme import Scheme
+from workbench.ops.matmul.schedules import on_tensor_cores
+from workbench.ops.matmul.schedules.naive import MAX_CHAINS
+from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.runtime.backends import Backend
 from workbench.testing import oracles, values
 from workbench.testing.assertions import assert_same_bits, assert_within_bound
@@ -33,7 +34,7 @@ def standing_of(plan: ops.Plan, target: Target) -> Standing:
     except (InvalidConfig, Unavailable):
         return "left out"
     types = Matmul(plan.blueprint).problem(*plan.inputs).precision
-    inexact = types.stage in FLOATS and Scheme(plan.blueprint, types).on_tensor_cores
+    inexact = types.stage in FLOATS and on_tensor_cores(DerivedSizes(plan.blueprint, types))
     return "error bound" if inexact and target.capability != H100.capability else "same bits"
 
 
@@ -111,7 +112,7 @@ class MatmulCase(Case):
                 return assert_same_bits(result, exact, ("the result", "exact arithmetic"))
         least = 0.0
         blueprint = self.plan().blueprint
-        if Scheme(blueprint, precision).on_tensor_cores:  # whose cuts come to less than a rounding for each k
+        if on_tensor_cores(DerivedSizes(blueprint, precision)):  # whose cuts come to less than a rounding for each k
             least = float(ml_dtypes.finfo(precision.stage).smallest_normal)
             a, b = (oracles.as_tf32(side) if precision.stage == F32 else side for side in (a, b))
         roundings = roundings_per_k * a.shape[-1] + MAX_CHAINS + blueprint.slices + blueprint.split_k
@@ -138,7 +139,7 @@ class MatmulCase(Case):
             "cluster": any(launch.geometry.cluster for launch in launches),
             "empty": not launches,
         }
-        if isinstance(config := next((x.constants["C"] for x in launches if "C" in x.constants), None), Config):
+        if isinstance(config := next((x.constants["C"] for x in launches if "C" in x.constants), None), LayeredConfig):
             inputs = (config.lhs, config.rhs)
             used |= {
                 "tile": {name_of(config.tile)},

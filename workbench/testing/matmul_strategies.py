@@ -1,5 +1,6 @@
 """Hypothesis strategies for valid blueprints, and for ragged problems to run them on."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,19 +10,22 @@ import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
 
+from workbench.core.configs.matmul import MMA_BYTES, Size
+from workbench.core.configs.persistent import ROWS
+from workbench.core.configs.skinny import GROUP, GROUPS
 from workbench.core.cubes import CubeCount, GlobalOrder
 from workbench.core.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, NUMBERS
-from workbench.core.layouts import VECTOR_BYTES, Shape
+from workbench.core.layouts import VECTOR_BYTES, Layout, Shape
 from workbench.core.precision import Precision, promoted
 from workbench.core.stages import Major
 from workbench.core.targets import H100, PLANE, TARGETS
 from workbench.core.tensor_maps import SWIZZLES
-from workbench.ops.matmul import persistent, skinny
-from workbench.ops.matmul.algorithms import ALGORITHMS, suits
+from workbench.ops.matmul.algorithms import ALGORITHMS, ranked, request_for
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.matrices import PART_MULTIPLE
-from workbench.ops.matmul.rules import EITHER_LAYOUT, broken_rules, why_no_tensor_cores
-from workbench.ops.matmul.scheme import MMA_BYTES, Scheme, Size
+from workbench.ops.matmul.schedules import broken_rules, persistent, skinny
+from workbench.ops.matmul.schedules.layered.rules import EITHER_LAYOUT
+from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.testing.matmul_case import MatmulCase
 from workbench.testing.strategies import operand_shapes, seeds, views, with_own_data
 from workbench.testing.values import FLOAT_STYLES, View
@@ -42,6 +46,13 @@ def _picker(draw: st.DrawFn) -> _Pick:
     return lambda choices: draw(st.sampled_from(choices))
 
 
+@functools.cache
+def suits(algorithm: str, types: Precision, *, tf32: bool) -> bool:
+    """Whether a named algorithm takes these types on an H100."""
+    inputs = [Layout.dense((64, 64), dtype) for dtype in (types.lhs, types.rhs)]
+    return any(ranked(algorithm, request_for(inputs, H100, types.out, False, tf32)))
+
+
 @st.composite
 def precisions(draw: st.DrawFn) -> Precision:
     pick = _picker(draw)
@@ -56,10 +67,10 @@ def blueprints(precision: Precision) -> st.SearchStrategy[Blueprint]:
     """Valid for these types on every target. They are small, so that a small problem has several blocks and steps."""
 
     def wanted(blueprint: Blueprint) -> bool:
-        scheme = Scheme(blueprint, precision)
-        tasks = max(side.slots for side in scheme.sides) / (PLANE * scheme.loading_planes)
+        sizes = DerivedSizes(blueprint, precision)
+        tasks = max(side.slots for side in sizes.sides) / (PLANE * sizes.loading_warps)
         is_short = max(tasks, 4 * blueprint.partition[2]) <= MAX_UNROLLED
-        return is_short and not any(broken_rules(scheme, _SMALLEST_TARGET))
+        return is_short and not any(broken_rules(sizes, _SMALLEST_TARGET))
 
     return _drafts(precision).filter(wanted)
 
@@ -74,8 +85,8 @@ def tuned_blueprints(draw: st.DrawFn, precision: Precision) -> Blueprint:
         + [_persistent] * 3 * persistent.takes_types(precision)
     )
     blueprint = pick(drafts)(pick, precision).replace(**_arrangement(pick))
-    blueprint = blueprint.replace(split_k=1) if blueprint.schedule in ("direct", "compact") else blueprint
-    assume(not any(broken_rules(Scheme(blueprint, precision), H100)))
+    blueprint = blueprint if "split_k" in blueprint.relevant else blueprint.replace(split_k=1)
+    assume(not any(broken_rules(DerivedSizes(blueprint, precision), H100)))
     return cast(Blueprint, blueprint)
 
 
@@ -100,10 +111,10 @@ def _compact(pick: _Pick, precision: Precision) -> Blueprint:
 
 def _skinny(pick: _Pick, precision: Precision) -> Blueprint:
     vector, layout = VECTOR_BYTES // precision.stage.itemsize, pick(_MAJORS)
-    columns = skinny.GROUPS * (vector if layout == "row_major" else pick([1, 2, 3]))
+    columns = GROUPS * (vector if layout == "row_major" else pick([1, 2, 3]))
     return Blueprint(
         schedule="skinny",
-        tile_size=(pick([1, 2, 3, 8, 11, 16]), columns, skinny.GROUP * vector * pick([1, 2])),
+        tile_size=(pick([1, 2, 3, 8, 11, 16]), columns, GROUP * vector * pick([1, 2])),
         stage=(1, pick([1, 2, 3])),
         slices=pick([1, 2, 3]),
         rhs_layout=layout,
@@ -117,7 +128,7 @@ def _persistent(pick: _Pick, precision: Precision) -> Blueprint:
     return Blueprint(
         schedule="persistent",
         **persistent.LAYERS,
-        tile_size=(persistent.ROWS, columns, MMA_BYTES // size),
+        tile_size=(ROWS, columns, MMA_BYTES // size),
         tf32=precision.stage == F32,
         partition=(pick([1, 2]) if columns <= 128 else 1, 1, 4),
         stage=pick([(1, 1), (1, 1), (2, 1)] + [(1, 2)] * (columns in (64, 128))),
@@ -137,7 +148,7 @@ def _drafts(draw: st.DrawFn, precision: Precision) -> Blueprint:
     pick = _picker(draw)
     size = precision.stage.itemsize
     vectors = [vector for vector in (16, 8, 4, 2, 1) if vector * size <= VECTOR_BYTES]
-    tile = pick(["register", "vecmat"] + ["mma", "mma"] * (not why_no_tensor_cores(precision, tf32=True)))
+    tile = pick(["register", "vecmat"] + ["mma", "mma"] * precision.fits_tensor_cores)
     schedule = pick(["simple", "double", "ordered", "specialized"])
     if tile == "register":
         tile_size = (pick([1, 2, 3, 4]), pick([1, 2, 3, 4, 8]), pick([1, 2, 3, 4, 8]))
@@ -178,20 +189,20 @@ def _drafts(draw: st.DrawFn, precision: Precision) -> Blueprint:
 
 def _with_loader(pick: _Pick, blueprint: Blueprint, precision: Precision, name: str) -> Blueprint:
     """Of the loaders that the drawn sizes allow. A tilewise one may deepen the stage, to make equal shares."""
-    scheme = Scheme(blueprint, precision)
+    sizes = DerivedSizes(blueprint, precision)
     ordered = (name, blueprint.schedule) == ("lhs", "ordered")
-    may_order = name == "lhs" and blueprint.stage[0] % scheme.loading_planes == 0
+    may_order = name == "lhs" and blueprint.stage[0] % sizes.loading_warps == 0
     loader = "ordered" if ordered else pick(["cyclic", "strided", "tilewise"] + ["ordered"] * may_order)
     fields = {"loader": loader, "order": pick(_MAJORS), "swizzle": pick(SWIZZLES)}
     blueprint = blueprint.replace(**{f"{name}_{field}": value for field, value in fields.items()})
-    side = Scheme(blueprint, precision).sides[name == "rhs"]
+    side = DerivedSizes(blueprint, precision).sides[name == "rhs"]
     vector = max(side.vector // pick([1, 1, 1, 2, 4]), 1)
     if loader in ("tilewise", "ordered"):
-        planes, (m, n, k) = scheme.loading_planes, blueprint.partition
+        planes, (m, n, k) = sizes.loading_warps, blueprint.partition
         while vector > 1 and side.stage.elements % (vector * planes * PLANE):
             vector //= 2
         deeper = side._replace(vector=vector).depth_for_equal_shares(planes)
-        blueprint = blueprint.replace(partition=(m, n, k * deeper), load_planes=scheme.load_planes or None)
+        blueprint = blueprint.replace(partition=(m, n, k * deeper), load_planes=sizes.load_warps or None)
     copyable = side.dtype == precision.stage and vector * side.dtype.itemsize >= 4 and not ordered
     copies = pick([False, True, True] + [True] * 3 * blueprint.lhs_async)  # some paths need both sides to
     return blueprint.replace(**{f"{name}_vector": vector, f"{name}_async": copyable and copies})
@@ -208,13 +219,13 @@ def matmul_cases(draw: st.DrawFn, kinds: Sequence[Kind] = KINDS) -> MatmulCase:
         block, steps, turns = Size(pick([1, 8, 48]), pick([1, 8, 48]), 64), 3, 64
     elif kind == "tuned":
         recipe = draw(tuned_blueprints(precision))
-        block, steps, turns = _reach(Scheme(recipe, precision)), 6, 1
+        block, steps, turns = _reach(DerivedSizes(recipe, precision)), 6, 1
         target = replace(H100, multiprocessors=pick([1, 2, 132]))  # so that a persistent cube takes several blocks
     else:
-        scheme = Scheme(recipe := draw(blueprints(precision)), precision)
-        block, steps = scheme.block, scheme.stages + 2
+        sizes = DerivedSizes(recipe := draw(blueprints(precision)), precision)
+        block, steps = sizes.block_tile, sizes.stages + 2
         block = Size(block.m * recipe.global_partition[0], block.n * recipe.global_partition[1], block.k)
-        work = block.m * block.n * block.k * recipe.global_partition[2] // scheme.compute_units
+        work = block.m * block.n * block.k * recipe.global_partition[2] // sizes.compute_threads
         turns = work * {"register": 1, "vecmat": 12}.get(str(recipe.tile), 0) + block.k
 
     def extent(step: int, most: int) -> int:
@@ -254,10 +265,10 @@ def matmul_cases(draw: st.DrawFn, kinds: Sequence[Kind] = KINDS) -> MatmulCase:
     return with_own_data(case)
 
 
-def _reach(scheme: Scheme) -> Size:
+def _reach(sizes: DerivedSizes) -> Size:
     """What a cube, or a cluster of them, covers in one step."""
-    (m, n, k), b = scheme.block, scheme.blueprint
-    if b.schedule in ("direct", "compact"):
+    (m, n, k), b = sizes.block_tile, sizes.blueprint
+    if "split_k" not in b.relevant:
         return Size(*b.tile_size)
     return Size(m * b.cluster[0], n * b.cluster[1], k * b.slices)
 

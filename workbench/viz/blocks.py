@@ -8,31 +8,31 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
+from workbench.core.configs.layered import LayeredConfig, TileCounts
+from workbench.core.configs.matmul import WARPGROUP, Size
+from workbench.core.configs.persistent import PersistentConfig
 from workbench.core.dtypes import NDArray
 from workbench.core.errors import Unavailable
 from workbench.core.layouts import ceil_div
 from workbench.core.targets import PLANE, SECTOR_BYTES
 from workbench.ops.api import Plan
-from workbench.ops.matmul.config import Blocks, Config
-from workbench.ops.matmul.persistent import PersistentConfig
-from workbench.ops.matmul.scheme import WARPGROUP, Size
 from workbench.runtime.runs import Run
 from workbench.viz import style, traces
 from workbench.viz.ownership import NOBODY, Owners, places
-from workbench.viz.plans import config_of, main_launch, matrices_of, problem_of, scheme_of
+from workbench.viz.plans import config_of, main_launch, matrices_of, problem_of, sizes_of
 
 _MOST_CUBES, _MOST_LABELS, _MOST_LINES = 2**18, 1024, 64
 
 
 def levels_of(plan: Plan) -> dict[str, Size]:
     """The elements that each level covers, from the problem down to a tile."""
-    if not (scheme := scheme_of(plan)):
+    if not (sizes := sizes_of(plan)):
         return {}
-    matrices, blueprint = matrices_of(plan), scheme.blueprint
-    owner = {1: ", of a unit", PLANE: ", of a plane", WARPGROUP: ", of a warpgroup"}.get(scheme.tile_units, "")
+    matrices, blueprint = matrices_of(plan), sizes.blueprint
+    owner = {1: ", of a unit", PLANE: ", of a plane", WARPGROUP: ", of a warpgroup"}.get(sizes.tile_threads, "")
     return {
         "problem": Size(matrices.m, matrices.n, matrices.k),
-        "stage, of a cube": scheme.block,
+        "stage, of a cube": sizes.block_tile,
         f"partition{owner}": Size(*map(int.__mul__, blueprint.tile_size, blueprint.partition)),
         "tile": Size(*blueprint.tile_size),
     }
@@ -106,22 +106,26 @@ def waves_of(source: Plan | Run, array: str = "out", *, wave: int | None = None)
     if not (config := config_of(source)) or not (launch := main_launch(source)):
         raise Unavailable("This plan's kernel has no order of blocks. To see its order, trace a small problem.")
     geometry = launch.geometry
-    resident = geometry.resident_clusters(source.target) if isinstance(config, Config) else geometry.clusters.size
+    resident = (
+        geometry.resident_clusters(source.target) if isinstance(config, LayeredConfig) else geometry.clusters.size
+    )
     return _planned_waves(source, config, wave or resident)
 
 
-def _planned_waves(plan: Plan, config: Config | PersistentConfig, wave: int) -> Waves:
+def _planned_waves(plan: Plan, config: LayeredConfig | PersistentConfig, wave: int) -> Waves:
     """A cluster counts as one cube, and each part of K as a matrix of the batch."""
     whole = matrices_of(plan)
-    turns = config.global_partition if isinstance(config, Config) else Blocks._make((*plan.blueprint.cluster, 1))
+    turns = (
+        config.global_partition if isinstance(config, LayeredConfig) else TileCounts._make((*plan.blueprint.cluster, 1))
+    )
     extents = whole.m, whole.n, whole.batches * whole.parts
-    covered = config.block.m * turns.m, config.block.n * turns.n
-    counts = whole.block_counts(*covered, turns.batches)
+    covered = config.block_tile.m * turns.m, config.block_tile.n * turns.n
+    counts = whole.tile_counts(*covered, turns.batches)
     if counts.size > _MOST_CUBES:
         raise Unavailable(f"{counts.size:,} cubes are too many to draw.")
     index = np.arange(counts.size)
-    plain = isinstance(config, Config) and config.cube_count == "from_problem"
-    x, y, z = counts.unravel(index) if plain else config.global_order.block(index, counts.x, counts.y)
+    plain = isinstance(config, LayeredConfig) and config.cube_count == "from_problem"
+    x, y, z = counts.unravel(index) if plain else config.global_order.tile(index, counts.x, counts.y)
     cubes = np.empty(counts[:2], int)
     cubes[x[z == 0], y[z == 0]] = index[z == 0]
     fetched = np.zeros(ceil_div(counts.size, wave), np.int64)

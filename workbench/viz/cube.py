@@ -9,17 +9,17 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from workbench.core.checks import require_choice
+from workbench.core.configs.layered import InputConfig
+from workbench.core.configs.persistent import Boxes
 from workbench.core.dtypes import NDArray
 from workbench.core.layouts import Layout, ceil_div
 from workbench.core.targets import BANK_BYTES, BANKS, SECTOR_BYTES, Target
 from workbench.ops.api import Plan
 from workbench.ops.matmul.blueprint import Blueprint
-from workbench.ops.matmul.config import Input
-from workbench.ops.matmul.persistent import Boxes
 from workbench.runtime.runs import Run
 from workbench.viz import traces
 from workbench.viz.ownership import NOBODY, Owners, draw_owners, offsets_of, owners_in
-from workbench.viz.plans import config_of, main_launch, matrices_of, problem_of, scheme_of
+from workbench.viz.plans import config_of, main_launch, matrices_of, sizes_of
 
 SIDES = ("lhs", "rhs")
 _LEAST_STEPS = 4
@@ -33,7 +33,7 @@ class Cube:
     @property
     def steps(self) -> int:
         config = config_of(self.plan)
-        return ceil_div(problem_of(self.plan).k, config.block.k) if config else 0
+        return ceil_div(matrices_of(self.plan).k, config.block_tile.k) if config else 0
 
     def owners(self, side: str = "lhs", step: int = 0) -> tuple[Owners, Owners]:
         """The thread that brings each element of a step: in the matrix, and in the buffer as rows of all the banks."""
@@ -44,13 +44,13 @@ class Cube:
             return owners_in(self.run, name, op="load") if read else nothing, nothing
         if step not in range(self.steps):
             raise ValueError(f"step is {step!r}, but the traced cube has the steps 0 to {self.steps - 1}.")
-        operand: Input | Boxes = getattr(config, side)
-        stage, problem, k = operand.stage, problem_of(self.plan), step * config.block.k
+        operand: InputConfig | Boxes = getattr(config, side)
+        stage, matrices, k = operand.stage, matrices_of(self.plan), step * config.block_tile.k
         writers, offsets = self._writers(operand, step), offsets_of(stage)
         name, names, (top, left), (rows, columns) = (
-            ("a", ("m", "k"), (0, k), (problem.m, problem.k))
+            ("a", ("m", "k"), (0, k), (matrices.m, matrices.k))
             if side == "lhs"
-            else ("b", ("k", "n"), (k, 0), (problem.k, problem.n))
+            else ("b", ("k", "n"), (k, 0), (matrices.k, matrices.n))
         )
         line = BANKS * BANK_BYTES // stage.itemsize
 
@@ -72,7 +72,7 @@ class Cube:
             Owners(padded, where, "stage", (0, 0), ("row of 32 banks", "element"), origin),
         )
 
-    def _writers(self, operand: Input | Boxes, step: int) -> NDArray:
+    def _writers(self, operand: InputConfig | Boxes, step: int) -> NDArray:
         stage, (turn, buffer) = operand.stage, divmod(step, operand.stage.buffers)
         stores = traces.records(self.run, op="store")
         stores = stores[stores["space"] == "shared"]
@@ -90,9 +90,9 @@ def trace_cube(plan: Plan) -> Cube:
     matrices = matrices_of(plan)
     if not matrices.out.layout.size:
         raise ValueError("this plan's result is empty, so it runs no cube.")
-    scheme = scheme_of(plan)
-    m, n, k = scheme.block if scheme else (SECTOR_BYTES,) * 3
-    steps = max(scheme.stages + 1 if scheme else 0, _LEAST_STEPS)
+    sizes = sizes_of(plan)
+    m, n, k = sizes.block_tile if sizes else (SECTOR_BYTES,) * 3
+    steps = max(sizes.stages + 1 if sizes else 0, _LEAST_STEPS)
     m, n, k = _cut(matrices.m, m, 1), _cut(matrices.n, n, 1), _cut(matrices.k, k, steps)
     alone = plan.blueprint.replace(transposed=False, split_k=1, cluster=(1, 1))
     return _traced(alone, plan.target, _like(matrices.lhs.layout, m, k), _like(matrices.rhs.layout, k, n))

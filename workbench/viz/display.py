@@ -47,12 +47,12 @@ def _(tiled: TiledLayout) -> str:
 
 @html_of.register
 def _(blueprint: Blueprint) -> str:
-    """Every field, down three columns, with those that are not the default in bold."""
+    """The fields that its schedule reads, in three columns. Those that differ from the default are bold."""
     changed = blueprint.changes
     pairs = [
         markup.cell(name, "text-align:right;color:#888")
         + markup.cell(name_of(value), "text-align:left" + ";font-weight:bold" * (name in changed))
-        for name, value in vars(blueprint).items()
+        for name, value in blueprint.relevant.items()
     ]
     height = ceil_div(len(pairs), 3)
     return "<b>Blueprint</b>" + markup.table(pairs[row::height] for row in range(height))

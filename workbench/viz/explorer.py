@@ -17,7 +17,7 @@ from workbench.core.layouts import Layout
 from workbench.core.targets import TARGETS, Target, as_target
 from workbench.ops.api import Plan
 from workbench.ops.matmul.algorithms import ALGORITHMS, select
-from workbench.ops.matmul.blueprint import Blueprint, choices_of
+from workbench.ops.matmul.blueprint import FIELDS_READ, Blueprint, choices_of
 from workbench.viz import markup, review, style
 from workbench.viz.cube import SIDES, trace_cube
 
@@ -131,6 +131,14 @@ class Explorer:
             for name, value in values.items():
                 control = self.controls[name]
                 control.value = name_of(value) if isinstance(control.value, str) else integer(name, value)
+        offered = self._offered
+        for name in self._choices:
+            self.controls[name].layout.display = None if name in offered else "none"
+
+    @property
+    def _offered(self) -> list[str]:
+        """The fields that the chosen schedule reads. The other fields' controls are hidden, and play no part."""
+        return [name for name in self._choices if name in FIELDS_READ[self.controls["schedule"].value]]
 
     def _field(self, name: str) -> Any:
         text = self.controls[name].value.strip()
@@ -147,7 +155,7 @@ class Explorer:
             Layout.dense(shape, _TYPES[dtype], (1, 0) if stored == "T" else None)
             for shape, stored in zip(((m, k), (k, n)), layouts, strict=True)
         ]
-        own = Blueprint(**{name: self._field(name) for name in self._choices}) if algorithm == CUSTOM else None
+        own = Blueprint(**{name: self._field(name) for name in self._offered}) if algorithm == CUSTOM else None
         where = self._targets[target]
         return Plan(select(inputs, where, "auto" if own else algorithm, own), inputs, where)
 

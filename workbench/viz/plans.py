@@ -1,13 +1,13 @@
 """What the figures read out of a matmul's plan."""
 
+from workbench.core.configs.layered import LayeredConfig
+from workbench.core.configs.persistent import PersistentConfig
 from workbench.core.launch import Launch
 from workbench.ops.api import Plan
-from workbench.ops.matmul.config import Config
 from workbench.ops.matmul.launches import Matmul
 from workbench.ops.matmul.matrices import Matrices
-from workbench.ops.matmul.persistent import PersistentConfig
 from workbench.ops.matmul.problem import Problem
-from workbench.ops.matmul.scheme import UNSTAGED, Scheme
+from workbench.ops.matmul.sizes import DerivedSizes
 
 
 def problem_of(plan: Plan) -> Problem:
@@ -21,11 +21,11 @@ def matrices_of(plan: Plan) -> Matrices:
     return Matrices.of(problem_of(plan)).arranged(plan.blueprint)
 
 
-def scheme_of(plan: Plan) -> Scheme | None:
-    """None for a plan that has no blocks."""
+def sizes_of(plan: Plan) -> DerivedSizes | None:
+    """None for a plan that has no stages."""
     problem = problem_of(plan)
-    has_blocks = plan.launches and plan.blueprint.schedule not in UNSTAGED
-    return Scheme(plan.blueprint, problem.precision) if has_blocks else None
+    has_stages = plan.launches and "stages" in plan.blueprint.relevant
+    return DerivedSizes(plan.blueprint, problem.precision) if has_stages else None
 
 
 def main_launch(plan: Plan) -> Launch | None:
@@ -33,7 +33,7 @@ def main_launch(plan: Plan) -> Launch | None:
     return max(reversed(plan.launches), key=lambda launch: "C" in launch.constants, default=None)
 
 
-def config_of(plan: Plan) -> Config | PersistentConfig | None:
+def config_of(plan: Plan) -> LayeredConfig | PersistentConfig | None:
     """None for a plan whose kernel has no stages."""
     constants = launch.constants.values() if (launch := main_launch(plan)) else ()
-    return next((constant for constant in constants if isinstance(constant, Config | PersistentConfig)), None)
+    return next((constant for constant in constants if isinstance(constant, LayeredConfig | PersistentConfig)), None)

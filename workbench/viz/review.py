@@ -23,7 +23,7 @@ from workbench.viz.blocks import cube_order, tiling, waves_of
 from workbench.viz.cube import order_of, trace_cube
 from workbench.viz.memory import banks
 from workbench.viz.ownership import draw_owners
-from workbench.viz.plans import main_launch, problem_of
+from workbench.viz.plans import main_launch, matrices_of
 
 # (left, bottom, width, height): a layout engine would draw everything twice.
 _PANELS = {
@@ -42,8 +42,8 @@ _OTHER_GPUS = {
 
 
 def numbers_of(plan: Plan) -> dict[str, str]:
-    launch, cube, problem = main_launch(plan), trace_cube(plan), problem_of(plan)
-    counters, cut = cube.run.counters, problem_of(cube.plan).k
+    launch, cube = main_launch(plan), trace_cube(plan)
+    counters, cut = cube.run.counters, matrices_of(cube.plan).k
     assert launch
     geometry, target = launch.geometry, plan.target
     resident = geometry.blocks_per_multiprocessor(target)
@@ -63,7 +63,7 @@ def numbers_of(plan: Plan) -> dict[str, str]:
             f"lanes ask for {counters['global_load_bytes'] / moved:.0%} of the bytes that loads move"
         )
     try:
-        operands = problem.lhs.distinct_bytes + problem.rhs.distinct_bytes
+        operands = sum(factor.layout.distinct_bytes for factor in matrices_of(plan).factors)
         fetched = waves_of(plan).fetched.sum()
         numbers["traffic"] = f"the waves fetch {style.amount(fetched)} for operands of {style.amount(operands)}"
     except Unavailable as reason:
@@ -134,13 +134,13 @@ def time(plan: Plan) -> str:
         values = torch.empty_strided(layout.shape, layout.strides, device="cuda").normal_()
         return values.to(getattr(torch, layout.dtype.name))
 
-    problem = problem_of(plan)
+    matrices = matrices_of(plan)
     size = sum(layout.nbytes for layout in (*plan.inputs, plan.result))
     sets = [[operand(layout) for layout in plan.inputs] for _ in range(input_sets(size))]
     contenders = (
-        {"this blueprint": plan, "cuBLAS": torch.matmul} if problem.lhs.dtype in FLOATS else {"this blueprint": plan}
+        {"this blueprint": plan, "cuBLAS": torch.matmul} if plan.inputs[0].dtype in FLOATS else {"this blueprint": plan}
     )
     calls = {name: functools.partial(lambda call, i: call(*sets[i]), call) for name, call in contenders.items()}
-    operations = 2 * problem.batches * problem.m * problem.n * problem.k
+    operations = 2 * matrices.out.layout.size * matrices.k
     times = device_times(calls, len(sets), 3 + operations / 2e8)
     return "\n".join(f"{name}: {took:,.1f} µs, {operations / took / 1e6:,.1f} TFLOP/s" for name, took in times.items())

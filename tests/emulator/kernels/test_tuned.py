@@ -8,7 +8,7 @@ import pytest
 import workbench as wb
 from tests.emulator.kernels.samples import sample
 from workbench.core.dtypes import F16, F32
-from workbench.ops.matmul.persistent import COLUMNS, LAYERS
+from workbench.ops.matmul.schedules.persistent import COLUMNS, LAYERS
 from workbench.testing.assertions import assert_same_bits
 from workbench.testing.cases import check_case
 from workbench.testing.matmul_case import MatmulCase

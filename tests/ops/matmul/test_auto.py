@@ -13,6 +13,7 @@ from workbench.bench.matmul_cases import FAMILIES, MatmulCase
 from workbench.core.layouts import Layout
 from workbench.core.targets import H100
 from workbench.ops.matmul.algorithms import ranked, request_for, select
+from workbench.ops.matmul.schedules import on_tensor_cores
 
 SOME = [case for cases in FAMILIES.values() for case in cases[:: 1 + len(cases) // 9]]
 
@@ -72,7 +73,7 @@ def test_every_batch_invariant_candidate_sums_one_chain(case):
     for blueprint, _ in ranked("auto", replace(request, thorough=True)):
         assert blueprint.split_k == 1
         assert blueprint.schedule in ("double", "persistent", "direct", "compact")
-        assert request.scheme(blueprint).on_tensor_cores == (case.dtype != "float32")
+        assert on_tensor_cores(request.sizes(blueprint)) == (case.dtype != "float32")
 
 
 @pytest.mark.parametrize("case", SOME, ids=str)
@@ -140,7 +141,7 @@ def test_batch_invariance_needs_next_to_no_shared_memory(dtype):
     ids=["k", "m", "blocks"],
 )
 def test_the_persistent_schedule_keeps_to_what_32_bits_count(a, b):
-    with pytest.raises(wb.InvalidConfig, match="counts lines and blocks up to 2,147,479,552"):
+    with pytest.raises(wb.InvalidConfig, match="counts lines and tiles up to 2,147,479,552"):
         planned(a, b, algorithm="persistent_wgmma")
     assert planned(a, b, batch_invariant=True).launches
 

@@ -13,9 +13,11 @@ from workbench.core.dtypes import BF16, F16, F32, FLOATS, INTEGERS
 from workbench.core.layouts import Layout
 from workbench.core.precision import Precision
 from workbench.core.targets import H100, TARGETS
-from workbench.ops.matmul.algorithms import select, suits
-from workbench.ops.matmul.persistent import LAYERS
-from workbench.testing.matmul_strategies import blueprints, precisions
+from workbench.ops.matmul.algorithms import select
+from workbench.ops.matmul.blueprint import choices_of
+from workbench.ops.matmul.schedules import SCHEDULES
+from workbench.ops.matmul.schedules.persistent import LAYERS
+from workbench.testing.matmul_strategies import blueprints, precisions, suits
 
 UNIT = wb.Blueprint()
 MMA = wb.Blueprint(tile="mma", tile_size=(16, 16, 16), stage=(2, 2), partition=(1, 1, 2))
@@ -39,6 +41,28 @@ def test_a_blueprint_survives_json_repr_and_pickle(blueprint):
         pickle.loads(pickle.dumps(blueprint)),
     )
     assert {blueprint, *copies} == {blueprint}
+
+
+def test_every_schedule_has_a_kernel():
+    assert set(SCHEDULES) == set(choices_of("schedule"))
+
+
+@pytest.mark.parametrize(
+    "blueprint",
+    [WGMMA, SKINNY, COMPACT, UNIT.replace(schedule="direct"), wb.Blueprint(schedule="naive", tile_size=(1, 1, 2))],
+    ids=lambda b: b.schedule,
+)
+def test_a_field_that_is_not_printed_changes_no_launch(blueprint):
+    others = {"tile": "vecmat", "stage": (2, 16), "partition": (2, 2, 2), "stages": 3, "load_planes": 2, "occupancy": 2}
+    others |= {"global_partition": (2, 1, 1), "global_order_width": 2}
+    others |= {name: choices[-1] for name in vars(blueprint) if (choices := choices_of(name))}
+    ignored = {name: value for name, value in others.items() if name not in blueprint.relevant}
+    if blueprint is SKINNY:
+        del ignored["lhs_layout"]  # which a rule holds to its default
+    varied = blueprint.replace(**ignored)
+    assert varied != blueprint
+    assert repr(varied) == repr(blueprint)
+    assert plan(varied).launches == plan(blueprint).launches
 
 
 def test_a_stored_blueprint_still_loads():
@@ -91,22 +115,22 @@ BROKEN = {
     "reads f16 along k": (VECMAT.replace(lhs_layout="col_major"), F16),
     "vecmat tile has one row": (VECMAT.replace(tile_size=(2, 2, 64)), F16),
     r"\(1, 2, 256\) of f32": (VECMAT.replace(tile_size=(1, 2, 256)), F32),
-    "each unit has its own": (UNIT.replace(writer="plane"), F16),
-    "36 partitions for a unit each": (UNIT.replace(stage=(6, 6)), F16),
+    "each thread has its own": (UNIT.replace(writer="plane"), F16),
+    "36 partitions for a thread each": (UNIT.replace(stage=(6, 6)), F16),
     "fetches the next column": (MMA.replace(partition_buffering="double"), F16),
     "has one buffer, but stages is 3": (MMA.replace(stages=3), F16),
     "two buffers or more": (MMA.replace(schedule="double", stages=1), F16),
-    "every plane computes": (MMA.replace(load_planes=1), F16),
+    "every warp computes": (MMA.replace(load_planes=1), F16),
     "16 named barriers": (MMA.replace(schedule="specialized", stages=8), F16),
-    "no other plane may read": (MMA.replace(schedule="ordered"), F16),
+    "no other warp may read": (MMA.replace(schedule="ordered"), F16),
     "cannot load rhs": (MMA.replace(rhs_loader="ordered"), F16),
-    "4 planes cannot share the 2": (MMA.replace(lhs_loader="ordered"), F16),
+    "4 warps cannot share the 2": (MMA.replace(lhs_loader="ordered"), F16),
     "must divide the 4 adjacent elements of a tile": (UNIT.replace(rhs_vector=8), F16),
     "lhs_vector is 8 x f32": (UNIT.replace(tile_size=(4, 4, 8), lhs_vector=8), F32),
-    "2 tiles and 64 vectors for 4 planes": (MMA.replace(partition=(1, 1, 1), lhs_loader="tilewise"), F16),
+    "2 tiles and 64 vectors for 4 warps": (MMA.replace(partition=(1, 1, 1), lhs_loader="tilewise"), F16),
     "rhs is f16 and its stage is f32": (UNIT.replace(rhs_async=True), (F32, F16)),
     "4, 8 or 16 bytes, but a vector of lhs is 1 x f16": (UNIT.replace(lhs_async=True, lhs_vector=1), F16),
-    "holds 16 cubes of 128 units": (MMA.replace(occupancy=17), F16),
+    "holds 16 blocks of 128 threads": (MMA.replace(occupancy=17), F16),
     r"245,760 bytes of shared memory \(5 x 49,152\)": (
         MMA.replace(tile_size=(64, 64, 16), partition=(1, 1, 4), stage=(2, 4), schedule="double", stages=5),
         BF16,
@@ -114,7 +138,7 @@ BROKEN = {
     "16 scratch tiles x 16,384": (MMA.replace(tile_size=(64, 64, 16), stage=(4, 4), out_dtype=F32), F16),
     "slices belongs to the skinny": (MMA.replace(slices=2), F16),
     "cluster belongs to the persistent": (SKINNY.replace(cluster=(2, 1)), F16),
-    "a unit sums all of K": (UNIT.replace(schedule="direct", split_k=2), F16),
+    "split_k belongs to the simple or": (UNIT.replace(schedule="direct", split_k=2), F16),
     "up to 64 elements of each matrix": (UNIT.replace(schedule="direct", tile_size=(16, 8, 1)), F16),
     "rhs_loader='tma' needs the mbarriers": (MMA.replace(rhs_loader="tma"), F16),
     "through swizzled stages": (WGMMA.replace(lhs_swizzle=0, rhs_loader="cyclic"), F16),
@@ -128,14 +152,14 @@ BROKEN = {
     ),
     "an mma tile that sums two operands of f16": (COMPACT.replace(tile="mma"), F32),
     "a compact mma tile has up to 64x64": (COMPACT.replace(tile="mma", tile_size=(80, 4, 32), stage=(2, 1)), F16),
-    "in the compact schedule a unit holds": (COMPACT.replace(tile_size=(16, 8, 1)), F16),
+    "in the compact schedule a thread holds": (COMPACT.replace(tile_size=(16, 8, 1)), F16),
     "the adjacent rows of its partitions": (MMA.replace(lhs_loader="ordered", stage=(1, 1), interleaved=True), F16),
     "persistent schedule has two buffers": (WGMMA.replace(stages=1), F16),
     "1, 2 or 4 along an axis": (WGMMA.replace(cluster=(3, 1)), F16),
     "20 stages of 64x64x64 need": (WGMMA.replace(stages=20), F16),
     "a skinny tile has up to 16 rows": (SKINNY.replace(tile_size=(17, 8, 8)), F16),
     "all planes read the same rows": (SKINNY.replace(stage=(2, 2)), F16),
-    "holds 32 cubes of 32 units": (SKINNY.replace(occupancy=1000), F16),
+    "holds 32 blocks of 32 threads": (SKINNY.replace(occupancy=1000), F16),
 }
 
 
@@ -156,8 +180,8 @@ def test_a_broken_rule_is_named_with_a_change_that_works(rule):
         (ALONG_K.replace(out_dtype="int64"), "int8", "cannot make i64 of i8"),
         (UNIT.replace(stage=(256, 1)), F16, "may count up to 255"),
         (UNIT.replace(partition=(5, 4, 1)), F16, "need 320 registers"),
-        (MMA.replace(stage=(8, 4), schedule="specialized", load_planes=1), F16, "a cube of 1,056 units"),
-        (UNIT.replace(tile=dict), F16, "does not say how many units"),
+        (MMA.replace(stage=(8, 4), schedule="specialized", load_planes=1), F16, "a block of 1,056 threads"),
+        (UNIT.replace(tile=dict), F16, "does not say how many threads"),
     ],
 )
 def test_other_broken_rules(blueprint, dtype, message):
@@ -224,7 +248,7 @@ def test_the_index_has_64_bits_only_if_it_must(rows, stride, index):
         (WGMMA.replace(tile_size=(64, 256, 16), stage=(3, 1)), (F16, F16), "H100", "needs 158 registers.* has 128"),
         (SKINNY, ("int8", "int8"), "H100", "takes two operands of one type"),
         (SKINNY.replace(tile_size=(1, 64, 256)), (F16, F16), "H100", "gives a lane 64 vectors"),
-        (SKINNY.replace(slices=33), (F16, F16), "H100", "1,056 units"),
+        (SKINNY.replace(slices=33), (F16, F16), "H100", "1,056 threads"),
         (SKINNY.replace(tile_size=(16, 64, 32), slices=32), (F16, F16), "A10", "but A10 allows"),
     ],
 )

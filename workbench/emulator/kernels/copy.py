@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from workbench.core.configs.elementwise import CopyConfig
 from workbench.emulator.kernels.walk import load, locate, store
 from workbench.emulator.lanes import Global, Value, Warp
-from workbench.ops.copies import CopyConfig
 
 
 def copy_share(w: Warp, cube: Value, source: Global, out: Global, walk: Any, C: CopyConfig) -> None:

@@ -9,9 +9,9 @@ import functools
 import operator
 from typing import Any, NamedTuple
 
+from workbench.core.configs.elementwise import Access
 from workbench.emulator.kernels.walk import load, locate, store
 from workbench.emulator.lanes import Global, Value, Warp, clz, f32, f64, fma, select, u32, u64
-from workbench.ops.walk import Access
 
 
 def power(w: Warp, x: list[Value], n: list[Value], negative: list[Value], any_bit: Value, Wide: Any) -> list[Value]:

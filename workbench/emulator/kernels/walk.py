@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from workbench.core.configs.elementwise import Access
 from workbench.core.layouts import VECTOR_BYTES
 from workbench.emulator.kernels.axes import offsets
 from workbench.emulator.lanes import Global, Value, Warp, minimum, select
-from workbench.ops.walk import Access
 
 
 class Place(NamedTuple):

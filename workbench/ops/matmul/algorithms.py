@@ -1,51 +1,35 @@
-"""The named algorithms and `auto`. Of a recipe's blueprints, the cheapest that the target can run is taken."""
+"""Chooses a blueprint: the cheapest valid one among the candidates of a named algorithm, or of `auto`."""
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from workbench.core.checks import require_choice
 from workbench.core.layouts import VECTOR_BYTES, Layout
-from workbench.core.precision import Precision, result_type
+from workbench.core.precision import result_type
 from workbench.core.targets import Target
-from workbench.ops.matmul import persistent, recipes, skinny, tuned
-from workbench.ops.matmul.auto import auto
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.costs import Estimate, estimate
+from workbench.ops.matmul.kernel import Recipe
 from workbench.ops.matmul.launches import Matmul
 from workbench.ops.matmul.matrices import Matrices
 from workbench.ops.matmul.problem import Problem
 from workbench.ops.matmul.request import Request
-from workbench.ops.matmul.rules import broken_rules, validate, why_no_tensor_cores
-from workbench.ops.matmul.scheme import Scheme
-
-ALGORITHMS: dict[str, Callable[[Request], Iterator[Blueprint]]] = {
-    "auto": auto,
-    "naive": recipes.naive,
-    "simple_vecmat": functools.partial(recipes.vecmat, "simple"),
-    "double_vecmat": functools.partial(recipes.vecmat, "double"),
-    "simple_unit": functools.partial(recipes.unit, "simple"),
-    "double_unit": functools.partial(recipes.unit, "double"),
-    "simple_mma": functools.partial(recipes.mma, "simple"),
-    "double_mma": functools.partial(recipes.mma, "double"),
-    "ordered_mma": functools.partial(recipes.mma, "ordered"),
-    "specialized_mma": functools.partial(recipes.mma, "specialized"),
-    "persistent_wgmma": lambda request: tuned.persistent(replace(request, batch_invariant=True)),  # K stays whole
-    "skinny": tuned.skinny,
-    "direct": tuned.direct,
-    "compact": tuned.compact,
-}
+from workbench.ops.matmul.schedules import SCHEDULES, broken_rules, validate
+from workbench.ops.matmul.sizes import DerivedSizes
 
 
-def suits(algorithm: str, types: Precision, *, tf32: bool) -> bool:
-    """Whether it takes these types."""
-    if algorithm == "skinny":
-        return skinny.takes_types(types)
-    if algorithm == "persistent_wgmma" and not persistent.takes_types(types):
-        return False
-    return not (algorithm.endswith("mma") and why_no_tensor_cores(types, tf32=tf32))
+def auto(request: Request) -> Iterator[Blueprint]:
+    """The candidates of every kernel. With `batch_invariant`, each sums an output as one chain in rising k."""
+    request = request.arranged(folded=request.matrices.folded() != request.matrices)
+    for candidates in dict.fromkeys(kernel.candidates for kernel in SCHEDULES.values()):
+        yield from candidates(request)
+
+
+ALGORITHMS: dict[str, Recipe] = {"auto": auto}
+ALGORITHMS |= {name: recipe for kernel in SCHEDULES.values() for name, recipe in kernel.algorithms.items()}
 
 
 class Candidate(NamedTuple):
@@ -62,7 +46,7 @@ def select(
     batch_invariant: bool = False,
     tf32: bool = False,
 ) -> Blueprint:
-    """The valid blueprint that a call's options ask for."""
+    """The blueprint that a call's options ask for. Raises if the target cannot run it."""
     require_choice("algorithm", algorithm, tuple(ALGORITHMS))
     if not isinstance(blueprint, Blueprint | None):
         raise TypeError(f"blueprint is a {type(blueprint).__name__}. Pass a wb.Blueprint, such as plan.blueprint.")
@@ -74,28 +58,28 @@ def select(
         blueprint = blueprint.replace(out_dtype=out_dtype)
     if tf32 and blueprint.tile in ("mma", "wgmma"):
         blueprint = blueprint.replace(tf32=True)
-    validate(Scheme(blueprint, Matmul(blueprint).problem(*inputs).precision), target)
+    validate(DerivedSizes(blueprint, Matmul(blueprint).problem(*inputs).precision), target)
     return blueprint
 
 
 def request_for(inputs: Sequence[Layout], target: Target, out_dtype: Any, batch_invariant: bool, tf32: bool) -> Request:
-    """Addresses play no part in a choice."""
+    """The request for these inputs. It assumes aligned addresses, so that no choice depends on one."""
     aligned = (replace(layout, alignment=VECTOR_BYTES) for layout in inputs)
     problem = Problem.of(*aligned, out_dtype=None if out_dtype is None else result_type(out_dtype))
     return Request(problem, target, bool(batch_invariant), bool(tf32))
 
 
 def estimated(blueprint: Blueprint, request: Request) -> Estimate:
-    return estimate(request.scheme(blueprint), Matrices.of(request.problem).arranged(blueprint), request.target)
+    return estimate(request.sizes(blueprint), Matrices.of(request.problem).arranged(blueprint), request.target)
 
 
 def ranked(algorithm: str, request: Request) -> Iterator[Candidate]:
-    """The valid blueprints of a recipe, the cheapest first."""
+    """An algorithm's valid candidates, the cheapest first."""
     return (found for found in _priced(algorithm, request) if _is_valid(found, request))
 
 
 def _is_valid(found: Candidate, request: Request) -> bool:
-    return not any(broken_rules(request.scheme(found.blueprint), request.target))
+    return not any(broken_rules(request.sizes(found.blueprint), request.target))
 
 
 @functools.lru_cache(16)
@@ -105,11 +89,11 @@ def _priced(algorithm: str, request: Request) -> list[Candidate]:
     def candidate(b: Blueprint) -> Candidate:
         if (key := (b.folded, b.transposed, b.split_k)) not in arrangements:
             arrangements[key] = whole.arranged(b)
-        return Candidate(b, estimate(request.scheme(b), arrangements[key], request.target))
+        return Candidate(b, estimate(request.sizes(b), arrangements[key], request.target))
 
-    # What is left of twice the call's own bytes, if its output must go through scratch memory too.
-    lhs, rhs, _, out = (layout.distinct_bytes for layout in whole.layouts)
-    allowance = 2 * (lhs + rhs) + out if algorithm == "auto" else math.inf
+    # `auto` keeps scratch within twice the call's own bytes, one output of which an overlapping `out=` may need.
+    read = sum(factor.layout.distinct_bytes for factor in whole.factors)
+    allowance = 2 * read + whole.out.layout.distinct_bytes if algorithm == "auto" else math.inf
     candidates = map(candidate, dict.fromkeys(ALGORITHMS[algorithm](request)))
     return sorted((x for x in candidates if x.estimate.scratch_bytes <= allowance), key=lambda x: x.estimate)
 

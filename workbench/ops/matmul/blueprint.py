@@ -1,4 +1,4 @@
-"""The matmul's blueprint: every choice of its four layers, as one flat value."""
+"""`wb.Blueprint`: every choice that makes a matmul kernel, as one flat value that can be hashed and saved."""
 
 import json
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from workbench.core.stages import LOADERS, Loader, Major, TilingOrder
 from workbench.core.tensor_maps import SWIZZLES
 
 FORMAT = 1
+FIELDS_READ: dict[str, frozenset[str]] = {}  # by each schedule; `schedules/__init__.py` fills it in from its table
 
 ScheduleName = Literal[
     "simple", "double", "ordered", "specialized", "persistent", "skinny", "compact", "direct", "naive"
@@ -25,10 +26,12 @@ Writer = Literal["plane", "unit", "tma"]
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Blueprint:
-    """A matmul, layer by layer. `docs/matmul.md` explains each field, and the rules that planning holds them to.
+    """The choices that make a matmul kernel. `docs/matmul.md` explains each field and its limits.
 
-    The bits depend on `tile`, `tf32`, `out_dtype` and `split_k`. For the vecmat tile and the naive and skinny schedules
-    they depend on the tile's k too, and for the last on `slices`.
+    In the names of fields and their values, a cube is a thread block, a plane is a warp, and a unit is a thread.
+
+    The result's bits depend on `tile`, `tf32`, `out_dtype` and `split_k`. With the vecmat tile or the naive or skinny
+    schedule they also depend on the tile's k, and with the skinny schedule on `slices`.
     """
 
     # Tile: one acc += lhs @ rhs in registers.
@@ -37,51 +40,51 @@ class Blueprint:
     tf32: bool = False  # lets tensor cores round f32 operands
     out_dtype: str | None = None  # None: the operands' common type
 
-    # Stage: one step along k, out of shared memory.
-    partition: tuple[int, int, int] = (1, 1, 1)  # (m, n, k) in tiles: the share of a plane, or of a unit
+    # Stage: one step along k, read from shared memory.
+    partition: tuple[int, int, int] = (1, 1, 1)  # (m, n, k) in tiles: the share of a warp, or of a thread
     stage: tuple[int, int] = (8, 8)  # (m, n) in partitions
-    interleaved: bool = False  # the partitions take tiles in turn, so that neighbouring units touch neighbouring memory
+    interleaved: bool = False  # partitions take tiles in turn, so neighbouring threads touch neighbouring memory
     partition_buffering: Buffering = "single"
 
-    # Global: the loop over k for one block of the output.
+    # Global: the loop over k for one output tile.
     schedule: ScheduleName = "simple"
-    stages: int | None = None  # buffers; None: as few as the schedule needs
-    load_planes: int | None = None  # of the specialized schedule; None: about as many as compute
-    slices: int = 1  # of the skinny schedule: planes that take turns along k
-    lhs_layout: Major = "row_major"  # an operand that lies otherwise is packed first
+    stages: int | None = None  # buffers in shared memory; None: as few as the schedule needs
+    load_planes: int | None = None  # producer warps of the specialized schedule; None: about as many as compute
+    slices: int = 1  # warps of the skinny schedule that take turns along k
+    lhs_layout: Major = "row_major"  # an operand in another layout is copied into this one first
     rhs_layout: Major = "row_major"
     lhs_loader: str | Loader = "cyclic"
     rhs_loader: str | Loader = "cyclic"
     lhs_async: bool = False  # cp.async
     rhs_async: bool = False
-    lhs_order: Major | TilingOrder = "row_major"  # of the tiles, for the loaders that leave a choice
+    lhs_order: Major | TilingOrder = "row_major"  # the order of the tiles in a stage, if the loader leaves a choice
     rhs_order: Major | TilingOrder = "row_major"
-    lhs_vector: int | None = None  # elements of a load task; None: as many as fit
+    lhs_vector: int | None = None  # elements that a thread loads at a time; None: as many as fit in 16 bytes
     rhs_vector: int | None = None
     lhs_swizzle: int = 0  # bytes
     rhs_swizzle: int = 0
-    out_swizzle: int = 0  # of the plane writer's scratch tile
+    out_swizzle: int = 0  # for the plane writer's buffer
     writer: Writer | None = None  # None: the one that goes with the tile
 
-    # Batch: which blocks a cube computes.
+    # Batch: which output tiles each block computes.
     transposed: bool = False  # computes the result's transpose, so that `lhs` is b's transpose and `rhs` is a's
     folded: bool = False  # batch axes that one operand is broadcast along join M or N
-    split_k: int = 1  # the most parts of K, which different cubes sum
-    cluster: tuple[int, int] = (1, 1)  # (m, n) in cubes of the persistent schedule, which share their loads
-    global_partition: tuple[int, int, int] = (1, 1, 1)  # (m, n, batch) in blocks
+    split_k: int = 1  # K is cut into at most this many parts, which different blocks sum
+    cluster: tuple[int, int] = (1, 1)  # (m, n) blocks of the persistent schedule that share loads by multicast
+    global_partition: tuple[int, int, int] = (1, 1, 1)  # (m, n, batch) output tiles that one block computes
     global_partition_order: Major = "row_major"
     cube_count: CubeCount = "from_problem"
-    sm_usage: SmUsage = "exact"  # of the "sm" count, like cubes_first
+    sm_usage: SmUsage = "exact"  # read if cube_count is "sm", like cubes_first
     cubes_first: bool = True
-    global_order: GlobalOrder = "row_major"  # of every count but "from_problem"
-    global_order_width: int = 4  # of a swizzled order's bands
-    occupancy: int = 1  # cubes that an SM must have the registers for
+    global_order: GlobalOrder = "row_major"  # read unless cube_count is "from_problem"
+    global_order_width: int = 4  # output tiles across a band of a swizzled order
+    occupancy: int = 1  # blocks that must fit on an SM, which limits their registers
 
     def __post_init__(self) -> None:
         self._set(vars(self))
 
     def _set(self, values: dict[str, Any]) -> None:
-        """Checks each field by itself. Equal blueprints share cached plans, so each value gets one spelling."""
+        """Checks and normalises each field. Equal blueprints share cached plans, so they must hold the same values."""
         for name, value in values.items():
             default = getattr(Blueprint, name)
             vars(self)[name] = value if value is default else _normalised(name, value, default)
@@ -99,8 +102,16 @@ class Blueprint:
         """The fields that do not have their defaults."""
         return {name: value for name, value in vars(self).items() if value != getattr(Blueprint, name)}
 
+    @property
+    def relevant(self) -> dict[str, Any]:
+        """The fields that this blueprint's schedule reads. Only these are printed."""
+        return {name: value for name, value in vars(self).items() if name in FIELDS_READ[self.schedule]}
+
     def __repr__(self) -> str:
-        listed = (f"{name}={name_of(x) if callable(x) else repr(x)}" for name, x in self.changes.items())
+        shown = self.relevant
+        listed = (
+            f"{name}={name_of(x) if callable(x) else repr(x)}" for name, x in self.changes.items() if name in shown
+        )
         return f"Blueprint({', '.join(listed)})"
 
     def to_json(self) -> str:
@@ -136,7 +147,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 
 
 def choices_of(name: str) -> tuple[Any, ...]:
-    """The values that a field is usually given, its default first; none if it takes any numbers or a type."""
+    """The values that a menu should offer for a field, the default first. Empty if it takes any number or type."""
     choices = _CHOICES.get(_kind(name))
     return tuple(dict.fromkeys((getattr(Blueprint, name), *choices))) if choices else ()
 

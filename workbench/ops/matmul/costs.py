@@ -1,39 +1,28 @@
-"""How long a blueprint would take: the work of `work/` at the prices of `prices.json`, and a correction.
+"""The cost model: estimates how long a blueprint takes, from the work that its kernel counts and `prices.json`.
 
-`scripts/fit_prices.py` fits those to recorded sweeps. Other GPUs are taken to have the same prices for each SM.
+`scripts/fit_prices.py` fits the prices to timings from an H200. Other GPUs are assumed to have the same prices per SM.
 """
 
 import functools
 import itertools
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from workbench.core.layouts import VECTOR_BYTES, Layout
 from workbench.core.targets import Target
 from workbench.ops.copies import packed_layout
-from workbench.ops.matmul import compact, corrections, layered, persistent, skinny
+from workbench.ops.matmul.kernel import MatmulKernel
 from workbench.ops.matmul.matrices import Matrices
 from workbench.ops.matmul.parts import CHAINS
-from workbench.ops.matmul.scheme import Scheme
-from workbench.ops.matmul.work.common import Work
-from workbench.ops.matmul.work.layered import layered_work
-from workbench.ops.matmul.work.persistent import persistent_work
-from workbench.ops.matmul.work.skinny import skinny_work
-from workbench.ops.matmul.work.small import compact_work, direct_work
+from workbench.ops.matmul.schedules import SCHEDULES, kernel_for
+from workbench.ops.matmul.sizes import DerivedSizes
+from workbench.ops.matmul.work import Work
 
 PRICES_FILE = Path(__file__).with_name("prices.json")
 CACHED_BYTES = 500_000  # smaller calls tend to find their operands in L2
-OVERLAP = 6  # resources add up as a norm of this order: nearly the busiest alone, and more where two are as busy
-MODELS = {
-    "skinny": skinny_work,
-    "persistent": persistent_work,
-    "direct": direct_work,
-    "compact": compact_work,
-    "layered": layered_work,
-}
-_PACKING = {"layered": layered.packing, "persistent": persistent.packing, "skinny": skinny.packing}
+# Resources work in parallel, so their times combine as a p-norm with this p: a little more than the longest one.
+OVERLAP = 6
 
 
 class Estimate(NamedTuple):
@@ -42,58 +31,50 @@ class Estimate(NamedTuple):
     scratch_bytes: int
 
 
-def model_of(scheme: Scheme) -> str:
-    schedule = scheme.blueprint.schedule
-    return "direct" if schedule == "naive" else schedule if schedule in MODELS else "layered"
-
-
-def estimate(scheme: Scheme, matrices: Matrices, target: Target) -> Estimate:
+def estimate(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Estimate:
     if not matrices.out.layout.size:
         return Estimate(0, "start", 0)
-    if scheme.blueprint.schedule == "compact" and not compact.cube_share(scheme, matrices, target):
-        scheme = replace(scheme, blueprint=compact.plain_twin(scheme.blueprint))
-    work, scratch_bytes = work_of(scheme, matrices, target)
-    prices = _prices()[model := model_of(scheme)]
-    costs = {name: {item: count * prices.get(item, 0) for item, count in items.items()} for name, items in work.items()}
-    times = {name: sum(items.values()) for name, items in costs.items()}
+    kernel, sizes = kernel_for(sizes, matrices, target)
+    work, scratch_bytes = work_of(sizes, matrices, target)
+    prices = _prices()[kernel.prices]
+    times = {name: sum(count * prices.get(item, 0) for item, count in items.items()) for name, items in work.items()}
     bound, start = max(times, key=times.__getitem__), times.pop("start")
     total = start + sum(time**OVERLAP for time in times.values()) ** (1 / OVERLAP)
-    shares = {item: cost / total for items in costs.values() for item, cost in items.items()}
-    return Estimate(total * corrections.factor(model, shares), bound, scratch_bytes)
+    return Estimate(total, bound, scratch_bytes)
 
 
-def work_of(scheme: Scheme, matrices: Matrices, target: Target) -> tuple[Work, int]:
-    """With the memory traffic, and the launches that pack operands or add up parts. Also the most scratch bytes."""
-    b, model, units = scheme.blueprint, model_of(scheme), target.multiprocessors
-    lhs, rhs, _, out = matrices.layouts
-    packed = _packed(scheme, matrices)
-    parts = matrices.parts * (b.split_k > 1 and not skinny.meets_in_cluster(b, matrices, target))
-    parts_bytes = parts * out.size * scheme.types.accumulator.itemsize
-    work = MODELS[model](scheme, matrices, target)
-    read = lhs.distinct_bytes + rhs.distinct_bytes
+def work_of(sizes: DerivedSizes, matrices: Matrices, target: Target) -> tuple[Work, int]:
+    """The kernel's work plus memory traffic, packing and split-K launches; and the most scratch bytes they need."""
+    b, kernel, sms = sizes.blueprint, SCHEDULES[sizes.blueprint.schedule], target.multiprocessors
+    out = matrices.out.layout
+    packed = _packed(kernel, sizes, matrices)
+    parts = matrices.parts * (b.split_k > 1 and not kernel.sums_in_cluster(matrices, target))
+    parts_bytes = parts * out.size * sizes.types.accumulator.itemsize
+    work = kernel.work(sizes, matrices, target)
+    read = sum(factor.layout.distinct_bytes for factor in matrices.factors)
     work["start"] |= {
         "miss": min((read + out.distinct_bytes) / CACHED_BYTES, 1) ** 2,
         "packing launch": bool(packed),
-        "byte packed": sum(lines.distinct_bytes for lines in packed) / units,
-        "byte transposed": sum(lines.distinct_bytes for lines in packed if not lines.has_adjacent_last_axis) / units,
+        "byte packed": sum(lines.distinct_bytes for lines in packed) / sms,
+        "byte transposed": sum(lines.distinct_bytes for lines in packed if not lines.has_adjacent_last_axis) / sms,
         "summing launch": parts > 0,
-        "byte summed": parts_bytes / units,
-        "sum stored apart": out.size / units * (parts > 0 and not out.has_adjacent_last_axis),
+        "byte summed": parts_bytes / sms,
+        "sum stored apart": out.size / sms * (parts > 0 and not out.has_adjacent_last_axis),
         "part in turn": parts if parts <= CHAINS else CHAINS / 2 + parts / CHAINS,
     }
-    work["memory"] |= {"byte read": read / units, "byte written": out.distinct_bytes / units}
+    work["memory"] |= {"byte read": read / sms, "byte written": out.distinct_bytes / sms}
     copies = (
-        packed_layout(lines, VECTOR_BYTES // lines.dtype.itemsize) for lines in _packed(scheme, matrices.misaligned)
+        packed_layout(lines, VECTOR_BYTES // lines.dtype.itemsize)
+        for lines in _packed(kernel, sizes, matrices.misaligned)
     )
     return work, parts_bytes + sum(copy.distinct_bytes for copy in copies)
 
 
-def _packed(scheme: Scheme, matrices: Matrices) -> list[Layout]:
-    packing = _PACKING.get(model_of(scheme))
-    return [*itertools.compress(matrices.lines(scheme.blueprint), packing(scheme, matrices))] if packing else []
+def _packed(kernel: MatmulKernel, sizes: DerivedSizes, matrices: Matrices) -> list[Layout]:
+    return [*itertools.compress(matrices.lines(sizes.blueprint), kernel.packing(sizes, matrices))]
 
 
 @functools.cache
 def _prices() -> dict[str, dict[str, float]]:
     prices = json.loads(PRICES_FILE.read_text("utf-8"))
-    return {model: prices["all"] | prices[model] for model in MODELS}
+    return {section: prices["all"] | own for section, own in prices.items()}

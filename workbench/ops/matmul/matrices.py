@@ -1,28 +1,39 @@
-"""A product as its kernels see it: four batches of matrices, which may be transposed, folded, split or packed."""
+"""A product as its kernel sees it: batches of matrices that may have been transposed, folded, split or packed.
+
+A line is a row of a row-major matrix, or a column of a column-major one. To pack an operand is to copy it to scratch
+memory, in a layout that the kernel can read.
+"""
 
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from workbench.core.axes import Axis, axes_argument, axes_of, positions, reciprocal
+from workbench.core.configs.matmul import MatmulConfig
 from workbench.core.dtypes import U64, DType, struct_of
 from workbench.core.launch import NULL, Dim3, Operand, Schedule
 from workbench.core.layouts import VECTOR_BYTES, Layout, Shape, ceil_div, index_type, round_up
+from workbench.core.precision import Precision
 from workbench.core.stages import Major
 from workbench.ops.copies import packed
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.problem import Problem
 
-PART_MULTIPLE = 64  # of K; a whole number of the boxes that TMA loads
+PART_MULTIPLE = 64  # each part of a split K is a multiple of this, and so a whole number of TMA boxes
+
+
+# The row and column axis of each operand, in the order that kernels take them: the factors, then the epilogue.
+OPERAND_AXES = ("mk", "kn", "mn", "mn")
 
 
 @functools.lru_cache(256)
 def by_lines(layout: Layout, major: Major) -> Layout:
-    """With the axis last that `major` calls contiguous. Its own inverse."""
+    """Views a matrix with its lines as rows. Applying it twice gives the original."""
     if major == "row_major":
         return layout
     (*batch, rows, columns), (*steps, down, across) = layout.shape, layout.strides
@@ -30,7 +41,7 @@ def by_lines(layout: Layout, major: Major) -> Layout:
 
 
 def widest_vector(lines: Layout, most: int = VECTOR_BYTES) -> int:
-    """In elements, and a divisor of `most`: every line is made of such vectors, whole and aligned."""
+    """The most elements per access that cut every line into whole, aligned vectors. It divides `most`."""
     return math.gcd(most, lines.line_alignment, lines.shape[-1]) if lines.has_adjacent_last_axis else 1
 
 
@@ -38,46 +49,58 @@ def has_whole_vectors(lines: Layout, vector: int) -> bool:
     return math.gcd(lines.line_alignment, lines.shape[-1]) % vector == 0
 
 
+def natural_layout(operand: Layout, along_k: Major) -> Major:
+    """The layout in which an operand needs no packing, or keeps its broadcast when packed. `along_k` wins a tie."""
+    other: Major = "row_major" if along_k == "col_major" else "col_major"
+    lines = by_lines(operand, along_k)
+    across, along = lines.strides[-2:]
+    return other if not lines.has_adjacent_last_axis and (across == 1 or along == 0 != across) else along_k
+
+
 def _seen_by_lines(operand: Operand, major: Major) -> Operand:
     return operand.seen_as(by_lines(operand.layout, major))
 
 
 def share_of(k: int, split_k: int) -> int:
-    """The depth of each part of K but the last."""
+    """The depth of each part of a split K. The last part may be shorter."""
     return min(round_up(ceil_div(k, split_k), PART_MULTIPLE), k)
 
 
-class Arrangement(Protocol):
-    """The fields of a blueprint that say how its kernel sees the problem."""
+class Epilogue(NamedTuple):
+    """The operands with the result's shape: what is added to the product, and where the sum is stored."""
 
-    @property
-    def folded(self) -> bool: ...
-
-    @property
-    def transposed(self) -> bool: ...
-
-    @property
-    def split_k(self) -> int: ...
+    bias: Operand | None
+    out: Operand
 
 
 @dataclass(frozen=True)
 class Matrices:
-    """`out = lhs @ rhs + bias`, each with the shape (*batch, rows, columns)."""
+    """The operands of `out = lhs @ rhs + bias`, each with the shape (*batch, rows, columns)."""
 
-    lhs: Operand
-    rhs: Operand
-    bias: Operand | None
-    out: Operand
+    factors: tuple[Operand, ...]  # what the loop over k reads. Reversed, they are the factors of the transpose
+    epilogue: Epilogue
     split_k: int = 1
-    part_stride: int = 0  # of out
+    part_stride: int = 0  # elements of the output between the sums of one part of K and the next
 
     @staticmethod
     def of(problem: Problem, result: Operand | None = None) -> "Matrices":
-        """The inputs have a call's slots. Without `result`, for a new output."""
+        """The inputs take the call's slots in order. Without `result`, the output is a new dense array."""
         result = result or Operand(2 + bool(problem.bias), problem.result)
         bias = Operand(2, problem.as_matrices(problem.bias)) if problem.bias else None
         out = result.seen_as(problem.as_matrices(result.layout))
-        return Matrices(Operand(0, problem.lhs), Operand(1, problem.rhs), bias, out)
+        return Matrices(tuple(itertools.starmap(Operand, enumerate(problem.factors))), Epilogue(bias, out))
+
+    @property
+    def lhs(self) -> Operand:
+        return self.factors[0]
+
+    @property
+    def rhs(self) -> Operand:
+        return self.factors[-1]
+
+    @property
+    def out(self) -> Operand:
+        return self.epilogue.out
 
     @property
     def batch(self) -> Shape:
@@ -108,107 +131,133 @@ class Matrices:
         return ceil_div(self.k, self.share) if self.k else 1
 
     @functools.cached_property
-    def layouts(self) -> tuple[Layout, Layout, Layout, Layout]:
-        """Without a bias, out stands in for it."""
-        return self.lhs.layout, self.rhs.layout, (self.bias or self.out).layout, self.out.layout
+    def layouts(self) -> tuple[Layout, ...]:
+        """One for each of OPERAND_AXES. The output's stands in for an operand that is absent."""
+        return tuple((operand or self.out).layout for operand in (*self.factors, *self.epilogue))
 
     @functools.cached_property
     def misaligned(self) -> Self:
-        """With lhs and rhs at the worst addresses."""
-        lhs, rhs = (x.seen_as(replace(x.layout, alignment=x.layout.dtype.itemsize)) for x in (self.lhs, self.rhs))
-        return replace(self, lhs=lhs, rhs=rhs)
+        """The same product with its factors at the least aligned addresses."""
+        return self._viewed(
+            lambda layout, axes: replace(layout, alignment=layout.dtype.itemsize) if "k" in axes else layout
+        )
 
     @property
     def pointers(self) -> tuple[Operand | np.generic, ...]:
-        return self.lhs, self.rhs, self.bias or NULL, self.out
+        return tuple(operand or NULL for operand in (*self.factors, *self.epilogue))
 
-    def arranged(self, how: Arrangement) -> Self:
-        matrices = self.folded() if how.folded else self
-        return replace(matrices.transposed() if how.transposed else matrices, split_k=how.split_k)
+    def storing_to(self, out: Operand) -> Self:
+        return replace(self, epilogue=self.epilogue._replace(out=out))
+
+    def _viewed(self, view: Callable[[Layout, str], Layout]) -> Self:
+        """Gives each operand the layout `view(layout, axes)`."""
+        operands = zip((*self.factors, *self.epilogue), OPERAND_AXES, strict=True)
+        seen: list[Any] = [operand and operand.seen_as(view(operand.layout, axes)) for operand, axes in operands]
+        return replace(self, factors=tuple(seen[: len(self.factors)]), epilogue=Epilogue(*seen[len(self.factors) :]))
+
+    def arranged(self, blueprint: Blueprint) -> Self:
+        """The product as the blueprint's `folded`, `transposed` and `split_k` present it to the kernel."""
+        matrices = self.folded() if blueprint.folded else self
+        return replace(matrices.transposed() if blueprint.transposed else matrices, split_k=blueprint.split_k)
 
     def transposed(self) -> Self:
-        turned = functools.partial(_seen_by_lines, major="col_major")
-        bias = self.bias and turned(self.bias)
-        return replace(self, lhs=turned(self.rhs), rhs=turned(self.lhs), bias=bias, out=turned(self.out))
+        turned = self._viewed(lambda layout, _: by_lines(layout, "col_major"))
+        return replace(turned, factors=turned.factors[::-1])
 
     def folded(self) -> Self:
-        """Batch axes that one operand is broadcast along join the other's lines, where the strides allow."""
+        """Joins to M the batch axes that rhs is broadcast along, and likewise to N, where the strides allow it."""
         return self._with_more_rows().transposed()._with_more_rows().transposed() if self.batches > 1 else self
 
     def _with_more_rows(self) -> Self:
+        """Joins to M each batch axis that steps through every operand as M further rows would."""
         for axis, extent in reversed(list(enumerate(self.batch))):
-            lhs, rhs, bias, out = self.layouts
-            continues_rows = self.m == 1 or all(x.strides[axis] == self.m * x.strides[-2] for x in (lhs, bias, out))
-            if extent > 1 and rhs.strides[axis] == 0 and continues_rows:
-                return replace(
-                    self,
-                    lhs=_joined(self.lhs, axis, extent),
-                    rhs=_joined(self.rhs, axis, 1),
-                    bias=self.bias and _joined(self.bias, axis, extent),
-                    out=_joined(self.out, axis, extent),
-                )._with_more_rows()
+            continues_rows = (
+                layout.strides[axis] == self.m * stride or (self.m == 1 and "m" in axes)
+                for layout, stride, axes in zip(
+                    self.layouts, _strides_along("m", self.layouts), OPERAND_AXES, strict=True
+                )
+            )
+            if extent > 1 and all(continues_rows):
+                return self._viewed(functools.partial(_joined, axis))._with_more_rows()
         return self
 
     def packed(self, schedule: Schedule, blueprint: Blueprint, multiples: Sequence[int]) -> Self:
-        """With copies of lhs and rhs in the blueprint's layouts; `copies.packed` says what the multiples mean."""
+        """Packs the factors into the blueprint's layouts. `copies.packed` says what the multiples mean."""
         majors = blueprint.lhs_layout, blueprint.rhs_layout
         lines = [*map(_seen_by_lines, (self.lhs, self.rhs), majors)]
-        lhs, rhs = map(_seen_by_lines, packed(schedule, lines, multiples), majors)
-        return replace(self, lhs=lhs, rhs=rhs)
+        return replace(self, factors=tuple(map(_seen_by_lines, packed(schedule, lines, multiples), majors)))
 
     def lines(self, blueprint: Blueprint) -> tuple[Layout, Layout]:
-        """Of lhs and rhs, as the blueprint would read them."""
+        """lhs and rhs, viewed by the lines that the blueprint reads."""
         return by_lines(self.lhs.layout, blueprint.lhs_layout), by_lines(self.rhs.layout, blueprint.rhs_layout)
 
-    def block_counts(self, rows: int, columns: int, matrices: int = 1) -> Dim3:
-        """How many blocks of this size cover the output: down, across, and through each matrix's parts of K."""
+    def tile_counts(self, rows: int, columns: int, matrices: int = 1) -> Dim3:
+        """How many tiles of this size cover the output: along m, along n, and along the batch and the parts of K."""
         return Dim3(ceil_div(self.m, rows), ceil_div(self.n, columns), ceil_div(self.batches * self.parts, matrices))
 
     def index_type(self, furthest: int) -> DType:
-        """`furthest` is the most that the kernel counts to."""
+        """The narrowest type that reaches every element, and counts to `furthest`."""
         return index_type(*self.layouts, count=max(furthest, self.parts * self.part_stride))
 
     def batch_axes(self, layouts: Sequence[Layout] | None = None) -> list[Axis]:
         return axes_of(layouts or self.layouts, range(len(self.batch)))
 
     def argument(self, counts: Dim3, index: DType, layouts: Sequence[Layout] | None = None) -> np.void:
-        """The struct `Problem` of gpu/kernels/matmul/problem.cuh. `layouts` may give other strides."""
-        layouts = lhs, rhs, _, _ = layouts or self.layouts
-        share = self.share
-        parts = Axis(self.parts, (share * lhs.strides[-1], share * rhs.strides[-2], 0, self.part_stride, share))
+        """The struct `Problem` of gpu/kernels/matmul/problem.cuh. `layouts` overrides the operands' strides."""
+        layouts = layouts or self.layouts
+        parts = Axis(self.parts, (*self._part_strides(layouts), self.share))
         axes = [Axis(axis.extent, (*axis.strides, 0)) for axis in self.batch_axes(layouts)]
         batches = axes_argument([*axes, parts], index)
         sizes = {"m": self.m, "n": self.n, "k": self.k, "batch_count": self.batches * self.parts}
-        sizes |= {"share": share, "parts": self.parts}
-        fields = [("batches", batches.dtype), ("reciprocals", U64, (3,)), ("strides", index, (4, 2))]
+        sizes |= {"share": self.share, "parts": self.parts}
+        fields = [("batches", batches.dtype), ("reciprocals", U64, (3,)), ("strides", index, (len(layouts), 2))]
         fields += [("cubes", index, (3,)), *((name, index) for name in sizes)]
         reciprocals = [*map(reciprocal, (counts.x, counts.y, counts.x * counts.y))]
         strides = [layout.strides[-2:] for layout in layouts]
         return struct_of(fields, batches, reciprocals, strides, counts, *sizes.values())
 
     def tiles(self, rows: int, columns: int, index: DType) -> np.void:
-        """The struct `Tiles` of the same file. The parts of K run fastest, then the columns."""
-        lhs, rhs, bias, out = (layout.strides[-2:] for layout in self.layouts)
+        """The struct `Tiles` of gpu/kernels/matmul/problem.cuh. The parts of K vary fastest, then the columns."""
+        layouts = self.layouts
         axes = [
             *(Axis(axis.extent, (*axis.strides, 0, 0, 0)) for axis in self.batch_axes()),
-            Axis(self.m, (lhs[0], 0, bias[0], out[0], 1, 0, 0)).in_steps_of(rows),
-            Axis(self.n, (0, rhs[1], bias[1], out[1], 0, 1, 0)).in_steps_of(columns),
-            Axis(self.parts, (self.share * lhs[1], self.share * rhs[0], 0, self.part_stride, 0, 0, self.share)),
+            Axis(self.m, (*_strides_along("m", layouts), 1, 0, 0)).in_steps_of(rows),
+            Axis(self.n, (*_strides_along("n", layouts), 0, 1, 0)).in_steps_of(columns),
+            Axis(self.parts, (*self._part_strides(layouts), 0, 0, self.share)),
         ]
         sizes = {"m": self.m, "n": self.n, "k": self.k, "share": self.share, "count": positions(axes)}
         lowered = axes_argument(axes, index)
-        fields = [("axes", lowered.dtype), ("strides", index, (4, 2)), *((name, index) for name in sizes)]
-        return struct_of(fields, lowered, [lhs, rhs, bias, out], *sizes.values())
+        fields = [("axes", lowered.dtype), ("strides", index, (len(layouts), 2)), *((name, index) for name in sizes)]
+        return struct_of(fields, lowered, [layout.strides[-2:] for layout in layouts], *sizes.values())
+
+    def _part_strides(self, layouts: Sequence[Layout]) -> tuple[int, ...]:
+        """Each operand's stride from one part of K to the next."""
+        return *(self.share * stride for stride in _strides_along("k", layouts)[:-1]), self.part_stride
+
+    def constants(self, types: Precision, index: DType, argument: np.void) -> dict[str, Any]:
+        """The fields of `MatmulConfig`, for a kernel whose `argument` starts with its loop axes."""
+        return vars(
+            MatmulConfig(
+                index,
+                types.stage,
+                types.accumulator,
+                self.epilogue.bias and self.epilogue.bias.layout.dtype,
+                len(argument[0]["axis"]),
+            )
+        )
 
 
-def _joined(operand: Operand, axis: int, factor: int) -> Operand:
-    """Without a batch axis, and with `factor` times the rows."""
-    shape, strides = list(operand.layout.shape), list(operand.layout.strides)
-    if shape[-2] == 1:
-        strides[-2] = strides[axis]
-    shape[axis], shape[-2] = 1, shape[-2] * factor
-    return operand.seen_as(replace(operand.layout, shape=tuple(shape), strides=tuple(strides)))
+def _strides_along(axis: str, layouts: Sequence[Layout]) -> tuple[int, ...]:
+    """Each operand's stride along "m", "n" or "k"; 0 for one that lacks the axis."""
+    pairs = zip(layouts, OPERAND_AXES, strict=True)
+    return tuple(layout.strides[axes.index(axis) - 2] if axis in axes else 0 for layout, axes in pairs)
 
 
-def rank_of(argument: np.void) -> int:
-    return len(argument[0]["axis"])
+def _joined(batch_axis: int, layout: Layout, axes: str) -> Layout:
+    """Shrinks a batch axis to 1. An operand that has the axis m gets those matrices as further rows."""
+    shape, strides = list(layout.shape), list(layout.strides)
+    if "m" in axes:
+        strides[-2] = strides[batch_axis if shape[-2] == 1 else -2]
+        shape[-2] *= shape[batch_axis]
+    shape[batch_axis] = 1
+    return replace(layout, shape=tuple(shape), strides=tuple(strides))

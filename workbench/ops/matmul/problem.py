@@ -1,20 +1,19 @@
-"""What is to be multiplied: batches of matrices, with their strides and types."""
+"""A matmul as the caller asked for it: the operands' shapes, strides and types, checked against each other."""
 
-import math
 from dataclasses import dataclass, replace
 
 from workbench.core.dtypes import DType
-from workbench.core.layouts import Layout, Shape, broadcast_shapes
+from workbench.core.layouts import Layout, broadcast_shapes
 from workbench.core.precision import Precision
 from workbench.ops.problem import Product
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`lhs @ rhs + bias`. A vector counts as a matrix of one row, or for rhs of one column."""
+    """`lhs @ rhs + bias`. A vector counts as a matrix of one row if it is lhs, and of one column if it is rhs."""
 
     product: Product
-    bias: Layout | None  # with the result's shape
+    bias: Layout | None  # broadcast to the result's shape
     precision: Precision
 
     @staticmethod
@@ -33,42 +32,18 @@ class Problem:
         return Layout.dense(self.product.shape, self.precision.out)
 
     @property
-    def m(self) -> int:
-        return (1, *self.product.lhs.shape)[-2]
-
-    @property
-    def n(self) -> int:
-        return self.product.rhs.shape[-1] if len(self.product.rhs.shape) > 1 else 1
-
-    @property
-    def k(self) -> int:
-        return self.product.k
-
-    @property
-    def batch(self) -> Shape:
-        return self.product.shape[: max(len(self.product.lhs.shape), len(self.product.rhs.shape), 2) - 2]
-
-    @property
-    def batches(self) -> int:
-        return math.prod(self.batch)
-
-    @property
-    def lhs(self) -> Layout:
-        """As (*batch, M, K)."""
-        return self.product.lhs.broadcast_to((*self.batch, self.m, self.k))
-
-    @property
-    def rhs(self) -> Layout:
-        """As (*batch, K, N)."""
-        rhs = self.product.rhs
-        matrix = rhs if len(rhs.shape) > 1 else replace(rhs, shape=(self.k, 1), strides=(*rhs.strides, 0))
-        return matrix.broadcast_to((*self.batch, self.k, self.n))
+    def factors(self) -> tuple[Layout, Layout]:
+        """lhs as (*batch, M, K), and rhs as (*batch, K, N)."""
+        lhs, rhs, (*batch, m, n) = self.product.lhs, self.product.rhs, self.as_matrices(self.result).shape
+        if len(rhs.shape) == 1:
+            rhs = replace(rhs, shape=(*rhs.shape, 1), strides=(*rhs.strides, 0))
+        return lhs.broadcast_to((*batch, m, self.product.k)), rhs.broadcast_to((*batch, self.product.k, n))
 
     def as_matrices(self, layout: Layout) -> Layout:
-        """A layout of the result's shape as (*batch, M, N)."""
-        strides = list(layout.strides)
-        if len(self.product.rhs.shape) == 1:
-            strides.append(0)
-        if len(self.product.lhs.shape) == 1:
-            strides.insert(-1, 0)
-        return replace(layout, shape=(*self.batch, self.m, self.n), strides=tuple(strides))
+        """Views a layout of the result's shape as (*batch, M, N), with the axes that vector operands lack."""
+        shape, strides = list(layout.shape), list(layout.strides)
+        for operand, from_end in ((self.product.rhs, 0), (self.product.lhs, 1)):
+            if len(operand.shape) == 1:
+                shape.insert(len(shape) - from_end, 1)
+                strides.insert(len(strides) - from_end, 0)
+        return replace(layout, shape=tuple(shape), strides=tuple(strides))

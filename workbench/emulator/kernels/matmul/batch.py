@@ -2,15 +2,15 @@
 
 from typing import Any
 
+from workbench.core.configs.layered import LayeredConfig
 from workbench.core.layouts import ceil_div
 from workbench.emulator.kernels.axes import offsets
 from workbench.emulator.kernels.matmul.global_ import global_matmul
 from workbench.emulator.kernels.matmul.layouts import Matrix
 from workbench.emulator.lanes import Global, Value, Warp, minimum
-from workbench.ops.matmul.config import Config
 
 
-def matmul(w: Warp, lhs: Global, rhs: Global, bias: Global, out: Global, problem: Any, *, C: Config) -> None:
+def matmul(w: Warp, lhs: Global, rhs: Global, bias: Global, out: Global, problem: Any, *, C: LayeredConfig) -> None:
     """out = lhs @ rhs + bias. Every output meets its tiles in rising k; tile.py has the order within a tile."""
     BLOCKS = C.global_partition
     x, y, z = (axis.astype(C.index) for axis in (w.block_idx.x, w.block_idx.y, w.block_idx.z))
@@ -18,7 +18,7 @@ def matmul(w: Warp, lhs: Global, rhs: Global, bias: Global, out: Global, problem
         index = (z * w.grid_dim.y + y) * w.grid_dim.x + x
         with w.where(index >= problem.cubes[0] * problem.cubes[1] * problem.cubes[2]):
             w.exit()
-        x, y, z = C.global_order.block(index, problem.cubes[0], problem.cubes[1])
+        x, y, z = C.global_order.tile(index, problem.cubes[0], problem.cubes[1])
 
     def matrix(data: Global, operand: int, rows: Value, columns: Value) -> Matrix:
         row_stride, column_stride = problem.strides[operand]
@@ -28,7 +28,7 @@ def matmul(w: Warp, lhs: Global, rhs: Global, bias: Global, out: Global, problem
         within = turn % (BLOCKS.m * BLOCKS.n)
         i, j = divmod(within, BLOCKS.n) if C.global_partition_order == "row_major" else divmod(within, BLOCKS.m)[::-1]
         batch = z * BLOCKS.batches + turn // (BLOCKS.m * BLOCKS.n)
-        row, column = (x * BLOCKS.m + i) * C.block.m, (y * BLOCKS.n + j) * C.block.n
+        row, column = (x * BLOCKS.m + i) * C.block_tile.m, (y * BLOCKS.n + j) * C.block_tile.n
         with w.where((batch < problem.batch_count) & (row < problem.m) & (column < problem.n)) as taken:
             if taken:
                 if turn > 0:
@@ -38,7 +38,7 @@ def matmul(w: Warp, lhs: Global, rhs: Global, bias: Global, out: Global, problem
                 global_matmul(
                     w,
                     C,
-                    ceil_div(int(problem.share), C.block.k),
+                    ceil_div(int(problem.share), C.block_tile.k),
                     matrix(lhs, 0, problem.m, depth).from_(row, 0),
                     matrix(rhs, 1, depth, problem.n).from_(0, column),
                     matrix(bias, 2, problem.m, problem.n).from_(row, column),

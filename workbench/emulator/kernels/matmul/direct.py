@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from workbench.core.configs.direct import DirectConfig, Patch
 from workbench.emulator.kernels.axes import offsets
 from workbench.emulator.kernels.matmul.layouts import Matrix
 from workbench.emulator.kernels.sums import multiply_add, rounded
 from workbench.emulator.lanes import Global, Value, Warp
-from workbench.ops.matmul.direct import DirectConfig, Patch
 
 Place = tuple[int, int]
 

@@ -1,12 +1,12 @@
 """The global layer: one block of the output, and its loop over k; the twin of gpu/kernels/matmul/global.cuh."""
 
+from workbench.core.configs.layered import LayeredConfig
 from workbench.core.targets import PLANE
 from workbench.emulator.kernels.matmul.layouts import Matrix
 from workbench.emulator.kernels.matmul.loaders import Reader
 from workbench.emulator.kernels.matmul.stage import Partition
 from workbench.emulator.kernels.matmul.writers import write
 from workbench.emulator.lanes import Warp, maximum
-from workbench.ops.matmul.config import Config
 
 
 def load(w: Warp, lhs: Reader, rhs: Reader, step: int) -> None:
@@ -17,7 +17,7 @@ def load(w: Warp, lhs: Reader, rhs: Reader, step: int) -> None:
     rhs.deposit(step)
 
 
-def simple(w: Warp, C: Config, lhs: Reader, rhs: Reader, partition: Partition, steps: int) -> None:
+def simple(w: Warp, C: LayeredConfig, lhs: Reader, rhs: Reader, partition: Partition, steps: int) -> None:
     """One buffer: load, then compute."""
     for step in range(steps):
         w.sync()  # the last step has been read
@@ -27,7 +27,7 @@ def simple(w: Warp, C: Config, lhs: Reader, rhs: Reader, partition: Partition, s
         partition.multiply(step)
 
 
-def buffered(w: Warp, C: Config, lhs: Reader, rhs: Reader, partition: Partition, steps: int) -> None:
+def buffered(w: Warp, C: LayeredConfig, lhs: Reader, rhs: Reader, partition: Partition, steps: int) -> None:
     """A ring of buffers: while one step is computed, a later one is loaded.
 
     In the ordered schedule lhs has one buffer, in which each plane overwrites its own rows.
@@ -59,7 +59,7 @@ def buffered(w: Warp, C: Config, lhs: Reader, rhs: Reader, partition: Partition,
         rhs.deposit(step + AHEAD)
 
 
-def specialized(w: Warp, C: Config, lhs: Reader, rhs: Reader, partition: Partition, steps: int) -> None:
+def specialized(w: Warp, C: LayeredConfig, lhs: Reader, rhs: Reader, partition: Partition, steps: int) -> None:
     """Planes that load hand each buffer to those that compute at its `full` barrier, and get it back at `empty`."""
     IN_FLIGHT = C.stages - 2 if C.lhs.asynchronous or C.rhs.asynchronous else 0
 
@@ -91,7 +91,7 @@ def specialized(w: Warp, C: Config, lhs: Reader, rhs: Reader, partition: Partiti
 SCHEDULES = {"simple": simple, "double": buffered, "ordered": buffered, "specialized": specialized}
 
 
-def global_matmul(w: Warp, C: Config, steps: int, lhs: Matrix, rhs: Matrix, bias: Matrix, out: Matrix) -> None:
+def global_matmul(w: Warp, C: LayeredConfig, steps: int, lhs: Matrix, rhs: Matrix, bias: Matrix, out: Matrix) -> None:
     """All cubes take as many steps here: one with a short last part of K ends with steps of zeros."""
     computes = w.plane >= C.load_planes
     lhs_reader = Reader(w, C, C.lhs, lhs, steps, w.unit % C.lhs.units)

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.core.configs.layered import InputConfig
+from workbench.core.configs.persistent import Boxes
 from workbench.core.dtypes import I32, DType
 from workbench.core.layouts import VECTOR_BYTES
 from workbench.emulator.lanes import Pointer, Value
 from workbench.emulator.lanes.value import Operand, derived
-from workbench.ops.matmul.config import Input
-from workbench.ops.matmul.persistent import Boxes
 
 
 def per_lane(function: Callable[..., Any], *indices: Operand) -> Any:
@@ -52,7 +52,7 @@ class Matrix(NamedTuple):
         return (self.rows > row if CHECK_ROWS else True) & (self.columns > column if CHECK_COLUMNS else True)
 
 
-def buffer_of(INPUT: Input | Boxes, step: int) -> int:
+def buffer_of(INPUT: InputConfig | Boxes, step: int) -> int:
     """The offset in shared memory of the buffer that holds a step along k."""
     stage = INPUT.stage
     return (INPUT.start + step % stage.buffers * stage.bytes) // stage.itemsize
@@ -62,7 +62,7 @@ class Window(NamedTuple):
     """A tile in a buffer. A line is a row of lhs or a column of rhs, so both operands read alike."""
 
     shared: Pointer
-    INPUT: Input | Boxes
+    INPUT: InputConfig | Boxes
     buffer: int
     line: Value
     k: Value | int = 0

@@ -5,10 +5,10 @@ Which unit moves which vector is a map of plan/stages.py, where a user's loader 
 
 from typing import NamedTuple
 
+from workbench.core.configs.layered import InputConfig, LayeredConfig
 from workbench.core.layouts import ceil_div
 from workbench.emulator.kernels.matmul.layouts import Matrix, buffer_of, per_lane
 from workbench.emulator.lanes import Global, Value, Warp, i32, maximum, minimum, select
-from workbench.ops.matmul.config import Config, Input
 
 
 class Task(NamedTuple):
@@ -23,7 +23,7 @@ class Task(NamedTuple):
 class Reader:
     """One unit's share in loading one operand. `fetch` starts a step's loads; `deposit` ends the synchronous ones."""
 
-    def __init__(self, w: Warp, C: Config, INPUT: Input, matrix: Matrix, steps: int, unit: Value) -> None:
+    def __init__(self, w: Warp, C: LayeredConfig, INPUT: InputConfig, matrix: Matrix, steps: int, unit: Value) -> None:
         self.w, self.C, self.INPUT, self.steps, self.shared = w, C, INPUT, steps, w.dynamic_shared(C.element)
         self.BY_ROWS = INPUT.stage.layout == "row_major"
         one = w.full(1, C.index)
@@ -43,7 +43,7 @@ class Reader:
         SHARE = ceil_div(INPUT.tasks, PARTS)
         tasks = range(INPUT.tasks if step < self.steps else 0)[part * SHARE :][:SHARE]
         if tasks:
-            matrix, k, is_lhs = self.matrix, step * self.C.block.k, INPUT.stage.ident == "lhs"
+            matrix, k, is_lhs = self.matrix, step * self.C.block_tile.k, INPUT.stage.ident == "lhs"
             window = matrix.from_(0, minimum(matrix.columns, k)) if is_lhs else matrix.from_(minimum(matrix.rows, k), 0)
         for number in tasks:
             task = self.tasks[number]

@@ -7,6 +7,8 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from workbench.core.configs.matmul import LINE_BYTES, MMA_BYTES
+from workbench.core.configs.persistent import PLANE_ROWS, ROWS, Boxes, PersistentConfig
 from workbench.core.fragments import accumulator_fragment
 from workbench.core.layouts import ceil_div
 from workbench.emulator.kernels.axes import offsets
@@ -15,8 +17,6 @@ from workbench.emulator.lanes import Global, Pointer, Value, Warp, f32
 from workbench.emulator.lanes.boxes import TensorMap
 from workbench.emulator.lanes.mbarriers import MBarrier
 from workbench.emulator.lanes.tensor_cores import wgmma
-from workbench.ops.matmul.persistent import PLANE_ROWS, ROWS, Boxes, PersistentConfig
-from workbench.ops.matmul.scheme import LINE_BYTES, MMA_BYTES
 
 
 def fetch(
@@ -53,7 +53,7 @@ def persistent(
         count, steps = problem.cubes[0] * problem.cubes[1] * problem.cubes[2], itertools.count()
         for first in range(0, count, w.grid_dim.x):
             with w.where((index := first + w.block_idx.x.astype(C.index)) < count):
-                x, y, z = C.global_order.block(index, problem.cubes[0], problem.cubes[1])
+                x, y, z = C.global_order.tile(index, problem.cubes[0], problem.cubes[1])
                 work(x * C.lhs.lines, y * C.rhs.lines, offsets(problem.batches, z), itertools.islice(steps, STEPS))
 
     def load_block(top: Value, left: Value, at: list[Value], steps: Iterator[int]) -> None:

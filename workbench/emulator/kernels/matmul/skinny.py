@@ -6,13 +6,13 @@ Where the CUDA kernel shifts aligned vectors into place, this one loads elements
 from collections.abc import Iterator
 from typing import Any
 
+from workbench.core.configs.skinny import GROUP, GROUPS, SkinnyConfig
 from workbench.core.layouts import VECTOR_BYTES, ceil_div
 from workbench.emulator.kernels.axes import offsets
 from workbench.emulator.kernels.matmul.layouts import Matrix
 from workbench.emulator.kernels.sums import multiply_add, rounded
 from workbench.emulator.lanes import Global, Value, Warp, i64, minimum, select
 from workbench.emulator.lanes.tensor_cores import mma
-from workbench.ops.matmul.skinny import GROUP, GROUPS, SkinnyConfig
 
 Vector = list[Value]
 

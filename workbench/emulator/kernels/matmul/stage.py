@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from workbench.core.configs.layered import LayeredConfig
 from workbench.emulator.kernels.matmul.layouts import Matrix, Window, buffer_of
 from workbench.emulator.kernels.matmul.tile import TILES, Tile
 from workbench.emulator.lanes import Value, Warp
-from workbench.ops.matmul.config import Config
 
 
 class Fragments(NamedTuple):
@@ -17,7 +17,7 @@ class Fragments(NamedTuple):
 class Partition:
     """The share of a block that one plane, or one unit, computes."""
 
-    def __init__(self, w: Warp, C: Config, unit: Value) -> None:
+    def __init__(self, w: Warp, C: LayeredConfig, unit: Value) -> None:
         self.w, self.C, self.shared = w, C, w.dynamic_shared(C.element)
         self.tile: Tile = (TILES[C.tile] if isinstance(C.tile, str) else C.tile)(w, C)
         index, tile, size = unit // C.tile_units, self.tile, C.partition

@@ -4,6 +4,7 @@ import abc
 import itertools
 from typing import Any, ClassVar
 
+from workbench.core.configs.layered import LayeredConfig
 from workbench.core.dtypes import F32, F64
 from workbench.core.fragments import accumulator_fragment
 from workbench.core.targets import PLANE
@@ -11,7 +12,6 @@ from workbench.emulator.kernels.matmul.layouts import Window, per_lane, widest
 from workbench.emulator.kernels.sums import multiply_add
 from workbench.emulator.lanes import Value, Warp
 from workbench.emulator.lanes.tensor_cores import mma, to_tf32
-from workbench.ops.matmul.config import Config
 
 
 class Tile(abc.ABC):
@@ -21,7 +21,7 @@ class Tile(abc.ABC):
     RUN = 1
     CHAINS = 1  # accumulators of an output, side by side; the first starts at the bias
 
-    def __init__(self, w: Warp, C: Config) -> None:
+    def __init__(self, w: Warp, C: LayeredConfig) -> None:
         self.w, self.T, self.Accumulator = w, C.element, C.accumulator
         self.M, self.N, self.K = C.tile_size
         self.OUTPUTS = self.M * self.N // self.units
@@ -51,7 +51,7 @@ class RegisterTile(Tile):
 
     units = 1
 
-    def __init__(self, w: Warp, C: Config) -> None:
+    def __init__(self, w: Warp, C: LayeredConfig) -> None:
         super().__init__(w, C)
         self.RUN = self.N
 
@@ -79,7 +79,7 @@ class VecMatTile(Tile):
 
     units = PLANE
 
-    def __init__(self, w: Warp, C: Config) -> None:
+    def __init__(self, w: Warp, C: LayeredConfig) -> None:
         super().__init__(w, C)
         self.OUTPUTS, self.RUN, self.CHAINS = self.N, self.N, self.K // PLANE
 
@@ -111,7 +111,7 @@ class MmaTile(Tile):
     units = PLANE
     RUN = 2
 
-    def __init__(self, w: Warp, C: Config) -> None:
+    def __init__(self, w: Warp, C: LayeredConfig) -> None:
         super().__init__(w, C)
         self.HALF = 16 // self.T.itemsize  # along k: of one 8-line matrix
         self.DEPTH = 2 * self.HALF  # and of an instruction

@@ -1,24 +1,24 @@
 """From accumulators to global memory; the twin of gpu/kernels/matmul/writers.cuh."""
 
+from workbench.core.configs.layered import LayeredConfig
 from workbench.core.targets import PLANE
 from workbench.emulator.kernels.matmul.layouts import Matrix, per_lane, widest
 from workbench.emulator.kernels.matmul.stage import Partition
 from workbench.emulator.kernels.matmul.tile import Tile
 from workbench.emulator.kernels.sums import rounded
 from workbench.emulator.lanes import Value, Warp
-from workbench.ops.matmul.config import Config
 
 
-def results(C: Config, tile: Tile, acc: list[Value], first: int, COUNT: int) -> list[Value]:
+def results(C: LayeredConfig, tile: Tile, acc: list[Value], first: int, COUNT: int) -> list[Value]:
     """COUNT adjacent outputs of one tile, rounded."""
     return [rounded(tile.result(acc, first + i), C.out.dtype) for i in range(COUNT)]
 
 
-def inside(C: Config, out: Matrix, row: Value, column: Value) -> Value | bool:
+def inside(C: LayeredConfig, out: Matrix, row: Value, column: Value) -> Value | bool:
     return out.holds(row, column, C.out.check_rows, C.out.check_columns)
 
 
-def unit_writer(w: Warp, C: Config, tile: Tile, out: Matrix, top: Value, left: Value, acc: list[Value]) -> None:
+def unit_writer(w: Warp, C: LayeredConfig, tile: Tile, out: Matrix, top: Value, left: Value, acc: list[Value]) -> None:
     """Each unit stores the outputs that it holds."""
     COUNT = widest(C.out.dtype, tile.RUN, C.out.access)
     with w.where(tile.holds_outputs(w.lane)):
@@ -28,7 +28,7 @@ def unit_writer(w: Warp, C: Config, tile: Tile, out: Matrix, top: Value, left: V
                 out.data.store(out.at(top + row, left + column), results(C, tile, acc, output, COUNT))
 
 
-def plane_writer(w: Warp, C: Config, tile: Tile, out: Matrix, top: Value, left: Value, acc: list[Value]) -> None:
+def plane_writer(w: Warp, C: LayeredConfig, tile: Tile, out: Matrix, top: Value, left: Value, acc: list[Value]) -> None:
     """The plane gathers a tile in shared memory, and its lanes copy out neighbouring vectors."""
     SCRATCH, COUNT, ACCESS = C.out.scratch, widest(C.out.dtype, tile.RUN), C.out.access
     shared, scratch = w.dynamic_shared(C.out.dtype), (w.plane - C.load_planes) * (SCRATCH.bytes // SCRATCH.itemsize)
@@ -46,7 +46,7 @@ def plane_writer(w: Warp, C: Config, tile: Tile, out: Matrix, top: Value, left: 
     w.sync_plane()  # and may be overwritten
 
 
-def write(w: Warp, C: Config, out: Matrix, partition: Partition) -> None:
+def write(w: Warp, C: LayeredConfig, out: Matrix, partition: Partition) -> None:
     writer = plane_writer if C.out.by_planes else unit_writer
     for top, left, acc in partition.tiles():
         writer(w, C, partition.tile, out, top, left, acc)

@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
     const u32 i = C::global_partition_order == ROW_MAJOR ? within / Blocks::n : within % Blocks::m;
     const u32 j = C::global_partition_order == ROW_MAJOR ? within % Blocks::n : within / Blocks::m;
     const Index batch = cube.z * Blocks::batches + turn / (Blocks::m * Blocks::n);
-    const Index row = (cube.x * Blocks::m + i) * C::block::m, column = (cube.y * Blocks::n + j) * C::block::n;
+    const Index row = (cube.x * Blocks::m + i) * C::block_tile::m, column = (cube.y * Blocks::n + j) * C::block_tile::n;
     if (turn > 0) {
       if (batch >= problem.batch_count || row >= problem.m || column >= problem.n) continue;
       __syncthreads();  // the last block is done with shared memory

@@ -83,7 +83,7 @@ template <class C, class Lhs, class Rhs, class Bias, class Out>
 DEVICE void global_matmul(Lhs lhs, Rhs rhs, Bias bias, Out out) {
   const u32 unit = threadIdx.y * PLANE + threadIdx.x;
   const bool computes = threadIdx.y + 1 > C::load_planes;
-  const typename C::index steps = (lhs.columns + C::block::k - 1) / C::block::k;
+  const typename C::index steps = (lhs.columns + C::block_tile::k - 1) / C::block_tile::k;
   Reader<C, typename C::lhs> lhs_reader(lhs, steps, unit);
   Reader<C, typename C::rhs> rhs_reader(rhs, steps, unit);
   Partition<C> partition(unit - C::load_planes * PLANE);

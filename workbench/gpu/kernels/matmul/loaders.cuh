@@ -39,7 +39,7 @@ struct Reader {
   template <u32 PARTS = 1>
   DEVICE void fetch(Index step, u32 part = 0) {
     constexpr u32 SHARE = (Input::tasks + PARTS - 1) / PARTS;
-    const Index k = step * C::block::k;
+    const Index k = step * C::block_tile::k;
     const auto window = Stage::ident == LHS ? matrix.from(0, k) : matrix.from(k, 0);
 #pragma unroll
     for (u32 turn = 0; turn < SHARE; ++turn) {

@@ -114,7 +114,7 @@ struct Writer {
     if (C::by_tma && leads) wait_for_stores<1>();
     __syncwarp();  // this buffer has been read
     stage(acc);
-    if (C::by_tma) publish_to_copies();
+    if (C::by_tma) fence_proxy_async();
     __syncwarp();  // and written
     if constexpr (C::by_tma) {
       if (leads) store_box(map, BY_COLUMNS ? Corner{row, column, batch} : Corner{column, row, batch}, address(0, 0));

@@ -1,41 +1,67 @@
-"""Recipes: each proposes blueprints of several sizes for a problem."""
+"""Candidate blueprints for the layered kernel: each recipe proposes several sizes, and the cost model picks one."""
 
+import functools
+import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+from workbench.core.configs.matmul import LINE_BYTES, MMA_BYTES
 from workbench.core.dtypes import F32
 from workbench.core.launch import Dim3, Geometry
 from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div, power_of_two_above
-from workbench.core.stages import Major
 from workbench.core.targets import PLANE, REGISTERS, RESERVED_SHARED
 from workbench.ops.matmul.blueprint import Blueprint, ScheduleName
-from workbench.ops.matmul.matrices import by_lines, share_of, widest_vector
+from workbench.ops.matmul.kernel import Recipe
+from workbench.ops.matmul.matrices import by_lines, natural_layout, share_of, widest_vector
 from workbench.ops.matmul.request import Request
-from workbench.ops.matmul.rules import EITHER_LAYOUT
-from workbench.ops.matmul.scheme import LINE_BYTES, MMA_BYTES, Side
-from workbench.ops.naive import default_width
+from workbench.ops.matmul.schedules.layered.rules import EITHER_LAYOUT
+from workbench.ops.matmul.sizes import Side
 
-# How often each element must be used, for a copy that is aligned or lies across k to pay.
+# An operand is packed to align it, or to transpose it, only if each of its elements is used this often.
 WORTH_PACKING, WORTH_TRANSPOSING = 64, 1024
-_SHALLOW = 256  # a K up to which the stores count
-_MOST_REGISTERS = 208  # by the estimate for a register tile
+_SHALLOW = 256  # up to this K, the stores matter as much as the loop over k
+_MOST_REGISTERS = 208  # the limit on `unit_registers`
+
+# The sizes to try: the (m, n) outputs of a partition, then the (m, n) partitions of a stage.
+_UNIT_SIZES = [
+    *((16, 8, 16, 16), (8, 8, 16, 8), (8, 8, 8, 16), (8, 8, 4, 32), (8, 8, 8, 8), (8, 4, 8, 16), (8, 4, 16, 8)),
+    *((8, 4, 4, 16), (8, 4, 4, 32), (16, 2, 4, 32), (8, 2, 8, 16), (4, 4, 8, 8), (8, 1, 2, 32), (2, 2, 8, 8)),
+    *((1, 4, 32, 1), (1, 1, 4, 8)),
+]
+_RARE_UNIT_SIZES = [(8, 8, 16, 16), (4, 4, 16, 16), (4, 4, 32, 4), (4, 1, 1, 32), (1, 1, 1, 32), (1, 1, 32, 1)]
+_MMA_FOUR_WARPS = [(64, 64, 2, 2), (32, 64, 2, 2), (16, 32, 2, 2), (16, 16, 1, 4), (16, 8, 1, 4), (16, 8, 4, 1)]
+_MMA_SIZES = {
+    "simple": _MMA_FOUR_WARPS,  # only another block on its SM can hide a block's loads
+    "double": [(32, 64, 4, 2), (32, 32, 4, 2), (16, 64, 4, 1), (32, 32, 2, 2), *_MMA_FOUR_WARPS],
+    "ordered": [(32, 128, 4, 1), (32, 64, 4, 1), (16, 64, 4, 1)],
+    "specialized": _MMA_FOUR_WARPS,  # load warps take as many registers as the others
+}
+_RARE_MMA_SIZES = [(64, 64, 2, 4), (32, 32, 4, 1), (16, 32, 4, 1), (16, 8, 1, 1)]
 
 
-def naive(request: Request) -> Iterator[Blueprint]:
-    problem = request.problem
-    yield Blueprint(schedule="naive", tile_size=(1, 1, default_width(problem.precision.stage, problem.k)))
+def candidates(request: Request) -> Iterator[Blueprint]:
+    """`auto` tries the double schedule, on tensor cores if it may, with and without packing."""
+    matrices, on_tensor_cores = request.matrices, request.on_tensor_cores
+    m, n, k = matrices.m, matrices.n, matrices.k
+    packing = (True, False) if request.types.stage.itemsize > 2 or any(extent % 8 for extent in (m, n, k)) else (True,)
+    ways = [request]
+    if k >= 1024 and min(m, n) <= 32 and not on_tensor_cores:  # a deep K makes up for the scattered stores
+        ways.append(request.arranged(transposed=True))
+    for way, packs in itertools.product(ways, packing):
+        yield from (mma if on_tensor_cores else unit)("double", replace(way, splits=True, packs=packs))
 
 
 def vecmat(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
-    """One plane for a vector of outputs, with the vector size of lhs as the components of each lane."""
-    problem = request.problem
-    vector = math.gcd(VECTOR_BYTES // problem.precision.stage.itemsize, problem.k)
-    if problem.lhs.has_adjacent_last_axis and not request.batch_invariant:  # a single row has no stride
-        vector = math.gcd(vector, *problem.lhs.strides[:-1])
+    """One warp computes one vector of outputs. Each lane multiplies one vector of lhs at a time."""
+    matrices, types = request.matrices, request.types
+    vector = math.gcd(VECTOR_BYTES // types.stage.itemsize, matrices.k)
+    if matrices.lhs.layout.has_adjacent_last_axis and not request.batch_invariant:  # a single row has no stride
+        vector = math.gcd(vector, *matrices.lhs.layout.strides[:-1])
     yield Blueprint(
         tile="vecmat",
-        tile_size=(1, math.gcd(VECTOR_BYTES // problem.precision.out.itemsize, problem.n), PLANE * vector),
+        tile_size=(1, math.gcd(VECTOR_BYTES // types.out.itemsize, matrices.n), PLANE * vector),
         stage=(1, 1),
         schedule=schedule,
         rhs_layout="col_major",
@@ -48,32 +74,18 @@ def vecmat(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
     )
 
 
-# The recipes' sizes: the (m, n) outputs of a partition, then the (m, n) partitions of a stage.
-_UNIT_SIZES = [
-    *((16, 8, 16, 16), (8, 8, 16, 8), (8, 8, 8, 16), (8, 8, 4, 32), (8, 8, 8, 8), (8, 4, 8, 16), (8, 4, 16, 8)),
-    *((8, 4, 4, 16), (8, 4, 4, 32), (16, 2, 4, 32), (8, 2, 8, 16), (4, 4, 8, 8), (8, 1, 2, 32), (2, 2, 8, 8)),
-    *((1, 4, 32, 1), (1, 1, 4, 8)),
-]
-_RARE_UNIT_SIZES = [(8, 8, 16, 16), (4, 4, 16, 16), (4, 4, 32, 4), (4, 1, 1, 32), (1, 1, 1, 32), (1, 1, 32, 1)]
-_MMA_FOUR_PLANES = [(64, 64, 2, 2), (32, 64, 2, 2), (16, 32, 2, 2), (16, 16, 1, 4), (16, 8, 1, 4), (16, 8, 4, 1)]
-_MMA_SIZES = {
-    "simple": _MMA_FOUR_PLANES,  # only another cube on its SM can hide a cube's loads
-    "double": [(32, 64, 4, 2), (32, 32, 4, 2), (16, 64, 4, 1), (32, 32, 2, 2), *_MMA_FOUR_PLANES],
-    "ordered": [(32, 128, 4, 1), (32, 64, 4, 1), (16, 64, 4, 1)],
-    "specialized": _MMA_FOUR_PLANES,  # load planes take as many registers as the others
-}
-_RARE_MMA_SIZES = [(64, 64, 2, 4), (32, 32, 4, 1), (16, 32, 4, 1), (16, 8, 1, 1)]
-
-
 def unit_registers(m: int, n: int, k: int, words: int) -> int:
-    """About, for so many outputs of so many words, and k at a time."""
+    """Estimates the registers of a thread with m x n accumulators of `words` registers, which reads k at a time."""
     return 40 + words * (m * n + max(k, 2) * (m + min(n, 4)))
 
 
 def unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
-    """Register tiles do best on outer products, whose operands lie across k. Much reuse pays for packing them so."""
+    """Register tiles.
+
+    They are fastest as outer products (column-major lhs, row-major rhs), so reuse pays for packing.
+    """
     matrices, lhs, rhs = request.matrices, *request.matrices.layouts[:2]
-    draft = request.blueprint(
+    draft = request.base.replace(
         schedule=schedule,
         lhs_layout="col_major"
         if request.packs and matrices.n >= WORTH_TRANSPOSING
@@ -99,7 +111,7 @@ def _unit_vector(request: Request) -> int:
 
 
 def _one_tile(draft: Blueprint, request: Request) -> Iterator[Blueprint]:
-    """The quickest loop over k."""
+    """Gives each thread one large tile, which makes the fastest loop over k."""
     m, n, _ = draft.tile_size
     swizzle = _swizzle(n * request.types.stage.itemsize)
     draft = draft.replace(partition=(1, 1, 16 if m * n >= 64 else 32), rhs_swizzle=swizzle)
@@ -107,13 +119,13 @@ def _one_tile(draft: Blueprint, request: Request) -> Iterator[Blueprint]:
 
 
 def _interleaved(draft: Blueprint, request: Request) -> Iterator[Blueprint]:
-    """The tile in small pieces, so that reads along k meet no conflicts, and neighbouring units store side by side."""
+    """Cuts a thread's share into small interleaved tiles, for conflict-free reads along k and coalesced stores."""
     matrices, (m, n, k), vector = request.matrices, draft.tile_size, _unit_vector(request)
     depth = max(min(power_of_two_above(matrices.k), 16 if m * n >= 32 else 32), k)
     swizzle = _swizzle(depth * request.types.stage.itemsize)
     draft = draft.replace(
         interleaved=True,
-        lhs_swizzle=swizzle * (draft.lhs_layout == "row_major" and draft.stage[1] < 16),  # else lanes share their rows
+        lhs_swizzle=swizzle * (draft.lhs_layout == "row_major" and draft.stage[1] < 16),  # wider stages share rows
         rhs_swizzle=swizzle * (draft.rhs_layout == "col_major"),
     )
     height = min(m, vector) if draft.lhs_layout == "col_major" else 1
@@ -122,7 +134,7 @@ def _interleaved(draft: Blueprint, request: Request) -> Iterator[Blueprint]:
     for width in sorted(widths | {1} if matrices.n % vector and matrices.k <= _SHALLOW else widths):
         sized = draft.replace(tile_size=(height, width, k), partition=(m // height, n // width, depth // k))
         for b in _pipelined(sized, request, most_stages=2 if m * n > 32 else 3 if m * n == 32 else 8):
-            # Left alone, the compiler takes every register for loads far ahead. Synchronous loaders need them.
+            # Without an occupancy, the compiler spends every register on early loads, which only help without cp.async.
             wanted = max(registers + 24 * bool(b.lhs_vector or b.rhs_vector), 96)
             fitting = Geometry(Dim3(1), Dim3(*b.stage)).blocks_per_multiprocessor(request.target, registers=wanted)
             yield b.replace(occupancy=max(fitting, 1) if b.lhs_async and b.rhs_async else 1)
@@ -138,7 +150,11 @@ def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
     rhs_layout = natural_layout(matrices.rhs.layout, "col_major") if in_place else "col_major"
 
     def loading(side: str, k_major: bool, stage_lines: int, tile_lines: int) -> dict[str, Any]:
-        """ldmatrix reads 16 bytes of 8 lines. A swizzle spreads them over the banks if a line is no longer than it."""
+        """The loader and swizzle for one operand that keep ldmatrix free of bank conflicts.
+
+        ldmatrix reads 16 bytes from each of 8 lines. A swizzle spreads them over the banks if no line is longer than
+        it.
+        """
         stage_run, tile_run = (depth, k) if k_major else (stage_lines, tile_lines)
         if ordered and side == "lhs":
             loader, swizzle = "ordered", _swizzle(tile_run * size)
@@ -152,7 +168,7 @@ def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
 
     for m, n, down, across in request.among([*_MMA_SIZES[schedule], (16, 16, 1, 1)], _RARE_MMA_SIZES):
         tile_n = min(n, 64)
-        draft = request.blueprint(
+        draft = request.base.replace(
             tile="mma",
             tile_size=(m, tile_n, k),
             tf32=request.tf32 and request.types.stage == F32,
@@ -170,7 +186,7 @@ def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
         registers = m * n * request.types.accumulator.itemsize // (4 * PLANE)
         for blueprint in _pipelined(draft, request, most_stages=4 if schedule == "specialized" else 8):
             both = blueprint.lhs_async and blueprint.rhs_async
-            if registers <= (128 if both or (ordered and blueprint.rhs_async) else 64):  # synchronous loads need some
+            if registers <= (128 if both or (ordered and blueprint.rhs_async) else 64):  # plain loads need registers
                 yield blueprint.replace(partition_buffering="deferred" if both else "single")
 
 
@@ -178,17 +194,9 @@ def _swizzle(line_bytes: int) -> int:
     return min(line_bytes, LINE_BYTES) if line_bytes > VECTOR_BYTES else 0
 
 
-def natural_layout(operand: Layout, along_k: Major) -> Major:
-    """The layout that needs no packing, or whose copy need not spell out a broadcast; along k if both are as good."""
-    other: Major = "row_major" if along_k == "col_major" else "col_major"
-    lines = by_lines(operand, along_k)
-    across, along = lines.strides[-2:]
-    return other if not lines.has_adjacent_last_axis and (across == 1 or along == 0 != across) else along_k
-
-
 def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Iterator[Blueprint]:
-    """With cp.async for each operand that it can read or that is worth packing, and then as many stages as fit."""
-    matrices, target, scheme = request.matrices, request.target, request.scheme(blueprint)
+    """Adds cp.async for each operand that it can read or that is worth packing, and then as many stages as fit."""
+    matrices, target, sizes = request.matrices, request.target, request.sizes(blueprint)
 
     def loading(side: Side, operand: Layout, uses: int) -> dict[str, Any]:
         lines, vector = by_lines(operand, side.stage.layout), side.vector
@@ -198,16 +206,28 @@ def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Iter
             return {}
         return {f"{side.name}_async": True, f"{side.name}_vector": vector if vector < side.vector else None}
 
-    lhs, rhs = map(loading, scheme.sides, matrices.layouts, (matrices.n, matrices.m))
+    lhs, rhs = map(loading, sizes.sides, matrices.layouts, (matrices.n, matrices.m))
     blueprint = blueprint.replace(**lhs, **rhs)
-    cubes = matrices.block_counts(scheme.block.m, scheme.block.n).size
-    accumulators = scheme.block.m * scheme.block.n * request.types.accumulator.itemsize // 4
-    by_registers = max(REGISTERS // (2 * accumulators * scheme.planes // scheme.compute_planes), 1)
-    stage_bytes = sum(side.stage.bytes for side in scheme.sides)
-    for parts in request.parts_for(cubes, range(1, min(by_registers, 4) + 1)) if request.splits else [1]:
-        resident = max(min(ceil_div(cubes * parts, target.multiprocessors), by_registers, 4), 1)
+    blocks = matrices.tile_counts(sizes.block_tile.m, sizes.block_tile.n).size
+    accumulators = sizes.block_tile.m * sizes.block_tile.n * request.types.accumulator.itemsize // 4
+    by_registers = max(REGISTERS // (2 * accumulators * sizes.warps // sizes.compute_warps), 1)
+    stage_bytes = sum(side.stage.bytes for side in sizes.sides)
+    for parts in request.parts_for(blocks, range(1, min(by_registers, 4) + 1)) if request.splits else [1]:
+        resident = max(min(ceil_div(blocks * parts, target.multiprocessors), by_registers, 4), 1)
         fitting = (target.shared_bytes // resident - RESERVED_SHARED) // stage_bytes
-        stages = max(min(fitting, most_stages, ceil_div(share_of(matrices.k, parts), scheme.block.k)), 2)
+        stages = max(min(fitting, most_stages, ceil_div(share_of(matrices.k, parts), sizes.block_tile.k)), 2)
         yield blueprint.replace(
             split_k=parts, stages=stages if blueprint.schedule != "simple" and lhs and rhs else None
         )
+
+
+ALGORITHMS: dict[str, Recipe] = {
+    "simple_vecmat": functools.partial(vecmat, "simple"),
+    "double_vecmat": functools.partial(vecmat, "double"),
+    "simple_unit": functools.partial(unit, "simple"),
+    "double_unit": functools.partial(unit, "double"),
+    "simple_mma": functools.partial(mma, "simple"),
+    "double_mma": functools.partial(mma, "double"),
+    "ordered_mma": functools.partial(mma, "ordered"),
+    "specialized_mma": functools.partial(mma, "specialized"),
+}

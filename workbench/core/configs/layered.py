@@ -1,4 +1,4 @@
-"""The kernel's compile-time constants. The spec kernel reads these records, and its twin structs of the same names."""
+"""The constants of the layered matmul kernel."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -6,43 +6,49 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.core.checks import name_of
+from workbench.core.configs.matmul import MatmulConfig, Size
 from workbench.core.cubes import CubeOrder
 from workbench.core.dtypes import DType, short_name
 from workbench.core.layouts import ceil_div
 from workbench.core.stages import LOADERS, Loader, StageLayout
 from workbench.core.targets import PLANE
-from workbench.ops.matmul.scheme import Size
 
 
-class Blocks(NamedTuple):
+class TileCounts(NamedTuple):
+    """How many output tiles one thread block computes along each axis."""
+
     m: int
     n: int
     batches: int
 
 
-class Step(NamedTuple):
-    """From one corner to the next, down and across."""
+class TileStep(NamedTuple):
+    """The distance in rows and columns from one tile's corner to the next."""
 
     m: int
     n: int
 
 
 @dataclass(frozen=True)
-class Input:
-    """How one operand gets from global memory to its stage."""
+class InputConfig:
+    """How one operand gets from global memory to its stage in shared memory.
+
+    The stage is cut into slots of one vector each. In a task, every loading thread fills one slot. A line is a row of a
+    row-major operand, or a column of a column-major one.
+    """
 
     dtype: DType
     stage: StageLayout
-    start: int  # of its first buffer in shared memory, in bytes
-    k_major: bool
+    start: int  # the byte offset of its first buffer in shared memory
+    k_major: bool  # whether its lines run along k
     loader: str | Loader
     asynchronous: bool
-    units: int  # that load it
-    vector: int  # elements of a task
-    access: int  # elements of one load from global memory: what the operand's alignment leaves of a vector
-    whole_vectors: bool  # whether the matrix's lines end where vectors do
-    check_lines: bool  # whether a stage may have lines beyond the matrix; a line runs along its layout
-    check_along: bool  # and whether its lines may be longer than the matrix's
+    units: int  # how many threads load it
+    vector: int  # elements per slot
+    access: int  # elements per global load: fewer than `vector` if the operand is misaligned
+    whole_vectors: bool  # whether a line's length is a multiple of `vector`
+    check_lines: bool  # whether a stage can reach past the operand's last line
+    check_along: bool  # whether a stage can reach past the end of a line
 
     @property
     def slots(self) -> int:
@@ -50,7 +56,7 @@ class Input:
 
     @property
     def tasks(self) -> int:
-        """Of each unit."""
+        """How many vectors each thread loads for one stage."""
         return ceil_div(self.slots, self.units)
 
     def slot(self, unit: Any, task: Any) -> Any:
@@ -58,49 +64,45 @@ class Input:
 
     @property
     def in_step(self) -> bool:
-        """Whether each task lies at the same distance from every unit's first. One address then serves them all."""
+        """Whether a task's offset from the first task is the same in every thread, so that one address serves all."""
         slots = self.slot(*np.indices((self.units, self.tasks)))
         places = np.array(self.stage.source(slots * self.vector))
         return bool((places == places[:, :, :1] + places[:, :1, :]).all())
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputConfig:
+    """How the epilogue stores the accumulators."""
+
     dtype: DType
-    by_planes: bool  # which writer
+    by_planes: bool  # True for the plane writer, which goes through `scratch`; False stores from registers
     scratch: StageLayout
-    access: int  # elements of one store
+    access: int  # elements per global store
     check_rows: bool
     check_columns: bool
 
 
 @dataclass(frozen=True)
-class Config:
-    index: DType
-    element: DType  # of the stages
-    accumulator: DType
-    bias: DType | None
-    rank: int  # of the batch's loops
-
+class LayeredConfig(MatmulConfig):
     tile: str | type
     tile_size: Size
     tile_units: int
     partition: Size
     partitions_across: int
-    partition_step: Step
-    tile_step: Step  # within a partition
+    partition_step: TileStep
+    tile_step: TileStep  # between the tiles of one partition
     partition_buffering: str
-    block: Size
+    block_tile: Size  # what a thread block computes in one step along k
 
     schedule: str
     stages: int
     load_planes: int
     planes: int
-    lhs: Input
-    rhs: Input
-    out: Output
+    lhs: InputConfig
+    rhs: InputConfig
+    out: OutputConfig
 
-    global_partition: Blocks
+    global_partition: TileCounts
     global_partition_order: str
     cube_count: str
     global_order: CubeOrder
@@ -115,13 +117,13 @@ class Config:
         return self.lhs.check_along if self.lhs.k_major else self.lhs.check_lines
 
     def __str__(self) -> str:
-        def reading(side: Input) -> str:
+        def reading(side: InputConfig) -> str:
             return f"{'async ' * side.asynchronous}{name_of(side.loader)} {side.access} x {short_name(side.dtype)}"
 
         checked = {"m": self.out.check_rows, "n": self.out.check_columns, "k": self.check_k}
         order = "" if self.cube_count == "from_problem" else f" in {self.global_order.name} order"
         return (
-            f"{'x'.join(map(str, self.block))} by {name_of(self.tile)} in {short_name(self.accumulator)}; "
+            f"{'x'.join(map(str, self.block_tile))} by {name_of(self.tile)} in {short_name(self.accumulator)}; "
             f"lhs {reading(self.lhs)}, rhs {reading(self.rhs)}, out {self.out.access} x {short_name(self.out.dtype)}; "
             f"checks {', '.join(axis for axis in checked if checked[axis]) or 'no bounds'}; "
             f"{self.cube_count} cubes{order}; {short_name(self.index)} index"

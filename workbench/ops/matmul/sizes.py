@@ -1,10 +1,11 @@
-"""What follows from a blueprint and the types: sizes, planes, stages and their place in shared memory."""
+"""The sizes that follow from a blueprint and the types: the block's tile, its warps, and its shared memory."""
 
 import functools
 import math
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from workbench.core.configs.matmul import LINE_BYTES, WARPGROUP, Size
 from workbench.core.dtypes import DType
 from workbench.core.layouts import VECTOR_BYTES, ceil_div, round_up
 from workbench.core.precision import Precision
@@ -12,21 +13,9 @@ from workbench.core.stages import Loader, StageLayout
 from workbench.core.targets import PLANE
 from workbench.ops.matmul.blueprint import Blueprint, Writer
 
-MMA_BYTES = 32  # along k, in one instruction
-LINE_BYTES = 128  # of a cache line, of all the banks, and of the widest swizzle
-WARPGROUP = 4 * PLANE
-_OWN_TILES = ("skinny", "direct", "naive")  # schedules that ignore `tile`
-UNSTAGED = (*_OWN_TILES, "compact")  # and those that take K in no stages
-
-
-class Size(NamedTuple):
-    m: int
-    n: int
-    k: int
-
 
 class Side(NamedTuple):
-    """A blueprint's choices for one operand."""
+    """A blueprint's choices for one operand, lhs or rhs."""
 
     name: Literal["lhs", "rhs"]
     dtype: DType  # in global memory
@@ -43,72 +32,66 @@ class Side(NamedTuple):
     def k_major(self) -> bool:
         return (self.name == "lhs") == (self.stage.layout == "row_major")
 
-    def depth_for_equal_shares(self, planes: int) -> int:
-        """How many times deeper the stage must be, for planes to share its tiles and their lanes its vectors."""
-        shared = ((math.prod(self.stage.tiles), planes), (self.slots, PLANE * planes))
+    def depth_for_equal_shares(self, warps: int) -> int:
+        """The factor by which the stage must deepen for warps to get equal tiles, and lanes equal vectors."""
+        shared = ((math.prod(self.stage.tiles), warps), (self.slots, PLANE * warps))
         return math.lcm(*(sharers // math.gcd(sharers, count) for count, sharers in shared))
 
 
 @dataclass(frozen=True)
-class Scheme:
+class DerivedSizes:
     blueprint: Blueprint
-    types: Precision  # of the call
+    types: Precision  # as the caller passed them
 
     @functools.cached_property
     def precision(self) -> Precision:
-        """Of the kernel that multiplies. Parts of K start from zero, and are not rounded."""
+        """The types as the multiplying kernel sees them. The parts of a split K have no bias, and are not rounded."""
         types = self.types
         if self.blueprint.transposed:
             types = replace(types, lhs=types.rhs, rhs=types.lhs)
         return replace(types, bias=None, out=types.accumulator) if self.blueprint.split_k > 1 else types
 
-    @property
-    def on_tensor_cores(self) -> bool:
-        b = self.blueprint
-        if b.schedule in _OWN_TILES:
-            return b.schedule == "skinny" and self.types.stage.itemsize == 2
-        return b.tile in ("mma", "wgmma")
-
     @functools.cached_property
-    def block(self) -> Size:
-        """The elements that a stage covers."""
+    def block_tile(self) -> Size:
+        """The (m, n, k) elements that a thread block multiplies in one step along k."""
         b = self.blueprint
         return Size(*map(math.prod, zip(b.tile_size, b.partition, (*b.stage, 1), strict=True)))
 
     @property
-    def tile_units(self) -> int:
-        """The units that share a tile, and so a partition."""
+    def tile_threads(self) -> int:
+        """How many threads compute one tile, and so one partition."""
         tile = self.blueprint.tile
         if isinstance(tile, str):
             return {"register": 1, "wgmma": WARPGROUP}.get(tile, PLANE)
         return getattr(tile, "units", 0)
 
     @property
-    def compute_units(self) -> int:
-        return math.prod(self.blueprint.stage) * self.tile_units
+    def compute_threads(self) -> int:
+        return math.prod(self.blueprint.stage) * self.tile_threads
 
     @property
-    def compute_planes(self) -> int:
-        return ceil_div(self.compute_units, PLANE)
+    def compute_warps(self) -> int:
+        return ceil_div(self.compute_threads, PLANE)
 
     @property
-    def load_planes(self) -> int:
-        """Planes that only load. By default they have equal shares, and are as near as can be to the others' number."""
-        if self.blueprint.schedule == "persistent":
+    def load_warps(self) -> int:
+        """How many warps only load. The default shares the loads equally, and is nearest to `compute_warps`."""
+        if self.blueprint.tile == "wgmma":
             return 1
         if self.blueprint.schedule != "specialized" or self.blueprint.load_planes:
             return self.blueprint.load_planes or 0
-        shares = math.gcd(*(_shares(self._side(name, planes=1)) for name in ("lhs", "rhs")))
+        shares = math.gcd(*(_shares(self._side(name, warps=1)) for name in ("lhs", "rhs")))
         divisors = (count for count in range(PLANE, 0, -1) if shares % count == 0)
-        return min(divisors, key=lambda count: abs(count - self.compute_planes))
+        return min(divisors, key=lambda count: abs(count - self.compute_warps))
 
     @property
-    def loading_planes(self) -> int:
-        return self.load_planes or self.compute_planes
+    def loading_warps(self) -> int:
+        """How many warps load, whether or not they compute too."""
+        return self.load_warps or self.compute_warps
 
     @property
-    def planes(self) -> int:
-        return self.load_planes + self.compute_planes
+    def warps(self) -> int:
+        return self.load_warps + self.compute_warps
 
     @property
     def stages(self) -> int:
@@ -117,20 +100,20 @@ class Scheme:
     @property
     def writer(self) -> Writer:
         suited: dict[int, Writer] = {1: "unit", WARPGROUP: "tma"}
-        return self.blueprint.writer or suited.get(self.tile_units, "plane")
+        return self.blueprint.writer or suited.get(self.tile_threads, "plane")
 
     @functools.cached_property
     def sides(self) -> tuple[Side, Side]:
-        return self._side("lhs", self.loading_planes), self._side("rhs", self.loading_planes)
+        return self._side("lhs", self.loading_warps), self._side("rhs", self.loading_warps)
 
-    def _side(self, name: Literal["lhs", "rhs"], planes: int) -> Side:
+    def _side(self, name: Literal["lhs", "rhs"], warps: int) -> Side:
         layout, loader, order, swizzle, vector, asynchronous = (
             getattr(self.blueprint, f"{name}_{field}")
             for field in ("layout", "loader", "order", "swizzle", "vector", "async")
         )
-        (tile_m, tile_n, tile_k), (m, n, k) = self.blueprint.tile_size, self.block
+        (tile_m, tile_n, tile_k), (m, n, k) = self.blueprint.tile_size, self.block_tile
         tile, extent = ((tile_m, tile_k), (m, k)) if name == "lhs" else ((tile_k, tile_n), (k, n))
-        if loader == "tma":  # boxes whose lines fill the swizzle
+        if loader == "tma":  # a tile is one TMA box, whose lines are as wide as the swizzle
             run = LINE_BYTES // self.precision.stage.itemsize
             tile, order = (extent[0], run) if layout == "row_major" else (run, extent[1]), "tma"
         stage = StageLayout(
@@ -142,7 +125,7 @@ class Scheme:
             itemsize=self.precision.stage.itemsize,
             order="ordered" if loader == "ordered" else order,
             swizzle=swizzle,
-            planes=planes,
+            planes=warps,
         )
         stage = stage.strided() if loader == "strided" else stage
         widest = math.gcd(VECTOR_BYTES // stage.itemsize, stage.run)
@@ -150,7 +133,7 @@ class Scheme:
 
     @property
     def scratch(self) -> StageLayout:
-        """The plane writer's tile. Each plane has one, where the operands were."""
+        """The plane writer's buffer. Each warp has one, in the shared memory that the stages have left."""
         size, swizzle = self.precision.out.itemsize, self.blueprint.out_swizzle
         return StageLayout(self.blueprint.tile_size[:2], (1, 1), ident="out", itemsize=size, swizzle=swizzle)
 
@@ -166,10 +149,10 @@ class Scheme:
 
     @property
     def shared_bytes(self) -> int:
-        return max(self.stage_bytes, self.compute_planes * self.scratch.bytes if self.writer == "plane" else 0)
+        return max(self.stage_bytes, self.compute_warps * self.scratch.bytes if self.writer == "plane" else 0)
 
 
 def _shares(side: Side) -> int:
-    """The most planes that a loader keeps equally busy."""
+    """The most warps among which a loader can share its work equally."""
     rounds = ceil_div(side.slots, PLANE)
     return math.gcd(rounds, math.prod(side.stage.tiles)) if side.loader in ("tilewise", "ordered") else rounds

@@ -1,0 +1,77 @@
+"""The constants of the persistent matmul kernel."""
+
+import math
+from dataclasses import dataclass
+
+from workbench.core.configs.matmul import LINE_BYTES, WARPGROUP, MatmulConfig, Size
+from workbench.core.cubes import CubeOrder
+from workbench.core.dtypes import DType, short_name
+from workbench.core.stages import StageLayout
+from workbench.core.targets import PLANE
+
+ROWS = 64  # the m of a wgmma instruction
+PLANE_ROWS = ROWS * PLANE // WARPGROUP
+WRITER_BYTES = 2 * PLANE_ROWS * LINE_BYTES  # a warp's two epilogue buffers in shared memory
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """How TMA fills one operand's stages. A line is a row of lhs or a column of rhs."""
+
+    stage: StageLayout
+    start: int
+    k_major: bool
+    lines: int
+    sharers: int  # blocks of a cluster that need the same lines; each loads its share and multicasts it
+    loaded: int  # lines that are really loaded: TMA fills in zeros slowly, so a small operand gets a small box
+
+    @property
+    def box_lines(self) -> int:
+        """How many 128-byte lines one TMA copy loads."""
+        return (self.loaded if self.k_major else self.stage.run) // self.sharers
+
+
+@dataclass(frozen=True)
+class PersistentConfig(MatmulConfig):
+    out: DType
+    consumers: int  # warpgroups that multiply
+    across: int  # how many of them stand side by side along n
+    partition: int  # wgmma tiles per warpgroup, one below another
+    tile_n: int
+    stages: int
+    lhs: Boxes
+    rhs: Boxes
+    scratch_start: int
+    by_tma: bool  # whether TMA stores the output; otherwise the plane writer does
+    adjacent: bool  # whether the output's columns are adjacent in memory
+    access: int  # elements per store of the plane writer
+    global_order: CubeOrder
+    occupancy: int
+
+    @property
+    def units(self) -> int:
+        return self.consumers * WARPGROUP + PLANE
+
+    @property
+    def block_tile(self) -> Size:
+        return Size(self.lhs.lines, self.rhs.lines, self.lhs.stage.run)
+
+    @property
+    def out_columns(self) -> int:
+        return writer_columns(self.out, self.tile_n)
+
+    @property
+    def barriers_start(self) -> int:
+        return self.scratch_start + self.consumers * WARPGROUP // PLANE * WRITER_BYTES
+
+    def __str__(self) -> str:
+        writer = "tma" if self.by_tma else f"{self.access} x {short_name(self.out)}"
+        return (
+            f"{'x'.join(map(str, self.block_tile))} by wgmma in {self.stages} stages; lhs tma, "
+            f"rhs tma, out {writer}; {self.global_order.name} order; {short_name(self.index)} index"
+        )
+
+
+def writer_columns(out: DType, tile_n: int) -> int:
+    """Output columns per epilogue store."""
+    return math.gcd(LINE_BYTES // out.itemsize, tile_n)

@@ -1,0 +1,221 @@
+"""The skinny schedule, for a few rows as in decoding: rhs streams from global memory straight into registers."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from workbench.core.configs.matmul import LINE_BYTES, Size
+from workbench.core.configs.skinny import GROUP, GROUPS, SkinnyConfig, sums_pitch
+from workbench.core.dtypes import I64, short_name, struct_of
+from workbench.core.launch import Dim3, Geometry, Schedule
+from workbench.core.layouts import VECTOR_BYTES, ceil_div, power_of_two_above, round_up
+from workbench.core.precision import Precision
+from workbench.core.targets import MAX_CLUSTER, PLANE, REGISTERS, Target
+from workbench.ops.matmul.blueprint import Blueprint
+from workbench.ops.matmul.kernel import MatmulKernel, block_rules
+from workbench.ops.matmul.matrices import Matrices, by_lines, has_whole_vectors, natural_layout
+from workbench.ops.matmul.request import Request
+from workbench.ops.matmul.sizes import DerivedSizes
+from workbench.ops.matmul.work import Work, resident_blocks, short_runs, waves_of
+
+MAX_ROWS = 16
+MAX_LOADS = 32  # the most 16-byte vectors of rhs that a lane holds
+_RESIDENT_WARPS = 16  # per SM, which leaves each thread 128 registers
+
+
+def takes_types(types: Precision) -> bool:
+    return types.sums_halves or (types.lhs == types.rhs and types.stage.itemsize >= 4)
+
+
+def candidates(request: Request) -> Iterator[Blueprint]:
+    matrices = request.matrices
+    has_few_lines = min(matrices.m, matrices.n) <= 2 * MAX_ROWS
+    if has_few_lines and matrices.k >= 16 and takes_types(request.types) and not request.batch_invariant:
+        yield from recipe(request)
+
+
+def recipe(request: Request) -> Iterator[Blueprint]:
+    if request.matrices.n < request.matrices.m and request.matrices.n <= 2 * MAX_ROWS:
+        request = request.arranged(transposed=not request.batch_invariant)
+    matrices, vector = request.matrices, VECTOR_BYTES // request.types.stage.itemsize
+    rows, layout = min(power_of_two_above(matrices.m), MAX_ROWS), natural_layout(matrices.rhs.layout, "col_major")
+    if request.batch_invariant and vector < 8 and layout == "row_major":
+        rows = min(rows, 4)  # more rows of a wide type would not fit in registers
+    for (columns, depth), (across, slices) in _shapes(request, layout == "col_major", vector):
+        warps, few_loads = across * slices, columns * depth <= 8 * vector * PLANE
+        lean = few_loads and (vector == 8 or rows <= 4)  # it fits in 128 registers
+        spills = not lean and (warps > 8 or (rows > 4 and vector < 8 and not few_loads))
+        idle = (across > 1 and across * columns >= 2 * matrices.n) or (slices > 2 and slices * depth >= 2 * matrices.k)
+        if spills or (idle and not request.batch_invariant):
+            continue
+        draft = request.base.replace(
+            schedule="skinny",
+            tile_size=(rows, columns, depth),
+            stage=(1, across),
+            slices=slices,
+            rhs_layout=layout,
+            occupancy=_RESIDENT_WARPS // warps if lean and request.target.capability == 90 else 1,
+        )
+        yield draft
+        blocks = matrices.tile_counts(rows, across * columns).size
+        in_clusters = [parts for parts in (2, 4, 8) if blocks * parts <= 16 * request.target.multiprocessors]
+        for parts in (*in_clusters, *(parts for parts in request.parts_for(blocks, (1, 2, 4)) if parts > MAX_CLUSTER)):
+            if parts * slices * depth <= 1.25 * matrices.k and not request.batch_invariant:
+                yield draft.replace(split_k=parts)
+
+
+def _shapes(request: Request, k_major: bool, vector: int) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+    """The sizes to try, as ((a warp's columns, its chunk of k), (warps side by side, slices))."""
+    step = GROUP * vector
+    if k_major:  # (columns per lane, steps per chunk)
+        loads = request.among([(1, 4), (1, 8), (2, 4), (4, 2)], [(2, 2), (4, 4)])
+        tiles = [(GROUPS * wide, deep * step) for wide, deep in loads]
+    else:
+        tiles = [(GROUPS * vector, ceil_div(count, vector) * step) for count in request.among([8], [16])]
+    if request.batch_invariant:  # the same order of summation for every problem
+        return iter([((tiles[0][0], 4 * step), (1, 8))])
+    shapes = request.among([(1, 2), (1, 4), (1, 8), (1, 16), (4, 1)], [(2, 2), (2, 4), (2, 8), (4, 2), (4, 4)])
+    return itertools.product(tiles, shapes)
+
+
+def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
+    b, types = sizes.blueprint, sizes.types
+    yield from block_rules(b, b.stage[1] * b.slices, target, f"in {b.slices} slices", "fewer slices")
+    if not takes_types(types):
+        yield (
+            "the skinny schedule takes two operands of one type, which is f16 or bf16 with sums in f32, or has 32 bits "
+            f"or more, but these are {types}. Use another schedule."
+        )
+    (m, n, k), vector = b.tile_size, VECTOR_BYTES // types.stage.itemsize
+    columns = round_up(n, GROUPS) if b.rhs_layout == "col_major" else GROUPS * vector
+    if (whole := (min(m, MAX_ROWS), columns, round_up(k, GROUP * vector))) != b.tile_size:
+        yield (
+            f"a skinny tile has up to {MAX_ROWS} rows, and each lane loads whole vectors of rhs, but tile_size is "
+            f"{b.tile_size} of {b.rhs_layout} {short_name(types.stage)}. Use tile_size={whole}."
+        )
+    if (loads := n * k // (vector * PLANE)) > MAX_LOADS:
+        yield f"tile_size {b.tile_size} gives a lane {loads} vectors, but it may hold {MAX_LOADS}. Use a smaller tile."
+    if (b.stage[0], b.lhs_layout) != (1, "row_major"):
+        yield (
+            f"in the skinny schedule all warps read the same rows along k, but stage is {b.stage} and lhs_layout is "
+            f"{b.lhs_layout}. Use stage={(1, b.stage[1])} and lhs_layout='row_major'."
+        )
+    if (needed := max(shared_bytes(sizes, cluster + 1) for cluster in range(MAX_CLUSTER))) > target.shared_bytes:
+        yield (
+            f"{b.slices} slices of {m}x{n * b.stage[1]} sums need {needed:,} bytes of shared memory, but {target.name} "
+            f"allows {target.shared_bytes:,} per block. Use fewer slices or a smaller stage."
+        )
+
+
+def sums_in_cluster(matrices: Matrices, target: Target) -> bool:
+    """Whether the parts of K fit in one cluster, which then adds them up in distributed shared memory."""
+    return matrices.parts <= (MAX_CLUSTER if target.capability >= 90 else 1)
+
+
+def shared_bytes(sizes: DerivedSizes, cluster: int) -> int:
+    b = sizes.blueprint
+    rows, columns = b.tile_size[0], b.tile_size[1] * b.stage[1]
+    inbox = round_up(rows * columns, PLANE * cluster) if cluster > 1 else 0
+    return (b.slices * rows * sums_pitch(columns) + inbox) * sizes.types.accumulator.itemsize
+
+
+def packing(sizes: DerivedSizes, matrices: Matrices) -> list[int]:
+    return [lines.size > 0 and not lines.has_adjacent_last_axis for lines in matrices.lines(sizes.blueprint)]
+
+
+def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
+    b, vector = sizes.blueprint, VECTOR_BYTES // sizes.types.stage.itemsize
+    matrices = matrices.packed(schedule, b, packing(sizes, matrices))
+    lhs, rhs, *_, out = matrices.layouts
+    tile, cluster = Size(*b.tile_size), 1 if matrices.part_stride else matrices.parts
+    columns = tile.n * b.stage[1]
+    grid = Dim3(matrices.tile_counts(tile.m, columns).size)
+    index = matrices.index_type(max(matrices.m + tile.m, matrices.n + columns, matrices.k + tile.k * b.slices))
+    argument = matrices.tiles(tile.m, columns, index)
+    config = SkinnyConfig(
+        **matrices.constants(sizes.types, index, argument),
+        out=out.dtype,
+        tile=tile,
+        across=b.stage[1],
+        slices=b.slices,
+        k_major=b.rhs_layout == "col_major",
+        lhs_aligned=has_whole_vectors(lhs, vector),
+        rhs_aligned=has_whole_vectors(by_lines(rhs, b.rhs_layout), vector),
+        check_rows=matrices.m % tile.m != 0,
+        check_columns=matrices.n % columns != 0,
+        check_k=math.gcd(matrices.k, matrices.share) % tile.k != 0,
+        cluster=cluster,
+        occupancy=b.occupancy,
+    )
+    spans = struct_of([("of", I64, (2, 2))], [(side.span.start, side.span.stop) for side in (lhs, rhs)])
+    block = Dim3(PLANE, config.units // PLANE)
+    geometry = Geometry(grid, block, shared_bytes(sizes, cluster), Dim3(cluster) if cluster > 1 else None)
+    schedule.add("matmul.skinny.skinny", geometry, *matrices.pointers, argument, spans, C=config)
+
+
+def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
+    b, size = sizes.blueprint, sizes.types.stage.itemsize
+    (rows, columns, depth), warps, vector = b.tile_size, b.stage[1] * b.slices, VECTOR_BYTES // size
+    cluster = matrices.parts if sums_in_cluster(matrices, target) else 1
+    blocks = matrices.tile_counts(rows, columns * b.stage[1]).size
+    sms = target.clusters(cluster) * cluster
+    along = "k" if b.rhs_layout == "col_major" else "n"
+    aligned = has_whole_vectors(by_lines(matrices.rhs.layout, b.rhs_layout), vector)
+    lhs_aligned, steps = has_whole_vectors(matrices.lhs.layout, vector), depth // (GROUP * vector)
+    loads, lhs_loads = columns * depth // (vector * PLANE), steps * (ceil_div(rows, 8) if size == 2 else rows)
+    sums = columns // GROUPS * (4 if size == 2 else rows * size // 4)
+    registers = 34 + sums + 4.5 * loads * (1 if aligned else 1.8) + 3 * lhs_loads * (1 if lhs_aligned else 1.5)
+    registers = min(registers, REGISTERS // (PLANE * warps * b.occupancy))
+    waves = waves_of(blocks, sms * resident_blocks(target, warps, registers, shared_bytes(sizes, cluster)))
+    own, turns = ceil_div(blocks, sms), ceil_div(matrices.share, depth * b.slices)
+    chunks = own * b.stage[1] * matrices.share / depth
+    products = 0 if size == 2 else loads * vector * rows * size // 4
+    outputs = rows * columns * b.stage[1]
+    ragged = (
+        matrices.lines(b)[1].byte_strides[-2] % LINE_BYTES > 0
+    )  # then neighbouring blocks read parts of the same lines
+    shared = ragged * (along == "n") * matrices.rhs.layout.distinct_bytes / sms / b.stage[1]
+    return {
+        "start": {
+            "launch": 1,
+            "step at an edge": steps * (not (aligned and lhs_aligned)) * (matrices.k % depth > 0),
+            "sum of a part": waves * sums * (b.split_k > 1),
+        },
+        "loads": {
+            f"{'aligned' if aligned else 'shifted'} along {along}": chunks * loads,
+            "line of lhs": chunks * steps * min(rows, matrices.m) * (size == 2),
+            "fma": chunks * products,
+            "warp": own * warps,
+            "sum": own * (outputs * b.slices / PLANE + warps * sums * (size > 2)),
+        },
+        "latency": {
+            "wave": waves,
+            "wave of clusters": waves * (cluster > 1),
+            "turn": waves * turns,
+            "load in a turn": waves * turns * (loads + lhs_loads) * (1 if aligned else 3),
+            "output": waves * outputs / (warps * PLANE),
+            "byte of a burst": matrices.rhs.layout.distinct_bytes / sms * warps * loads,  # its warps all wait at once
+        },
+        "memory": {
+            **short_runs(
+                matrices.rhs.layout, target, size * (depth * b.slices if along == "k" else columns * b.stage[1])
+            ),
+            "byte off a cache line, between clusters": shared * math.log2(cluster),
+            "cluster in the way": own * math.log2(cluster),
+            "tail": min(waves - 1, 1) * matrices.share * columns * b.stage[1] * size,
+        },
+    }
+
+
+KERNEL = MatmulKernel(
+    fields=("stage", "slices", "rhs_layout", "split_k", "occupancy"),
+    algorithms={"skinny": recipe},
+    candidates=candidates,
+    rules=rules,
+    launch=launch,
+    work=work,
+    prices="skinny",
+    on_tensor_cores=lambda sizes: sizes.types.sums_halves,
+    packing=packing,
+    sums_in_cluster=sums_in_cluster,
+)
