@@ -101,8 +101,29 @@ def matmul_case(number):
     )
 
 
+def auto_case(number):
+    """`auto`'s bits follow the cost model. When a release changes its choices, record these again."""
+    dtype, a_shape, b_shape = AUTO_PROBLEMS[number]
+    return MatmulCase(
+        dtype, dtype, a_shape, b_shape, tf32=number == 0, seed=number, b_view=View((1, 0)) if number == 1 else View()
+    )
+
+
+AUTO_PROBLEMS = [
+    ("float32", (72, 264), (264, 136)),
+    ("bfloat16", (4, 2048), (2048, 200)),
+    ("float16", (200, 520), (520, 136)),
+    ("bfloat16", (16, 8192), (8192, 16)),
+    ("float16", (129, 67), (67, 75)),
+    ("float32", (2, 1030), (1030, 96)),
+    ("float32", (70, 600), (600, 90)),
+    ("float64", (40, 300), (300, 50)),
+    ("bfloat16", (400, 17, 9), (400, 9, 33)),
+    ("float32", (500, 4, 4), (500, 4, 4)),
+]
 CASES = {f"gemv-{n}": gemv_case(n) for n in range(84)} | {f"powi-{n}": powi_case(n) for n in range(72)}
 CASES |= {f"matmul-{n}": matmul_case(n) for n in range(45)}
+CASES |= {f"auto-{n}": auto_case(n) for n in range(len(AUTO_PROBLEMS))}
 
 
 def digest(*arrays):

@@ -63,7 +63,7 @@ def numbers_of(plan: Plan) -> dict[str, str]:
             f"lanes ask for {counters['global_load_bytes'] / moved:.0%} of the bytes that loads move"
         )
     try:
-        operands = sum(factor.layout.distinct_bytes for factor in matrices_of(plan).factors)
+        operands = matrices_of(plan).read_bytes
         fetched = waves_of(plan).fetched.sum()
         numbers["traffic"] = f"the waves fetch {style.amount(fetched)} for operands of {style.amount(operands)}"
     except Unavailable as reason:

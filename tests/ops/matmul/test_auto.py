@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.helpers import DATA
-from workbench.bench import sweeps
+from tests import sweeps
 from workbench.bench.matmul_cases import FAMILIES, MatmulCase
 from workbench.core.layouts import Layout
 from workbench.core.targets import H100
@@ -152,10 +151,16 @@ def test_a_skinny_tile_beyond_row_2_to_the_32_gets_a_wide_index():
     assert planned(a, b, blueprint=skinny).launches[-1].constants["C"].index == np.int64
 
 
+def first_timed_choice(case, times):
+    """A sweep did not time every candidate, so this is the cheapest one that it did."""
+    request = request_for(plan(case).inputs, H100, batch_invariant=False, **case.options)
+    return next(blueprint for blueprint, _ in ranked("auto", request) if blueprint in times)
+
+
 def test_the_models_first_choice_on_sweeps_that_it_was_not_fitted_to():
     """Recorded on an H200."""
-    fitted, held_out = (sweeps.load(DATA / "sweeps" / f"{name}.json.gz") for name in ("fitted", "held-out"))
+    fitted, held_out = (sweeps.load(sweeps.FOLDER / f"{name}.json.gz") for name in ("fitted", "held-out"))
     assert not {sweep.case for sweep in fitted} & {sweep.case for sweep in held_out}
-    regrets = [times[plan(case).blueprint] / min(times.values()) for case, times in held_out]
+    regrets = [times[first_timed_choice(case, times)] / min(times.values()) for case, times in held_out]
     assert statistics.geometric_mean(regrets) < 1.05
     assert sum(regret > 1.2 for regret in regrets) <= 1

@@ -92,8 +92,7 @@ def _priced(algorithm: str, request: Request) -> list[Candidate]:
         return Candidate(b, estimate(request.sizes(b), arrangements[key], request.target))
 
     # `auto` keeps scratch within twice the call's own bytes, one output of which an overlapping `out=` may need.
-    read = sum(factor.layout.distinct_bytes for factor in whole.factors)
-    allowance = 2 * read + whole.out.layout.distinct_bytes if algorithm == "auto" else math.inf
+    allowance = 2 * whole.read_bytes + whole.out.layout.distinct_bytes if algorithm == "auto" else math.inf
     candidates = map(candidate, dict.fromkeys(ALGORITHMS[algorithm](request)))
     return sorted((x for x in candidates if x.estimate.scratch_bytes <= allowance), key=lambda x: x.estimate)
 

@@ -51,12 +51,11 @@ def work_of(sizes: DerivedSizes, matrices: Matrices, target: Target) -> tuple[Wo
     parts = matrices.parts * (b.split_k > 1 and not kernel.sums_in_cluster(matrices, target))
     parts_bytes = parts * out.size * sizes.types.accumulator.itemsize
     work = kernel.work(sizes, matrices, target)
-    read = sum(factor.layout.distinct_bytes for factor in matrices.factors)
+    read = matrices.read_bytes
     work["start"] |= {
         "miss": min((read + out.distinct_bytes) / CACHED_BYTES, 1) ** 2,
         "packing launch": bool(packed),
         "byte packed": sum(lines.distinct_bytes for lines in packed) / sms,
-        "byte transposed": sum(lines.distinct_bytes for lines in packed if not lines.has_adjacent_last_axis) / sms,
         "summing launch": parts > 0,
         "byte summed": parts_bytes / sms,
         "sum stored apart": out.size / sms * (parts > 0 and not out.has_adjacent_last_axis),

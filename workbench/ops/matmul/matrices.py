@@ -136,6 +136,11 @@ class Matrices:
         return tuple((operand or self.out).layout for operand in (*self.factors, *self.epilogue))
 
     @functools.cached_property
+    def read_bytes(self) -> int:
+        """The bytes of the factors' distinct elements."""
+        return sum(factor.layout.distinct_bytes for factor in self.factors)
+
+    @functools.cached_property
     def misaligned(self) -> Self:
         """The same product with its factors at the least aligned addresses."""
         return self._viewed(

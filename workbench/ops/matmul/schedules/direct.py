@@ -108,6 +108,8 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     return {
         "start": {
             "launch": 1,
+            "line not hidden": warps * lines,
+            "busy SM": min(warps * PLANE / THREADS, 1),
             "load of a unit": loads,
             "fma of a unit": steps * m * n * k * words,
             "line of a warp": lines + store_lines,

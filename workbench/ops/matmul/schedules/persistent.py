@@ -324,10 +324,13 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     by_tma = width == VECTOR_BYTES or (by_columns and lines_to_store(sizes, matrices.out.layout) is not None)
     narrow = written * (not by_tma) * (1 + 4 / width) * (1.5 if by_columns else 1)
     runs = b.partition[0] * b.tile_size[1] / writer_columns(sizes.precision.out, b.tile_size[1])
-    read = (matrices.lhs.layout.distinct_bytes + matrices.rhs.layout.distinct_bytes) / target.multiprocessors
+    zeros = own * steps * (m + n - matrices.m / ceil_div(matrices.m, m) - matrices.n / ceil_div(matrices.n, n))
+    coupled_rings = turns * steps / sizes.stages * (down * across > 1)
+    read = matrices.read_bytes / target.multiprocessors
     return {
         "start": {
             "launch": 1,
+            "mbarriers of a stage": sizes.stages,
             "cluster": down * across > 1,
             "byte not hidden": read,
             "last narrow stores": narrow * b.occupancy,
@@ -342,22 +345,20 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "bytes turned": own * written * (by_tma and by_columns),
             "run of columns": turns * runs,
             "narrow stores": own * narrow,
-            "coupled step": turns * steps * (down * across > 1),
             "line cut short": own * (m + n) * (matrices.k % k > 0) * (1 + (matrices.k < k)),
-            "line of zeros": own
-            * steps
-            * (m + n - matrices.m / ceil_div(matrices.m, m) - matrices.n / ceil_div(matrices.n, n)),
         },
         "shared memory": {"line read": own * steps * tiles * (ROWS + b.tile_size[1])},
         "loads": {
             **{item: own * steps * count for item, count in lines.items()},
             **{f"{item}, among all": mean * steps * count for item, count in lines.items()},
             "line beyond the tile": own * steps * (staged_lines(sizes) - m - n) / down,
+            "line of zeros": zeros,
+            "wait for the cluster": coupled_rings,
             "shared step": mean * steps * (1 - 1 / (down * across)),
         },
         "latency": {
             "line of a turn": turns * steps * (m + n),
-            "coupled ring": turns * steps / sizes.stages * (down * across > 1),
+            "coupled ring": coupled_rings,
             "byte waited for": read / (sizes.stages - 1) / b.occupancy * (1 + (down * across > 1) / 4),
             "ring": turns * steps / sizes.stages,
             "bytes of a warpgroup": turns * (written + narrow) * WARPGROUP / sizes.compute_threads,

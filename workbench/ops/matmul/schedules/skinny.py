@@ -20,6 +20,7 @@ from workbench.ops.matmul.work import Work, resident_blocks, short_runs, waves_o
 
 MAX_ROWS = 16
 MAX_LOADS = 32  # the most 16-byte vectors of rhs that a lane holds
+_RAMP_BYTES = 16_000_000  # a shorter read ends before memory reaches its full bandwidth
 _RESIDENT_WARPS = 16  # per SM, which leaves each thread 128 registers
 
 
@@ -178,6 +179,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     return {
         "start": {
             "launch": 1,
+            "ramp to full bandwidth": min(matrices.read_bytes / _RAMP_BYTES, 1),
             "step at an edge": steps * (not (aligned and lhs_aligned)) * (matrices.k % depth > 0),
             "sum of a part": waves * sums * (b.split_k > 1),
         },
@@ -190,6 +192,10 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
         },
         "latency": {
             "wave": waves,
+            "byte from L2": own
+            * (min(rows, matrices.m) + min(columns * b.stage[1], matrices.n))
+            * matrices.share
+            * size,
             "wave of clusters": waves * (cluster > 1),
             "turn": waves * turns,
             "load in a turn": waves * turns * (loads + lhs_loads) * (1 if aligned else 3),

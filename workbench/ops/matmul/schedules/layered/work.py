@@ -1,5 +1,6 @@
 """The work of the layered kernel, for the cost model."""
 
+import math
 from collections import defaultdict
 
 from workbench.core.configs.matmul import LINE_BYTES
@@ -37,7 +38,6 @@ def _warp_step(sizes: DerivedSizes, matrices: Matrices) -> dict[str, float]:
         step["f64 fragment" if size == 8 else "fragment"] = (rows + columns) * k * size / 512
     else:
         step["fma"] = rows * columns * k * sizes.precision.accumulator.itemsize / 4
-        step["fma of a large tile"] = step["fma"] * (rows * columns >= 64)
         lanes = max(PLANE // b.stage[1], 1), min(b.stage[1], PLANE)
         for reads in map(_register_reads, sizes.sides, b.tile_size, (rows, columns), lanes, [b.interleaved] * 2):
             step |= {item: step[item] + count for item, count in reads.items()}
@@ -69,6 +69,8 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     return {
         "start": {
             "launch": 1,
+            "ramp to full bandwidth": math.sqrt(matrices.read_bytes / target.multiprocessors),
+            "byte of the first stage": (m + n) * k * types.stage.itemsize,
             "first copy": min(steps, sizes.stages) * step.get("cp.async", 0),
             "store of the last wave": min(own, resident) * (stores + scattered),
         },
@@ -78,18 +80,19 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "instruction of the busiest scheduler": ceil_div(own * warps, SCHEDULERS) * steps * sum(step.values()),
             "stage": own * steps * sizes.stages,
             "store": own * stores,
+            "byte stored": matrices.out.layout.distinct_bytes / target.multiprocessors,
             "scattered store": own * scattered,
             "store that nothing hides": own * (stores + scattered) / resident**2,
             "run that nothing hides": own * runs * (1 + ragged) / resident,
         },
         "loads": {
             **{item: own * steps * count for item, count in stage_lines(sizes, matrices).items()},
-            "start of a block": own,
             "run of stores": own * runs,
         },
         "latency": {
             **{f"{item} in turn": waves * steps * count for item, count in step.items()},
             "wave": waves,
+            "block": blocks / target.multiprocessors,
             "round trip": waves * steps / (1 if "load" in step else max(sizes.stages - 1, 1)),
         },
         "memory": stage_runs(sizes, matrices, target),

@@ -1,4 +1,4 @@
-"""Recorded sweeps of the tuner: what the cost model is fitted to, and judged on."""
+"""Timings of many blueprints for each of many problems, from an H200. The cost model is fitted and judged on them."""
 
 import gzip
 import json
@@ -6,8 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.helpers import DATA
 from workbench.bench.matmul_cases import MatmulCase
 from workbench.ops.matmul.blueprint import Blueprint
+
+FOLDER = DATA / "sweeps"
 
 
 class Sweep(NamedTuple):
