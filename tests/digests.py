@@ -118,7 +118,7 @@ AUTO_PROBLEMS = [
     ("float32", (2, 1030), (1030, 96)),
     ("float32", (70, 600), (600, 90)),
     ("float64", (40, 300), (300, 50)),
-    ("bfloat16", (400, 17, 9), (400, 9, 33)),
+    ("bfloat16", (2048, 17, 9), (2048, 9, 33)),
     ("float32", (500, 4, 4), (500, 4, 4)),
 ]
 CASES = {f"gemv-{n}": gemv_case(n) for n in range(84)} | {f"powi-{n}": powi_case(n) for n in range(72)}

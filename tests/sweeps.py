@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.helpers import DATA
-from workbench.bench.matmul_cases import MatmulCase
+from workbench.bench.matmul_cases import TimedMatmul
 from workbench.ops.matmul.blueprint import Blueprint
 
 FOLDER = DATA / "sweeps"
 
 
 class Sweep(NamedTuple):
-    case: MatmulCase
+    case: TimedMatmul
     times: dict[Blueprint, float]  # microseconds
 
 
@@ -26,7 +26,7 @@ def save(path: Path, sweeps: Iterable[Sweep]) -> None:
 def load(path: Path) -> list[Sweep]:
     return [
         Sweep(
-            MatmulCase._make(tuple(x) if isinstance(x, list) else x for x in case),
+            TimedMatmul._make(tuple(x) if isinstance(x, list) else x for x in case),
             {Blueprint(**changes): microseconds for changes, microseconds in rows},
         )
         for case, rows in json.loads(gzip.decompress(path.read_bytes()))

@@ -68,14 +68,13 @@ def test_verify_catches_a_loss_of_precision(capsys, monkeypatch):
 
 
 def test_bench_runs_what_it_can_and_saves_it(capsys, monkeypatch, tmp_path):
-    row = results.Measurement("spec backend", "small", 2.0, {"simulator": 3000.0})
-    monkeypatch.setattr(run, "time_spec", lambda: [row])
-    monkeypatch.setattr(run, "time_spec_matmul", lambda: [row])
-    monkeypatch.setattr(run.ptx, "time_ptx", lambda: [row])
-    monkeypatch.setattr(run.ptx, "why_not_timed", lambda: None)
+    row = results.Measurement("spec backend", "small", 2.0, {})
+    monkeypatch.setattr(run.cpu, "time_spec", lambda: [row])
+    monkeypatch.setattr(run.cpu, "time_ptx", lambda: [row])
+    monkeypatch.setattr(run.cpu, "why_no_ptx_suite", lambda: None)
     monkeypatch.setattr(run, "why_no_gpu", lambda: "there is no GPU")
     assert main(["bench", "--output", str(tmp_path / "all.json")]) == 0
-    assert results.load(tmp_path / "all.json") == [row, row, row]
+    assert results.load(tmp_path / "all.json") == [row, row]
     assert "Not timed: matmul, gemv, powi, host; there is no GPU." in capsys.readouterr().out
     assert main(["bench", "gemv", "--output", str(tmp_path / "gemv.json")]) == 1
     assert not (tmp_path / "gemv.json").exists()
@@ -83,16 +82,15 @@ def test_bench_runs_what_it_can_and_saves_it(capsys, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("missing", ["NVRTC", "affinity"])
 def test_bench_leaves_out_the_ptx_suite_where_it_cannot_run(capsys, monkeypatch, tmp_path, missing):
-    row = results.Measurement("spec backend", "small", 2.0, {"simulator": 3000.0})
-    monkeypatch.setattr(run, "time_spec", lambda: [row])
-    monkeypatch.setattr(run, "time_spec_matmul", lambda: [row])
+    row = results.Measurement("spec backend", "small", 2.0, {})
+    monkeypatch.setattr(run.cpu, "time_spec", lambda: [row])
     monkeypatch.setattr(run, "why_no_gpu", lambda: "there is no GPU")
     if missing == "NVRTC":
         monkeypatch.setattr(backends, "require_nvrtc", Mock(side_effect=Unavailable("NVRTC is missing")))
     else:
         monkeypatch.delattr(os, "sched_setaffinity", raising=False)
     assert main(["bench", "--output", str(tmp_path / "all.json")]) == 0
-    assert results.load(tmp_path / "all.json") == [row, row]
+    assert results.load(tmp_path / "all.json") == [row]
     assert "Not timed: ptx; " in capsys.readouterr().out
     assert main(["bench", "ptx", "--output", str(tmp_path / "ptx.json")]) == 1
 

@@ -19,7 +19,7 @@ from workbench.runtime.runs import Run
 if TYPE_CHECKING:
     from workbench import testing as testing
     from workbench import viz as viz
-    from workbench.bench.tuner import tune
+    from workbench.ops.tuner import tune
     from workbench.viz.explorer import explore
 
 __all__ = [
@@ -59,7 +59,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """These load matplotlib, rich or hypothesis, so they wait until they are asked for."""
     if name == "tune":
-        return importlib.import_module("workbench.bench.tuner").tune
+        return importlib.import_module("workbench.ops.tuner").tune
     if name == "explore":
         return importlib.import_module("workbench.viz.explorer").explore
     if name in ("testing", "viz"):

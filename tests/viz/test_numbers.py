@@ -7,7 +7,7 @@ import pytest
 import workbench as wb
 from tests.viz.support import transposed, words
 from workbench import viz
-from workbench.bench.matmul_cases import MatmulCase
+from workbench.bench.matmul_cases import TimedMatmul
 from workbench.bench.results import Measurement, save
 from workbench.core.dtypes import FLOATS, bits_type
 from workbench.viz import measurements
@@ -53,9 +53,9 @@ def test_one_wrong_element_among_a_million_shows():
 
 
 ROWS = (
-    Measurement("matmul", str(MatmulCase(1000, 1000, 1000)), 8, {"cuBLAS": 4, "other": 5}, 2),
+    Measurement("matmul", str(TimedMatmul(1000, 1000, 1000)), 8, {"cuBLAS": 4, "other": 5}, 2),
     Measurement(
-        "matmul", str(MatmulCase(10, 10, 10, "float32", "NT", "naive", (1000,), (1000,))), 1, {"cuBLAS": 3}, 0.25
+        "matmul", str(TimedMatmul(10, 10, 10, "float32", "NT", "naive", (1000,), (1000,))), 1, {"cuBLAS": 3}, 0.25
     ),
     Measurement("host time", "matmul", 9, {"torch": 12}),
 )
@@ -64,9 +64,9 @@ ROWS = (
 @pytest.mark.parametrize(
     ("case", "operations", "size"),
     [
-        (MatmulCase(2, 3, 5, a_batch=(7, 1), b_batch=(11,)), 2 * 77 * 30, 2 * (7 * 10 + 11 * 15 + 77 * 6)),
-        (MatmulCase(2, 3, 5, "tf32", "TN", b_batch=(7,)), 2 * 7 * 30, 4 * (10 + 7 * 15 + 7 * 6)),
-        (MatmulCase(2, 3, 5, "int8"), 2 * 30, 10 + 15 + 4 * 6),
+        (TimedMatmul(2, 3, 5, a_batch=(7, 1), b_batch=(11,)), 2 * 77 * 30, 2 * (7 * 10 + 11 * 15 + 77 * 6)),
+        (TimedMatmul(2, 3, 5, "tf32", "TN", b_batch=(7,)), 2 * 7 * 30, 4 * (10 + 7 * 15 + 7 * 6)),
+        (TimedMatmul(2, 3, 5, "int8"), 2 * 30, 10 + 15 + 4 * 6),
     ],
     ids=str,
 )

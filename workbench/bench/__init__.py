@@ -1,1 +1,1 @@
-"""`workbench bench`: the product beside its peers and the hardware's floor, in one run."""
+"""`workbench bench`: times this package beside its peers, such as cuBLAS, and the hardware floor, in one run."""

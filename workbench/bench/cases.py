@@ -1,4 +1,4 @@
-"""What is timed of the GEMV and powi: fixed tables, and seeded draws that no rule was tuned on."""
+"""The benchmark cases of the GEMV and powi: fixed tables, and seeded random shapes that nothing was tuned on."""
 
 import math
 import random
@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 ExponentKind = Literal["tensor", "int64 tensor", "row", "column"]
 
 
-class GemvCase(NamedTuple):
+class TimedGemv(NamedTuple):
     n: int
     k: int
     layout: Literal["NK", "KN"] = "NK"  # how the weights are stored; NK is contiguous in k
@@ -18,7 +18,7 @@ class GemvCase(NamedTuple):
         return f"{self.dtype} {self.n}x{self.k} {self.layout}" + (f" M={self.m}" if self.m > 1 else "")
 
 
-class PowiCase(NamedTuple):
+class TimedPowi(NamedTuple):
     dtype: str
     exponent: ExponentKind | int  # tensors hold -16 to 16
     view: Literal["dense", "transposed", "sliced"] = "dense"
@@ -36,30 +36,30 @@ DECODE_SHAPES = [
 _EXPONENTS: list[ExponentKind | int] = ["tensor", "int64 tensor", "row", "column", 2, 3, 7, -5, 100]
 
 
-def gemv_families(seed: int) -> dict[str, list[GemvCase]]:
+def gemv_families(seed: int) -> dict[str, list[TimedGemv]]:
     draw = random.Random(seed)
 
-    def drawn() -> GemvCase:
+    def drawn() -> TimedGemv:
         n, k = drawn_extent(draw, 256, 40_000), drawn_extent(draw, 256, 12_000)
-        return GemvCase(n, k, draw.choice(["NK", "NK", "KN"]), draw.choice(["bfloat16", "float16", "float32"]))
+        return TimedGemv(n, k, draw.choice(["NK", "NK", "KN"]), draw.choice(["bfloat16", "float16", "float32"]))
 
     return {
-        "gemv, weights contiguous in k": [GemvCase(n, k) for n, k in DECODE_SHAPES],
-        "gemv, weights contiguous in n": [GemvCase(n, k, "KN") for n, k in DECODE_SHAPES],
+        "gemv, weights contiguous in k": [TimedGemv(n, k) for n, k in DECODE_SHAPES],
+        "gemv, weights contiguous in n": [TimedGemv(n, k, "KN") for n, k in DECODE_SHAPES],
         "gemv, several rows": [
-            *(GemvCase(n, 4096, m=m) for n in (4096, 14336) for m in (2, 4, 8, 16)),
-            *(GemvCase(50257, 768, m=16), GemvCase(4097, 4095, m=16)),
-            *(GemvCase(4096, 4096, "KN", "float32", m) for m in (4, 16)),
+            *(TimedGemv(n, 4096, m=m) for n in (4096, 14336) for m in (2, 4, 8, 16)),
+            *(TimedGemv(50257, 768, m=16), TimedGemv(4097, 4095, m=16)),
+            *(TimedGemv(4096, 4096, "KN", "float32", m) for m in (4, 16)),
         ],
         "gemv, drawn shapes": [drawn() for _ in range(24)],
     }
 
 
-def powi_families(seed: int) -> dict[str, list[PowiCase]]:
+def powi_families(seed: int) -> dict[str, list[TimedPowi]]:
     draw = random.Random(seed)
 
-    def drawn() -> PowiCase:
-        return PowiCase(
+    def drawn() -> TimedPowi:
+        return TimedPowi(
             draw.choice(["bfloat16", "float16", "float32", "float64"]),
             draw.choice([*_EXPONENTS[:4], draw.randint(-16, 16), draw.randint(-16, 16)]),
             draw.choice(["dense", "dense", "transposed", "sliced"]),
@@ -68,10 +68,10 @@ def powi_families(seed: int) -> dict[str, list[PowiCase]]:
 
     return {
         "powi": [
-            *(PowiCase(dtype, exponent) for dtype in ("float32", "bfloat16") for exponent in _EXPONENTS),
-            *(PowiCase(dtype, "tensor", "transposed") for dtype in ("float32", "bfloat16")),
+            *(TimedPowi(dtype, exponent) for dtype in ("float32", "bfloat16") for exponent in _EXPONENTS),
+            *(TimedPowi(dtype, "tensor", "transposed") for dtype in ("float32", "bfloat16")),
             *(
-                PowiCase("float64", exponent)
+                TimedPowi("float64", exponent)
                 for exponent in _EXPONENTS
                 if exponent not in ("int64 tensor", "column", 2, 3)
             ),

@@ -1,4 +1,4 @@
-"""The GPU benchmarks: public calls with their default plans, on torch tensors."""
+"""The GPU benchmarks: public calls with their default plans on torch tensors, beside torch's own."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -7,14 +7,14 @@ from typing import Any
 import torch
 
 import workbench.ops.api as ops
-from workbench.bench.cases import GemvCase, PowiCase
+from workbench.bench.cases import TimedGemv, TimedPowi
 from workbench.bench.floors import Floors
-from workbench.bench.matmul_cases import MatmulCase
+from workbench.bench.matmul_cases import TimedMatmul
 from workbench.bench.results import Measurement
-from workbench.bench.rotation import input_sets
 from workbench.bench.timing import device_times, host_times
 from workbench.core.layouts import Shape
 from workbench.gpu.device import Gpu, Launcher
+from workbench.gpu.graphs import input_sets
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -23,7 +23,7 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return compiled
 
 
-def _matmul_operands(case: MatmulCase) -> list[Any]:
+def _matmul_operands(case: TimedMatmul) -> list[Any]:
     def operand(stored: Shape, layout: str) -> Any:
         values = torch.randn(stored, device="cuda") * (30 if case.dtype == "int8" else 1)
         values = values.to(getattr(torch, case.dtype, torch.float32))
@@ -42,12 +42,12 @@ def _cublas(a: Any, b: Any, dtype: str) -> Any:
 
 @functools.cache
 def _cublas_rate(dtype: str) -> float:
-    """Operations a microsecond, on a product that suits it."""
-    a, b = _matmul_operands(MatmulCase(4096, 4096, 4096, dtype, "NT"))
+    """cuBLAS's operations per microsecond on a large aligned product."""
+    a, b = _matmul_operands(TimedMatmul(4096, 4096, 4096, dtype, "NT"))
     return 2 * 4096**3 / device_times({"": lambda _: _cublas(a, b, dtype)}, 1, 200)[""]
 
 
-def is_tiny(case: MatmulCase) -> bool:
+def is_tiny(case: TimedMatmul) -> bool:
     return case.batches > 1000 and case.m * case.n * case.k <= 6000
 
 
@@ -56,7 +56,7 @@ def summed_products(a: Any, b: Any) -> Any:
     return (a[..., None].to(wide) * b[..., None, :, :].to(wide)).sum(-2).to(a.dtype)
 
 
-def time_matmul(family: str, case: MatmulCase, floors: Floors, *, with_compile: bool) -> Measurement:
+def time_matmul(family: str, case: TimedMatmul, floors: Floors, *, with_compile: bool) -> Measurement:
     first = _matmul_operands(case)
     operands = [first, *(_matmul_operands(case) for _ in range(input_sets(case.least_bytes) - 1))]
     floor = floors.matmul(case.least_bytes, case.operations, _cublas_rate(case.dtype))
@@ -65,12 +65,12 @@ def time_matmul(family: str, case: MatmulCase, floors: Floors, *, with_compile: 
         "product": lambda i: product(*operands[i]),
         "cuBLAS": lambda i: _cublas(operands[i][0], operands[i][1], case.dtype),
     }
-    if with_compile and is_tiny(case):  # for others it calls cuBLAS
+    if with_compile and is_tiny(case):  # for larger matrices, torch.compile just calls cuBLAS
         summed = _compiled(summed_products)
         calls["torch.compile"] = lambda i: summed(*operands[i])
     peers = device_times(calls, len(operands), floor)
     references = {}
-    if case.algorithm == "auto":  # apart from the others, since with a deep K it takes far longer
+    if case.algorithm == "auto":  # batch_invariant is timed apart, since with a deep K it takes far longer
         chosen = {ops.plan_matmul(*first, batch_invariant=mode, **case.options).blueprint for mode in (False, True)}
         invariant = {"batch_invariant": lambda i: product(*operands[i], batch_invariant=True)}
         references = dict.fromkeys(invariant, peers["product"])
@@ -78,7 +78,7 @@ def time_matmul(family: str, case: MatmulCase, floors: Floors, *, with_compile: 
     return Measurement(family, str(case), peers.pop("product"), peers, floor, references)
 
 
-def time_gemv(family: str, case: GemvCase, floors: Floors, *, with_compile: bool) -> Measurement:
+def time_gemv(family: str, case: TimedGemv, floors: Floors, *, with_compile: bool) -> Measurement:
     dtype = getattr(torch, case.dtype)
     size = (case.n * case.k + case.m * (case.n + case.k)) * dtype.itemsize
     sets = input_sets(size)
@@ -90,7 +90,7 @@ def time_gemv(family: str, case: GemvCase, floors: Floors, *, with_compile: bool
     floor = floors.gemv(size, 2 * case.m * case.n * case.k, case.k // blueprint.width)
 
     calls = {"product": lambda i: ops.gemv_ordered(xs[i], ws[i]), "cuBLAS": lambda i: xs[i] @ ws[i]}
-    if with_compile and case.m == 1:  # for more rows it calls cuBLAS
+    if with_compile and case.m == 1:  # for more rows, torch.compile just calls cuBLAS
         summed = _compiled(lambda x, w: (x.T.float() * w.float()).sum(0).to(x.dtype))
         calls["torch.compile"] = lambda i: summed(xs[i], ws[i])
     peers = device_times(calls, sets, floor)
@@ -101,7 +101,7 @@ def time_gemv(family: str, case: GemvCase, floors: Floors, *, with_compile: bool
     return Measurement(family, str(case), peers.pop("product"), peers, floor, references)
 
 
-def time_powi(family: str, case: PowiCase, floors: Floors, *, with_compile: bool) -> Measurement:
+def time_powi(family: str, case: TimedPowi, floors: Floors, *, with_compile: bool) -> Measurement:
     dtype, (rows, columns) = getattr(torch, case.dtype), case.shape
 
     def base() -> Any:
@@ -127,7 +127,7 @@ def time_powi(family: str, case: PowiCase, floors: Floors, *, with_compile: bool
 
 
 def time_host(gpu: Gpu) -> Iterator[Measurement]:
-    """On arrays so small that the GPU keeps up."""
+    """The host's time per call, on arrays so small that the GPU keeps up."""
     x, w = torch.randn(1, 256, device="cuda").bfloat16(), torch.randn(256, 256, device="cuda").bfloat16().T
     n = torch.randint(-16, 17, x.shape, device="cuda", dtype=torch.int32)
     out = torch.empty_like(x)

@@ -1,4 +1,4 @@
-"""The least time that this card could take, from ceilings measured now."""
+"""The hardware floor: the least time that a call could take on this card, from rates that are measured now."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,20 +6,20 @@ from pathlib import Path
 
 import torch
 
-from workbench.bench.rotation import input_sets
 from workbench.bench.timing import device_times
 from workbench.core.dtypes import U32
 from workbench.core.launch import Dim3, Geometry, Launch, Operand
 from workbench.core.layouts import Layout
 from workbench.gpu.device import Gpu, Launcher
+from workbench.gpu.graphs import input_sets
 
-FMA_CYCLES = 4  # from one fma to the next that needs its result
+FMA_CYCLES = 4  # the latency of an fma
 _SMALL, _LARGE = 2**21, 2**30
 
 
 @dataclass(frozen=True)
 class Floors:
-    """Microseconds, and amounts per microsecond."""
+    """`launch` is in microseconds, and the rates and the clock count per microsecond."""
 
     launch: float
     read_rate: float
@@ -38,6 +38,7 @@ class Floors:
         return Floors(launch, read_rate, copy_rate, 2 * 8192**3 / product, gpu.attribute("CLOCK_RATE") / 1000)
 
     def gemv(self, size: int, operations: int, chain: int) -> float:
+        """`chain` is the number of fmas that each output must do one after another."""
         serial = max(size / self.read_rate, FMA_CYCLES * chain / self.clock)
         return max(self.launch + serial, operations / self.operation_rate)
 
@@ -55,6 +56,7 @@ class Floors:
 
 
 def _stream_time(gpu: Gpu, size: int, *, copy: bool) -> float:
+    """The best time of a plain kernel that reads, or copies, `size` bytes."""
     sets = input_sets(size)
     source = torch.randn(sets, size // 4, device="cuda")
     out = torch.empty_like(source)

@@ -1,4 +1,4 @@
-"""What is timed of the matmul: fixed families, and seeded draws that no rule was tuned on."""
+"""The benchmark cases of the matmul: fixed families, and seeded random shapes that nothing was tuned on."""
 
 import json
 import math
@@ -16,12 +16,12 @@ from workbench.ops.api import algorithms
 _PRINTED = re.compile(r"(\w+) (\w+) (?:(\d+) of |(\[[\d,]*]) by (\[[\d,]*]) of )?(\d+)x(\d+)x(\d+) ([NT]{2})")
 
 
-class MatmulCase(NamedTuple):
+class TimedMatmul(NamedTuple):
     m: int
     n: int
     k: int
     dtype: str = "bfloat16"  # or "tf32"
-    layouts: str = "NN"  # of a and b; T is stored transposed
+    layouts: str = "NN"  # a letter for a and one for b: N is row-major, and T is stored transposed
     algorithm: str = "auto"
     a_batch: Shape = ()
     b_batch: Shape = ()
@@ -37,7 +37,7 @@ class MatmulCase(NamedTuple):
 
     @property
     def options(self) -> dict[str, Any]:
-        """Of `matmul`. The peer's int8 product is int32."""
+        """The keywords for `matmul`. int8 gives int32, as cuBLAS's product does."""
         return {"tf32": self.dtype == "tf32", "out_dtype": "int32" if self.dtype == "int8" else None}
 
     @property
@@ -46,7 +46,7 @@ class MatmulCase(NamedTuple):
 
     @property
     def least_bytes(self) -> int:
-        """Each operand read once, and the product written."""
+        """The memory traffic if each operand is read once, and the product is written once."""
         written = np.dtype(self.options["out_dtype"] or self._element).itemsize * self.batches * self.m * self.n
         return self._element.itemsize * sum(map(math.prod, self.stored)) + written
 
@@ -55,7 +55,7 @@ class MatmulCase(NamedTuple):
         return np.dtype("float32" if self.dtype == "tf32" else self.dtype)
 
     def blanks(self) -> list[NDArray]:
-        """a and b to plan with. Their memory is never touched."""
+        """Uninitialised a and b to plan with. Their memory is never touched."""
         arrays = (np.empty(shape, self._element) for shape in self.stored)
         return [array.mT if layout == "T" else array for array, layout in zip(arrays, self.layouts, strict=True)]
 
@@ -66,8 +66,8 @@ class MatmulCase(NamedTuple):
         return f"{self.algorithm} {self.dtype} {batch}{self.m}x{self.n}x{self.k} {self.layouts}"
 
     @classmethod
-    def parse(cls, text: str) -> "MatmulCase | None":
-        """The case that prints so, if one does."""
+    def parse(cls, text: str) -> "TimedMatmul | None":
+        """The inverse of `str`; None for text that is not a case."""
         if not (found := _PRINTED.fullmatch(text)):
             return None
         algorithm, dtype, count, a, b, m, n, k, layouts = found.groups()
@@ -75,16 +75,16 @@ class MatmulCase(NamedTuple):
         return cls(int(m), int(n), int(k), dtype, layouts, algorithm, a_batch, b_batch)
 
 
-def _batch(count: int, m: int, n: int, k: int, dtype: str = "bfloat16", layouts: str = "NN") -> MatmulCase:
-    return MatmulCase(m, n, k, dtype, layouts, a_batch=(count,), b_batch=(count,))
+def _batch(count: int, m: int, n: int, k: int, dtype: str = "bfloat16", layouts: str = "NN") -> TimedMatmul:
+    return TimedMatmul(m, n, k, dtype, layouts, a_batch=(count,), b_batch=(count,))
 
 
-def _cube(n: int, dtype: str = "bfloat16", layouts: str = "NN") -> MatmulCase:
-    return MatmulCase(n, n, n, dtype, layouts)
+def _cube(n: int, dtype: str = "bfloat16", layouts: str = "NN") -> TimedMatmul:
+    return TimedMatmul(n, n, n, dtype, layouts)
 
 
-def _decode(dtype: str, shapes: list[tuple[int, int]], rows: tuple[int, ...]) -> list[MatmulCase]:
-    return [MatmulCase(m, n, k, dtype, layouts) for n, k in shapes for layouts in ("NT", "NN") for m in rows]
+def _decode(dtype: str, shapes: list[tuple[int, int]], rows: tuple[int, ...]) -> list[TimedMatmul]:
+    return [TimedMatmul(m, n, k, dtype, layouts) for n, k in shapes for layouts in ("NT", "NN") for m in rows]
 
 
 _FEW_DECODE_SHAPES = [(1024, 1024), (4096, 4096), (14336, 4096), (4097, 4095)]
@@ -101,28 +101,28 @@ FAMILIES = {
     ],
     "large and aligned": [
         *(_cube(2048), _cube(4096), _cube(8192), _cube(4096, layouts="NT"), _cube(4096, "float16")),
-        MatmulCase(2048, 50304, 768, layouts="NT"),
+        TimedMatmul(2048, 50304, 768, layouts="NT"),
     ],
     "large and odd": [
-        *(_cube(1023), _cube(4095), _cube(4095, layouts="NT"), _cube(4095, "float16"), MatmulCase(4097, 4097, 1025)),
-        *(MatmulCase(2048, 50257, 768, layouts=layouts) for layouts in ("NN", "NT")),
-        *(MatmulCase(4096, n, n) for n in (4094, 4092)),
+        *(_cube(1023), _cube(4095), _cube(4095, layouts="NT"), _cube(4095, "float16"), TimedMatmul(4097, 4097, 1025)),
+        *(TimedMatmul(2048, 50257, 768, layouts=layouts) for layouts in ("NN", "NT")),
+        *(TimedMatmul(4096, n, n) for n in (4094, 4092)),
     ],
     "small batches": [
         *(_batch(*sizes, dtype) for dtype in ("bfloat16", "float32") for sizes in _TINY),
         *(_batch(4096, 1, 64, 64), _batch(65536, 1, 16, 16)),
     ],
     "broadcast": [
-        *(MatmulCase(256, 256, 256, a_batch=(64,)), MatmulCase(256, 256, 256, b_batch=(64,))),
-        MatmulCase(128, 128, 128, a_batch=(32, 1), b_batch=(1, 32)),
-        MatmulCase(1, 4096, 128, a_batch=(8, 8, 4), b_batch=(8, 8, 1)),
-        MatmulCase(128, 512, 64, a_batch=(16, 8), b_batch=(16, 1)),
+        *(TimedMatmul(256, 256, 256, a_batch=(64,)), TimedMatmul(256, 256, 256, b_batch=(64,))),
+        TimedMatmul(128, 128, 128, a_batch=(32, 1), b_batch=(1, 32)),
+        TimedMatmul(1, 4096, 128, a_batch=(8, 8, 4), b_batch=(8, 8, 1)),
+        TimedMatmul(128, 512, 64, a_batch=(16, 8), b_batch=(16, 1)),
     ],
     "small, tall, flat or deep": [
-        *(_cube(512), _cube(1024), MatmulCase(8192, 8192, 16), MatmulCase(2**20, 3, 3, "float32")),
-        *(MatmulCase(2**20, n, n) for n in (3, 16, 64)),
-        *(MatmulCase(16, 16, 2**20), MatmulCase(64, 64, 2**18)),
-        *(MatmulCase(16, 16, 2**20, dtype, "TN") for dtype in ("bfloat16", "float32")),
+        *(_cube(512), _cube(1024), TimedMatmul(8192, 8192, 16), TimedMatmul(2**20, 3, 3, "float32")),
+        *(TimedMatmul(2**20, n, n) for n in (3, 16, 64)),
+        *(TimedMatmul(16, 16, 2**20), TimedMatmul(64, 64, 2**18)),
+        *(TimedMatmul(16, 16, 2**20, dtype, "TN") for dtype in ("bfloat16", "float32")),
     ],
     "f32 and tf32": [
         *(_cube(n, dtype) for dtype in ("float32", "tf32") for n in (1024, 4096, 4095)),
@@ -131,10 +131,10 @@ FAMILIES = {
 }
 
 
-def matmul_families(seed: int) -> dict[str, list[MatmulCase]]:
-    def suited(algorithm: str) -> MatmulCase:
+def matmul_families(seed: int) -> dict[str, list[TimedMatmul]]:
+    def suited(algorithm: str) -> TimedMatmul:
         if algorithm.endswith("vecmat") or algorithm in ("naive", "skinny"):
-            return MatmulCase(1, 4096, 4096, layouts="NT")
+            return TimedMatmul(1, 4096, 4096, layouts="NT")
         if algorithm in ("direct", "compact"):
             return _batch(65536, 8, 8, 8)
         return _cube(4096, "float32" if algorithm.endswith("unit") else "bfloat16")
@@ -143,8 +143,8 @@ def matmul_families(seed: int) -> dict[str, list[MatmulCase]]:
     families = FAMILIES | {
         "f64 and int8": [
             *(_cube(n, dtype, "NT") for dtype in ("float64", "int8") for n in (1024, 4096)),
-            *(_cube(2047, "float64"), MatmulCase(1, 4096, 4096, "float64"), _batch(65536, 4, 4, 4, "float64")),
-            *(MatmulCase(32, 4096, 4096, "int8", "NT"), _cube(2048, "int8")),
+            *(_cube(2047, "float64"), TimedMatmul(1, 4096, 4096, "float64"), _batch(65536, 4, 4, 4, "float64")),
+            *(TimedMatmul(32, 4096, 4096, "int8", "NT"), _cube(2048, "int8")),
         ],
         "drawn shapes": [drawn_case(draw) for _ in range(48)],
         "every algorithm": [suited(algorithm)._replace(algorithm=algorithm) for algorithm in algorithms()],
@@ -152,15 +152,15 @@ def matmul_families(seed: int) -> dict[str, list[MatmulCase]]:
     return {f"matmul, {family}": cases for family, cases in families.items()}
 
 
-def drawn_case(draw: random.Random) -> MatmulCase:
-    """A general product, one with a few rows, or a batch."""
+def drawn_case(draw: random.Random) -> TimedMatmul:
+    """A random case: a general product, one with a few rows, or a batch."""
     dtype = draw.choice(["bfloat16", "bfloat16", "float16", "float32"])
     layouts, kind = draw.choice(["NN", "NT", "NN", "NT", "TN", "TT"]), draw.random()
     if kind < 0.55:
         m, n, k = (drawn_extent(draw, 64, 6000) for _ in range(3))
-        return MatmulCase(m, n, k, dtype, layouts)
+        return TimedMatmul(m, n, k, dtype, layouts)
     if kind < 0.8:
         n, k = drawn_extent(draw, 256, 30_000), drawn_extent(draw, 256, 12_000)
-        return MatmulCase(round(2 ** draw.uniform(0, 6)), n, k, dtype, "N" + layouts[1])
+        return TimedMatmul(round(2 ** draw.uniform(0, 6)), n, k, dtype, "N" + layouts[1])
     m, n, k = (max(round(2 ** draw.uniform(1, 8) / step) * step, 2) for step in draw.choices([1, 8], k=3))
     return _batch(max(round(2 ** draw.uniform(19, 24)) // (m * k + k * n + m * n), 2), m, n, k, dtype, layouts)

@@ -1,8 +1,9 @@
-"""Measurements: how they are judged, printed and saved."""
+"""Benchmark results: how they are judged by the speed rule, printed and saved."""
 
 import datetime
 import importlib.metadata
 import json
+import math
 import platform
 import statistics
 from collections.abc import Sequence
@@ -13,29 +14,31 @@ from rich.console import Console
 from rich.table import Table
 
 FORMAT = 1
-_MOST_COLUMNS = 3  # of peers; more share one
+_MOST_COLUMNS = 3  # with more peers than this, a table lists them in one column
 _PACKAGES = ("warp-workbench", "numpy", "numba", "torch", "triton", "cuda-bindings", "nvidia-cuda-nvrtc")
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """Times are microseconds per call."""
+    """One case's times, in microseconds per call. `product` is this package's."""
 
     family: str
     case: str
     product: float
     peers: dict[str, float]
     floor: float | None = None
-    references: dict[str, float] = field(default_factory=dict)  # shown, but not peers
+    references: dict[str, float] = field(
+        default_factory=dict
+    )  # times that are shown for comparison, but not judged against
 
     @property
     def ratio(self) -> float:
-        """How many times faster than the best peer."""
-        return min(self.peers.values()) / self.product
+        """How many times faster than the best peer; NaN if there is none."""
+        return min(self.peers.values(), default=math.nan) / self.product
 
     @property
     def meets_speed_rule(self) -> bool:
-        """Twice the best peer, or within 10% of the floor; and never slower than the peer."""
+        """Whether it is twice as fast as the best peer, or no slower and within 10% of the hardware floor."""
         return self.ratio >= 2 or (self.floor is not None and self.ratio >= 1 and self.product <= 1.1 * self.floor)
 
 
@@ -55,7 +58,12 @@ def print_family(console: Console, rows: Sequence[Measurement]) -> None:
         listed = "\n".join(f"{name} {_time(time)}" for name, time in beside.items())
         verdict = "" if row.floor is None else "met" if row.meets_speed_rule else "missed"
         table.add_row(
-            row.case, _time(row.product), *(cells or [listed]), _time(row.floor), f"{row.ratio:,.2f}", verdict
+            row.case,
+            _time(row.product),
+            *(cells or [listed]),
+            _time(row.floor),
+            f"{row.ratio:,.2f}" if row.peers else "",
+            verdict,
         )
     console.print(table)
     for name in others:

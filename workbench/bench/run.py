@@ -1,4 +1,4 @@
-"""Running the suites that this machine can, and reporting as they end."""
+"""Runs the benchmark suites that this machine can, and prints and saves each family of cases as it ends."""
 
 import importlib.util
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -7,10 +7,9 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import track
 
-from workbench.bench import cases, ptx, results
+from workbench.bench import cases, cpu, results
 from workbench.bench.matmul_cases import matmul_families
 from workbench.bench.results import Measurement
-from workbench.bench.spec import time_spec, time_spec_matmul
 from workbench.gpu.device import current_gpu, why_no_gpu
 
 GPU_SUITES = ("matmul", "gemv", "powi", "host")
@@ -26,9 +25,9 @@ def why_no_gpu_suites() -> str | None:
 
 
 def bench(suites: Sequence[str], path: Path, console: Console, *, seed: int, with_compile: bool) -> bool:
-    """With no `suites`, runs all that this machine can. Says whether everything that was asked for ran."""
+    """Runs `suites`, or if there are none, all that this machine can. Returns whether every named suite ran."""
     runnable = set(suites or SUITES)
-    for group, why_not in ((GPU_SUITES, why_no_gpu_suites), (("ptx",), ptx.why_not_timed)):
+    for group, why_not in ((GPU_SUITES, why_no_gpu_suites), (("ptx",), cpu.why_no_ptx_suite)):
         if (wanted := [suite for suite in group if suite in runnable]) and (reason := why_not()):
             console.print(f"Not timed: {', '.join(wanted)}; {reason}.", markup=False)
             runnable -= set(wanted)
@@ -43,13 +42,9 @@ def bench(suites: Sequence[str], path: Path, console: Console, *, seed: int, wit
 
     for family in _gpu_families(runnable, console, seed, with_compile) if card else ():
         report(family)
-    if "spec" in runnable:
-        report(track(time_spec(), "spec backend", console=console, transient=True))
-        report(track(time_spec_matmul(), "spec backend, matmul", console=console, transient=True))
-    if "ptx" in runnable:
-        report(track(ptx.time_ptx(), "ptx backend", console=console, transient=True))
-        if absent := ptx.absent_peers():
-            console.print(f"Some cases were left out, for want of {', '.join(absent)}.", markup=False)
+    for suite, time in (("spec", cpu.time_spec), ("ptx", cpu.time_ptx)):
+        if suite in runnable:
+            report(track(time(), f"{suite} backend", console=console, transient=True))
     if measured:
         console.print(f"Saved to {path}.", markup=False)
     return runnable >= set(suites)

@@ -1,4 +1,4 @@
-"""Timing on the GPU by graph replay, and on the host."""
+"""Times calls on torch tensors: on the GPU through `gpu/graphs.py`, and on the host."""
 
 import functools
 import statistics
@@ -8,13 +8,17 @@ from typing import Any
 
 import torch
 
-from workbench.bench.rotation import calls_per_graph
+from workbench.gpu.device import DEFAULT_STREAM, current_gpu
+from workbench.gpu.graphs import calls_per_graph, replay_times
 
 _capture_stream = functools.cache(torch.cuda.Stream)
 
 
 def capture(call: Callable[[int], Any], sets: int, estimate: float) -> tuple[Any, int]:
-    """A graph of calls over the input sets in turn, and their number. Outputs rotate too."""
+    """A graph of calls that rotate over the input sets and their outputs, and the number of calls in it.
+
+    torch has to do the capture, so that its allocator keeps the outputs' memory for the graph.
+    """
     count = calls_per_graph(sets, estimate)
     graph, outputs, stream = torch.cuda.CUDAGraph(), [None] * sets, _capture_stream()
     stream.wait_stream(torch.cuda.current_stream())
@@ -34,21 +38,11 @@ def capture(call: Callable[[int], Any], sets: int, estimate: float) -> tuple[Any
 def device_times(
     calls: Mapping[str, Callable[[int], Any]], sets: int, estimate: float, replays: int = 9
 ) -> dict[str, float]:
-    """Median microseconds per call. The contenders alternate, since a card's speed drifts as it warms."""
-    graphs = {name: capture(call, sets, estimate) for name, call in calls.items()}
-    marks: dict[str, list[tuple[Any, Any]]] = {name: [] for name in calls}
-    for _ in range(replays + 1):
-        for name, (graph, _) in graphs.items():
-            start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            start.record()
-            graph.replay()
-            stop.record()
-            marks[name].append((start, stop))
-    torch.cuda.synchronize()
-    return {
-        name: 1000 * statistics.median(start.elapsed_time(stop) for start, stop in marks[name][1:]) / count
-        for name, (_, count) in graphs.items()
-    }
+    """The median microseconds per call of each contender. `estimate` is a rough guess of that time."""
+    graphs, counts = zip(*(capture(call, sets, estimate) for call in calls.values()), strict=True)
+    stream = torch.cuda.current_stream().cuda_stream or DEFAULT_STREAM
+    times = replay_times(current_gpu(), stream, [graph.replay for graph in graphs], replays)
+    return {name: statistics.median(own) / count for name, own, count in zip(calls, times, counts, strict=True)}
 
 
 def host_times(calls: Mapping[str, Callable[[], Any]], rounds: int = 15, count: int = 300) -> dict[str, float]:

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 from matplotlib.figure import Figure
 
-from workbench.bench.rotation import input_sets
 from workbench.bench.run import why_no_gpu_suites
 from workbench.core.dtypes import F32, FLOATS, NDArray
 from workbench.core.errors import Unavailable
 from workbench.core.layouts import Layout
 from workbench.core.targets import SECTOR_BYTES
 from workbench.gpu.device import current_gpu
+from workbench.gpu.graphs import input_sets
 from workbench.ops.api import Plan
 from workbench.testing.assertions import assert_same_bits, assert_within_bound
 from workbench.testing.matmul_case import standing_of

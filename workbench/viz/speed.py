@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullFormatter
 from matplotlib.transforms import Bbox
 
-from workbench.bench.matmul_cases import MatmulCase
+from workbench.bench.matmul_cases import TimedMatmul
 from workbench.bench.results import Measurement
 from workbench.core.checks import name_of
 from workbench.viz import style
@@ -46,7 +46,7 @@ class Roofline(NamedTuple):
 def _floors(rows: Iterable[Measurement]) -> Iterator[tuple[Measurement, str, Point]]:
     """Of the matmuls: each one's row, its type, and its floor as a point."""
     for row in rows:
-        if (case := MatmulCase.parse(row.case)) and row.floor:
+        if (case := TimedMatmul.parse(row.case)) and row.floor:
             m, n, k, batches = case.m, case.n, case.k, case.batches
             shape = f"{batches:,} of " * (batches > 1) + (f"{m}³" if m == n == k else f"{m}x{n}x{k}")
             label = shape if case.algorithm == "auto" else case.algorithm

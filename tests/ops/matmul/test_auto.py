@@ -8,7 +8,7 @@ import pytest
 
 import workbench as wb
 from tests import sweeps
-from workbench.bench.matmul_cases import FAMILIES, MatmulCase
+from workbench.bench.matmul_cases import FAMILIES, TimedMatmul
 from workbench.core.layouts import Layout
 from workbench.core.targets import H100
 from workbench.ops.matmul.algorithms import ranked, request_for, select
@@ -24,13 +24,13 @@ def plan(case, **options):
 @pytest.mark.parametrize(
     ("case", "schedule"),
     [
-        (MatmulCase(4096, 4096, 4096), "persistent"),
-        (MatmulCase(4095, 4095, 4095, "tf32"), "persistent"),
-        (MatmulCase(4096, 4096, 4096, "float32"), "double"),
-        (MatmulCase(4, 4097, 4095, layouts="NT"), "skinny"),
-        (MatmulCase(4097, 4, 4095, layouts="NT"), "skinny"),
-        (MatmulCase(4, 4, 4, a_batch=(65536,), b_batch=(65536,)), "direct"),
-        (MatmulCase(17, 33, 9, a_batch=(4096,), b_batch=(4096,)), "compact"),
+        (TimedMatmul(4096, 4096, 4096), "persistent"),
+        (TimedMatmul(4095, 4095, 4095, "tf32"), "persistent"),
+        (TimedMatmul(4096, 4096, 4096, "float32"), "double"),
+        (TimedMatmul(4, 4097, 4095, layouts="NT"), "skinny"),
+        (TimedMatmul(4097, 4, 4095, layouts="NT"), "skinny"),
+        (TimedMatmul(4, 4, 4, a_batch=(65536,), b_batch=(65536,)), "direct"),
+        (TimedMatmul(17, 33, 9, a_batch=(4096,), b_batch=(4096,)), "compact"),
     ],
     ids=str,
 )
@@ -39,13 +39,13 @@ def test_each_family_gets_its_kernel(case, schedule):
 
 
 def test_a_deep_product_is_split_and_states_its_scratch():
-    deep = plan(MatmulCase(16, 16, 2**20, layouts="TN"))
+    deep = plan(TimedMatmul(16, 16, 2**20, layouts="TN"))
     assert deep.blueprint.split_k >= 64
     assert f"scratch: f32[{deep.blueprint.split_k}, 16, 16]" in str(deep)
 
 
 def test_a_plan_says_why():
-    case = MatmulCase(4096, 4096, 4096)
+    case = TimedMatmul(4096, 4096, 4096)
     assert "bound by tensor cores; the double schedule would take" in (chosen := plan(case)).why
     assert f"why: {chosen.why}" in str(chosen)
     assert plan(case, blueprint=chosen.blueprint).why.startswith("you gave the blueprint; about")
@@ -56,7 +56,7 @@ def test_a_plan_says_why():
 @pytest.mark.parametrize("algorithm", ["skinny", "persistent_wgmma"])
 def test_an_algorithm_names_the_types_that_it_does_not_take(algorithm, dtype, layouts):
     with pytest.raises(wb.InvalidConfig, match=f"but these are i{dtype[3:]} x i{dtype[3:]}"):
-        plan(MatmulCase(20, 24, 150, dtype, layouts), algorithm=algorithm)
+        plan(TimedMatmul(20, 24, 150, dtype, layouts), algorithm=algorithm)
 
 
 @pytest.mark.parametrize("case", SOME, ids=str)

@@ -158,7 +158,7 @@ BROKEN = {
     "1, 2 or 4 along an axis": (WGMMA.replace(cluster=(3, 1)), F16),
     "20 stages of 64x64x64 need": (WGMMA.replace(stages=20), F16),
     "a skinny tile has up to 16 rows": (SKINNY.replace(tile_size=(17, 8, 8)), F16),
-    "all planes read the same rows": (SKINNY.replace(stage=(2, 2)), F16),
+    "all warps read the same rows": (SKINNY.replace(stage=(2, 2)), F16),
     "holds 32 blocks of 32 threads": (SKINNY.replace(occupancy=1000), F16),
 }
 

@@ -1,5 +1,4 @@
-"""Triton kernels on the ptx backend. As a script, it prints their times in Triton's interpreter, which an
-environment variable chooses before they are defined."""
+"""Triton kernels to time on the ptx backend. Run as a script with TRITON_INTERPRET=1, it times the interpreter."""
 
 import json
 import timeit

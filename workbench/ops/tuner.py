@@ -1,4 +1,4 @@
-"""`wb.tune`: search a matmul's blueprints on a GPU, or rank them by the cost model."""
+"""`wb.tune`: times a matmul's candidate blueprints on a GPU, or without one ranks them by the cost model."""
 
 import concurrent.futures as futures
 import contextlib
@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from rich.console import Console
 from rich.progress import Progress
 
-from workbench.bench.trials import Trial, WrongResult, release_operands
 from workbench.core.errors import CompileError, InvalidConfig, Unavailable
 from workbench.core.targets import Target
 from workbench.gpu.device import current_gpu, get_gpu, why_no_gpu
@@ -22,11 +21,12 @@ from workbench.ops.matmul.algorithms import estimated, ranked, request_for, sele
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.launches import Matmul
 from workbench.ops.operands import matmul_inputs
+from workbench.ops.trials import TunerTrial, WrongResult, release_operands
 
 _SHOWN = 10
 
 
-class Row(NamedTuple):
+class TuningRow(NamedTuple):
     blueprint: Blueprint
     estimate: float  # microseconds, by the cost model
     measured: float | None = None
@@ -35,9 +35,12 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Tuning:
-    """`table` has the best first. Iterating gives pairs of a blueprint and its microseconds, as `viz.sweep` takes."""
+    """The result of `wb.tune`. `table` has the best blueprint first, and `method` says how they were ranked.
 
-    table: tuple[Row, ...]
+    Iterating gives pairs of a blueprint and its microseconds, which `viz.sweep` draws.
+    """
+
+    table: tuple[TuningRow, ...]
     method: str
 
     @property
@@ -77,7 +80,7 @@ def tune(
 ) -> Tuning:
     """Times blueprints for `matmul(a, b)`, the most promising first. It reads the arrays' layouts, not their values.
 
-    blueprints: your own candidates, in place of the recipes'.
+    blueprints: your own candidates, in place of the built-in ones.
     seconds: no trial starts after this. The first always runs.
     executor: runs the trials, each on the GPU that is current where it runs. By default, threads of this process.
     """
@@ -86,22 +89,22 @@ def tune(
     inputs, no_gpu = matmul_inputs(a, b, bias), why_no_gpu()
     layouts, device = tuple(array.layout for array in inputs), inputs[0].device
     if device is None and not no_gpu:
-        device = current_gpu().index  # of this thread; the pool's have none
+        device = current_gpu().index  # the pool's threads would not inherit this thread's current GPU
     here = None if device is None else get_gpu(device).target
     target = target_for(inputs, Matmul.inputs, target or here)
     request = request_for(layouts, target, out_dtype, batch_invariant, tf32)
     if isinstance(blueprints, Blueprint):
         raise TypeError("blueprints takes a list of them, even of one.")
     if (own := None if blueprints is None else list(blueprints)) == []:
-        raise ValueError("blueprints is empty. Pass some, or None for the recipes' own.")
+        raise ValueError("blueprints is empty. Pass some, or None for the built-in candidates.")
 
     def completed(blueprint: Blueprint | None) -> Blueprint:
         return select(layouts, target, "auto", blueprint, out_dtype, batch_invariant, tf32)
 
-    def rows(*, thorough: bool) -> list[Row]:
+    def rows(*, thorough: bool) -> list[TuningRow]:
         found = own or [candidate.blueprint for candidate in ranked("auto", replace(request, thorough=thorough))]
         chosen = dict.fromkeys(map(completed, found) if found else [completed(None)])
-        return sorted((Row(b, estimated(b, request).microseconds) for b in chosen), key=lambda row: row.estimate)
+        return sorted((TuningRow(b, estimated(b, request).microseconds) for b in chosen), key=lambda row: row.estimate)
 
     is_here = here and replace(here, name=target.name) == target  # the driver's names are longer than ours
     why_not = None if executor or is_here else no_gpu or f"this machine's GPU is no {target.name}"
@@ -109,7 +112,7 @@ def tune(
         why_not = "the result is empty"
     if not why_not:
         untried = rows(thorough=True)
-        trials = [Trial(layouts, row.blueprint, row.estimate, None if executor else device) for row in untried]
+        trials = [TunerTrial(layouts, row.blueprint, row.estimate, None if executor else device) for row in untried]
         try:
             return _measured(untried, trials, executor, seconds, progress)
         except Unavailable as error:
@@ -118,7 +121,11 @@ def tune(
 
 
 def _measured(
-    rows: list[Row], trials: Sequence[Trial], executor: futures.Executor | None, seconds: float, progress: bool
+    rows: list[TuningRow],
+    trials: Sequence[TunerTrial],
+    executor: futures.Executor | None,
+    seconds: float,
+    progress: bool,
 ) -> Tuning:
     start, too_late, later = monotonic(), threading.Event(), list[futures.Future[float]]()
 
@@ -134,7 +141,8 @@ def _measured(
         bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True, disable=not progress))
         task = bar.add_task("tuning", total=len(trials))
         stack.callback((first := pool.submit(trials[0].run)).cancel)
-        # An event cannot be pickled. Our own threads need one, since they start long before their turn on the GPU.
+        # Our own threads start long before their turn on the GPU, so they get an event that calls them off. Another
+        # executor's trials get none, since an event cannot be pickled.
         later.extend(pool.submit(trial.run, None if executor else too_late) for trial in trials[1:])
         stack.callback((timer := threading.Timer(min(seconds, threading.TIMEOUT_MAX), stop)).cancel)
         timer.start()

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.bench.rotation import calls_per_graph, input_sets
 from workbench.compilers.nvrtc import compile_kernel
 from workbench.compilers.shipped import shipped_source
 from workbench.core.dtypes import POISON, NDArray
@@ -16,34 +15,34 @@ from workbench.core.errors import InvalidConfig, Unavailable
 from workbench.core.launch import Schedule
 from workbench.core.layouts import VECTOR_BYTES, Layout, round_up
 from workbench.gpu.device import DEFAULT_STREAM, Allocation, Gpu, Launcher, current_gpu, get_gpu
-from workbench.gpu.graphs import replay_microseconds
+from workbench.gpu.graphs import calls_per_graph, input_sets, replay_microseconds
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.launches import Matmul
 from workbench.ops.problem import schedule_call
 from workbench.runtime.arrays import BASE_ALIGNMENT
 
-_PERIOD = 1_000_003  # elements, after which an operand's data repeats; a prime, so that no two tiles are alike
+_PERIOD = 1_000_003  # test data repeats after this many elements; a prime, so that no two tiles are alike
 _REPLAYS = 3
-_on_the_gpu = threading.Lock()  # trials compile side by side, and are timed one at a time
+_on_the_gpu = threading.Lock()  # trials compile in parallel, but are timed one at a time
 
 
 class WrongResult(Exception):
     pass
 
 
-class Trial(NamedTuple):
+class TunerTrial(NamedTuple):
     inputs: tuple[Layout, ...]
     blueprint: Blueprint
     estimate: float
-    device: int | None = None  # None: the one that is current where it runs
+    device: int | None = None  # None: the current GPU of the thread that runs the trial
 
     def run(self, too_late: threading.Event | None = None) -> float:
-        """Microseconds per call. It gives up if it is `too_late` when its turn on the GPU comes."""
+        """Returns the microseconds per call. Raises CancelledError if `too_late` is set before its turn on the GPU."""
         gpu = current_gpu() if self.device is None else get_gpu(self.device)
         schedule = _schedule(self.blueprint, self.inputs, gpu)
         try:
             sources = [shipped_source(launch.kernel, launch.constants) for launch in schedule.launches]
-        except Unavailable as error:  # for this blueprint alone: it holds Python code
+        except Unavailable as error:  # the blueprint holds Python code; other trials can still run
             raise InvalidConfig(str(error)) from None
         for source in sources:
             compile_kernel(source, gpu.target.arch)
@@ -71,7 +70,7 @@ def _schedule(blueprint: Blueprint, inputs: Sequence[Layout], gpu: Gpu) -> Sched
 
 
 class _Copies:
-    """Of one operand, with its strides and alignment."""
+    """Several copies of one operand on the GPU, each with the operand's strides and alignment."""
 
     def __init__(self, gpu: Gpu, layout: Layout, count: int) -> None:
         self._gpu, self._dtype, size = gpu, layout.dtype, layout.dtype.itemsize
@@ -93,7 +92,10 @@ class _Copies:
 
 
 class _Operands:
-    """Sets of Gaussian operands for timing. One more holds -1, 0 and 1, whose sums are exact in any order."""
+    """Sets of Gaussian operands to time with, and one set to check with.
+
+    The last holds only -1, 0 and 1, so its sums are exact in any order.
+    """
 
     def __init__(self, gpu: Gpu, inputs: tuple[Layout, ...], out_dtype: str | None) -> None:
         plainest = Blueprint(schedule="direct", out_dtype=out_dtype)
@@ -107,7 +109,7 @@ class _Operands:
         self._expected = self._exact_result(self.prepared(_schedule(plainest, inputs, gpu)))
 
     def prepared(self, schedule: Schedule) -> Callable[[int, int], None]:
-        """What launches it, given a set and a stream."""
+        """Returns a function that runs the launches on a given set of operands and a given stream."""
         launcher = Launcher(self._gpu, schedule.launches, len(self._copies) + len(schedule.scratch))
         scratch = [Allocation(self._gpu, x.nbytes, DEFAULT_STREAM) for x in schedule.scratch]
 
@@ -134,6 +136,6 @@ _operands = functools.lru_cache(1)(_Operands)
 
 @functools.cache
 def _patterns() -> list[tuple[NDArray, NDArray]]:
-    """For a, b and the bias."""
+    """A Gaussian and an exact pattern of values for each input."""
     random = np.random.default_rng(0)
     return [(random.standard_normal(_PERIOD, np.float32), random.integers(-1, 2, _PERIOD, np.int8)) for _ in range(3)]

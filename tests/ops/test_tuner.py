@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.bench import trials, tuner
 from workbench.core.targets import H100
 from workbench.gpu.device import why_no_gpu
+from workbench.ops import trials, tuner
 from workbench.testing.assertions import assert_same_bits
 
 A, B = np.ones((200, 512), "f2"), np.ones((512, 136), "f2")
@@ -30,7 +30,7 @@ def outcomes(monkeypatch):
             raise outcome
         return outcome
 
-    monkeypatch.setattr(trials.Trial, "run", run)
+    monkeypatch.setattr(trials.TunerTrial, "run", run)
     return (by_blueprint := {})
 
 
@@ -161,7 +161,7 @@ def test_trials_run_in_other_processes():
 
 @pytest.mark.gpu
 def test_a_trial_notices_a_wrong_result(monkeypatch):
-    trial, schedule = trials.Trial(wb.plan_matmul(A, B).inputs, OWN[0], 10), trials._schedule
+    trial, schedule = trials.TunerTrial(wb.plan_matmul(A, B).inputs, OWN[0], 10), trials._schedule
     assert trial.run() > 0
     monkeypatch.setattr(trials, "_schedule", lambda b, _, gpu: schedule(b, wb.plan_matmul(A[1:], B).inputs, gpu))
     with pytest.raises(trials.WrongResult):

@@ -1,0 +1,101 @@
+"""Times the two CPU backends through the public calls. `scripts/peers` compares them with other simulators."""
+
+import contextlib
+import functools
+import os
+import subprocess
+import sys
+import timeit
+import tracemalloc
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from workbench.bench.results import Measurement
+from workbench.core.dtypes import BF16, NDArray
+from workbench.ops.api import algorithms, gemv_ordered, matmul
+from workbench.runtime.backends import why_unavailable
+from workbench.runtime.kernels import Kernel
+
+TILE = 16  # of the tiled matmul in workloads.cu
+_FAMILY = "ptx backend"
+
+
+def time_spec() -> Iterator[Measurement]:
+    random = np.random.default_rng(0)
+    for n, k in ((256, 1024), (4096, 4096), (40960, 4096)):
+        x, stored = random.standard_normal(k).astype(BF16), random.standard_normal(n * k, np.float32).astype(BF16)
+        for layout, w in (("NK", stored.reshape(n, k).T), ("KN", stored.reshape(k, n))):
+            case = f"gemv bf16 {n}x{k} {layout}, {w.nbytes / 1e6:,.1f} MB of weights"
+            yield _time_and_peak(case, functools.partial(gemv_ordered, x, w), 9 if n == 256 else 2)
+    a, b = random.standard_normal((2, 512, 512)).astype(BF16)
+    for algorithm in algorithms():
+        rows = a[:1] if algorithm.endswith("vecmat") else a
+        case = f"matmul {algorithm} bf16 {len(rows)}x512x512"
+        yield _time_and_peak(case, functools.partial(matmul, rows, b, algorithm=algorithm), 3)
+
+
+def _time_and_peak(case: str, run: Callable[[], object], repeat: int) -> Measurement:
+    microseconds = fastest(run, repeat)
+    tracemalloc.start()
+    run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return Measurement("spec backend", f"{case}: {peak / 1e6:,.1f} MB more at peak", microseconds, {})
+
+
+def why_no_ptx_suite() -> str | None:
+    return why_unavailable("ptx") or (None if hasattr(os, "sched_setaffinity") else "timing on one core needs Linux")
+
+
+def time_ptx() -> Iterator[Measurement]:
+    with one_core():
+        yield Measurement(_FAMILY, "tiled matmul 512^3", alone := fastest(tiled_matmul(512)), {})
+        peers = {"unchecked": fastest(launch := tiled_matmul(128), 25)}
+        for case, count in (("checked", False), ("checked and counted", True)):
+            checked = fastest(functools.partial(launch, check=True, count=count), 25)
+            yield Measurement(_FAMILY, f"tiled matmul 128^3, {case}", checked, peers)
+        yield _tensor_core()
+        yield Measurement(_FAMILY, "a one-block launch", fastest(tiled_matmul(TILE), 500), {"goal": 200})
+    cores = len(os.sched_getaffinity(0))
+    yield Measurement(_FAMILY, f"tiled matmul 512^3 on {cores} cores", fastest(tiled_matmul(512)), {"one core": alone})
+    command = [sys.executable, "-c", f"from {__name__} import tiled_matmul; tiled_matmul({TILE})()"]
+    first = fastest(functools.partial(subprocess.check_call, command), 2)
+    yield Measurement(_FAMILY, "a new process's first result", first, {"goal": 3e6})
+
+
+def fastest(run: Callable[[], object], repeat: int = 5) -> float:
+    """The least microseconds of several runs."""
+    return 1e6 * min(timeit.repeat(run, number=1, repeat=repeat))
+
+
+@contextlib.contextmanager
+def one_core() -> Iterator[None]:
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def _workload(name: str) -> Kernel:
+    return Kernel.from_cuda(Path(__file__).with_name("workloads.cu"), name)
+
+
+def matrices(n: int) -> list[NDArray]:
+    return list(np.random.default_rng(0).standard_normal((3, n, n), np.float32))
+
+
+def tiled_matmul(n: int) -> Callable[..., object]:
+    geometry = (n // TILE, n // TILE), (TILE, TILE)
+    return functools.partial(_workload("tiled_matmul").launch, *geometry, *matrices(n), n, check=False)
+
+
+def _tensor_core() -> Measurement:
+    count, x, out = 2**27, np.random.default_rng(0).uniform(-1, 1, 1024), np.empty(4096, np.float32)
+    fma, mma = _workload("lane_fma"), _workload("warpgroup_mma")
+    lanes = fastest(lambda: fma.launch(1, 128, x.astype(np.float32), out, count // 128, check=False))
+    tiles = fastest(lambda: mma.launch(1, 128, x.astype(BF16).view(np.uint8), out, count // 64**2 // 16, check=False))
+    return Measurement(_FAMILY, "2^27 multiply-adds by bf16 wgmma", tiles, {"lanes' f32 fma": lanes})
