@@ -22,7 +22,7 @@ from workbench.ops.matmul.schedules import SCHEDULES
 from workbench.ops.matmul.sizes import DerivedSizes
 
 SHARED = {  # items with one price for all kernels
-    *("miss", "byte read", "packing launch", "byte packed"),
+    *("L2 miss", "byte read", "packing launch", "byte packed"),
     *("summing launch", "byte summed", "sum stored apart", "part in turn"),
 }
 

@@ -1,4 +1,4 @@
-"""A nest of loops over several operands at once, as kernels take it: one flat index gives each operand's offset."""
+"""Loops over several operands at once, in the form that kernels take: one flat index gives every operand's offset."""
 
 import functools
 import math
@@ -21,7 +21,10 @@ class Axis(NamedTuple):
 
 
 def axes_of(layouts: Sequence[Layout], order: Iterable[int]) -> list[Axis]:
-    """The fewest loops, but at least one, that visit layouts of one shape in that order. The slowest comes first."""
+    """Merges the axes of equally shaped layouts into as few loops as possible, but at least one.
+
+    `order` lists the axes from slowest to fastest, and so does the result.
+    """
     merged: list[Axis] = []
     for index in order:
         axis = Axis(layouts[0].shape[index], tuple(layout.strides[index] for layout in layouts))
@@ -33,11 +36,12 @@ def axes_of(layouts: Sequence[Layout], order: Iterable[int]) -> list[Axis]:
 
 
 def positions(axes: Sequence[Axis]) -> int:
+    """How many iterations the loops make in all."""
     return math.prod(axis.extent for axis in axes)
 
 
 def reciprocal(extent: int) -> int:
-    """For `quotient` in gpu/kernels/axes.cuh."""
+    """The multiplier with which `quotient` in gpu/kernels/axes.cuh divides by `extent`."""
     return (2**64 // extent + 1) % 2**64
 
 

@@ -1,4 +1,4 @@
-"""From a grid of cubes to the blocks of the output: cube count plans and global orders."""
+"""Maps a grid of thread blocks, or cubes, to output tiles: the shape of the grid, and the order of the tiles."""
 
 import math
 from dataclasses import dataclass
@@ -11,25 +11,26 @@ from workbench.core.targets import MAX_GRID
 
 CubeCount = Literal["from_problem", "flattened", "sm", "spread"]
 GlobalOrder = Literal["row_major", "col_major", "swizzle_row", "swizzle_col"]
-SmUsage: TypeAlias = Literal["exact", "full"] | tuple[int, int]  # no idle cubes; any; this fraction of the SMs
+# The idle blocks that the "sm" strategy allows: none, any number, or this fraction of the SMs.
+SmUsage: TypeAlias = Literal["exact", "full"] | tuple[int, int]
 
 
 @dataclass(frozen=True)
 class CubeOrder:
-    """The order in which cubes take the blocks of one matrix. A swizzle zigzags through bands of `width` blocks."""
+    """The order in which blocks take one matrix's output tiles. A swizzle zigzags through bands of `width` tiles."""
 
     name: GlobalOrder = "row_major"
     width: int = 1
 
     def fitted(self, counts: Dim3) -> "CubeOrder":
-        """Without the swizzle, if a last band would leave the matrix."""
+        """This order, or its unswizzled form if `width` does not divide the count of tiles."""
         by_rows = self.name in ("row_major", "swizzle_row")
         if self.name.startswith("swizzle") and self.width > 1 and counts[not by_rows] % self.width == 0:
             return self
         return CubeOrder("row_major" if by_rows else "col_major")
 
     def tile(self, index: Any, x_count: Any, y_count: Any) -> tuple[Any, Any, Any]:
-        """The (x, y, z) of a flat index, for integers, arrays or a spec kernel's values."""
+        """The (x, y, z) of the output tile at a flat block index. Takes integers, arrays or a spec kernel's values."""
         z, index = index // (x_count * y_count), index % (x_count * y_count)
         if self.name == "row_major":
             return index // y_count, index % y_count, z
@@ -57,7 +58,10 @@ def plan_grid(
     cubes_first: bool = True,
     limits: tuple[int, int, int] = MAX_GRID,
 ) -> tuple[CubeCount, Dim3]:
-    """The plan that is used, and its grid. One that exceeds the limits becomes "spread". Surplus cubes exit."""
+    """The strategy that is really used, and its grid.
+
+    A grid that would exceed the limits becomes "spread". A grid may have surplus blocks, which exit at once.
+    """
     total = counts.size
     if strategy == "from_problem" and all(count <= limit for count, limit in zip(counts, limits, strict=True)):
         return strategy, counts
@@ -81,5 +85,5 @@ def _spread(total: int, limits: tuple[int, int, int]) -> Dim3:
     ys, zs = ([limit >> shift for shift in range(limit.bit_length())] for limit in limits[1:])
     grids = [Dim3(x, y, z) for z in zs for y in ys if (x := ceil_div(total, y * z)) <= limits[0]]
     if not grids:
-        raise InvalidConfig(f"{total:,} cubes exceed a grid's {math.prod(limits):,}. Use a larger global_partition.")
+        raise InvalidConfig(f"{total:,} blocks exceed a grid's {math.prod(limits):,}. Use a larger global_partition.")
     return min(grids, key=lambda grid: grid.size)

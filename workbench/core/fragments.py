@@ -16,23 +16,23 @@ Fragment: TypeAlias = Callable[[NDArray, NDArray], Coordinates]
 
 @functools.cache
 def lhs_fragment(rows: int, per_register: int) -> Fragment:
-    """A of `mma` and `wgmma`, with 8 or 16 rows. Registers go down the blocks of 8 rows, then along k."""
+    """The A operand of `mma` and `wgmma`, with 8 or 16 rows. Registers go down in groups of 8 rows, then along k."""
 
     def coordinates(lane: NDArray, value: NDArray) -> Coordinates:
-        along_k, block = divmod(value // per_register, rows // 8)
-        return 8 * block + lane // 4, (4 * along_k + lane % 4) * per_register + value % per_register
+        along_k, group = divmod(value // per_register, rows // 8)
+        return 8 * group + lane // 4, (4 * along_k + lane % 4) * per_register + value % per_register
 
     return coordinates
 
 
 @functools.cache
 def rhs_fragment(per_register: int) -> Fragment:
-    """B of `mma`, as (k, n): the transpose of an A with 8 rows."""
+    """The B operand of `mma`, as (k, n). It is the transpose of an A with 8 rows."""
     return transposed(lhs_fragment(8, per_register))
 
 
 def accumulator_fragment(rows: int) -> Fragment:
-    """C and D of `mma` and of one warp of `wgmma`: pairs of columns, laid out as A's pairs along k."""
+    """The C and D operands of `mma`, and of one warp of `wgmma`. Pairs of columns lie as A's pairs along k do."""
     return lhs_fragment(rows, 2)
 
 
@@ -52,6 +52,6 @@ def tiled(fragment: Fragment, values: int, step: tuple[int, int], tiles: int) ->
 
 
 def matrices_fragment(count: int, per_register: int, is_transposed: bool) -> Fragment:
-    """Of `ldmatrix` and `stmatrix`: a register for each matrix of 8 rows, which lie one under another."""
+    """The layout of `ldmatrix` and `stmatrix`: one register for each 8-row matrix, with the matrices stacked."""
     one = rhs_fragment(per_register) if is_transposed else lhs_fragment(8, per_register)
     return tiled(one, per_register, (8, 0), count)

@@ -1,6 +1,7 @@
-"""Stages: where a tile's elements lie in shared memory, and which unit loads them.
+"""Where an operand's elements lie in a shared-memory stage, and which thread loads each of them.
 
-Every map here is a function of integers or of NumPy arrays of them. Offsets count elements.
+Every map here takes integers or NumPy arrays of them. Offsets count elements. In a loader's arguments, as in spec
+kernels, a unit is a thread and a plane is a warp.
 """
 
 import functools
@@ -31,14 +32,14 @@ class Extent(NamedTuple):
 
 @dataclass(frozen=True)
 class TiledLayout:
-    """A matrix as a grid of tiles, each of which counts its elements in the matrix's own layout."""
+    """A matrix cut into a grid of tiles. Within a tile, elements are numbered in the matrix's own layout."""
 
     tile: tuple[int, int]  # elements of a tile, as (rows, columns)
     tiles: tuple[int, int]  # tiles of one buffer
     layout: Major = "row_major"
     _: KW_ONLY
     ident: Ident = "lhs"
-    buffers: int = 1  # side by side along k, which only lhs and rhs have
+    buffers: int = 1  # how many lie side by side along k; only lhs and rhs have several
 
     def __post_init__(self) -> None:
         for name in ("tile", "tiles"):
@@ -64,7 +65,7 @@ class TiledLayout:
 
     @property
     def run(self) -> int:
-        """The elements of a tile that are adjacent in the matrix."""
+        """How many elements of a tile are contiguous in the matrix."""
         return self.tile[self.layout == "row_major"]
 
     def shape(self) -> tuple[tuple[int, int], int]:
@@ -82,12 +83,12 @@ class TiledLayout:
 
 @dataclass(frozen=True, kw_only=True)
 class StageLayout(TiledLayout):
-    """One buffer of a contiguous stage: whole tiles follow each other in a tiling order, and are then swizzled."""
+    """One buffer of a stage in shared memory: whole tiles lie in a tiling order, and are then swizzled."""
 
     itemsize: int
     order: OrderName | TilingOrder = "row_major"
     swizzle: int = 0  # bytes: 0, 32, 64 or 128
-    planes: int = 1  # that the "ordered" order shares the rows of tiles among
+    planes: int = 1  # the warps among which the "ordered" order divides the rows of tiles
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -101,10 +102,10 @@ class StageLayout(TiledLayout):
         else:
             require_choice("order", self.order, get_args(OrderName))
         if self.order == "ordered" and self.tiles[0] % self.planes:
-            raise InvalidConfig(f"{self.planes} planes cannot share {self.tiles[0]} rows of tiles. Use a divisor.")
+            raise InvalidConfig(f"{self.planes} warps cannot share {self.tiles[0]} rows of tiles. Use a divisor.")
 
     def strided(self) -> Self:
-        """The stage as one dense matrix, in which a tile is a window."""
+        """The same stage stored as one dense matrix, so that a tile is a strided window of it."""
         return replace(self, tile=(self.rows, self.columns), tiles=(1, 1), order="row_major")
 
     @property
@@ -145,7 +146,7 @@ class StageLayout(TiledLayout):
         return swizzled(offset * self.itemsize, self.swizzle) // self.itemsize
 
     def offset(self, row: Any, column: Any) -> Any:
-        """Where an element is stored."""
+        """The offset in the buffer at which an element is stored, after the swizzle."""
         rows, columns = self.tile
         line, along = (row % rows, column % columns)[:: 1 if self.layout == "row_major" else -1]
         number = self.tile_number(row // rows, column // columns)
@@ -166,12 +167,12 @@ def _numbering(order: TilingOrder, tiles: tuple[int, int]) -> tuple[NDArray, NDA
 
 
 def cyclic(unit: Any, task: Any, units: int, slots: int) -> Any:
-    """The units take neighbouring vectors, and move on together."""
+    """Neighbouring threads load neighbouring vectors, and all move on together."""
     return unit + task * units
 
 
 def tilewise(unit: Any, task: Any, units: int, slots: int) -> Any:
-    """Each plane fills its own run of whole tiles."""
+    """Each warp fills its own run of whole tiles."""
     return unit // PLANE * (slots * PLANE // units) + task * PLANE + unit % PLANE
 
 

@@ -1,4 +1,4 @@
-"""Copies between layouts, which pack operands and deliver results."""
+"""Plans copies between layouts. They pack operands for a kernel, and move results from scratch memory to `out`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from workbench.ops.walk import STRIP_BYTES, Walk, geometry_of
 
 
 def schedule_copies(schedule: Schedule, *copies: tuple[Operand, Operand]) -> None:
-    """One launch for up to two, each from a source to an output."""
+    """Adds one launch that makes one or two copies, each given as (source, destination)."""
     walks, configs, args = [], [], list[Operand | np.generic]()
     for source, out in copies:
         if out.layout.size:
@@ -26,14 +26,14 @@ def schedule_copies(schedule: Schedule, *copies: tuple[Operand, Operand]) -> Non
         schedule.add("copy.copy", geometry_of(*walks), *args, A=configs[0])
     elif walks:
         (first, second), geometry = configs, geometry_of(*walks)
-        split = np.uint32(ceil_div(walks[0].units, geometry.block.size))
+        split = np.uint32(ceil_div(walks[0].threads, geometry.block.size))
         schedule.add("copy.copy_both", geometry, *args, split, A=first, B=second)
 
 
 def packed(schedule: Schedule, operands: Sequence[Operand], multiples: Sequence[int]) -> list[Operand]:
-    """Row-major copies whose rows start at these multiples of elements; for a multiple of 0, the operand itself.
+    """Packs each operand: copies it to row-major scratch memory, with rows that start at its multiple of elements.
 
-    What was broadcast stays so, except along the last axis.
+    An operand whose multiple is 0 is returned as it is. Broadcast axes stay broadcast, except for the last.
     """
     results, copies = list(operands), []
     for position, (operand, multiple) in enumerate(zip(operands, multiples, strict=True)):
@@ -51,7 +51,7 @@ def _shaped(operand: Operand, shape: tuple[int, ...]) -> Operand:
 
 
 def packed_layout(layout: Layout, multiple: int) -> Layout:
-    """Rows start at a `multiple` of elements, and are the better aligned the longer they are."""
+    """The layout of a packed copy. Short rows start at a `multiple` of elements, and longer ones at 16 or 128 bytes."""
     length, size = layout.shape[-1], layout.dtype.itemsize
     alignment = STRIP_BYTES if length * size >= 4 * STRIP_BYTES else VECTOR_BYTES
     pitch = round_up(length, alignment // size if length > 2 * VECTOR_BYTES else multiple)

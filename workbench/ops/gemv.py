@@ -1,4 +1,4 @@
-"""Planning the ordered GEMV: `x @ w`, where each output is `width` interleaved fma chains, added up in order."""
+"""Plans the ordered GEMV, `x @ w`: each output is `width` interleaved fma chains, which are added up in order."""
 
 import math
 import numbers
@@ -7,15 +7,15 @@ from typing import ClassVar, Literal, Self, get_args
 
 import numpy as np
 
-from workbench.core.axes import Axis, axes_argument, axes_of, positions
+from workbench.core.axes import axes_argument, positions
 from workbench.core.dtypes import BF16, F16, F32, short_name
 from workbench.core.errors import InvalidConfig
 from workbench.core.launch import Dim3, Geometry, Operand, Schedule
-from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div, index_type
+from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div
 from workbench.core.precision import Precision
 from workbench.core.targets import MAX_GRID, PLANE
 from workbench.ops.copies import packed
-from workbench.ops.gemv_staging import GemvTiling, Lines, choose_tiling, cube_count, schedule_staged
+from workbench.ops.gemv_staging import NO_AXIS, GemvLoops, GemvTiling, block_count, choose_tiling, schedule_staged
 from workbench.ops.naive import default_width, schedule_naive
 from workbench.ops.problem import Product
 
@@ -24,17 +24,16 @@ GemvAlgorithm = Literal["staged", "warp", "naive"]
 GEMV_TYPES = (F16, BF16, F32)
 WIDTHS = (1, 2, 4, 8, 16, 32)
 WARPS = (4, 8, 16)
-_OVERSHOOT = 2**16  # how far past K or N a kernel may count
 
 
 @dataclass(frozen=True)
 class GemvBlueprint:
-    """The bits depend on `width` alone."""
+    """The choices of `gemv_ordered`. The result's bits depend on `width` alone."""
 
     width: int
     algorithm: GemvAlgorithm = "staged"
-    warps: int | None = None  # of the warp algorithm
-    tiling: GemvTiling | None = None  # of the staged algorithm; None picks one for the operands' layout
+    warps: int | None = None  # warps per block, for algorithm="warp"
+    tiling: GemvTiling | None = None  # for algorithm="staged"; None picks one for the operands' layout
 
     operation: ClassVar[str] = "gemv_ordered"
     inputs: ClassVar[tuple[str, ...]] = ("x", "w")
@@ -84,81 +83,59 @@ class GemvBlueprint:
         if self.algorithm == "naive":
             self._schedule_naive(schedule, lhs, rhs, out)
             return
-        # Products commute, so the side with more lines can always be the one that is spread over the lanes.
-        if _Nest(rhs, lhs, out).columns.extent > _Nest(lhs, rhs, out).columns.extent:
+        # Products commute, so swap the operands if that gives the lanes more columns to share out.
+        if GemvLoops(rhs, lhs, out).columns.extent > GemvLoops(lhs, rhs, out).columns.extent:
             lhs, rhs = rhs, lhs
-        nest, staged = _Nest(lhs, rhs, out), self.algorithm == "staged"
-        packs_lhs = not lhs.layout.has_adjacent_last_axis or (staged and _worth_aligning(nest))
-        (lhs,) = packed(schedule, [lhs], [packs_lhs])  # by itself, since it may merge or part the columns
-        reads_across = staged and _reads_across(_Nest(lhs, rhs, out), self.width)
+        loops, staged = GemvLoops(lhs, rhs, out), self.algorithm == "staged"
+        packs_lhs = not lhs.layout.has_adjacent_last_axis or (staged and _worth_aligning(loops))
+        (lhs,) = packed(schedule, [lhs], [packs_lhs])  # first, since packing lhs may change which axis is the columns
+        reads_across = staged and _reads_across(GemvLoops(lhs, rhs, out), self.width)
         (rhs,) = packed(schedule, [rhs], [not (rhs.layout.has_adjacent_last_axis or reads_across)])
-        nest = _Nest(lhs, rhs, out)
+        loops = GemvLoops(lhs, rhs, out)
         if self.warps is not None:
-            self._schedule_warp(schedule, nest, self.warps)
+            self._schedule_warp(schedule, loops, self.warps)
         else:
-            self._schedule_staged(schedule, nest)
+            self._schedule_staged(schedule, loops)
 
-    def _schedule_staged(self, schedule: Schedule, nest: "_Nest") -> None:
-        rows, batches = _take_shared(nest.others, operand=1)
-        lines = Lines(nest.lhs, nest.rhs, nest.out, batches, rows, nest.columns, nest.index)
-        tiling = self.tiling or choose_tiling(lines, self.width, schedule.target)
-        if self.tiling or cube_count(lines, self.width, tiling) <= MAX_GRID[0]:
-            schedule_staged(schedule, lines, self.width, tiling)
-        else:  # billions of tiny products: too many for a cube each
-            self._schedule_naive(schedule, nest.lhs, nest.rhs, nest.out)
+    def _schedule_staged(self, schedule: Schedule, loops: GemvLoops) -> None:
+        tiling = self.tiling or choose_tiling(loops, self.width, schedule.target)
+        if self.tiling or block_count(loops, self.width, tiling) <= MAX_GRID[0]:
+            schedule_staged(schedule, loops, self.width, tiling)
+        else:  # billions of tiny products: too many for a block each
+            self._schedule_naive(schedule, loops.lhs, loops.rhs, loops.out)
 
     def _schedule_naive(self, schedule: Schedule, lhs: Operand, rhs: Operand, out: Operand) -> None:
         schedule_naive(schedule, lhs, rhs, None, out, Precision.of(lhs.layout.dtype, rhs.layout.dtype), self.width)
 
-    def _schedule_warp(self, schedule: Schedule, nest: "_Nest", warps: int) -> None:
-        count = positions(nest.others)
-        rows = axes_argument(nest.others or [_UNIT_AXIS], nest.index)
+    def _schedule_warp(self, schedule: Schedule, loops: GemvLoops, warps: int) -> None:
+        count = positions(loops.others)
+        rows = axes_argument(loops.others or [NO_AXIS], loops.index)
         layers = ceil_div(count, MAX_GRID[1])
-        grid = Dim3(ceil_div(nest.columns.extent, warps * PLANE // self.width), ceil_div(count, layers), layers)
-        sizes = nest.indices(nest.k, nest.columns.extent, *nest.columns.strides[1:], count)
-        constants = {"T": nest.out.layout.dtype, "Index": nest.index}
-        args: tuple[Operand | np.generic, ...] = (nest.lhs, nest.rhs, nest.out, *sizes, rows)
+        grid = Dim3(ceil_div(loops.columns.extent, warps * PLANE // self.width), ceil_div(count, layers), layers)
+        sizes = map(loops.index.type, (loops.k, loops.columns.extent, *loops.columns.strides[1:], count))
+        constants = {"T": loops.out.layout.dtype, "Index": loops.index}
+        args: tuple[Operand | np.generic, ...] = (loops.lhs, loops.rhs, loops.out, *sizes, rows)
         geometry = Geometry(grid, Dim3(PLANE, warps))
         schedule.add(
             "gemv.gemv_ordered", geometry, *args, **constants, WARPS=warps, WIDTH=self.width, RANK=len(rows["axis"])
         )
 
 
-_UNIT_AXIS = Axis(1, (0, 0, 0))
+def _reads_across(loops: GemvLoops, width: int) -> bool:
+    """Whether to read weights that are contiguous in n in place.
+
+    A block fetches a cache line for each k, however few columns it has, so deep and narrow weights are transposed
+    first.
+    """
+    lines_outlast_chains = width >= 8 and loops.k > 8192 and loops.rhs.layout.distinct_bytes < 512 * loops.k
+    return loops.columns.strides[1] == 1 and not lines_outlast_chains
 
 
-class _Nest:
-    """The loops over the outputs: the columns, which share a line of lhs, and all the others."""
-
-    def __init__(self, lhs: Operand, rhs: Operand, out: Operand) -> None:
-        self.lhs, self.rhs, self.out = lhs, rhs, out
-        self.k = lhs.layout.shape[-1]
-        layouts = (lhs.layout, rhs.layout, out.layout)
-        self.columns, self.others = _take_shared(axes_of(layouts, range(len(out.layout.shape))), operand=0)
-        self.index = index_type(*layouts, count=max(self.k, out.layout.size) + _OVERSHOOT)
-
-    def indices(self, *values: int) -> list[np.generic]:
-        return [self.index.type(value) for value in values]
-
-
-def _take_shared(axes: list[Axis], operand: int) -> tuple[Axis, list[Axis]]:
-    """The longest axis along which `operand` stays put, and the rest."""
-    shared = max((axis for axis in axes if axis.strides[operand] == 0), default=_UNIT_AXIS)
-    return shared, [axis for axis in axes if axis is not shared]
-
-
-def _reads_across(nest: _Nest, width: int) -> bool:
-    """A cube fetches a line of w for each k, however few columns it has. Deep, narrow weights are better transposed."""
-    lines_outlast_chains = width >= 8 and nest.k > 8192 and nest.rhs.layout.distinct_bytes < 512 * nest.k
-    return nest.columns.strides[1] == 1 and not lines_outlast_chains
-
-
-def _worth_aligning(nest: _Nest) -> bool:
-    """Every plane reads every row of lhs, and needs eight times as many loads for a misaligned one."""
-    rows, _ = _take_shared(nest.others, operand=1)
-    itemsize = nest.lhs.layout.dtype.itemsize
-    misaligned = math.gcd(nest.lhs.layout.alignment, rows.strides[0] * itemsize) < VECTOR_BYTES
-    return misaligned and rows.extent > 1 and rows.extent * nest.k >= 4096 and nest.k > 2 * VECTOR_BYTES
+def _worth_aligning(loops: GemvLoops) -> bool:
+    """Whether to pack a misaligned lhs. Every warp reads all of it, and misalignment takes eight times the loads."""
+    rows, itemsize = loops.rows, loops.lhs.layout.dtype.itemsize
+    misaligned = math.gcd(loops.lhs.layout.alignment, rows.strides[0] * itemsize) < VECTOR_BYTES
+    return misaligned and rows.extent > 1 and rows.extent * loops.k >= 4096 and loops.k > 2 * VECTOR_BYTES
 
 
 def _is_one_of(value: object, choices: tuple[int, ...]) -> bool:

@@ -1,4 +1,4 @@
-"""The launch of the naive product: a unit per output, with no shared memory."""
+"""The launch of the naive product, which matmul and the GEMV share: one thread per output, and no shared memory."""
 
 import math
 
@@ -14,14 +14,14 @@ BLOCK = Dim3(PLANE, 8)
 
 
 def default_width(dtype: DType, k: int) -> int:
-    """The chains of an output: the vector size of dense operands. f32 is a single chain."""
+    """The default number of fma chains per output: the vector size of a dense operand, or 1 for f32."""
     return 1 if dtype == F32 else vector_size(dtype.itemsize, (k,), (1,))
 
 
 def schedule_naive(
     schedule: Schedule, lhs: Operand, rhs: Operand, bias: Operand | None, out: Operand, precision: Precision, width: int
 ) -> None:
-    """`lhs` and `rhs` have the shape (*out, K). One that does not run along k is packed first."""
+    """`lhs` and `rhs` have the shape (*out, K). One that is not contiguous along k is packed first."""
     lhs, rhs = packed(schedule, (lhs, rhs), [not side.layout.has_adjacent_last_axis for side in (lhs, rhs)])
     layouts = (lhs.layout, rhs.layout, (bias or out).layout, out.layout)
     k, count = lhs.layout.shape[-1], out.layout.size

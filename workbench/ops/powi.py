@@ -1,4 +1,4 @@
-"""Planning `x ** exponent` for integer exponents."""
+"""Plans `powi`, which is `x ** exponent` for integer exponents."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -32,7 +32,7 @@ class PowiBlueprint:
                 f"x of shape {x.shape} and exponent of shape {exponent.shape} do not broadcast: "
                 "counting from the last axis, extents must be equal, or one of them 1."
             )
-        follows_x = self.precise and x.unbroadcast().shape == shape  # as NumPy and torch do: no transposition
+        follows_x = self.precise and x.unbroadcast().shape == shape  # keep x's layout, as NumPy and torch do
         return Layout.dense(shape, x.dtype, x.axis_order if follows_x else None)
 
     def for_spec(self) -> Self:

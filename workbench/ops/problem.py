@@ -1,4 +1,4 @@
-"""What every operation's plan has in common."""
+"""What the plans of all operations share: the `Operation` interface, and the shape rules of a matrix product."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class Operation(Protocol):
     """An operation with its choices: a frozen value that fixes the order of its arithmetic, and so its bits."""
 
     operation: ClassVar[str]
-    inputs: ClassVar[tuple[str, ...]]  # a call may leave out the third
+    inputs: ClassVar[tuple[str, ...]]  # their names; a matmul's bias is optional
     in_place: ClassVar[bool]  # may the output be exactly one of the inputs?
 
     def __hash__(self) -> int: ...
@@ -23,14 +23,14 @@ class Operation(Protocol):
         """The layout of a new output. Raises if the inputs do not fit."""
 
     def for_spec(self) -> Self:
-        """The operation with the same bits whose kernels all have spec twins."""
+        """An operation with the same bits, whose kernels all have spec twins."""
 
     def schedule(self, schedule: Schedule, *operands: Any) -> None:
-        """Add the launches for these inputs and this output, which is neither empty nor in their way."""
+        """Adds the launches for these inputs and this output. The output is not empty, and is safe to write."""
 
 
 def schedule_call(operation: Operation, target: Target, layouts: Sequence[Layout], *, overlap: bool) -> Schedule:
-    """The launches of one call. With `overlap`, the result goes through a scratch buffer."""
+    """The launches of one call. If the output may `overlap` an input, the result goes through scratch memory."""
     schedule = Schedule(target, len(layouts))
     *inputs, out = (Operand(slot, layout) for slot, layout in enumerate(layouts))
     if out.layout.size:
@@ -70,7 +70,7 @@ class Product:
         return self.lhs.shape[-1]
 
     def per_output(self) -> tuple[Layout, Layout]:
-        """Both operands with the shape (*result, K): the two lines that make each output."""
+        """Views both operands with the shape (*result, K), so that each output is a dot product along the last axis."""
         lhs, rhs = self.lhs, self.rhs
         rows, columns = lhs.strides[-2:-1], rhs.strides[-1:] if len(rhs.shape) > 1 else ()
         shape = (*self.shape, self.k)

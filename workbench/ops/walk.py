@@ -1,4 +1,4 @@
-"""How an elementwise kernel's units share out the elements."""
+"""Plans how an elementwise kernel's threads share out the elements, and how wide their accesses are."""
 
 import math
 from collections.abc import Sequence
@@ -14,43 +14,46 @@ from workbench.core.launch import Dim3, Geometry
 from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div, index_type, power_of_two_below
 from workbench.core.targets import PLANE
 
-MAX_PLANES = 8
-STRIP_BYTES = 128
+MAX_WARPS = 8
+STRIP_BYTES = 128  # the width of the strips in which a transposing walk goes down the output
 
 
 @dataclass(frozen=True)
 class Walk:
-    """A unit takes `unroll` vectors, a cube's width apart. The operands' last is the output."""
+    """The order in which threads visit several operands of one shape, the last of which is the output.
+
+    Each thread takes `unroll` vectors of `vector` elements. They are one block's worth of vectors apart.
+    """
 
     layouts: Sequence[Layout]
-    axes: Sequence[Axis]  # over vectors; the extra last stride gives the vector's position along `line`
-    line: Axis  # the axis, in elements, along which vectors lie
+    axes: Sequence[Axis]  # loops over vectors; an extra last stride gives the vector's position along `line`
+    line: Axis  # the axis along which a vector's elements lie
     vector: int
     unroll: int
 
     @staticmethod
     def in_row_major_order(layouts: Sequence[Layout], vector: int) -> "Walk":
-        """Unit i takes vector i of the output's shape."""
+        """Thread i takes vector i of the output, counted in row-major order."""
         *outer, line = axes_of(layouts, range(len(layouts[-1].shape)))
         return Walk(layouts, [*_off_line(outer), _on_line(line).in_steps_of(vector)], line, vector, unroll=1)
 
     @staticmethod
     def for_speed(layouts: Sequence[Layout]) -> "Walk":
-        """Follow the output's memory, 16 bytes of it to a unit."""
+        """Follows the output's order in memory, and gives each thread 16 bytes of it."""
         out = layouts[-1]
         *outer, line = axes_of(layouts, out.axis_order)
-        per_unit = VECTOR_BYTES // out.dtype.itemsize
-        vector = _widest_access(layouts, outer, -1, per_unit) if line.strides[-1] == 1 else 1
+        per_thread = VECTOR_BYTES // out.dtype.itemsize
+        vector = _widest_access(layouts, outer, -1, per_thread) if line.strides[-1] == 1 else 1
         along = _on_line(line).in_steps_of(vector)
         strip = STRIP_BYTES // (vector * out.dtype.itemsize)
         across = _transposed_axis(outer, line)
         if across is None or along.extent <= strip:
             axes = [*_off_line(outer), along]
         else:
-            # A cube then covers a square patch, and uses whole sectors of both the transposed input and the output.
+            # A block then covers a square patch, and uses whole sectors of both the transposed input and the output.
             outer.remove(across)
             axes = [*_off_line(outer), along.in_steps_of(strip), *_off_line([across]), along._replace(extent=strip)]
-        return Walk(layouts, axes, line, vector, unroll=per_unit // vector)
+        return Walk(layouts, axes, line, vector, unroll=per_thread // vector)
 
     def access(self, operand: int) -> Access:
         step = self.line.strides[operand]
@@ -59,7 +62,8 @@ class Walk:
         if self._is_aligned(operand):
             return Access.VECTOR
         size = self.layouts[operand].dtype.itemsize
-        # An aligned output is not this operand, so no other unit writes what a shifted load takes in passing.
+        # A shifted load also reads neighbouring elements. If the output is aligned, it is not this operand, so no other
+        # thread writes them.
         shifts = (
             step == 1 and size < 4 and self.vector * size == VECTOR_BYTES and self._is_aligned(len(self.layouts) - 1)
         )
@@ -70,7 +74,7 @@ class Walk:
         return self.line.strides[operand] == 1 and _widest_access(self.layouts, self.axes, operand, wanted) == wanted
 
     @property
-    def units(self) -> int:
+    def threads(self) -> int:
         return ceil_div(positions(self.axes), self.unroll)
 
     def lowered(self) -> tuple[np.void, dict[str, Any]]:
@@ -89,9 +93,9 @@ class Walk:
 
 
 def geometry_of(*walks: Walk) -> Geometry:
-    """Each walk has cubes of its own."""
-    block = Dim3(PLANE, power_of_two_below(min(MAX_PLANES, max(walk.units for walk in walks) // PLANE)))
-    return Geometry(Dim3(sum(ceil_div(walk.units, block.size) for walk in walks)), block)
+    """The grid for one launch that runs these walks, each in blocks of its own."""
+    block = Dim3(PLANE, power_of_two_below(min(MAX_WARPS, max(walk.threads for walk in walks) // PLANE)))
+    return Geometry(Dim3(sum(ceil_div(walk.threads, block.size) for walk in walks)), block)
 
 
 def _on_line(axis: Axis) -> Axis:

@@ -1,4 +1,4 @@
-"""A test case of `matmul`."""
+"""A test case of `matmul`, and how its result is judged."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ from workbench.testing.values import FloatStyle, Random, View
 
 
 def standing_of(plan: ops.Plan, target: Target) -> Standing:
-    """What a matmul's result on such a GPU is held to."""
+    """How such a GPU's result is judged: by its bits, by an error bound, or not at all if it cannot run the plan."""
     try:
         ops.Plan(plan.blueprint, plan.inputs, target, plan.bias)
     except (InvalidConfig, Unavailable):
@@ -100,7 +100,7 @@ class MatmulCase(Case):
         return standing_of(self.plan(), target)
 
     def judge_loosely(self, result: NDArray) -> None:
-        self.judge(result, roundings_per_k=4)  # other tensor cores cut their terms shorter
+        self.judge(result, roundings_per_k=4)  # other cards' tensor cores truncate to fewer bits
 
     def judge(self, result: NDArray, roundings_per_k: int = 1) -> None:
         operands = self.arrays()
@@ -112,7 +112,7 @@ class MatmulCase(Case):
                 return assert_same_bits(result, exact, ("the result", "exact arithmetic"))
         least = 0.0
         blueprint = self.plan().blueprint
-        if on_tensor_cores(DerivedSizes(blueprint, precision)):  # whose cuts come to less than a rounding for each k
+        if on_tensor_cores(DerivedSizes(blueprint, precision)):  # they truncate, by less than one rounding per k
             least = float(ml_dtypes.finfo(precision.stage).smallest_normal)
             a, b = (oracles.as_tf32(side) if precision.stage == F32 else side for side in (a, b))
         roundings = roundings_per_k * a.shape[-1] + MAX_CHAINS + blueprint.slices + blueprint.split_k
@@ -122,7 +122,7 @@ class MatmulCase(Case):
 
     @property
     def layers(self) -> dict[str, set[str]]:
-        """What the case runs, after every fall-back."""
+        """Which kernel features the case really exercises, for the coverage table of `workbench verify`."""
         launches, blueprint = (plan := self.plan()).launches, plan.blueprint
         used = {
             "recipe": {self.recipe if isinstance(self.recipe, str) else "drawn blueprint"},

@@ -30,9 +30,9 @@ from workbench.testing.matmul_case import MatmulCase
 from workbench.testing.strategies import operand_shapes, seeds, views, with_own_data
 from workbench.testing.values import FLOAT_STYLES, View
 
-MAX_OUTPUTS = 60_000  # of a case
-MAX_TURNS = 12_000  # multiply-adds that one unit does in turn, since the spec spends a NumPy call on each
-MAX_UNROLLED = 64  # load tasks of a unit; hundreds take the compiler many seconds
+MAX_OUTPUTS = 60_000  # per case
+MAX_TURNS = 12_000  # serial multiply-adds per thread; the spec backend spends a NumPy call on each
+MAX_UNROLLED = 64  # load tasks per thread; hundreds take the compiler many seconds
 
 Kind = Literal["layered", "tuned", "named"]
 KINDS: tuple[Kind, ...] = ("layered", "tuned", "layered", "tuned", "named")
@@ -64,7 +64,10 @@ def precisions(draw: st.DrawFn) -> Precision:
 
 
 def blueprints(precision: Precision) -> st.SearchStrategy[Blueprint]:
-    """Valid for these types on every target. They are small, so that a small problem has several blocks and steps."""
+    """Layered blueprints that are valid for these types on every target.
+
+    They are small, so that even a small problem has several output tiles and several steps along k.
+    """
 
     def wanted(blueprint: Blueprint) -> bool:
         sizes = DerivedSizes(blueprint, precision)
@@ -77,7 +80,7 @@ def blueprints(precision: Precision) -> st.SearchStrategy[Blueprint]:
 
 @st.composite
 def tuned_blueprints(draw: st.DrawFn, precision: Precision) -> Blueprint:
-    """Of the persistent, skinny, compact and direct schedules, as far as they take these types. Valid on an H100."""
+    """Persistent, skinny, compact and direct blueprints that are valid for these types on an H100."""
     pick = _picker(draw)
     drafts = (
         [_direct, _compact, _compact]
@@ -144,7 +147,7 @@ def _persistent(pick: _Pick, precision: Precision) -> Blueprint:
 
 @st.composite
 def _drafts(draw: st.DrawFn, precision: Precision) -> Blueprint:
-    """Valid by construction, but for the few that grow too large."""
+    """Layered blueprints that are valid by construction, except for a few that grow too large."""
     pick = _picker(draw)
     size = precision.stage.itemsize
     vectors = [vector for vector in (16, 8, 4, 2, 1) if vector * size <= VECTOR_BYTES]
@@ -188,7 +191,10 @@ def _drafts(draw: st.DrawFn, precision: Precision) -> Blueprint:
 
 
 def _with_loader(pick: _Pick, blueprint: Blueprint, precision: Precision, name: str) -> Blueprint:
-    """Of the loaders that the drawn sizes allow. A tilewise one may deepen the stage, to make equal shares."""
+    """Draws a loader that suits the blueprint's sizes.
+
+    A tilewise one may deepen the stage, to give warps equal shares.
+    """
     sizes = DerivedSizes(blueprint, precision)
     ordered = (name, blueprint.schedule) == ("lhs", "ordered")
     may_order = name == "lhs" and blueprint.stage[0] % sizes.loading_warps == 0
@@ -204,38 +210,38 @@ def _with_loader(pick: _Pick, blueprint: Blueprint, precision: Precision, name: 
         deeper = side._replace(vector=vector).depth_for_equal_shares(planes)
         blueprint = blueprint.replace(partition=(m, n, k * deeper), load_planes=sizes.load_warps or None)
     copyable = side.dtype == precision.stage and vector * side.dtype.itemsize >= 4 and not ordered
-    copies = pick([False, True, True] + [True] * 3 * blueprint.lhs_async)  # some paths need both sides to
+    copies = pick([False, True, True] + [True] * 3 * blueprint.lhs_async)  # some paths need both sides asynchronous
     return blueprint.replace(**{f"{name}_vector": vector, f"{name}_async": copyable and copies})
 
 
 @st.composite
 def matmul_cases(draw: st.DrawFn, kinds: Sequence[Kind] = KINDS) -> MatmulCase:
-    """A drawn blueprint or an algorithm, on a few blocks and steps with ragged edges."""
+    """A drawn blueprint or a named algorithm, on a problem of a few output tiles and steps, with ragged edges."""
     pick = _picker(draw)
     precision = draw(precisions())
     tf32, kind, target = pick([False, True]), pick(kinds), H100
     if kind == "named":
         recipe = pick(["auto", "naive", pick([name for name in ALGORITHMS if suits(name, precision, tf32=tf32)])])
-        block, steps, turns = Size(pick([1, 8, 48]), pick([1, 8, 48]), 64), 3, 64
+        reach, steps, turns = Size(pick([1, 8, 48]), pick([1, 8, 48]), 64), 3, 64
     elif kind == "tuned":
         recipe = draw(tuned_blueprints(precision))
-        block, steps, turns = _reach(DerivedSizes(recipe, precision)), 6, 1
-        target = replace(H100, multiprocessors=pick([1, 2, 132]))  # so that a persistent cube takes several blocks
+        reach, steps, turns = _reach(DerivedSizes(recipe, precision)), 6, 1
+        target = replace(H100, multiprocessors=pick([1, 2, 132]))  # so that a persistent block takes several tiles
     else:
         sizes = DerivedSizes(recipe := draw(blueprints(precision)), precision)
-        block, steps = sizes.block_tile, sizes.stages + 2
-        block = Size(block.m * recipe.global_partition[0], block.n * recipe.global_partition[1], block.k)
-        work = block.m * block.n * block.k * recipe.global_partition[2] // sizes.compute_threads
-        turns = work * {"register": 1, "vecmat": 12}.get(str(recipe.tile), 0) + block.k
+        reach, steps = sizes.block_tile, sizes.stages + 2
+        reach = Size(reach.m * recipe.global_partition[0], reach.n * recipe.global_partition[1], reach.k)
+        work = reach.m * reach.n * reach.k * recipe.global_partition[2] // sizes.compute_threads
+        turns = work * {"register": 1, "vecmat": 12}.get(str(recipe.tile), 0) + reach.k
 
     def extent(step: int, most: int) -> int:
         whole = step * min(pick([2, 1, 4, 2, 3, 6]), max(most, 1))
         return 0 if draw(st.integers(0, 99)) == 37 else max(whole - pick([0, 1, 3, 8, 16, step // 2]), 1)
 
     batch: Shape = pick([(), (), (), (2,), (3,), (2, 2), (1, 5)])
-    m = extent(block.m, MAX_OUTPUTS // (math.prod(batch) * block.m * block.n))
-    n = extent(block.n, MAX_OUTPUTS // (math.prod(batch) * max(m, 1) * block.n))
-    k = extent(block.k, min(steps, MAX_TURNS // turns))
+    m = extent(reach.m, MAX_OUTPUTS // (math.prod(batch) * reach.m * reach.n))
+    n = extent(reach.n, MAX_OUTPUTS // (math.prod(batch) * max(m, 1) * reach.n))
+    k = extent(reach.k, min(steps, MAX_TURNS // turns))
     if getattr(recipe, "split_k", 1) > 1 and kind == "tuned":
         k += PART_MULTIPLE * pick([1, recipe.split_k - 1])
     m, n = (n, m) if getattr(recipe, "transposed", False) else (m, n)
@@ -266,7 +272,7 @@ def matmul_cases(draw: st.DrawFn, kinds: Sequence[Kind] = KINDS) -> MatmulCase:
 
 
 def _reach(sizes: DerivedSizes) -> Size:
-    """What a cube, or a cluster of them, covers in one step."""
+    """The (m, n, k) that one block, or one cluster, covers in one step."""
     (m, n, k), b = sizes.block_tile, sizes.blueprint
     if "split_k" not in b.relevant:
         return Size(*b.tile_size)
@@ -274,7 +280,7 @@ def _reach(sizes: DerivedSizes) -> Size:
 
 
 def _matrix_views(rank: int, layout: str) -> st.SearchStrategy[View]:
-    """As often as not, one that needs no packing to be in that layout."""
+    """Views of an operand, about half of which are already in that layout and need no packing."""
     order = (*range(rank - 2), *list(range(rank))[-2:][:: 1 if layout == "row_major" else -1])
     in_layout = st.builds(
         View, st.just(order), padding=st.sampled_from([0, 0, 1, 8]), offset=st.sampled_from([0, 0, 0, 2])

@@ -118,7 +118,7 @@ def _label_points(ax: Axes, points: Sequence[Point], obstacles: Iterable[tuple[f
 def _rows(results: Results) -> Sequence[Measurement]:
     if not isinstance(results, Results):
         raise TypeError("this figure needs timings. Pass viz.results(suite), or viz.Results.read(path).")
-    return results.rows
+    return tuple(row for row in results.rows if row.peers)
 
 
 def speeds_of(results: Results) -> dict[str, list[float]]:
@@ -136,7 +136,7 @@ def peers(results: Results, *, ax: Axes | None = None) -> Axes:
     """For each case, a bar for each contender's speed, with its time; behind them is the hardware's floor."""
     if not (speeds := speeds_of(results)):
         return style.say(ax, "These results hold no timings.")
-    rows, thickness = results.rows, 0.8 / len(speeds)
+    rows, thickness = _rows(results), 0.8 / len(speeds)
     ax = style.axes(ax, 1.0 + 0.16 * len(rows) * len(speeds))
     for number, (name, speed) in enumerate(speeds.items()):
         middles = np.arange(len(rows)) - 0.4 + thickness * (number + 0.5)

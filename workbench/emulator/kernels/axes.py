@@ -1,4 +1,4 @@
-"""A nest of loops over several operands; the twin of gpu/kernels/axes.cuh."""
+"""Turns a flat index into an offset in each operand; the twin of gpu/kernels/axes.cuh."""
 
 from typing import Any
 

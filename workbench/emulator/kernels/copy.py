@@ -1,4 +1,4 @@
-"""Packing and unpacking operands."""
+"""The copy kernel, which packs operands and delivers results; the twin of gpu/kernels/copy.cu."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ def copy_both(
     A: CopyConfig,
     B: CopyConfig,
 ) -> None:
-    """Two copies for the price of one launch. The cubes from `split` on make the second."""
+    """Makes two copies in one launch. Cubes before `split` make the first, and the others the second."""
     with w.where(w.block_idx.x < split) as taken:
         if taken:
             copy_share(w, w.block_idx.x, a, a_out, a_walk, A)

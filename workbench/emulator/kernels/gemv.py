@@ -1,7 +1,7 @@
 """The ordered GEMV: out = lhs @ rhs, with both operands contiguous along k.
 
 Chain c of an output takes k = c, c + WIDTH, ... with fma in f32, from +0. The chains then add up from c = 0, again
-from +0; a single chain is the result as it is. That order is the contract, so a tree will not do.
+from +0; a single chain is the result as it is. That order is the contract, so a tree reduction would be wrong.
 """
 
 from typing import Any
@@ -27,7 +27,7 @@ def gemv_ordered(
     WIDTH: int,
     **_: Any,
 ) -> None:
-    """A lane per chain, so a plane serves 32 / WIDTH columns."""
+    """Each lane runs one chain, so a plane computes 32 / WIDTH columns."""
     row = w.block_idx.z.astype(Index) * w.grid_dim.y + w.block_idx.y
     with w.where(row >= row_count):
         w.exit()

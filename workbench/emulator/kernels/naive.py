@@ -24,7 +24,10 @@ def naive(
     ACCESS: int,
     **_: Any,
 ) -> None:
-    """A unit per output. Chain c takes k = c, c + WIDTH, ... with fma, chain 0 from the bias; they add up in order."""
+    """Each unit computes one output, as WIDTH fma chains that are added up in order.
+
+    Chain c takes k = c, c + WIDTH, ..., and chain 0 starts from the bias.
+    """
     Accumulator = Types.accumulator
     index = (w.block_idx.x.astype(Index) * w.block_dim.y + w.thread_idx.y) * 32 + w.thread_idx.x
     with w.where(index >= count):

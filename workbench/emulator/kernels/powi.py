@@ -15,7 +15,7 @@ from workbench.emulator.lanes import Global, Value, Warp, clz, f32, f64, fma, se
 
 
 def power(w: Warp, x: list[Value], n: list[Value], negative: list[Value], any_bit: Value, Wide: Any) -> list[Value]:
-    """From the lowest bit, after 1 / x if the exponent is negative."""
+    """Squares and multiplies from the exponent's lowest bit, starting from 1 / x if the exponent is negative."""
     square = [value.astype(Wide) for value in x]
     square = [select(sign, 1 / value, value) for value, sign in zip(square, negative, strict=True)]
     product = [select(bits & 1, 1 * value, 1) for value, bits in zip(square, n, strict=True)]
@@ -30,7 +30,10 @@ def power(w: Warp, x: list[Value], n: list[Value], negative: list[Value], any_bi
 
 
 class Pair(NamedTuple):
-    """The value high + low. `low` may outgrow half an ULP of `high`, so no term of a product is left out."""
+    """A double-double number, high + low.
+
+    It is not renormalised, so `low` may outgrow half an ULP of `high`, and a product must keep all its terms.
+    """
 
     high: Value
     low: Value
@@ -46,7 +49,10 @@ class Pair(NamedTuple):
 
 
 def power_in_pairs(w: Warp, x: list[Value], n: list[Value], negative: list[Value], any_bit: Value) -> list[Value]:
-    """From the highest bit, and the reciprocal last: 1 / x would not be precise enough for a 64-bit exponent."""
+    """Squares and multiplies in double-double, from the exponent's highest bit.
+
+    The reciprocal comes last, since 1 / x would not be precise enough for a 64-bit exponent.
+    """
     bit = u64(1) << 63 - clz(any_bit.astype(u64) | 2)
     product = [Pair(select(bits & bit, value, 1.0), w.zeros(f64)) for value, bits in zip(x, n, strict=True)]
     for _ in w.while_(lambda: bit > 2):
@@ -61,7 +67,7 @@ def power_in_pairs(w: Warp, x: list[Value], n: list[Value], negative: list[Value
         scale = select(large, f64(2.0**-64), 2.0**64)
         p = Pair(pair.high * scale, pair.low * scale).squared().times_if(n[i] & 1, x[i])
         total = p.high + p.low
-        total = select((total != total) | (p.high == 0), p.high, total)  # infinities, and the sign of zero
+        total = select((total != total) | (p.high == 0), p.high, total)  # keeps infinities and the sign of zero
         low = p.low - (total - p.high)
         guess = 1 / total
         refined = fma(guess, fma(-guess, low, fma(-guess, total, 1.0)), guess)
@@ -86,7 +92,7 @@ def powi(
     PRECISE: bool,
     **_: Any,
 ) -> None:
-    """out = x ** exponent. Without PRECISE, f32 and f64 are their own working types."""
+    """out = x ** exponent. Without PRECISE, f32 and f64 are multiplied in their own type."""
     Magnitude = u64 if exponent.dtype.itemsize == 8 else u32
 
     places = [locate(w, walk, w.block_idx.x, turn, VECTOR, UNROLL, RAGGED) for turn in range(UNROLL)]

@@ -13,7 +13,10 @@ def multiply_add(a: Value, b: Value, c: Value) -> Value:
 
 
 def rounded(total: Value, out: DType) -> Value:
-    """Rounds once. An f64 NaN's payload depends on the assembler, so it must not reach a narrower type."""
+    """Rounds a sum to the output's type, once.
+
+    An f64 NaN's payload depends on the assembler, so it becomes the canonical NaN when it is narrowed.
+    """
     if total.dtype == F64 != out:
         return select(total == total, total.astype(out), Value(_NAN).astype(out))
     return total.astype(out)

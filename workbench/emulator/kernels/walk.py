@@ -9,21 +9,21 @@ from workbench.emulator.kernels.axes import offsets
 from workbench.emulator.lanes import Global, Value, Warp, minimum, select
 
 
-class Place(NamedTuple):
+class VectorPlace(NamedTuple):
     """Where one vector lies in each operand, and how many of its elements exist."""
 
     offsets: Sequence[Value]
     present: Value
 
 
-def locate(w: Warp, walk: Any, cube: Value, turn: int, VECTOR: int, UNROLL: int, RAGGED: bool) -> Place:
+def locate(w: Warp, walk: Any, cube: Value, turn: int, VECTOR: int, UNROLL: int, RAGGED: bool) -> VectorPlace:
     cube = cube.astype(walk.vectors.dtype)
     index = ((cube * UNROLL + turn) * w.block_dim.y + w.thread_idx.y) * 32 + w.thread_idx.x
     *at, along = offsets(walk.axes, index)
     present = select(index < walk.vectors, VECTOR, 0)
     if RAGGED:
         present = minimum(present, walk.length - minimum(walk.length, along))
-    return Place(at, present)
+    return VectorPlace(at, present)
 
 
 def load(w: Warp, source: Any, offset: Value, step: Value, present: Value, ACCESS: Access, VECTOR: int) -> list[Value]:

@@ -1,4 +1,4 @@
-// A nest of loops over several operands; plan/axes.py builds it.
+// Turns a flat index into an offset in each operand. core/axes.py builds the argument.
 #pragma once
 
 #include "types.cuh"

@@ -7,7 +7,7 @@ using WalkOf = Walk<typename C::index, C::rank, 2>;
 
 template <class C, class T = typename C::element>
 DEVICE void copy_share(u32 cube, const T* source, T* out, const WalkOf<C>& walk) {
-  Place<typename C::index, 2> places[C::unroll];
+  VectorPlace<typename C::index, 2> places[C::unroll];
   T values[C::unroll * C::vector];
 #pragma unroll
   for (int turn = 0; turn < C::unroll; ++turn) {
@@ -27,7 +27,7 @@ __global__ void copy(const typename A::element* source, typename A::element* out
   copy_share<A>(blockIdx.x, source, out, walk);
 }
 
-// Two copies for the price of one launch. The cubes from `split` on make the second.
+// Makes two copies in one launch. Cubes before `split` make the first, and the others the second.
 template <class A, class B>
 __global__ void copy_both(const typename A::element* a, typename A::element* a_out, WalkOf<A> a_walk,
                           const typename B::element* b, typename B::element* b_out, WalkOf<B> b_walk, u32 split) {

@@ -1,7 +1,7 @@
 // out = lhs @ rhs through a ring of stages in shared memory, bit-equal to emulator/kernels/gemv.py::gemv_ordered.
 // Order:  chain c of an output takes k = c, c + WIDTH, ... with fma in f32; the chains add up from c = 0.
 // Launch: blocks of (32, ROW_PLANES * COLUMN_PLANES + LOADER_PLANES). lhs is contiguous along k; rhs along k if
-//         K_MAJOR, else along n. plan/gemv_staging.py lays out the stages, in dynamic shared memory.
+//         K_MAJOR, else along n. ops/gemv_staging.py lays out the stages, in dynamic shared memory.
 // Lanes:  lane = chain * (32 / WIDTH) + slot, where the slots are outputs side by side.
 #include "axes.cuh"
 #include "ptx.cuh"
@@ -15,7 +15,7 @@ constexpr int clamp(int value, int lowest, int highest) {
 template <class Index>
 struct Sizes {
   Index m, n, k;
-  Index lhs_stride, rhs_stride;  // between lines
+  Index lhs_stride, rhs_stride;  // from one line to the next
   Index out_row_stride, out_column_stride;
   Index lhs_begin, lhs_limit, rhs_begin, rhs_limit;  // the offsets between which an operand lies
 };
@@ -84,12 +84,12 @@ struct AlongK {
   using Group = Vector<u32, WORDS == 5 ? 8 : WORDS>;
 
   u32 own;    // the address of the lane's step 0
-  u32 start;  // and of its first fetch
+  u32 start;  // the address of its first fetch
 
   DEVICE AlongK(u32 first, u32 lane) {
     constexpr int SLOTS = PLANE / WIDTH;
     own = first + (lane % SLOTS * SLOT_PITCH + lane / SLOTS) * sizeof(T);
-    // A matrix is two steps of four lines; transposing it deals out the chains.
+    // An 8x8 matrix holds two steps of four lines. ldmatrix.trans gives each lane its own chain.
     const u32 matrix_row = first + (lane % 8 / 2 * SLOT_PITCH + (lane / 8 * 2 + lane % 2) * WIDTH) * sizeof(T);
     start = pinned(MATRIX ? matrix_row : VECTOR || FUNNEL ? own & ~3u : own);
   }
@@ -154,11 +154,11 @@ __global__ void __launch_bounds__(PLANE*(ROW_PLANES* COLUMN_PLANES + LOADER_PLAN
   constexpr int CUBE_ROWS = ROWS * ROW_PLANES, CUBE_COLUMNS = SLOTS * COLUMNS * COLUMN_PLANES;
   constexpr int COMPUTE_PLANES = ROW_PLANES * COLUMN_PLANES;
   constexpr int LOADERS = PLANE * (LOADER_PLANES ? LOADER_PLANES : COMPUTE_PLANES);
-  // Groups between a fetch and its use. With more sums to a lane, one group takes long enough.
+  // How many groups are fetched ahead. With many sums per lane, one group's fmas already hide the latency.
   constexpr int AHEAD = clamp((WIDTH == 1 ? 8 : 4) / (ROWS * COLUMNS), 1, DEPTH / SPAN);
   constexpr int RUN = clamp(16 / (ROWS * COLUMNS), 1, DEPTH / SPAN);
   constexpr u32 BYTES = sizeof(T), STAGE_BYTES = (LHS_SIZE + RHS_SIZE) * BYTES;
-  // Between a lane's columns, and between neighbours in k, in the rhs tile.
+  // Strides in the rhs tile: between a lane's columns, and between neighbours in k.
   constexpr u32 COLUMN_BYTES = (K_MAJOR ? SLOTS * RHS_PITCH : 1) * BYTES, K_BYTES = (K_MAJOR ? 1 : RHS_PITCH) * BYTES;
   using LhsTile = Tile<T, CUBE_ROWS, DEPTH, LHS_PITCH, LHS_ALIGNED>;
   using RhsTile = Tile<T, K_MAJOR ? CUBE_COLUMNS : DEPTH, K_MAJOR ? DEPTH : CUBE_COLUMNS, RHS_PITCH, RHS_ALIGNED>;
@@ -284,7 +284,7 @@ __global__ void __launch_bounds__(PLANE*(ROW_PLANES* COLUMN_PLANES + LOADER_PLAN
       fetch(ring[0], stage, position, 0);
       accumulate(ring[0]);
     }
-    // The end of k: less than a group.
+    // The tail of k, which is less than a group.
 #pragma unroll 1
     for (; position + chain < depth; position += WIDTH) {
 #pragma unroll

@@ -18,7 +18,7 @@ DEVICE bool elected() {
   return is_leader;
 }
 
-// The same place in another cube of the cluster.
+// The address of the same shared-memory location in another cube of the cluster.
 DEVICE u32 in_cube(u32 address, u32 rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
@@ -60,12 +60,12 @@ DEVICE void wait_for_phase(u32 barrier, u32 parity) {
 
 DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
-// A box's corner, innermost first.
+// The coordinates of a TMA box's corner, the innermost axis first.
 struct Corner {
   u32 along, line, batch;
 };
 
-// With SHARERS above 1, to the same place in each cube that `cubes` has a bit for.
+// A TMA load. With SHARERS above 1, it is multicast to each cube that has a bit in `cubes`.
 template <u32 SHARERS>
 DEVICE void load_box(u32 to, const TensorMap& map, Corner at, u32 barrier, u16 cubes) {
   if constexpr (SHARERS == 1) {
@@ -91,13 +91,13 @@ DEVICE void store_box(const TensorMap& map, Corner at, u32 from) {
       : "memory");
 }
 
-// Until at most PENDING of this unit's stores have yet to read their boxes.
+// Waits until at most PENDING of this unit's TMA stores have yet to read their shared memory.
 template <int PENDING>
 DEVICE void wait_for_stores() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
 }
 
-// The inverse of `load_matrices`, for four.
+// stmatrix of four matrices: the inverse of `load_matrices`.
 template <bool TRANSPOSED>
 DEVICE void store_matrices(u32 row, const u32* words) {
   if constexpr (TRANSPOSED) {
@@ -150,7 +150,7 @@ DEVICE void hold(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
   if constexpr (N == COLUMNS && SAME<T, bf16>) WGMMA_OF("m64n" #COLUMNS "k16.f32.bf16.bf16", SUMS, A_AND_B, ADDS, FLAGS, __VA_ARGS__); \
   if constexpr (N == COLUMNS && SAME<T, f32>) WGMMA_OF("m64n" #COLUMNS "k8.f32.tf32.tf32", SUMS, A_AND_B, ADDS, "", __VA_ARGS__)
 
-// c = a b, plus c if it `adds`, for 64 x N outputs and 32 bytes along k. a and b describe shared memory.
+// wgmma: c = a b, plus c if it `adds`, for 64 x N outputs and 32 bytes along k. a and b are matrix descriptors.
 template <class T, u32 N, bool A_ACROSS_K, bool B_ACROSS_K>
 DEVICE void wgmma(u64 a, u64 b, f32* c, bool adds) {
   WGMMA(16, SUMS_8, "%8, %9", "%10", ", %11, %12", TIE_8(0));

@@ -59,7 +59,7 @@ DEVICE void power(T* x, const Magnitude* n, const bool* negative, Magnitude any_
   for (int i = 0; i < COUNT; ++i) x[i] = cast<T>(product[i]);
 }
 
-// The value high + low.
+// A double-double number, high + low.
 struct Pair {
   f64 high, low;
 };
@@ -112,7 +112,7 @@ __global__ void powi(const T* x, Source<Exponent, EXPONENT> exponent, T* out, Wa
   using Magnitude = If<sizeof(Exponent) == 8, u64, u32>;
   constexpr int COUNT = UNROLL * VECTOR;
 
-  Place<Index, 3> places[UNROLL];
+  VectorPlace<Index, 3> places[UNROLL];
   T values[COUNT];
   Exponent exponents[COUNT];
 #pragma unroll

@@ -11,7 +11,7 @@ DEVICE u32 pinned(u32 value) {
   return value;
 }
 
-// pointer + lines * stride. In C++ each product would leave the loop around it, and take two registers.
+// pointer + lines * stride. Written in C++, each product would be hoisted out of its loop and hold two registers.
 template <class T, class Index>
 DEVICE T* lines_on(T* pointer, u32 lines, Index stride) {
   if constexpr (SAME<Index, u32>) {
@@ -33,7 +33,7 @@ DEVICE f32 approximate_reciprocal(f32 a) {
   return result;
 }
 
-// 16 aligned bytes that will not be read again, or zeros. An `if` would keep it from starting with other loads.
+// A predicated load of 16 aligned bytes that bypasses L1, or zeros. An `if` would keep it from overlapping other loads.
 DEVICE Bits<16> stream_if(bool wanted, const void* from) {
   Bits<16> words = {};
   asm("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4]; }"
@@ -42,7 +42,7 @@ DEVICE Bits<16> stream_if(bool wanted, const void* from) {
   return words;
 }
 
-// The same for bytes that L1 should keep.
+// The same load, but cached in L1.
 DEVICE Bits<16> load_if(bool wanted, const void* from) {
   Bits<16> words = {};
   asm("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4]; }"
@@ -86,7 +86,7 @@ DEVICE void copy_padded_if(bool wanted, u32 to, const void* from, u32 present) {
   }
 }
 
-// The same for all or nothing, which takes several instructions fewer.
+// Copies BYTES, or writes as many zeros. That takes several instructions fewer than a partial copy.
 template <int BYTES>
 DEVICE void copy_or_clear_if(bool wanted, u32 to, const void* from, bool present) {
   if constexpr (BYTES == 16) {
@@ -143,7 +143,7 @@ DEVICE Vector<u32, COUNT> load_matrices(u32 row) {
   return words;
 }
 
-// To nearest even, as cuBLAS does; a tensor core would cut. Before sm_90 the instruction rounds ties away.
+// Rounds to nearest even, as cuBLAS does; a tensor core would truncate. Before sm_90, cvt rounds ties away from zero.
 DEVICE u32 to_tf32(u32 bits) {
 #if __CUDA_ARCH__ >= 900
   asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
@@ -170,7 +170,7 @@ DEVICE void mma(const u32* a, const u32* b, Accumulator* c) {
 
 #undef MMA
 
-// For f64. Hopper takes all 16 rows at once, and is twice as fast then.
+// The f64 mma. Hopper takes all 16 rows at once, and is twice as fast then.
 template <>
 DEVICE void mma<f64>(const u32* a, const u32* b, f64* c) {
   const auto value = [](const u32* words) { return __hiloint2double(words[1], words[0]); };

@@ -12,7 +12,7 @@ DEVICE T multiply_add(T a, T b, T c) {
   }
 }
 
-// Rounded by itself: the compiler may not fuse it with an addition.
+// A product that is rounded by itself: the compiler may not fuse it with an addition.
 template <class T>
 DEVICE T product(T a, T b) {
   if constexpr (SAME<T, f32>) {
@@ -24,7 +24,7 @@ DEVICE T product(T a, T b) {
   }
 }
 
-// Rounds once. An f64 NaN's payload depends on the assembler, so it must not reach a narrower type.
+// Rounds a sum to Out, once. An f64 NaN's payload depends on the assembler, so narrowing gives the canonical NaN.
 template <class Out, class T>
 DEVICE Out rounded(T sum) {
   if constexpr (SAME<T, f64> && !SAME<Out, f64>) {

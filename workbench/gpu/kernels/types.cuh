@@ -1,4 +1,5 @@
 // Element types, their conversions, and vectors. No CUDA header is needed, which keeps compiles short.
+// In all these kernels, a cube is a thread block, a plane is a warp, and a unit is a thread.
 #pragma once
 
 #define DEVICE __device__ __forceinline__
@@ -85,7 +86,7 @@ DEVICE To cast(From value) {
   }
 }
 
-// Two results in one word, the first in its low half.
+// Packs two results into one word, with the first in its low half.
 template <class To>
 DEVICE u32 pair_of(f32 first, f32 second) {
   u32 pair;

@@ -1,4 +1,4 @@
-// Vectors of 16 bytes from lines that may start and end anywhere.
+// Loads 16-byte vectors from rows or columns that need not start or end at a 16-byte boundary.
 #pragma once
 
 #include "ptx.cuh"
@@ -11,15 +11,15 @@ struct Run {
 };
 
 enum Reading {
-  WHOLE,     // vectors are aligned, and whole or absent
+  WHOLE,     // each vector is aligned, and lies wholly inside or outside the matrix
   STREAMED,  // the same, and no other plane will read them
-  ELEMENTS,  // one by one
-  // The others take no notice of what exists, and shift aligned pieces of 16 bytes into place.
+  ELEMENTS,  // elements are loaded one by one
+  // The last two check no bounds. They load the two aligned pieces that a vector straddles, and shift it into place.
   PAIRS,       // a lane loads both pieces
-  NEIGHBOURS,  // it gets the second from the next lane: four share a line, and vector i + LINES continues vector i
+  NEIGHBOURS,  // the next lane has the second piece; 4 lanes share a line, and vector i + LINES continues vector i
 };
 
-// COUNT vectors from LINES lines, on their way. `run(i)` places vector i. Elements that do not exist become zeros.
+// COUNT vectors in flight from LINES lines. `run(i)` places vector i. Elements that do not exist become zeros.
 template <class T, Reading HOW, u32 COUNT, u32 LINES>
 struct Vectors {
   static constexpr i32 SIZE = sizeof(T), LENGTH = 16 / SIZE;
@@ -74,7 +74,7 @@ struct Vectors {
     return reinterpret<Bits<16>>(elements);
   }
 
-  // By the address's last bits. In steps of 8, 4 and 2 bytes, since registers cannot be indexed.
+  // Shifts by the address's low bits, in steps of 8, 4 and 2 bytes, since registers cannot be indexed.
   static DEVICE Bits<16> shifted(Bits<16> low, Bits<16> high, u32 address) {
     u32 words[8];
 #pragma unroll

@@ -1,4 +1,4 @@
-// The loads and stores of an elementwise kernel; the twin of emulator/kernels/walk.py. plan/walk.py builds the walk.
+// The loads and stores of an elementwise kernel; the twin of emulator/kernels/walk.py. ops/walk.py builds the walk.
 #pragma once
 
 #include "axes.cuh"
@@ -11,7 +11,7 @@ using Source = If<ACCESS == Access::SCALAR, T, const T*>;
 
 // Where one vector lies in each operand, and how many of its elements exist.
 template <class Index, int OPERANDS>
-struct Place {
+struct VectorPlace {
   Index offsets[OPERANDS];
   int present;
   bool inner;  // whether its line goes on for a vector on either side
@@ -22,13 +22,13 @@ struct Walk {
   Axes<Index, RANK, OPERANDS + 1> axes;  // the extra operand is the position along the line
   Index steps[OPERANDS];                 // between the elements of a vector
   Index vectors;
-  Index length;  // of the line, in elements
+  Index length;  // the line's length in elements
 
   template <int VECTOR, int UNROLL, bool RAGGED>
-  DEVICE Place<Index, OPERANDS> locate(u32 cube, int turn) const {
+  DEVICE VectorPlace<Index, OPERANDS> locate(u32 cube, int turn) const {
     const Index index = ((Index(cube) * UNROLL + turn) * blockDim.y + threadIdx.y) * PLANE + threadIdx.x;
     const auto at = axes.offsets(index);
-    Place<Index, OPERANDS> place;
+    VectorPlace<Index, OPERANDS> place;
 #pragma unroll
     for (int operand = 0; operand < OPERANDS; ++operand) place.offsets[operand] = at.of[operand];
     place.present = index < vectors ? VECTOR : 0;

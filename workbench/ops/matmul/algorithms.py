@@ -70,7 +70,7 @@ def request_for(inputs: Sequence[Layout], target: Target, out_dtype: Any, batch_
 
 
 def estimated(blueprint: Blueprint, request: Request) -> Estimate:
-    return estimate(request.sizes(blueprint), Matrices.of(request.problem).arranged(blueprint), request.target)
+    return estimate(request.sizes(blueprint), request.matrices.arranged(blueprint), request.target)
 
 
 def ranked(algorithm: str, request: Request) -> Iterator[Candidate]:
@@ -84,7 +84,7 @@ def _is_valid(found: Candidate, request: Request) -> bool:
 
 @functools.lru_cache(16)
 def _priced(algorithm: str, request: Request) -> list[Candidate]:
-    whole, arrangements = Matrices.of(request.problem), dict[tuple[bool, bool, int], Matrices]()
+    whole, arrangements = request.matrices, dict[tuple[bool, bool, int], Matrices]()
 
     def candidate(b: Blueprint) -> Candidate:
         if (key := (b.folded, b.transposed, b.split_k)) not in arrangements:
@@ -101,7 +101,7 @@ def _priced(algorithm: str, request: Request) -> list[Candidate]:
 def _cheapest(algorithm: str, request: Request) -> Blueprint:
     if found := next(ranked(algorithm, request), None):
         return found.blueprint
-    if algorithm == "auto":  # the target has next to no shared memory, or every kernel needs too large a copy
+    if algorithm == "auto":  # the target has too little shared memory, or every candidate needs too much scratch
         return _cheapest("double_mma" if request.needs_tensor_cores else "direct", request)
     return [*ALGORITHMS[algorithm](request)][-1]  # the smallest, whose error says what stands in the way
 

@@ -46,14 +46,13 @@ def estimate(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Estimat
 def work_of(sizes: DerivedSizes, matrices: Matrices, target: Target) -> tuple[Work, int]:
     """The kernel's work plus memory traffic, packing and split-K launches; and the most scratch bytes they need."""
     b, kernel, sms = sizes.blueprint, SCHEDULES[sizes.blueprint.schedule], target.multiprocessors
-    out = matrices.out.layout
+    read, out = matrices.read_bytes, matrices.out.layout
     packed = _packed(kernel, sizes, matrices)
     parts = matrices.parts * (b.split_k > 1 and not kernel.sums_in_cluster(matrices, target))
     parts_bytes = parts * out.size * sizes.types.accumulator.itemsize
     work = kernel.work(sizes, matrices, target)
-    read = matrices.read_bytes
     work["start"] |= {
-        "miss": min((read + out.distinct_bytes) / CACHED_BYTES, 1) ** 2,
+        "L2 miss": min((read + out.distinct_bytes) / CACHED_BYTES, 1) ** 2,
         "packing launch": bool(packed),
         "byte packed": sum(lines.distinct_bytes for lines in packed) / sms,
         "summing launch": parts > 0,
@@ -62,10 +61,8 @@ def work_of(sizes: DerivedSizes, matrices: Matrices, target: Target) -> tuple[Wo
         "part in turn": parts if parts <= CHAINS else CHAINS / 2 + parts / CHAINS,
     }
     work["memory"] |= {"byte read": read / sms, "byte written": out.distinct_bytes / sms}
-    copies = (
-        packed_layout(lines, VECTOR_BYTES // lines.dtype.itemsize)
-        for lines in _packed(kernel, sizes, matrices.misaligned)
-    )
+    at_worst = _packed(kernel, sizes, matrices.misaligned)
+    copies = (packed_layout(lines, VECTOR_BYTES // lines.dtype.itemsize) for lines in at_worst)
     return work, parts_bytes + sum(copy.distinct_bytes for copy in copies)
 
 

@@ -25,8 +25,6 @@ from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.problem import Problem
 
 PART_MULTIPLE = 64  # each part of a split K is a multiple of this, and so a whole number of TMA boxes
-
-
 # The row and column axis of each operand, in the order that kernels take them: the factors, then the epilogue.
 OPERAND_AXES = ("mk", "kn", "mn", "mn")
 
@@ -142,10 +140,8 @@ class Matrices:
 
     @functools.cached_property
     def misaligned(self) -> Self:
-        """The same product with its factors at the least aligned addresses."""
-        return self._viewed(
-            lambda layout, axes: replace(layout, alignment=layout.dtype.itemsize) if "k" in axes else layout
-        )
+        """The same product with its operands at the least aligned addresses."""
+        return self._viewed(lambda layout, _: replace(layout, alignment=layout.dtype.itemsize))
 
     @property
     def pointers(self) -> tuple[Operand | np.generic, ...]:
@@ -174,22 +170,18 @@ class Matrices:
         return self._with_more_rows().transposed()._with_more_rows().transposed() if self.batches > 1 else self
 
     def _with_more_rows(self) -> Self:
-        """Joins to M each batch axis that steps through every operand as M further rows would."""
+        """Joins to M each batch axis that steps through every operand as further rows would."""
         for axis, extent in reversed(list(enumerate(self.batch))):
-            continues_rows = (
-                layout.strides[axis] == self.m * stride or (self.m == 1 and "m" in axes)
-                for layout, stride, axes in zip(
-                    self.layouts, _strides_along("m", self.layouts), OPERAND_AXES, strict=True
-                )
-            )
-            if extent > 1 and all(continues_rows):
+            operands = zip(self.layouts, _strides_along("m", self.layouts), OPERAND_AXES, strict=True)
+            fits = (x.strides[axis] == self.m * down or (self.m == 1 and "m" in axes) for x, down, axes in operands)
+            if extent > 1 and all(fits):
                 return self._viewed(functools.partial(_joined, axis))._with_more_rows()
         return self
 
     def packed(self, schedule: Schedule, blueprint: Blueprint, multiples: Sequence[int]) -> Self:
         """Packs the factors into the blueprint's layouts. `copies.packed` says what the multiples mean."""
         majors = blueprint.lhs_layout, blueprint.rhs_layout
-        lines = [*map(_seen_by_lines, (self.lhs, self.rhs), majors)]
+        lines = [*map(_seen_by_lines, self.factors, majors)]
         return replace(self, factors=tuple(map(_seen_by_lines, packed(schedule, lines, multiples), majors)))
 
     def lines(self, blueprint: Blueprint) -> tuple[Layout, Layout]:
@@ -241,15 +233,8 @@ class Matrices:
 
     def constants(self, types: Precision, index: DType, argument: np.void) -> dict[str, Any]:
         """The fields of `MatmulConfig`, for a kernel whose `argument` starts with its loop axes."""
-        return vars(
-            MatmulConfig(
-                index,
-                types.stage,
-                types.accumulator,
-                self.epilogue.bias and self.epilogue.bias.layout.dtype,
-                len(argument[0]["axis"]),
-            )
-        )
+        bias = self.epilogue.bias.layout.dtype if self.epilogue.bias else None
+        return vars(MatmulConfig(index, types.stage, types.accumulator, bias, rank=len(argument[0]["axis"])))
 
 
 def _strides_along(axis: str, layouts: Sequence[Layout]) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ from workbench.core.configs.matmul import LINE_BYTES
 from workbench.core.launch import Dim3, Geometry
 from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div
 from workbench.core.targets import PLANE, SECTOR_BYTES, Target
-from workbench.ops.matmul.matrices import Matrices, by_lines, widest_vector
+from workbench.ops.matmul.matrices import Matrices, widest_vector
 from workbench.ops.matmul.sizes import DerivedSizes
 
 Work = dict[str, dict[str, float]]
@@ -38,20 +38,6 @@ def short_runs(operand: Layout, target: Target, run: int) -> dict[str, float]:
     """The penalty for reading an operand only `run` contiguous bytes at a time."""
     own = operand.distinct_bytes / target.multiprocessors
     return {"run": own / run, "part of a cache line": own * max(LINE_BYTES / run - 1, 0)}
-
-
-def stage_runs(sizes: DerivedSizes, matrices: Matrices, target: Target) -> dict[str, float]:
-    """The penalties for short contiguous runs, in reading the larger operand and in writing the output."""
-    b, (m, n, k), (lhs, rhs, *_, out) = sizes.blueprint, sizes.block_tile, matrices.layouts
-    is_lhs = lhs.distinct_bytes > rhs.distinct_bytes
-    operand, major, runs = (lhs, b.lhs_layout, (k, m)) if is_lhs else (rhs, b.rhs_layout, (n, k))
-    run = runs[major == "col_major"]
-    whole = by_lines(operand, major).shape[-1] <= run
-    written = out.size / n / target.multiprocessors * (matrices.n > n)
-    return short_runs(operand, target, 8 * LINE_BYTES if whole else run * operand.dtype.itemsize) | {
-        "run written": written,
-        "run written off a cache line": written * (matrices.n * out.dtype.itemsize % LINE_BYTES > 0),
-    }
 
 
 def stage_lines(sizes: DerivedSizes, matrices: Matrices) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""The batch layer: which blocks of the output a cube computes; the twin of gpu/kernels/matmul/batch.cu."""
+"""The batch layer: which output tiles a cube computes; the twin of gpu/kernels/matmul/batch.cu."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from workbench.emulator.lanes import Global, Value, Warp, minimum
 
 def matmul(w: Warp, lhs: Global, rhs: Global, bias: Global, out: Global, problem: Any, *, C: LayeredConfig) -> None:
     """out = lhs @ rhs + bias. Every output meets its tiles in rising k; tile.py has the order within a tile."""
-    BLOCKS = C.global_partition
+    COUNTS = C.global_partition
     x, y, z = (axis.astype(C.index) for axis in (w.block_idx.x, w.block_idx.y, w.block_idx.z))
     if C.cube_count != "from_problem":
         index = (z * w.grid_dim.y + y) * w.grid_dim.x + x
@@ -24,15 +24,15 @@ def matmul(w: Warp, lhs: Global, rhs: Global, bias: Global, out: Global, problem
         row_stride, column_stride = problem.strides[operand]
         return Matrix(data, at[operand], row_stride, column_stride, rows, columns)
 
-    for turn in range(BLOCKS.batches * BLOCKS.m * BLOCKS.n):
-        within = turn % (BLOCKS.m * BLOCKS.n)
-        i, j = divmod(within, BLOCKS.n) if C.global_partition_order == "row_major" else divmod(within, BLOCKS.m)[::-1]
-        batch = z * BLOCKS.batches + turn // (BLOCKS.m * BLOCKS.n)
-        row, column = (x * BLOCKS.m + i) * C.block_tile.m, (y * BLOCKS.n + j) * C.block_tile.n
+    for turn in range(COUNTS.batches * COUNTS.m * COUNTS.n):
+        within = turn % (COUNTS.m * COUNTS.n)
+        i, j = divmod(within, COUNTS.n) if C.global_partition_order == "row_major" else divmod(within, COUNTS.m)[::-1]
+        batch = z * COUNTS.batches + turn // (COUNTS.m * COUNTS.n)
+        row, column = (x * COUNTS.m + i) * C.block_tile.m, (y * COUNTS.n + j) * C.block_tile.n
         with w.where((batch < problem.batch_count) & (row < problem.m) & (column < problem.n)) as taken:
             if taken:
                 if turn > 0:
-                    w.sync()  # the last block is done with shared memory
+                    w.sync()  # the previous output tile is done with shared memory
                 at = offsets(problem.batches, batch)
                 depth = minimum(problem.share, problem.k - at[4])
                 global_matmul(

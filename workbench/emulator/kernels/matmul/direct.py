@@ -1,4 +1,4 @@
-"""Tiny matrices, a unit per tile; the twin of gpu/kernels/matmul/direct.cu."""
+"""The direct kernel, in which each unit computes one tile; the twin of gpu/kernels/matmul/direct.cu."""
 
 import itertools
 from collections.abc import Iterator
@@ -10,17 +10,17 @@ from workbench.emulator.kernels.matmul.layouts import Matrix
 from workbench.emulator.kernels.sums import multiply_add, rounded
 from workbench.emulator.lanes import Global, Value, Warp
 
-Place = tuple[int, int]
+Element = tuple[int, int]
 
 
-def vectors(PATCH: Patch, ROWS: int, COLUMNS: int) -> Iterator[list[Place]]:
-    """The elements of each access."""
+def vectors(PATCH: Patch, ROWS: int, COLUMNS: int) -> Iterator[list[Element]]:
+    """For each load or store of a patch, the (row, column) of its elements."""
     for row, column in itertools.product(range(0, ROWS, PATCH.down), range(0, COLUMNS, PATCH.across)):
         yield [(row + i, column + j) for i in range(PATCH.down) for j in range(PATCH.across)]
 
 
-def load_patch(w: Warp, C: DirectConfig, PATCH: Patch, ROWS: int, COLUMNS: int, matrix: Matrix) -> dict[Place, Value]:
-    patch: dict[Place, Value] = {}
+def load_patch(w: Warp, C: DirectConfig, PATCH: Patch, ROWS: int, COLUMNS: int, matrix: Matrix) -> dict[Element, Value]:
+    patch: dict[Element, Value] = {}
     for places in vectors(PATCH, ROWS, COLUMNS):
         patch |= {place: w.zeros(C.accumulator) for place in places}
         with w.where(matrix.holds(*places[0], PATCH.check_rows, PATCH.check_columns)):

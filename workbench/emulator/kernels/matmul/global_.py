@@ -1,4 +1,4 @@
-"""The global layer: one block of the output, and its loop over k; the twin of gpu/kernels/matmul/global.cuh."""
+"""The global layer: the loop over k for one output tile; the twin of gpu/kernels/matmul/global.cuh."""
 
 from workbench.core.configs.layered import LayeredConfig
 from workbench.core.targets import PLANE
@@ -20,10 +20,10 @@ def load(w: Warp, lhs: Reader, rhs: Reader, step: int) -> None:
 def simple(w: Warp, C: LayeredConfig, lhs: Reader, rhs: Reader, partition: Partition, steps: int) -> None:
     """One buffer: load, then compute."""
     for step in range(steps):
-        w.sync()  # the last step has been read
+        w.sync()  # the previous step has been read
         load(w, lhs, rhs, step)
         w.wait_copies(0)
-        w.sync()  # this one has been written
+        w.sync()  # the stage has been written
         partition.multiply(step)
 
 
@@ -50,7 +50,7 @@ def buffered(w: Warp, C: LayeredConfig, lhs: Reader, rhs: Reader, partition: Par
         rhs.deposit(step)
     for step in range(steps):
         w.wait_copies(AHEAD - 1)
-        w.sync()  # this step has been written, and the last has been read
+        w.sync()  # this step has been written, and the previous one has been read
         partition.multiply(step, accompany)
         w.commit_copies()
         if C.schedule == "ordered":
@@ -60,7 +60,10 @@ def buffered(w: Warp, C: LayeredConfig, lhs: Reader, rhs: Reader, partition: Par
 
 
 def specialized(w: Warp, C: LayeredConfig, lhs: Reader, rhs: Reader, partition: Partition, steps: int) -> None:
-    """Planes that load hand each buffer to those that compute at its `full` barrier, and get it back at `empty`."""
+    """Warp specialisation: producer planes load, and consumer planes compute.
+
+    Producers hand a buffer over at its `full` barrier, and get it back at its `empty` barrier.
+    """
     IN_FLIGHT = C.stages - 2 if C.lhs.asynchronous or C.rhs.asynchronous else 0
 
     def full(step: int) -> int:
@@ -92,7 +95,7 @@ SCHEDULES = {"simple": simple, "double": buffered, "ordered": buffered, "special
 
 
 def global_matmul(w: Warp, C: LayeredConfig, steps: int, lhs: Matrix, rhs: Matrix, bias: Matrix, out: Matrix) -> None:
-    """All cubes take as many steps here: one with a short last part of K ends with steps of zeros."""
+    """Every cube takes the same number of steps here, so one with a short last part of K ends with steps of zeros."""
     computes = w.plane >= C.load_planes
     lhs_reader = Reader(w, C, C.lhs, lhs, steps, w.unit % C.lhs.units)
     rhs_reader = Reader(w, C, C.rhs, rhs, steps, w.unit % C.rhs.units)
@@ -104,6 +107,6 @@ def global_matmul(w: Warp, C: LayeredConfig, steps: int, lhs: Matrix, rhs: Matri
     with w.where(computes):
         partition.finish()
     if C.out.by_planes:
-        w.sync()  # the scratch tiles lie where the stages were
+        w.sync()  # the writer reuses the stages' shared memory
     with w.where(computes):
         write(w, C, out, partition)

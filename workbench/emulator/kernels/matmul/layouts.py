@@ -15,7 +15,7 @@ from workbench.emulator.lanes.value import Operand, derived
 
 
 def per_lane(function: Callable[..., Any], *indices: Operand) -> Any:
-    """A NumPy function of indices, such as a layout, in every lane. It gives a value, or a tuple of them."""
+    """Applies a NumPy function of indices, such as a layout, in every lane. Returns a value, or a tuple of values."""
     arrays = [index.data if isinstance(index, Value) else index for index in indices]
     shape = max(map(np.shape, arrays))
 
@@ -33,7 +33,7 @@ def widest(dtype: DType, *runs: int) -> int:
 
 
 class Matrix(NamedTuple):
-    """What is left of a matrix from some corner on."""
+    """The part of a matrix in global memory from some corner to its far edges."""
 
     data: Pointer
     corner: Value
@@ -59,7 +59,7 @@ def buffer_of(INPUT: InputConfig | Boxes, step: int) -> int:
 
 
 class Window(NamedTuple):
-    """A tile in a buffer. A line is a row of lhs or a column of rhs, so both operands read alike."""
+    """A view of one tile in a stage. A line is a row of lhs or a column of rhs, so both operands are read alike."""
 
     shared: Pointer
     INPUT: InputConfig | Boxes
@@ -84,5 +84,5 @@ class Window(NamedTuple):
         return self.buffer + offset
 
     def load(self, line: Value | int, k: Value | int, count: int = 1) -> list[Value]:
-        """`count` adjacent elements: along k if K_MAJOR, and else across the lines."""
+        """Loads `count` adjacent elements: along k if K_MAJOR, and otherwise across the lines."""
         return self.shared.load(self.address(line, k), count)

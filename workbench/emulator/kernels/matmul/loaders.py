@@ -1,6 +1,6 @@
-"""From global memory to a stage; the twin of gpu/kernels/matmul/loaders.cuh.
+"""The loaders, which fill a stage from global memory; the twin of gpu/kernels/matmul/loaders.cuh.
 
-Which unit moves which vector is a map of plan/stages.py, where a user's loader or tiling order can take its place.
+A function in core/stages.py says which unit moves which vector. A user's loader or tiling order can take its place.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from workbench.emulator.lanes import Global, Value, Warp, i32, maximum, minimum,
 
 
 class Task(NamedTuple):
-    """One vector for each unit that `has` one: from a place in the window to an offset in the buffer."""
+    """One vector load for each unit that `has` one: from (row, column) in the matrix to `offset` in the buffer."""
 
     has: Value
     row: Value
@@ -21,7 +21,11 @@ class Task(NamedTuple):
 
 
 class Reader:
-    """One unit's share in loading one operand. `fetch` starts a step's loads; `deposit` ends the synchronous ones."""
+    """One unit's share of loading one operand.
+
+    `fetch` starts a step's loads. Those that are not cp.async land in registers, and `deposit` stores them to the
+    stage.
+    """
 
     def __init__(self, w: Warp, C: LayeredConfig, INPUT: InputConfig, matrix: Matrix, steps: int, unit: Value) -> None:
         self.w, self.C, self.INPUT, self.steps, self.shared = w, C, INPUT, steps, w.dynamic_shared(C.element)
@@ -38,7 +42,7 @@ class Reader:
         return Task(slot < INPUT.slots, row, column, per_lane(INPUT.stage.swizzled, offset))
 
     def fetch(self, step: int, part: int = 0, PARTS: int = 1) -> None:
-        """Part `part` of PARTS. A step beyond K is left out."""
+        """Starts one of PARTS shares of a step's loads. Does nothing for a step beyond K."""
         INPUT = self.INPUT
         SHARE = ceil_div(INPUT.tasks, PARTS)
         tasks = range(INPUT.tasks if step < self.steps else 0)[part * SHARE :][:SHARE]

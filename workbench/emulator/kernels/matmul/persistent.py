@@ -1,6 +1,6 @@
-"""Hopper's layers: the TMA loader and the wgmma tile; the twin of gpu/kernels/matmul/persistent.cu.
+"""The persistent kernel, with the TMA loader and the wgmma tile; the twin of gpu/kernels/matmul/persistent.cu.
 
-This one has no clusters, and its units store their own outputs. Neither changes a bit.
+Unlike the CUDA kernel, it has no clusters, and its units store their own outputs. Neither changes the result's bits.
 """
 
 import itertools
@@ -22,7 +22,7 @@ from workbench.emulator.lanes.tensor_cores import wgmma
 def fetch(
     shared: Pointer, BOXES: Boxes, tensor: TensorMap, step: int, line: Value, k: Value, batch: Value, full: MBarrier
 ) -> None:
-    """The TMA loader. Each line of a box has 128 bytes: along k if k_major, and else across it."""
+    """The TMA loader. Each line of a box has 128 bytes, which run along k if k_major, and otherwise across it."""
     buffer, RUN = buffer_of(BOXES, step), BOXES.stage.run
     if BOXES.k_major:
         tensor.load_box(shared, buffer, (batch, line, k), full)
@@ -43,20 +43,20 @@ def persistent(
     *,
     C: PersistentConfig,
 ) -> None:
-    """out = lhs @ rhs + bias, with the mma tile's bits. The last plane loads, and runs ahead into the next block."""
+    """out = lhs @ rhs + bias, with the mma tile's bits. The last plane loads, and runs ahead to the next tile."""
     shared, DEPTH = w.dynamic_shared(C.element), C.lhs.stage.run
     full, empty = ([w.mbarrier(count) for _ in range(C.stages)] for count in (1, 4 * C.consumers))
     STEPS = ceil_div(int(problem.share), DEPTH)
 
-    def for_each_block(work: Callable[[Value, Value, list[Value], Iterator[int]], None]) -> None:
-        """Steps are counted through all of a cube's blocks, since the ring of stages goes on turning."""
+    def for_each_tile(work: Callable[[Value, Value, list[Value], Iterator[int]], None]) -> None:
+        """Steps are numbered across all of a cube's output tiles, since the ring of stages never restarts."""
         count, steps = problem.cubes[0] * problem.cubes[1] * problem.cubes[2], itertools.count()
         for first in range(0, count, w.grid_dim.x):
             with w.where((index := first + w.block_idx.x.astype(C.index)) < count):
                 x, y, z = C.global_order.tile(index, problem.cubes[0], problem.cubes[1])
                 work(x * C.lhs.lines, y * C.rhs.lines, offsets(problem.batches, z), itertools.islice(steps, STEPS))
 
-    def load_block(top: Value, left: Value, at: list[Value], steps: Iterator[int]) -> None:
+    def load_tile(top: Value, left: Value, at: list[Value], steps: Iterator[int]) -> None:
         for done, step in enumerate(steps):
             (turn, stage), k = divmod(step, C.stages), at[4] + done * DEPTH
             empty[stage].wait(turn - 1)
@@ -64,14 +64,14 @@ def persistent(
             fetch(shared, C.lhs, lhs, step, top, k, at[0], full[stage])
             fetch(shared, C.rhs, rhs, step, left, k, at[1], full[stage])
 
-    def compute_block(top: Value, left: Value, at: list[Value], steps: Iterator[int]) -> None:
+    def compute_tile(top: Value, left: Value, at: list[Value], steps: Iterator[int]) -> None:
         warpgroup = w.plane // 4
         own_row = warpgroup // C.across * C.partition * ROWS + w.plane % 4 * PLANE_ROWS
         own_column = warpgroup % C.across * C.tile_n
         acc = [[w.zeros(f32) for _ in range(C.tile_n // 2)] for _ in range(C.partition)]
 
         def outputs(data: Global, operand: int, corner: Value) -> Iterator[tuple[Value | bool, Value, Value]]:
-            """Whether each accumulator lies in the matrix, where, and itself."""
+            """For each accumulator: whether it lies in the matrix, its offset there, and its value."""
             row_stride, column_stride = problem.strides[operand]
             matrix = Matrix(data, corner, row_stride, column_stride, problem.m, problem.n)
             for tile, sums in enumerate(acc):
@@ -100,6 +100,6 @@ def persistent(
 
     def produce(w: Warp) -> None:
         with w.where(w.lane == 0):
-            for_each_block(load_block)
+            for_each_tile(load_tile)
 
-    w.roles(lambda w: for_each_block(compute_block), produce, by=w.plane == 4 * C.consumers)
+    w.roles(lambda w: for_each_tile(compute_tile), produce, by=w.plane == 4 * C.consumers)

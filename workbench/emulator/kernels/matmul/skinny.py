@@ -1,6 +1,7 @@
-"""A few rows, with rhs going straight from global memory to registers; the twin of gpu/kernels/matmul/skinny.cu.
+"""The skinny kernel, which streams rhs straight into registers; the twin of gpu/kernels/matmul/skinny.cu.
 
-Where the CUDA kernel shifts aligned vectors into place, this one loads elements. Its parts of K always meet in sum.py.
+The CUDA kernel shifts aligned vectors into place, where this one loads single elements. Here the parts of a split K are
+always added up by sum.py, and never in a cluster.
 """
 
 from collections.abc import Iterator
@@ -18,13 +19,13 @@ Vector = list[Value]
 
 
 class SkinnyTile:
-    """In each step, lane 4g + t has vector t along k of group g's columns."""
+    """A plane's accumulators. In each step, lane 4g + t holds the t-th vector along k of the columns of group g."""
 
     def __init__(self, w: Warp, C: SkinnyConfig) -> None:
         self.w, self.C = w, C
         self.VECTOR, self.COLUMNS = VECTOR_BYTES // C.element.itemsize, C.tile.n // GROUPS
         self.ON_TENSOR_CORES = C.element.itemsize == 2
-        self.ROWS = ceil_div(C.tile.m, 8) if self.ON_TENSOR_CORES else C.tile.m  # of lhs, that a lane loads
+        self.ROWS = ceil_div(C.tile.m, 8) if self.ON_TENSOR_CORES else C.tile.m  # rows of lhs per lane
         self.group, self.within = w.lane // GROUP, w.lane % GROUP
         sums = 4 if self.ON_TENSOR_CORES else C.tile.m
         self.acc = [[w.zeros(C.accumulator) for _ in range(sums)] for _ in range(self.COLUMNS)]
@@ -50,7 +51,7 @@ class SkinnyTile:
                     ]
 
     def outputs(self) -> Iterator[tuple[Value, Value, Value, Value]]:
-        """Whether a lane has one, its row and column, and the sum."""
+        """For each accumulator: whether this lane holds an output there, its row, its column, and its value."""
         for j, sums in enumerate(self.acc):
             for i, total in enumerate(sums):
                 if self.ON_TENSOR_CORES:
@@ -63,7 +64,7 @@ class SkinnyTile:
 
 
 def load_vector(w: Warp, data: Global, start: Value, present: Value, LENGTH: int, ALIGNED: bool) -> Vector:
-    """Zeros follow the elements that are `present`."""
+    """Loads the first `present` elements of a vector, and fills the rest with zeros."""
     vector, ACCESS = [w.zeros(data.dtype) for _ in range(LENGTH)], LENGTH if ALIGNED else 1
     for first in range(0, LENGTH, ACCESS):
         with w.where(first < present):
@@ -75,7 +76,7 @@ def load_vector(w: Warp, data: Global, start: Value, present: Value, LENGTH: int
 def skinny(
     w: Warp, lhs: Global, rhs: Global, bias: Global, out: Global, problem: Any, spans: Any, *, C: SkinnyConfig
 ) -> None:
-    """out = lhs @ rhs + bias. A cube's part of K is dealt out to its slices in chunks; the slices add up in order."""
+    """out = lhs @ rhs + bias. The slices take chunks of the cube's part of K in turn, and are then added in order."""
     tile = SkinnyTile(w, C)
     M, N, CHUNK, VECTOR = C.tile.m, C.tile.n * C.across, C.tile.k, tile.VECTOR
     at = offsets(problem.axes, w.block_idx.x.astype(C.index))

@@ -1,4 +1,4 @@
-"""The stage layer: one step along k, out of shared memory; the twin of gpu/kernels/matmul/stage.cuh."""
+"""The stage layer: multiplies one step along k from shared memory; the twin of gpu/kernels/matmul/stage.cuh."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -15,13 +15,13 @@ class Fragments(NamedTuple):
 
 
 class Partition:
-    """The share of a block that one plane, or one unit, computes."""
+    """The share of a cube's output tile that one plane, or one unit, computes."""
 
     def __init__(self, w: Warp, C: LayeredConfig, unit: Value) -> None:
         self.w, self.C, self.shared = w, C, w.dynamic_shared(C.element)
         self.tile: Tile = (TILES[C.tile] if isinstance(C.tile, str) else C.tile)(w, C)
         index, tile, size = unit // C.tile_units, self.tile, C.partition
-        self.row = index // C.partitions_across * C.partition_step.m  # of its corner in the block
+        self.row = index // C.partitions_across * C.partition_step.m  # within the cube's output tile
         self.column = index % C.partitions_across * C.partition_step.n
         self.acc = {
             (i, j): [w.zeros(C.accumulator) for _ in range(tile.OUTPUTS * tile.CHAINS)]
@@ -44,7 +44,10 @@ class Partition:
                     acc[output * tile.CHAINS][...] = bias.data[bias.at(top + row, left + column)]
 
     def multiply(self, step: int, accompany: Callable[[int], None] = lambda part: None) -> None:
-        """`accompany(part)` runs once for each tile along k, so that a schedule can spread its loads among products."""
+        """Multiplies one stage.
+
+        `accompany(part)` is called for each tile along k, so that loads can overlap products.
+        """
         C, tile, size = self.C, self.tile, self.C.partition
         lhs = Window(self.shared, C.lhs, buffer_of(C.lhs, step), self.row)
         rhs = Window(self.shared, C.rhs, buffer_of(C.rhs, step), self.column)
@@ -63,7 +66,7 @@ class Partition:
             self.deferred = loaded if DEFERS else None
 
     def finish(self) -> None:
-        """After the last step."""
+        """Multiplies the fragments that are still deferred after the last step."""
         for j in range(self.C.partition.n):
             self.multiply_column(self.deferred, j)
 

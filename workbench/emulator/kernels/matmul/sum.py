@@ -1,4 +1,4 @@
-"""Adding up the parts of a split K; the twin of gpu/kernels/matmul/sum.cu."""
+"""Adds up the parts of a split K; the twin of gpu/kernels/matmul/sum.cu."""
 
 from typing import Any
 

@@ -15,11 +15,11 @@ from workbench.emulator.lanes.tensor_cores import mma, to_tf32
 
 
 class Tile(abc.ABC):
-    """A unit holds OUTPUTS of a tile's outputs, in runs of RUN adjacent columns."""
+    """Multiplies one tile in registers. Each unit holds OUTPUTS of its outputs, in runs of RUN adjacent columns."""
 
-    units: ClassVar[int]  # that share a tile: 1 or 32
+    units: ClassVar[int]  # how many units compute one tile: 1 or 32
     RUN = 1
-    CHAINS = 1  # accumulators of an output, side by side; the first starts at the bias
+    CHAINS = 1  # adjacent accumulators per output; the first starts from the bias
 
     def __init__(self, w: Warp, C: LayeredConfig) -> None:
         self.w, self.T, self.Accumulator = w, C.element, C.accumulator
@@ -39,15 +39,15 @@ class Tile(abc.ABC):
 
     @abc.abstractmethod
     def multiply(self, lhs: Any, rhs: Any, acc: list[Value]) -> None:
-        """Replaces the items of `acc`."""
+        """acc += lhs @ rhs, for two fragments from `load`. It replaces the items of `acc`."""
 
     def result(self, acc: list[Value], output: int) -> Value:
-        """Zeros that pad K turn -0 into +0. So does this, whatever the stage's depth."""
+        """Adds +0. Zeros that pad K turn a sum of -0 into +0, so this keeps the bits the same at any stage depth."""
         return acc[output] + 0
 
 
 class RegisterTile(Tile):
-    """One unit: each output is a chain of fma in rising k."""
+    """One unit computes the tile. Each output is a chain of fma in rising k."""
 
     units = 1
 
@@ -59,7 +59,7 @@ class RegisterTile(Tile):
         return divmod(output, self.N)
 
     def load(self, window: Window, LINES: int) -> dict[tuple[int, int], Value]:
-        """By (k, line)."""
+        """Returns the elements by (k, line)."""
         VECTOR = widest(self.T, self.K if window.K_MAJOR else LINES)
         fragment = {}
         for k in range(0, self.K, VECTOR if window.K_MAJOR else 1):
@@ -75,7 +75,7 @@ class RegisterTile(Tile):
 
 
 class VecMatTile(Tile):
-    """One plane, one row: a lane multiplies one vector along k, and the plane adds up each of its components."""
+    """One plane computes one row. Each lane multiplies one vector along k, and shuffles add up each component."""
 
     units = PLANE
 
@@ -106,15 +106,15 @@ class VecMatTile(Tile):
 
 
 class MmaTile(Tile):
-    """One plane: tensor-core instructions of 16 x 8 outputs in rising k, fed by ldmatrix. In f64 they chain fma."""
+    """One plane computes the tile with 16 x 8 mma instructions in rising k, fed by ldmatrix. In f64 they act as fma."""
 
     units = PLANE
     RUN = 2
 
     def __init__(self, w: Warp, C: LayeredConfig) -> None:
         super().__init__(w, C)
-        self.HALF = 16 // self.T.itemsize  # along k: of one 8-line matrix
-        self.DEPTH = 2 * self.HALF  # and of an instruction
+        self.HALF = 16 // self.T.itemsize  # the depth along k of one ldmatrix matrix
+        self.DEPTH = 2 * self.HALF  # the depth of one mma instruction
 
     def place(self, lane: Value, output: int) -> tuple[Any, Any]:
         instruction, value = divmod(output, 4)
@@ -123,7 +123,7 @@ class MmaTile(Tile):
 
     def load(self, window: Window, LINES: int) -> list[list[Value]]:
         """For each step of DEPTH, the values in the order that the instructions take them."""
-        by_elements = self.T == F64 or (self.T == F32 and not window.K_MAJOR)  # ldmatrix transposes 16 bits alone
+        by_elements = self.T == F64 or (self.T == F32 and not window.K_MAJOR)  # ldmatrix transposes only 16 bits
         return (self.load_elements if by_elements else self.load_by_matrices)(window, LINES)
 
     def load_elements(self, window: Window, LINES: int) -> list[list[Value]]:

@@ -1,4 +1,4 @@
-"""From accumulators to global memory; the twin of gpu/kernels/matmul/writers.cuh."""
+"""The epilogue: writers round the accumulators and store them; the twin of gpu/kernels/matmul/writers.cuh."""
 
 from workbench.core.configs.layered import LayeredConfig
 from workbench.core.targets import PLANE
@@ -36,14 +36,14 @@ def plane_writer(w: Warp, C: LayeredConfig, tile: Tile, out: Matrix, top: Value,
         for output in range(0, tile.OUTPUTS, COUNT):
             offset = per_lane(SCRATCH.offset, *tile.place(w.lane, output))
             shared.store(scratch + offset, results(C, tile, acc, output, COUNT))
-    w.sync_plane()  # the tile is whole
+    w.sync_plane()  # the scratch tile has been written
     for first in range(0, SCRATCH.elements, PLANE * ACCESS):
         position = first + w.lane * ACCESS
         row, column = per_lane(SCRATCH.source, position)
         with w.where((position < SCRATCH.elements) & inside(C, out, top + row, left + column)):
             values = shared.load(scratch + per_lane(SCRATCH.swizzled, position), ACCESS)
             out.data.store(out.at(top + row, left + column), values)
-    w.sync_plane()  # and may be overwritten
+    w.sync_plane()  # the scratch tile has been read
 
 
 def write(w: Warp, C: LayeredConfig, out: Matrix, partition: Partition) -> None:

@@ -1,6 +1,6 @@
 // out = lhs @ rhs + bias; bit-equal to emulator/kernels/matmul/batch.py::matmul. This is the batch layer.
 // Order:  every output meets its tiles in rising k; matmul/tile.cuh has the order within a tile.
-// Launch: blocks of (32, planes), with the grid and shared memory of plan/matmul/launches.py.
+// Launch: blocks of (32, planes), with the grid and shared memory of ops/matmul/schedules/layered/launch.py.
 #include "matmul/global.cuh"
 #include "matmul/problem.cuh"
 
@@ -10,25 +10,25 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
            const BiasOf<C>* __restrict__ bias, typename C::out::dtype* __restrict__ out,
            Problem<typename C::index, C::rank> problem) {
   using Index = typename C::index;
-  using Blocks = typename C::global_partition;
+  using Counts = typename C::global_partition;
   __builtin_assume(threadIdx.x < PLANE && threadIdx.y < C::planes);
   Cube<Index> cube = {blockIdx.x, blockIdx.y, blockIdx.z};
   if (C::cube_count != FROM_PROBLEM) {
     const Index index = (cube.z * gridDim.y + cube.y) * gridDim.x + cube.x;
     if (index >= problem.cubes[0] * problem.cubes[1] * problem.cubes[2]) return;
-    cube = problem.template block<typename C::global_order>(index);
+    cube = problem.template tile<typename C::global_order>(index);
   }
 
 #pragma unroll 1
-  for (u32 turn = 0; turn < Blocks::batches * Blocks::m * Blocks::n; ++turn) {
-    const u32 within = turn % (Blocks::m * Blocks::n);
-    const u32 i = C::global_partition_order == ROW_MAJOR ? within / Blocks::n : within % Blocks::m;
-    const u32 j = C::global_partition_order == ROW_MAJOR ? within % Blocks::n : within / Blocks::m;
-    const Index batch = cube.z * Blocks::batches + turn / (Blocks::m * Blocks::n);
-    const Index row = (cube.x * Blocks::m + i) * C::block_tile::m, column = (cube.y * Blocks::n + j) * C::block_tile::n;
+  for (u32 turn = 0; turn < Counts::batches * Counts::m * Counts::n; ++turn) {
+    const u32 within = turn % (Counts::m * Counts::n);
+    const u32 i = C::global_partition_order == ROW_MAJOR ? within / Counts::n : within % Counts::m;
+    const u32 j = C::global_partition_order == ROW_MAJOR ? within % Counts::n : within / Counts::m;
+    const Index batch = cube.z * Counts::batches + turn / (Counts::m * Counts::n);
+    const Index row = (cube.x * Counts::m + i) * C::block_tile::m, column = (cube.y * Counts::n + j) * C::block_tile::n;
     if (turn > 0) {
       if (batch >= problem.batch_count || row >= problem.m || column >= problem.n) continue;
-      __syncthreads();  // the last block is done with shared memory
+      __syncthreads();  // the previous output tile is done with shared memory
     }
     const auto at = problem.batches.offsets(batch);
     const Index depth = problem.depth_from(at.of[4]);

@@ -1,11 +1,11 @@
 // out = lhs @ rhs + bias for small matrices that lie close together; bit-equal to the spec of the same tile.
 // Order:  that of the register tile or the mma tile.
 // Launch: blocks of (32, planes). A cube takes a few whole matrices, or a few rows of one, and moves their memory as it
-//         lies, in aligned pieces. plan/matmul/compact.py lays out shared memory.
+//         lies, in aligned pieces. ops/matmul/schedules/compact.py lays out shared memory.
 #include "matmul/patches.cuh"
 #include "matmul/tile.cuh"
 
-// A cube's share of one operand, and its image in shared memory, which is as far from a 16-byte boundary.
+// A cube's share of one operand, and its copy in shared memory, which has the same misalignment.
 template <class Layout, class T>
 struct Span {
   static constexpr u32 PIECE = 16 / sizeof(T);
@@ -109,9 +109,9 @@ DEVICE void multiply_fragments(Lhs lhs, Rhs rhs, Bias bias, Out out, u32 matrix,
 
 template <class Index, int RANK>
 struct Shares {
-  Axes<Index, RANK, 6> axes;  // of lhs, rhs, bias and out, and the cube's first matrix and row
-  Index bias_strides[3];      // of its matrices, rows and columns
-  Index matrices, m;          // along the last batch axis, and in all
+  Axes<Index, RANK, 6> axes;  // offsets of lhs, rhs, bias and out; the cube's first matrix and row
+  Index bias_strides[3];      // between matrices, rows and columns
+  Index matrices, m;          // the extents of the last batch axis and of m
 };
 
 template <class C>
@@ -149,6 +149,6 @@ __global__ void __launch_bounds__(C::units)
                                             c.matrix(matrix, rows, C::n).from(row, column));
     }
   }
-  __syncthreads();  // the results are whole
+  __syncthreads();  // the results have been written
   c.template deliver<C::units>(unit);
 }

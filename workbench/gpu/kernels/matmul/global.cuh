@@ -1,4 +1,4 @@
-// The global layer: one block of the output, and its loop over k; the twin of emulator/kernels/matmul/global_.py.
+// The global layer: the loop over k for one output tile; the twin of emulator/kernels/matmul/global_.py.
 #pragma once
 
 #include "matmul/loaders.cuh"
@@ -18,10 +18,10 @@ template <class C, class Lhs, class Rhs, class Index>
 DEVICE void simple(Lhs& lhs, Rhs& rhs, Partition<C>& partition, Index steps) {
 #pragma unroll 1
   for (Index step = 0; step < steps; ++step) {
-    __syncthreads();  // the last step has been read
+    __syncthreads();  // the previous step has been read
     load(lhs, rhs, step);
     wait_for_copies<0>();
-    __syncthreads();  // this one has been written
+    __syncthreads();  // the stage has been written
     partition.multiply(step, [](u32) {});
   }
 }
@@ -43,7 +43,7 @@ DEVICE void buffered(Lhs& lhs, Rhs& rhs, Partition<C>& partition, Index steps) {
 #pragma unroll 1
   for (Index step = 0; step < steps; ++step) {
     wait_for_copies<AHEAD - 1>();
-    __syncthreads();  // this step has been written, and the last has been read
+    __syncthreads();  // this step has been written, and the previous one has been read
     partition.multiply(step, [&](u32 part) {
       lhs.template fetch<PARTS>(step + LHS_AHEAD, part);
       rhs.template fetch<PARTS>(step + AHEAD, part);
@@ -55,7 +55,7 @@ DEVICE void buffered(Lhs& lhs, Rhs& rhs, Partition<C>& partition, Index steps) {
   }
 }
 
-// Planes that load hand each buffer to those that compute at its `full` barrier, and get it back at its `empty` one.
+// Warp specialisation: producer planes hand a buffer over at its `full` barrier, and get it back at `empty`.
 template <class C, class Lhs, class Rhs, class Index>
 DEVICE void specialized(Lhs& lhs, Rhs& rhs, Partition<C>& partition, Index steps) {
   constexpr u32 IN_FLIGHT = C::lhs::asynchronous || C::rhs::asynchronous ? C::stages - 2 : 0;
@@ -98,6 +98,6 @@ DEVICE void global_matmul(Lhs lhs, Rhs rhs, Bias bias, Out out) {
     buffered(lhs_reader, rhs_reader, partition, steps);
   }
   if (computes && steps) partition.finish();
-  if (C::out::by_planes) __syncthreads();  // the scratch tiles lie where the stages were
+  if (C::out::by_planes) __syncthreads();  // the writer reuses the stages' shared memory
   if (computes) write(out, partition);
 }

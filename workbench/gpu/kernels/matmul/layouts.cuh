@@ -1,5 +1,5 @@
 // Matrices in global memory and stages in shared memory; the twin of emulator/kernels/matmul/layouts.py.
-// A template's class parameter is a struct of constants, made from the record of that name in plan/matmul/config.py.
+// A template's class parameter is a struct of constants, generated from a record in core/configs/layered.py.
 #pragma once
 
 #include "ptx.cuh"
@@ -22,7 +22,7 @@ struct Place {
 template <class T, u32 RUN>
 constexpr u32 WIDEST = (RUN & -RUN) * sizeof(T) < 16 ? RUN & -RUN : 16 / sizeof(T);
 
-// What is left of a matrix from some corner on.
+// The part of a matrix in global memory from some corner to its far edges.
 template <class T, class Index>
 struct Matrix {
   T* corner;
@@ -30,7 +30,7 @@ struct Matrix {
   Index rows, columns;
 
   DEVICE Matrix from(Index row, Index column) const {
-    using Wide = If<SAME<Index, u32>, u64, Index>;  // a sum that could wrap would keep constants out of addresses
+    using Wide = If<SAME<Index, u32>, u64, Index>;  // 32-bit sums could wrap, which stops constant folding
     T* start = corner + Wide(row) * row_stride + Wide(column) * column_stride;
     return {start, row_stride, column_stride, rows - row, columns - column};
   }
@@ -46,7 +46,7 @@ struct Matrix {
 template <class T, class Index>
 Matrix(T*, Index, Index, Index, Index) -> Matrix<T, Index>;
 
-// The maps of plan/stages.py::StageLayout.
+// The maps of core/stages.py::StageLayout.
 template <class Stage>
 struct StageLayout {
   using Tile = typename Stage::tile;
@@ -60,7 +60,7 @@ struct StageLayout {
     return {tile_row * Tile::rows + (BY_ROWS ? line : along), tile_column * Tile::columns + (BY_ROWS ? along : line)};
   }
 
-  // Before the swizzle.
+  // An element's offset, before the swizzle.
   static DEVICE u32 offset(Place place) {
     const u32 tile_row = place.row / Tile::rows, row = place.row % Tile::rows;
     const u32 tile_column = place.column / Tile::columns, column = place.column % Tile::columns;
@@ -68,8 +68,8 @@ struct StageLayout {
     return number * Stage::tile_elements + (BY_ROWS ? row * Stage::run + column : column * Stage::run + row);
   }
 
-  // The address of the offset `own + common`, where `common` is known at compile time. Its whole periods pass the
-  // swizzle by and end up in the instruction, so that a few registers hold all of a unit's addresses.
+  // The address of the offset `own + common`, where `common` is known at compile time. Whole periods of the swizzle
+  // in it become the instruction's immediate offset, so a few registers hold all of a unit's addresses.
   static DEVICE u32 address(u32 buffer, u32 own, u32 common = 0) {
     constexpr u32 MASK = Stage::swizzle ? Stage::swizzle - 16 : 0;
     const u32 rest = common * Stage::itemsize % Stage::period, near = own * Stage::itemsize + rest;
@@ -88,7 +88,7 @@ DEVICE u32 buffer_of(Index step) {
   return shared_start() + Input::start + u32(step % Input::stage::buffers) * Input::stage::bytes;
 }
 
-// A tile in a buffer. A line is a row of lhs or a column of rhs, so both operands read alike.
+// A view of one tile in a stage. A line is a row of lhs or a column of rhs, so both operands are read alike.
 template <class T, class Input>
 struct Window {
   static constexpr bool K_MAJOR = Input::k_major, IS_LHS = Input::stage::ident == LHS;
@@ -96,7 +96,7 @@ struct Window {
 
   u32 buffer;
   u32 own;     // the part of the corner's offset that differs between units
-  u32 common;  // and the part that is known at compile time
+  u32 common;  // the part that is known at compile time
 
   static DEVICE u32 offset(u32 line, u32 k) { return Layout::offset(IS_LHS ? Place{line, k} : Place{k, line}); }
 

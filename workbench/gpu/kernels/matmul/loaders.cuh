@@ -1,9 +1,10 @@
-// From global memory to a stage; the twin of emulator/kernels/matmul/loaders.py.
+// The loaders, which fill a stage from global memory; the twin of emulator/kernels/matmul/loaders.py.
 #pragma once
 
 #include "matmul/layouts.cuh"
 
-// One unit's share in loading one operand. `fetch` starts a step's loads, and `deposit` ends the synchronous ones.
+// One unit's share of loading one operand. `fetch` starts a step's loads. Those that are not cp.async land in
+// registers, and `deposit` stores them to the stage.
 template <class C, class Input>
 struct Reader {
   using Index = typename C::index;
@@ -35,7 +36,7 @@ struct Reader {
     return Layout::address(buffer_of<Input>(step), first * VECTOR, slots_before(task) * VECTOR);
   }
 
-  // Part `part` of PARTS. A step beyond K is left out.
+  // Starts one of PARTS shares of a step's loads. Does nothing for a step beyond K.
   template <u32 PARTS = 1>
   DEVICE void fetch(Index step, u32 part = 0) {
     constexpr u32 SHARE = (Input::tasks + PARTS - 1) / PARTS;

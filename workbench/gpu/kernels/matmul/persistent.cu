@@ -1,11 +1,11 @@
 // out = lhs @ rhs + bias on Hopper; bit-equal to emulator/kernels/matmul/persistent.py::persistent.
 // Order:  that of the mma tile: tensor-core instructions in rising k, from the bias.
-// Launch: blocks of (32, 4 * consumers + 1), in clusters, as many as the GPU holds. Each takes blocks of the output in
-//         turn. The last plane loads, and runs ahead into the next block while the warpgroups write this one.
+// Launch: blocks of (32, 4 * consumers + 1), in clusters, as many as the GPU holds. Each takes output tiles in
+//         turn. The last plane loads, and runs ahead into the next tile while the warpgroups write this one.
 #include "hopper.cuh"
 #include "matmul/problem.cuh"
 
-constexpr u32 LINE_BYTES = 128;  // of every box in shared memory, and of its swizzle
+constexpr u32 LINE_BYTES = 128;  // the width of every TMA box, and of its swizzle
 
 // One operand's stages. A line is a row of lhs or a column of rhs.
 template <class C, class Input>
@@ -33,7 +33,7 @@ struct TmaLoader {
     return pinned((BETWEEN_RUNS / 16 << 16) + (buffer(0) + line * LINE_BYTES & 0x3ffff) / 16);
   }
 
-  // The whole descriptor of a stage, so many lines further on, at the k of instruction `part`.
+  // The wgmma descriptor of a stage, moved on by some lines, at the k of instruction `part`.
   static DEVICE u64 describe(u32 located, u32 stage, u32 lines, u32 part) {
     constexpr u64 BETWEEN_EIGHTS = 8 * LINE_BYTES, SWIZZLED = 1;
     const u32 offset = lines * LINE_BYTES + part * (Input::k_major ? 32 : 16 * LINE_BYTES);
@@ -54,8 +54,8 @@ struct Ring {
   }
 };
 
-// A plane passes its 16 rows through two buffers of its own, a run of columns at a time. For TMA to write an output
-// that lies by columns, so do they.
+// The epilogue. A plane passes its 16 rows through two shared-memory buffers of its own, a run of columns at a time.
+// If TMA writes a column-major output, the buffers are column-major too.
 template <class C>
 struct Writer {
   using Out = typename C::out;
@@ -115,7 +115,7 @@ struct Writer {
     __syncwarp();  // this buffer has been read
     stage(acc);
     if (C::by_tma) fence_proxy_async();
-    __syncwarp();  // and written
+    __syncwarp();  // this buffer has been written
     if constexpr (C::by_tma) {
       if (leads) store_box(map, BY_COLUMNS ? Corner{row, column, batch} : Corner{column, row, batch}, address(0, 0));
     } else {
@@ -130,7 +130,7 @@ struct Writer {
 };
 
 template <class Offsets>
-struct Block {
+struct OutputTile {
   u32 row, column, steps;
   Offsets at;
 };
@@ -147,7 +147,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
   constexpr u32 DOWN = C::rhs::sharers, ACROSS = C::lhs::sharers, CUBES = DOWN * ACROSS, DEPTH = Lhs::RUN;
   constexpr u32 TILES = C::partition, N = C::tile_n;
   constexpr bool HAS_BIAS = !SAME<typename C::bias, void>;
-  const u32 plane = __shfl_sync(ALL_LANES, threadIdx.y, 0);  // which tells the compiler that the lanes agree
+  const u32 plane = __shfl_sync(ALL_LANES, threadIdx.y, 0);  // tells the compiler that it is warp-uniform
   const bool produces = plane == 4 * C::consumers;
   const u32 rank = blockIdx.x % CUBES, down = rank % DOWN, across = rank / DOWN;
 
@@ -164,32 +164,32 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
   __syncwarp();
   if (CUBES > 1) cluster_announce();
 
-  // Batch offsets count the steps of each tensor map's last axis, but for the bias. The first block is found before
-  // the barrier, which hides the wait for the parameters.
+  // Batch offsets count steps along a TMA descriptor's last axis, except the bias's. The first tile is located before
+  // the barrier, which hides the latency of loading the parameters.
   const auto find = [&](u32 index) {
-    const auto cube = problem.template block<typename C::global_order>(index);
+    const auto cube = problem.template tile<typename C::global_order>(index);
     auto at = problem.batches.offsets(cube.z);
     const u32 steps = (problem.depth_from(at.of[4]) + DEPTH - 1) / DEPTH;
-    return Block<decltype(at)>{(cube.x * DOWN + down) * C::lhs::lines, (cube.y * ACROSS + across) * C::rhs::lines,
-                               steps, at};
+    return OutputTile<decltype(at)>{(cube.x * DOWN + down) * C::lhs::lines, (cube.y * ACROSS + across) * C::rhs::lines,
+                                    steps, at};
   };
-  auto block = find(blockIdx.x / CUBES);
-  hold(block.row), hold(block.column), hold(block.steps);
-  CUBES > 1 ? cluster_wait() : __syncthreads();  // the barriers exist
+  auto current = find(blockIdx.x / CUBES);
+  hold(current.row), hold(current.column), hold(current.steps);
+  CUBES > 1 ? cluster_wait() : __syncthreads();  // the mbarriers are initialised
 
-  const auto for_each_block = [&](auto work) {
+  const auto for_each_tile = [&](auto work) {
 #pragma unroll 1
-    for (u32 index = blockIdx.x / CUBES;; block = find(index)) {
-      work(block.row, block.column, block.at, block.steps);
+    for (u32 index = blockIdx.x / CUBES;; current = find(index)) {
+      work(current.row, current.column, current.at, current.steps);
       if ((index += gridDim.x / CUBES) >= problem.cubes[0] * problem.cubes[1] * problem.cubes[2]) break;
     }
   };
 
   Ring<C> ring;
   if (produces) {
-    constexpr u32 A_COLUMN = (1 << DOWN) - 1, A_ROW = ((1 << CUBES) - 1) / A_COLUMN;  // of the cluster, as masks
+    constexpr u32 A_COLUMN = (1 << DOWN) - 1, A_ROW = ((1 << CUBES) - 1) / A_COLUMN;  // multicast masks
     if (elected()) {
-      for_each_block([&](u32 row, u32 column, auto at, u32 steps) {
+      for_each_tile([&](u32 row, u32 column, auto at, u32 steps) {
 #pragma unroll 1
         for (u32 k = at.of[4]; steps > 0; --steps, k += DEPTH, ring.advance()) {
           const u32 full = ring.full(ring.stage);
@@ -207,7 +207,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
     };
     Writer<C> writer = {elected()};
     const u32 rows = Lhs::locate(own_row), columns = Rhs::locate(own_column);
-    for_each_block([&](u32 row, u32 column, auto at, u32 steps) {
+    for_each_tile([&](u32 row, u32 column, auto at, u32 steps) {
       row += own_row + plane % 4 * 16, column += own_column;
       f32 acc[TILES][N / 2];
       if constexpr (HAS_BIAS) {

@@ -1,4 +1,4 @@
-// What every matmul kernel is told of its problem; plan/matmul/matrices.py builds it.
+// The run-time description of a matmul's problem; ops/matmul/matrices.py builds it.
 #pragma once
 
 #include "axes.cuh"
@@ -11,18 +11,18 @@ struct Cube {
 
 template <class Index, int RANK>
 struct Problem {
-  Axes<Index, RANK, 5> batches;  // of lhs, rhs, bias and out, and the first k: the last axis counts the parts of K
-  u64 reciprocals[3];            // of the cubes along m, along n, and in a matrix
-  Index strides[4][2];           // of their rows and columns
-  Index cubes[3];                // that are needed along m, n and the batch
+  Axes<Index, RANK, 5> batches;  // offsets of lhs, rhs, bias and out, and the first k; the last axis is K's parts
+  u64 reciprocals[3];            // for dividing by the cubes along m, along n, and in a matrix
+  Index strides[4][2];           // each operand's row and column strides
+  Index cubes[3];                // how many are needed along m, n and the batch
   Index m, n, k, batch_count;
-  Index share, parts;  // of K
+  Index share, parts;  // the depth of each part of K, and their number
 
   DEVICE Index depth_from(Index first) const { return min(share, k - first); }
 
-  // The map of plan/cubes.py::CubeOrder.
+  // The map of core/cubes.py::CubeOrder.
   template <class Order, class Count>
-  DEVICE Cube<Count> block(Count index) const {
+  DEVICE Cube<Count> tile(Count index) const {
     constexpr bool BY_ROWS = Order::name == ROW_MAJOR || Order::name == SWIZZLE_ROW;
     constexpr bool SWIZZLES = Order::name == SWIZZLE_ROW || Order::name == SWIZZLE_COL;
     const Count area = cubes[0] * cubes[1], length = cubes[BY_ROWS], width = Order::width;
@@ -35,10 +35,10 @@ struct Problem {
   }
 };
 
-// The same for a kernel that takes its blocks in order, as one nest of loops.
+// The same description for a kernel that takes its output tiles in order, as one nest of loops.
 template <class Index, int RANK>
 struct Tiles {
-  Axes<Index, RANK, 7> axes;  // of lhs, rhs, bias and out, and the first row, column and k
+  Axes<Index, RANK, 7> axes;  // offsets of lhs, rhs, bias and out, and the first row, column and k
   Index strides[4][2];
   Index m, n, k, share, count;
 };

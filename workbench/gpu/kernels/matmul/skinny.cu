@@ -2,7 +2,7 @@
 // emulator/kernels/matmul/skinny.py::skinny.
 // Order:  a cube's part of K is dealt out to its slices in chunks. In each step of a chunk, lane 4g + t has vector t
 //         of g's columns. The slices add up in order, then the parts.
-// Launch: blocks of (32, planes), the parts of K first, then the blocks along n, along m, and the batch. In a
+// Launch: blocks of (32, planes), the parts of K first, then the tiles along n, along m, and the batch. In a
 //         cluster, the parts meet in shared memory; else `out` takes each for matmul/sum.cu.
 #include "matmul/problem.cuh"
 #include "sums.cuh"
@@ -16,9 +16,9 @@ struct SkinnyTile {
   using T = typename C::element;
   using Accumulator = typename C::accumulator;
   static constexpr u32 VECTOR = 16 / sizeof(T), STEP = 4 * VECTOR, M = C::tile::m,
-                       COLUMNS = C::tile::n / 8;  // of a lane
+                       COLUMNS = C::tile::n / 8;  // per lane
   static constexpr bool ON_TENSOR_CORES = sizeof(T) == 2;
-  static constexpr u32 ROWS = ON_TENSOR_CORES ? (M + 7) / 8 : M;  // of lhs, that a lane loads
+  static constexpr u32 ROWS = ON_TENSOR_CORES ? (M + 7) / 8 : M;  // rows of lhs per lane
 
   Accumulator acc[COLUMNS][ON_TENSOR_CORES ? 4 : M] = {};
 
@@ -95,7 +95,7 @@ struct SkinnyTile {
 };
 
 struct Spans {
-  i64 of[2][2];  // of lhs and rhs: the first offset, and the one past the last
+  i64 of[2][2];  // for lhs and rhs: the first offset, and the one past the last
 };
 
 template <class C>
@@ -127,11 +127,11 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
                           C::k_major ? problem.strides[1][1] : 1, depth, problem.n - left};
   const i32 row_count = C::check_rows ? min(rows.rows, Index(M)) : M;
   const i32 column_count = C::check_columns ? i32(min(columns.columns, Index(N))) - i32(own) : C::tile::n;
-  const auto reach_from = [&](Index first) {  // of the lane's first vector
+  const auto reach_from = [&](Index first) {  // for the lane's first vector
     return i32(C::check_k ? min(depth - first, Index(CHUNK)) : CHUNK) - i32(within * VECTOR);
   };
 
-  // What shifts pieces has no guards, so there a lane with no line of its own reads the last one.
+  // Shifted loads check no bounds, so with them a lane that is past the last line reads that line again.
   const auto lhs_runs = [&](Index first) {
     return [=](u32 i) -> Run<T> {
       const i32 k = i / ROWS * Tile::STEP, row = Tile::row(group, i % ROWS);

@@ -1,9 +1,9 @@
-// The stage layer: one step along k, out of shared memory; the twin of emulator/kernels/matmul/stage.py.
+// The stage layer: multiplies one step along k from shared memory; the twin of emulator/kernels/matmul/stage.py.
 #pragma once
 
 #include "matmul/tile.cuh"
 
-// The share of a block that one plane, or one unit, computes.
+// The share of a cube's output tile that one plane, or one unit, computes.
 template <class C>
 struct Partition {
   using Tile = TileOf<C>;
@@ -18,7 +18,7 @@ struct Partition {
     typename Tile::template Fragment<Tile::N> columns[Size::n];
   };
 
-  Place corner;  // in the block
+  Place corner;  // within the cube's output tile
   Accumulator acc[Size::m][Size::n][Tile::OUTPUTS * Tile::CHAINS] = {};
   Fragments deferred = {};  // multiplied while the next ones load; the first are zeros, which spares a branch
 
@@ -65,7 +65,7 @@ struct Partition {
     }
   }
 
-  // After the last step.
+  // Multiplies the fragments that are still deferred after the last step.
   DEVICE void finish() {
 #pragma unroll
     for (u32 j = 0; j < Size::n; ++j)

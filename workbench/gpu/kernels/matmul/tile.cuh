@@ -14,11 +14,11 @@ struct Tile {
 
   static DEVICE bool holds_outputs(u32 lane) { return true; }
 
-  // Zeros that pad K turn -0 into +0. So does this, whatever the stage's depth.
+  // Adds +0. Zeros that pad K turn a sum of -0 into +0, so this keeps the bits the same at any stage depth.
   static DEVICE Accumulator result(const Accumulator* acc, u32 output) { return acc[output] + Accumulator(0); }
 };
 
-// One unit: each output is a chain of fma in rising k.
+// One unit computes the tile. Each output is a chain of fma in rising k.
 template <class C>
 struct RegisterTile : Tile<C> {
   using typename Tile<C>::T;
@@ -60,7 +60,7 @@ struct RegisterTile : Tile<C> {
   }
 };
 
-// One plane, one row: a lane multiplies one vector along k, and the plane adds up each of its components.
+// One plane computes one row. Each lane multiplies one vector along k, and shuffles add up each component.
 template <class C>
 struct VecMatTile : Tile<C> {
   using typename Tile<C>::T;
@@ -106,14 +106,14 @@ struct VecMatTile : Tile<C> {
   }
 };
 
-// One plane: tensor-core instructions of 16 x 8 outputs in rising k, fed by ldmatrix. In f64 they chain fma.
+// One plane computes the tile with 16 x 8 mma instructions in rising k, fed by ldmatrix. In f64 they act as fma.
 template <class C>
 struct MmaTile : Tile<C> {
   using typename Tile<C>::T;
   using typename Tile<C>::Accumulator;
   using Tile<C>::M, Tile<C>::N, Tile<C>::K;
   static constexpr u32 OUTPUTS = M * N / PLANE, RUN = 2;
-  static constexpr u32 HALF = 16 / sizeof(T), DEPTH = 2 * HALF;  // along k: of one 8-line matrix, and of an instruction
+  static constexpr u32 HALF = 16 / sizeof(T), DEPTH = 2 * HALF;  // the k of an ldmatrix matrix, and of an mma
 
   template <u32 LINES>
   struct Fragment {
@@ -128,7 +128,7 @@ struct MmaTile : Tile<C> {
 
   template <u32 LINES, class Window>
   static DEVICE Fragment<LINES> load(Window window) {
-    if constexpr (SAME<T, f64> || (SAME<T, f32> && !Window::K_MAJOR)) {  // ldmatrix transposes 16 bits alone
+    if constexpr (SAME<T, f64> || (SAME<T, f32> && !Window::K_MAJOR)) {  // ldmatrix transposes only 16 bits
       return load_elements<LINES>(window);
     } else {
       return load_by_matrices<LINES>(window);

@@ -1,4 +1,4 @@
-// From accumulators to global memory; the twin of emulator/kernels/matmul/writers.py.
+// The epilogue: writers round the accumulators and store them; the twin of emulator/kernels/matmul/writers.py.
 #pragma once
 
 #include "matmul/stage.cuh"
@@ -53,7 +53,7 @@ DEVICE void plane_writer(Matrix out, Place corner, const typename C::accumulator
       shared_at<Bits<COUNT * sizeof(Out)>>(address) = results<C, COUNT>(acc, output);
     }
   }
-  __syncwarp();  // the tile is whole
+  __syncwarp();  // the scratch tile has been written
 #pragma unroll 16
   for (u32 first = 0; first < Scratch::elements; first += PLANE * ACCESS) {
     const u32 position = first + lane * ACCESS;
@@ -61,7 +61,7 @@ DEVICE void plane_writer(Matrix out, Place corner, const typename C::accumulator
     if ((Scratch::elements % (PLANE * ACCESS) == 0 || position < Scratch::elements) && inside<C>(out, place))
       store<C>(out, place, shared_at<Bits<ACCESS * sizeof(Out)>>(Layout::address(scratch, lane * ACCESS, first)));
   }
-  __syncwarp();  // and may be overwritten
+  __syncwarp();  // the scratch tile has been read
 }
 
 template <class C, class Matrix>

@@ -27,7 +27,6 @@ from workbench.ops.matmul.kernel import MatmulKernel, block_rules
 from workbench.ops.matmul.matrices import Matrices
 from workbench.ops.matmul.request import Request
 from workbench.ops.matmul.schedules import direct, layered
-from workbench.ops.matmul.schedules.direct import patch_of
 from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.ops.matmul.work import Work, resident_blocks, waves_of
 
@@ -108,24 +107,14 @@ def plain_twin(b: Blueprint) -> Blueprint:
 
 
 def fallback(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Blueprint | None:
-    return None if block_share(sizes, _with_dense_output(matrices), target) else plain_twin(sizes.blueprint)
-
-
-def _with_dense_output(matrices: Matrices) -> Matrices:
-    out = matrices.out
-    return (
-        matrices
-        if out.layout.is_contiguous
-        else matrices.storing_to(out.seen_as(Layout.dense(out.layout.shape, out.layout.dtype)))
-    )
+    dense = matrices.out.seen_as(Layout.dense(matrices.out.layout.shape, matrices.out.layout.dtype))
+    return None if block_share(sizes, matrices.storing_to(dense), target) else plain_twin(sizes.blueprint)
 
 
 def block_share(sizes: DerivedSizes, matrices: Matrices, target: Target) -> BlockShare | None:
     """None if the share would not fit in shared memory, or would be mostly gaps. The output must be dense."""
     b, (lhs, rhs, bias, out) = sizes.blueprint, matrices.layouts
-    if not (
-        0 < matrices.k <= target.shared_bytes and out.size
-    ):  # a broadcast K might fit, but is too deep to compile in
+    if not (0 < matrices.k <= target.shared_bytes and out.size):  # a broadcast K may fit, but is too deep to unroll
         return None
     (m, n, _), (*outer, last) = b.tile_size, matrices.batch_axes()
     down, wanted = ceil_div(matrices.m, m), max(math.prod(b.stage) * b.partition[0] // ceil_div(matrices.n, n), 1)
@@ -145,9 +134,8 @@ def block_share(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Bloc
         aligned = math.gcd(layout.alignment, *steps) == VECTOR_BYTES
         swizzled = b.tile == "mma" and max(own.byte_strides[1:]) % MMA_BYTES == 0
         stop = start + round_up(length * size + VECTOR_BYTES * (not aligned), LINE_BYTES)
-        spans.append(
-            SharedImage(own.strides[0], own.strides[1], own.strides[2], length, aligned, swizzled, start, stop)
-        )
+        by_matrix, by_row, by_column = own.strides
+        spans.append(SharedImage(by_matrix, by_row, by_column, length, aligned, swizzled, start, stop))
     fits = spans[-1].stop <= target.shared_bytes and positions(axes) <= MAX_GRID[0]
     return BlockShare(count, rows, axes, last, spans) if fits else None
 
@@ -156,7 +144,7 @@ def patches_of(b: Blueprint, matrices: Matrices) -> list[Patch]:
     """How a thread accesses each operand. A lane of an mma tile holds pairs of elements."""
     m, n, k = b.tile_size
     heights, widths = ((1, 2, 1, 1), (2, 1, 1, 2)) if b.tile == "mma" else ((m, k, m, m), (k, n, n, n))
-    return [*map(patch_of, matrices.layouts, heights, widths)]
+    return [*map(direct.patch_of, matrices.layouts, heights, widths)]
 
 
 def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
@@ -227,6 +215,7 @@ def _tile_work(sizes: DerivedSizes, matrices: Matrices, share: BlockShare) -> di
 
 
 def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
+    """The busiest SM runs `own` blocks, and each warp of a block computes `turns` tiles one after another."""
     (m, n, k), warps, share = sizes.blueprint.tile_size, sizes.compute_warps, block_share(sizes, matrices, target)
     assert share
     tile, words = _tile_work(sizes, matrices, share), sizes.types.accumulator.itemsize // 4
@@ -235,7 +224,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     registers = 32 + (1.5 * m * n / PLANE if sizes.tile_threads > 1 else words * (m * n + k * (m + n)) / 1.5)
     blocks, resident = positions(share.axes), resident_blocks(target, warps, registers, share.shared_bytes)
     own, waves = ceil_div(blocks, target.multiprocessors), waves_of(blocks, target.multiprocessors * resident)
-    turns, together, late = math.ceil(tiles / warps), min(own, resident), own > resident
+    turns, together = math.ceil(tiles / warps), min(own, resident)
     misaligned = not all(span.aligned for span in share.spans)
     return {
         "start": {
@@ -243,10 +232,10 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             **{f"{item}, in the last wave": together * tiles * count for item, count in tile.items()},
             **{f"{item}, in the last block": turns * count for item, count in tile.items()},
             "wave that nothing hides": waves / resident,
-            "misaligned late wave": late * misaligned * tile["wavefront"] * turns,
+            "misaligned late wave": (own > resident) * misaligned * tile["wavefront"] * turns,
             "misaligned warp": own * warps * misaligned,
             "first use of an access": own * warps * tile["access of the mma tile"],
-            "piece of a unit": share.shared_bytes / warps,
+            "byte per warp": share.shared_bytes / warps,
         },
         "instructions": {
             **{item: own * math.ceil(tiles) * count for item, count in tile.items()},

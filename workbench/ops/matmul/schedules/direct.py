@@ -80,6 +80,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
 
 
 def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
+    """Each SM runs `warps` warps, whose threads each take `steps` steps along k."""
     m, n, k = sizes.blueprint.tile_size
     down, across, steps = ceil_div(matrices.m, m), ceil_div(matrices.n, n), ceil_div(matrices.k, k)
     warps = matrices.batches * down * across / PLANE / target.multiprocessors
@@ -93,9 +94,8 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
         patch, size = patch_of(layout, rows, columns), layout.dtype.itemsize
         accesses, lanes, lines = rows * columns / (patch.down * patch.across), float(PLANE), 1.0
         steps = (columns * layout.strides[-1] * spread[1], rows * layout.strides[-2] * spread[0])
-        for count, step in zip(
-            (across, down, matrices.batches), (*steps, max(map(abs, (0, *layout.strides[:-2])))), strict=True
-        ):
+        batch_step = max(map(abs, (0, *layout.strides[:-2])))
+        for count, step in zip((across, down, matrices.batches), (*steps, batch_step), strict=True):
             among, lanes = min(count, lanes), max(lanes / count, 1)
             lines = min(lines * among, lines + (among - 1) * abs(step) * size / LINE_BYTES)
         return accesses, accesses * lines
@@ -110,8 +110,8 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "launch": 1,
             "line not hidden": warps * lines,
             "busy SM": min(warps * PLANE / THREADS, 1),
-            "load of a unit": loads,
-            "fma of a unit": steps * m * n * k * words,
+            "load of a thread": loads,
+            "fma of a thread": steps * m * n * k * words,
             "line of a warp": lines + store_lines,
         },
         "instructions": {
@@ -119,14 +119,9 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "access": warps * (loads + stores),
             "warp": warps,
         },
-        "L1": {"line read": warps * lines, "line written": warps * store_lines},
-        "latency": {"wave": waves, "step": waves * steps},
-        "memory": {
-            "byte read in steps": (steps > 1)
-            * matrices.lhs.layout.size
-            * matrices.lhs.layout.dtype.itemsize
-            / target.multiprocessors
-        },
+        "L1": {"line written": warps * store_lines},
+        "latency": {"step": waves * steps},
+        "memory": {"byte read in steps": (steps > 1) * matrices.lhs.layout.nbytes / target.multiprocessors},
     }
 
 

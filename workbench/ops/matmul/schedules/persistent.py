@@ -28,7 +28,7 @@ from workbench.ops.matmul.kernel import MatmulKernel
 from workbench.ops.matmul.matrices import Matrices, by_lines, has_whole_vectors, natural_layout, widest_vector
 from workbench.ops.matmul.request import Request
 from workbench.ops.matmul.sizes import DerivedSizes, Side
-from workbench.ops.matmul.work import Work, stage_lines, stage_runs, store_width
+from workbench.ops.matmul.work import Work, stage_lines, store_width
 
 COLUMNS = (16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256)
 MAX_EXTENT = 2**31 - 2**12  # TMA coordinates are i32
@@ -313,8 +313,13 @@ class _BatchAxis:
 
 
 def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
+    """The busiest SM computes `own` output tiles, in `turns` rounds of `occupancy` blocks.
+
+    A ring is one pass through all the stages. In a cluster, blocks wait for each other once per ring. Stores are narrow
+    where TMA cannot write the output.
+    """
     b, (m, n, k), (down, across) = sizes.blueprint, sizes.block_tile, sizes.blueprint.cluster
-    clusters = matrices.tile_counts(m * down, n * across).size
+    counts, clusters = matrices.tile_counts(m, n), matrices.tile_counts(m * down, n * across).size
     own = ceil_div(clusters, target.clusters(down * across))
     turns, steps = ceil_div(own, b.occupancy), ceil_div(matrices.share, k)
     lines, mean = stage_lines(sizes, matrices), clusters * down * across / target.multiprocessors
@@ -324,7 +329,6 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     by_tma = width == VECTOR_BYTES or (by_columns and lines_to_store(sizes, matrices.out.layout) is not None)
     narrow = written * (not by_tma) * (1 + 4 / width) * (1.5 if by_columns else 1)
     runs = b.partition[0] * b.tile_size[1] / writer_columns(sizes.precision.out, b.tile_size[1])
-    zeros = own * steps * (m + n - matrices.m / ceil_div(matrices.m, m) - matrices.n / ceil_div(matrices.n, n))
     coupled_rings = turns * steps / sizes.stages * (down * across > 1)
     read = matrices.read_bytes / target.multiprocessors
     return {
@@ -339,10 +343,10 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "first step": min(steps, sizes.stages),
         },
         "tensor cores": {
-            "product": own * steps * area,
+            "wgmma": own * steps * area,
             "tile": turns,
             "bytes written": turns * written,
-            "bytes turned": own * written * (by_tma and by_columns),
+            "bytes transposed": own * written * (by_tma and by_columns),
             "run of columns": turns * runs,
             "narrow stores": own * narrow,
             "line cut short": own * (m + n) * (matrices.k % k > 0) * (1 + (matrices.k < k)),
@@ -350,20 +354,18 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
         "shared memory": {"line read": own * steps * tiles * (ROWS + b.tile_size[1])},
         "loads": {
             **{item: own * steps * count for item, count in lines.items()},
-            **{f"{item}, among all": mean * steps * count for item, count in lines.items()},
+            "line of the average SM": mean * steps * lines["line"],
             "line beyond the tile": own * steps * (staged_lines(sizes) - m - n) / down,
-            "line of zeros": zeros,
+            "line of zeros": own * steps * (m + n - matrices.m / counts.x - matrices.n / counts.y),
             "wait for the cluster": coupled_rings,
-            "shared step": mean * steps * (1 - 1 / (down * across)),
         },
         "latency": {
-            "line of a turn": turns * steps * (m + n),
             "coupled ring": coupled_rings,
             "byte waited for": read / (sizes.stages - 1) / b.occupancy * (1 + (down * across > 1) / 4),
             "ring": turns * steps / sizes.stages,
             "bytes of a warpgroup": turns * (written + narrow) * WARPGROUP / sizes.compute_threads,
         },
-        "memory": stage_runs(sizes, matrices, target),
+        "memory": {},
     }
 
 

@@ -13,7 +13,7 @@ from workbench.core.precision import Precision
 from workbench.core.targets import MAX_CLUSTER, PLANE, REGISTERS, Target
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.kernel import MatmulKernel, block_rules
-from workbench.ops.matmul.matrices import Matrices, by_lines, has_whole_vectors, natural_layout
+from workbench.ops.matmul.matrices import Matrices, has_whole_vectors, natural_layout
 from workbench.ops.matmul.request import Request
 from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.ops.matmul.work import Work, resident_blocks, short_runs, waves_of
@@ -141,7 +141,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
         slices=b.slices,
         k_major=b.rhs_layout == "col_major",
         lhs_aligned=has_whole_vectors(lhs, vector),
-        rhs_aligned=has_whole_vectors(by_lines(rhs, b.rhs_layout), vector),
+        rhs_aligned=has_whole_vectors(matrices.lines(b)[1], vector),
         check_rows=matrices.m % tile.m != 0,
         check_columns=matrices.n % columns != 0,
         check_k=math.gcd(matrices.k, matrices.share) % tile.k != 0,
@@ -155,13 +155,15 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
 
 
 def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
+    """The busiest SM runs `own` blocks, and each warp loads `turns` chunks of k one after another."""
     b, size = sizes.blueprint, sizes.types.stage.itemsize
     (rows, columns, depth), warps, vector = b.tile_size, b.stage[1] * b.slices, VECTOR_BYTES // size
+    width, weights = columns * b.stage[1], matrices.lines(b)[1]
     cluster = matrices.parts if sums_in_cluster(matrices, target) else 1
-    blocks = matrices.tile_counts(rows, columns * b.stage[1]).size
+    blocks = matrices.tile_counts(rows, width).size
     sms = target.clusters(cluster) * cluster
     along = "k" if b.rhs_layout == "col_major" else "n"
-    aligned = has_whole_vectors(by_lines(matrices.rhs.layout, b.rhs_layout), vector)
+    aligned = has_whole_vectors(weights, vector)
     lhs_aligned, steps = has_whole_vectors(matrices.lhs.layout, vector), depth // (GROUP * vector)
     loads, lhs_loads = columns * depth // (vector * PLANE), steps * (ceil_div(rows, 8) if size == 2 else rows)
     sums = columns // GROUPS * (4 if size == 2 else rows * size // 4)
@@ -171,11 +173,9 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     own, turns = ceil_div(blocks, sms), ceil_div(matrices.share, depth * b.slices)
     chunks = own * b.stage[1] * matrices.share / depth
     products = 0 if size == 2 else loads * vector * rows * size // 4
-    outputs = rows * columns * b.stage[1]
-    ragged = (
-        matrices.lines(b)[1].byte_strides[-2] % LINE_BYTES > 0
-    )  # then neighbouring blocks read parts of the same lines
-    shared = ragged * (along == "n") * matrices.rhs.layout.distinct_bytes / sms / b.stage[1]
+    outputs = rows * width
+    ragged = weights.byte_strides[-2] % LINE_BYTES > 0  # then neighbouring blocks share cache lines
+    shared = ragged * (along == "n") * weights.distinct_bytes / sms / b.stage[1]
     return {
         "start": {
             "launch": 1,
@@ -192,23 +192,18 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
         },
         "latency": {
             "wave": waves,
-            "byte from L2": own
-            * (min(rows, matrices.m) + min(columns * b.stage[1], matrices.n))
-            * matrices.share
-            * size,
+            "byte from L2": own * (min(rows, matrices.m) + min(width, matrices.n)) * matrices.share * size,
             "wave of clusters": waves * (cluster > 1),
             "turn": waves * turns,
             "load in a turn": waves * turns * (loads + lhs_loads) * (1 if aligned else 3),
             "output": waves * outputs / (warps * PLANE),
-            "byte of a burst": matrices.rhs.layout.distinct_bytes / sms * warps * loads,  # its warps all wait at once
+            "byte of a burst": weights.distinct_bytes / sms * warps * loads,  # its warps all wait at once
         },
         "memory": {
-            **short_runs(
-                matrices.rhs.layout, target, size * (depth * b.slices if along == "k" else columns * b.stage[1])
-            ),
+            **short_runs(weights, target, size * (depth * b.slices if along == "k" else width)),
             "byte off a cache line, between clusters": shared * math.log2(cluster),
             "cluster in the way": own * math.log2(cluster),
-            "tail": min(waves - 1, 1) * matrices.share * columns * b.stage[1] * size,
+            "tail": min(waves - 1, 1) * matrices.share * width * size,
         },
     }
 

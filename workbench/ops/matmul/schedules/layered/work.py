@@ -9,7 +9,7 @@ from workbench.core.targets import PLANE, SCHEDULERS, SECTOR_BYTES, Target
 from workbench.ops.matmul.matrices import Matrices, by_lines, widest_vector
 from workbench.ops.matmul.schedules.layered.candidates import unit_registers
 from workbench.ops.matmul.sizes import DerivedSizes, Side
-from workbench.ops.matmul.work import Work, resident_blocks, stage_lines, stage_runs, store_width, waves_of
+from workbench.ops.matmul.work import Work, resident_blocks, short_runs, stage_lines, store_width, waves_of
 
 
 def _register_reads(side: Side, tile: int, lines: int, lanes: int, interleaved: bool) -> dict[str, float]:
@@ -51,7 +51,25 @@ def _warp_step(sizes: DerivedSizes, matrices: Matrices) -> dict[str, float]:
     return step
 
 
+def _stage_runs(sizes: DerivedSizes, matrices: Matrices, target: Target) -> dict[str, float]:
+    """The penalties for short contiguous runs, in reading the larger operand and in writing the output."""
+    b, (m, n, k), (lhs, rhs, *_, out) = sizes.blueprint, sizes.block_tile, matrices.layouts
+    is_lhs = lhs.distinct_bytes > rhs.distinct_bytes
+    operand, major, runs = (lhs, b.lhs_layout, (k, m)) if is_lhs else (rhs, b.rhs_layout, (n, k))
+    run = runs[major == "col_major"]
+    whole = by_lines(operand, major).shape[-1] <= run
+    written = out.size / n / target.multiprocessors * (matrices.n > n)
+    return short_runs(operand, target, 8 * LINE_BYTES if whole else run * operand.dtype.itemsize) | {
+        "run written": written,
+        "run written off a cache line": written * (matrices.n * out.dtype.itemsize % LINE_BYTES > 0),
+    }
+
+
 def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
+    """The busiest SM runs `own` blocks in `waves` waves, and each block takes `steps` steps along k.
+
+    An item "in turn" is the same instruction counted for its latency: one warp's, wave after wave.
+    """
     b, (m, n, k), types, warps = sizes.blueprint, sizes.block_tile, sizes.precision, sizes.compute_warps
     blocks, steps = matrices.tile_counts(m, n).size, ceil_div(matrices.share, k)
     sums = m * n * types.accumulator.itemsize / 4 / sizes.compute_threads
@@ -82,7 +100,6 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "store": own * stores,
             "byte stored": matrices.out.layout.distinct_bytes / target.multiprocessors,
             "scattered store": own * scattered,
-            "store that nothing hides": own * (stores + scattered) / resident**2,
             "run that nothing hides": own * runs * (1 + ragged) / resident,
         },
         "loads": {
@@ -91,9 +108,8 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
         },
         "latency": {
             **{f"{item} in turn": waves * steps * count for item, count in step.items()},
-            "wave": waves,
             "block": blocks / target.multiprocessors,
             "round trip": waves * steps / (1 if "load" in step else max(sizes.stages - 1, 1)),
         },
-        "memory": stage_runs(sizes, matrices, target),
+        "memory": _stage_runs(sizes, matrices, target),
     }
