@@ -15,11 +15,9 @@ from workbench.compilers.binary import cache_folder
 from workbench.compilers.nvrtc import compile_kernel
 from workbench.compilers.shipped import shipped_source
 from workbench.core.dtypes import F32
-from workbench.core.targets import as_target
 
 pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="there is no NVRTC for macOS")
 
-ARCHITECTURES = pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
 PREPARE = """
 import numpy as np, workbench as wb
 from workbench.compilers.nvrtc import compile_kernel
@@ -88,20 +86,16 @@ def test_a_folder_that_cannot_be_written(cache):
     assert compile_small().cubin.startswith(b"\x7fELF")
 
 
-def assert_compiles_cleanly(blueprint, inputs, arch, spilled=0):
-    for launch in wb.Plan(blueprint, inputs, as_target(arch)).launches:
-        binary = compile_kernel(shipped_source(launch.kernel, launch.constants), arch)
-        assert f".entry {binary.entry}" in binary.ptx
-        assert max(map(int, re.findall(r"(\d+) bytes spill", binary.log))) <= spilled, launch
-        assert "warning" not in binary.log.lower(), launch
-
-
-TIMED = [
-    case
-    for name, table in matmul_families(0).items()
-    for case in table[:: 13 if "decode" in name else 1 if "algorithm" in name else 3]
-    if "drawn" not in name
-]
+TIMED = [case for name, cases in matmul_families(0).items() if "drawn" not in name for case in cases]
+# Bytes. These kernels fill every register, and the cost model still finds them the fastest. No other may spill.
+KNOWN_SPILLS = {
+    ("auto float32 16x4096x4096 NT", "sm_90a"): 48,
+    ("auto float32 16x4096x4096 NT", "sm_80"): 20,
+    ("auto float32 16x14336x4096 NT", "sm_80"): 60,
+    ("auto bfloat16 1023x1023x1023 NN", "sm_80"): 8,
+    ("auto bfloat16 4096 of 17x33x9 NN", "sm_90a"): 4,
+    ("auto tf32 4095x4095x4095 NN", "sm_90a"): 48,
+}
 
 
 @pytest.mark.parametrize(
@@ -109,6 +103,10 @@ TIMED = [
     [(case, arch) for case in TIMED for arch in ("sm_80", "sm_90a")[case.algorithm == "persistent_wgmma" :]],
     ids=str,
 )
-def test_the_timed_matmuls_compile_cleanly(case, arch):
-    plan = wb.plan_matmul(*case.blanks(), algorithm=case.algorithm, target=arch, **case.options)
-    assert_compiles_cleanly(plan.blueprint, plan.inputs, arch, spilled=64)  # some of the fastest fill every register
+def test_every_timed_matmul_compiles_without_spills_or_warnings(case, arch):
+    for launch in wb.plan_matmul(*case.blanks(), algorithm=case.algorithm, target=arch, **case.options).launches:
+        binary = compile_kernel(shipped_source(launch.kernel, launch.constants), arch)
+        assert f".entry {binary.entry}" in binary.ptx
+        spilled = max(map(int, re.findall(r"(\d+) bytes spill", binary.log)))
+        assert spilled <= KNOWN_SPILLS.get((str(case), arch), 0), launch
+        assert "warning" not in binary.log.lower(), launch

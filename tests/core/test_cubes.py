@@ -88,5 +88,5 @@ def test_each_block_has_one_cube(counts, strategy, order, usage):
 
 
 def test_too_many_cubes():
-    with pytest.raises(wb.InvalidConfig, match="126 cubes exceed a grid's 125"):
+    with pytest.raises(wb.InvalidConfig, match="126 blocks exceed a grid's 125"):
         plan_grid(Dim3(126), "flattened", multiprocessors=1, limits=(5, 5, 5))

@@ -112,7 +112,7 @@ def test_a_swizzle_spreads_eight_lines_over_all_banks(line, swizzle):
         ({"order": "ordered", "planes": 0}, "planes=0 is not valid"),
         ({"layout": "RowMajor"}, "'row_major', 'col_major'"),
         ({"swizzle": 16}, "0, 32, 64, 128"),
-        ({"order": "ordered", "planes": 4}, "4 planes cannot share 2 rows"),
+        ({"order": "ordered", "planes": 4}, "4 warps cannot share 2 rows"),
         ({"order": lambda row, column, *_: row + column}, "gives none of 2 x 2 tiles the number 3"),
     ],
 )

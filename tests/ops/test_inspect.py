@@ -26,7 +26,7 @@ def test_each_launch_runs_the_named_blocks_that_it_has(backend):
     pack, product = plan.inspect(a, b, backend=backend, blocks=[0, last := plan.launches[1].geometry.grid.size - 1])
     assert (set(pack.trace.block), set(product.trace.block)) == ({0}, {0, last})
     assert set(product.trace.array) == {"", "scratch 1", "b", "out", "dynamic_shared"}
-    block = np.prod(plan.launches[1].constants["C"].block)
+    block = np.prod(plan.launches[1].constants["C"].block_tile)
     assert product.counters["tensor_core_multiply_adds"] >= 2 * block
     with pytest.raises(wb.InvalidConfig, match=f"blocks names {last + 1}"):
         plan.inspect(a, b, backend=backend, blocks=[last + 1])

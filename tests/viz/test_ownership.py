@@ -92,7 +92,7 @@ def test_the_traced_cube_keeps_a_ragged_problems_edge_and_alignment():
     assert cube.steps < 8
     cut, config = (plan.launches[-1].constants["C"] for plan in (cube.plan, whole))
     assert (cut.lhs, cut.rhs, cut.out) == (config.lhs, config.rhs, config.out)
-    depth = config.block.k
+    depth = config.block_tile.k
     assert cube.owners("lhs", cube.steps - 1)[0].threads.shape[1] == 1003 % depth
     with pytest.raises(ValueError, match="has the steps 0 to"):
         viz.loading(whole, step=cube.steps)

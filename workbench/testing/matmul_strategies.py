@@ -207,7 +207,7 @@ def _with_loader(pick: _Pick, blueprint: Blueprint, precision: Precision, name: 
         planes, (m, n, k) = sizes.loading_warps, blueprint.partition
         while vector > 1 and side.stage.elements % (vector * planes * PLANE):
             vector //= 2
-        deeper = side._replace(vector=vector).depth_for_equal_shares(planes)
+        deeper = replace(side, vector=vector).depth_for_equal_shares(planes)
         blueprint = blueprint.replace(partition=(m, n, k * deeper), load_planes=sizes.load_warps or None)
     copyable = side.dtype == precision.stage and vector * side.dtype.itemsize >= 4 and not ordered
     copies = pick([False, True, True] + [True] * 3 * blueprint.lhs_async)  # some paths need both sides asynchronous

@@ -99,7 +99,7 @@ def test_skinny_can_be_batch_invariant_in_either_layout(dtype):
 
 def test_a_persistent_cube_has_room_for_its_loading_plane():
     crowded = WGMMA.replace(tile_size=(64, 32, 16), stage=(4, 2), rhs_layout="col_major")
-    with pytest.raises(wb.InvalidConfig, match=r"has 8 warpgroups, but a cube has room for 7\. Use a smaller stage"):
+    with pytest.raises(wb.InvalidConfig, match=r"has 8 warpgroups, but a block has room for 7\. Use a smaller stage"):
         wb.plan_matmul(np.ones((1, 1), F16), np.ones(1, F16), blueprint=crowded)
 
 

@@ -1,7 +1,8 @@
 """The constants of the layered matmul kernel."""
 
+import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -30,29 +31,45 @@ class TileStep(NamedTuple):
 
 
 @dataclass(frozen=True)
-class InputConfig:
+class Side:
+    """A blueprint's choices for one operand, lhs or rhs."""
+
+    name: Literal["lhs", "rhs"]
+    dtype: DType  # in global memory
+    loader: str | Loader
+    asynchronous: bool  # cp.async
+    vector: int  # elements per slot
+    stage: StageLayout
+
+    @property
+    def slots(self) -> int:
+        return self.stage.elements // self.vector
+
+    @property
+    def k_major(self) -> bool:
+        """Whether its lines run along k."""
+        return (self.name == "lhs") == (self.stage.layout == "row_major")
+
+    def depth_for_equal_shares(self, planes: int) -> int:
+        """The factor by which the stage must deepen for warps to get equal tiles, and lanes equal vectors."""
+        shared = ((math.prod(self.stage.tiles), planes), (self.slots, PLANE * planes))
+        return math.lcm(*(sharers // math.gcd(sharers, count) for count, sharers in shared))
+
+
+@dataclass(frozen=True)
+class InputConfig(Side):
     """How one operand gets from global memory to its stage in shared memory.
 
     The stage is cut into slots of one vector each. In a task, every loading thread fills one slot. A line is a row of a
     row-major operand, or a column of a column-major one.
     """
 
-    dtype: DType
-    stage: StageLayout
     start: int  # the byte offset of its first buffer in shared memory
-    k_major: bool  # whether its lines run along k
-    loader: str | Loader
-    asynchronous: bool
     units: int  # how many threads load it
-    vector: int  # elements per slot
     access: int  # elements per global load: fewer than `vector` if the operand is misaligned
     whole_vectors: bool  # whether a line's length is a multiple of `vector`
     check_lines: bool  # whether a stage can reach past the operand's last line
     check_along: bool  # whether a stage can reach past the end of a line
-
-    @property
-    def slots(self) -> int:
-        return self.stage.elements // self.vector
 
     @property
     def tasks(self) -> int:

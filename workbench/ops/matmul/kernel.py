@@ -24,7 +24,7 @@ class MatmulKernel:
     fields: Iterable[str]
     # Its named algorithms, and the blueprints that it offers to `auto`.
     algorithms: Mapping[str, Recipe]
-    candidates: Recipe = lambda request: ()
+    candidates: Recipe
     # A message for each limit that a blueprint breaks. Only the first is shown, so a rule may assume the earlier ones.
     rules: Callable[[DerivedSizes, Target], Iterable[str]]
     launch: Callable[[Schedule, DerivedSizes, Matrices], None]

@@ -3,39 +3,15 @@
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from workbench.core.configs.layered import Side
 from workbench.core.configs.matmul import LINE_BYTES, WARPGROUP, Size
-from workbench.core.dtypes import DType
 from workbench.core.layouts import VECTOR_BYTES, ceil_div, round_up
 from workbench.core.precision import Precision
-from workbench.core.stages import Loader, StageLayout
+from workbench.core.stages import StageLayout
 from workbench.core.targets import PLANE
 from workbench.ops.matmul.blueprint import Blueprint, Writer
-
-
-class Side(NamedTuple):
-    """A blueprint's choices for one operand, lhs or rhs."""
-
-    name: Literal["lhs", "rhs"]
-    dtype: DType  # in global memory
-    loader: str | Loader
-    asynchronous: bool
-    vector: int
-    stage: StageLayout
-
-    @property
-    def slots(self) -> int:
-        return self.stage.elements // self.vector
-
-    @property
-    def k_major(self) -> bool:
-        return (self.name == "lhs") == (self.stage.layout == "row_major")
-
-    def depth_for_equal_shares(self, warps: int) -> int:
-        """The factor by which the stage must deepen for warps to get equal tiles, and lanes equal vectors."""
-        shared = ((math.prod(self.stage.tiles), warps), (self.slots, PLANE * warps))
-        return math.lcm(*(sharers // math.gcd(sharers, count) for count, sharers in shared))
 
 
 @dataclass(frozen=True)

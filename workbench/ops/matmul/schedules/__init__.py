@@ -41,8 +41,8 @@ def broken_rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
     b = sizes.blueprint
     for name in _NEVER_IGNORED:
         if name not in FIELDS_READ[b.schedule] and getattr(b, name) != (default := getattr(Blueprint, name)):
-            owners = " or ".join(schedule for schedule, fields in FIELDS_READ.items() if name in fields)
-            yield f"{name} belongs to the {owners} schedule, but this one is {b.schedule}. Use {name}={default}."
+            owners = ", ".join(schedule for schedule, fields in FIELDS_READ.items() if name in fields)
+            yield f"the {b.schedule} schedule has no {name}. Use {name}={default}, or one of these schedules: {owners}."
     yield from SCHEDULES[b.schedule].rules(sizes, target)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.configs.layered import Side
 from workbench.core.configs.matmul import LINE_BYTES, MMA_BYTES, WARPGROUP
 from workbench.core.configs.persistent import PLANE_ROWS, ROWS, WRITER_BYTES, Boxes, PersistentConfig, writer_columns
 from workbench.core.cubes import CubeOrder
@@ -27,7 +28,7 @@ from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.kernel import MatmulKernel
 from workbench.ops.matmul.matrices import Matrices, by_lines, has_whole_vectors, natural_layout, widest_vector
 from workbench.ops.matmul.request import Request
-from workbench.ops.matmul.sizes import DerivedSizes, Side
+from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.ops.matmul.work import Work, stage_lines, store_width
 
 COLUMNS = (16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256)

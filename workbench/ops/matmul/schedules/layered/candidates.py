@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from workbench.core.configs.layered import Side
 from workbench.core.configs.matmul import LINE_BYTES, MMA_BYTES
 from workbench.core.dtypes import F32
 from workbench.core.launch import Dim3, Geometry
@@ -17,7 +18,6 @@ from workbench.ops.matmul.kernel import Recipe
 from workbench.ops.matmul.matrices import by_lines, natural_layout, share_of, widest_vector
 from workbench.ops.matmul.request import Request
 from workbench.ops.matmul.schedules.layered.rules import EITHER_LAYOUT
-from workbench.ops.matmul.sizes import Side
 
 # An operand is packed to align it, or to transpose it, only if each of its elements is used this often.
 WORTH_PACKING, WORTH_TRANSPOSING = 64, 1024

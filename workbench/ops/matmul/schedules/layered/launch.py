@@ -1,13 +1,13 @@
 """The launch of the layered kernel: pack what the loaders cannot read in place, then multiply."""
 
-from workbench.core.configs.layered import InputConfig, LayeredConfig, OutputConfig, TileCounts, TileStep
+from workbench.core.configs.layered import InputConfig, LayeredConfig, OutputConfig, Side, TileCounts, TileStep
 from workbench.core.configs.matmul import Size
 from workbench.core.cubes import CubeOrder, plan_grid
 from workbench.core.launch import Dim3, Geometry, Schedule
 from workbench.core.layouts import Layout
 from workbench.core.targets import PLANE
 from workbench.ops.matmul.matrices import Matrices, by_lines, has_whole_vectors, widest_vector
-from workbench.ops.matmul.sizes import DerivedSizes, Side
+from workbench.ops.matmul.sizes import DerivedSizes
 
 
 def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
@@ -77,14 +77,9 @@ def _input(sizes: DerivedSizes, side: Side, layout: Layout, start: int, share: i
     if share < (k := lines.shape[-1 if side.k_major else -2]):
         ragged["along" if side.k_major else "lines"] = k % share != 0 or share % sizes.block_tile.k != 0
     return InputConfig(
-        dtype=side.dtype,
-        stage=stage,
+        **vars(side),
         start=start,
-        k_major=side.k_major,
-        loader=side.loader,
-        asynchronous=side.asynchronous,
         units=sizes.loading_warps * PLANE,
-        vector=side.vector,
         access=side.vector if side.asynchronous else widest_vector(lines, side.vector),
         whole_vectors=lines.shape[-1] % side.vector == 0,
         check_lines=ragged["lines"],

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator
 
 from workbench.core.checks import name_of
+from workbench.core.configs.layered import Side
 from workbench.core.configs.matmul import MMA_BYTES
 from workbench.core.dtypes import F32, short_name
 from workbench.core.layouts import VECTOR_BYTES, power_of_two_below, round_up
 from workbench.core.targets import PLANE, Target
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.kernel import block_rules
-from workbench.ops.matmul.sizes import DerivedSizes, Side
+from workbench.ops.matmul.sizes import DerivedSizes
 
 MAX_COUNT = 255  # of tiles or partitions along one axis
 MAX_ACCUMULATORS = 256  # registers per thread

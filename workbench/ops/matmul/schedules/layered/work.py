@@ -3,12 +3,13 @@
 import math
 from collections import defaultdict
 
+from workbench.core.configs.layered import Side
 from workbench.core.configs.matmul import LINE_BYTES
 from workbench.core.layouts import VECTOR_BYTES, ceil_div
 from workbench.core.targets import PLANE, SCHEDULERS, SECTOR_BYTES, Target
 from workbench.ops.matmul.matrices import Matrices, by_lines, widest_vector
 from workbench.ops.matmul.schedules.layered.candidates import unit_registers
-from workbench.ops.matmul.sizes import DerivedSizes, Side
+from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.ops.matmul.work import Work, resident_blocks, short_runs, stage_lines, store_width, waves_of
 
 
