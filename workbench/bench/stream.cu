@@ -14,5 +14,5 @@ __global__ void stream(const uint4* source, uint4* out) {
     if (COPY) out[first + i * blockDim.x] = pieces[i];
     mix ^= pieces[i].x ^ pieces[i].y ^ pieces[i].z ^ pieces[i].w;
   }
-  if (!COPY && mix == 0x5eed5eed) out->x = mix;  // as good as never, but the loads must happen
+  if (!COPY && mix == 0x5eed5eed) out->x = mix;  // almost never true, but it keeps the loads alive
 }

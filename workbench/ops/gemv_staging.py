@@ -143,14 +143,14 @@ def choose_tiling(loops: GemvLoops, width: int, target: Target) -> GemvTiling:
     itemsize, slots, k = loops.out.layout.dtype.itemsize, PLANE // width, max(loops.k, 1)
     m, n = min(loops.rows.extent, MAX_ROWS), loops.columns.extent
     load = positions(loops.batches) * ceil_div(loops.rows.extent, m) * n / target.multiprocessors  # columns per SM
-    planes = load / slots  # warps per SM, if each lane has one sum
+    warps = load / slots  # warps per SM, if each lane has one sum
     if m == 1 and loops.k_major and load > MANY_COLUMNS and k * itemsize > LONG_LINE_BYTES:
         # The blocks cannot all be resident with deep stages. Small ones pass in many waves, so the last costs little.
         tiling = GemvTiling(1, 1, 1, 1, 2 if width >= 8 else 4, max(128 * width, 512 // itemsize), 4)
         return _shrunk_to_fit(loops, width, tiling, target)
-    crowded = m == 1 and planes > 2.5 * SCHEDULERS  # enough warps to hide each other's loads
+    crowded = m == 1 and warps > 2.5 * SCHEDULERS  # enough warps to hide each other's loads
 
-    sums = power_of_two_below(1.2 * m * planes / SCHEDULERS)  # sums per lane that leave no scheduler idle
+    sums = power_of_two_below(1.2 * m * warps / SCHEDULERS)  # sums per lane that leave no scheduler idle
     most_rows = max(power_of_two_above(math.sqrt(sums)), min(sums, 4) if width < 8 else 1, ceil_div(m, 8))
     row_planes = ceil_div(m, min(most_rows, 8))
     rows = ceil_div(m, row_planes)
@@ -168,9 +168,8 @@ def choose_tiling(loops: GemvLoops, width: int, target: Target) -> GemvTiling:
     # All of an SM's blocks should fit at once, which spares the grid a thin last wave.
     ring = min(RING_BYTES, target.shared_bytes * 3 // 4) / math.ceil(load / block_columns)
     step = (block_columns + m) * itemsize  # bytes for each k
-    steps = (
-        32 if 64 * width * step <= 1.5 * ring < 128 * width * step else 64
-    )  # per chain and stage; 32 if only that fits
+    # A chain takes 64 steps in each stage, or 32 if only that fits.
+    steps = 32 if 64 * width * step <= 1.5 * ring < 128 * width * step else 64
     shallowest = max(256 // itemsize, steps * width // m) if loops.k_major else SMALLEST_STAGE // step
     deepest = min(ring / 3, LARGEST_STAGE * (1 if m == 1 and (loops.k_major or width < 8) else 1.7)) / step
     depth = min(power_of_two_below(max(min(deepest, k / 3), shallowest)), power_of_two_above(k))

@@ -14,7 +14,8 @@ from workbench.core.stages import LOADERS, Loader, Major, TilingOrder
 from workbench.core.tensor_maps import SWIZZLES
 
 FORMAT = 1
-FIELDS_READ: dict[str, frozenset[str]] = {}  # by each schedule; `schedules/__init__.py` fills it in from its table
+# The fields that each schedule reads. `schedules/__init__.py` fills this in, since the schedules import this module.
+FIELDS_READ: dict[str, frozenset[str]] = {}
 
 ScheduleName = Literal[
     "simple", "double", "ordered", "specialized", "persistent", "skinny", "compact", "direct", "naive"

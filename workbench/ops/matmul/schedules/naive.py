@@ -31,9 +31,7 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
 def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
     product = Product(matrices.lhs.layout, matrices.rhs.layout, matrices.out.layout.shape)
     lhs, rhs = map(Operand.seen_as, matrices.factors, product.per_output())
-    schedule_naive(
-        schedule, lhs, rhs, matrices.epilogue.bias, matrices.out, sizes.precision, sizes.blueprint.tile_size[2]
-    )
+    schedule_naive(schedule, lhs, rhs, *matrices.epilogue, sizes.precision, width=sizes.blueprint.tile_size[2])
 
 
 KERNEL = replace(direct.KERNEL, algorithms={"naive": recipe}, candidates=lambda request: (), rules=rules, launch=launch)

@@ -57,7 +57,7 @@ def vecmat(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
     """One warp computes one vector of outputs. Each lane multiplies one vector of lhs at a time."""
     matrices, types = request.matrices, request.types
     vector = math.gcd(VECTOR_BYTES // types.stage.itemsize, matrices.k)
-    if matrices.lhs.layout.has_adjacent_last_axis and not request.batch_invariant:  # a single row has no stride
+    if matrices.lhs.layout.has_adjacent_last_axis and not request.batch_invariant:  # strides vary with the batch
         vector = math.gcd(vector, *matrices.lhs.layout.strides[:-1])
     yield Blueprint(
         tile="vecmat",
@@ -125,7 +125,7 @@ def _interleaved(draft: Blueprint, request: Request) -> Iterator[Blueprint]:
     swizzle = _swizzle(depth * request.types.stage.itemsize)
     draft = draft.replace(
         interleaved=True,
-        lhs_swizzle=swizzle * (draft.lhs_layout == "row_major" and draft.stage[1] < 16),  # wider stages share rows
+        lhs_swizzle=swizzle * (draft.lhs_layout == "row_major" and draft.stage[1] < 16),  # else reads are broadcasts
         rhs_swizzle=swizzle * (draft.rhs_layout == "col_major"),
     )
     height = min(m, vector) if draft.lhs_layout == "col_major" else 1

@@ -13,7 +13,7 @@ from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.kernel import block_rules
 from workbench.ops.matmul.sizes import DerivedSizes
 
-MAX_COUNT = 255  # of tiles or partitions along one axis
+MAX_COUNT = 255  # the most tiles or partitions along one axis
 MAX_ACCUMULATORS = 256  # registers per thread
 MAX_HANDED_OVER = 7  # stages of the specialized schedule: each takes two of the 15 named barriers
 EITHER_LAYOUT = (2, 4, 8)  # the element sizes that the mma tile can read in either layout
