@@ -1,4 +1,7 @@
-"""Fits the cost model's prices and corrections to recorded sweeps. With --record, a GPU sweeps them again first."""
+"""Fits the cost model's prices to the recorded sweeps: `python -m scripts.fit_prices`.
+
+With --record, a GPU times the sweeps again first. The held-out sweeps are only ever recorded, never fitted to.
+"""
 
 import argparse
 import json
@@ -10,21 +13,22 @@ from typing import Any
 import numpy as np
 
 import workbench as wb
-from workbench.bench import sweeps
-from workbench.bench.sweeps import Sweep
+from tests import sweeps
+from tests.sweeps import Sweep
 from workbench.core.dtypes import NDArray
-from workbench.ops.matmul import corrections, costs
+from workbench.ops.matmul import costs
 from workbench.ops.matmul.matrices import Matrices
-from workbench.ops.matmul.scheme import Scheme
+from workbench.ops.matmul.schedules import SCHEDULES
+from workbench.ops.matmul.sizes import DerivedSizes
 
-DATA = Path(__file__).parents[1] / "tests" / "data" / "sweeps"
 SHARED = {  # items with one price for all kernels
-    *("miss", "byte read", "packing launch", "byte packed", "byte transposed"),
+    *("L2 miss", "byte read", "packing launch", "byte packed"),
     *("summing launch", "byte summed", "sum stored apart", "part in turn"),
 }
-HIDDEN_UNITS, STEPS = 48, 1500  # of the corrections
 
-Item = tuple[str, str, str]  # model, resource, name
+TEMPERATURE, STEPS = 0.02, 200  # of `favour_good_choices`
+
+Item = tuple[str, str, str]  # the section of prices.json, the resource, and the item's name
 
 
 def record(path: Path, seconds: float) -> None:
@@ -33,18 +37,18 @@ def record(path: Path, seconds: float) -> None:
 
 
 def work_in(sweep: Sweep) -> list[dict[Item, float]]:
-    plan = wb.plan_matmul(*sweep.case.blanks(), **sweep.case.options)
+    plan = wb.plan_matmul(*sweep.case.blanks(), **sweep.case.options, algorithm="naive")  # for its problem
     problem, rows = plan.operation.problem(*plan.inputs), []
     for blueprint in sweep.times:
-        model = costs.model_of(scheme := Scheme(blueprint, problem.precision))
-        work, _ = costs.work_of(scheme, Matrices.of(problem).arranged(blueprint), plan.target)
+        section, sizes = SCHEDULES[blueprint.schedule].prices, DerivedSizes(blueprint, problem.precision)
+        work, _ = costs.work_of(sizes, Matrices.of(problem).arranged(blueprint), plan.target)
         items = ((resource, name, count) for resource, counts in work.items() for name, count in counts.items())
-        rows.append({("all" if name in SHARED else model, resource, name): count for resource, name, count in items})
+        rows.append({("all" if name in SHARED else section, resource, name): count for resource, name, count in items})
     return rows
 
 
 class Timings:
-    """Every timed blueprint, as a row. `resources` maps items to resources, of which the first is the start."""
+    """A row of work counts for each timed blueprint. `resources` maps items to resources, with "start" first."""
 
     def __init__(self, recorded: list[Sweep]) -> None:
         rows = [row for sweep in recorded for row in work_in(sweep)]
@@ -57,10 +61,11 @@ class Timings:
         self.case, self._firsts = np.repeat(np.arange(len(sizes)), sizes), np.cumsum([0, *sizes[:-1]])
 
     def over_case(self, reduction: np.ufunc, values: NDArray) -> NDArray:
+        """Reduces the values of each case, and gives every row its case's result."""
         return np.asarray(reduction.reduceat(values, self._firsts)[self.case])
 
     def estimates(self, prices: NDArray) -> tuple[NDArray, NDArray]:
-        """And how they change with the time of each resource."""
+        """The cost model's time for each row, and its derivative by the time of each resource."""
         start, *others = (self.counts * prices @ self.resources).T
         norm = np.linalg.norm(others, costs.OVERLAP, axis=0)
         slopes = np.column_stack([np.ones_like(start), *((other / norm) ** (costs.OVERLAP - 1) for other in others)])
@@ -73,13 +78,13 @@ class Timings:
         return np.asarray(weights / np.sqrt(self.over_case(np.add, weights)))
 
     def centred(self, errors: NDArray, weights: NDArray) -> NDArray:
-        """An error that a whole case shares counts little, since it changes no choice."""
+        """Removes most of the error that a whole case shares, since that changes no choice."""
         shared = self.over_case(np.add, (errors.T * weights).T).T / self.over_case(np.add, weights)
         return np.asarray(errors - 0.6 * shared.T)
 
 
 def fit_prices(data: Timings) -> NDArray:
-    """Gauss-Newton on the logarithms."""
+    """Fits the estimates to the times, by Gauss-Newton on the logarithms of both times and prices."""
     guess = np.log([0.2 * np.median(data.times[column > 0] / column[column > 0]) for column in data.counts.T])
     logs = guess.copy()
     for step in range(100):
@@ -94,30 +99,31 @@ def fit_prices(data: Timings) -> NDArray:
     return np.asarray(np.exp(logs))
 
 
-def fit_corrections(data: Timings, prices: NDArray) -> tuple[NDArray, NDArray]:
-    """Adam with weight decay. The hidden layer has a row for each item, and one for the whole."""
-    estimates, _ = data.estimates(prices)
-    inputs = np.sqrt(np.column_stack([data.counts * prices / estimates[:, None], np.ones_like(estimates)]))
-    inputs *= (scales := 3 / np.maximum(inputs.max(axis=0), 0.3))
-    wanted, weights, random = np.log(data.times / estimates), data.weights(estimates), np.random.default_rng(0)
-    layers = hidden, output = random.normal(0, 0.1, (len(scales), HIDDEN_UNITS)), random.normal(0, 0.1, HIDDEN_UNITS)
-    moments = [np.zeros((2, *layer.shape)) for layer in layers]
+def favour_good_choices(data: Timings, prices: NDArray) -> NDArray:
+    """Adjusts fitted prices so that the cheapest blueprint of each case is a fast one, by Adam on their logarithms.
+
+    The loss is the time lost by a choice that is drawn from a softmin of the estimates, plus the error of `fit_prices`.
+    """
+    logs, (mean, square) = np.log(prices), np.zeros((2, len(prices)))
+    lost, weights = np.log(data.times / data.over_case(np.minimum, data.times)), data.weights(data.estimates(prices)[0])
     for step in range(STEPS):
-        active = np.maximum(inputs @ hidden, 0)
-        error = data.centred(corrections.REACH * (result := np.tanh(active @ output)) - wanted, weights)
-        pull = weights * data.centred(error / np.hypot(error, 0.05), weights) * (1 - result**2)
-        gradients = inputs.T @ (np.outer(pull, output) * (active > 0)), pull @ active
-        for layer, gradient, (mean, square) in zip(layers, gradients, moments, strict=True):
-            mean += 0.1 * (gradient - mean)
-            square += 0.01 * (gradient**2 - square)
-            layer -= 0.01 * (1 - step / STEPS) * (mean / (np.sqrt(square) + 1e-9) + layer)
-    return hidden * scales[:, None], output
+        estimates, slopes = data.estimates(prices := np.exp(logs))
+        chances = (estimates / data.over_case(np.minimum, estimates)) ** (-1 / TEMPERATURE)
+        chances /= data.over_case(np.add, chances)
+        error = data.centred(np.log(estimates / data.times), weights)
+        pull = chances * (data.over_case(np.add, chances * lost) - lost) / TEMPERATURE
+        pull += 2 * weights * data.centred(error / np.hypot(1, error / 0.15), weights)
+        gradient = prices * (data.counts.T @ (slopes * (pull / estimates)[:, None]) * data.resources).sum(axis=1)
+        mean += 0.1 * (gradient - mean)
+        square += 0.01 * (gradient**2 - square)
+        logs -= 0.03 * (1 - step / STEPS) * mean / (np.sqrt(square / (1 - 0.99 ** (step + 1))) + 0.01)
+    return np.asarray(np.exp(logs))
 
 
-def by_model(items: Iterable[Item], values: Iterable[Any]) -> dict[str, Any]:
+def by_section(items: Iterable[Item], values: Iterable[Any]) -> dict[str, Any]:
     table: dict[str, dict[str, Any]] = defaultdict(dict)
-    for (model, _, name), value in zip(items, values, strict=True):
-        table[model][name] = value
+    for (section, _, name), value in zip(items, values, strict=True):
+        table[section][name] = value
     return table
 
 
@@ -125,14 +131,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--record", type=float, metavar="SECONDS", help="the budget of each case")
     if seconds := parser.parse_args().record:
-        for path in DATA.glob("*.json.gz"):
+        for path in sweeps.FOLDER.glob("*.json.gz"):
             record(path, seconds)
-    data = Timings(sweeps.load(DATA / "fitted.json.gz"))
-    prices = [float(f"{price:.3g}") for price in fit_prices(data)]
-    costs.PRICES_FILE.write_text(json.dumps(by_model(data.items, prices), indent=1) + "\n", "utf-8")
-    hidden, output = (layer.round(3).tolist() for layer in fit_corrections(data, np.array(prices)))
-    table = by_model([*data.items, ("all", "", corrections.WHOLE)], hidden) | {"output": output}
-    corrections.WEIGHTS_FILE.write_text(json.dumps(table) + "\n", "utf-8")
+    data = Timings(sweeps.load(sweeps.FOLDER / "fitted.json.gz"))
+    prices = [float(f"{price:.3g}") for price in favour_good_choices(data, fit_prices(data))]
+    costs.PRICES_FILE.write_text(json.dumps(by_section(data.items, prices), indent=1) + "\n", "utf-8")
 
 
 if __name__ == "__main__":

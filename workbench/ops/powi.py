@@ -1,12 +1,13 @@
-"""Planning `x ** exponent` for integer exponents."""
+"""Plans `powi`, which is `x ** exponent` for integer exponents."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
+from workbench.core.configs.elementwise import Access
 from workbench.core.dtypes import FLOATS, INTEGERS, short_name
 from workbench.core.launch import Operand, Schedule
 from workbench.core.layouts import Layout, Scalar, broadcast_shapes, vector_size
-from workbench.ops.walk import Access, Walk, geometry_of
+from workbench.ops.walk import Walk, geometry_of
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class PowiBlueprint:
                 f"x of shape {x.shape} and exponent of shape {exponent.shape} do not broadcast: "
                 "counting from the last axis, extents must be equal, or one of them 1."
             )
-        follows_x = self.precise and x.unbroadcast().shape == shape  # as NumPy and torch do: no transposition
+        follows_x = self.precise and x.unbroadcast().shape == shape  # keep x's layout, as NumPy and torch do
         return Layout.dense(shape, x.dtype, x.axis_order if follows_x else None)
 
     def for_spec(self) -> Self:

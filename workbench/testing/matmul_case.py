@@ -1,4 +1,4 @@
-"""A test case of `matmul`."""
+"""A test case of `matmul`, and how its result is judged."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,6 +7,8 @@ import ml_dtypes
 import numpy as np
 
 from workbench.core.checks import name_of
+from workbench.core.configs.layered import LayeredConfig
+from workbench.core.configs.persistent import PersistentConfig
 from workbench.core.dtypes import F32, FLOATS, U64, NDArray, short_name
 from workbench.core.errors import InvalidConfig, Unavailable
 from workbench.core.layouts import Shape
@@ -14,11 +16,10 @@ from workbench.core.precision import Precision
 from workbench.core.targets import H100, Target
 from workbench.ops import api as ops
 from workbench.ops.matmul.blueprint import Blueprint
-from workbench.ops.matmul.config import Config
 from workbench.ops.matmul.launches import Matmul
-from workbench.ops.matmul.persistent import PersistentConfig
-from workbench.ops.matmul.rules import MAX_CHAINS
-from workbench.ops.matmul.scheme import Scheme
+from workbench.ops.matmul.schedules import on_tensor_cores
+from workbench.ops.matmul.schedules.naive import MAX_CHAINS
+from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.runtime.backends import Backend
 from workbench.testing import oracles, values
 from workbench.testing.assertions import assert_same_bits, assert_within_bound
@@ -27,13 +28,13 @@ from workbench.testing.values import FloatStyle, Random, View
 
 
 def standing_of(plan: ops.Plan, target: Target) -> Standing:
-    """What a matmul's result on such a GPU is held to."""
+    """How such a GPU's result is judged: by its bits, by an error bound, or not at all if it cannot run the plan."""
     try:
         ops.Plan(plan.blueprint, plan.inputs, target, plan.bias)
     except (InvalidConfig, Unavailable):
         return "left out"
     types = Matmul(plan.blueprint).problem(*plan.inputs).precision
-    inexact = types.stage in FLOATS and Scheme(plan.blueprint, types).on_tensor_cores
+    inexact = types.stage in FLOATS and on_tensor_cores(DerivedSizes(plan.blueprint, types))
     return "error bound" if inexact and target.capability != H100.capability else "same bits"
 
 
@@ -99,7 +100,7 @@ class MatmulCase(Case):
         return standing_of(self.plan(), target)
 
     def judge_loosely(self, result: NDArray) -> None:
-        self.judge(result, roundings_per_k=4)  # other tensor cores cut their terms shorter
+        self.judge(result, roundings_per_k=4)  # other cards' tensor cores truncate to fewer bits
 
     def judge(self, result: NDArray, roundings_per_k: int = 1) -> None:
         operands = self.arrays()
@@ -111,7 +112,7 @@ class MatmulCase(Case):
                 return assert_same_bits(result, exact, ("the result", "exact arithmetic"))
         least = 0.0
         blueprint = self.plan().blueprint
-        if Scheme(blueprint, precision).on_tensor_cores:  # whose cuts come to less than a rounding for each k
+        if on_tensor_cores(DerivedSizes(blueprint, precision)):  # they truncate, by less than one rounding per k
             least = float(ml_dtypes.finfo(precision.stage).smallest_normal)
             a, b = (oracles.as_tf32(side) if precision.stage == F32 else side for side in (a, b))
         roundings = roundings_per_k * a.shape[-1] + MAX_CHAINS + blueprint.slices + blueprint.split_k
@@ -121,7 +122,7 @@ class MatmulCase(Case):
 
     @property
     def layers(self) -> dict[str, set[str]]:
-        """What the case runs, after every fall-back."""
+        """Which kernel features the case really exercises, for the coverage table of `workbench verify`."""
         launches, blueprint = (plan := self.plan()).launches, plan.blueprint
         used = {
             "recipe": {self.recipe if isinstance(self.recipe, str) else "drawn blueprint"},
@@ -138,7 +139,7 @@ class MatmulCase(Case):
             "cluster": any(launch.geometry.cluster for launch in launches),
             "empty": not launches,
         }
-        if isinstance(config := next((x.constants["C"] for x in launches if "C" in x.constants), None), Config):
+        if isinstance(config := next((x.constants["C"] for x in launches if "C" in x.constants), None), LayeredConfig):
             inputs = (config.lhs, config.rhs)
             used |= {
                 "tile": {name_of(config.tile)},

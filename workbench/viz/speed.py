@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullFormatter
 from matplotlib.transforms import Bbox
 
-from workbench.bench.matmul_cases import MatmulCase
+from workbench.bench.matmul_cases import TimedMatmul
 from workbench.bench.results import Measurement
 from workbench.core.checks import name_of
 from workbench.viz import style
@@ -46,7 +46,7 @@ class Roofline(NamedTuple):
 def _floors(rows: Iterable[Measurement]) -> Iterator[tuple[Measurement, str, Point]]:
     """Of the matmuls: each one's row, its type, and its floor as a point."""
     for row in rows:
-        if (case := MatmulCase.parse(row.case)) and row.floor:
+        if (case := TimedMatmul.parse(row.case)) and row.floor:
             m, n, k, batches = case.m, case.n, case.k, case.batches
             shape = f"{batches:,} of " * (batches > 1) + (f"{m}³" if m == n == k else f"{m}x{n}x{k}")
             label = shape if case.algorithm == "auto" else case.algorithm
@@ -118,7 +118,7 @@ def _label_points(ax: Axes, points: Sequence[Point], obstacles: Iterable[tuple[f
 def _rows(results: Results) -> Sequence[Measurement]:
     if not isinstance(results, Results):
         raise TypeError("this figure needs timings. Pass viz.results(suite), or viz.Results.read(path).")
-    return results.rows
+    return tuple(row for row in results.rows if row.peers)
 
 
 def speeds_of(results: Results) -> dict[str, list[float]]:
@@ -136,7 +136,7 @@ def peers(results: Results, *, ax: Axes | None = None) -> Axes:
     """For each case, a bar for each contender's speed, with its time; behind them is the hardware's floor."""
     if not (speeds := speeds_of(results)):
         return style.say(ax, "These results hold no timings.")
-    rows, thickness = results.rows, 0.8 / len(speeds)
+    rows, thickness = _rows(results), 0.8 / len(speeds)
     ax = style.axes(ax, 1.0 + 0.16 * len(rows) * len(speeds))
     for number, (name, speed) in enumerate(speeds.items()):
         middles = np.arange(len(rows)) - 0.4 + thickness * (number + 0.5)

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.helpers import DATA
-from workbench.bench import sweeps
-from workbench.bench.matmul_cases import FAMILIES, MatmulCase
+from tests import sweeps
+from workbench.bench.matmul_cases import FAMILIES, TimedMatmul
 from workbench.core.layouts import Layout
 from workbench.core.targets import H100
 from workbench.ops.matmul.algorithms import ranked, request_for, select
+from workbench.ops.matmul.schedules import on_tensor_cores
 
 SOME = [case for cases in FAMILIES.values() for case in cases[:: 1 + len(cases) // 9]]
 
@@ -24,13 +24,13 @@ def plan(case, **options):
 @pytest.mark.parametrize(
     ("case", "schedule"),
     [
-        (MatmulCase(4096, 4096, 4096), "persistent"),
-        (MatmulCase(4095, 4095, 4095, "tf32"), "persistent"),
-        (MatmulCase(4096, 4096, 4096, "float32"), "double"),
-        (MatmulCase(4, 4097, 4095, layouts="NT"), "skinny"),
-        (MatmulCase(4097, 4, 4095, layouts="NT"), "skinny"),
-        (MatmulCase(4, 4, 4, a_batch=(65536,), b_batch=(65536,)), "direct"),
-        (MatmulCase(17, 33, 9, a_batch=(4096,), b_batch=(4096,)), "compact"),
+        (TimedMatmul(4096, 4096, 4096), "persistent"),
+        (TimedMatmul(4095, 4095, 4095, "tf32"), "persistent"),
+        (TimedMatmul(4096, 4096, 4096, "float32"), "double"),
+        (TimedMatmul(4, 4097, 4095, layouts="NT"), "skinny"),
+        (TimedMatmul(4097, 4, 4095, layouts="NT"), "skinny"),
+        (TimedMatmul(4, 4, 4, a_batch=(65536,), b_batch=(65536,)), "direct"),
+        (TimedMatmul(17, 33, 9, a_batch=(4096,), b_batch=(4096,)), "compact"),
     ],
     ids=str,
 )
@@ -39,13 +39,13 @@ def test_each_family_gets_its_kernel(case, schedule):
 
 
 def test_a_deep_product_is_split_and_states_its_scratch():
-    deep = plan(MatmulCase(16, 16, 2**20, layouts="TN"))
+    deep = plan(TimedMatmul(16, 16, 2**20, layouts="TN"))
     assert deep.blueprint.split_k >= 64
     assert f"scratch: f32[{deep.blueprint.split_k}, 16, 16]" in str(deep)
 
 
 def test_a_plan_says_why():
-    case = MatmulCase(4096, 4096, 4096)
+    case = TimedMatmul(4096, 4096, 4096)
     assert "bound by tensor cores; the double schedule would take" in (chosen := plan(case)).why
     assert f"why: {chosen.why}" in str(chosen)
     assert plan(case, blueprint=chosen.blueprint).why.startswith("you gave the blueprint; about")
@@ -56,7 +56,7 @@ def test_a_plan_says_why():
 @pytest.mark.parametrize("algorithm", ["skinny", "persistent_wgmma"])
 def test_an_algorithm_names_the_types_that_it_does_not_take(algorithm, dtype, layouts):
     with pytest.raises(wb.InvalidConfig, match=f"but these are i{dtype[3:]} x i{dtype[3:]}"):
-        plan(MatmulCase(20, 24, 150, dtype, layouts), algorithm=algorithm)
+        plan(TimedMatmul(20, 24, 150, dtype, layouts), algorithm=algorithm)
 
 
 @pytest.mark.parametrize("case", SOME, ids=str)
@@ -72,7 +72,7 @@ def test_every_batch_invariant_candidate_sums_one_chain(case):
     for blueprint, _ in ranked("auto", replace(request, thorough=True)):
         assert blueprint.split_k == 1
         assert blueprint.schedule in ("double", "persistent", "direct", "compact")
-        assert request.scheme(blueprint).on_tensor_cores == (case.dtype != "float32")
+        assert on_tensor_cores(request.sizes(blueprint)) == (case.dtype != "float32")
 
 
 @pytest.mark.parametrize("case", SOME, ids=str)
@@ -140,7 +140,7 @@ def test_batch_invariance_needs_next_to_no_shared_memory(dtype):
     ids=["k", "m", "blocks"],
 )
 def test_the_persistent_schedule_keeps_to_what_32_bits_count(a, b):
-    with pytest.raises(wb.InvalidConfig, match="counts lines and blocks up to 2,147,479,552"):
+    with pytest.raises(wb.InvalidConfig, match="counts lines and tiles up to 2,147,479,552"):
         planned(a, b, algorithm="persistent_wgmma")
     assert planned(a, b, batch_invariant=True).launches
 
@@ -151,10 +151,16 @@ def test_a_skinny_tile_beyond_row_2_to_the_32_gets_a_wide_index():
     assert planned(a, b, blueprint=skinny).launches[-1].constants["C"].index == np.int64
 
 
+def first_timed_choice(case, times):
+    """A sweep did not time every candidate, so this is the cheapest one that it did."""
+    request = request_for(plan(case).inputs, H100, batch_invariant=False, **case.options)
+    return next(blueprint for blueprint, _ in ranked("auto", request) if blueprint in times)
+
+
 def test_the_models_first_choice_on_sweeps_that_it_was_not_fitted_to():
     """Recorded on an H200."""
-    fitted, held_out = (sweeps.load(DATA / "sweeps" / f"{name}.json.gz") for name in ("fitted", "held-out"))
+    fitted, held_out = (sweeps.load(sweeps.FOLDER / f"{name}.json.gz") for name in ("fitted", "held-out"))
     assert not {sweep.case for sweep in fitted} & {sweep.case for sweep in held_out}
-    regrets = [times[plan(case).blueprint] / min(times.values()) for case, times in held_out]
+    regrets = [times[first_timed_choice(case, times)] / min(times.values()) for case, times in held_out]
     assert statistics.geometric_mean(regrets) < 1.05
     assert sum(regret > 1.2 for regret in regrets) <= 1

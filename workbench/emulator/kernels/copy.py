@@ -1,10 +1,10 @@
-"""Packing and unpacking operands."""
+"""The copy kernel, which packs operands and delivers results; the twin of gpu/kernels/copy.cu."""
 
 from typing import Any
 
+from workbench.core.configs.elementwise import CopyConfig
 from workbench.emulator.kernels.walk import load, locate, store
 from workbench.emulator.lanes import Global, Value, Warp
-from workbench.ops.copies import CopyConfig
 
 
 def copy_share(w: Warp, cube: Value, source: Global, out: Global, walk: Any, C: CopyConfig) -> None:
@@ -33,7 +33,7 @@ def copy_both(
     A: CopyConfig,
     B: CopyConfig,
 ) -> None:
-    """Two copies for the price of one launch. The cubes from `split` on make the second."""
+    """Makes two copies in one launch. Cubes before `split` make the first, and the others the second."""
     with w.where(w.block_idx.x < split) as taken:
         if taken:
             copy_share(w, w.block_idx.x, a, a_out, a_walk, A)

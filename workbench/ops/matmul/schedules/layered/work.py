@@ -1,0 +1,116 @@
+"""The work of the layered kernel, for the cost model."""
+
+import math
+from collections import defaultdict
+
+from workbench.core.configs.layered import Side
+from workbench.core.configs.matmul import LINE_BYTES
+from workbench.core.layouts import VECTOR_BYTES, ceil_div
+from workbench.core.targets import PLANE, SCHEDULERS, SECTOR_BYTES, Target
+from workbench.ops.matmul.matrices import Matrices, by_lines, widest_vector
+from workbench.ops.matmul.schedules.layered.candidates import unit_registers
+from workbench.ops.matmul.sizes import DerivedSizes
+from workbench.ops.matmul.work import Work, resident_blocks, short_runs, stage_lines, store_width, waves_of
+
+
+def _register_reads(side: Side, tile: int, lines: int, lanes: int, interleaved: bool) -> dict[str, float]:
+    """A thread's shared-memory reads of one operand in one step, and their wavefronts.
+
+    The thread reads `lines` rows or columns, in tiles of `tile`. Within a warp, `lanes` threads read different ones.
+    """
+    stage = side.stage
+    depth = stage.columns if side.name == "lhs" else stage.rows
+    vector = min((depth if side.k_major else tile) * stage.itemsize, VECTOR_BYTES)
+    reads = lines * depth * stage.itemsize / vector
+    conflicts = 1 if interleaved else min(lanes, 4 if side.k_major else ceil_div(lines * stage.itemsize, vector))
+    return {
+        "read": reads,
+        f"wavefront {'along' if side.k_major else 'across'} k": reads * lanes * vector / LINE_BYTES * conflicts,
+    }
+
+
+def _warp_step(sizes: DerivedSizes, matrices: Matrices) -> dict[str, float]:
+    """The instructions of one warp in one step along k."""
+    b, size, k = sizes.blueprint, sizes.precision.stage.itemsize, sizes.block_tile.k
+    rows, columns = sizes.block_tile.m // b.stage[0], sizes.block_tile.n // b.stage[1]
+    step: dict[str, float] = defaultdict(float, step=1)
+    if b.tile == "mma":
+        step["f64 mma" if size == 8 else "mma"] = rows * columns * k * size / 4096
+        step["f64 fragment" if size == 8 else "fragment"] = (rows + columns) * k * size / 512
+    else:
+        step["fma"] = rows * columns * k * sizes.precision.accumulator.itemsize / 4
+        lanes = max(PLANE // b.stage[1], 1), min(b.stage[1], PLANE)
+        for reads in map(_register_reads, sizes.sides, b.tile_size, (rows, columns), lanes, [b.interleaved] * 2):
+            step |= {item: step[item] + count for item, count in reads.items()}
+    for side, layout in zip(sizes.sides, matrices.layouts, strict=False):
+        lines = by_lines(layout, side.stage.layout)
+        whole = side.asynchronous or not lines.has_adjacent_last_axis
+        access = side.vector if whole else widest_vector(lines, side.vector)
+        accesses = side.stage.elements / access / sizes.compute_threads
+        step["cp.async" if side.asynchronous else "load"] += accesses
+        step["narrow access"] += accesses * (access * size < VECTOR_BYTES)
+    return step
+
+
+def _stage_runs(sizes: DerivedSizes, matrices: Matrices, target: Target) -> dict[str, float]:
+    """The penalties for short contiguous runs, in reading the larger operand and in writing the output."""
+    b, (m, n, k), (lhs, rhs, *_, out) = sizes.blueprint, sizes.block_tile, matrices.layouts
+    is_lhs = lhs.distinct_bytes > rhs.distinct_bytes
+    operand, major, runs = (lhs, b.lhs_layout, (k, m)) if is_lhs else (rhs, b.rhs_layout, (n, k))
+    run = runs[major == "col_major"]
+    whole = by_lines(operand, major).shape[-1] <= run
+    written = out.size / n / target.multiprocessors * (matrices.n > n)
+    return short_runs(operand, target, 8 * LINE_BYTES if whole else run * operand.dtype.itemsize) | {
+        "run written": written,
+        "run written off a cache line": written * (matrices.n * out.dtype.itemsize % LINE_BYTES > 0),
+    }
+
+
+def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
+    """The busiest SM runs `own` blocks in `waves` waves, and each block takes `steps` steps along k.
+
+    An item "in turn" is the same instruction counted for its latency: one warp's, wave after wave.
+    """
+    b, (m, n, k), types, warps = sizes.blueprint, sizes.block_tile, sizes.precision, sizes.compute_warps
+    blocks, steps = matrices.tile_counts(m, n).size, ceil_div(matrices.share, k)
+    sums = m * n * types.accumulator.itemsize / 4 / sizes.compute_threads
+    own_size = m // b.stage[0], n // b.stage[1], b.tile_size[2]
+    registers = 50 + 1.6 * sums if b.tile == "mma" else unit_registers(*own_size, types.accumulator.itemsize // 4) - 8
+    resident = resident_blocks(target, warps, registers, sizes.shared_bytes)
+    own, waves = ceil_div(blocks, target.multiprocessors), waves_of(blocks, target.multiprocessors * resident)
+    step, run = _warp_step(sizes, matrices), (b.tile_size[1] if b.interleaved else own_size[1]) * types.out.itemsize
+    width = store_width(matrices)
+    stores = m * n * types.out.itemsize / min(width, run) / PLANE
+    scattered = stores * (b.tile != "mma") * max(min(run, SECTOR_BYTES) / width - 1, 0)
+    side_by_side = run * (1 if b.tile == "mma" else min(b.stage[1], PLANE))  # bytes that a warp stores in a row
+    runs = m * n * types.out.itemsize / min(side_by_side, LINE_BYTES)
+    ragged = matrices.n * types.out.itemsize % SECTOR_BYTES > 0
+    return {
+        "start": {
+            "launch": 1,
+            "ramp to full bandwidth": math.sqrt(matrices.read_bytes / target.multiprocessors),
+            "byte of the first stage": (m + n) * k * types.stage.itemsize,
+            "first copy": min(steps, sizes.stages) * step.get("cp.async", 0),
+            "store of the last wave": min(own, resident) * (stores + scattered),
+        },
+        "instructions": {
+            "register of a wave": waves * registers,
+            **{item: own * steps * warps * count for item, count in step.items()},
+            "instruction of the busiest scheduler": ceil_div(own * warps, SCHEDULERS) * steps * sum(step.values()),
+            "stage": own * steps * sizes.stages,
+            "store": own * stores,
+            "byte stored": matrices.out.layout.distinct_bytes / target.multiprocessors,
+            "scattered store": own * scattered,
+            "run that nothing hides": own * runs * (1 + ragged) / resident,
+        },
+        "loads": {
+            **{item: own * steps * count for item, count in stage_lines(sizes, matrices).items()},
+            "run of stores": own * runs,
+        },
+        "latency": {
+            **{f"{item} in turn": waves * steps * count for item, count in step.items()},
+            "block": blocks / target.multiprocessors,
+            "round trip": waves * steps / (1 if "load" in step else max(sizes.stages - 1, 1)),
+        },
+        "memory": _stage_runs(sizes, matrices, target),
+    }
