@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Any
 
-from workbench.compilers.binary import Binary, c_text, cached, with_plain_paths
+from workbench.compilers.binary import Binary, c_text, cached
 from workbench.core.errors import CompileError, Unavailable
 from workbench.core.interrupts import uninterrupted
 
@@ -37,9 +37,8 @@ def _nvjitlink() -> Any:
 
 def _link(ptx: str, options: list[str]) -> Binary:
     nvjitlink = _nvjitlink()
-    data = (
-        with_plain_paths(ptx).encode("ascii", "replace") + b"\0"
-    )  # The assembler refuses all but ASCII, even in comments.
+    readable = re.sub(r"(?m)^\s*\.file\s.*", lambda line: line[0].replace('\\"', r"\042"), ptx)
+    data = readable.encode("ascii", "replace") + b"\0"  # The assembler refuses all but ASCII, even in comments.
     linker = nvjitlink.create(len(options), options)
     try:
         nvjitlink.add_data(linker, nvjitlink.InputType.PTX, data, len(data), "kernel.ptx")

@@ -73,8 +73,3 @@ def cached(inputs: object, make: Callable[[], Binary]) -> Binary:
     binary = make()
     write_entry(path, binary._asdict() | {"names": " ".join(binary.names)})
     return binary
-
-
-def with_plain_paths(ptx: str) -> str:
-    """The compilers escape a double quote in a file's path in a way that the assembler cannot read."""
-    return re.sub(r"(?m)^\s*\.file\s.*", lambda line: line[0].replace('\\"', r"\042"), ptx)

@@ -74,6 +74,9 @@ class CudaSource:
 
     def _compile(self, arch: str, *expressions: str, more: str = "") -> Binary:
         included, errors = self._included(), {}  # anew, since a header may have changed
+        if any('"' in str(path) for path in (self._path, self._folder, *included.files)):
+            # The assembler cannot read the escape that the compilers write for a quote, so `assemble` mends it first.
+            arch = arch.replace("sm_", "compute_")
         key = digest(included.files) if included.complete else None
         source = Source(self._path, f"{self.text}\n{more}\n", expressions, (), (), key)
         for compiler in self._compilers:

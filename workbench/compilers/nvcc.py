@@ -16,7 +16,7 @@ import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from workbench.compilers.binary import ASSEMBLER_OPTIONS, Binary, Source, cached, for_architecture, with_plain_paths
+from workbench.compilers.binary import ASSEMBLER_OPTIONS, Binary, Source, cached, for_architecture
 from workbench.compilers.flags import Flags
 from workbench.compilers.headers import OURS, TORCH, in_package
 from workbench.core.errors import CompileError, Unavailable
@@ -98,7 +98,9 @@ class _Job:
         if not (kept := _KEPT.search(ptx)):
             return Binary((), ptx, log, b"")
         names, ptx = tuple(re.findall(r"[\w$]+", kept[1])), ptx.replace(kept[0], "")
-        self._write("ptx", with_plain_paths(ptx))
+        if any(option.startswith("--gpu-architecture=compute_") for option in self._options):
+            return Binary(names, ptx, log, b"")
+        self._write("ptx", ptx)
         self._write("entry", f"--entry {','.join(names)}")
         log += self._run("--cubin", "--ptxas-options=--options-file=workbench.entry", "workbench.ptx")
         return Binary(names, ptx, log, self._read("cubin"))

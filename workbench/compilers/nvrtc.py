@@ -11,8 +11,6 @@ OPTIONS = ("-default-device", "-lineinfo", *ASSEMBLER_OPTIONS)
 
 
 def compile_kernel(source: Source, arch: str) -> Binary:
-    if any('"' in path for path in (source.file, *(x for x in source.options if x.startswith("-I")))):
-        arch = arch.replace("sm_", "compute_")  # It is assembled later: see `with_plain_paths`.
     options, version = for_architecture((*OPTIONS, *source.options), arch), require_nvrtc()
     make = functools.partial(_run_nvrtc, source, options)
     return make() if source.included is None else cached((source, options, version), make)
