@@ -18,8 +18,8 @@ from workbench.emulator.ptx import syntax
 from workbench.emulator.ptx.executor import Execution
 from workbench.emulator.ptx.lowering import lower
 from workbench.emulator.ptx.program import Program
-from workbench.emulator.ptx.source import Source
-from workbench.emulator.ptx.space import Mapped
+from workbench.emulator.ptx.source import SourceMap
+from workbench.emulator.ptx.space import MappedRegion
 from workbench.emulator.ptx.variables import LoadedModule
 from workbench.emulator.ptx.variants import Variant
 from workbench.emulator.sanitizer.watch import Observations, Watch
@@ -61,10 +61,10 @@ class EmulatedDevice:
     def tensor_map(self, tiling: Tiling, address: int) -> bytes:
         return tiling.descriptor(address)
 
-    def load(self, module: syntax.Module) -> "EmulatedModule":
+    def load(self, module: syntax.ParsedModule) -> "EmulatedModule":
         return EmulatedModule(module, self.reserve)
 
-    def variables(self, module: LoadedModule, *, publish: bool, with_published: bool) -> list[Mapped]:
+    def variables(self, module: LoadedModule, *, publish: bool, with_published: bool) -> list[MappedRegion]:
         """Those that a kernel of `module` may reach. If it may store their addresses, `publish` them for others."""
         with self._lock:
             if publish:
@@ -76,7 +76,7 @@ class EmulatedDevice:
 class EmulatedModule(LoadedModule):
     """A module with its kernels, each of which is lowered when it is first launched."""
 
-    def __init__(self, module: syntax.Module, reserve: Callable[[], Allocation]) -> None:
+    def __init__(self, module: syntax.ParsedModule, reserve: Callable[[], Allocation]) -> None:
         super().__init__(module, reserve)
         self._programs: dict[tuple[str, Variant | None], Program] = {}
         self._lowering = threading.Lock()
@@ -92,9 +92,9 @@ class EmulatedModule(LoadedModule):
         program: Program,
         geometry: Geometry,
         arguments: Sequence[bytes],
-        memory: Sequence[Mapped],
+        memory: Sequence[MappedRegion],
         how: Emulation,
-        source: Source,
+        source: SourceMap,
         registers: Callable[[], int],
     ) -> Observations:
         return Execution(program, geometry, arguments, memory, how, source, registers).run()

@@ -1,4 +1,4 @@
-"""The few operations that numba lacks. Those on raw addresses are the emulator's only unchecked code."""
+"""LLVM operations that numba lacks. Those that take raw addresses are the emulator's only unchecked code."""
 
 import itertools
 import zlib
@@ -11,18 +11,33 @@ _I1, _I32, _I64 = map(ir.IntType, (1, 32, 64))
 
 
 def _intrinsic(definition: Callable[..., Any]) -> Any:
+    """The definition gets the arguments' numba types. It returns a signature, and a function that emits the IR."""
     return intrinsic(definition)
+
+
+def _of_one_type(instruction: str, *constants: Any) -> Any:
+    """An LLVM instruction with one operand, whose result has the same type."""
+    return intrinsic(
+        lambda _, value: (
+            value(value),
+            lambda context, builder, signature, values: getattr(builder, instruction)(*values, *constants),
+        )
+    )
+
+
+count_ones, reverse_bits = _of_one_type("ctpop"), _of_one_type("bitreverse")
+count_leading_zeros, count_trailing_zeros = _of_one_type("ctlz", _I1(0)), _of_one_type("cttz", _I1(0))
 
 
 @_intrinsic
 def fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """Rounds once, with or without fma hardware."""
+    """a * b + c with one rounding, whether or not the processor has fma."""
     return a(a, a, a), lambda context, builder, signature, values: builder.fma(*values)
 
 
 @_intrinsic
 def reinterpret(_: Any, value: Any, to: Any) -> Any:
-    """The same bits as the type `to`, which has the same size."""
+    """The same bits as a value of the type `to`, which must have the same size."""
     target = to.instance_type
     if target.bitwidth != value.bitwidth:
         return None
@@ -31,40 +46,20 @@ def reinterpret(_: Any, value: Any, to: Any) -> Any:
     )
 
 
+def _cast_address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
+
+
 @_intrinsic
 def at(_: Any, address: Any, like: Any) -> Any:
     """A pointer to host memory, of the type `like` or of the elements of the array `like`. Nothing checks it."""
     pointer = types.CPointer(like.dtype if isinstance(like, types.Array) else like.instance_type)
-    return pointer(types.int64, like), lambda context, builder, signature, values: builder.inttoptr(
-        values[0], context.get_value_type(pointer)
-    )
-
-
-@_intrinsic
-def count_ones(_: Any, value: Any) -> Any:
-    return value(value), lambda context, builder, signature, values: builder.ctpop(values[0])
-
-
-@_intrinsic
-def count_leading_zeros(_: Any, value: Any) -> Any:
-    return value(value), lambda context, builder, signature, values: builder.ctlz(
-        values[0], context.get_constant(types.boolean, False)
-    )
-
-
-@_intrinsic
-def count_trailing_zeros(_: Any, value: Any) -> Any:
-    return value(value), lambda context, builder, signature, values: builder.cttz(values[0], _I1(0))
-
-
-@_intrinsic
-def reverse_bits(_: Any, value: Any) -> Any:
-    return value(value), lambda context, builder, signature, values: builder.bitreverse(values[0])
+    return pointer(types.int64, like), _cast_address
 
 
 @_intrinsic
 def multiply_high(_: Any, a: Any, b: Any) -> Any:
-    """The upper half of a product."""
+    """The upper half of the double-width product."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         wide, extend = ir.IntType(2 * a.bitwidth), builder.sext if a.signed else builder.zext
@@ -76,7 +71,10 @@ def multiply_high(_: Any, a: Any, b: Any) -> Any:
 
 @_intrinsic
 def set_rounding(_: Any, mode: Any) -> Any:
-    """As C's FLT_ROUNDS counts. The compiler moves arithmetic across this unless it is `pinned`."""
+    """Sets the rounding mode, numbered as C's FLT_ROUNDS.
+
+    LLVM moves arithmetic across this call unless that is `pinned`.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         function = cgutils.get_or_insert_function(
@@ -89,7 +87,7 @@ def set_rounding(_: Any, mode: Any) -> Any:
 
 @_intrinsic
 def pinned(_: Any, value: Any) -> Any:
-    """An f64 that the compiler must have ready here, and knows nothing about afterwards."""
+    """Returns an f64 unchanged. LLVM must have computed it by this point, and knows nothing about it afterwards."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         bits = builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", [builder.bitcast(values[0], _I64)], True)
@@ -100,12 +98,12 @@ def pinned(_: Any, value: Any) -> Any:
 
 @_intrinsic
 def hidden(_: Any, count: Any) -> Any:
-    """A loop's count. A literal one would be unrolled to scalar code before it is vectorised."""
+    """Hides a loop's literal count from LLVM, which would unroll the loop to scalar code and not vectorise it."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        unit = _I64(count.literal_value)
+        literal = _I64(count.literal_value)
         one = builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", [_I64(1)], False)
-        return builder.mul(builder.and_(one, _I64(0xFFFF)), unit)
+        return builder.mul(builder.and_(one, _I64(0xFFFF)), literal)
 
     return (types.int64(count), generate) if isinstance(count, types.IntegerLiteral) else None
 
@@ -131,7 +129,7 @@ def _call_libc(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 @_intrinsic
 def allocate(_: Any, size: Any) -> Any:
-    """The address of so many zero bytes, or 0."""
+    """Allocates `size` zeroed bytes. Returns their address, or 0 if there is no memory."""
     return types.int64(types.int64), lambda context, builder, signature, values: builder.ptrtoint(
         _call_libc(builder, "calloc", cgutils.voidptr_t, values[0], _I64(1)), _I64
     )
@@ -153,9 +151,18 @@ def address_of(_: Any, pointer: Any) -> Any:
 @_intrinsic
 def record(_: Any, address: Any, dtype: Any) -> Any:
     """The structured value at an address. Assigning to its fields writes there."""
-    return dtype.dtype(types.int64, dtype), lambda context, builder, signature, values: builder.inttoptr(
-        values[0], context.get_value_type(dtype.dtype)
-    )
+    return dtype.dtype(types.int64, dtype), _cast_address
+
+
+@_intrinsic
+def table(_: Any, record: Any, offset: Any) -> Any:
+    """A pointer to the 32-bit integers that start `offset` bytes into a record. Micro-ops keep their lists there."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start = builder.gep(builder.bitcast(values[0], cgutils.voidptr_t), [values[1]])
+        return builder.bitcast(start, _I32.as_pointer())
+
+    return types.CPointer(types.int32)(record, types.int64), generate
 
 
 @_intrinsic
@@ -173,14 +180,16 @@ def call(_: Any, address: Any, arguments: Any) -> Any:
 
 @_intrinsic
 def staggered(_: Any, value: Any) -> Any:
-    """Gives `value`, and moves the calling function to a place in its page that depends on its name.
+    """Returns `value`, and moves the calling function to an offset in its page that depends on its name.
 
-    Each is loaded at the start of a page, where they would share cache sets and confuse the branch predictor.
+    Every compiled function is loaded at the start of a page, where they would all share cache sets and confuse the
+    branch predictor.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         padding = zlib.crc32(builder.function.name.encode()) % 256 * 16
-        set.add(builder.function.attributes, f'"patchable-function-prefix"="{padding}"')  # llvmlite lacks this one
+        # llvmlite does not know this attribute, so its check is bypassed.
+        set.add(builder.function.attributes, f'"patchable-function-prefix"="{padding}"')
         return values[0]
 
     return value(value), generate
@@ -211,7 +220,7 @@ def blend(_: Any, target: Any, source: Any, mask: Any) -> Any:
 
 @_intrinsic
 def ballot(_: Any, lanes: Any) -> Any:
-    """A bit for each of 32 integers that is not zero."""
+    """Returns a mask with a bit for each of 32 integers that is not zero."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = builder.load(_as_lanes(context, builder, values[0], lanes), align=1)
@@ -222,9 +231,10 @@ def ballot(_: Any, lanes: Any) -> Any:
 
 @_intrinsic
 def look_up(_: Any, target: Any, table: Any, addresses: Any, furthest: Any) -> Any:
-    """Loads a word for each of 32 lanes from a table of 32, which starts at lane 0's address.
+    """Loads a word for each of 32 lanes from a table of 32 words, which starts at lane 0's address.
 
-    Says whether it did: all must be aligned, and at most `furthest` bytes on. Spelled so that LLVM finds permutes.
+    It does so only if every address is aligned and at most `furthest` bytes past lane 0's, and returns whether it did.
+    The IR is written so that LLVM turns it into vector permutes.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

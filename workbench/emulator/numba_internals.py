@@ -1,8 +1,8 @@
-"""Where the emulator imports numba, and all that it uses of numba's private names.
+"""The only module that imports numba, and the only one that uses its private names.
 
-The cache stays in numba's folders, but has one checksummed file for each signature. numba's own files are an index and
-numbered entries. It raises on a truncated one, and two processes that add different signatures at once can take the
-same number, after which one signature loads the other's code.
+Cached code stays in numba's folders, but in our own format, with one checksummed file for each signature. numba's
+format, an index and numbered entries, has two faults. It raises on a truncated file. And two processes that add
+different signatures at once can take the same number, after which one signature loads the other's code.
 """
 
 import pickle
@@ -22,21 +22,11 @@ with uninterrupted():
 
     registry.cpu_target.target_context.refresh()  # The rest of numba's imports would come with the first function.
 
-__all__ = [
-    "cached_dispatcher",
-    "cached_ufunc",
-    "cgutils",
-    "event",
-    "intrinsic",
-    "ir",
-    "numba",
-    "register_jitable",
-    "types",
-]
+__all__ = ["cgutils", "event", "intrinsic", "ir", "numba", "register_jitable", "types"]
 
 
 class _Entries:
-    """In place of numba's IndexDataCacheFile. A function's name holds the digest of its sources."""
+    """Replaces numba's IndexDataCacheFile. The function's name already holds the digest of its sources."""
 
     def __init__(self, folder: str, function: str) -> None:
         self._folder, self._function = Path(folder), function
@@ -55,7 +45,7 @@ class _Entries:
 def _cache_for(function: Callable[..., Any]) -> Any:
     try:
         cache = caching.FunctionCache(function)
-    except RuntimeError:  # none of numba's folders can be written
+    except RuntimeError:  # None of numba's folders can be written.
         return caching.NullCache()
     cache._cache_file = _Entries(cache.cache_path, cache._impl.filename_base)
     return cache

@@ -22,7 +22,7 @@ from workbench.emulator.ptx import syntax
 from workbench.emulator.ptx.entry import find_entry
 from workbench.emulator.ptx.parser import parse
 from workbench.emulator.ptx.pointers import PointerUses, pointer_uses
-from workbench.emulator.ptx.source import Source
+from workbench.emulator.ptx.source import SourceMap
 from workbench.gpu.device import Gpu
 from workbench.gpu.driver import DEFAULT_STREAM
 from workbench.runtime.backends import Device, device_for
@@ -49,7 +49,7 @@ class Module:
         self._loading = threading.Lock()
 
     @functools.cached_property
-    def syntax(self) -> syntax.Module:
+    def syntax(self) -> syntax.ParsedModule:
         with self.judged():
             return parse(self.ptx)
 
@@ -98,7 +98,7 @@ class Code:
         self.module, self._name = module, name
 
     @functools.cached_property
-    def entry(self) -> syntax.Function:
+    def entry(self) -> syntax.ParsedFunction:
         return find_entry(self.module.syntax, self._name)
 
     @property
@@ -106,9 +106,9 @@ class Code:
         return self.entry.name
 
     @functools.cached_property
-    def source(self) -> Source:
+    def source(self) -> SourceMap:
         module = self.module
-        return Source(module.syntax, self.entry, {"PTX": module.ptx, **module.texts}, triton=module.triton)
+        return SourceMap(module.syntax, self.entry, {"PTX": module.ptx, **module.texts}, triton=module.triton)
 
     @functools.cached_property
     def pointer_uses(self) -> PointerUses:

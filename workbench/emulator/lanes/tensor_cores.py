@@ -15,6 +15,7 @@ from workbench.emulator.arithmetic.tensor import ROWS, Step, tensor_core
 from workbench.emulator.lanes.pointers import Pointer
 from workbench.emulator.lanes.state import Chunk, Flow, current_flow
 from workbench.emulator.lanes.value import Value, derived
+from workbench.emulator.sanitizer.events.batches import mark_products
 
 COLUMNS, DEPTH_BYTES = 8, 32
 _MARK = np.dtype(np.uint8)
@@ -87,13 +88,10 @@ def _multiplied(flow: Flow, dtype: DType, a: _Pooled, b: _Pooled, c: Sequence[Va
     for addresses in zip(*starts, strict=True):
         multiply(*addresses, columns)
 
-    # An undefined element spoils its own row or column alone.
-    spoiled = [] if marks is None else [marks]
-    if a.marks is not None:
-        spoiled.append(np.tile(a.marks.reshape(-1, depth, ROWS).max(axis=1), columns))
-    if b.marks is not None:
-        spoiled.append(b.marks.reshape(-1, columns, depth).max(axis=2).repeat(ROWS, axis=1))
-    marks = np.maximum.reduce(spoiled) if spoiled else None
+    if any(x is not None for x in (a.marks, b.marks, marks)):
+        each = ((a.bits, a.marks), (b.bits, b.marks), (sums, marks))
+        lhs, rhs, marks = (np.zeros(bits.shape, _MARK) if x is None else np.array(x, order="C") for bits, x in each)
+        mark_products(lhs, rhs, marks, depth, columns)
     return [
         derived(
             sums.take(at, axis=1).view(c[0].dtype).reshape(chunk.shape),

@@ -42,13 +42,13 @@ class Watcher:
         watch = monitor.watch
         self.check, self.stepper = watch.check, watch.stepper
         self._counts, self._traces = watch.count, watch.trace is not False
-        self._resident = monitor.planes(most_cubes)
+        self._resident = monitor.warps(most_cubes)
         self.planes = self._resident.addresses
         self.arrays: list[tuple[Region, NDArray]] = []  # shared and local, with their marks
         self._marks: dict[tuple[int, int], int] = {}
 
     def begin(self, positions: Sequence[int], cubes: NDArray) -> None:
-        per_cube = self.monitor.agents.per_cube
+        per_cube = self.monitor.agents.per_block
         self.planes = self._resident.addresses[: len(cubes) * per_cube]
         self.event(np.ones(len(self.planes), bool), m.BEGIN, np.repeat(positions, per_cube), np.repeat(cubes, per_cube))
 

@@ -1,1 +1,1 @@
-"""What both CPU backends share of the machine: memory, mbarriers, tensor copies and the form of a fault."""
+"""The parts of a GPU that both CPU backends share: memory, mbarriers, tensor copies, and the text of a fault."""

@@ -1,8 +1,7 @@
 """The emulated device's address space.
 
-A device address has the number of an allocation above bit 40. So a pointer carries its provenance: an overrun cannot
-reach a neighbour, and a pointer into an array that is gone matches nothing. Host addresses, which have at most 48
-bits, lie below all of these.
+A device address holds the number of its allocation from bit 40 up. So an overrun cannot reach a neighbouring array, and
+a pointer into an array that is gone matches nothing. Host addresses have at most 48 bits, and lie below all of these.
 """
 
 import ctypes

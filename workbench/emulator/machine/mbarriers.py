@@ -1,4 +1,7 @@
-"""mbarriers. Their 64 bits hold, from the lowest: pending and expected arrivals, bytes, and the phase."""
+"""The state of an mbarrier and how it changes.
+
+From the lowest bit up, its 64 bits hold the pending arrivals, the expected arrivals, the pending bytes and the phase.
+"""
 
 from typing import Any
 
@@ -8,12 +11,12 @@ from workbench.emulator.native import i64, inline, native
 
 MAX_COUNT = 2**20 - 1
 _BYTES_SHIFT, _PHASE_SHIFT, _VALID_SHIFT = 40, 61, 62
-_VALID = 1  # in the top two bits, where neither zeros nor the poison have it
+_VALID = 1  # This value in the top two bits marks an initialised mbarrier. Neither zeros nor the poison have it.
 
 
 @inline
 def _fields(word: int) -> Any:
-    """Pending arrivals, expected arrivals, pending bytes (which may be negative for a while), and the phase."""
+    """Unpacks the pending arrivals, expected arrivals, pending bytes (negative for a while, at times) and phase."""
     return (
         word & MAX_COUNT,
         word >> 20 & MAX_COUNT,
@@ -41,7 +44,10 @@ def phase_of(word: Any) -> Any:
 
 @inline
 def update(host: int, arrivals: int, size: int, dropped: int) -> bool:
-    """False if it is not initialised, or a count leaves its range."""
+    """Counts arrivals and adds `size` to the pending bytes.
+
+    Returns False if the mbarrier is not initialised, or a count leaves its range.
+    """
     cell = at(host, i64)
     pending, expected, waiting, phase = _fields(cell[0])
     pending, expected, waiting = pending - arrivals, expected - dropped, waiting + size
@@ -59,7 +65,7 @@ def complete_bytes(host: int, size: int) -> bool:
 
 @native
 def update_all(hosts: NDArray, arrivals: int, sizes: NDArray) -> int:
-    """For each address that is not 0. Returns the first that fails, or -1."""
+    """Updates the mbarrier at each address that is not 0. Returns the position of the first that fails, or -1."""
     for lane in range(len(hosts)):
         if hosts[lane] and not update(hosts[lane], arrivals, sizes[lane], 0):
             return lane

@@ -16,20 +16,20 @@ from workbench.emulator.machine.unwritten import UnwrittenView
 from workbench.emulator.native import inline, native
 
 Space = Literal["global", "shared", "local"]
-STRAY = -1  # in place of an address that is out of bounds or misaligned
+STRAY = -1  # stands for an address that is out of bounds or misaligned
 
 
 class Violation(NamedTuple):
     """An access that the GPU would not allow."""
 
     kind: FaultKind
-    lane: int  # among all that are resident
+    lane: int  # counted over all resident threads
     reason: str
 
 
 @dataclass
 class Region:
-    """One argument, or one shared or local array. The latter have a copy for each cube or unit, `pitch` bytes apart."""
+    """One argument, or one shared or local array. Those have a copy for each block or thread, `pitch` bytes apart."""
 
     name: str
     space: Space
@@ -38,13 +38,13 @@ class Region:
     offset: int = 0
     pitch: int = 0
     copies: int = 1
-    view: NDArray | None = None  # if it has gaps: see `in_view`
-    unwritten: UnwrittenView | None = None  # of an argument that has undefined bytes
-    is_out: bool = False  # this launch has made all of it undefined
-    written: bool = False  # a kernel has stored to it
-    untyped: bool = False  # its layout is bytes, since the type of its elements is not known
-    unnamed: bool = False  # its name is a stand-in
-    in_step: bool = False  # the lanes of a warp do not race in it
+    view: NDArray | None = None  # its strides, if it has gaps between its elements: see `in_view`
+    unwritten: UnwrittenView | None = None  # for an argument that has undefined bytes
+    is_out: bool = False  # It is a `wb.Out` of this launch, so all of it starts undefined.
+    written: bool = False  # A kernel has stored to it.
+    untyped: bool = False  # Its layout is in bytes, since the type of its elements is not known.
+    unnamed: bool = False  # Its name is a stand-in.
+    in_step: bool = False  # The lanes of one warp are taken not to race in it.
 
     def __post_init__(self) -> None:
         self.address = self.host.ctypes.data
@@ -54,11 +54,11 @@ class Region:
 
     @staticmethod
     def of_array(name: str, host: NDArray, layout: Layout, offset: int = 0, *, check_gaps: bool = True) -> "Region":
-        """`offset` is that of element 0 from an address that counts as aligned."""
+        """The region of an argument. `offset` is the distance in bytes from an aligned address to its element 0."""
         region = Region(name, "global", layout, host, offset)
         if check_gaps and region.stop - region.start > layout.size * layout.dtype.itemsize:
             distinct = layout.unbroadcast()
-            if not distinct.overlaps_itself:  # sliding windows and the like are bounded by their span alone
+            if not distinct.overlaps_itself:  # Sliding windows and the like are bounded only by their span.
                 axes = [(abs(distinct.byte_strides[axis]), distinct.shape[axis]) for axis in distinct.axis_order]
                 region.view = np.array([*(axis for axis in axes if axis[0]), (1, layout.dtype.itemsize), (0, 0)])
         return region
@@ -77,7 +77,11 @@ class Region:
     def locate(
         self, index: NDArray, scale: int, width: int, alignment: int, active: NDArray, *, write: bool
     ) -> tuple[NDArray, Violation | None]:
-        """Flat host addresses of `width` bytes at `index * scale`: 0 for an inactive lane, STRAY for a faulty one."""
+        """Checks each lane's access of `width` bytes at `index * scale`.
+
+        Returns the flat host addresses, with 0 for an inactive lane and STRAY for a faulty one, and the first
+        violation.
+        """
         addresses = np.empty(active.size, np.int64)
         wrong = _locate(addresses, index, scale, width, alignment, active, self._bounds)
         if self.view is not None:
@@ -108,17 +112,17 @@ class Region:
         return Violation("out_of_bounds", lane, f"{what}, which is in a gap of the view {self.layout}. Check strides.")
 
     def _wrapped_offset(self, byte: int, width: int) -> str | None:
-        """A sentence, if an offset in elements, vectors or bytes looks like the overflow of a 32-bit integer."""
-        offsets = [(byte // unit, unit) for unit in (self.layout.dtype.itemsize, width, 1) if byte % unit == 0]
-        signed = [(offset, unit) for offset, unit in offsets if -(2**31) <= offset < 0]
-        inside = [offset for offset, unit in signed if (offset + 2**32) * unit < self.stop]
+        """Returns a hint if the offset, in elements, vectors or bytes, looks like the overflow of a 32-bit integer."""
+        offsets = [(byte // scale, scale) for scale in (self.layout.dtype.itemsize, width, 1) if byte % scale == 0]
+        signed = [(offset, scale) for offset, scale in offsets if -(2**31) <= offset < 0]
+        inside = [offset for offset, scale in signed if (offset + 2**32) * scale < self.stop]
         if overflowed := inside or [offset for offset, _ in signed if offset <= -(2**28)]:
             return (
                 f"A 32-bit offset may have wrapped: {overflowed[0] + 2**32:,} overflows an int to {overflowed[0]:,}. "
                 "Widen the index to 64 bits before you multiply or add."
             )
-        for offset, unit in offsets:
-            if -(2**24) <= offset - 2**32 < 0 and byte >= self.stop + 2**12 * unit:
+        for offset, scale in offsets:
+            if -(2**24) <= offset - 2**32 < 0 and byte >= self.stop + 2**12 * scale:
                 return (
                     f"A 32-bit offset may have wrapped: {offset - 2**32:,} is {offset:,} as an unsigned integer, which "
                     "threadIdx and blockIdx are. Guard the index, or make it signed."
@@ -126,7 +130,7 @@ class Region:
         return None
 
     def copy_of(self, number: int) -> NDArray:
-        """The contents that a shared array has in one cube."""
+        """The contents that a shared array has in one block."""
         start = number * self.pitch
         return self.host[start : start + self.stop].view(self.layout.dtype).reshape(self.layout.shape).copy()
 
@@ -141,20 +145,20 @@ class Region:
 
 @dataclass(eq=False)
 class Allocation:
-    """A range of device addresses, which nothing else gets while this object lives."""
+    """A range of device addresses, which is not given to anything else while this object lives."""
 
     address: int
-    region: Region | None = None  # its own memory; without any, a launch maps host arrays into the range
+    region: Region | None = None  # Its own memory. If it has none, a launch maps host arrays into the range.
 
 
 @native
 def _locate(
     addresses: NDArray, index: NDArray, scale: int, width: int, alignment: int, active: NDArray, bounds: NDArray
 ) -> bool:
-    """Says whether any lane is STRAY."""
+    """Fills `addresses`, and returns whether any of them is STRAY."""
     start, stop, offset, address, pitch, copies = bounds
     index, active, wrong = index.ravel(), active.ravel(), False
-    for lane in range(len(active)):  # no early exit, so that it vectorises
+    for lane in range(len(active)):  # There is no early exit, so that the loop is vectorised.
         byte = np.int64(index[lane]) * scale
         bad = (byte < start) | (byte > stop - width) | ((offset + byte) & (alignment - 1) != 0)
         wrong |= bad & active[lane]
@@ -168,9 +172,10 @@ def _locate(
 
 @inline
 def in_view(view: int, byte: int, width: int) -> bool:
-    """Whether `width` bytes, counted from a view's lowest, all belong to its elements.
+    """Whether `width` bytes, at an offset from a strided view's lowest byte, all belong to its elements.
 
-    `view` is the address of pairs of a stride in bytes and an extent, slowest first, down to bytes and then zeros.
+    `view` is the address of pairs of a stride in bytes and an extent. The slowest axis comes first, the bytes of an
+    element come next to last, and a pair of zeros ends the list.
     """
     axes, end = at(view, np.int64), byte + width
     while byte < end:
@@ -186,7 +191,7 @@ def in_view(view: int, byte: int, width: int) -> bool:
 
 @native
 def _mark_gaps(addresses: NDArray, lowest: int, width: int, view: int) -> bool:
-    """Makes those in a gap STRAY, and says whether there were any."""
+    """Replaces each address that falls in a gap of the view with STRAY, and returns whether there were any."""
     found = False
     for lane in range(len(addresses)):
         if addresses[lane] > 0 and not in_view(view, addresses[lane] - lowest, width):
@@ -201,7 +206,7 @@ def gather(addresses: NDArray, values: NDArray) -> None:
         for lane in range(len(addresses)):
             if addresses[lane] > 0:
                 values[element, lane] = at(addresses[lane], values)[element]
-            else:  # not a conditional expression: numba would unify u64 with 0 as f64
+            else:  # In a conditional expression, numba would unify u64 with 0 as f64.
                 values[element, lane] = 0
 
 
@@ -215,7 +220,7 @@ def scatter(addresses: NDArray, values: NDArray) -> None:
 
 @native
 def copy_pieces(targets: NDArray, sources: NDArray, lengths: NDArray, width: int) -> None:
-    """Fills `width` bytes at each target that is not 0: so many from its source, then zeros."""
+    """Fills `width` bytes at each target that is not 0, with `lengths` bytes from its source and then zeros."""
     for lane in range(len(targets)):
         length = lengths[lane] if sources[lane] > 0 else 0
         for byte in range(width if targets[lane] else 0):

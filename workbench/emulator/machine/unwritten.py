@@ -21,12 +21,13 @@ _POISONED_WORD = POISON * 0x01010101
 
 
 class Unwritten:
-    """Methods take host addresses within `span`. The caller keeps that memory alive."""
+    """The marks of one allocation. Its methods take host addresses within `span`, which the caller keeps alive."""
 
     def __init__(self, span: range) -> None:
         self.span = span
         self.bits = np.zeros(ceil_div(len(span), _PAGE_BYTES) * _PAGE_BYTES // 8, np.uint8)  # one for each byte
-        self._checksums: dict[int, int | None] = {}  # of the pages that have marks; None until their launch ends
+        # For each page that has marks. It is None until the launch that marked it ends.
+        self._checksums: dict[int, int | None] = {}
         self._holds_bytes = False
         self._lock = threading.Lock()
 
@@ -52,14 +53,14 @@ class Unwritten:
             self._checksums.update(dict.fromkeys(self._pages(range(start, start + count))))
 
     def clear(self, address: int, written: NDArray) -> None:
-        """`written` has a flag for each byte from `address` on."""
+        """Clears the marks of written bytes. `written` has a flag for each byte from `address` on."""
         skipped = max(self.span.start - address, 0)
         with self._lock:
             bits, marks = self._aligned(address + skipped, written[skipped : max(self.span.stop - address, 0)])
             bits &= ~marks
 
     def update(self, span: range, *, exact: bool = False) -> None:
-        """Takes account of all writes since the last update. They are `exact` if `clear` has been told of each."""
+        """Takes account of all writes since the last update. Pass `exact` if `clear` has been told of every one."""
         with self._lock:
             for page, bits, data in self._marked_pages(span):
                 if bits.any() and not exact and zlib.crc32(data.data) != self._checksums[page]:
@@ -69,7 +70,10 @@ class Unwritten:
                     del self._checksums[page]
 
     def _surely_poison(self, bits: NDArray, data: NDArray) -> NDArray:
-        """Real data often has the poison's value in a byte, or in a run of 8-bit elements, but not in a whole word."""
+        """Finds the bytes of a page that must still be poison.
+
+        Real data often has the poison's value in one byte, or in a run of 8-bit elements, but not in a whole word.
+        """
         poisoned = np.zeros(_PAGE_BYTES, bool)
         words = data[: len(data) & -4].view(np.uint32) == _POISONED_WORD
         was_filled = words.all() and not np.unpackbits(bits, count=len(data), bitorder="little").all()
@@ -78,7 +82,7 @@ class Unwritten:
         return np.packbits(poisoned, bitorder="little")
 
     def _aligned(self, address: int, flags: NDArray) -> tuple[NDArray, NDArray]:
-        """The part of `bits` that the flags fall in, and the flags as bits in the same places."""
+        """Returns the part of `bits` that the flags fall in, and the flags packed as bits in the same positions."""
         first, shift = divmod(address - self.span.start, 8)
         packed = np.packbits(np.concatenate([np.zeros(shift, bool), flags]), bitorder="little")
         bits = self.bits[first : first + len(packed)]
@@ -99,7 +103,7 @@ class Unwritten:
 
 
 class UnwrittenView(NamedTuple):
-    """The marks as a launch sees them, which may run on a copy of the caller's array."""
+    """The marks as one launch sees them. The launch may run on a copy of the caller's array."""
 
     marks: Unwritten
     shift: int  # from an address in the launch to the same byte in the caller's array

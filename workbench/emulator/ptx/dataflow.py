@@ -1,48 +1,42 @@
-"""What the sanitizer needs to know of a program before it runs."""
+"""The sanitizer's static analyses: which registers may be read unset, and what loaded values are used for."""
 
 import functools
 import heapq
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from workbench.emulator.ptx.rows import Code, Mark, Row, blocks_of
+from workbench.emulator.graphs import closure
+from workbench.emulator.ptx.micro_ops import CodeLabel, Listing, MicroOp, basic_blocks
 from workbench.emulator.ptx.scope import Named
-from workbench.emulator.ptx.syntax import Address, Instruction, names_in
-from workbench.emulator.ptx.vm import state as s
+from workbench.emulator.ptx.syntax import Instruction
+from workbench.emulator.ptx.vm.handlers import BRANCH
 
-Item = TypeVar("Item", bound=Hashable)
-
-
-def closure(seeds: Iterable[Item], edges: Mapping[Item, Iterable[Item]]) -> set[Item]:
-    found = set(seeds)
-    due = list(found)
-    while due:
-        fresh = set(edges.get(due.pop(), ())) - found
-        found |= fresh
-        due += fresh
-    return found
+MOVES = ("mov", "pack", "unpack")  # The names of `mov`'s meanings start with one of these.
 
 
-def read_unset(code: Code, reads: Iterable[Named], results: Iterable[Named]) -> list[Named]:
-    """A read of each register that some path through a function leaves unwritten. A guarded write counts as made."""
+def read_unset(code: Listing, reads: Iterable[Named], results: Iterable[Named]) -> list[Named]:
+    """Finds the registers that some path through a function reads before writing, and returns one read of each.
+
+    A guarded write counts as a write.
+    """
     steps = defaultdict[int, list[tuple[Named, bool]]](list)  # by instruction: what it reads, then what it writes
     for registers, writes in ((reads, False), (results, True)):
         for register in registers:
             steps[id(register.instruction)].append((register, writes))
-    blocks, _, successors = blocks_of(code)
+    blocks, _, successors = basic_blocks(code)
     written, exposed = [set[int]() for _ in blocks], list[tuple[int, Named]]()
     for number, block in enumerate(blocks):
-        for instruction in dict.fromkeys(id(row.instruction) for row in block if isinstance(row, Row)):
+        for instruction in dict.fromkeys(id(op.instruction) for op in block if isinstance(op, MicroOp)):
             for register, writes in steps[instruction]:
                 if writes:
                     written[number].add(register.slot)
                 elif register.slot not in written[number]:
                     exposed.append((number, register))
 
-    bits = {slot: 1 << bit for bit, slot in enumerate({register.slot for _, register in exposed})}
+    bits: dict[int, int] = {slot: 1 << bit for bit, slot in enumerate({register.slot for _, register in exposed})}
     kept = [~sum(bits.get(slot, 0) for slot in slots) for slots in written]
-    unset, due = [-1] + [0] * len(blocks), [0]  # at the start of each block
+    unset, due = [-1] + [0] * len(blocks), [0]  # `unset` has a mask of registers for the start of each basic block.
     while due:
         number = heapq.heappop(due)
         for successor in successors[number]:
@@ -53,69 +47,63 @@ def read_unset(code: Code, reads: Iterable[Named], results: Iterable[Named]) -> 
 
 
 class Uses:
-    """What becomes of the values that loads and atomics give, whatever the order of the instructions."""
+    """What becomes of the values that loads and atomics return. The order of the instructions is ignored."""
 
-    def __init__(self, code: Code) -> None:
-        self._code = code
-        self._instructions = list(
-            {id(row.instruction): row.instruction for row in code if isinstance(row, Row)}.values()
-        )
+    def __init__(self, code: Listing, reads: Sequence[Named], results: Sequence[Named]) -> None:
+        self._code, self._reads, self._results = code, reads, results
+        self._micro_ops = [(place, op) for place, op in enumerate(code) if isinstance(op, MicroOp)]
 
     @functools.cached_property
-    def _feeds(self) -> dict[str, set[str]]:
-        """Each name that is read, and those that its readers write."""
-        feeds: dict[str, set[str]] = defaultdict(set)
-        for instruction in self._instructions:
-            operands = instruction.operands
-            results = () if not operands or isinstance(operands[0], Address) else operands[:1]
-            sources = (
-                operands if instruction.opcode.startswith(("bar", "brx", "call", "nano")) else operands[len(results) :]
-            )
-            for name in names_in(*sources, instruction.guard):
-                feeds[name].update(names_in(*results))
+    def _written_by(self) -> dict[int, list[int]]:
+        """The declared registers that each instruction writes, by its id."""
+        written = defaultdict[int, list[int]](list)
+        for result in self._results:
+            written[id(result.instruction)].append(result.slot)
+        return written
+
+    @functools.cached_property
+    def _feeds(self) -> dict[int, set[int]]:
+        """For each declared register that is read, the registers that its readers write."""
+        feeds = defaultdict[int, set[int]](set)
+        for read in self._reads:
+            feeds[read.slot].update(self._written_by[id(read.instruction)])
         return feeds
 
     def is_used(self, instruction: Instruction) -> bool:
-        return any(name in self._feeds for name in names_in(instruction.operands[0]))
+        return any(slot in self._feeds for slot in self._written_by[id(instruction)])
 
     @functools.cached_property
-    def _guesses(self) -> set[str]:
-        copied: dict[str, set[str]] = defaultdict(set)
-        for instruction in self._instructions:
-            if instruction.opcode.startswith("mov."):
-                for name in names_in(instruction.operands[0]):
-                    copied[name].update(names_in(instruction.operands[1]))
-        swaps = (x.operands[2] for x in self._instructions if x.opcode.startswith("atom.") and ".cas" in x.opcode)
-        return closure(names_in(*swaps), copied)
+    def _guesses(self) -> set[int]:
+        """The registers that hold the expected value of a compare-and-swap, or are moved to one that does."""
+        expected = [op.operands.b for _, op in self._micro_ops if op.effects.operation == "cas"]
+        moved_from = defaultdict[int, list[int]](list)
+        for _, op in self._micro_ops if expected else ():
+            if op.effects.action == "compute" and op.handler.variant[0].operation.startswith(MOVES):
+                moved_from[op.operands.result] += op.reads
+        return closure(expected, moved_from.get)
 
-    def is_first_guess(self, load: Instruction) -> bool:
-        """Whether it starts a loop of compare-and-swap, which does not mind a stale value."""
-        return not self._guesses.isdisjoint(names_in(load.operands[0]))
+    def is_first_guess(self, load: MicroOp) -> bool:
+        """Whether the load starts a compare-and-swap loop, for which a stale value does no harm."""
+        return not self._guesses.isdisjoint(load.operands.values)
 
     @functools.cached_property
-    def _polling_places(self) -> set[Any]:
-        places: dict[Any, int] = {item: place for place, item in enumerate(self._code) if isinstance(item, Mark)}
+    def _polling_lines(self) -> set[Any]:
+        labels = {item: place for place, item in enumerate(self._code) if isinstance(item, CodeLabel)}
         branches = [
-            (place, places[row.operands[0]], row.instruction.guard)
-            for place, row in enumerate(self._code)
-            if isinstance(row, Row) and row.kind == s.BRANCH and row.leaves and row.operands[0] in places
+            (place, labels[op.operands.target], op.guard & ~1)
+            for place, op in self._micro_ops
+            if op.handler is BRANCH and op.effects.leaves
         ]
         polling = set()
-        for place, row in enumerate(self._code):
-            if (
-                isinstance(row, Row)
-                and row.instruction.opcode.startswith("ld.")
-                and ".volatile" in row.instruction.opcode
-            ):
+        for place, op in self._micro_ops:
+            if op.effects.action == "load" and op.effects.order == "volatile":
                 loops = [(start, end) for end, start, _ in branches if start <= place <= end]
-                start, end = max(loops, key=lambda loop: (loop[0], loop[1]), default=(0, -1))
-                deciding = (guard for at, to, guard in branches if start <= at <= end and not at < to <= end)
-                if loops and not closure(names_in(row.instruction.operands[0]), self._feeds).isdisjoint(
-                    names_in(*deciding)
-                ):
-                    polling.add(row.instruction.location or row.instruction.line)
+                start, end = max(loops, default=(0, -1))  # the innermost
+                deciding = [guard for at, to, guard in branches if start <= at <= end and not at < to <= end]
+                if deciding and not closure(op.operands.values, self._feeds.get).isdisjoint(deciding):
+                    polling.add(op.instruction.location or op.instruction.line)
         return polling
 
     def polls(self, load: Instruction) -> bool:
         """Whether a volatile load decides when its loop ends, or is the compiler's copy of one that does."""
-        return (load.location or load.line) in self._polling_places
+        return (load.location or load.line) in self._polling_lines

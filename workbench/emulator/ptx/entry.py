@@ -7,13 +7,13 @@ from workbench.core.cxx import source_name
 from workbench.core.errors import InvalidConfig
 from workbench.core.launch import Dim3, Geometry
 from workbench.core.signature import Parameter, Type
-from workbench.emulator.ptx.syntax import TYPES, Function, Module, Variable
+from workbench.emulator.ptx.syntax import TYPES, ParsedFunction, ParsedModule, Variable
 
 MAX_PARAMETER_BYTES = 32_764
 _ADDED_ENTRIES = "_ZN15workbench_types"  # from_cuda learns the types of parameters from their names
 
 
-def find_entry(module: Module, name: str | None) -> Function:
+def find_entry(module: ParsedModule, name: str | None) -> ParsedFunction:
     """By its mangled or its plain name; with None, the only one."""
     entries = [entry for entry in module.entries if not entry.startswith(_ADDED_ENTRIES)]
     found = [name] if name in entries else [entry for entry in entries if name in (None, source_name(entry))]
@@ -30,7 +30,7 @@ def find_entry(module: Module, name: str | None) -> Function:
     return entry
 
 
-def declared_parameters(entry: Function) -> Sequence[Parameter]:
+def declared_parameters(entry: ParsedFunction) -> Sequence[Parameter]:
     return [
         Parameter(variable.name.removeprefix(f"{entry.name}_"), _type_of(variable)) for variable in entry.parameters
     ]
@@ -45,7 +45,7 @@ def _type_of(variable: Variable) -> Type:
     return Type("bits" if variable.type[0] == "b" else "word" if variable.size == 8 else "integer", *sizes)
 
 
-def constrained(geometry: Geometry, entry: Function) -> Geometry:
+def constrained(geometry: Geometry, entry: ParsedFunction) -> Geometry:
     """The geometry with the cluster that the kernel fixes, if it breaks none of the kernel's own rules."""
     rules = {name: Dim3(*values[:3]) for name, values in entry.directives.items() if values}
     name, block = source_name(entry.name), geometry.block

@@ -13,21 +13,17 @@ from workbench.core.dtypes import NDArray
 from workbench.core.errors import KernelFault, Unavailable
 from workbench.core.launch import Geometry
 from workbench.emulator.emulation import REVERSED, Emulation, reordered
-from workbench.emulator.machine.addresses import (
-    PARAMETERS,
-    WORKSPACE,
-    base_address,
-)
+from workbench.emulator.machine.addresses import PARAMETERS, WORKSPACE, base_address
 from workbench.emulator.machine.memory import Region
 from workbench.emulator.ptx.program import Program
 from workbench.emulator.ptx.rendezvous import meet_across_instructions
 from workbench.emulator.ptx.resident import MAX_RESIDENT_BYTES, Resident
-from workbench.emulator.ptx.source import Source
-from workbench.emulator.ptx.space import AddressSpace, Mapped
+from workbench.emulator.ptx.source import SourceMap
+from workbench.emulator.ptx.space import AddressSpace, MappedRegion
 from workbench.emulator.ptx.stall import Stall
 from workbench.emulator.ptx.stepping import Stops
-from workbench.emulator.ptx.stop import Context, Stop
-from workbench.emulator.ptx.syntax import Function
+from workbench.emulator.ptx.stop import LaunchContext, StoppedWarp
+from workbench.emulator.ptx.syntax import ParsedFunction
 from workbench.emulator.ptx.variables import lay_out
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.scheduler import run
@@ -45,7 +41,7 @@ _EAGER_BYTES = 2**14
 _SHARE_OF_GRACE = 2**-8  # for each turn of a resident while a fault is held
 
 
-def _packed(entry: Function, values: Sequence[bytes]) -> bytes:
+def _packed(entry: ParsedFunction, values: Sequence[bytes]) -> bytes:
     offsets, size = lay_out(entry.parameters)
     packed = bytearray(size)
     for offset, value in zip(offsets, values, strict=True):
@@ -61,9 +57,9 @@ class Execution:
         program: Program,
         geometry: Geometry,
         arguments: Sequence[bytes],
-        memory: Iterable[Mapped],
+        memory: Iterable[MappedRegion],
         how: Emulation,
-        source: Source,
+        source: SourceMap,
         registers: Callable[[], int],
     ) -> None:
         self._program, self._geometry, self._target, self._watch = program, geometry, how.target, how.watch
@@ -72,7 +68,7 @@ class Execution:
         own = [(base_address(PARAMETERS), parameters)]
         if geometry.cooperative:
             own.append((base_address(WORKSPACE), Region.of_bytes("the grid's workspace", bytearray(256))))
-        self._parameters, self._context = parameters.host, Context(AddressSpace([*own, *memory]), source)
+        self._parameters, self._context = parameters.host, LaunchContext(AddressSpace([*own, *memory]), source)
         self._count = geometry.clusters.size if how.clusters is None else len(how.clusters)
         self._chosen = None if how.clusters is None else np.array(how.clusters, np.int64)
         if how.seed and self._count > _MOST_SHUFFLED:
@@ -215,9 +211,9 @@ class Execution:
             if status in (s.TRAP, s.FAULT):
                 index = int(cluster["stopped_warp"] - resident.warp_addresses[0]) // s.WARP_BYTES
                 pc, mask = int(resident.warps["pc"][index]), int(resident.warps["mask"][index])
-                stop = Stop(resident, self._context, index, pc, mask)
-                if status == s.TRAP and stop.row.action:
-                    stop.row.action(stop)
+                stop = StoppedWarp(resident, self._context, index, pc, mask)
+                if status == s.TRAP and stop.micro_op.in_python:
+                    stop.micro_op.in_python(stop)
                 elif monitor and monitor.held:  # the other warps may yet show what was behind that fault
                     monitor.held.second = monitor.held.second or stop.reported_fault()
                     resident.warps["live"][index] = 0

@@ -15,17 +15,17 @@ from workbench.core.layouts import ceil_div
 from workbench.emulator.ptx.syntax import (
     TYPES,
     Address,
-    Block,
     Float,
-    Function,
     Group,
     Initial,
     Instruction,
     Label,
     Location,
-    Module,
     Name,
     Operand,
+    ParsedFunction,
+    ParsedModule,
+    StatementBlock,
     Targets,
     Variable,
     as_signed,
@@ -65,7 +65,7 @@ _BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
 Item = TypeVar("Item")
 
 
-def parse(text: str) -> Module:
+def parse(text: str) -> ParsedModule:
     if len(text) > MAX_TEXT:
         raise CompileError(f"the PTX has {len(text):,} characters, but the limit is {MAX_TEXT:,}. Split the module.")
     return _Parser(text).module()
@@ -98,7 +98,7 @@ class _Parser:
         self._tokens += ["", ""]
         self._lines += [line, line]
         self._at = self._depth = 0
-        self._module = Module()
+        self._module = ParsedModule()
         self._location: Location | None = None
         self._first_location: Location | None = None  # in this function
         self._seen: dict[tuple[int, ...], Location] = {}  # the latest at each file, line and column
@@ -160,7 +160,7 @@ class _Parser:
 
     # Declarations.
 
-    def module(self) -> Module:
+    def module(self) -> ParsedModule:
         module = self._module
         self._expect(".version")
         self._next()
@@ -222,7 +222,7 @@ class _Parser:
             return False
         return True
 
-    def _function(self) -> Function:
+    def _function(self) -> ParsedFunction:
         line, is_entry = self._line, self._next() == ".entry"
         results = self._list(self._parameter, ")") if not is_entry and self._accept("(") else []
         name = self._name()
@@ -236,7 +236,7 @@ class _Parser:
                 directives[directive] = tuple(values)
         self._location = self._first_location = None
         body = None if self._accept(";") else self._block()
-        return Function(name, is_entry, line, results, parameters, directives, body, self._first_location)
+        return ParsedFunction(name, is_entry, line, results, parameters, directives, body, self._first_location)
 
     def _parameter(self) -> Variable:
         if self._peek() not in (".param", ".reg"):
@@ -312,8 +312,8 @@ class _Parser:
 
     # Code.
 
-    def _block(self) -> Block:
-        block = Block()
+    def _block(self) -> StatementBlock:
+        block = StatementBlock()
         self._expect("{")
         with self._nested():
             while not self._accept("}"):

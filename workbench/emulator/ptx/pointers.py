@@ -12,11 +12,11 @@ from typing import NamedTuple
 from workbench.emulator.ptx.syntax import (
     TYPES,
     Address,
-    Block,
-    Function,
     Instruction,
-    Module,
     Operand,
+    ParsedFunction,
+    ParsedModule,
+    StatementBlock,
     Variable,
     names_in,
 )
@@ -47,14 +47,14 @@ def loaded_through(mask: int) -> int:
     return (mask & even) << 1 | mask & ~even
 
 
-def pointer_uses(module: Module, entry: Function) -> PointerUses:
+def pointer_uses(module: ParsedModule, entry: ParsedFunction) -> PointerUses:
     return _Flows(module, entry).uses()
 
 
 class _Flows:
     """A graph whose nodes are registers, parameters of calls, and one for each of shared, local and global memory."""
 
-    def __init__(self, module: Module, entry: Function) -> None:
+    def __init__(self, module: ParsedModule, entry: ParsedFunction) -> None:
         self._module, self._entry = module, entry
         self._positions = {parameter.name: position for position, parameter in enumerate(entry.parameters)}
         self._origins: dict[Origin, int] = {}
@@ -66,7 +66,7 @@ class _Flows:
         self._functions = [entry]
         for function in self._functions:  # It grows as calls are found.
             self._function, self._scopes = function, list[dict[str, Variable]]()
-            self._add_block(function.body or Block())
+            self._add_block(function.body or StatementBlock())
 
     def uses(self) -> PointerUses:
         masks, due = self._masks, list(self._masks)
@@ -80,12 +80,12 @@ class _Flows:
         compared, added = (frozenset((masks[a], masks[b]) for a, b in pairs) for pairs in self._pairs.values())
         return PointerUses(tuple(self._origins.items()), masks["global"], accessed, written, compared, added)
 
-    def _add_block(self, block: Block) -> None:
+    def _add_block(self, block: StatementBlock) -> None:
         self._scopes.append(scope := {})
         for statement in block.statements:
             if isinstance(statement, Instruction):
                 self._add_instruction(statement)
-            elif isinstance(statement, Block):
+            elif isinstance(statement, StatementBlock):
                 self._add_block(statement)
             elif isinstance(statement, Variable) and statement.count is None:
                 scope[statement.name] = statement

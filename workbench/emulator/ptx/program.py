@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from workbench.core.dtypes import NDArray
-from workbench.emulator.ptx.rows import Row
+from workbench.emulator.ptx.micro_ops import MicroOp, Slot
 from workbench.emulator.ptx.scope import Fixed, Named
-from workbench.emulator.ptx.syntax import Function, Instruction, Variable
+from workbench.emulator.ptx.syntax import Instruction, ParsedFunction, Variable
 from workbench.emulator.ptx.variables import LoadedModule, SharedArray
 
 
@@ -19,17 +19,17 @@ class StopPoint(NamedTuple):
 @dataclass(eq=False)
 class Program:
     module: LoadedModule
-    entry: Function
+    entry: ParsedFunction
     words: NDArray
-    rows: dict[int, Row]
+    micro_ops: dict[int, MicroOp]  # by pc
     start: int
     register_bytes: int
-    fixed: dict[Fixed, int]
+    fixed: dict[Fixed, Slot]
     shared_arrays: list[SharedArray]
     shared_starts: dict[Variable, int]
     dynamic_start: int
     static_shared: int
-    frame_sizes: dict[Function, int]
+    frame_sizes: dict[ParsedFunction, int]
     local_bytes: int
     recursive: bool
     features: set[str]

@@ -15,8 +15,8 @@ from workbench.emulator.emulation import reordered
 from workbench.emulator.machine.memory import Region
 from workbench.emulator.ptx.program import Program
 from workbench.emulator.ptx.scope import Fixed
-from workbench.emulator.ptx.source import Source
-from workbench.emulator.ptx.special import SPECIAL_REGISTERS, Place
+from workbench.emulator.ptx.source import SourceMap
+from workbench.emulator.ptx.special import SPECIAL_REGISTERS, ThreadPlace
 from workbench.emulator.ptx.variables import SharedArray
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.sanitizer.events.state import LANE_BYTES
@@ -42,12 +42,12 @@ def _addresses(array: NDArray) -> NDArray:
 class Resident:
     def __init__(self, program: Program, geometry: Geometry, target: Target) -> None:
         self.program, self.geometry = program, geometry
-        cubes, self.warps_per_cube = geometry.cluster_shape.size, ceil_div(geometry.block.size, PLANE)
-        count = cubes * self.warps_per_cube
+        blocks, self.warps_per_block = geometry.cluster_shape.size, ceil_div(geometry.block.size, PLANE)
+        count = blocks * self.warps_per_block
         self.size = count * (2 * program.register_bytes + PLANE * program.local_bytes)
         if self.size > MAX_RESIDENT_BYTES:
             raise Unavailable(
-                f"the registers and local memory of {cubes * geometry.block.size:,} threads take {self.size:,} bytes "
+                f"the registers and local memory of {blocks * geometry.block.size:,} threads take {self.size:,} bytes "
                 f"in the emulator, which allows {MAX_RESIDENT_BYTES:,}. Use fewer threads or smaller local arrays."
             )
         self.shared_arrays = [
@@ -57,25 +57,29 @@ class Resident:
         ]
         self.registers = _aligned((count, round_up(program.register_bytes, 64)))
         self.shared = _aligned(
-            (cubes, round_up(max(s.RESERVED_SHARED, *(a.start + a.size for a in self.shared_arrays if a.size), 0), 64))
+            (blocks, round_up(max(s.RESERVED_SHARED, *(a.start + a.size for a in self.shared_arrays if a.size), 0), 64))
         )
         self.local = _aligned((count, PLANE * program.local_bytes))
         self._copies = np.zeros((count, s.MAX_COPIES * ("copies" in program.features)), s.COPY)
-        self._barriers = np.zeros((cubes, s.BARRIERS), s.BARRIER)
+        self._barriers = np.zeros((blocks, s.BARRIERS), s.BARRIER)
         self._pages = self._page_table()
-        self.warps, self.cubes, self._cluster = np.zeros(count, s.WARP), np.zeros(cubes, s.CUBE), np.zeros(1, s.CLUSTER)
+        self.warps, self.blocks, self._cluster = (
+            np.zeros(count, s.WARP),
+            np.zeros(blocks, s.BLOCK),
+            np.zeros(1, s.CLUSTER),
+        )
         self.cluster: Any = self._cluster[0]
         self.address = self._cluster.ctypes.data
         self.warp_addresses = _addresses(self.warps)
         self._order = self.warp_addresses.copy()
         self._link()
         self._parameter_slots = [(fixed, slot) for fixed, slot in program.fixed.items() if fixed.source == "parameter"]
-        self._place = Place(
+        self._place = ThreadPlace(
             geometry,
             target,
             program.static_shared,
-            np.arange(count)[:, None] // self.warps_per_cube,
-            np.arange(count * PLANE).reshape(count, PLANE) % (self.warps_per_cube * PLANE),
+            np.arange(count)[:, None] // self.warps_per_block,
+            np.arange(count * PLANE).reshape(count, PLANE) % (self.warps_per_block * PLANE),
         )
         self.registers[...] = POISON
         for fixed, slot in program.fixed.items():
@@ -109,22 +113,22 @@ class Resident:
         return pages
 
     def _link(self) -> None:
-        warps, cubes, cluster, program = self.warps, self.cubes, self.cluster, self.program
-        warps["rank"], warps["index"] = np.divmod(np.arange(len(warps)), self.warps_per_cube)
+        warps, blocks, cluster, program = self.warps, self.blocks, self.cluster, self.program
+        warps["rank"], warps["index"] = np.divmod(np.arange(len(warps)), self.warps_per_block)
         warps["registers"], warps["local"], warps["copies"] = map(
             _addresses, (self.registers, self.local, self._copies)
         )
-        warps["cube"], warps["cluster"] = _addresses(cubes)[warps["rank"]], self.address
+        warps["block"], warps["cluster"] = _addresses(blocks)[warps["rank"]], self.address
         warps["pages"], warps["local_size"] = self._pages.ctypes.data, program.local_bytes
-        cubes["warps"], cubes["barriers"] = self.warp_addresses[:: self.warps_per_cube], _addresses(self._barriers)
-        cubes["x"], cubes["y"], cubes["z"] = self.geometry.cluster_shape.unravel(np.arange(len(cubes)))
+        blocks["warps"], blocks["barriers"] = self.warp_addresses[:: self.warps_per_block], _addresses(self._barriers)
+        blocks["x"], blocks["y"], blocks["z"] = self.geometry.cluster_shape.unravel(np.arange(len(blocks)))
         cluster["code"], cluster["entry"], cluster["order"] = (
             program.words.ctypes.data,
             program.start,
             self._order.ctypes.data,
         )
-        cluster["cubes"], cluster["cube_count"] = cubes.ctypes.data, len(cubes)
-        cluster["warps_per_cube"], cluster["threads"] = self.warps_per_cube, self.geometry.block.size
+        cluster["blocks"], cluster["block_count"] = blocks.ctypes.data, len(blocks)
+        cluster["warps_per_block"], cluster["threads"] = self.warps_per_block, self.geometry.block.size
         cluster["shared"], cluster["shared_size"] = self.shared.ctypes.data, self.shared.shape[1]
 
     def prepare(self, parameters: NDArray, regions: NDArray, queue: int, seed: int) -> None:
@@ -133,8 +137,7 @@ class Resident:
         self.local[:, : PLANE * self.program.local_bytes * (not self.program.recursive)] = POISON
         for fixed, slot in self._parameter_slots:
             self.registers[:, slot : slot + PLANE * fixed.size] = np.frombuffer(
-                parameters[fixed.key : fixed.key + fixed.size].tobytes() * PLANE,
-                np.uint8,
+                parameters[fixed.key : fixed.key + fixed.size].tobytes() * PLANE, np.uint8
             )
         self.warps["regions"], self.warps["region_count"] = regions.ctypes.data, len(regions)
         self._order[:] = reordered(self.warp_addresses, seed)
@@ -143,7 +146,7 @@ class Resident:
         self.when_idle.clear()
         self.bulk_groups.clear()
 
-    def shared_regions(self, source: Source, rank: int) -> list[Region]:
+    def shared_regions(self, source: SourceMap, rank: int) -> list[Region]:
         regions, names = [], collections.Counter[str]()
         for name, start, size in self.shared_arrays:
             layout, host = source.shared_layout(name, size), self.shared[rank, start : start + size]
@@ -155,15 +158,15 @@ class Resident:
         regions[0].in_step = not regions[0].offset  # cooperative groups rely on that, in the reserved memory
         return [region for region in regions if region.stop]
 
-    def watch_with(self, monitor: Monitor, source: Source) -> None:
+    def watch_with(self, monitor: Monitor, source: SourceMap) -> None:
         """Call it after `prepare`."""
         program, check = self.program, monitor.watch.check
-        self._planes = monitor.planes(1)
-        self.warps["plane"], self.warps["shadow"] = self._planes.addresses, program.shadow
+        self._watched = monitor.warps(1)
+        self.warps["watched"], self.warps["shadow"] = self._watched.addresses, program.shadow
         self._marks = [_aligned(memory.shape if check else (0, 0)) for memory in (self.shared, self.local)]
         shared_marks, local_marks = (marks.ctypes.data * check for marks in self._marks)
         self.cluster["marks"] = shared_marks
-        for rank in range(len(self.cubes)):
+        for rank in range(len(self.blocks)):
             for region in self.shared_regions(source, rank):
                 monitor.areas.add(region, check and shared_marks + region.address - self.shared.ctypes.data)
         if check:
@@ -183,8 +186,8 @@ class Resident:
             for group in self.bulk_groups.popitem()[1]:
                 yield from group
 
-    def block_of(self, rank: int) -> tuple[int, int, int]:
-        x, y, z = self.registers[rank * self.warps_per_cube, s.BLOCK_INDEX :].view(np.uint32)[:96:32].tolist()
+    def block_index(self, rank: int) -> tuple[int, int, int]:
+        x, y, z = self.registers[rank * self.warps_per_block, s.BLOCK_INDEX :].view(np.uint32)[:96:32].tolist()
         return x, y, z
 
     def fingerprint(self) -> int:

@@ -1,4 +1,4 @@
-"""What lowering keeps track of: a kernel's registers and constants, and a function's names and frame."""
+"""What lowering keeps track of: a kernel's registers and constants, and each function's names and stack frame."""
 
 import re
 from collections import Counter
@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 from workbench.core.dtypes import DType
 from workbench.core.errors import Unavailable
 from workbench.core.layouts import round_up
-from workbench.emulator.ptx.rows import Code, Mark, Row
+from workbench.emulator.ptx.micro_ops import CodeLabel, Listing, MicroOp, Slot
 from workbench.emulator.ptx.syntax import (
-    Block,
     Float,
-    Function,
     Group,
     Instruction,
     Name,
     Operand,
+    ParsedFunction,
+    StatementBlock,
     Targets,
     Variable,
     beyond_limit,
@@ -25,15 +25,15 @@ from workbench.emulator.ptx.syntax import (
 from workbench.emulator.ptx.variables import LoadedModule, lay_out
 from workbench.emulator.ptx.vm import state as s
 
-MAX_REGISTER_BYTES = 2**24  # of a warp: some 130,000 registers and constants of 32 bits
-MAX_FRAME_BYTES = 2**19  # of a thread, as on a GPU
-MAX_FUNCTIONS = 2**10  # that one kernel reaches
-RETURN_SITE = 0  # in a function's frame. Its results and parameters follow
+MAX_REGISTER_BYTES = 2**24  # for a warp, which is about 130,000 32-bit registers and constants
+MAX_FRAME_BYTES = 2**19  # for a thread, as on a GPU
+MAX_FUNCTIONS = 2**10  # that one kernel can reach
+RETURN_SITE = 0  # The offset in a frame of the number of the place to return to. The results and parameters follow.
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d{0,8})")
 
 
 class Fixed(NamedTuple):
-    """A register that is filled before the launch, with a value that `source` and `key` name."""
+    """A register that is filled before the launch and never written. `source` and `key` say with what."""
 
     source: str  # "bits", "parameter", "special", "shared" or "frame"
     key: Any
@@ -41,67 +41,70 @@ class Fixed(NamedTuple):
 
 
 class Named(NamedTuple):
-    """A register that an instruction reads or writes."""
+    """One use of a declared register, which an instruction reads or writes."""
 
     instruction: Instruction
     name: str
-    slot: int
+    slot: Slot
     dtype: DType
 
 
 @dataclass
-class Unit:
-    """A kernel and the functions that it reaches, while they are lowered."""
+class ProgramBuilder:
+    """The state of lowering for a kernel and the functions that it calls."""
 
     module: LoadedModule
-    entry: Function
+    entry: ParsedFunction
     watched: bool
     register_bytes: int = s.FIRST_REGISTER
-    fixed: dict[Fixed, int] = field(default_factory=dict)
-    own: dict[Hashable, int] = field(default_factory=dict)
-    frames: dict[Function, "Frame"] = field(default_factory=dict)
+    fixed: dict[Fixed, Slot] = field(default_factory=dict)
+    own: dict[Hashable, Slot] = field(default_factory=dict)
+    frames: dict[ParsedFunction, "FunctionFrame"] = field(default_factory=dict)
     shared: dict[Variable, None] = field(default_factory=dict)
-    return_sites: list[Mark] = field(default_factory=list)
-    address_taken: set[Function] = field(default_factory=set)
-    features: set[str] = field(default_factory=set)  # "copies", "ordered", "reserved"
+    return_sites: list[CodeLabel] = field(default_factory=list)
+    address_taken: set[ParsedFunction] = field(default_factory=set)
+    # What the launch must provide: a queue for `cp.async` ("copies"), one host thread because blocks may communicate
+    # ("ordered"), the reserved shared memory ("reserved"), and the GPU's occupancy ("seats").
+    features: set[str] = field(default_factory=set)
     reads: list[Named] = field(default_factory=list)
     results: list[Named] = field(default_factory=list)
 
-    def allocate(self, size: int) -> int:
+    def allocate(self, size: int) -> Slot:
         self.register_bytes += 32 * size
         if self.register_bytes > MAX_REGISTER_BYTES:
             raise Unavailable(
                 f"{self.entry.name} has over {MAX_REGISTER_BYTES // 128:,} registers, the emulator's limit."
             )
-        return self.register_bytes - 32 * size
+        return Slot(self.register_bytes - 32 * size, size)
 
-    def fixed_slot(self, fixed: Fixed) -> int:
+    def fixed_slot(self, fixed: Fixed) -> Slot:
         return self.fixed.get(fixed) or self.fixed.setdefault(fixed, self.allocate(fixed.size))
 
-    def own_slot(self, name: Hashable, dtype: DType) -> int:
-        """A register of the machine's own."""
+    def own_slot(self, name: Hashable, dtype: DType) -> Slot:
+        """A register that the PTX does not declare, such as a temporary, the carry flag or the stack pointer."""
         key = name, dtype.itemsize
         return self.own.get(key) or self.own.setdefault(key, self.allocate(dtype.itemsize))
 
-    def reach(self, function: Function) -> "Frame":
+    def reach(self, function: ParsedFunction) -> "FunctionFrame":
+        """Returns a function's frame. A function that is new here will be lowered in its turn."""
         if function not in self.frames:
             if len(self.frames) > MAX_FUNCTIONS:
                 raise Unavailable(f"{self.entry.name} calls over {MAX_FUNCTIONS:,} functions, the emulator's limit.")
-            self.frames[function] = Frame(function)
+            self.frames[function] = FunctionFrame(function)
         return self.frames[function]
 
 
-class Frame:
-    """One function: its code, the names in scope, its registers, and its part of a thread's stack."""
+class FunctionFrame:
+    """One function while it is lowered: its code, the names in scope, its registers and its stack frame."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: ParsedFunction) -> None:
         self.function = function
-        self.start, self.end = Mark(), Mark()
-        self.code: Code = []
-        self.scopes: list[dict[str, Variable | Mark | Targets]] = []
-        self.registers: dict[tuple[Variable, str], int] = {}
-        self.callees: set[Function] = set()
-        self.indirect_calls: list[Row] = []  # that still need their targets
+        self.start, self.end = CodeLabel(), CodeLabel()
+        self.code: Listing = []
+        self.scopes: list[dict[str, Variable | CodeLabel | Targets]] = []
+        self.registers: dict[tuple[Variable, str], Slot] = {}
+        self.callees: set[ParsedFunction] = set()
+        self.indirect_calls: list[MicroOp] = []  # These get their targets once all functions are known.
         passed = [*function.results, *function.parameters]
         offsets, self.passed_bytes = lay_out(passed, 0 if function.is_entry else RETURN_SITE + 4)
         self.passed = dict(zip(passed, offsets, strict=True))
@@ -117,7 +120,7 @@ class Frame:
             )
         return self.size - size
 
-    def find(self, name: str) -> Variable | Mark | Targets | None:
+    def find(self, name: str) -> Variable | CodeLabel | Targets | None:
         numbered = _NUMBERED.fullmatch(name)
         for scope in reversed(self.scopes):
             if name in scope:
@@ -131,7 +134,7 @@ class Frame:
         return None
 
     def constant_in(self, operand: Operand) -> int | Float | None:
-        """The literal that an operand is, or that a chain of single `mov`s has put in it."""
+        """Returns the operand if it is a literal, or the literal that a chain of `mov`s is alone in putting there."""
         if self._definitions is None:
             body = [(i, i.operands[0]) for i in _instructions(self.function.body) if i.operands]
             writes = Counter(
@@ -148,9 +151,9 @@ class Frame:
         return operand if isinstance(operand, int | Float) else None
 
 
-def _instructions(block: Block | None) -> Iterator[Instruction]:
+def _instructions(block: StatementBlock | None) -> Iterator[Instruction]:
     for statement in block.statements if block else ():
-        if isinstance(statement, Block):
+        if isinstance(statement, StatementBlock):
             yield from _instructions(statement)
         elif isinstance(statement, Instruction):
             yield statement

@@ -9,12 +9,12 @@ from workbench.core.cxx import source_name
 from workbench.core.layouts import Layout
 from workbench.emulator.machine.faults import SourceLine
 from workbench.emulator.ptx.declarations import Declarations
-from workbench.emulator.ptx.syntax import Function, Instruction, Module
+from workbench.emulator.ptx.syntax import Instruction, ParsedFunction, ParsedModule
 from workbench.emulator.sanitizer.watch import Lines
 
 
-class Source:
-    def __init__(self, module: Module, entry: Function, texts: Mapping[str, str], *, triton: bool) -> None:
+class SourceMap:
+    def __init__(self, module: ParsedModule, entry: ParsedFunction, texts: Mapping[str, str], *, triton: bool) -> None:
         """`texts`: of source files, by name or by resolved path; the PTX itself is under "PTX"."""
         self._module, self._entry = module, entry
         self.triton = triton  # Triton replicates small tensors across threads, which the sanitizer must allow for.

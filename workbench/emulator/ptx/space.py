@@ -9,12 +9,12 @@ from workbench.emulator.machine.addresses import FIRST_ALLOCATION, NUMBER_LIMIT,
 from workbench.emulator.machine.memory import Region
 from workbench.emulator.ptx.vm import state as s
 
-Mapped = tuple[int, Region]  # the device address of a region's element 0, and the region
+MappedRegion = tuple[int, Region]  # the device address of a region's element 0, and the region
 _NEAR_BYTES = 2**12  # A host address this close to an array is taken for an overrun of it.
 
 
 class AddressSpace:
-    def __init__(self, mapped: Iterable[Mapped]) -> None:
+    def __init__(self, mapped: Iterable[MappedRegion]) -> None:
         """Regions must not overlap on the device, but one may lie at several addresses."""
         self._mapped = sorted(mapped, key=lambda item: (item[0] + item[1].start, item[0] + item[1].stop))
         self._starts = [address + region.start for address, region in self._mapped]
@@ -33,10 +33,10 @@ class AddressSpace:
         for (_, region), written in zip(self._mapped, self.table["written"][1:].tolist(), strict=False):
             region.written |= bool(written)
 
-    def nearest(self, address: int) -> Mapped | None:
+    def nearest(self, address: int) -> MappedRegion | None:
         """The region that an access at this address was meant for."""
 
-        def distance(item: Mapped) -> int:
+        def distance(item: MappedRegion) -> int:
             return max(item[0] + item[1].start - address, address - item[0] - item[1].stop + 1, 0)
 
         after, number = bisect.bisect(self._starts, address), address >> NUMBER_SHIFT

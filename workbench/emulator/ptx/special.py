@@ -1,4 +1,4 @@
-"""The special registers that a launch fixes. Those that vary, such as %ctaid and %clock, are in operation.py."""
+"""The special registers that a launch fixes. Those that vary, such as %ctaid and %clock, are in emitter.py."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,15 +7,12 @@ from workbench.core.dtypes import NDArray
 from workbench.core.launch import Geometry
 from workbench.core.layouts import ceil_div, round_up
 from workbench.core.targets import PLANE, Target
-from workbench.emulator.machine.addresses import (
-    WORKSPACE,
-    base_address,
-)
+from workbench.emulator.machine.addresses import WORKSPACE, base_address
 from workbench.emulator.ptx.vm import state as s
 
 
-class Place(NamedTuple):
-    """`rank` and `thread` broadcast to (cubes of a cluster, warps, lanes)."""
+class ThreadPlace(NamedTuple):
+    """`rank` and `thread` broadcast to (blocks of a cluster, warps, lanes)."""
 
     geometry: Geometry
     target: Target
@@ -24,11 +21,11 @@ class Place(NamedTuple):
     thread: NDArray
 
 
-def _vector(name: str, values: Callable[[Place], Any]) -> dict[str, Callable[[Place], Any]]:
+def _vector(name: str, values: Callable[[ThreadPlace], Any]) -> dict[str, Callable[[ThreadPlace], Any]]:
     return {f"{name}.{letter}": lambda p, axis=axis: values(p)[axis] for axis, letter in enumerate("xyz")}  # type: ignore[misc]
 
 
-SPECIAL_REGISTERS: dict[str, Callable[[Place], Any]] = {
+SPECIAL_REGISTERS: dict[str, Callable[[ThreadPlace], Any]] = {
     **_vector("%tid", lambda p: p.geometry.block.unravel(p.thread)),
     **_vector("%ntid", lambda p: p.geometry.block),
     **_vector("%nctaid", lambda p: p.geometry.grid),

@@ -6,34 +6,34 @@ from typing import Literal
 from workbench.core.errors import KernelFault
 from workbench.emulator.ptx.rendezvous import groups_by_pc
 from workbench.emulator.ptx.resident import Resident
-from workbench.emulator.ptx.stop import Context, Stop
+from workbench.emulator.ptx.stop import LaunchContext, StoppedWarp
 
 State = Literal["parked", "blocked", "running"]  # parked lanes wait for others of their warp, blocked ones at a barrier
 _MOST_PLACES = 6  # that a report names
 
 
-def _groups(resident: Resident, context: Context) -> Iterator[tuple[Stop, State]]:
+def _groups(resident: Resident, context: LaunchContext) -> Iterator[tuple[StoppedWarp, State]]:
     """The lanes that have not exited, by warp and pc."""
-    pcs = list(resident.program.rows)
+    pcs = list(resident.program.micro_ops)
     for index, warp in enumerate(resident.warps):
         live, blocked, parked = int(warp["live"]), int(warp["blocked"]), int(warp["parked"])
         states: dict[State, int] = {"parked": parked, "blocked": blocked, "running": live & ~(blocked | parked)}
         for state, lanes in states.items():
             for pc, mask in groups_by_pc(resident, index, lanes).items():
                 at = pcs[pcs.index(pc) - 1] if state == "blocked" else pc  # a barrier's lanes are past it
-                yield Stop(resident, context, index, at, mask), state
+                yield StoppedWarp(resident, context, index, at, mask), state
 
 
 class Stall:
-    def __init__(self, residents: Sequence[Resident], context: Context) -> None:
+    def __init__(self, residents: Sequence[Resident], context: LaunchContext) -> None:
         self._resident_count = len(residents)
         self._groups = [group for resident in residents for group in _groups(resident, context)]
 
-    def _stops(self, wanted: State) -> Iterator[Stop]:
+    def _stops(self, wanted: State) -> Iterator[StoppedWarp]:
         return (stop for stop, state in self._groups if state == wanted)
 
     @property
-    def _culprit(self) -> Stop:
+    def _culprit(self) -> StoppedWarp:
         return next(self._stops("running"), self._groups[0][0])
 
     def over_budget(self, budget: int) -> KernelFault:
@@ -49,21 +49,21 @@ class Stall:
                 "only some lanes of this warp come to this barrier, and the others wait for them further on. "
                 "Move the barrier out of the branch or loop."
             )
-            return other.fault("divergent_barrier", what, other.lanes[0], (stop.row.instruction,))
+            return other.fault("divergent_barrier", what, other.lanes[0], (stop.micro_op.instruction,))
         what = "this instruction waits for lanes that its mask names, but that never come to it. Mend the mask."
         return stop.fault("bad_shuffle", what, stop.lanes[0])
 
     def deadlock(self, left: int) -> KernelFault:
         """`left`: the clusters that have not started."""
-        places: dict[tuple[str, int], list[Stop]] = {}
+        places: dict[tuple[str, int], list[StoppedWarp]] = {}
         for stop, state in self._groups:
             doing = "poll memory that nothing will change" if state == "running" else "wait at a barrier"
-            places.setdefault((doing, stop.source_lines(stop.row.instruction)[-1].number), []).append(stop)
+            places.setdefault((doing, stop.source_lines(stop.micro_op.instruction)[-1].number), []).append(stop)
         named = list(places.items())[:_MOST_PLACES]
         parts = (f"{sum(len(x.lanes) for x in stops):,} threads {doing} on line {n}" for (doing, n), stops in named)
         what = f"no thread can go on: {'; '.join(parts)}."
         if left:
             most = self._resident_count
             what += f" A GPU holds at most {most:,} of these blocks at once, and {left:,} have yet to start."
-        others = tuple(stops[0].row.instruction for _, stops in named)
+        others = tuple(stops[0].micro_op.instruction for _, stops in named)
         return self._culprit.fault("deadlock", what, self._culprit.lanes[0], others)

@@ -5,12 +5,12 @@ import numpy as np
 from workbench.core.dtypes import NDArray
 from workbench.core.targets import PLANE
 from workbench.emulator.ptx.resident import Resident
-from workbench.emulator.ptx.source import Source
+from workbench.emulator.ptx.source import SourceMap
 from workbench.emulator.sanitizer.watch import Lines, Stepper
 
 
 class Stops:
-    def __init__(self, stepper: Stepper, source: Source, resident: Resident) -> None:
+    def __init__(self, stepper: Stepper, source: SourceMap, resident: Resident) -> None:
         self._stepper, self._source, self._resident = stepper, source, resident
         self._points = [
             (tuple(line for line in source.lines(point.instruction) if line.number in point.begins), point.barrier)
@@ -30,18 +30,18 @@ class Stops:
         held = np.flatnonzero(warps["held"])
         if len(held):
             self._stepper.pause(_Paused(self._resident, self._source, int(held[0])))
-            warps["released"][held], warps["held"] = warps["held_row"][held], 0
+            warps["released"][held], warps["held"] = warps["held_at"][held], 0
         return bool(len(held))
 
 
 class _Paused:
-    def __init__(self, resident: Resident, source: Source, warp: int) -> None:
-        self._resident, self._source, self._rank = resident, source, warp // resident.warps_per_cube
-        program, first = resident.program, self._rank * resident.warps_per_cube
-        self._warps, row = slice(first, first + resident.warps_per_cube), resident.warps["held_row"][warp]
-        self.lines: Lines = source.lines(program.rows[(row - program.words.ctypes.data) // 4].instruction)
+    def __init__(self, resident: Resident, source: SourceMap, warp: int) -> None:
+        self._resident, self._source, self._rank = resident, source, warp // resident.warps_per_block
+        program, first = resident.program, self._rank * resident.warps_per_block
+        self._warps, held_at = slice(first, first + resident.warps_per_block), resident.warps["held_at"][warp]
+        self.lines: Lines = source.lines(program.micro_ops[(held_at - program.words.ctypes.data) // 4].instruction)
         own = resident.warps[self._warps]
-        self.active = self._per_thread((own["held"] * (own["held_row"] == row))[:, None] >> np.arange(PLANE) & 1 > 0)
+        self.active = self._per_thread((own["held"] * (own["held_at"] == held_at))[:, None] >> np.arange(PLANE) & 1 > 0)
 
     def _per_thread(self, lanes: NDArray) -> NDArray:
         return lanes.ravel()[: self._resident.geometry.block.size].copy()

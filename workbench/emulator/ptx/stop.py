@@ -9,16 +9,11 @@ import numpy as np
 from workbench.core.dtypes import DType, NDArray
 from workbench.core.errors import FaultKind, KernelFault, Unavailable
 from workbench.core.targets import PLANE
-from workbench.emulator.machine.addresses import (
-    LOCAL,
-    NUMBER_SHIFT,
-    SHARED,
-    host_bytes,
-)
+from workbench.emulator.machine.addresses import LOCAL, NUMBER_SHIFT, SHARED, host_bytes
 from workbench.emulator.machine.faults import kernel_fault
 from workbench.emulator.machine.mbarriers import phase_of
 from workbench.emulator.ptx.resident import Pending, Resident
-from workbench.emulator.ptx.source import Source
+from workbench.emulator.ptx.source import SourceMap
 from workbench.emulator.ptx.space import AddressSpace, describe_unmapped
 from workbench.emulator.ptx.syntax import Instruction, as_signed
 from workbench.emulator.ptx.vm import state as s
@@ -30,11 +25,11 @@ from workbench.emulator.sanitizer.watch import Lines
 
 
 @dataclass
-class Context:
+class LaunchContext:
     """What Python needs to know of a launch."""
 
     space: AddressSpace
-    source: Source
+    source: SourceMap
     monitor: Monitor | None = None
     prints: int = 0
     printed: int = 0  # a launch that starts again does not repeat these
@@ -45,14 +40,14 @@ def lanes_in(mask: int) -> tuple[int, ...]:
     return tuple(lane for lane in range(PLANE) if mask >> lane & 1)
 
 
-class Stop:
-    def __init__(self, resident: Resident, context: Context, warp: int, pc: int, mask: int) -> None:
+class StoppedWarp:
+    def __init__(self, resident: Resident, context: LaunchContext, warp: int, pc: int, mask: int) -> None:
         self._resident, self._context, self._index = resident, context, warp
         self._warp = resident.warps[warp]
-        self.row = resident.program.rows[pc]
+        self.micro_op = resident.program.micro_ops[pc]
         self.lanes = lanes_in(mask)
 
-    def same_warp(self, other: "Stop") -> bool:
+    def same_warp(self, other: "StoppedWarp") -> bool:
         return self._resident is other._resident and self._index == other._index
 
     def register(self, slot: int, dtype: DType) -> NDArray:
@@ -62,7 +57,7 @@ class Stop:
         if self._warp["tainted"] and (
             mark := self.register(slot + self._resident.program.shadow, dtype)[lane : lane + 1].view(np.uint8).max()
         ):
-            self.tell(m.NOTE, m.UNDEFINED | m.TO_ADDRESS << 8, self.row.site, lane, int(mark))
+            self.tell(m.NOTE, m.UNDEFINED | m.TO_ADDRESS << 8, self.micro_op.site, lane, int(mark))
         return int(self.register(slot, dtype)[lane])
 
     def print(self, text: str) -> None:
@@ -111,7 +106,7 @@ class Stop:
             self._resident.cluster["pending"] |= monitor.held is not None  # so that Python hears of the cluster's end
 
     def tell(self, what: int, a: int, b: int, c: int = 0, d: int = 0) -> None:
-        one_event(self._warp["plane"], what, a, b, c, d)
+        one_event(self._warp["watched"], what, a, b, c, d)
         self.review()
 
     def tell_mbarrier(self, what: int, mbarrier: NDArray) -> None:
@@ -119,19 +114,21 @@ class Stop:
         self.tell(what, gate, phase_of(int(mbarrier.view(np.int64)[0])))
 
     def tell_copy(self, lane: int, targets: NDArray, sources: NDArray, width: int, how: int) -> None:
-        bulk_copy(self._warp["plane"], lane, targets, sources, width, how, self.row.site)
+        bulk_copy(self._warp["watched"], lane, targets, sources, width, how, self.micro_op.site)
         self.review()
 
     # Messages.
 
     def unmodelled(self, what: str) -> Unavailable:
-        return self._resident.program.module.syntax.refusal(self.row.instruction, what)
+        return self._resident.program.module.syntax.refusal(self.micro_op.instruction, what)
 
     def fault(self, kind: FaultKind, what: str, lane: int, others: tuple[Instruction, ...] = ()) -> KernelFault:
         resident = self._resident
-        lines = [line for instruction in (self.row.instruction, *others) for line in self.source_lines(instruction)]
+        lines = [
+            line for instruction in (self.micro_op.instruction, *others) for line in self.source_lines(instruction)
+        ]
         thread = resident.geometry.block.unravel(int(self._warp["index"]) * PLANE + lane)
-        return kernel_fault(kind, what, lines, resident.block_of(int(self._warp["rank"])), thread)
+        return kernel_fault(kind, what, lines, resident.block_index(int(self._warp["rank"])), thread)
 
     def source_lines(self, instruction: Instruction) -> Lines:
         return self._context.source.lines(instruction)
@@ -173,7 +170,7 @@ class Stop:
 
     def _bad_shared(self, verb: str, address: int, width: int) -> tuple[FaultKind, str]:
         rank, offset = divmod(address, 2**s.RANK_SHIFT)
-        if rank >= len(self._resident.cubes):
+        if rank >= len(self._resident.blocks):
             return "out_of_bounds", f"{verb} the shared address {address:#x}, which is in no block of this cluster."
         arrays = self._resident.shared_arrays
         array = min(

@@ -105,6 +105,7 @@ class Instruction(NamedTuple):
     guard: Name | None
     line: int
     location: Location | None
+    implicit: bool = False  # It is not in the PTX, and stands for a function's prologue or epilogue.
 
 
 class Label(NamedTuple):
@@ -150,28 +151,28 @@ class Variable:
 
 
 @dataclass
-class Block:
-    statements: "list[Instruction | Label | Targets | Variable | Block]" = field(default_factory=list)
+class StatementBlock:
+    statements: "list[Instruction | Label | Targets | Variable | StatementBlock]" = field(default_factory=list)
 
 
 @dataclass(eq=False)
-class Function:
+class ParsedFunction:
     name: str
     is_entry: bool
     line: int
     results: list[Variable]
     parameters: list[Variable]
     directives: dict[str, tuple[int, ...]]  # such as maxntid
-    body: Block | None  # None if it is only declared
+    body: StatementBlock | None  # None if it is only declared
     location: Location | None = None
 
 
 @dataclass
-class Module:
+class ParsedModule:
     capability: int = 0
     files: dict[int, str] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
-    functions: dict[str, Function] = field(default_factory=dict)
+    functions: dict[str, ParsedFunction] = field(default_factory=dict)
 
     @property
     def entries(self) -> list[str]:

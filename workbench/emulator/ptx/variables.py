@@ -10,10 +10,7 @@ import numpy as np
 from workbench.core.cxx import source_name
 from workbench.core.dtypes import BF16, F16, F32, F64, DType, bits_type
 from workbench.core.layouts import Layout, round_up
-from workbench.emulator.machine.addresses import (
-    FUNCTIONS,
-    NUMBER_SHIFT,
-)
+from workbench.emulator.machine.addresses import FUNCTIONS, NUMBER_SHIFT
 from workbench.emulator.machine.memory import Allocation, Region
 from workbench.emulator.ptx import syntax
 from workbench.emulator.ptx.syntax import TYPES, Float, Initial, Variable, malformed, unmodelled
@@ -44,7 +41,7 @@ def lay_out(variables: Iterable[Variable], start: int = 0) -> tuple[list[int], i
 class LoadedModule:
     """A module and the memory of its variables. A variable gets memory once a kernel or the host names it."""
 
-    def __init__(self, module: syntax.Module, reserve: Callable[[], Allocation]) -> None:
+    def __init__(self, module: syntax.ParsedModule, reserve: Callable[[], Allocation]) -> None:
         self.syntax = module
         self.allocations: dict[str, Allocation] = collections.defaultdict(reserve)  # of its variables
         self.functions = [function for function in module.functions.values() if not function.is_entry]
@@ -62,7 +59,7 @@ class LoadedModule:
     def regions(self) -> list[tuple[int, Region]]:
         return [(x.address, x.region) for x in list(self.allocations.values()) if x.region]
 
-    def load(self, variable: Variable) -> Iterator[syntax.Function]:
+    def load(self, variable: Variable) -> Iterator[syntax.ParsedFunction]:
         """Gives memory to a variable and all that it points to, and yields the functions among those."""
         due, seen = [variable], {variable}
         while due:

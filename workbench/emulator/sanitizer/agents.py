@@ -20,10 +20,10 @@ class Agents:
     def __init__(self, geometry: Geometry, total: int, clusters: Sequence[int] | NDArray | None) -> None:
         """The launch runs a `total` of clusters. Unless that is all in order, `clusters` has the flat index of each."""
         self.geometry, self._clusters = geometry, clusters
-        self.per_cube, cubes = ceil_div(geometry.block.size, PLANE), geometry.cluster_shape.size
-        self.warps = cubes * self.per_cube
-        self.banks = self.warps + cubes * ceil_div(self.per_cube, _GROUP)
-        self.count = self.banks + cubes * m.SIGNALS_PER_CUBE
+        self.per_block, blocks = ceil_div(geometry.block.size, PLANE), geometry.cluster_shape.size
+        self.warps = blocks * self.per_block
+        self.readers = self.warps + blocks * ceil_div(self.per_block, _GROUP)
+        self.count = self.readers + blocks * m.SIGNALS_PER_BLOCK
         self.time_bits = min(
             max(STAMP_BITS - TIME_SHIFT - (total * self.count).bit_length(), _TIME_BITS[0]), _TIME_BITS[-1]
         )
@@ -31,7 +31,7 @@ class Agents:
     def block_and_warp(self, agent: Any) -> tuple[Any, Any]:
         """Of a warp, or an array of them: the coordinates of its block, and its place there."""
         position, index = divmod(agent, self.count)
-        rank, warp = divmod(index, self.per_cube)
+        rank, warp = divmod(index, self.per_block)
         geometry = self.geometry
         cluster = geometry.clusters.unravel(position if self._clusters is None else np.take(self._clusters, position))
         places = zip(cluster, geometry.cluster_shape, geometry.cluster_shape.unravel(rank), strict=True)
@@ -43,19 +43,19 @@ class Agents:
         return tuple(map(int, block)), self.geometry.block.unravel(warp * PLANE + lane)
 
 
-class Planes:
+class WatchedWarps:
     """The monitor's state for the warps of some resident clusters."""
 
     def __init__(self, agents: Agents, monitor: int, first_slot: int, clusters: int) -> None:
         count, size = clusters * agents.warps, clock_bytes(agents.count)
-        self.records = np.zeros(count, m.PLANE)
+        self.records = np.zeros(count, m.WATCHED_WARP)
         self._clocks = np.zeros((2 * count + clusters) * size, np.uint8)
         number, clocks = np.arange(count), self._clocks.ctypes.data
         slot, index = np.divmod(number, agents.warps)
-        rank, warp = np.divmod(index, agents.per_cube)
+        rank, warp = np.divmod(index, agents.per_block)
         records = self.records
         records["monitor"], records["slot"], records["index"] = monitor, first_slot + slot, index
-        records["group"] = agents.warps + rank * ceil_div(agents.per_cube, _GROUP) + warp // _GROUP
+        records["group"] = agents.warps + rank * ceil_div(agents.per_block, _GROUP) + warp // _GROUP
         records["clock"], records["copied"] = clocks + size * number, clocks + size * (count + number)
         records["times"] = clocks + size * (2 * count + slot)
-        self.addresses = records.ctypes.data + m.PLANE_BYTES * number
+        self.addresses = records.ctypes.data + m.WATCHED_WARP_BYTES * number

@@ -11,7 +11,7 @@ from workbench.core.errors import KernelFault, KernelWarning, Unavailable, warn
 from workbench.core.targets import PLANE
 from workbench.emulator.machine.faults import line_numbers
 from workbench.emulator.machine.memory import Region
-from workbench.emulator.sanitizer.agents import Agents, Planes
+from workbench.emulator.sanitizer.agents import Agents, WatchedWarps
 from workbench.emulator.sanitizer.areas import Areas
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.clocks import clock_bytes
@@ -85,15 +85,15 @@ class Monitor:
         access, event = entry_points()
         values = {name: buffer.ctypes.data for name, buffer in buffers.items()}
         values |= {"access": access.address, "event": event.address, "check": watch.check, "trace_limit": MAX_TRACE}
-        values |= {"agents": agents.count, "banks": agents.banks, "time_bits": agents.time_bits}
+        values |= {"agents": agents.count, "readers": agents.readers, "time_bits": agents.time_bits}
         values |= {"origin_count": m.UNKNOWN_ORIGIN, "watchpoint": getattr(watch.trace, "address", 0)}
         self._record[0] = tuple(values.get(name, 0) for name in m.MONITOR.names or ())
         self._reports = Reports(self.state, agents, self.areas, buffers["origins"], lines_of, words)
         self._site_count = 0
 
-    def planes(self, clusters: int) -> Planes:
+    def warps(self, clusters: int) -> WatchedWarps:
         self._slots += clusters
-        return Planes(self.agents, self.address, self._slots - clusters, clusters)
+        return WatchedWarps(self.agents, self.address, self._slots - clusters, clusters)
 
     def know_sites(self, count: int) -> None:
         if count > m.MAX_SITES:

@@ -36,7 +36,7 @@ class Finding(NamedTuple):
 class Words(NamedTuple):
     """How a kernel's language spells the cures."""
 
-    sync_plane: str
+    sync_warp: str
     sync: str
     fence: str
 
@@ -158,7 +158,7 @@ class Reports:
         mine = "wgmma read of" if how & m.BY_GROUP else mine
         mine = f"copy {'to' if how & m.WRITE else 'from'}" if how & m.ASYNCHRONOUS and not how & m.BY_GROUP else mine
         what = f"this {mine} {self._areas.name(finding.area, finding.place)} races with"
-        if agent % agents.count >= agents.banks:
+        if agent % agents.count >= agents.readers:
             return f"{what} a copy to it. Wait for the right phase of the copy's mbarrier."
         if agent % agents.count >= agents.warps:
             return f"{what} a wgmma that reads it. Free a stage only after the wait for its wgmma, and wait for that."
@@ -179,7 +179,7 @@ class Reports:
             self._state["signalled"]
         )
         if agent == finding.agent:
-            return f"Lanes do not run in step: put {words.sync_plane} between the two.{fence}"
+            return f"Lanes do not run in step: put {words.sync_warp} between the two.{fence}"
         if same_block:
             return f"Put {words.sync} between the two.{fence}"
         if agent // self._agents.count == finding.agent // self._agents.count:

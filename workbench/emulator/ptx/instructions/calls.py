@@ -1,71 +1,84 @@
 """Branches, calls and exits.
 
-A call passes everything through the thread's stack: the callee's frame starts with the number of the place to return
-to, its results and its parameters. Registers belong to their function, so one that can be re-entered saves them.
+A call passes everything on the thread's stack. The callee's frame starts with the number of the place to return to,
+followed by its results and its parameters. Each function has registers of its own, so only a recursive one must save
+them.
 """
 
 import math
 from collections.abc import Sequence
 
-from workbench.core.dtypes import I32, I64, U32, U64, DType, bits_type
+from workbench.core.dtypes import I64, U32, U64, DType, bits_type
 from workbench.emulator.arithmetic import integers
-from workbench.emulator.ptx.dataflow import closure
+from workbench.emulator.graphs import closure
+from workbench.emulator.ptx.emitter import Emitter
 from workbench.emulator.ptx.instructions.registry import instruction
 from workbench.emulator.ptx.instructions.system import SYSTEM_CALLS, stop_with_trap
-from workbench.emulator.ptx.operation import Operation, Slot
-from workbench.emulator.ptx.rows import Mark, Row, branch
-from workbench.emulator.ptx.scope import RETURN_SITE, Fixed, Frame, Unit
-from workbench.emulator.ptx.syntax import TYPES, Address, Function, Group, Instruction, Name, Operand, Targets, Variable
+from workbench.emulator.ptx.micro_ops import CodeLabel, Slot, branch
+from workbench.emulator.ptx.scope import RETURN_SITE, Fixed, FunctionFrame, ProgramBuilder
+from workbench.emulator.ptx.syntax import (
+    TYPES,
+    Address,
+    Group,
+    Instruction,
+    Name,
+    Operand,
+    ParsedFunction,
+    Targets,
+    Variable,
+)
 from workbench.emulator.ptx.variables import lay_out
 from workbench.emulator.ptx.vm import control, memory
 from workbench.emulator.ptx.vm import state as s
+from workbench.emulator.ptx.vm.effects import Effects
+from workbench.emulator.ptx.vm.handlers import BRANCH
 
 
 @instruction("bra")
-def go_to(op: Operation) -> None:
+def go_to(op: Emitter) -> None:
     op.ignore("uni")
-    op.frame.code.append(branch(op.mark(op.operands(1)[0]), op.instruction, op.guard))
+    op.emit(BRANCH, target=op.label(op.operands(1)[0]))
 
 
 @instruction("brx.idx")
-def go_to_indexed(op: Operation) -> None:
+def go_to_indexed(op: Emitter) -> None:
     op.ignore("uni")
     index, table = op.operands(2)
     targets = op.frame.find(table.text) if isinstance(table, Name) else None
     if not isinstance(targets, Targets):
         op.fail("a list of .branchtargets is needed")
-    marks = [op.mark(Name(label)) for label in targets.labels]
-    op.emit(control.jump(), op.source(index, U32), len(marks), *marks, leaves=True)
+    labels = [op.label(Name(label)) for label in targets.labels]
+    op.emit(control.jump(), index=op.source(index, U32), count=len(labels), targets=labels)
 
 
 @instruction("exit", "ret")
-def leave(op: Operation) -> None:
+def leave(op: Emitter) -> None:
     op.ignore("uni")
     op.operands(0)
     if op.name == "exit" or op.frame.function.is_entry:
-        op.emit(control.exit_lanes(), leaves=True)
+        op.emit(control.exit_lanes())
     else:
-        op.frame.code.append(branch(op.frame.end, op.instruction, op.guard))
+        op.emit(BRANCH, target=op.frame.end)
 
 
 @instruction("trap", "brkpt")
-def trap(op: Operation) -> None:
+def trap(op: Emitter) -> None:
     op.operands(0)
-    op.in_python(stop_with_trap)
+    op.in_python(stop_with_trap, Effects("python", "control"))
 
 
-def _push(op: Operation, base: int, offset: int, dtype: DType, slot: int) -> None:
-    op.locate_at(base, U64, offset, s.IN_LOCAL, dtype.itemsize, write=True)
-    op.emit(memory.store(bits_type(dtype), bits_type(dtype), 1), slot)
+def _push(op: Emitter, base: Slot, offset: int, dtype: DType, slot: Slot) -> None:
+    facts = op.locate_at(base, U64, offset, s.IN_LOCAL, dtype.itemsize, write=True)
+    op.emit(memory.store(bits_type(dtype), bits_type(dtype), 1), facts, values=[slot])
 
 
-def _pull(op: Operation, base: int, offset: int, dtype: DType, slot: int) -> None:
-    op.locate_at(base, U64, offset, s.IN_LOCAL, dtype.itemsize, write=False)
-    op.emit(memory.load(bits_type(dtype), bits_type(dtype), 1, False), slot)
+def _pull(op: Emitter, base: Slot, offset: int, dtype: DType, slot: Slot) -> None:
+    facts = op.locate_at(base, U64, offset, s.IN_LOCAL, dtype.itemsize, write=False)
+    op.emit(memory.load(bits_type(dtype), bits_type(dtype), 1, False), facts, values=[slot])
 
 
-def _pass(op: Operation, item: Operand, formal: Variable, base: int, offset: int, *, inwards: bool) -> None:
-    """Moves an argument into the callee's frame at `base`, or a result out of it."""
+def _pass(op: Emitter, item: Operand, formal: Variable, base: Slot, offset: int, *, inwards: bool) -> None:
+    """Copies an argument into the callee's frame, which starts at `base`, or copies a result out of it."""
     variable = op.variable(item.text) if isinstance(item, Name) else None
     if not variable or variable.space != "param":
         dtype = TYPES[formal.type]
@@ -85,20 +98,20 @@ def _pass(op: Operation, item: Operand, formal: Variable, base: int, offset: int
         _push(op, *target, dtype, carried)
 
 
-def _declared(op: Operation, item: Operand) -> Variable:
+def _declared(op: Emitter, item: Operand) -> Variable:
     variable = op.variable(item.text) if isinstance(item, Name) else None
     return variable or op.fail("the arguments of an indirect call must be declared variables")
 
 
 @instruction("call")
-def call(op: Operation) -> None:
+def call(op: Emitter) -> None:
     op.ignore("uni")
     operands = list(op.instruction.operands)
     results = _bracketed(operands)
     if not operands or not isinstance(callee := operands.pop(0), Name):
         op.fail("a function or a register is needed")
-    arguments, unit = _bracketed(operands), op.unit
-    function = unit.module.syntax.functions.get(callee.text)
+    arguments, builder = _bracketed(operands), op.builder
+    function = builder.module.syntax.functions.get(callee.text)
     if function and function.body is None and function.name in SYSTEM_CALLS:
         return _system_call(op, function, results, arguments)
     if function and (function.is_entry or function.body is None):
@@ -109,25 +122,26 @@ def call(op: Operation) -> None:
     formals = [*function.results, *function.parameters] if function else [_declared(op, item) for item in items]
     passed = list(zip(items, formals, lay_out(formals, RETURN_SITE + 4)[0], strict=True))
 
-    after, back = Mark(), Mark()
-    if op.guard:  # the call may change the guard
+    after, back = CodeLabel(), CodeLabel()
+    if op.guard:  # Branch around the call, since the callee may change the guard.
         op.frame.code.append(branch(after, op.instruction, op.guard ^ 1))
         op.guard = 0
-    frame_size, stack = Slot(unit.fixed_slot(Fixed("frame", op.frame.function, 8))), op.stack_pointer
+    frame_size, stack = builder.fixed_slot(Fixed("frame", op.frame.function, 8)), op.stack_pointer
     base = op.value(integers.arithmetic("add", I64), stack, frame_size)
     for item, formal, offset in passed[len(results) :]:
         _pass(op, item, formal, base, offset, inwards=True)
-    _push(op, base, RETURN_SITE, U32, op.constant(len(unit.return_sites), U32))
-    unit.return_sites.append(back)
+    _push(op, base, RETURN_SITE, U32, op.constant(len(builder.return_sites), U32))
+    builder.return_sites.append(back)
     op.apply(integers.arithmetic("mov", I64), stack, base)
     if function:
         op.frame.callees.add(function)
-        op.emit(None, unit.reach(function).start, kind=s.BRANCH)
+        op.emit(BRANCH, {"leaves": False}, target=builder.reach(function).start)
     else:
-        index = op.value(integers.arithmetic("sub", I64), callee, unit.module.first_function)
-        index = op.value(integers.arithmetic("min", U64), index, len(unit.module.functions))
-        jump = Row(control.jump(), [op.value(integers.resize(U32, U64), index)], op.instruction)
-        op.frame.code.append(jump)
+        index = op.value(integers.arithmetic("sub", I64), callee, builder.module.first_function)
+        index = op.value(integers.arithmetic("min", U64), index, len(builder.module.functions))
+        jump = op.emit(
+            control.jump(), {"leaves": False}, index=op.value(integers.resize(U32, U64), index), count=0, targets=[]
+        )
         op.frame.indirect_calls.append(jump)
     op.frame.code.append(back)
     op.apply(integers.arithmetic("mov", I64), base, stack)
@@ -146,27 +160,30 @@ def _bracketed(operands: list[Operand]) -> Sequence[Operand]:
     return ()
 
 
-def _system_call(op: Operation, function: Function, results: Sequence[Operand], arguments: Sequence[Operand]) -> None:
+def _system_call(
+    op: Emitter, function: ParsedFunction, results: Sequence[Operand], arguments: Sequence[Operand]
+) -> None:
     types, make_action = SYSTEM_CALLS[function.name]
     if len(arguments) != len(types) or len(results) > 1:
         op.fail(f"{function.name} takes {len(types)} arguments")
     slots = [op.temporary(dtype) for dtype in (U32, *types)]
     for item, dtype, slot in zip(arguments, types, slots[1:], strict=True):
         _pull(op, *op.address(Address(_declared(op, item).name, 0))[::2], dtype, slot)
-    op.unit.features.add("ordered")
-    op.apply(integers.arithmetic("mov", I32), slots[0], 0)  # so that the sanitizer takes the result as defined
-    op.in_python(make_action(*slots))
+    op.builder.features.add("ordered")
+    op.in_python(make_action(*slots), Effects("python", "control", reads=True, space=s.GENERIC), slots[1:], slots[:1])
     for item in results:
         _push(op, *op.address(Address(_declared(op, item).name, 0))[::2], U32, slots[0])
 
 
-def _own_operation(unit: Unit, frame: Frame) -> Operation:
-    """For rows that no instruction stands for."""
-    return Operation(unit, frame, Instruction("call", (), None, frame.function.line, frame.function.location), "call")
+def _implicit(builder: ProgramBuilder, frame: FunctionFrame) -> Emitter:
+    """An emitter for a function's prologue or epilogue."""
+    instruction = Instruction("call", (), None, frame.function.line, frame.function.location, implicit=True)
+    return Emitter(builder, frame, instruction, "call")
 
 
-def begin(unit: Unit, frame: Frame) -> None:
-    op = _own_operation(unit, frame)
+def begin(builder: ProgramBuilder, frame: FunctionFrame) -> None:
+    """Emits a function's prologue, which loads the parameters that are declared as registers."""
+    op = _implicit(builder, frame)
     if frame.function.is_entry:
         op.apply(integers.arithmetic("mov", I64), op.stack_pointer, 0)
     for variable in frame.function.parameters:
@@ -177,29 +194,32 @@ def begin(unit: Unit, frame: Frame) -> None:
             _pull(op, op.stack_pointer, frame.passed[variable], dtype, op.target(Name(variable.name), dtype))
 
 
-def end(unit: Unit, frame: Frame) -> None:
-    op = _own_operation(unit, frame)
+def end(builder: ProgramBuilder, frame: FunctionFrame) -> None:
+    """Emits a function's epilogue, which stores the results that are declared as registers."""
+    op = _implicit(builder, frame)
     frame.code.append(frame.end)
     if frame.function.is_entry:
-        op.emit(control.exit_lanes(), leaves=True)
+        op.emit(control.exit_lanes())
     for variable in frame.function.results:
         if variable.space == "reg":
             dtype = TYPES[variable.type]
             _push(op, op.stack_pointer, frame.passed[variable], dtype, op.source(Name(variable.name), dtype))
 
 
-def link(unit: Unit) -> bool:
-    """Finishes calls and returns, now that all functions are known. Says whether any can be re-entered."""
-    starts = [unit.frames[f].start if f in unit.address_taken else -1 for f in unit.module.functions]
-    callees = {f: x.callees | unit.address_taken if x.indirect_calls else x.callees for f, x in unit.frames.items()}
+def link(builder: ProgramBuilder) -> bool:
+    """Completes indirect calls and returns, now that all functions are known. Returns whether any is recursive."""
+    starts = [builder.frames[f].start if f in builder.address_taken else -1 for f in builder.module.functions]
+    callees = {
+        f: x.callees | builder.address_taken if x.indirect_calls else x.callees for f, x in builder.frames.items()
+    }
     recursive = False
-    for frame in unit.frames.values():
-        for row in frame.indirect_calls:
-            row.operands = [*row.operands, len(starts), *starts]
+    for frame in builder.frames.values():
+        for jump in frame.indirect_calls:
+            jump.operands = jump.operands._replace(count=len(starts), targets=starts)
         if frame.function.is_entry:
             continue
-        op, saved = _own_operation(unit, frame), []
-        if frame.function in closure(callees[frame.function], callees):
+        op, saved = _implicit(builder, frame), []
+        if frame.function in closure(callees[frame.function], callees.get):
             recursive = True
             registers = [(TYPES[variable.type], slot) for (variable, _), slot in frame.registers.items()]
             saved = [(frame.reserve(dtype.itemsize, dtype.itemsize), dtype, slot) for dtype, slot in registers]
@@ -210,5 +230,5 @@ def link(unit: Unit) -> bool:
         for offset, dtype, slot in saved:
             _pull(op, op.stack_pointer, offset, dtype, slot)
         _pull(op, op.stack_pointer, RETURN_SITE, U32, site := op.temporary(U32))
-        op.emit(control.jump(), site, len(unit.return_sites), *unit.return_sites, leaves=True)
+        op.emit(control.jump(), index=site, count=len(builder.return_sites), targets=builder.return_sites)
     return recursive

@@ -7,8 +7,8 @@ from workbench.emulator.arithmetic import conversions, integers
 from workbench.emulator.arithmetic.floats import Modifiers, float_meaning
 from workbench.emulator.arithmetic.formats import FORMATS, ROUNDINGS
 from workbench.emulator.arithmetic.meaning import Meaning, paired
+from workbench.emulator.ptx.emitter import Emitter
 from workbench.emulator.ptx.instructions.registry import INTEGERS, instruction
-from workbench.emulator.ptx.operation import Operation
 from workbench.emulator.ptx.syntax import TYPES
 
 _INTEGERS = (*INTEGERS, "u8", "s8")
@@ -18,7 +18,7 @@ _TO_WHOLE = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 
 
 @instruction("cvt")
-def convert(op: Operation) -> None:
+def convert(op: Emitter) -> None:
     to, source = op.type((*_INTEGERS, *_SCALARS, *_PAIRS, "tf32")), op.type((*_INTEGERS, *_SCALARS, *_PAIRS))
     if to in _PAIRS or source in _PAIRS:
         _convert_pair(op, to, source)
@@ -26,7 +26,7 @@ def convert(op: Operation) -> None:
         op.apply(_scalar(op, to, source), *op.operands(2), may_be_wider=True)
 
 
-def _scalar(op: Operation, to: str, source: str) -> Meaning:
+def _scalar(op: Emitter, to: str, source: str) -> Meaning:
     ftz, sat = "f32" in (to, source) and op.flag("ftz"), op.flag("sat")
     if to in _INTEGERS and source in _INTEGERS:
         return integers.resize(TYPES[to], TYPES[source], saturate=sat)
@@ -45,7 +45,7 @@ def _scalar(op: Operation, to: str, source: str) -> Meaning:
     return _between_floats(op, to, source, ftz=ftz, sat=sat)
 
 
-def _between_floats(op: Operation, to: str, source: str, *, ftz: bool = False, sat: bool = False) -> Meaning:
+def _between_floats(op: Emitter, to: str, source: str, *, ftz: bool = False, sat: bool = False) -> Meaning:
     narrows = TYPES[to].itemsize < TYPES[source].itemsize or to == "tf32"
     rounding: Any = op.choice(ROUNDINGS) if narrows else op.optional(ROUNDINGS) or "rn"
     finite = bool(op.choice(["satfinite"])) if to in ("e4m3", "e5m2") else to != "f64" and op.flag("satfinite")
@@ -53,7 +53,7 @@ def _between_floats(op: Operation, to: str, source: str, *, ftz: bool = False, s
     return conversions.between_floats(FORMATS.get(to), FORMATS.get(source), modifiers, finite=finite)
 
 
-def _convert_pair(op: Operation, to: str, source: str) -> None:
+def _convert_pair(op: Emitter, to: str, source: str) -> None:
     if to not in _PAIRS or source not in ("f32", *_PAIRS) or TYPES[to].itemsize == TYPES[source].itemsize == 2:
         op.fail(f".{source} does not convert to .{to}")
     scalar = _between_floats(op, to.removesuffix("x2"), source.removesuffix("x2"))
@@ -66,7 +66,7 @@ def _convert_pair(op: Operation, to: str, source: str) -> None:
 
 
 @instruction("cvt.pack")
-def pack(op: Operation) -> None:
+def pack(op: Emitter) -> None:
     op.choice(["sat"])
     to = op.choice([f"{kind}{bits}" for kind in "us" for bits in (16, 8, 4, 2)])
     bits = int(to[1:])

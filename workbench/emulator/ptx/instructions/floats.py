@@ -11,8 +11,8 @@ from workbench.emulator.arithmetic.approximate import approximate_division, appr
 from workbench.emulator.arithmetic.floats import Modifiers, float_meaning
 from workbench.emulator.arithmetic.formats import ROUNDINGS
 from workbench.emulator.arithmetic.meaning import Meaning, paired
+from workbench.emulator.ptx.emitter import Emitter
 from workbench.emulator.ptx.instructions.registry import FLOATS, HALVES, instruction
-from workbench.emulator.ptx.operation import Operation
 from workbench.emulator.ptx.syntax import TYPES, Float, Operand
 from workbench.emulator.ptx.variables import literal_bits
 
@@ -39,7 +39,7 @@ def on_each_half(meaning: Meaning, name: str) -> Meaning:
 
 
 @instruction("add", "sub", "mul", "fma", "mad", on_floats=True)
-def arithmetic(op: Operation) -> None:
+def arithmetic(op: Emitter) -> None:
     """Without a rounding these round to nearest, one by one: the `gpu` backend forbids the assembler to fuse them."""
     name, fused = op.type(FLOATS), op.name in ("fma", "mad")
     roundings = ROUNDINGS[:1] if name in HALVES else ROUNDINGS
@@ -50,7 +50,7 @@ def arithmetic(op: Operation) -> None:
 
 
 @instruction("abs", "neg", "min", "max", on_floats=True)
-def exact(op: Operation) -> None:
+def exact(op: Emitter) -> None:
     name, operation = op.type(FLOATS), op.name
     if op.name in ("min", "max") and name != "f64":
         operation += ".NaN" * op.flag("NaN") + ".xorsign" * (op.flag("xorsign") and bool(op.choice(["abs"])))
@@ -58,7 +58,7 @@ def exact(op: Operation) -> None:
 
 
 @instruction("copysign")
-def copy_sign(op: Operation) -> None:
+def copy_sign(op: Emitter) -> None:
     dtype = TYPES[op.type(("f32", "f64"))]
     d, sign, magnitude = op.operands(3)
     operands = op.source(magnitude, dtype), op.source(sign, dtype), 0, 8 * dtype.itemsize - 1
@@ -66,7 +66,7 @@ def copy_sign(op: Operation) -> None:
 
 
 @instruction("div", on_floats=True)
-def divide(op: Operation) -> None:
+def divide(op: Emitter) -> None:
     dtype = TYPES[op.type(("f32", "f64"))]
     mode, ftz = (
         op.choice((*ROUNDINGS, "approx", "full") if dtype == F32 else ROUNDINGS),
@@ -87,7 +87,7 @@ def divide(op: Operation) -> None:
 
 
 @instruction("rcp", "sqrt", "rsqrt", "sin", "cos", "lg2", "ex2", "tanh")
-def special_function(op: Operation) -> None:
+def special_function(op: Emitter) -> None:
     exact_too, has_halves = op.name in ("rcp", "sqrt"), op.name in ("ex2", "tanh")
     name = op.type(("f32", *HALVES) if has_halves else ("f32", "f64") if exact_too or op.name == "rsqrt" else ["f32"])
     mode, ftz, dtype = op.choice(("approx", *ROUNDINGS * exact_too)), op.flag("ftz"), scalar_type(name)
@@ -107,7 +107,7 @@ def _flushed(x: np.float32, ftz: bool) -> np.float32:
     return x * np.float32(0) if ftz and abs(x) < _TINY else x
 
 
-def _known(op: Operation, operand: Operand, ftz: bool) -> float | None:
+def _known(op: Emitter, operand: Operand, ftz: bool) -> float | None:
     """The value of an f32 operand, if it is a constant."""
     if (literal := op.frame.constant_in(operand)) is None:
         return None

@@ -4,8 +4,8 @@ from workbench.core.dtypes import I32, DType, bits_type
 from workbench.emulator.arithmetic import integers as meanings
 from workbench.emulator.arithmetic.floats import ORDERS, PREDICATE, comparison
 from workbench.emulator.arithmetic.meaning import paired
+from workbench.emulator.ptx.emitter import Emitter
 from workbench.emulator.ptx.instructions.registry import BITS, INTEGERS, SIGNED, WORDS, instruction
-from workbench.emulator.ptx.operation import Operation, Slot
 from workbench.emulator.ptx.syntax import TYPES, Group, Name, Operand
 
 _PAIRS = ("s16x2", "u16x2")
@@ -18,7 +18,7 @@ def signless(name: str) -> DType:
 
 
 @instruction("add", "sub", "addc", "subc")
-def add(op: Operation) -> None:
+def add(op: Emitter) -> None:
     name = op.type(INTEGERS + _PAIRS)
     if name in _PAIRS and op.name == "add":
         op.compute(paired(meanings.arithmetic("add", TYPES["u16"])))
@@ -28,9 +28,9 @@ def add(op: Operation) -> None:
         op.compute(meanings.arithmetic(op.name + ".sat" * (name == "s32" and op.flag("sat")), signless(name)))
 
 
-def _carry(op: Operation, operation: str, dtype: DType, d: Operand, a: Operand, b: Operand) -> None:
+def _carry(op: Emitter, operation: str, dtype: DType, d: Operand, a: Operand, b: Operand) -> None:
     """A subtraction is a + ~b + 1, so the flag that it shares with additions is set when nothing was borrowed."""
-    flag, subtracts = Slot(op.unit.own_slot("carry", PREDICATE)), operation == "sub"
+    flag, subtracts = op.builder.own_slot("carry", PREDICATE), operation == "sub"
     result, carry_out = meanings.with_carry(bits_type(dtype))
     carry_in = flag if op.name.endswith("c") else int(subtracts)
     if subtracts:
@@ -42,7 +42,7 @@ def _carry(op: Operation, operation: str, dtype: DType, d: Operand, a: Operand, 
 
 
 @instruction("mul", "mad", "madc", "mul24", "mad24")
-def multiply(op: Operation) -> None:
+def multiply(op: Emitter) -> None:
     narrow, adds = op.name.endswith("24"), op.name.startswith("mad")
     part = op.choice(("lo", "hi") if narrow or op.name == "madc" else ("lo", "hi", "wide"))
     name = op.type(_32_BITS if narrow else ("u32", "s32", "u16", "s16") if part == "wide" else INTEGERS)
@@ -61,30 +61,30 @@ def multiply(op: Operation) -> None:
 
 
 @instruction("div", "rem")
-def divide(op: Operation) -> None:
+def divide(op: Emitter) -> None:
     op.compute(meanings.division(op.name, TYPES[op.type(INTEGERS)]))
 
 
 @instruction("abs", "neg", "sad")
-def magnitude(op: Operation) -> None:
+def magnitude(op: Emitter) -> None:
     op.compute(meanings.arithmetic(op.name, TYPES[op.type(INTEGERS if op.name == "sad" else SIGNED)]))
 
 
 @instruction("min", "max")
-def extreme(op: Operation) -> None:
+def extreme(op: Emitter) -> None:
     name = op.type(INTEGERS + _PAIRS)
     scalar = meanings.arithmetic(op.name + ".relu" * op.flag("relu"), TYPES[name.removesuffix("x2")])
     op.compute(paired(scalar) if name in _PAIRS else scalar)
 
 
 @instruction("and", "or", "xor", "not", "cnot", "brev")
-def logic(op: Operation) -> None:
+def logic(op: Emitter) -> None:
     name = op.type(BITS[::2] if op.name == "brev" else (*BITS, "pred"))
     op.compute(meanings.arithmetic("cnot" if (op.name, name) == ("not", "pred") else op.name, signless(name)))
 
 
 @instruction("lop3")
-def look_up(op: Operation) -> None:
+def look_up(op: Emitter) -> None:
     op.type(["b32"])
     combine = op.optional(("and", "or"))
     result, a, b, c, table, *rest = op.operands(6 if combine else 5)
@@ -97,64 +97,64 @@ def look_up(op: Operation) -> None:
 
 
 @instruction("shl", "shr")
-def shift(op: Operation) -> None:
+def shift(op: Emitter) -> None:
     name = op.type(BITS + INTEGERS)
     op.compute(meanings.shift(op.name, TYPES[name]))
 
 
 @instruction("shf")
-def funnel_shift(op: Operation) -> None:
+def funnel_shift(op: Emitter) -> None:
     op.type(["b32"])
     op.compute(meanings.funnel_shift(left=op.choice("lr") == "l", wrap=_wraps(op)))
 
 
-def _wraps(op: Operation) -> bool:
+def _wraps(op: Emitter) -> bool:
     return bool(op.choice(("wrap", "clamp")) == "wrap")
 
 
 @instruction("popc", "clz", "bfind")
-def count_bits(op: Operation) -> None:
+def count_bits(op: Emitter) -> None:
     name = op.name + ".shiftamt" * (op.name == "bfind" and op.flag("shiftamt"))
     op.compute(meanings.bit_count(name, TYPES[op.type(WORDS if op.name == "bfind" else BITS[::2])]))
 
 
 @instruction("bfe", "bfi")
-def bit_field(op: Operation) -> None:
+def bit_field(op: Emitter) -> None:
     op.compute(meanings.bit_field(op.name, TYPES[op.type(WORDS if op.name == "bfe" else BITS[::2])]))
 
 
 @instruction("bmsk")
-def bit_mask(op: Operation) -> None:
+def bit_mask(op: Emitter) -> None:
     op.type(["b32"])
     op.compute(meanings.bit_mask(wrap=_wraps(op)))
 
 
 @instruction("szext")
-def extend(op: Operation) -> None:
+def extend(op: Emitter) -> None:
     op.compute(meanings.extension(TYPES[op.type(_32_BITS)], wrap=_wraps(op)))
 
 
 @instruction("fns")
-def nth_set_bit(op: Operation) -> None:
+def nth_set_bit(op: Emitter) -> None:
     op.type(["b32"])
     op.compute(meanings.NTH_SET_BIT)
 
 
 @instruction("prmt")
-def permute(op: Operation) -> None:
+def permute(op: Emitter) -> None:
     op.type(["b32"])
     op.compute(meanings.permutation(op.optional(meanings.PERMUTATION_MODES)))
 
 
 @instruction("dp4a", "dp2a")
-def dot(op: Operation) -> None:
+def dot(op: Emitter) -> None:
     first = 2 * (op.name == "dp2a" and op.choice(("lo", "hi")) == "hi")
     a_signed, b_signed = (op.type(_32_BITS) == "s32" for _ in range(2))
     op.compute(meanings.packed_dot(int(op.name[2]), first, a_signed=a_signed, b_signed=b_signed))
 
 
 @instruction(*(f"{name}{count}" for name in (*meanings.VIDEO_OPERATIONS, "vset") for count in (2, 4)))
-def video(op: Operation) -> None:
+def video(op: Emitter) -> None:
     name, count = op.name[:-1], int(op.name[-1])
     if any(isinstance(operand, Name) and "." in operand.text for operand in op.operands(4)):
         op.refuse("selectors on the operands of a video instruction")
@@ -168,7 +168,7 @@ def video(op: Operation) -> None:
 
 
 @instruction("mov")
-def move(op: Operation) -> None:
+def move(op: Emitter) -> None:
     if "b128" in op.modifiers:
         op.refuse("128-bit registers")
     name = op.type((*BITS, *INTEGERS, "f32", "f64", "pred", "f16", "bf16", "f16x2", "bf16x2", "b8", "u8", "s8"))

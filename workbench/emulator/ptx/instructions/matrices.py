@@ -1,4 +1,4 @@
-"""ldmatrix, stmatrix, movmatrix, mma, wmma and wgmma."""
+"""The matrix instructions: ldmatrix, stmatrix, movmatrix, mma, wmma and wgmma."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -22,11 +22,13 @@ from workbench.emulator.arithmetic.floats import PREDICATE, Modifiers
 from workbench.emulator.arithmetic.formats import FORMATS
 from workbench.emulator.arithmetic.meaning import Meaning
 from workbench.emulator.arithmetic.tensor import ROWS, Step, tensor_core
+from workbench.emulator.ptx.emitter import Emitter
 from workbench.emulator.ptx.instructions.registry import instruction
-from workbench.emulator.ptx.operation import Operation
+from workbench.emulator.ptx.micro_ops import NO_REGISTER
 from workbench.emulator.ptx.syntax import TYPES, Group, Operand
 from workbench.emulator.ptx.vm import matrices
 from workbench.emulator.ptx.vm import state as s
+from workbench.emulator.ptx.vm.effects import Effects
 
 _FP8, _INT8 = ("e4m3", "e5m2"), ("s8", "u8")
 _INPUTS = ("f16", "bf16", "tf32", "f64", *_FP8, *_INT8)
@@ -42,20 +44,20 @@ _WMMA_SHAPES = ("m16n16k16", "m32n8k16", "m8n32k16", "m16n16k8", "m8n8k4", "m8n8
 _PER_BYTE = {"s4": 2, "u4": 2, "b1": 8}
 
 
-class Matrix(NamedTuple):
+class RegisterMatrix(NamedTuple):
     """A matrix spread over a warp's registers."""
 
     shape: tuple[int, int]
     dtype: DType
     fragment: Fragment
-    values: int  # of one lane
+    values: int  # how many elements each lane holds
 
     @property
     def register(self) -> DType:
         return U64 if self.dtype.itemsize == 8 else U32
 
-    def elements(self, op: Operation, operand: Operand, *, written: bool) -> tuple[NDArray, NDArray, NDArray]:
-        """For each lane and value: its offset in the registers, its row and its column."""
+    def elements(self, op: Emitter, operand: Operand, *, written: bool) -> tuple[NDArray, NDArray, NDArray]:
+        """Returns each element's offset in the registers, its row and its column, as arrays over lanes and values."""
         per_register = self.register.itemsize // self.dtype.itemsize
         find = op.target if written else op.source
         slots = np.array([find(item, self.register) for item in op.items(operand, self.values // per_register)])
@@ -65,29 +67,29 @@ class Matrix(NamedTuple):
         )
         return places, *self.fragment(lane, value)
 
-    def table(self, op: Operation, operand: Operand, *, written: bool = False) -> NDArray:
-        """The offset of each element in the registers."""
+    def table(self, op: Emitter, operand: Operand, *, written: bool = False) -> NDArray:
+        """Returns a matrix with each element's offset in the registers."""
         table = np.empty(self.shape, np.int64)
-        distinct = table.size // 32  # of values that repeat, the first counts
+        distinct = table.size // 32  # Where a fragment repeats its elements, the first copy counts.
         places, rows, columns = (part[:, :distinct] for part in self.elements(op, operand, written=written))
         table[rows, columns] = places
         return table
 
 
-def _matrix(shape: tuple[int, int], name: str, fragment: Fragment, values: int | None = None) -> Matrix:
-    return Matrix(shape, bits_type(TYPES[name]), fragment, values or shape[0] * shape[1] // 32)
+def _matrix(shape: tuple[int, int], name: str, fragment: Fragment, values: int | None = None) -> RegisterMatrix:
+    return RegisterMatrix(shape, bits_type(TYPES[name]), fragment, values or shape[0] * shape[1] // 32)
 
 
 def _per_register(name: str) -> int:
     return max(4 // TYPES[name].itemsize, 1)
 
 
-def _shape(op: Operation, allowed: Collection[str]) -> tuple[int, int, int]:
+def _shape(op: Emitter, allowed: Collection[str]) -> tuple[int, int, int]:
     m, n, k = map(int, re.findall(r"\d+", op.choice(allowed)))
     return m, n, k
 
 
-def _step(op: Operation, a: str, b: str, c: str, depth: int, *, native_fp8: bool = False) -> Step:
+def _step(op: Emitter, a: str, b: str, c: str, depth: int, *, native_fp8: bool = False) -> Step:
     family = _FP8 if a in _FP8 else _INT8 if a in _INT8 else (a,)
     accumulators = (
         ("s32",) if a in _INT8 else ("f64",) if a == "f64" else ("f32", "f16") if a in ("f16", *_FP8) else ("f32",)
@@ -100,13 +102,8 @@ def _step(op: Operation, a: str, b: str, c: str, depth: int, *, native_fp8: bool
     return Step(a, b, c, depth, a in _INT8 and op.flag("satfinite"), native_fp8 and a in _FP8)
 
 
-def _core(step: Step) -> tuple[int, int]:
-    address = tensor_core(step).address
-    return address, address >> 32
-
-
 @instruction("ldmatrix", "stmatrix")
-def move_matrices(op: Operation) -> None:
+def move_matrices(op: Emitter) -> None:
     stores, count = op.name == "stmatrix", int(op.choice(("x1", "x2", "x4"))[1])
     op.choice(["m8n8"])
     op.type(["b16"])
@@ -115,24 +112,32 @@ def move_matrices(op: Operation) -> None:
     table = _matrix((8 * count, 8), "b16", fragment).table(op, registers, written=not stores)
     op.converge()
     base, dtype, displacement = op.address(address)
-    op.locate_at(base, dtype, displacement, op.space(("shared", "shared::cta")), 16, write=stores, lanes=8 * count)
-    op.emit(matrices.move_matrices(stores), 8 * count, table)
+    space = op.space(("shared", "shared::cta"))
+    facts = op.locate_at(base, dtype, displacement, space, 16, write=stores, lanes=8 * count)
+    op.emit(matrices.move_matrices(stores), facts, rows=8 * count, elements=table)
 
 
 @instruction("movmatrix")
-def transpose(op: Operation) -> None:
+def transpose(op: Emitter) -> None:
     for modifier in ("m8n8", "trans", "b16"):
         op.choice([modifier])
     d, a = op.operands(2)
     table = _matrix((8, 8), "b16", accumulator_fragment(8)).table(op, a)
     op.converge()
-    op.emit(matrices.permute_halves(), op.target(d, U32), table.T)
+    op.emit(matrices.permute_halves(), d=op.target(d, U32), sources=table.T)
 
 
 def _multiply(
-    op: Operation, steps: Sequence[Step], lhs: NDArray, rhs: NDArray, c: Matrix, c_at: Operand, d_at: Operand
+    op: Emitter,
+    steps: Sequence[Step],
+    lhs: NDArray,
+    rhs: NDArray,
+    c: RegisterMatrix,
+    c_at: Operand,
+    d_at: Operand,
+    depth: int,
 ) -> None:
-    """The steps take equal shares of the depth, one after another."""
+    """Emits D = A B + C. The steps take equal shares of k in turn, and `depth` is the k in the instruction's shape."""
     before, after = c.table(op, c_at), c.table(op, d_at, written=True)
     operand = bits_type(TYPES[steps[0].a])
     if c.shape[0] < ROWS:
@@ -144,16 +149,23 @@ def _multiply(
     for number, step in enumerate(steps):
         ks = slice(number * step.depth, (number + 1) * step.depth)
         for rows in (slice(first, first + ROWS) for first in range(0, len(lhs), ROWS)):
-            tables = lhs[rows, ks].T, rhs[ks].T, (after if number else before)[rows].T, after[rows].T
-            op.emit(matrices.multiply(operand, c.dtype), *_core(step), step.depth, c.shape[1], *tables)
+            tables = {
+                "a": lhs[rows, ks].T,
+                "b": rhs[ks].T,
+                "c": (after if number else before)[rows].T,
+                "d": after[rows].T,
+            }
+            facts = {"multiply_adds": min(c.shape[0], ROWS) * c.shape[1] * depth // len(steps)}
+            handler, core = matrices.multiply(operand, c.dtype), tensor_core(step).address
+            op.emit(handler, facts, core=core, depth=step.depth, columns=c.shape[1], **tables)
 
 
-def _temporaries(op: Operation, count: int) -> Group:
+def _temporaries(op: Emitter, count: int) -> Group:
     return Group("{", tuple(op.temporary(U32) for _ in range(count)))
 
 
-def _as_bytes(op: Operation, name: str, operand: Operand, count: int, *, inverted: bool = False) -> list[Group]:
-    """Registers of narrow elements as registers of bytes: a group for each place within a byte."""
+def _as_bytes(op: Emitter, name: str, operand: Operand, count: int, *, inverted: bool = False) -> list[Group]:
+    """Widens elements of 4 bits or 1 bit to bytes. Returns a group of registers for each position within a byte."""
     bits, sign_extension = 8 // _PER_BYTE[name], [("xor", 8), ("add", 0x78), ("xor", 0x80)]
     steps = [("xor", 1)] * inverted + [("and", 2**bits - 1)] + sign_extension * (name == "s4")
 
@@ -166,8 +178,11 @@ def _as_bytes(op: Operation, name: str, operand: Operand, count: int, *, inverte
     return [Group("{", tuple(widened(x, shift) for x in op.items(operand, count))) for shift in range(0, 8, bits)]
 
 
-def _multiply_narrow(op: Operation) -> None:
-    """Elements of 4 bits or 1 go through the 8-bit core. A xor B counts as A (not B) + (not A) B."""
+def _multiply_narrow(op: Emitter) -> None:
+    """Multiplies elements of 4 bits or 1 bit with the 8-bit arithmetic.
+
+    A xor B is computed as A (not B) + (not A) B.
+    """
     a = op.choice(_PER_BYTE)
     b = op.choice(["b1"] if a == "b1" else ("s4", "u4"))
     m, n, k = _shape(op, [f"m{m}n8k{k * _PER_BYTE[a]}" for m, k in ((8, 16), (16, 16), (16, 32))])
@@ -182,15 +197,16 @@ def _multiply_narrow(op: Operation) -> None:
     rhs = [right.table(op, x) for _, flip in inversions for x in _as_bytes(op, b, b_at, k * n // 128, inverted=flip)]
     sums = _matrix((m, n), "s32", accumulator_fragment(m))
     zeros, products = Group("{", (0,) * sums.values), _temporaries(op, sums.values)
-    _multiply(op, [Step("s8", "s8", "s32", k)] * len(lhs), np.hstack(lhs), np.vstack(rhs), sums, zeros, products)
-    add = integers.arithmetic("add.sat" if op.flag("satfinite") else "add", I32)  # it saturates once, at the end
+    steps = [Step("s8", "s8", "s32", k)] * len(lhs)
+    _multiply(op, steps, np.hstack(lhs), np.vstack(rhs), sums, zeros, products, k * _PER_BYTE[a])
+    add = integers.arithmetic("add.sat" if op.flag("satfinite") else "add", I32)  # It saturates once, at the end.
     totals = [op.value(add, c, x) for c, x in zip(op.items(c_at, sums.values), products.items, strict=True)]
     for d, total in zip(op.items(d_at, sums.values), totals, strict=True):
         op.apply(integers.arithmetic("mov", I32), d, total)
 
 
 @instruction("mma")
-def mma(op: Operation) -> None:
+def mma(op: Emitter) -> None:
     if _PER_BYTE.keys() & op.modifiers:
         return _multiply_narrow(op)
     if {"e2m1", "e2m3", "e3m2"} & set(op.modifiers):
@@ -204,11 +220,14 @@ def mma(op: Operation) -> None:
     lhs, rhs = _matrix((m, k), a, lhs_fragment(m, _per_register(a))), _matrix((k, n), b, rhs_fragment(_per_register(b)))
     d_at, a_at, b_at, c_at = op.operands(4)
     tables, sums = (lhs.table(op, a_at), rhs.table(op, b_at)), _matrix((m, n), c, accumulator_fragment(m))
-    return _multiply(op, [_step(op, a, b, c, k)], *tables, sums, c_at, d_at)
+    return _multiply(op, [_step(op, a, b, c, k)], *tables, sums, c_at, d_at, k)
 
 
-def _wmma_matrix(op: Operation, role: str, m: int, n: int, k: int, name: str) -> Matrix:
-    """PTX leaves these layouts open. They are those of the mma instructions that the assembler uses."""
+def _wmma_matrix(op: Emitter, role: str, m: int, n: int, k: int, name: str) -> RegisterMatrix:
+    """PTX leaves wmma's fragment layouts unspecified.
+
+    These are the layouts of the mma instructions that ptxas emits.
+    """
     if role in "cd":
         tall = tiled(accumulator_fragment(16), 4, (16, 0), 2)
         return _matrix((m, n), name, tall if m == 32 else transposed(tall) if n == 32 else accumulator_fragment(m))
@@ -217,41 +236,36 @@ def _wmma_matrix(op: Operation, role: str, m: int, n: int, k: int, name: str) ->
     lines, other = (m, n) if role == "a" else (n, m)
     rows = 16 if lines > other or (lines == 16 and role == "a") else 8
     fragment = tiled(lhs_fragment(rows, _per_register(name)), rows * k // 32, (rows, 0), lines // rows)
-    values = 16 if name == "f16" else None  # always 8 registers, with repeats if need be
+    values = 16 if name == "f16" else None  # An f16 fragment always has 8 registers, and repeats elements to fill them.
     return (
         _matrix((m, k), name, fragment, values) if role == "a" else _matrix((k, n), name, transposed(fragment), values)
     )
 
 
 @instruction("wmma.load", "wmma.store")
-def move_fragment(op: Operation) -> None:
+def move_fragment(op: Emitter) -> None:
     stores = op.name == "wmma.store"
     role, by_rows = op.choice("d" if stores else "abc"), op.choice(("row", "col")) == "row"
     (m, n, k), (first, second, stride) = _shape(op, _WMMA_SHAPES), op.operands(2, 1)
-    if role in "ab" and (narrow := op.optional(_PER_BYTE)):  # these move as bytes
+    if role in "ab" and (narrow := op.optional(_PER_BYTE)):  # Narrow elements are moved as bytes.
         matrix = _wmma_matrix(op, role, m, n, k // _PER_BYTE[narrow], "u8")
         stride = stride and op.value(integers.division("div", I32), stride, _PER_BYTE[narrow])
     else:
         matrix = _wmma_matrix(op, role, m, n, k, op.type(_INPUTS if role in "ab" else _ACCUMULATORS))
     address, registers = (first, second) if stores else (second, first)
     places, rows, columns = matrix.elements(op, registers, written=not stores)
-    table = np.stack([places, rows, columns] if by_rows else [places, columns, rows], axis=-1)
+    lines, positions = (rows, columns) if by_rows else (columns, rows)
     length = matrix.shape[by_rows]
-    operands = *op.wide_address(address), op.source(length if stride is None else stride, I32)
-    space = op.space(("global", "shared", "shared::cta"))
+    (base, displacement), stride = op.wide_address(address), op.source(length if stride is None else stride, I32)
+    space, alignment = op.space(("global", "shared", "shared::cta")), min(length * matrix.dtype.itemsize, 16)
+    in_memory = {"base": base, "displacement": displacement, "stride": stride, "space": space, "alignment": alignment}
+    tables = {"count": places.size, "elements": places, "lines": lines, "positions": positions}
     op.converge()
-    op.emit(
-        matrices.move_fragment(matrix.dtype, stores),
-        *operands,
-        space,
-        min(length * matrix.dtype.itemsize, 16),
-        places.size,
-        table,
-    )
+    op.emit(matrices.move_fragment(matrix.dtype, stores), {"space": space}, **in_memory, **tables)
 
 
 @instruction("wmma.mma")
-def wmma(op: Operation) -> None:
+def wmma(op: Emitter) -> None:
     if _PER_BYTE.keys() & op.modifiers:
         return _multiply_narrow(op)
     op.ignore("row", "col")
@@ -265,9 +279,9 @@ def wmma(op: Operation) -> None:
     if c != summed:
         c_at = Group("{", tuple(_widen_half(op, pair, half) for pair in op.items(c_at, 4) for half in range(2)))
     result = d_at if d == summed else _temporaries(op, 8)
-    count = 2 if a == "tf32" else 1  # the assembler makes two steps of depth 4
+    count = 2 if a == "tf32" else 1  # For tf32, ptxas emits two steps of depth 4.
     steps = [_step(op, a, b, summed, k // count)] * count
-    _multiply(op, steps, lhs.table(op, a_at), rhs.table(op, b_at), sums, c_at, result)
+    _multiply(op, steps, lhs.table(op, a_at), rhs.table(op, b_at), sums, c_at, result, k)
     if d != summed:
         halves = [op.value(_conversion("f16", "f32"), value) for value in result.items]
         for pair, low, high in zip(op.items(d_at, 4), halves[::2], halves[1::2], strict=True):
@@ -279,12 +293,12 @@ def _conversion(to: str, source: str) -> Meaning:
     return between_floats(FORMATS[to], FORMATS[source], Modifiers(), finite=False)
 
 
-def _widen_half(op: Operation, pair: Operand, half: int) -> Operand:
+def _widen_half(op: Emitter, pair: Operand, half: int) -> Operand:
     return op.value(_conversion("f32", "f16"), op.value(integers.extraction(TYPES["u16"], U32, half), pair))
 
 
 @instruction("wgmma.mma_async")
-def wgmma(op: Operation) -> None:
+def wgmma(op: Emitter) -> None:
     if "b1" in op.modifiers:
         op.refuse("wgmma on single bits")
     d, a, b = op.type(_ACCUMULATORS[:3]), op.type(_INPUTS), op.type(_INPUTS)
@@ -295,19 +309,32 @@ def wgmma(op: Operation) -> None:
     negated = sum(op.immediate(scale, (1, -1)) < 0 for scale in options[:2]) == 1
     *_, a_transposed, b_transposed = (0, 0, *(op.immediate(flag, (0, 1)) for flag in options[2:]))
     accumulator = _matrix((ROWS, n), d, accumulator_fragment(ROWS))
-    tables = [accumulator.table(op, d_at, written=True).T]
-    if not described:
-        tables.append(_matrix((ROWS, k), a, lhs_fragment(ROWS, _per_register(a))).table(op, a_at).T)
-    slots = op.source(a_at, U64) if described else 0, op.source(b_at, U64), op.source(scale_d, PREDICATE)
+    sums, lhs = accumulator.table(op, d_at, written=True).T, _matrix((ROWS, k), a, lhs_fragment(ROWS, _per_register(a)))
+    operands = {
+        "a": () if described else lhs.table(op, a_at).T,
+        "a_descriptor": op.source(a_at, U64) if described else NO_REGISTER,
+        "b_descriptor": op.source(b_at, U64),
+        "scale_d": op.source(scale_d, PREDICATE),
+        "a_k_major": not a_transposed,
+        "b_k_major": not b_transposed,
+        "a_sign": negated << 8 * size - 1,
+    }
     op.converge()
-    handler = matrices.multiply_described(bits_type(TYPES[a]), accumulator.dtype)
-    op.emit(handler, *_core(step), n, *slots, not a_transposed, not b_transposed, negated << 8 * size - 1, *tables)
+    handler = matrices.multiply_described(lhs.dtype, accumulator.dtype)
+    op.emit(handler, {"multiply_adds": ROWS * n * k}, core=tensor_core(step).address, columns=n, d=sums, **operands)
 
 
-@instruction("wgmma.fence", "wgmma.commit_group", "wgmma.wait_group")
-def order_wgmmas(op: Operation) -> None:
-    waits = op.name.endswith("wait_group")
-    operands = op.operands(waits)
+@instruction("wgmma.fence", "wgmma.commit_group")
+def order_wgmmas(op: Emitter) -> None:
+    op.operands(0)
+    op.ignore("sync", "aligned")
+    op.declare(
+        Effects("fence" if op.name == "wgmma.fence" else "commit", "tensor", completion="wgmma group", converges=True)
+    )
+
+
+@instruction("wgmma.wait_group")
+def wait_for_wgmmas(op: Emitter) -> None:
+    groups_left = op.immediate(op.operands(1)[0], range(2**16))
     op.converge()
-    if waits:
-        op.emit(matrices.wait_for_warpgroup(), op.immediate(operands[0], range(2**16)))
+    op.emit(matrices.wait_for_warpgroup(), groups_left=groups_left)

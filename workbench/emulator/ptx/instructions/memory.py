@@ -1,27 +1,24 @@
-"""Loads, stores, atomics, addresses, and `cp.async`."""
+"""Loads, stores, atomics, `cp.async`, and the instructions that convert and test addresses."""
 
 from workbench.core.dtypes import I32, I64, U32, U64, bits_type
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.atomics import atomic_update
 from workbench.emulator.arithmetic.floats import PREDICATE, comparison
-from workbench.emulator.machine.addresses import (
-    LOCAL,
-    NUMBER_SHIFT,
-    PARAMETERS,
-    SHARED,
-)
+from workbench.emulator.machine.addresses import LOCAL, NUMBER_SHIFT, PARAMETERS, SHARED
+from workbench.emulator.ptx.emitter import SPACES, Emitter, Facts
 from workbench.emulator.ptx.instructions.floats import on_each_half, scalar_type
 from workbench.emulator.ptx.instructions.integers import signless
 from workbench.emulator.ptx.instructions.registry import BITS, FLOATS, INTEGERS, WORDS, instruction
-from workbench.emulator.ptx.operation import ORDERINGS, SCOPES, SPACES, Operation, Slot
-from workbench.emulator.ptx.rows import Mark
+from workbench.emulator.ptx.instructions.synchronisation import emit_arrival
+from workbench.emulator.ptx.micro_ops import CodeLabel
 from workbench.emulator.ptx.scope import Fixed
 from workbench.emulator.ptx.syntax import TYPES, Address, Name, Operand
-from workbench.emulator.ptx.vm import mbarriers, memory
+from workbench.emulator.ptx.vm import memory
 from workbench.emulator.ptx.vm import state as s
 
 _ELEMENTS = (*BITS, *INTEGERS, *FLOATS, "b8", "u8", "s8")
 _PARAMETER_SPACES = ("param", "param::entry", "param::func")
+_CONSTANT_SPACES = {"const", *_PARAMETER_SPACES}
 _CACHE_HINTS = (
     *("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "L2::64B", "L2::128B", "L2::256B", "L1::no_allocate"),
     *(f"L{level}::evict_{how}" for level in (1, 2) for how in ("normal", "unchanged", "first", "last")),
@@ -30,23 +27,23 @@ _WINDOWS = {"shared": SHARED, "shared::cta": SHARED, "shared::cluster": SHARED, 
 ATOMICS = ("add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas")
 
 
-def without_cache_policy(op: Operation, count: int, optional: int = 0) -> list[Operand]:
-    """The operands, less the one that .L2::cache_hint adds."""
+def without_cache_policy(op: Emitter, count: int, optional: int = 0) -> list[Operand]:
+    """Takes the cache hints, and returns the operands without the one that .L2::cache_hint adds."""
     op.ignore(*_CACHE_HINTS)
     hinted = op.flag("L2::cache_hint")
     op.operands(count + hinted, optional)
     return list(op.instruction.operands[: -1 if hinted else None])
 
 
-def _elements(op: Operation, allowed: tuple[str, ...] = _ELEMENTS) -> tuple[str, int]:
+def _elements(op: Emitter, allowed: tuple[str, ...] = _ELEMENTS) -> tuple[str, int]:
     if "b128" in op.modifiers:
         op.refuse("128-bit registers")
     name, count = op.type(allowed), int((op.optional(("v2", "v4", "v8")) or "v1")[1])
     return (name, count) if count * TYPES[name].itemsize <= 16 else op.fail("an access moves at most 16 bytes")
 
 
-def _space_of(op: Operation, address: Operand) -> int:
-    """A kernel's parameters are in a region of their own; all others are on the stack."""
+def _space_of(op: Emitter, address: Operand) -> int:
+    """A kernel's parameters have a region of their own, and every other .param is on the stack."""
     if not op.optional(_PARAMETER_SPACES):
         return op.space()
     variable = op.variable(address.base) if isinstance(address, Address) else None
@@ -54,20 +51,24 @@ def _space_of(op: Operation, address: Operand) -> int:
     return s.IN_LOCAL if on_stack else s.IN_GLOBAL
 
 
-def _polls(op: Operation, space: int) -> bool:
-    ordered = any(modifier in ORDERINGS[1:] or modifier == "cv" for modifier in op.modifiers)
-    op.ignore(*ORDERINGS, *SCOPES)
-    if ordered and space in (s.GENERIC, s.IN_GLOBAL):
-        op.unit.features.add("ordered")
-    return ordered
+def _stated_by_access(op: Emitter) -> Facts:
+    """Takes a load's or a store's order and scope, and notes which cache it goes through."""
+    facts = op.ordering("volatile" if op.flag("cv") else "weak")
+    if op.flag("nc"):
+        facts["proxy"] = "non-coherent"
+    if op.name != "st" and not _CONSTANT_SPACES.isdisjoint(op.modifiers):
+        facts["pipe"] = "constant"
+    return facts
 
 
 @instruction("ld", "ldu", "st")
-def access(op: Operation) -> None:
+def access(op: Emitter) -> None:
     (name, count), stores = _elements(op), op.name == "st"
     address = op.operands(2, 1)[0 if stores else 1]
-    space = _space_of(op, address)
-    polls = _polls(op, space)
+    facts = _stated_by_access(op)
+    space, polls = _space_of(op, address), facts["order"] != "weak"
+    if polls and space in (s.GENERIC, s.IN_GLOBAL):
+        op.builder.features.add("ordered")
     items = op.items(without_cache_policy(op, 2)[1 if stores else 0], count)
     dtype = TYPES[name]
     variable = op.variable(address.base) if isinstance(address, Address) else None
@@ -79,7 +80,7 @@ def access(op: Operation) -> None:
                 "parameter", op.frame.passed[variable] + address.offset + index * dtype.itemsize, dtype.itemsize
             )
             target = op.target(item, dtype, may_be_wider=True)
-            op.apply(integers.arithmetic("mov", signless(name)), target, Slot(op.unit.fixed_slot(fixed)))
+            op.apply(integers.arithmetic("mov", signless(name)), target, op.builder.fixed_slot(fixed))
         return
     widths = [held.itemsize for held in map(op.register_type, items) if held is not None]
     register = TYPES[f"u{8 * max([dtype.itemsize, *widths])}"]
@@ -88,58 +89,64 @@ def access(op: Operation) -> None:
         slots = [op.source(item, dtype if register.itemsize == dtype.itemsize else register) for item in items]
     else:
         slots = [op.target(item, register) for item in items]
-    done, has_shortcut = Mark(), space == s.IN_SHARED and not (stores or polls or op.unit.watched)
+    done, has_shortcut = CodeLabel(), space == s.IN_SHARED and not (stores or polls or op.builder.watched)
     if has_shortcut:
         base, pointer, displacement = op.address(address)
-        op.emit(memory.load_shared(pointer, element, register, count), done, base, displacement, *slots)
-    op.locate(address, space, count * dtype.itemsize, write=stores)
-    op.emit(memory.store(element, register, count) if stores else memory.load(element, register, count, polls), *slots)
+        shortcut = memory.load_shared(pointer, element, register, count)
+        op.emit(shortcut, target=done, base=base, displacement=displacement, values=slots)
+    facts |= op.locate(address, space, count * dtype.itemsize, write=stores)
+    handler = memory.store(element, register, count) if stores else memory.load(element, register, count, polls)
+    op.emit(handler, facts, values=slots)
     op.frame.code += [done] * has_shortcut
 
 
 @instruction("atom", "red", "red.async")
-def atomic(op: Operation) -> None:
+def atomic(op: Emitter) -> None:
     operation, (name, count), space = op.choice(ATOMICS), _elements(op, (*BITS, *WORDS, *FLOATS)), op.space()
-    op.ignore("noftz", *ORDERINGS, *SCOPES)
+    op.ignore("noftz")
+    facts = op.ordering("relaxed", "gpu") | {"operation": operation, "dtype": scalar_type(name)}
     if space in (s.GENERIC, s.IN_GLOBAL):
-        op.unit.features.add("ordered")
+        op.builder.features.add("ordered")
     signals = op.name == "red.async" and bool(op.choice(["mbarrier::complete_tx::bytes"]))
     operands = without_cache_policy(op, 2 + (op.name == "atom") + (operation == "cas") + signals)
     olds = op.items(operands.pop(0), count) if op.name == "atom" else [Name("_")] * count
     barrier = operands.pop() if signals else None
+    facts["completion"] = "mbarrier" if signals else "immediate"
     try:
         updates = [atomic_update(operation, scalar_type(name), in_global_memory=where) for where in (False, True)]
     except TypeError as error:
         op.fail(str(error).rstrip("."))
     handler, dtype = memory.atomic(*(on_each_half(update, name) for update in updates)), TYPES[name]
     values = [[op.source(item, dtype) for item in op.items(operand, count)] for operand in operands[1:]]
-    if op.name == "atom" and count > 1:  # an early result may be in the register of a later operand
+    if op.name == "atom" and count > 1:  # An early element's result may overwrite a later one's operand.
         values = [[op.value(integers.arithmetic("mov", signless(name)), slot) for slot in slots] for slots in values]
-    op.locate(operands[0], space, count * dtype.itemsize, write=True)
+    facts |= op.locate(operands[0], space, count * dtype.itemsize, write=True)
     for index, old in enumerate(olds):
-        op.emit(handler, op.target(old, dtype), values[0][index], values[-1][index], index)
+        op.emit(handler, facts, old=op.target(old, dtype), b=values[0][index], c=values[-1][index], element=index)
     if barrier:
         _signal(op, barrier, space, dtype.itemsize)
 
 
 @instruction("st.async")
-def store_and_signal(op: Operation) -> None:
+def store_and_signal(op: Emitter) -> None:
     (name, count), space = _elements(op, ("b32", "b64", *WORDS, "f32", "f64")), op.space(["shared::cluster"])
-    op.ignore("weak", "cluster", "mbarrier::complete_tx::bytes")
+    op.ignore("mbarrier::complete_tx::bytes")
+    facts = op.ordering("weak") | {"completion": "mbarrier"}
     (address, values, barrier), bits = op.operands(3), bits_type(TYPES[name])
     slots = [op.source(item, TYPES[name]) for item in op.items(values, count)]
-    op.locate(address, space, count * bits.itemsize, write=True)
-    op.emit(memory.store(bits, bits, count), *slots)
+    facts |= op.locate(address, space, count * bits.itemsize, write=True)
+    op.emit(memory.store(bits, bits, count), facts, values=slots)
     _signal(op, barrier, space, count * bits.itemsize)
 
 
-def _signal(op: Operation, barrier: Operand, space: int, size: int) -> None:
-    op.locate(barrier, space, 8, write=True)
-    op.emit(mbarriers.arrive(), s.SINK, op.constant(0, U32), op.constant(size, U32), -1, 0)
+def _signal(op: Emitter, barrier: Operand, space: int, size: int) -> None:
+    """Tells an mbarrier that an asynchronous store of `size` bytes is complete."""
+    facts = op.locate(barrier, space, 8, write=True) | {"order": "release", "scope": "cluster"}
+    emit_arrival(op, facts, size=size, sign=-1)
 
 
 @instruction("cvta")
-def convert_address(op: Operation) -> None:
+def convert_address(op: Emitter) -> None:
     towards_space, space = op.flag("to"), op.choice((*SPACES, *_PARAMETER_SPACES))
     op.type(["u64"])
     in_function = space in _PARAMETER_SPACES and not op.frame.function.is_entry
@@ -148,7 +155,7 @@ def convert_address(op: Operation) -> None:
 
 
 @instruction("isspacep")
-def is_in_space(op: Operation) -> None:
+def is_in_space(op: Emitter) -> None:
     space = op.choice(("global", "local", "param", "param::entry", *_WINDOWS))
     p, a = op.operands(2)
     region = op.value(integers.shift("shr", U64), a, NUMBER_SHIFT)
@@ -164,7 +171,7 @@ def is_in_space(op: Operation) -> None:
 
 
 @instruction("mapa")
-def map_to_rank(op: Operation) -> None:
+def map_to_rank(op: Emitter) -> None:
     op.ignore("shared::cluster")
     dtype = TYPES[op.type(("u32", "u64"))]
     d, a, rank = op.operands(3)
@@ -172,7 +179,7 @@ def map_to_rank(op: Operation) -> None:
 
 
 @instruction("getctarank")
-def rank_of(op: Operation) -> None:
+def rank_of(op: Emitter) -> None:
     op.ignore("shared::cluster")
     dtype = TYPES[op.type(("u32", "u64"))]
     d, a = op.operands(2)
@@ -180,40 +187,42 @@ def rank_of(op: Operation) -> None:
 
 
 @instruction("cp.async")
-def copy_asynchronously(op: Operation) -> None:
+def copy_asynchronously(op: Emitter) -> None:
     sizes = (4, 8, 16) if op.choice(("ca", "cg")) == "ca" else (16,)
     op.choice(("shared", "shared::cta"))
     op.choice(["global"])
     to, source, size, *limit = without_cache_policy(op, 3, 1)
     size = op.immediate(size, sizes)
-    if limit and op.register_type(limit[0]) == PREDICATE:  # true means: read nothing
+    if limit and op.register_type(limit[0]) == PREDICATE:  # If this predicate is true, the copy reads nothing.
         limit = [op.value(integers.selection(I32), 0, size, limit[0])]
     present, (base, displacement) = op.source(limit[0] if limit else size, U32), op.wide_address(source)
-    op.unit.features.add("copies")
-    op.locate(to, s.IN_SHARED, size, write=True)
-    op.emit(memory.issue_copy(), base, displacement, size, present, False)
+    op.builder.features.add("copies")
+    facts = op.locate(to, s.IN_SHARED, size, write=True)
+    op.emit(
+        memory.issue_copy(), facts, base=base, displacement=displacement, size=size, present=present, forgives=False
+    )
 
 
 @instruction("cp.async.commit_group")
-def commit_copies(op: Operation) -> None:
+def commit_copies(op: Emitter) -> None:
     op.operands(0)
     op.emit(memory.commit_copies())
 
 
 @instruction("cp.async.wait_group", "cp.async.wait_all")
-def wait_for_copies(op: Operation) -> None:
+def wait_for_copies(op: Emitter) -> None:
     operands = op.operands(op.name.endswith("group"))
-    op.emit(memory.wait_for_copies(), op.immediate(operands[0], range(2**16)) if operands else -1)
+    op.emit(memory.wait_for_copies(), groups_left=op.immediate(operands[0], range(2**16)) if operands else -1)
 
 
 @instruction("prefetch", "prefetchu", "applypriority", "discard", "cp.async.bulk.prefetch")
-def hint(op: Operation) -> None:
+def hint(op: Emitter) -> None:
     op.ignore(*SPACES, *_CACHE_HINTS, "L1", "L2", "param", "tensormap", "tensor", "tile", "L2::cache_hint")
     op.ignore(*(f"{rank}d" for rank in range(1, 6)))
 
 
 @instruction("createpolicy")
-def create_policy(op: Operation) -> None:
+def create_policy(op: Emitter) -> None:
     op.ignore("fractional", "range", "cvt", "global", "L2", *_CACHE_HINTS)
     op.type(["b64"])
     op.apply(integers.arithmetic("mov", I64), op.operands(1, 3)[0], 0)

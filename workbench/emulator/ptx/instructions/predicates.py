@@ -5,10 +5,11 @@ import numpy as np
 from workbench.core.dtypes import F32, U32
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.floats import ORDERS, PREDICATE, classification, comparison
+from workbench.emulator.ptx.emitter import Emitter
 from workbench.emulator.ptx.instructions.floats import scalar_type
 from workbench.emulator.ptx.instructions.integers import signless
 from workbench.emulator.ptx.instructions.registry import BITS, FLOATS, HALVES, INTEGERS, instruction
-from workbench.emulator.ptx.operation import Operation, Slot
+from workbench.emulator.ptx.micro_ops import Slot
 from workbench.emulator.ptx.syntax import TYPES, Float, Name, Operand
 
 _UNSIGNED_ORDERS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
@@ -17,7 +18,7 @@ _PLAIN = (*BITS, *INTEGERS, "f32", "f64")
 _U16 = TYPES["u16"]
 
 
-def _compare(op: Operation, name: str, a: Operand, b: Operand, into: Operand | None = None) -> list[Slot]:
+def _compare(op: Emitter, name: str, a: Operand, b: Operand, into: Operand | None = None) -> list[Slot]:
     """A predicate, or one for each half."""
     order, ftz = op.choice(ORDERS if name in FLOATS else _INTEGER_ORDERS), name in FLOATS and op.flag("ftz")
     dtype = signless(name) if order in ("eq", "ne") and name not in FLOATS else scalar_type(name)
@@ -29,14 +30,14 @@ def _compare(op: Operation, name: str, a: Operand, b: Operand, into: Operand | N
     return [result]
 
 
-def _combine(op: Operation, combine: str | None, outcomes: list[Slot], c: Operand) -> list[Slot]:
+def _combine(op: Emitter, combine: str | None, outcomes: list[Slot], c: Operand) -> list[Slot]:
     return (
         [op.value(integers.arithmetic(combine, PREDICATE), outcome, c) for outcome in outcomes] if combine else outcomes
     )
 
 
 @instruction("setp")
-def set_predicate(op: Operation) -> None:
+def set_predicate(op: Emitter) -> None:
     name, combine = op.type((*_PLAIN, *HALVES)), op.optional(("and", "or", "xor"))
     result, a, b, c, *_ = (*op.operands(4 if combine else 3), None)
     if isinstance(result, Name) and not combine and not name.endswith("x2"):
@@ -50,7 +51,7 @@ def set_predicate(op: Operation) -> None:
 
 
 @instruction("set")
-def set_value(op: Operation) -> None:
+def set_value(op: Emitter) -> None:
     to, name = op.type(("u32", "s32", "f32", "u16", "s16", *HALVES)), op.type((*_PLAIN, *HALVES))
     combine = op.optional(("and", "or", "xor"))
     d, a, b, c, *_ = (*op.operands(4 if combine else 3), None)
@@ -68,7 +69,7 @@ def set_value(op: Operation) -> None:
 
 
 @instruction("selp", "slct")
-def select(op: Operation) -> None:
+def select(op: Emitter) -> None:
     name = op.type(_PLAIN)
     d, a, b, c = op.operands(4)
     if op.name == "slct":
@@ -78,6 +79,6 @@ def select(op: Operation) -> None:
 
 
 @instruction("testp")
-def test(op: Operation) -> None:
+def test(op: Emitter) -> None:
     kind = op.choice(("finite", "infinite", "number", "notanumber", "normal", "subnormal"))
     op.compute(classification(kind, TYPES[op.type(("f32", "f64"))]))

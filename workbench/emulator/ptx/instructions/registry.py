@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Callable
 
-from workbench.emulator.ptx.operation import Operation
-from workbench.emulator.ptx.scope import Frame, Unit
+from workbench.emulator.ptx.emitter import Emitter
+from workbench.emulator.ptx.scope import FunctionFrame, ProgramBuilder
 from workbench.emulator.ptx.syntax import Instruction, malformed
 
-Lowering = Callable[[Operation], None]
+Lowering = Callable[[Emitter], None]
 
 HALVES = ("f16", "bf16", "f16x2", "bf16x2")
 FLOATS = ("f32", "f64", *HALVES)
@@ -47,11 +47,11 @@ def _find(opcode: str) -> tuple[str, Lowering] | None:
     return None
 
 
-def lower_instruction(unit: Unit, frame: Frame, statement: Instruction) -> None:
+def lower_instruction(builder: ProgramBuilder, frame: FunctionFrame, statement: Instruction) -> None:
     if not (found := _find(statement.opcode)):
         raise malformed(statement.line, f"{statement.opcode} is not an instruction that the emulator knows.")
     name, lowering = found
-    operation = Operation(unit, frame, statement, name)
+    operation = Emitter(builder, frame, statement, name)
     lowering(operation)
     operation.finish()
 

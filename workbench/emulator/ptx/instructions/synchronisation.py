@@ -4,16 +4,27 @@ from workbench.core.dtypes import I32, U32, U64
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.floats import PREDICATE
 from workbench.emulator.machine.mbarriers import MAX_COUNT
+from workbench.emulator.ptx.emitter import SPACES, Emitter, Facts
 from workbench.emulator.ptx.instructions.registry import instruction
-from workbench.emulator.ptx.operation import ORDERINGS, SCOPES, SPACES, Operation
-from workbench.emulator.ptx.syntax import Operand
-from workbench.emulator.ptx.vm import control, handlers, mbarriers, memory
+from workbench.emulator.ptx.syntax import Name, Operand
+from workbench.emulator.ptx.vm import control, mbarriers, memory
 from workbench.emulator.ptx.vm import state as s
+from workbench.emulator.ptx.vm.effects import Effects, Order, Proxy
+
+_PROXIES: dict[str, Proxy] = {
+    "alias": "alias",
+    "async": "async",
+    "async::generic": "async",
+    "tensormap::generic": "tensormap",
+}
+_FENCED_SPACES = SPACES | {f"sync_restrict::{name}": SPACES[name] for name in ("shared::cta", "shared::cluster")}
+_SINK = Name("_")
 
 
 @instruction("bar", "barrier")
-def barrier(op: Operation) -> None:
-    op.ignore("cta", "aligned")
+def barrier(op: Emitter) -> None:
+    op.ignore("cta")
+    facts = {"aligned": op.flag("aligned") or op.name == "bar"}
     mode, reduction, result = op.choice(("sync", "arrive", "red")), None, None
     if mode == "red":
         reduction = op.choice(("popc", "and", "or"))
@@ -23,84 +34,103 @@ def barrier(op: Operation) -> None:
     else:
         op.operands(*((2, 0) if mode == "arrive" else (1, 1)))
         (number, *threads), vote = op.instruction.operands, 0
-    slots = op.source(number, U32), op.source(threads[0] if threads else 0, U32), op.source(vote, PREDICATE)
-    op.emit(control.barrier(mode != "arrive"), op.whole_warp, *slots, kind=s.TOGETHER if mode == "arrive" else s.PLAIN)
+    op.emit(
+        control.barrier(mode != "arrive"),
+        facts,
+        members=op.whole_warp,
+        number=op.source(number, U32),
+        threads=op.source(threads[0] if threads else 0, U32),
+        vote=op.source(vote, PREDICATE),
+    )
     if reduction and result is not None:
-        op.emit(control.barrier_result(reduction), op.target(result, U32 if reduction == "popc" else PREDICATE))
+        op.emit(control.barrier_result(reduction), d=op.target(result, U32 if reduction == "popc" else PREDICATE))
 
 
 @instruction("barrier.cluster")
-def cluster_barrier(op: Operation) -> None:
+def cluster_barrier(op: Emitter) -> None:
     op.operands(0)
-    op.ignore("aligned", *ORDERINGS)
-    op.emit(control.cluster_barrier(op.choice(("arrive", "wait")) == "wait"))
+    waits = op.choice(("arrive", "wait")) == "wait"
+    facts = op.ordering("acquire" if waits else "release", "cluster") | {"aligned": op.flag("aligned")}
+    op.emit(control.cluster_barrier(waits), facts)
 
 
 @instruction("membar", "fence")
-def fence(op: Operation) -> None:
-    """Every access takes effect at once and in order, so a fence matters to the sanitizer alone."""
-    op.ignore(*ORDERINGS, *SCOPES, *SPACES, "gl", "proxy", "alias", "async", "mbarrier_init", "tensormap::generic")
-    op.ignore("async::generic", "sync_restrict::shared::cta", "sync_restrict::shared::cluster")
-    op.emit(handlers.nothing())
+def fence(op: Emitter) -> None:
+    """Every access takes effect at once and in order, so a fence matters only to the sanitizer."""
+    op.ignore("gl")  # membar's name for the default scope
+    op.declare(
+        Effects(
+            "mbarrier_init_fence" if op.flag("mbarrier_init") else "fence",
+            "load/store",
+            space=_FENCED_SPACES.get(op.optional(_FENCED_SPACES), s.GENERIC),
+            proxy=_PROXIES[op.choice(_PROXIES)] if op.flag("proxy") else "generic",
+            **op.ordering("sc" if op.name == "membar" else "acq_rel", "gpu"),
+        )
+    )
 
 
 @instruction("nanosleep", "griddepcontrol", "setmaxnreg", "pmevent")
-def no_effect(op: Operation) -> None:
+def no_effect(op: Emitter) -> None:
     op.operands(op.name != "griddepcontrol")
     op.ignore("u32", "wait", "launch_dependents", "inc", "dec", "sync", "aligned", "mask")
 
 
-def _locate(op: Operation, address: Operand) -> None:
+def _locate(op: Emitter, address: Operand, order: Order) -> Facts:
+    """Checks an mbarrier's address. `order` is the instruction's default."""
     op.type(["b64"])
-    op.ignore(*ORDERINGS, *SCOPES)
-    op.locate(address, op.space(("shared", "shared::cta", "shared::cluster")), 8, write=True)
+    facts = op.ordering(order, "cta")
+    return facts | op.locate(address, op.space(("shared", "shared::cta", "shared::cluster")), 8, write=True)
+
+
+def emit_arrival(
+    op: Emitter, facts: Facts, state: Operand = _SINK, count: Operand = 0, size: Operand = 0, sign: int = 1
+) -> None:
+    """Updates the mbarrier that has just been located, with `count` arrivals and `sign * size` expected bytes."""
+    slots = {"state": op.target(state, U64), "arrivals": op.source(count, U32), "size": op.source(size, U32)}
+    op.emit(mbarriers.arrive(), facts, sign=sign, drops=op.name == "mbarrier.arrive_drop", **slots)
 
 
 @instruction("mbarrier.init", "mbarrier.inval")
-def initialise(op: Operation) -> None:
+def initialise(op: Emitter) -> None:
     valid = op.name.endswith("init")
     address, count, *_ = (*op.operands(1 + valid), 1)
-    _locate(op, address)
-    op.emit(mbarriers.initialise(valid), op.source(count, U32))
+    op.emit(mbarriers.initialise(valid), _locate(op, address, "weak"), count=op.source(count, U32))
 
 
 @instruction("mbarrier.expect_tx", "mbarrier.complete_tx")
-def count_bytes(op: Operation) -> None:
+def count_bytes(op: Emitter) -> None:
     address, size = op.operands(2)
-    _locate(op, address)
-    op.emit(mbarriers.arrive(), s.SINK, op.constant(0, U32), op.source(size, U32), 1 if "expect" in op.name else -1, 0)
+    emit_arrival(op, _locate(op, address, "relaxed"), size=size, sign=1 if "expect" in op.name else -1)
 
 
 @instruction("mbarrier.arrive", "mbarrier.arrive_drop")
-def arrive(op: Operation) -> None:
+def arrive(op: Emitter) -> None:
     expects = op.flag("expect_tx")
     op.ignore("noComplete")
     state, address, third = op.operands(3) if expects else op.operands(2, 1)
     count, size = (1, third) if expects else (1 if third is None else third, 0)
-    _locate(op, address)
-    op.emit(
-        mbarriers.arrive(), op.target(state, U64), op.source(count, U32), op.source(size, U32), 1, "drop" in op.name
-    )
+    emit_arrival(op, _locate(op, address, "release"), state, count, size)
 
 
 @instruction("cp.async.mbarrier.arrive")
-def arrive_after_copies(op: Operation) -> None:
-    """The copies happen now. Without .noinc, the arrival only undoes its own increment."""
-    _locate(op, op.operands(1)[0])
-    op.emit(memory.wait_for_copies(), -1)
-    op.emit(mbarriers.arrive(), s.SINK, op.constant(int(op.flag("noinc")), U32), op.constant(0, U32), 1, 0)
+def arrive_after_copies(op: Emitter) -> None:
+    """The thread's copies are carried out now. Without .noinc, the arrival only cancels its own increment."""
+    facts = _locate(op, op.operands(1)[0], "release")
+    op.emit(memory.wait_for_copies(), {"completion": "mbarrier"}, groups_left=-1)
+    emit_arrival(op, facts, count=int(op.flag("noinc")))
 
 
 @instruction("mbarrier.test_wait", "mbarrier.try_wait")
-def test_phase(op: Operation) -> None:
+def test_phase(op: Emitter) -> None:
     by_parity = op.flag("parity")
     over, address, phase, *_ = op.operands(3, "try" in op.name)
-    _locate(op, address)
-    op.emit(mbarriers.test_phase(by_parity), op.target(over, PREDICATE), op.source(phase, U32 if by_parity else U64))
+    facts = _locate(op, address, "acquire")
+    over, phase = op.target(over, PREDICATE), op.source(phase, U32 if by_parity else U64)
+    op.emit(mbarriers.test_phase(by_parity), facts, over=over, phase=phase)
 
 
 @instruction("mbarrier.pending_count")
-def pending_count(op: Operation) -> None:
+def pending_count(op: Emitter) -> None:
     op.type(["b64"])
     d, state = op.operands(2)
     op.apply(integers.arithmetic("and", I32), d, op.value(integers.resize(U32, U64), state), MAX_COUNT)

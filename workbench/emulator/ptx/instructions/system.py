@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 from workbench.core.dtypes import I32, U32, U64, DType
-from workbench.emulator.ptx.stop import Stop
+from workbench.emulator.ptx.stop import StoppedWarp
 from workbench.emulator.ptx.vm import state as s
 
 _CONVERSION = re.compile(r"%([-+ #0]*)(\*|\d{0,4})(?:\.(\*|\d{0,4}))?(hh|h|ll|l|z|j|t)?([diuoxXcspfFeEgGaA%])")
@@ -15,11 +15,11 @@ _LONGEST_STRING = 2**16
 _WIDEST = 9_999
 
 
-def stop_with_trap(stop: Stop) -> None:
+def stop_with_trap(stop: StoppedWarp) -> None:
     raise stop.fault("trap", "the kernel ran a trap instruction.", stop.lanes[0])
 
 
-def _string(stop: Stop, lane: int, address: int, most: int = _LONGEST_STRING) -> str:
+def _string(stop: StoppedWarp, lane: int, address: int, most: int = _LONGEST_STRING) -> str:
     text = bytearray()
     while len(text) < most and (byte := stop.memory(lane, address + len(text), 1, 1, s.GENERIC)[0]):
         text.append(byte)
@@ -28,16 +28,16 @@ def _string(stop: Stop, lane: int, address: int, most: int = _LONGEST_STRING) ->
 
 def _assert_fail(
     _: int, message: int, file: int, line: int, function: int, character_size: int
-) -> Callable[[Stop], None]:
-    def fail(stop: Stop) -> None:
+) -> Callable[[StoppedWarp], None]:
+    def fail(stop: StoppedWarp) -> None:
         lane = stop.lanes[0]
         raise stop.fault("trap", f"the assertion `{_string(stop, lane, stop.read(message, U64, lane))}` failed.", lane)
 
     return fail
 
 
-def _vprintf(result: int, pattern: int, values: int) -> Callable[[Stop], None]:
-    def print_lanes(stop: Stop) -> None:
+def _vprintf(result: int, pattern: int, values: int) -> Callable[[StoppedWarp], None]:
+    def print_lanes(stop: StoppedWarp) -> None:
         for lane in stop.lanes:
             printer = _Printer(stop, lane, stop.read(values, U64, lane))
             stop.print(_CONVERSION.sub(printer.convert, _string(stop, lane, stop.read(pattern, U64, lane))))
@@ -49,7 +49,7 @@ def _vprintf(result: int, pattern: int, values: int) -> Callable[[Stop], None]:
 class _Printer:
     """Takes values from printf's buffer, in which each is aligned to its size."""
 
-    def __init__(self, stop: Stop, lane: int, address: int) -> None:
+    def __init__(self, stop: StoppedWarp, lane: int, address: int) -> None:
         self._stop, self._lane, self._address = stop, lane, address
         self.count = 0
 
@@ -120,7 +120,7 @@ def _float(value: float, flags: str, precision: int, letter: str) -> tuple[str, 
 
 
 # The types of a call's arguments, and what makes its action from the registers of the result and the arguments.
-SYSTEM_CALLS: dict[str, tuple[tuple[DType, ...], Callable[..., Callable[[Stop], None]]]] = {
+SYSTEM_CALLS: dict[str, tuple[tuple[DType, ...], Callable[..., Callable[[StoppedWarp], None]]]] = {
     "vprintf": ((U64, U64), _vprintf),
     "__assertfail": ((U64, U64, U32, U64, U64), _assert_fail),
 }

@@ -1,1 +1,1 @@
-"""The native part of the executor: its state, its scheduler, and a small handler for each kind of row."""
+"""The native part of the executor: its state, its scheduler, and the handlers that carry out micro-ops."""

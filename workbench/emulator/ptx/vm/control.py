@@ -1,4 +1,4 @@
-"""Jumps, exits, and the barriers of blocks and clusters."""
+"""Handlers for indirect jumps, exits, the barriers of blocks and clusters, and the special registers that change."""
 
 from typing import Any
 
@@ -6,39 +6,39 @@ from numpy import int32 as i32
 from numpy import uint8 as u8
 from numpy import uint32 as u32
 
-from workbench.emulator.intrinsics import at, ballot, count_ones, count_trailing_zeros, record
+from workbench.emulator.intrinsics import at, ballot, count_ones, count_trailing_zeros, record, table
 from workbench.emulator.native import i64, inline
 from workbench.emulator.ptx.vm import state as s
-from workbench.emulator.ptx.vm.handlers import Body, handler
-from workbench.emulator.ptx.vm.state import OK, broadcast, cube_of, fail, has_lane, note_progress, operands, warp_of
+from workbench.emulator.ptx.vm.effects import Effects
+from workbench.emulator.ptx.vm.handlers import Body, handler, handler_family
+from workbench.emulator.ptx.vm.state import OK, block_of, broadcast, fail, has_lane, note_progress, warp_of
 
 TICKS_PER_READING = 256
 
 
-@handler
-def jump() -> Body:
-    """Operands: an index register, the number of targets, then their pcs; -1 for one that is not allowed."""
-
-    def go(warp: int, row: int, registers: int, mask: int) -> int:
-        slots, pcs = operands(row), at(registers + s.PCS, i32)
-        for lane in range(32):
-            if has_lane(mask, lane):
-                index = at(registers + slots[0], u32)[lane]
-                if index >= slots[1] or slots[2 + index] < 0:
-                    return fail(record(warp, s.WARP), s.BAD_JUMP, lane)
-                pcs[lane] = slots[2 + index]
-        return s.JUMPED
-
-    return go
+@handler(Effects("other", "control", leaves=True), index="condition", count="number", targets=["label"])
+def jump(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Sends each lane to the target that its index selects. A target of -1 is not allowed."""
+    pcs, targets = at(registers + s.PCS, i32), table(op, op.targets)
+    for lane in range(32):
+        if has_lane(mask, lane):
+            index = at(registers + op.index, u32)[lane]
+            if index >= op.count or targets[index] < 0:
+                return fail(record(warp, s.WARP), s.BAD_JUMP, lane)
+            pcs[lane] = targets[index]
+    return s.JUMPED
 
 
 @inline
-def _settle(cube: Any, warps: int, number: int) -> None:
-    """Opens the barrier if enough warps have come. As on the GPU it counts warps, and not those that have exited."""
-    barrier = record(cube.barriers + number * s.BARRIER_BYTES, s.BARRIER)
-    if barrier.arrived and barrier.arrived >= (barrier.expected or cube.live_warps):
+def _settle(block: Any, warps: int, number: int) -> None:
+    """Opens a barrier if enough warps have arrived.
+
+    As on a GPU it counts warps, and leaves out those that have exited.
+    """
+    barrier = record(block.barriers + number * s.BARRIER_BYTES, s.BARRIER)
+    if barrier.arrived and barrier.arrived >= (barrier.expected or block.live_warps):
         for index in range(warps):
-            warp = warp_of(cube, index)
+            warp = warp_of(block, index)
             if warp.counted and warp.barrier == number:
                 warp.blocked = warp.counted = 0
                 warp.true_lanes, warp.all_lanes = barrier.true_lanes, barrier.all_lanes
@@ -48,31 +48,35 @@ def _settle(cube: Any, warps: int, number: int) -> None:
 
 @inline
 def _count_if_whole(warp: Any) -> None:
-    """A warp arrives once all of its lanes wait."""
+    """Counts the warp as arrived at its barrier, once all of its live lanes wait there."""
     if warp.blocked and warp.blocked == warp.live and not warp.counted:
-        cube = record(warp.cube, s.CUBE)
+        block = record(warp.block, s.BLOCK)
         warp.counted = 1
-        record(cube.barriers + warp.barrier * s.BARRIER_BYTES, s.BARRIER).arrived += 1
-        _settle(cube, record(warp.cluster, s.CLUSTER).warps_per_cube, warp.barrier)
+        record(block.barriers + warp.barrier * s.BARRIER_BYTES, s.BARRIER).arrived += 1
+        _settle(block, record(warp.cluster, s.CLUSTER).warps_per_block, warp.barrier)
 
 
-@handler
+def _at_barrier(waits: bool) -> Effects:
+    return Effects("barrier", "control", order="acq_rel" if waits else "release", scope="cta", converges=not waits)
+
+
+@handler_family(_at_barrier, members="control", number="control", threads="control", vote="condition")
 def barrier(waits: bool) -> Body:
-    """Operands: members, the barrier's number, its count of threads or 0 for all, and a predicate to reduce."""
+    """bar.sync, bar.red and bar.arrive. `threads` is 0 for the whole block, and `vote` is bar.red's predicate."""
 
-    def arrive(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots, lane = record(address, s.WARP), operands(row), count_trailing_zeros(mask)
-        cube, warps = record(warp.cube, s.CUBE), record(warp.cluster, s.CLUSTER).warps_per_cube
-        number, threads = i64(at(registers + slots[1], u32)[lane]), i64(at(registers + slots[2], u32)[lane])
+    def arrive(warp: Any, op: Any, registers: int, mask: int) -> int:
+        lane = count_trailing_zeros(mask)
+        block, warps = record(warp.block, s.BLOCK), record(warp.cluster, s.CLUSTER).warps_per_block
+        number, threads = i64(at(registers + op.number, u32)[lane]), i64(at(registers + op.threads, u32)[lane])
         if number >= s.BARRIERS or threads % 32 or (warp.blocked and warp.barrier != number):
             return fail(warp, s.BAD_BARRIER, lane)
-        state = record(cube.barriers + number * s.BARRIER_BYTES, s.BARRIER)
+        state = record(block.barriers + number * s.BARRIER_BYTES, s.BARRIER)
         state.expected = threads // 32
-        state.true_lanes += count_ones(ballot(at(registers + slots[3], u8)) & mask)
+        state.true_lanes += count_ones(ballot(at(registers + op.vote, u8)) & mask)
         state.all_lanes += count_ones(mask)
         if not waits:
             state.arrived += 1
-            _settle(cube, warps, number)
+            _settle(block, warps, number)
             return OK
         warp.barrier = number
         warp.blocked |= mask
@@ -82,90 +86,80 @@ def barrier(waits: bool) -> Body:
     return arrive
 
 
-@handler
+@handler_family(Effects("other", "none"), d="defined result")
 def barrier_result(mode: str) -> Body:
+    """Gives the result of the bar.red that the warp has just passed."""
     result, on_all, on_any = u32 if mode == "popc" else u8, mode == "and", mode == "or"
 
-    def read(address: int, row: int, registers: int, mask: int) -> int:
-        warp = record(address, s.WARP)
+    def read(warp: Any, op: Any, registers: int, mask: int) -> int:
         ayes = warp.true_lanes
         outcome = i64(ayes == warp.all_lanes) if on_all else i64(ayes > 0) if on_any else ayes
-        broadcast(registers + operands(row)[0], result, outcome, mask)
+        broadcast(registers + op.d, result, outcome, mask)
         return OK
 
     return read
 
 
-@handler
-def exit_lanes() -> Body:
-    def leave(address: int, row: int, registers: int, mask: int) -> int:
-        warp = record(address, s.WARP)
-        cube = record(warp.cube, s.CUBE)
-        warp.live &= ~mask
-        warp.parked = 0  # they may have been waiting for these lanes
-        note_progress(warp)
-        _count_if_whole(warp)
-        if not warp.live:
-            cube.live_warps -= 1
-            for number in range(s.BARRIERS):
-                _settle(cube, record(warp.cluster, s.CLUSTER).warps_per_cube, number)
-        return s.RESCHEDULE
-
-    return leave
+@handler(Effects("exit", "control", leaves=True))
+def exit_lanes(warp: Any, op: Any, registers: int, mask: int) -> int:
+    block = record(warp.block, s.BLOCK)
+    warp.live &= ~mask
+    warp.parked = 0  # The parked lanes may have been waiting for those that exit.
+    note_progress(warp)
+    _count_if_whole(warp)
+    if not warp.live:
+        block.live_warps -= 1
+        for number in range(s.BARRIERS):
+            _settle(block, record(warp.cluster, s.CLUSTER).warps_per_block, number)
+    return s.RESCHEDULE
 
 
 @inline
 def _open_cluster_barrier(cluster: Any) -> bool:
-    """If every thread that is left has arrived."""
-    for rank in range(cluster.cube_count - 1, -1, -1):
-        for index in range(cluster.warps_per_cube - 1, -1, -1):
-            warp = warp_of(cube_of(cluster, rank), index)
+    """Opens the barrier if every live thread of the cluster has arrived, and returns whether it did."""
+    for rank in range(cluster.block_count - 1, -1, -1):
+        for index in range(cluster.warps_per_block - 1, -1, -1):
+            warp = warp_of(block_of(cluster, rank), index)
             if warp.live & ~warp.cluster_waiting:
                 return False
-    for rank in range(cluster.cube_count):
-        for index in range(cluster.warps_per_cube):
-            warp_of(cube_of(cluster, rank), index).cluster_waiting = 0
+    for rank in range(cluster.block_count):
+        for index in range(cluster.warps_per_block):
+            warp_of(block_of(cluster, rank), index).cluster_waiting = 0
     cluster.progress, cluster.phase = 1, cluster.phase + 1
     return True
 
 
-@handler
+@handler_family(Effects("cluster_barrier", "control"))
 def cluster_barrier(waits: bool) -> Body:
-    def meet(address: int, row: int, registers: int, mask: int) -> int:
-        warp = record(address, s.WARP)
+    def meet(warp: Any, op: Any, registers: int, mask: int) -> int:
         if not waits:
             warp.cluster_waiting |= mask
             note_progress(warp)
             return OK
-        return (
-            s.RETRY
-            if warp.cluster_waiting & mask and not _open_cluster_barrier(record(warp.cluster, s.CLUSTER))
-            else OK
-        )
+        if warp.cluster_waiting & mask and not _open_cluster_barrier(record(warp.cluster, s.CLUSTER)):
+            return s.RETRY
+        return OK
 
     return meet
 
 
-@handler
-def read_clock() -> Body:
-    """Time passes only by being read, and stands still in a loop that polls: a time-out must not hide a deadlock."""
+@handler(Effects("other", "special"), d="defined result")
+def read_clock(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """The clock advances only when it is read.
 
-    def read(address: int, row: int, registers: int, mask: int) -> int:
-        warp = record(address, s.WARP)
-        warp.clock += 0 if warp.spinning else TICKS_PER_READING
-        broadcast(registers + operands(row)[0], i64, warp.clock, mask)
-        return OK
-
-    return read
+    It stands still in a polling loop, so that a time-out cannot hide a deadlock.
+    """
+    warp.clock += 0 if warp.spinning else TICKS_PER_READING
+    broadcast(registers + op.d, i64, warp.clock, mask)
+    return OK
 
 
-@handler
-def read_seat() -> Body:
-    """Gives the cluster's place among those that the GPU holds at once, from which %smid and %warpid follow."""
+@handler(Effects("other", "special"), d="defined result")
+def read_seat(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Gives the cluster's seat, its position among those that the GPU holds at once.
 
-    def read(address: int, row: int, registers: int, mask: int) -> int:
-        cluster = record(record(address, s.WARP).cluster, s.CLUSTER)
-        broadcast(registers + operands(row)[0], u32, cluster.position % cluster.seats, mask)
-        return OK
-
-    return read
+    %smid and %warpid follow from it.
+    """
+    cluster = record(warp.cluster, s.CLUSTER)
+    broadcast(registers + op.d, u32, cluster.position % cluster.seats, mask)
+    return OK

@@ -1,4 +1,8 @@
-"""Moving fragments, and feeding the tensor cores. Tables in the rows say where each matrix element lies."""
+"""Handlers that move matrix fragments and feed the tensor cores.
+
+Lowering works out the fragment layouts. For each matrix it gives a table with the byte offset of every element in the
+register file, in column-major order.
+"""
 
 from typing import Any
 
@@ -10,77 +14,94 @@ from numpy import uint32 as u32
 
 from workbench.core.dtypes import DType
 from workbench.emulator.arithmetic.tensor import A_SIZE, B_SIZE, C_SIZE, ROWS
-from workbench.emulator.intrinsics import address_of, at, call, record, scratch
+from workbench.emulator.intrinsics import address_of, at, call, record, scratch, table
 from workbench.emulator.native import i64, inline
 from workbench.emulator.ptx.vm import state as s
-from workbench.emulator.ptx.vm.handlers import Body, handler
+from workbench.emulator.ptx.vm.effects import Effects
+from workbench.emulator.ptx.vm.handlers import Body, handler, handler_family
 from workbench.emulator.ptx.vm.memory import host_address, window
-from workbench.emulator.ptx.vm.state import OK, note_progress, operands, warp_of
+from workbench.emulator.ptx.vm.state import OK, note_progress, warp_of
+
+_MMA = Effects("mma", "tensor")
+_WGMMA = Effects("wgmma", "tensor", reads=True, space=s.IN_SHARED, lanes=1, proxy="async", completion="wgmma group")
 
 
-@handler
+@handler_family(
+    lambda store: Effects("move_matrices", "load/store", reads=not store, writes=store),
+    rows="number",
+    elements=["transferred"],
+)
 def move_matrices(store: bool) -> Body:
-    """ldmatrix and stmatrix. Operands: the number of rows, then for each 16-bit element its place in the registers."""
+    """ldmatrix and stmatrix. Each row has eight 16-bit elements, and its address comes from one lane."""
 
-    def move(warp: int, row: int, registers: int, mask: int) -> int:
-        slots, located = operands(row), at(registers + s.LOCATED, i64)
-        for line in range(slots[0]):
-            elements = at(located[line], u16)
+    def move(warp: Any, op: Any, registers: int, mask: int) -> int:
+        located, elements = at(registers + s.LOCATED, i64), table(op, op.elements)
+        for row in range(op.rows):
+            in_memory = at(located[row], u16)
             for column in range(8):
-                value = at(registers + slots[1 + 8 * line + column], u16)
+                value = at(registers + elements[8 * row + column], u16)
                 if store:
-                    elements[column] = value[0]
+                    in_memory[column] = value[0]
                 else:
-                    value[0] = elements[column]
+                    value[0] = in_memory[column]
         if store:
-            note_progress(record(warp, s.WARP))
+            note_progress(warp)
         return OK
 
     return move
 
 
-@handler
-def permute_halves() -> Body:
-    """movmatrix. Operands: the result, then for each of its 64 halves the place that it comes from."""
-
-    def move(warp: int, row: int, registers: int, mask: int) -> int:
-        slots, halves = operands(row), scratch(64, u16)
-        for i in range(64):
-            halves[i] = at(registers + slots[1 + i], u16)[0]
-        for i in range(64):
-            at(registers + slots[0], u16)[i] = halves[i]
-        return OK
-
-    return move
+@handler(Effects("permute", "load/store"), d="result", sources=["data"])
+def permute_halves(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """movmatrix. `sources` says where each of the 64 16-bit elements of `d` comes from."""
+    halves, sources, d = scratch(64, u16), table(op, op.sources), at(registers + op.d, u16)
+    for i in range(64):
+        halves[i] = at(registers + sources[i], u16)[0]
+    for i in range(64):
+        d[i] = halves[i]
+    return OK
 
 
 @inline
-def fragment_place(slots: Any, registers: int, value: int, size: int) -> Any:
-    stride = i64(at(registers + slots[2], i32)[0])
-    return at(registers + slots[0], i64)[0] + slots[1] + (slots[7 + 3 * value] * stride + slots[8 + 3 * value]) * size
+def fragment_address(op: Any, registers: int, element: int, size: int) -> Any:
+    """The kernel's address of one of the elements that a `move_fragment` moves."""
+    start, stride = at(registers + op.base, i64)[0] + op.displacement, i64(at(registers + op.stride, i32)[0])
+    return start + (table(op, op.lines)[element] * stride + table(op, op.positions)[element]) * size
 
 
-@handler
+@handler_family(
+    lambda element, store: Effects(
+        "move_fragment", "load/store", reads=not store, writes=store, size=element.itemsize, lanes=1
+    ),
+    base="address",
+    displacement="number",
+    stride="data",
+    space="number",
+    alignment="number",
+    count="number",
+    elements=["transferred"],
+    lines=["number"],
+    positions=["number"],
+)
 def move_fragment(element: DType, store: bool) -> Body:
-    """wmma.load and wmma.store.
+    """wmma.load and wmma.store. Memory holds the matrix as lines (rows or columns) that are `stride` elements apart.
 
-    Operands: the address, a displacement, the stride, the space, the alignment, the number of values, and for each
-    its place in the registers, its line and its position in the line.
+    The tables have `count` entries, lane by lane. They give each element's offset in the registers, its line, and its
+    position in that line.
     """
     element_type, size = element.type, element.itemsize
 
-    def move(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots = record(address, s.WARP), operands(row)
-        base, stride = at(registers + slots[0], i64)[0] + slots[1], i64(at(registers + slots[2], i32)[0]) * size
-        for line in range(2):  # the matrix and its lines must be aligned
-            if not host_address(warp, 0, base + line * stride, size, slots[4], slots[3], store):
+    def move(warp: Any, op: Any, registers: int, mask: int) -> int:
+        start, stride = at(registers + op.base, i64)[0] + op.displacement, i64(at(registers + op.stride, i32)[0])
+        for line in range(2):  # If the first two lines are aligned, all are.
+            if not host_address(warp, 0, start + line * stride * size, size, op.alignment, op.space, store):
                 return s.FAULT
-        for i in range(slots[5]):
-            place = fragment_place(slots, registers, i, size)
-            host = host_address(warp, i * 32 // slots[5], place, size, size, slots[3], store)
+        for i in range(op.count):
+            address = fragment_address(op, registers, i, size)
+            host = host_address(warp, i * 32 // op.count, address, size, size, op.space, store)
             if not host:
                 return s.FAULT
-            value = at(registers + slots[6 + 3 * i], element_type)
+            value = at(registers + table(op, op.elements)[i], element_type)
             if store:
                 at(host, element_type)[0] = value[0]
             else:
@@ -92,33 +113,33 @@ def move_fragment(element: DType, store: bool) -> Body:
 
 
 @inline
-def _gather(matrix: Any, registers: int, table: Any, count: int, element_type: Any) -> None:
+def _gather(matrix: Any, registers: int, places: Any, count: int, element_type: Any) -> None:
     for i in range(count):
-        matrix[i] = at(registers + table[i], element_type)[0]
+        matrix[i] = at(registers + places[i], element_type)[0]
 
 
 @inline
-def _scatter(matrix: Any, registers: int, table: Any, count: int, element_type: Any) -> None:
+def _scatter(matrix: Any, registers: int, places: Any, count: int, element_type: Any) -> None:
     for i in range(count):
-        at(registers + table[i], element_type)[0] = matrix[i]
+        at(registers + places[i], element_type)[0] = matrix[i]
 
 
-@handler
+@handler_family(
+    _MMA, core="callback", depth="number", columns="number", a=["data"], b=["data"], c=["data"], d=["result"]
+)
 def multiply(operand: DType, accumulator: DType) -> Body:
-    """mma and wmma.mma. Operands: the tensor core's address in two, depth, columns, and tables for A, B, C, D."""
+    """mma and wmma.mma: D = A B + C for 16 rows. `core` does the tensor core's arithmetic."""
     operand_type, accumulator_type = operand.type, accumulator.type
     held = np.uint64 if accumulator.itemsize == 8 else u32
 
-    def step(warp: int, row: int, registers: int, mask: int) -> int:
-        slots, a, b, c = operands(row), scratch(A_SIZE, held), scratch(A_SIZE, held), scratch(A_SIZE, held)
-        depth, columns, table = i64(slots[2]), i64(slots[3]), address_of(slots) + 16
-        _gather(a, registers, at(table, i32), depth * ROWS, operand_type)
-        table += 4 * depth * ROWS
-        _gather(b, registers, at(table, i32), depth * columns, operand_type)
-        table += 4 * depth * columns
-        _gather(c, registers, at(table, i32), columns * ROWS, accumulator_type)
-        call(i64(slots[1]) << 32 | i64(u32(slots[0])), (address_of(a), address_of(b), address_of(c), columns))
-        _scatter(c, registers, at(table + 4 * columns * ROWS, i32), columns * ROWS, accumulator_type)
+    def step(warp: Any, op: Any, registers: int, mask: int) -> int:
+        a, b, c = scratch(A_SIZE, held), scratch(A_SIZE, held), scratch(A_SIZE, held)
+        depth, columns = i64(op.depth), i64(op.columns)
+        _gather(a, registers, table(op, op.a), depth * ROWS, operand_type)
+        _gather(b, registers, table(op, op.b), depth * columns, operand_type)
+        _gather(c, registers, table(op, op.c), columns * ROWS, accumulator_type)
+        call(op.core, (address_of(a), address_of(b), address_of(c), columns))
+        _scatter(c, registers, table(op, op.d), columns * ROWS, accumulator_type)
         return OK
 
     return step
@@ -126,7 +147,11 @@ def multiply(operand: DType, accumulator: DType) -> Body:
 
 @inline
 def piece_place(warp: Any, descriptor: int, first: int, piece: int, k_major: bool, size: int) -> Any:
-    """The address of one of a described matrix's pieces of 16 bytes, its first line after `first`, and its first k."""
+    """Decodes a wgmma matrix descriptor, for one 16-byte piece of the matrix.
+
+    Returns the piece's shared address, its first line counted from `first`, and its first k. A line is a row of A or a
+    column of B.
+    """
     start, leading = (descriptor & 0x3FFF) << 4, (descriptor >> 16 & 0x3FFF) << 4
     stride, mode, base_offset = (descriptor >> 32 & 0x3FFF) << 4, descriptor >> 62 & 3, descriptor >> 49 & 7
     span_bits = 8 - mode if mode else 4  # log2 of the bytes in a row of the swizzle's pattern
@@ -155,7 +180,10 @@ def _fetch_described(
     element_type: Any,
     size: int,
 ) -> bool:
-    """Lines `first` to `first + count` of a matrix in shared memory. `steps`: of a line and of k in `matrix`."""
+    """Copies `count` lines, from `first` on, of the matrix that a descriptor names. Returns False on a fault.
+
+    `steps` holds the distances in `matrix` between neighbouring lines and between neighbouring values of k.
+    """
     lowest = highest = to_host = 0
     for piece in range(2 * count):
         address, line, k = piece_place(warp, descriptor, first, piece, k_major, size)
@@ -163,57 +191,56 @@ def _fetch_described(
             if not host_address(warp, 0, address, 16, 16, s.IN_SHARED, False):
                 return False
             lowest, highest, to_host, _, _ = window(warp, address, s.IN_SHARED, False)
-        elements, at_first, step = (
-            at(address + to_host, element_type),
-            line * steps[0] + k * steps[1],
-            steps[1 if k_major else 0],
-        )
+        elements = at(address + to_host, element_type)
+        at_first, step = line * steps[0] + k * steps[1], steps[1 if k_major else 0]
         for i in range(16 // size):
             matrix[at_first + i * step] = elements[i]
     return True
 
 
-@handler
+@handler_family(
+    _WGMMA,
+    core="callback",
+    columns="number",
+    a_descriptor="address",
+    b_descriptor="address",
+    scale_d="data",
+    a_k_major="number",
+    b_k_major="number",
+    a_sign="number",
+    a=["data"],
+    d=["accumulator"],
+)
 def multiply_described(operand: DType, accumulator: DType) -> Body:
-    """A warp's 16 rows of a wgmma, done at once: compilers copy accumulators while they are in flight.
+    """One warp's 16 rows of a wgmma. They are computed at once, because compilers copy accumulators in flight.
 
-    Operands: the tensor core's address in two, the columns, the descriptors of A (or 0) and B, the predicate scale-d,
-    whether A and B run along k, bits to flip in A; then tables for D and, if it is in registers, A.
+    A comes from the registers in `a` if `a_descriptor` is 0. To negate the product, `a_sign` holds the sign bit to flip
+    in A.
     """
     operand_type, accumulator_type, size = operand.type, accumulator.type, operand.itemsize
     depth = 32 // size
 
-    def step(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots = record(address, s.WARP), operands(row)
+    def step(warp: Any, op: Any, registers: int, mask: int) -> int:
         a, b, c = scratch(A_SIZE, u32), scratch(B_SIZE, u32), scratch(C_SIZE, u32)
-        columns, table = i64(slots[2]), address_of(slots) + 36
-        if not slots[3]:
-            _gather(a, registers, at(table + 4 * columns * ROWS, i32), depth * ROWS, operand_type)
-        elif not _fetch_described(
-            warp,
-            a,
-            at(registers + slots[3], i64)[0],
-            warp.index % 4 * ROWS,
-            ROWS,
-            (1, ROWS),
-            slots[6] != 0,
-            operand_type,
-            size,
-        ):
-            return s.FAULT
-        if not _fetch_described(
-            warp, b, at(registers + slots[4], i64)[0], 0, columns, (depth, 1), slots[7] != 0, operand_type, size
-        ):
+        columns, d = i64(op.columns), table(op, op.d)
+        if op.a_descriptor:
+            descriptor, first = at(registers + op.a_descriptor, i64)[0], warp.index % 4 * ROWS
+            if not _fetch_described(warp, a, descriptor, first, ROWS, (1, ROWS), op.a_k_major != 0, operand_type, size):
+                return s.FAULT
+        else:
+            _gather(a, registers, table(op, op.a), depth * ROWS, operand_type)
+        descriptor = at(registers + op.b_descriptor, i64)[0]
+        if not _fetch_described(warp, b, descriptor, 0, columns, (depth, 1), op.b_k_major != 0, operand_type, size):
             return s.FAULT
         for i in range(depth * ROWS):
-            a[i] ^= u32(slots[8])
-        if at(registers + slots[5], u8)[0]:
-            _gather(c, registers, at(table, i32), columns * ROWS, accumulator_type)
+            a[i] ^= u32(op.a_sign)
+        if at(registers + op.scale_d, u8)[0]:
+            _gather(c, registers, d, columns * ROWS, accumulator_type)
         else:
             for i in range(columns * ROWS):
                 c[i] = 0
-        call(i64(slots[1]) << 32 | i64(u32(slots[0])), (address_of(a), address_of(b), address_of(c), columns))
-        _scatter(c, registers, at(table, i32), columns * ROWS, accumulator_type)
+        call(op.core, (address_of(a), address_of(b), address_of(c), columns))
+        _scatter(c, registers, d, columns * ROWS, accumulator_type)
         warp.wgmmas += 1
         note_progress(warp)
         return OK
@@ -221,20 +248,16 @@ def multiply_described(operand: DType, accumulator: DType) -> Body:
     return step
 
 
-@handler
-def wait_for_warpgroup() -> Body:
-    """A wait covers the reads of all four warps: kernels let one thread free a stage after it.
+@handler(Effects("wait", "tensor", completion="wgmma group"), groups_left="number")
+def wait_for_warpgroup(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """wgmma.wait_group.
 
-    Operand: the groups that stay in flight, for the watchers.
+    It waits until all four warps have done their part, because kernels let one thread free a stage after it. Only the
+    sanitizer reads `groups_left`.
     """
-
-    def wait(address: int, row: int, registers: int, mask: int) -> int:
-        warp = record(address, s.WARP)
-        first = warp.index & ~3
-        for index in range(first, min(first + 4, record(warp.cluster, s.CLUSTER).warps_per_cube)):
-            other = warp_of(record(warp.cube, s.CUBE), index)
-            if other.live and other.wgmmas < warp.wgmmas:
-                return s.RETRY
-        return OK
-
-    return wait
+    first = warp.index & ~3
+    for index in range(first, min(first + 4, record(warp.cluster, s.CLUSTER).warps_per_block)):
+        other = warp_of(record(warp.block, s.BLOCK), index)
+        if other.live and other.wgmmas < warp.wgmmas:
+            return s.RETRY
+    return OK

@@ -1,26 +1,29 @@
-"""The instructions on mbarriers."""
+"""Handlers for the mbarrier instructions. The `locate` before each has found the mbarriers' addresses."""
+
+from typing import Any
 
 from numpy import uint8 as u8
 from numpy import uint32 as u32
 
-from workbench.emulator.intrinsics import at, count_trailing_zeros, record
+from workbench.emulator.intrinsics import at, count_trailing_zeros
 from workbench.emulator.machine.mbarriers import MAX_COUNT, is_valid, phase_of, update, word_of
 from workbench.emulator.native import i64
 from workbench.emulator.ptx.vm import state as s
-from workbench.emulator.ptx.vm.handlers import Body, handler
-from workbench.emulator.ptx.vm.state import OK, fail, note_progress, operands
+from workbench.emulator.ptx.vm.effects import Effects
+from workbench.emulator.ptx.vm.handlers import Body, handler, handler_family
+from workbench.emulator.ptx.vm.state import OK, fail, note_progress
 
 
-@handler
+@handler_family(Effects("mbarrier_init", "load/store", writes=True), count="control")
 def initialise(valid: bool) -> Body:
-    """Operand: the count."""
+    """mbarrier.init, or mbarrier.inval if not `valid`."""
 
-    def write(address: int, row: int, registers: int, mask: int) -> int:
-        warp, located = record(address, s.WARP), at(registers + s.LOCATED, i64)
+    def write(warp: Any, op: Any, registers: int, mask: int) -> int:
+        located = at(registers + s.LOCATED, i64)
         while mask:
             lane = count_trailing_zeros(mask)
             mask &= mask - 1
-            count = i64(at(registers + operands(row)[0], u32)[lane])
+            count = i64(at(registers + op.count, u32)[lane])
             if not 1 <= count <= MAX_COUNT:
                 return fail(warp, s.BAD_MBARRIER, lane)
             at(located[lane], i64)[0] = word_of(count, count, 0, 0) if valid else 0
@@ -30,31 +33,37 @@ def initialise(valid: bool) -> Body:
     return write
 
 
-@handler
-def arrive() -> Body:
-    """Operands: the state before, the arrivals, the bytes, the bytes' sign, and 1 if the arrivals drop out."""
+@handler(
+    Effects("mbarrier_arrive", "load/store", reads=True, writes=True),
+    state="defined result",
+    arrivals="control",
+    size="control",
+    sign="number",
+    drops="number",
+)
+def arrive(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Counts arrivals, and adds `sign` times `size` to the bytes that are expected.
 
-    def count_down(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots, located = record(address, s.WARP), operands(row), at(registers + s.LOCATED, i64)
-        while mask:
-            lane = count_trailing_zeros(mask)
-            mask &= mask - 1
-            arrivals, size = i64(at(registers + slots[1], u32)[lane]), i64(at(registers + slots[2], u32)[lane])
-            at(registers + slots[0], i64)[lane] = at(located[lane], i64)[0]
-            if not update(located[lane], arrivals, size * slots[3], arrivals * slots[4]):
-                return fail(warp, s.BAD_MBARRIER, lane)
-        note_progress(warp)
-        return OK
+    `state` gets the mbarrier's earlier state. If `drops` is 1, later phases expect that many fewer arrivals.
+    """
+    located = at(registers + s.LOCATED, i64)
+    while mask:
+        lane = count_trailing_zeros(mask)
+        mask &= mask - 1
+        arrivals, size = i64(at(registers + op.arrivals, u32)[lane]), i64(at(registers + op.size, u32)[lane])
+        at(registers + op.state, i64)[lane] = at(located[lane], i64)[0]
+        if not update(located[lane], arrivals, size * op.sign, arrivals * op.drops):
+            return fail(warp, s.BAD_MBARRIER, lane)
+    note_progress(warp)
+    return OK
 
-    return count_down
 
-
-@handler
+@handler_family(Effects("mbarrier_test", "load/store", reads=True), over="defined result", phase="control")
 def test_phase(by_parity: bool) -> Body:
-    """Operands: whether the phase is over, and the phase's parity or a state from that phase."""
+    """Tests whether a phase is over. `phase` is its parity, or a state that an arrival in that phase returned."""
 
-    def test(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots, located = record(address, s.WARP), operands(row), at(registers + s.LOCATED, i64)
+    def test(warp: Any, op: Any, registers: int, mask: int) -> int:
+        located = at(registers + s.LOCATED, i64)
         while mask:
             lane = count_trailing_zeros(mask)
             mask &= mask - 1
@@ -62,12 +71,12 @@ def test_phase(by_parity: bool) -> Body:
             if not is_valid(word):
                 return fail(warp, s.BAD_MBARRIER, lane)
             awaited = (
-                i64(at(registers + slots[1], u32)[lane] & 1)
+                i64(at(registers + op.phase, u32)[lane] & 1)
                 if by_parity
-                else phase_of(at(registers + slots[1], i64)[lane])
+                else phase_of(at(registers + op.phase, i64)[lane])
             )
             over = phase_of(word) != awaited
-            at(registers + slots[0], u8)[lane] = over
+            at(registers + op.over, u8)[lane] = over
             warp.polled |= i64(not over) << lane
         return OK
 

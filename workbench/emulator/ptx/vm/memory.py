@@ -1,4 +1,8 @@
-"""Accesses. One row turns the kernel's addresses into checked host addresses, and the next moves the data."""
+"""Handlers for loads, stores, atomics and `cp.async`.
+
+An access takes two micro-ops. `locate` turns the kernel's addresses into checked host addresses, which it leaves at
+LOCATED in the register file, and the next micro-op moves the data.
+"""
 
 from typing import Any
 
@@ -18,21 +22,28 @@ from workbench.emulator.intrinsics import (
     record,
     reinterpret,
     scratch,
+    table,
 )
 from workbench.emulator.machine.addresses import FIRST_ALLOCATION, LOCAL, NUMBER_SHIFT, SHARED
 from workbench.emulator.machine.memory import in_view
 from workbench.emulator.native import i64, inline, native
 from workbench.emulator.ptx.vm import state as s
-from workbench.emulator.ptx.vm.handlers import Body, handler
-from workbench.emulator.ptx.vm.state import OK, POLLED, fail, has_lane, note_progress, operands
+from workbench.emulator.ptx.vm.effects import Effects
+from workbench.emulator.ptx.vm.handlers import Body, handler, handler_family
+from workbench.emulator.ptx.vm.state import OK, POLLED, fail, has_lane, note_progress
 
 _OFFSET = (1 << NUMBER_SHIFT) - 1
-_IN_CUBE = (1 << s.RANK_SHIFT) - 1
+_IN_BLOCK = (1 << s.RANK_SHIFT) - 1
+_LOAD = Effects("load", "load/store", reads=True)
+_COPY = Effects("copy", "load/store", reads=True, writes=True, source_space=s.IN_GLOBAL, completion="cp.async group")
 
 
 @inline
 def _region_below(warp: Any, address: int) -> Any:
-    """The record of the last region that starts at or before `address`. The table begins and ends with an empty one."""
+    """Finds the record of the last region that starts at or before `address`.
+
+    The table of regions begins and ends with an empty one.
+    """
     first, count = warp.regions, warp.region_count - 1
     while count > 1:
         middle = first + (count >> 1) * s.REGION_BYTES
@@ -43,9 +54,10 @@ def _region_below(warp: Any, address: int) -> Any:
 
 @inline
 def window(warp: Any, address: int, space: int, write: bool) -> Any:
-    """The array around `address`: its first address, the one past its last, and what to add for lane 0's on the host.
+    """Finds the array around `address`, and returns five numbers that describe it.
 
-    Then how far apart the lanes' copies lie, and its view if it has gaps.
+    They are its first address, the address after its last, the offset to lane 0's copy on the host, the distance
+    between the lanes' copies (for local memory), and the address of its view if it has gaps.
     """
     number, origin = address >> NUMBER_SHIFT, 0
     if space == s.GENERIC and SHARED <= number <= LOCAL:
@@ -55,9 +67,9 @@ def window(warp: Any, address: int, space: int, write: bool) -> Any:
     if space == s.IN_SHARED or space == s.IN_CLUSTER:
         cluster, rank = record(warp.cluster, s.CLUSTER), address - origin >> s.RANK_SHIFT
         rank = warp.rank if space == s.IN_SHARED and rank == 0 else rank
-        page = (address & _IN_CUBE) >> s.PAGE_SHIFT
-        if page < s.PAGES and (rank == warp.rank or (space == s.IN_CLUSTER and 0 <= rank < cluster.cube_count)):
-            array, origin = record(warp.pages + page * s.PAGE_BYTES, s.PAGE), address & ~_IN_CUBE
+        page = (address & _IN_BLOCK) >> s.PAGE_SHIFT
+        if page < s.PAGES and (rank == warp.rank or (space == s.IN_CLUSTER and 0 <= rank < cluster.block_count)):
+            array, origin = record(warp.pages + page * s.PAGE_BYTES, s.PAGE), address & ~_IN_BLOCK
             return origin + array.start, origin + array.stop, cluster.shared + rank * cluster.shared_size - origin, 0, 0
     else:
         region = record(_region_below(warp, address), s.REGION)
@@ -70,7 +82,7 @@ def window(warp: Any, address: int, space: int, write: bool) -> Any:
 
 @inline
 def host_address(warp: Any, lane: int, address: int, size: int, alignment: int, space: int, write: bool) -> Any:
-    """Of `size` bytes for one lane; 0, with the fault noted, if the access is not allowed."""
+    """Translates one lane's access of `size` bytes. If that is not allowed, it records the fault and returns 0."""
     start, stop, to_host, pitch, gaps = window(warp, address, space, write)
     inside = start <= address <= stop - size and address & alignment - 1 == 0
     if inside and (not gaps or in_view(gaps, address - start, size)):
@@ -84,18 +96,18 @@ def host_address(warp: Any, lane: int, address: int, size: int, alignment: int, 
 def _host_or_sink(
     warp: Any, lane: int, address: int, size: int, alignment: int, space: int, write: bool, forgives: bool
 ) -> Any:
-    """If it `forgives`, a lane that overruns an array goes to the sink, and is noted among the strays."""
+    """As `host_address`, but if it `forgives`, a lane that overruns an array gets the sink and joins `warp.strays`."""
     host = host_address(warp, lane, address, size, alignment, space, write)
     if host or not forgives or address & alignment - 1:
         return host
     number, offset = address >> NUMBER_SHIFT, address & _OFFSET
     if space == s.IN_SHARED or space == s.IN_CLUSTER or (space == s.GENERIC and number == SHARED):
         near = (
-            offset & _IN_CUBE < s.PAGES << s.PAGE_SHIFT
-            and offset >> s.RANK_SHIFT < record(warp.cluster, s.CLUSTER).cube_count
+            offset & _IN_BLOCK < s.PAGES << s.PAGE_SHIFT
+            and offset >> s.RANK_SHIFT < record(warp.cluster, s.CLUSTER).block_count
         )
     elif space == s.IN_LOCAL or (space == s.GENERIC and number == LOCAL):
-        near = offset < _IN_CUBE
+        near = offset < _IN_BLOCK
     else:
         below = _region_below(warp, address)
         before, after = record(below, s.REGION).start, record(below + s.REGION_BYTES, s.REGION).start
@@ -111,22 +123,28 @@ def locate_for_python(warp: int, lane: int, address: int, size: int, alignment: 
     return int(host_address(record(warp, s.WARP), lane, address, size, alignment, space, write))
 
 
-@handler
+@handler_family(
+    Effects("locate", "none"),
+    base="address",
+    displacement="number",
+    size="number",
+    write="number",
+    lanes="number",
+    forgives="number",
+)
 def locate(space: int, pointer: DType) -> Body:
-    """Operands: the base register, a displacement, the size, whether it writes, 0 or a count of lanes, and whether
-    it forgives.
+    """Checks and translates each lane's address. `lanes` is as in `Effects`.
 
-    Idle lanes get the address of a sink, so that the next row needs no mask.
+    Inactive lanes get the address of the sink, so that the next micro-op needs no mask.
     """
     pointer_type = pointer.type
     # Shared addresses have 32 bits, whatever register holds them.
     wrap = s.ALL_LANES if space in (s.IN_SHARED, s.IN_CLUSTER) else -1
 
-    def find(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots = record(address, s.WARP), operands(row)
-        located, base = at(registers + s.LOCATED, i64), at(registers + slots[0], pointer_type)
-        displacement, size, write, sink = i64(slots[1]), i64(slots[2]), slots[3] != 0, registers + s.SINK
-        mask = (1 << slots[4]) - 1 if slots[4] else mask
+    def find(warp: Any, op: Any, registers: int, mask: int) -> int:
+        located, base = at(registers + s.LOCATED, i64), at(registers + op.base, pointer_type)
+        displacement, size, write, sink = i64(op.displacement), i64(op.size), op.write != 0, registers + s.SINK
+        mask = (1 << op.lanes) - 1 if op.lanes else mask
         first = i64(base[count_trailing_zeros(mask)]) + displacement & wrap
         start, stop, to_host, pitch, gaps = window(warp, first, space, write)
         last, wrong, found = stop - size, gaps, scratch(32, i64)
@@ -140,10 +158,10 @@ def locate(space: int, pointer: DType) -> Body:
                 wanted, active = i64(base[lane]) + displacement & wrap, has_lane(mask, lane)
                 wrong |= (wanted - start | last - wanted) & -(2**63) | wanted & size - 1 if active else 0
                 found[lane] = wanted + to_host + i32(lane) * i32(pitch) if active else sink
-        for lane in range(32 if wrong else 0):  # lanes may rightly point into different arrays
+        for lane in range(32 if wrong else 0):  # Check lane by lane, since lanes may point into different arrays.
             if has_lane(mask, lane):
                 wanted = i64(base[lane]) + displacement & wrap
-                found[lane] = _host_or_sink(warp, lane, wanted, size, size, space, write, slots[5] != 0)
+                found[lane] = _host_or_sink(warp, lane, wanted, size, size, space, write, op.forgives != 0)
                 if not found[lane]:
                     return s.FAULT
         blend(located, found, s.ALL_LANES)
@@ -152,15 +170,15 @@ def locate(space: int, pointer: DType) -> Body:
     return find
 
 
-@handler
+@handler_family(_LOAD, values=["result"])
 def load(element: DType, register: DType, count: int, polls: bool) -> Body:
-    """Operands: a register for each element."""
+    """Loads `count` elements into as many registers, extending each if `register` is wider than `element`."""
     element_type, register_type, status = element.type, register.type, POLLED if polls else OK
 
-    def gather(warp: int, row: int, registers: int, mask: int) -> int:
+    def gather(warp: Any, op: Any, registers: int, mask: int) -> int:
         located, values = at(registers + s.LOCATED, i64), scratch(32, register_type)
         for i in range(count):
-            target = at(registers + operands(row)[i], register_type)
+            target = at(registers + table(op, op.values)[i], register_type)
             if mask == s.ALL_LANES:
                 for lane in range(32):
                     target[lane] = at(located[lane], element_type)[i]
@@ -173,24 +191,25 @@ def load(element: DType, register: DType, count: int, polls: bool) -> Body:
     return gather
 
 
-@handler
+@handler_family(_LOAD, target="label", base="address", displacement="number", values=["result"])
 def load_shared(pointer: DType, element: DType, register: DType, count: int) -> Body:
-    """A shortcut past `locate` and `load`, for a whole warp within one shared array.
+    """A fast path for a whole warp that loads from one shared array.
 
-    Operands: where to go on, the base register, a displacement, and a register for each element.
+    If it succeeds it skips to `target`, past the `locate` and `load` that follow it.
     """
     pointer_type, element_type, register_type = pointer.type, element.type, register.type
     size, one_word = count * element.itemsize, count == 1 and element.itemsize == register.itemsize == 4
 
-    def gather(address: int, row: int, registers: int, mask: int) -> int:
-        slots, offsets, wrong = operands(row), scratch(32, u32), scratch(32, u32)
-        base, displacement = at(registers + slots[1], pointer_type), i64(slots[2])
+    def gather(warp: Any, op: Any, registers: int, mask: int) -> int:
+        offsets, wrong = scratch(32, u32), scratch(32, u32)
+        base, displacement = at(registers + op.base, pointer_type), i64(op.displacement)
         first = i64(base[0]) + displacement & s.ALL_LANES
-        start, stop, to_host, _, _ = window(record(address, s.WARP), first, s.IN_SHARED, False)
+        start, stop, to_host, _, _ = window(warp, first, s.IN_SHARED, False)
         if mask != s.ALL_LANES or not start <= first <= stop - size or first & size - 1:
             return OK
         furthest = min(stop - first, s.NEARBY_BYTES) - size
-        if one_word and look_up(at(registers + slots[3], u32), at(first + to_host, u32), base, furthest):
+        words = at(registers + table(op, op.values)[0], u32)
+        if one_word and look_up(words, at(first + to_host, u32), base, furthest):
             return s.SKIPPED
         for lane in range(hidden(32)):
             offset = offsets[lane] = u32(u32(base[lane]) + u32(displacement - start))
@@ -198,7 +217,7 @@ def load_shared(pointer: DType, element: DType, register: DType, count: int) -> 
         if ballot(wrong):
             return OK
         for i in range(count):
-            target = at(registers + slots[3 + i], register_type)
+            target = at(registers + table(op, op.values)[i], register_type)
             for lane in range(32):
                 target[lane] = at(start + to_host + i64(offsets[lane]), element_type)[i]
         return s.SKIPPED
@@ -206,38 +225,44 @@ def load_shared(pointer: DType, element: DType, register: DType, count: int) -> 
     return gather
 
 
-@handler
+@handler_family(Effects("store", "load/store", writes=True), values=["data"])
 def store(element: DType, register: DType, count: int) -> Body:
     element_type, register_type = element.type, register.type
 
-    def scatter(warp: int, row: int, registers: int, mask: int) -> int:
+    def scatter(warp: Any, op: Any, registers: int, mask: int) -> int:
         located = at(registers + s.LOCATED, i64)
         for i in range(count):
-            values = at(registers + operands(row)[i], register_type)
+            values = at(registers + table(op, op.values)[i], register_type)
             for lane in range(32):
                 at(located[lane], element_type)[i] = values[lane]
-        note_progress(record(warp, s.WARP))
+        note_progress(warp)
         return OK
 
     return scatter
 
 
-@handler
+@handler_family(
+    Effects("atomic", "load/store", reads=True, writes=True),
+    old="result",
+    b="atomic operand",
+    c="atomic operand",
+    element="number",
+)
 def atomic(in_shared: Meaning, in_global: Meaning) -> Body:
-    """Operands: the old value, b, c, and which element of a vector. One that changes nothing counts as a poll."""
+    """Updates one `element` of each lane's vector, lane by lane. An update that changes nothing counts as a poll."""
     on_shared, on_global = in_shared.function, in_global.function
     held, bits = held_as(in_shared.result).type, bits_type(in_shared.result).type
 
-    def update(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots, located = record(address, s.WARP), operands(row), at(registers + s.LOCATED, i64)
-        old, b, c = at(registers + slots[0], held), at(registers + slots[1], held), at(registers + slots[2], held)
-        cluster, element = record(warp.cluster, s.CLUSTER), slots[3]
+    def update(warp: Any, op: Any, registers: int, mask: int) -> int:
+        located = at(registers + s.LOCATED, i64)
+        old, b, c = at(registers + op.old, held), at(registers + op.b, held), at(registers + op.c, held)
+        cluster, element = record(warp.cluster, s.CLUSTER), op.element
         while mask:
             lane = count_trailing_zeros(mask)
             mask &= mask - 1
             cell = at(located[lane], held)
             before = cell[element]
-            if 0 <= located[lane] - cluster.shared < cluster.cube_count * cluster.shared_size:
+            if 0 <= located[lane] - cluster.shared < cluster.block_count * cluster.shared_size:
                 cell[element] = on_shared(before, b[lane], c[lane])
             else:
                 cell[element] = on_global(before, b[lane], c[lane])
@@ -253,7 +278,10 @@ def atomic(in_shared: Meaning, in_global: Meaning) -> Body:
 
 @inline
 def finish_copies(warp: Any, lanes: int, groups_left: int) -> None:
-    """Carries out these lanes' copies, but for those in their newest `groups_left` groups; -1 takes open ones too."""
+    """Carries out these lanes' copies, except those in their newest `groups_left` groups.
+
+    With -1 it also carries out the copies that are not committed yet.
+    """
     kept = 0
     for index in range(warp.copy_count):
         copy = record(warp.copies + index * s.COPY_BYTES, s.COPY)
@@ -272,56 +300,42 @@ def finish_copies(warp: Any, lanes: int, groups_left: int) -> None:
     warp.copy_count = kept
 
 
-@handler
-def issue_copy() -> Body:
-    """Operands: the source's register and displacement, the size, the bytes to read, and whether it forgives."""
+@handler(_COPY, base="address", displacement="number", size="number", present="control", forgives="number")
+def issue_copy(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Queues a `cp.async` for each lane.
 
-    def issue(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots, located = record(address, s.WARP), operands(row), at(registers + s.LOCATED, i64)
-        sources, size, present = at(registers + slots[0], i64), i64(slots[2]), at(registers + slots[3], u32)
-        if warp.copy_count + 32 > s.MAX_COPIES:
-            finish_copies(warp, s.ALL_LANES, -1)
-        while mask:
-            lane = count_trailing_zeros(mask)
-            mask &= mask - 1
-            copy = record(warp.copies + warp.copy_count * s.COPY_BYTES, s.COPY)
-            copy.to, copy.size, copy.present, copy.lane, copy.group = (
-                located[lane],
-                size,
-                min(present[lane], size),
-                lane,
-                0,
+    `base` and `displacement` give its source, of which it reads `present` bytes.
+    """
+    located = at(registers + s.LOCATED, i64)
+    sources, size, present = at(registers + op.base, i64), i64(op.size), at(registers + op.present, u32)
+    if warp.copy_count + 32 > s.MAX_COPIES:
+        finish_copies(warp, s.ALL_LANES, -1)
+    while mask:
+        lane = count_trailing_zeros(mask)
+        mask &= mask - 1
+        copy = record(warp.copies + warp.copy_count * s.COPY_BYTES, s.COPY)
+        copy.to, copy.size, copy.present = located[lane], size, min(present[lane], size)
+        copy.lane, copy.group = lane, 0
+        if copy.present:  # A copy of no bytes may name any address.
+            copy.source = _host_or_sink(
+                warp, lane, sources[lane] + op.displacement, copy.present, size, s.IN_GLOBAL, False, op.forgives != 0
             )
-            if copy.present:  # a copy of no bytes may name any address
-                copy.source = _host_or_sink(
-                    warp, lane, sources[lane] + slots[1], copy.present, size, s.IN_GLOBAL, False, slots[4] != 0
-                )
-                if not copy.source:
-                    return s.FAULT
-            warp.copy_count += 1
-        return OK
-
-    return issue
+            if not copy.source:
+                return s.FAULT
+        warp.copy_count += 1
+    return OK
 
 
-@handler
-def commit_copies() -> Body:
-    """A copy's `group` counts the commits since it was issued."""
-
-    def commit(address: int, row: int, registers: int, mask: int) -> int:
-        warp = record(address, s.WARP)
-        for index in range(warp.copy_count):
-            copy = record(warp.copies + index * s.COPY_BYTES, s.COPY)
-            copy.group += has_lane(mask, copy.lane)
-        return OK
-
-    return commit
+@handler(Effects("commit", "load/store", completion="cp.async group"))
+def commit_copies(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """cp.async.commit_group. A copy's `group` counts the commits since it was issued."""
+    for index in range(warp.copy_count):
+        copy = record(warp.copies + index * s.COPY_BYTES, s.COPY)
+        copy.group += has_lane(mask, copy.lane)
+    return OK
 
 
-@handler
-def wait_for_copies() -> Body:
-    def wait(warp: int, row: int, registers: int, mask: int) -> int:
-        finish_copies(record(warp, s.WARP), mask, i64(operands(row)[0]))
-        return OK
-
-    return wait
+@handler(Effects("wait", "load/store", completion="cp.async group"), groups_left="number")
+def wait_for_copies(warp: Any, op: Any, registers: int, mask: int) -> int:
+    finish_copies(warp, mask, i64(op.groups_left))
+    return OK

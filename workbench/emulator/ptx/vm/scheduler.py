@@ -1,7 +1,8 @@
-"""The native loop. It knows branches and rendezvous; every other row is a call to its handler.
+"""The native loop that runs a cluster's warps. It handles branches and convergence, and calls handlers for the rest.
 
-Each lane has a pc, and the ready lanes with the lowest run together until they split or meet others. That alone would
-starve a lock's holder, so lanes that have polled and then branch backwards yield until the next round.
+Each lane has its own pc. The ready lanes with the lowest pc run together until they diverge or catch up with others.
+That alone would starve the holder of a lock, so lanes that poll memory and then branch backwards yield until the next
+round.
 """
 
 from typing import Any
@@ -12,10 +13,10 @@ from numpy import uint8 as u8
 from numpy import uint32 as u32
 
 from workbench.core.dtypes import POISON
-from workbench.emulator.intrinsics import at, ballot, blend, call, count_trailing_zeros, hidden, record, scratch
+from workbench.emulator.intrinsics import at, ballot, call, count_trailing_zeros, hidden, record, scratch
 from workbench.emulator.native import i64, inline, native
 from workbench.emulator.ptx.vm import state as s
-from workbench.emulator.ptx.vm.state import cube_of, has_lane, operands, warp_of
+from workbench.emulator.ptx.vm.state import block_of, broadcast, has_lane, warp_of
 
 _NOWHERE = 2**31 - 1
 
@@ -37,16 +38,8 @@ def _lowest(pcs: Any, lanes: int) -> Any:
 
 
 @inline
-def _move(pcs: Any, lanes: int, pc: int) -> None:
-    same = scratch(32, i32)
-    for lane in range(hidden(32)):
-        same[lane] = pc
-    blend(pcs, same, lanes)
-
-
-@inline
 def _missing_members(members: Any, present: int, live: int) -> Any:
-    """The lanes present that must wait for others."""
+    """Returns those of the `present` lanes whose member masks name a live lane that has not arrived."""
     missing = scratch(32, u32)
     for lane in range(hidden(32)):
         missing[lane] = members[lane] & u32(live & ~present)
@@ -55,7 +48,10 @@ def _missing_members(members: Any, present: int, live: int) -> Any:
 
 @inline
 def _run_group(address: int, code: int, fuel: int) -> Any:
-    """Runs the lowest ready lanes until they split, meet others or must wait. Returns a status and the fuel left."""
+    """Runs the ready lanes with the lowest pc until they diverge, catch up or wait.
+
+    Returns a status and the fuel left.
+    """
     warp = record(address, s.WARP)
     registers = warp.registers
     pcs = at(registers + s.PCS, i32)
@@ -69,17 +65,17 @@ def _run_group(address: int, code: int, fuel: int) -> Any:
 
     status = s.OK
     while pc < others:
-        row = code + 4 * pc
-        header = at(row, i32)
-        here, mask, guard, kind = pc, group, i64(header[s.GUARD]), header[s.KIND]
-        pc += header[s.LENGTH]
+        op = code + 4 * pc
+        header = record(op, s.HEADER)
+        here, mask, guard, kind = pc, group, i64(header.guard), header.kind
+        pc += header.length
         fuel -= 1
-        if guard:  # a predicate's offset, plus one if it is negated
+        if guard:  # This is a predicate's offset, plus one if it is negated.
             mask &= ballot(at(registers + (guard & ~1), u8)) ^ -(guard & 1)
             if not mask:
                 continue
         if kind == s.BRANCH:
-            target = i64(operands(row)[0])
+            target = i64(record(op, s.WITH_TARGET).target)
             if target <= here:
                 warp.spinning = mask & warp.polled
                 if warp.spinning or fuel <= 0:
@@ -88,41 +84,43 @@ def _run_group(address: int, code: int, fuel: int) -> Any:
             if mask == group and not warp.yielded & mask:
                 pc = target
                 continue
-            _move(pcs, mask, target)
+            broadcast(registers + s.PCS, i32, target, mask)
             group &= ~mask
             break
         if kind == s.TOGETHER and mask != warp.live:
             joining = warp.parked & _lanes_at(pcs, here)
             group, mask = group | joining, mask | joining
-            waiting = _missing_members(at(registers + operands(row)[0], u32), mask, warp.live) & ~warp.forced
+            members = at(registers + record(op, s.WITH_MEMBERS).members, u32)
+            waiting = _missing_members(members, mask, warp.live) & ~warp.forced
             warp.parked = warp.parked & ~joining | waiting
             warp.forced &= ~mask
-            _move(pcs, waiting, here)
+            broadcast(registers + s.PCS, i32, here, waiting)
             group, mask = group & ~waiting, mask & ~waiting
             if not mask:
                 break
-        status = call(at(row, i64)[0], (address, row, registers, mask))
+        status = call(header.handler, (address, op, registers, mask))
         if status == s.OK:
             continue
         if status == s.SKIPPED:
-            pc = i64(operands(row)[0])
+            pc = i64(record(op, s.WITH_TARGET).target)
             continue
         if status == s.POLLED:
             warp.polled |= mask
             continue
         if status == s.RETRY:
             warp.yielded |= mask
-            _move(pcs, mask, here)
+            broadcast(registers + s.PCS, i32, here, mask)
         if status == s.RETRY or status == s.JUMPED:
             group &= ~mask
         warp.pc, warp.mask = here, mask
         break
-    _move(pcs, group, pc)
+    broadcast(registers + s.PCS, i32, pc, group)
     return status, fuel
 
 
 @inline
 def _start_next(cluster: Any) -> bool:
+    """Resets the cluster's state for the next cluster in the queue. Returns False if there is none."""
     queue = record(cluster.queue, s.QUEUE)
     if queue.next >= queue.stop:
         return False
@@ -130,20 +128,20 @@ def _start_next(cluster: Any) -> bool:
     cluster.position, queue.next = queue.next, queue.next + 1
     cluster.steps = cluster.turn = cluster.begun = cluster.phase = 0
     shared = at(cluster.shared, u8)
-    for byte in range(cluster.cube_count * cluster.shared_size):
+    for byte in range(cluster.block_count * cluster.shared_size):
         shared[byte] = POISON
-    for rank in range(cluster.cube_count):
-        cube = cube_of(cluster, rank)
-        cube.live_warps = cluster.warps_per_cube
+    for rank in range(cluster.block_count):
+        block = block_of(cluster, rank)
+        block.live_warps = cluster.warps_per_block
         for byte in range(s.RESERVED_SHARED):
             shared[rank * cluster.shared_size + byte] = 0
         for word in range(s.BARRIERS * s.BARRIER_BYTES // 8):
-            at(cube.barriers, i64)[word] = 0
-        x = flat % queue.grid_x * queue.size_x + cube.x
-        y = flat // queue.grid_x % queue.grid_y * queue.size_y + cube.y
-        z = flat // queue.grid_x // queue.grid_y * queue.size_z + cube.z
-        for index in range(cluster.warps_per_cube):
-            warp = warp_of(cube, index)
+            at(block.barriers, i64)[word] = 0
+        x = flat % queue.grid_x * queue.size_x + block.x
+        y = flat // queue.grid_x % queue.grid_y * queue.size_y + block.y
+        z = flat // queue.grid_x // queue.grid_y * queue.size_z + block.z
+        for index in range(cluster.warps_per_block):
+            warp = warp_of(block, index)
             warp.live = (1 << min(cluster.threads - 32 * index, 32)) - 1
             warp.blocked = warp.yielded = warp.parked = warp.polled = warp.forced = warp.counted = 0
             warp.cluster_waiting = warp.copy_count = warp.wgmmas = warp.spinning = warp.clock = 0
@@ -158,9 +156,12 @@ def _start_next(cluster: Any) -> bool:
 
 @native
 def run(address: int, fuel: int) -> int:
-    """Runs clusters from the queue, their warps in turn, until Python is needed. It can resume wherever it stops."""
+    """Runs clusters from the queue, giving their warps turns, until Python is needed. A later call resumes there.
+
+    Each micro-op uses one unit of `fuel`.
+    """
     cluster = record(address, s.CLUSTER)
-    order, count = at(cluster.order, i64), cluster.cube_count * cluster.warps_per_cube
+    order, count = at(cluster.order, i64), cluster.block_count * cluster.warps_per_block
     cluster.fuel, idle_rounds = fuel, 0
     while cluster.current >= 0 or _start_next(cluster):
         while cluster.turn < count:

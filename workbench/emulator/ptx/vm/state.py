@@ -1,70 +1,89 @@
-"""The virtual machine's state. All of it lies in NumPy arrays, which native code reaches by address."""
+"""The executor's records and codes. All of its state lies in NumPy arrays, which native code reaches by address."""
 
 from typing import Any
 
 import numpy as np
-from numpy import int32 as i32
 
+from workbench.core.dtypes import DType
 from workbench.emulator.intrinsics import at, blend, hidden, record, scratch
 from workbench.emulator.native import fields, inline
 
 ALL_LANES = 0xFFFFFFFF
 
-RANK_SHIFT = 24  # a shared address holds its block's rank in the cluster above this bit, as on the GPU
-PAGE_SHIFT = 10  # a page of shared memory holds part of at most one array
+RANK_SHIFT = 24  # As on a GPU, a shared address holds its block's rank in the cluster from this bit up.
+PAGE_SHIFT = 10  # Shared memory is looked up by pages of 1 KiB, and each page holds part of at most one array.
 PAGES = 256
+NEARBY_BYTES = 128  # `look_up` reads this many bytes at once, so shared memory is followed by as much padding.
+RESERVED_SHARED = 1024  # The system zeroes these first bytes of shared memory, and cooperative groups use them.
+BARRIERS = 16  # named barriers in a block
+MAX_COPIES = 2048  # A warp queues this many `cp.async` copies. When the queue is full, they are carried out early.
 
-# Byte offsets in a warp's registers. A register is 32 adjacent lanes; a predicate has a byte for each.
+# Byte offsets in a warp's register file, where a register is 32 adjacent values and a predicate has a byte for each
+# lane. It starts with the lanes' pcs, %ctaid, the host addresses that `locate` found, and a sink for unwanted results.
 PCS, BLOCK_INDEX, LOCATED, SINK, FIRST_REGISTER = 0, 128, 512, 768, 1024
 
-# A row of code is 32-bit words: the handler's address in two, these, and then its operands.
-GUARD, KIND, LENGTH, OPERANDS = 2, 3, 4, 5
-PLAIN, BRANCH, TOGETHER = range(3)  # kinds. A row of the last waits for the lanes that its first operand names
+# How the scheduler treats a micro-op. Before a TOGETHER, it waits for the lanes that the operand `members` names.
+PLAIN, BRANCH, TOGETHER = range(3)
 
-# What a handler returns, and from FUEL on, why the scheduler does.
-(OK, SKIPPED, POLLED, RETRY, RESCHEDULE, JUMPED, TRAP, FAULT, FUEL, STALLED, FINISHED, DONE) = range(12)
-NEARBY_BYTES = 128  # `look_up` reads this much, so shared memory is followed by as much padding
-# Which fault.
-(BAD_ADDRESS, BAD_BARRIER, BAD_MBARRIER, BAD_JUMP) = range(4)
-# State spaces.
+# What a handler returns.
+OK = 0
+SKIPPED = 1  # Go on at the operand `target`.
+POLLED = 2  # The lanes have read memory that another warp may change.
+RETRY = 3  # The lanes yield, and run this micro-op again in the next round.
+RESCHEDULE = 4  # Lanes have blocked or exited.
+JUMPED = 5  # The handler has set the lanes' pcs.
+TRAP, FAULT = 6, 7  # Python must run the micro-op's function, or raise the fault that `fail` recorded.
+# The scheduler also returns when its fuel is spent, no warp can run, a cluster has ended, or the queue is empty.
+FUEL, STALLED, FINISHED, DONE = range(8, 12)
+
+# The kinds of fault.
+BAD_ADDRESS, BAD_BARRIER, BAD_MBARRIER, BAD_JUMP = range(4)
+# The state spaces. IN_CLUSTER is .shared::cluster.
 GENERIC, IN_GLOBAL, IN_SHARED, IN_CLUSTER, IN_LOCAL = range(5)
 
-BARRIERS = 16
-RESERVED_SHARED = 1024  # bytes at the start, which the system zeroes and cooperative groups use
 
+def micro_op_record(**operand_bytes: int) -> DType:
+    """The layout of a micro-op in the code. `length` counts its 32-bit words, with the tables that follow it.
+
+    `guard` is 0, or the offset of a predicate plus one if that is negated. A register operand is its byte offset in the
+    register file, a label is a pc, and a table is its byte offset from the start of the micro-op.
+    """
+    sizes = {"handler": 8, "guard": 4, "kind": 4, "length": 4, **operand_bytes}
+    return np.dtype([(name, f"i{size}") for name, size in sizes.items()])
+
+
+HEADER, WITH_TARGET, WITH_MEMBERS = micro_op_record(), micro_op_record(target=4), micro_op_record(members=4)
 
 # Device addresses from `start` up to `stop` are valid, and adding `to_host` gives the host's. Sorted by `start`.
 REGION = fields("start", "stop", "to_host", "read_only", "gaps", "written")
-PAGE = fields("start", "stop")
+PAGE = fields("start", "stop")  # the bounds of the shared array in a page
 BARRIER = fields("arrived", "expected", "true_lanes", "all_lanes", "phase")
-COPY = fields("to", "source", "size", "present", "lane", "group", "site")  # a lane's cp.async, not yet made
-MAX_COPIES = 2048  # of a warp; beyond them the oldest happen early
+# One lane's `cp.async`, still in flight. It reads `present` of its `size` bytes, and fills the rest with zeros.
+COPY = fields("to", "source", "size", "present", "lane", "group", "site")
 
 WARP = fields(
-    *("live", "blocked", "yielded", "parked", "polled"),  # masks of lanes
-    *("registers", "cube", "cluster", "index"),  # addresses, and its place in the cube
-    *("regions", "region_count", "pages", "rank", "local", "local_size"),  # what `locate` needs, close by
-    *("barrier", "counted", "true_lanes", "all_lanes", "cluster_waiting"),  # at a barrier, and its last reduction
-    *("copies", "copy_count", "wgmmas", "spinning", "clock", "forced"),
+    # Masks of lanes: not exited; at a barrier; done for this round; waiting for other lanes; seen polling memory.
+    *("live", "blocked", "yielded", "parked", "polled"),
+    *("registers", "block", "cluster", "index"),  # three addresses, and the warp's index in its block
+    *("regions", "region_count", "pages", "rank", "local", "local_size"),  # what `locate` needs, kept together
+    *("barrier", "counted", "true_lanes", "all_lanes", "cluster_waiting"),  # its barrier, and the last bar.red's votes
+    *("copies", "copy_count", "wgmmas", "spinning", "clock", "forced"),  # forced: lanes that stop waiting for members
     *("pc", "mask", "fault", "fault_lane", "fault_address", "fault_width", "fault_space"),  # for Python, when it stops
-    *("plane", "shadow", "tainted", "local_marks", "strays", "stray_address", "landed", "barrier_row"),  # for watchers
-    *("stepped", "held", "held_row", "released"),  # at a stop
+    # For the watchers: the monitor's record of this warp, the distance from a register to its marks, and whether any
+    # mark may be set. `landed` is the latest group of wgmmas that the warp has waited for.
+    *("watched", "shadow", "tainted", "local_marks", "strays", "stray_address", "landed", "barrier_watcher"),
+    *("stepped", "held", "held_at", "released"),  # for the debugger's stops
 )
-CUBE = fields("warps", "live_warps", "barriers", "x", "y", "z")  # x, y, z: its place in the cluster
+BLOCK = fields("warps", "live_warps", "barriers", "x", "y", "z")  # x, y and z are its coordinates in the cluster.
 CLUSTER = fields(
-    *("code", "entry", "order", "cubes", "cube_count", "warps_per_cube", "threads", "shared", "shared_size"),
+    *("code", "entry", "order", "blocks", "block_count", "warps_per_block", "threads", "shared", "shared_size"),
     *("queue", "current", "turn", "steps", "fuel", "yields", "patience", "pending", "stopped_warp"),
-    "seats",  # how many clusters the GPU holds at once, if the kernel asks where it runs; else 0
+    "seats",  # how many clusters the GPU holds at once if the kernel reads %smid or %warpid, and otherwise 0
     *("progress", "wrote"),  # whether anything changed in this round, and since Python last asked
     *("position", "phase", "begun", "marks", "stops", "stepped_block"),  # for the watchers
 )
-# The clusters that remain: flat indices from `next` up to `stop`, or the entries at those places in `chosen`.
+# The clusters still to run have the flat indices from `next` up to `stop`, or those at these positions in `chosen`.
 QUEUE = fields("next", "stop", "chosen", "grid_x", "grid_y", "size_x", "size_y", "size_z")
-
-
-@inline
-def operands(row: int) -> Any:
-    return at(row + 4 * OPERANDS, i32)
 
 
 @inline
@@ -74,7 +93,7 @@ def has_lane(mask: int, lane: int) -> Any:
 
 @inline
 def broadcast(register: int, element_type: Any, value: Any, mask: int) -> None:
-    """Gives one value to the lanes in `mask`."""
+    """Writes one value to a register, in the lanes of `mask`."""
     values = scratch(32, element_type)
     for lane in range(hidden(32)):
         values[lane] = value
@@ -82,27 +101,28 @@ def broadcast(register: int, element_type: Any, value: Any, mask: int) -> None:
 
 
 @inline
-def warp_of(cube: Any, index: int) -> Any:
-    return record(cube.warps + index * WARP_BYTES, WARP)
+def warp_of(block: Any, index: int) -> Any:
+    return record(block.warps + index * WARP_BYTES, WARP)
 
 
 @inline
-def cube_of(cluster: Any, rank: int) -> Any:
-    return record(cluster.cubes + rank * CUBE_BYTES, CUBE)
+def block_of(cluster: Any, rank: int) -> Any:
+    return record(cluster.blocks + rank * BLOCK_BYTES, BLOCK)
 
 
 @inline
 def note_progress(warp: Any) -> None:
-    """Something changed that another warp may be waiting for."""
+    """Records that something changed which another warp may be waiting for. Deadlock detection relies on it."""
     record(warp.cluster, CLUSTER).progress = 1
 
 
 @inline
 def fail(warp: Any, fault: int, lane: int) -> int:
+    """Records a fault for Python to raise, and returns the status that the handler must return."""
     warp.fault, warp.fault_lane = fault, lane
     return FAULT
 
 
-WARP_BYTES, CUBE_BYTES, REGION_BYTES, PAGE_BYTES, BARRIER_BYTES, COPY_BYTES = (
-    dtype.itemsize for dtype in (WARP, CUBE, REGION, PAGE, BARRIER, COPY)
+WARP_BYTES, BLOCK_BYTES, REGION_BYTES, PAGE_BYTES, BARRIER_BYTES, COPY_BYTES = (
+    dtype.itemsize for dtype in (WARP, BLOCK, REGION, PAGE, BARRIER, COPY)
 )

@@ -1,5 +1,6 @@
-"""Handlers that tell the monitor what the row after them is about to do, or the one before has done.
+"""Watchers: handlers that tell the monitor what the next micro-op is about to do, or what the previous one has done.
 
-A register's marks lie `warp.shadow` bytes after it, laid out as it is. So a handler that only moves data moves the
-marks too, if it is called on those.
+The sanitizer keeps a *mark* for each byte of each register, which is 0 if the byte is defined. A register's marks lie
+`warp.shadow` bytes after it, in the same layout. So a handler that only moves data will move the marks too, when it is
+called with that offset added to `registers`. A watcher's operand `site` is the number of its source line.
 """

@@ -1,4 +1,7 @@
-"""Loads, stores, atomics and `cp.async`. The row before has located them."""
+"""Watchers for loads, stores, atomics and `cp.async`. They run after `locate`, and read the addresses that it found.
+
+The operand `how` holds the access flags of `sanitizer/events/state.py`.
+"""
 
 from typing import Any
 
@@ -19,105 +22,100 @@ from workbench.emulator.machine.mbarriers import phase_of
 from workbench.emulator.machine.memory import STRAY
 from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.ptx.vm import state as s
-from workbench.emulator.ptx.vm.handlers import Body, handler
-from workbench.emulator.ptx.vm.state import cube_of, has_lane, operands
-from workbench.emulator.ptx.watchers.support import gate_of, next_row, run_row, set_mark, status, sync_warp
+from workbench.emulator.ptx.vm.state import block_of, has_lane
+from workbench.emulator.ptx.watchers.support import gate_of, next_op, run_op, set_mark, status, sync_warp, watcher
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.batches import copy
 from workbench.emulator.sanitizer.events.dispatch import access, event, monitor_of
 from workbench.emulator.sanitizer.events.undefined import highest
 
-AT_WAIT, AT_ISSUE, AT_SIGNAL = range(3)  # when copies end: the second makes room in a full queue
+# When `cp.async` copies end: at a wait, at an issue that finds the queue full, or at `cp.async.mbarrier.arrive`.
+AT_WAIT, AT_ISSUE, AT_SIGNAL = range(3)
 
 
 @inline
-def _stage_values(address: int, row: int, registers: int, mask: int, values: int) -> None:
-    """Runs a store towards the monitor's buffer."""
+def _stage_values(warp: Any, store: int, registers: int, mask: int, values: int) -> None:
+    """Runs a store with its addresses pointing into the monitor's buffer, so that the monitor sees the values."""
     located, real = at(registers + s.LOCATED, i64), scratch(32, i64)
     for lane in range(hidden(32)):
         real[lane], located[lane] = located[lane], values + m.LANE_BYTES * lane
-    run_row(row, address, registers, mask)
+    run_op(store, warp, registers, mask)
     blend(located, real, s.ALL_LANES)
 
 
 @outlined
 def _require_owners(warp: Any, lanes: int, site: int) -> None:
-    """A block's shared memory goes when its last thread exits."""
+    """Reports an access to the shared memory of a block whose threads have all exited."""
     cluster = record(warp.cluster, s.CLUSTER)
-    for lane in range(32 if cluster.cube_count > 1 else 0):
+    for lane in range(32 if cluster.block_count > 1 else 0):
         offset = at(warp.registers + s.LOCATED, i64)[lane] - cluster.shared
-        in_shared = has_lane(lanes, lane) and 0 <= offset < cluster.cube_count * cluster.shared_size
-        if in_shared and not cube_of(cluster, offset // cluster.shared_size).live_warps:
-            event(warp.plane, m.NOTE, m.OWNER_GONE, site, lane, 0)
+        in_shared = has_lane(lanes, lane) and 0 <= offset < cluster.block_count * cluster.shared_size
+        if in_shared and not block_of(cluster, offset // cluster.shared_size).live_warps:
+            event(warp.watched, m.NOTE, m.OWNER_GONE, site, lane, 0)
 
 
-@handler
-def watch_access() -> Body:
-    """Operands: a site, how, the size, 0 or a count of lanes, and in two the handler that moves marks, or 0.
+@watcher("site", "how", "size", "lanes", mover="callback")
+def watch_access(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Reports a load or a store. `mover` is the handler that moves its marks, or 0.
 
-    Among the marks, the located addresses always point into the monitor's buffer.
+    In the shadow of the register file, the located addresses always point into the monitor's buffer of marks. So a load
+    or store that runs there moves marks between that buffer and the registers.
     """
-
-    def watch(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots, main = record(address, s.WARP), operands(row), next_row(row)
-        monitor, how = monitor_of(warp.plane), i64(slots[1])
-        mover = i64(slots[5]) << 32 | i64(slots[4]) & s.ALL_LANES
-        if how & m.WRITE and monitor.check:
-            _stage_values(address, main, registers, mask, monitor.values)
-            if warp.tainted and mover:
-                call(mover, (address, main, registers + warp.shadow, mask))
-                how |= m.MARKED
-        if how & m.MATRIX:
-            sync_warp(warp)
-        monitor.strays, warp.strays = warp.strays, 0
-        lanes = (1 << slots[3]) - 1 if slots[3] else mask
-        _require_owners(warp, lanes, i64(slots[0]))
-        marked = access(warp.plane, registers + s.LOCATED, lanes, slots[2], how, slots[0])
-        if how & m.MATRIX:
-            sync_warp(warp)
-        if not how & m.WRITE and (marked or warp.tainted):
-            warp.tainted = 1
-            for word in range(0 if marked else 4 * m.LANE_BYTES):
-                at(monitor.marks, i64)[word] = 0
-            call(mover, (address, main, registers + warp.shadow, mask))
-        return status(warp)
-
-    return watch
+    main = next_op(address_of(op))
+    monitor, how = monitor_of(warp.watched), i64(op.how)
+    if how & m.WRITE and monitor.check:
+        _stage_values(warp, main, registers, mask, monitor.values)
+        if warp.tainted and op.mover:
+            call(op.mover, (address_of(warp), main, registers + warp.shadow, mask))
+            how |= m.MARKED
+    if how & m.MATRIX:
+        sync_warp(warp)
+    monitor.strays, warp.strays = warp.strays, 0
+    lanes = (1 << op.lanes) - 1 if op.lanes else mask
+    _require_owners(warp, lanes, i64(op.site))
+    marked = access(warp.watched, registers + s.LOCATED, lanes, op.size, how, op.site)
+    if how & m.MATRIX:
+        sync_warp(warp)
+    if not how & m.WRITE and (marked or warp.tainted):
+        warp.tainted = 1
+        for word in range(0 if marked else 4 * m.LANE_BYTES):
+            at(monitor.marks, i64)[word] = 0
+        call(op.mover, (address_of(warp), main, registers + warp.shadow, mask))
+    return status(warp)
 
 
-@handler
-def watch_atomic() -> Body:
-    """Operands: a site, how, the size of the vector and of an element, and whether it ignores the old value."""
+@watcher("site", "how", "size", "old", "old_size", "exchanges")
+def watch_atomic(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Reports an atomic, and marks the register `old` if the memory was undefined.
 
-    def watch(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots, old = record(address, s.WARP), operands(row), operands(next_row(row))[0]
-        _require_owners(warp, mask, i64(slots[0]))
-        marked = access(warp.plane, registers + s.LOCATED, mask, slots[2], slots[1], slots[0])
-        warp.tainted |= marked
-        for lane in range(32 if warp.tainted else 0):
-            if has_lane(mask, lane):
-                staged = at(monitor_of(warp.plane).marks + m.LANE_BYTES * lane, u8)
-                mark = highest(staged, slots[2]) if has_lane(marked, lane) else 0
-                set_mark(registers + warp.shadow + old, slots[3], lane, mark)
-                if mark and not slots[4]:
-                    event(warp.plane, m.NOTE, m.UNDEFINED | m.TO_ATOMIC << 8, slots[0], lane, mark)
-        return status(warp)
-
-    return watch
+    That is a fault, unless the atomic only `exchanges` the value.
+    """
+    _require_owners(warp, mask, i64(op.site))
+    marked = access(warp.watched, registers + s.LOCATED, mask, op.size, op.how, op.site)
+    warp.tainted |= marked
+    for lane in range(32 if warp.tainted else 0):
+        if has_lane(mask, lane):
+            staged = at(monitor_of(warp.watched).marks + m.LANE_BYTES * lane, u8)
+            mark = highest(staged, op.size) if has_lane(marked, lane) else 0
+            set_mark(registers + warp.shadow + op.old, op.old_size, lane, mark)
+            if mark and not op.exchanges:
+                event(warp.watched, m.NOTE, m.UNDEFINED | m.TO_ATOMIC << 8, op.site, lane, mark)
+    return status(warp)
 
 
 @outlined
 def _watch_copies(warp: Any, first: int, lanes: int, groups_left: int, how: int) -> None:
-    """Those in the queue from `first` on that `finish_copies` would choose, an instruction's at a time."""
-    targets, sources, lengths = scratch(32, i64), scratch(32, i64), at(monitor_of(warp.plane).lengths, u8)
+    """Reports the copies that `finish_copies` would choose, from `first` on in the queue.
+
+    The copies of one instruction are reported together.
+    """
+    targets, sources, lengths = scratch(32, i64), scratch(32, i64), at(monitor_of(warp.watched).lengths, u8)
     gathered = site = size = 0
     for index in range(first, warp.copy_count + 1):
-        entry, last = (
-            record(warp.copies + min(index, warp.copy_count - 1) * s.COPY_BYTES, s.COPY),
-            index == warp.copy_count,
-        )
+        entry = record(warp.copies + min(index, warp.copy_count - 1) * s.COPY_BYTES, s.COPY)
+        last = index == warp.copy_count
         if gathered and (last or gathered >> entry.lane or entry.site != site or entry.size != size):
-            copy(warp.plane, address_of(targets), address_of(sources), i64(32), size, how | m.RAGGED, site)
+            copy(warp.watched, address_of(targets), address_of(sources), i64(32), size, how | m.RAGGED, site)
             gathered = 0
         if not last and has_lane(lanes, entry.lane) and entry.group > groups_left:
             for lane in range(0 if gathered else 32):
@@ -128,35 +126,26 @@ def _watch_copies(warp: Any, first: int, lanes: int, groups_left: int, how: int)
             gathered, site, size = gathered | 1 << entry.lane, entry.site, entry.size
 
 
-@handler
-def watch_issued_copies() -> Body:
-    """After the row. Operand: a site."""
-
-    def watch(address: int, row: int, registers: int, mask: int) -> int:
-        warp = record(address, s.WARP)
-        first, warp.strays = warp.copy_count - count_ones(mask), 0
-        for index in range(first, warp.copy_count):
-            record(warp.copies + index * s.COPY_BYTES, s.COPY).site = operands(row)[0]
-        _watch_copies(warp, first, mask, i64(-1), i64(m.PENDING))
-        return status(warp)
-
-    return watch
+@watcher("site")
+def watch_issued_copies(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Runs after a `cp.async`, and reports that its copies have started."""
+    first, warp.strays = warp.copy_count - count_ones(mask), 0
+    for index in range(first, warp.copy_count):
+        record(warp.copies + index * s.COPY_BYTES, s.COPY).site = op.site
+    _watch_copies(warp, first, mask, i64(-1), i64(m.PENDING))
+    return status(warp)
 
 
-@handler
-def watch_ending_copies() -> Body:
-    """Operands: when, and the groups that stay in flight."""
-
-    def watch(address: int, row: int, registers: int, mask: int) -> int:
-        warp, when, how = record(address, s.WARP), operands(row)[0], m.COMPLETES
-        if when == AT_SIGNAL:
-            mbarrier = at(registers + s.LOCATED, i64)[count_trailing_zeros(mask)]
-            event(warp.plane, m.SIGNAL, gate_of(warp, mbarrier), phase_of(at(mbarrier, i64)[0]), 1, 0)
-            how |= m.BY_SIGNAL
-        elif when == AT_WAIT:
-            event(warp.plane, m.WAIT_COPIED, 0, 0, 0, 0)
-        if when != AT_ISSUE or warp.copy_count + 32 > s.MAX_COPIES:
-            _watch_copies(warp, i64(0), s.ALL_LANES if when == AT_ISSUE else mask, i64(operands(row)[1]), how)
-        return status(warp)
-
-    return watch
+@watcher("when", "groups_left")
+def watch_ending_copies(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Reports the copies that the next micro-op will carry out."""
+    when, how = op.when, m.COMPLETES
+    if when == AT_SIGNAL:
+        mbarrier = at(registers + s.LOCATED, i64)[count_trailing_zeros(mask)]
+        event(warp.watched, m.SIGNAL, gate_of(warp, mbarrier), phase_of(at(mbarrier, i64)[0]), 1, 0)
+        how |= m.BY_SIGNAL
+    elif when == AT_WAIT:
+        event(warp.watched, m.WAIT_COPIED, 0, 0, 0, 0)
+    if when != AT_ISSUE or warp.copy_count + 32 > s.MAX_COPIES:
+        _watch_copies(warp, i64(0), s.ALL_LANES if when == AT_ISSUE else mask, i64(op.groups_left), how)
+    return status(warp)

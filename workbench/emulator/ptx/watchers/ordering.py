@@ -1,4 +1,7 @@
-"""The start and end of a block, barriers, mbarriers and fences; counting instructions, and stopping at them."""
+"""Watchers for what orders accesses: the start and end of a block, barriers, mbarriers and fences.
+
+The watchers that count instructions and stop for the debugger are here too.
+"""
 
 from typing import Any
 
@@ -9,9 +12,9 @@ from workbench.emulator.intrinsics import address_of, at, ballot, count_ones, co
 from workbench.emulator.machine.mbarriers import phase_of
 from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.ptx.vm import state as s
-from workbench.emulator.ptx.vm.handlers import Body, handler
-from workbench.emulator.ptx.vm.state import OK, cube_of, operands, warp_of
-from workbench.emulator.ptx.watchers.support import gate_of, next_row, run_row, status
+from workbench.emulator.ptx.vm.handlers import DECLARED
+from workbench.emulator.ptx.vm.state import OK, block_of, warp_of
+from workbench.emulator.ptx.watchers.support import gate_of, next_op, run_op, status, watcher
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.counting import count_instructions
 from workbench.emulator.sanitizer.events.dispatch import access, event, monitor_of
@@ -27,19 +30,21 @@ def _fill(address: int, size: int, value: int) -> None:
 
 @outlined
 def _begin_cluster(cluster: Any, register_bytes: int, frame_bytes: int) -> None:
+    """Tells the monitor of a new cluster, clears its registers' marks, and marks its memory as never written."""
     queue = record(cluster.queue, s.QUEUE)
-    for rank in range(cluster.cube_count):
+    for rank in range(cluster.block_count):
         marks = cluster.marks + rank * cluster.shared_size
         _fill(marks, cluster.shared_size if cluster.marks else 0, m.NEVER_WRITTEN)
         _fill(marks, s.RESERVED_SHARED if cluster.marks else 0, 0)
-        for index in range(cluster.warps_per_cube):
-            warp = warp_of(cube_of(cluster, rank), index)
+        for index in range(cluster.warps_per_block):
+            warp = warp_of(block_of(cluster, rank), index)
             where = at(warp.registers + s.BLOCK_INDEX, u32)
             block = (i64(where[64]) * queue.grid_y * queue.size_y + where[32]) * queue.grid_x * queue.size_x + where[0]
-            event(warp.plane, m.BEGIN, cluster.position, block, 0, 0)
+            event(warp.watched, m.BEGIN, cluster.position, block, 0, 0)
             if cluster.seats:
-                event(warp.plane, m.TAKE_SEAT, cluster.position % cluster.seats, 0, 0, 0)
-            first = warp.shadow + s.FIRST_REGISTER if warp.tainted else 2 * warp.shadow  # then the words of flights
+                event(warp.watched, m.TAKE_SEAT, cluster.position % cluster.seats, 0, 0, 0)
+            # The words that `follow_flight` keeps lie after the marks, and are always cleared.
+            first = warp.shadow + s.FIRST_REGISTER if warp.tainted else 2 * warp.shadow
             _fill(warp.registers + first, register_bytes - first if warp.shadow else 0, 0)
             for lane in range(32 if warp.local_marks else 0):
                 _fill(warp.local_marks + lane * warp.local_size, frame_bytes, m.NEVER_WRITTEN)
@@ -47,152 +52,119 @@ def _begin_cluster(cluster: Any, register_bytes: int, frame_bytes: int) -> None:
             warp.stepped = block == cluster.stepped_block
 
 
-@handler
-def begin() -> Body:
-    """The first warp to run readies them all. Operands: the bytes of a warp's registers, and of a thread's frames."""
+@watcher("register_bytes", "frame_bytes")
+def begin(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """The first warp of a cluster to run prepares them all.
 
-    def start(address: int, row: int, registers: int, mask: int) -> int:
-        warp = record(address, s.WARP)
-        cluster = record(warp.cluster, s.CLUSTER)
-        if not cluster.begun:
-            cluster.begun = 1
-            _begin_cluster(cluster, i64(operands(row)[0]), i64(operands(row)[1]))
-        return status(warp)
-
-    return start
+    The operands are the sizes of a warp's register file and of a thread's stack frames.
+    """
+    cluster = record(warp.cluster, s.CLUSTER)
+    if not cluster.begun:
+        cluster.begun = 1
+        _begin_cluster(cluster, i64(op.register_bytes), i64(op.frame_bytes))
+    return status(warp)
 
 
 @inline
 def _phase(warp: Any, number: int) -> Any:
-    return record(record(warp.cube, s.CUBE).barriers + number * s.BARRIER_BYTES, s.BARRIER).phase
+    return record(record(warp.block, s.BLOCK).barriers + number * s.BARRIER_BYTES, s.BARRIER).phase
 
 
 @outlined
-def _trace(warp: Any, op: int, site: int, lanes: int, number: int) -> None:
-    if record(warp.plane, m.PLANE).traced:
+def _trace(warp: Any, kind: int, site: int, lanes: int, number: int) -> None:
+    if record(warp.watched, m.WATCHED_WARP).traced:
         numbers = scratch(32, i64)
         for lane in range(32):
             numbers[lane] = number
-        event(warp.plane, m.TRACE, op, site, lanes, address_of(numbers))
+        event(warp.watched, m.TRACE, kind, site, lanes, address_of(numbers))
 
 
-@handler
-def watch_barrier() -> Body:
-    """Operands: a site, the barrier's number, whether it waits, whether it is aligned, and whether it is over."""
-
-    def watch(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots, lane = record(address, s.WARP), operands(row), count_trailing_zeros(mask)
-        number, site = i64(at(registers + slots[1], u32)[lane]) & s.BARRIERS - 1, i64(slots[0])
-        if slots[4]:
-            event(warp.plane, m.PASS, s.BARRIERS * warp.rank + number, _phase(warp, number), mask == warp.live, 0)
-            return status(warp)
-        if slots[2] and slots[3] and warp.blocked and warp.barrier_row != row:
-            event(warp.plane, m.NOTE, m.SPLIT_BARRIER, site, lane, operands(warp.barrier_row)[0])
-        warp.barrier_row = row if slots[2] else warp.barrier_row
-        _trace(warp, _BARRIER if slots[2] else _ARRIVE, site, mask, number)
-        event(warp.plane, m.ARRIVE, s.BARRIERS * warp.rank + number, _phase(warp, number), 0, 0)
+@watcher("site", "number", "waits", "aligned", "passed")
+def watch_barrier(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Reports an arrival at the barrier whose number is in the register `number`, or that the warp has `passed` it."""
+    lane = count_trailing_zeros(mask)
+    number, site = i64(at(registers + op.number, u32)[lane]) & s.BARRIERS - 1, i64(op.site)
+    if op.passed:
+        event(warp.watched, m.PASS, s.BARRIERS * warp.rank + number, _phase(warp, number), mask == warp.live, 0)
         return status(warp)
-
-    return watch
-
-
-@handler
-def watch_cluster_barrier() -> Body:
-    """Operands: a site, and whether a wait is over."""
-
-    def watch(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots = record(address, s.WARP), operands(row)
-        _trace(warp, _WAIT if slots[1] else _ARRIVE, i64(slots[0]), mask, i64(m.CLUSTER_GATE))
-        event(warp.plane, m.PASS if slots[1] else m.ARRIVE, m.CLUSTER_GATE, record(warp.cluster, s.CLUSTER).phase, 0, 0)
-        return status(warp)
-
-    return watch
+    if op.waits and op.aligned and warp.blocked and warp.barrier_watcher != address_of(op):
+        other_site = record(warp.barrier_watcher, _AT_BARRIER).site
+        event(warp.watched, m.NOTE, m.SPLIT_BARRIER, site, lane, other_site)
+    warp.barrier_watcher = address_of(op) if op.waits else warp.barrier_watcher
+    _trace(warp, _BARRIER if op.waits else _ARRIVE, site, mask, number)
+    event(warp.watched, m.ARRIVE, s.BARRIERS * warp.rank + number, _phase(warp, number), 0, 0)
+    return status(warp)
 
 
-@handler
-def watch_exit() -> Body:
-    """Lanes that exit count as having come to the next barrier of their block, and of their cluster."""
-
-    def watch(address: int, row: int, registers: int, mask: int) -> int:
-        warp = record(address, s.WARP)
-        cluster = record(warp.cluster, s.CLUSTER)
-        event(warp.plane, m.ARRIVE, s.BARRIERS * warp.rank, _phase(warp, 0), 0, 0)
-        if cluster.cube_count > 1:
-            event(warp.plane, m.ARRIVE, m.CLUSTER_GATE, cluster.phase, 0, 0)
-        if cluster.seats:
-            event(warp.plane, m.LEAVE_SEAT, cluster.position % cluster.seats, 0, 0, 0)
-        return status(warp)
-
-    return watch
+_AT_BARRIER = DECLARED["watch_barrier"].record
 
 
-@handler
-def watch_mbarrier() -> Body:
-    """Operands: a site, and whether the row tests a phase. A test changes nothing, so it can run twice."""
-
-    def watch(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots, located, left = record(address, s.WARP), operands(row), at(registers + s.LOCATED, i64), mask
-        if slots[1]:
-            run_row(next_row(row), address, registers, mask)
-            left &= ballot(at(registers + operands(next_row(row))[0], u8))
-        while left:
-            mbarrier, lanes = located[count_trailing_zeros(left)], 0
-            for lane in range(32):
-                lanes |= i64(located[lane] == mbarrier) << lane & left
-            left &= ~lanes
-            access(warp.plane, registers + s.LOCATED, lanes & -lanes, 8, m.PEEK | m.STRONG | m.UNSEEN, slots[0])
-            _trace(warp, _WAIT if slots[1] else _ARRIVE, i64(slots[0]), lanes, gate_of(warp, mbarrier))
-            event(
-                warp.plane,
-                m.PASS if slots[1] else m.ARRIVE,
-                gate_of(warp, mbarrier),
-                phase_of(at(mbarrier, i64)[0]),
-                0,
-                0,
-            )
-        return status(warp)
-
-    return watch
+@watcher("site", "passed")
+def watch_cluster_barrier(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Reports an arrival at the cluster's barrier, or that the warp has `passed` it."""
+    _trace(warp, _WAIT if op.passed else _ARRIVE, i64(op.site), mask, i64(m.CLUSTER_GATE))
+    event(warp.watched, m.PASS if op.passed else m.ARRIVE, m.CLUSTER_GATE, record(warp.cluster, s.CLUSTER).phase, 0, 0)
+    return status(warp)
 
 
-@handler
-def tell() -> Body:
-    """Operands: an event, and its one number."""
-
-    def pass_on(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots = record(address, s.WARP), operands(row)
-        event(warp.plane, slots[0], slots[1], 0, 0, 0)
-        if slots[0] == m.WAIT_GROUP:
-            warp.landed = max(warp.landed, record(warp.plane, m.PLANE).committed - slots[1])
-        return status(warp)
-
-    return pass_on
+@watcher()
+def watch_exit(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Lanes that exit count as having arrived at the next barrier of their block, and at that of their cluster."""
+    cluster = record(warp.cluster, s.CLUSTER)
+    event(warp.watched, m.ARRIVE, s.BARRIERS * warp.rank, _phase(warp, 0), 0, 0)
+    if cluster.block_count > 1:
+        event(warp.watched, m.ARRIVE, m.CLUSTER_GATE, cluster.phase, 0, 0)
+    if cluster.seats:
+        event(warp.watched, m.LEAVE_SEAT, cluster.position % cluster.seats, 0, 0, 0)
+    return status(warp)
 
 
-@handler
-def tally() -> Body:
-    """Operands: a site, and the instruction's multiply-adds."""
+@watcher("site", "over")
+def watch_mbarrier(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Reports arrivals at mbarriers, or successful tests if `over` is the register of a test's result.
 
-    def count(address: int, row: int, registers: int, mask: int) -> int:
-        slots, monitor = operands(row), monitor_of(record(address, s.WARP).plane)
-        count_instructions(monitor, slots[0], 1, count_ones(mask), slots[1])
-        return OK
+    A test changes nothing, so the watcher runs it early to learn the result.
+    """
+    located, left = at(registers + s.LOCATED, i64), mask
+    if op.over:
+        run_op(next_op(address_of(op)), warp, registers, mask)
+        left &= ballot(at(registers + op.over, u8))
+    while left:
+        mbarrier, lanes = located[count_trailing_zeros(left)], 0
+        for lane in range(32):
+            lanes |= i64(located[lane] == mbarrier) << lane & left
+        left &= ~lanes
+        access(warp.watched, registers + s.LOCATED, lanes & -lanes, 8, m.PEEK | m.STRONG | m.UNSEEN, op.site)
+        gate, phase = gate_of(warp, mbarrier), phase_of(at(mbarrier, i64)[0])
+        _trace(warp, _WAIT if op.over else _ARRIVE, i64(op.site), lanes, gate)
+        event(warp.watched, m.PASS if op.over else m.ARRIVE, gate, phase, 0, 0)
+    return status(warp)
 
-    return count
+
+@watcher("event", "argument")
+def tell(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Passes an event that has one argument to the monitor."""
+    event(warp.watched, op.event, op.argument, 0, 0, 0)
+    if op.event == m.WAIT_GROUP:
+        warp.landed = max(warp.landed, record(warp.watched, m.WATCHED_WARP).committed - op.argument)
+    return status(warp)
 
 
-@handler
-def stop_point() -> Body:
-    """Holds the warp, so that the rest of its block can catch up. Operand: this place's number among the stops."""
+@watcher("site", "multiply_adds")
+def tally(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Counts an instruction."""
+    monitor = monitor_of(warp.warp)
+    count_instructions(monitor, op.site, 1, count_ones(mask), op.multiply_adds)
+    return OK
 
-    def hold(address: int, row: int, registers: int, mask: int) -> int:
-        warp = record(address, s.WARP)
-        if warp.released == row:
-            warp.released = 0
-        elif warp.stepped and at(record(warp.cluster, s.CLUSTER).stops, u8)[operands(row)[0]]:
-            warp.held, warp.held_row = mask, row
-            warp.yielded |= warp.live
-            return s.RETRY
-        return OK
 
-    return hold
+@watcher("number")
+def stop_point(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Holds the warp if the debugger has armed this stop, so that the rest of its block can catch up."""
+    if warp.released == address_of(op):
+        warp.released = 0
+    elif warp.stepped and at(record(warp.cluster, s.CLUSTER).stops, u8)[op.number]:
+        warp.held, warp.held_at = mask, address_of(op)
+        warp.yielded |= warp.live
+        return s.RETRY
+    return OK

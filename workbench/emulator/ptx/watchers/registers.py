@@ -1,4 +1,4 @@
-"""Undefined values, and results of `wgmma` that are still in flight, on their way through registers."""
+"""Watchers that follow undefined values, and the results of wgmmas that are still in flight, through registers."""
 
 from typing import Any
 
@@ -7,223 +7,233 @@ from numpy import uint8 as u8
 from numpy import uint32 as u32
 
 from workbench.emulator.arithmetic.meaning import Meaning
-from workbench.emulator.intrinsics import address_of, at, call, count_trailing_zeros, hidden, record, scratch
+from workbench.emulator.intrinsics import address_of, at, call, count_trailing_zeros, hidden, record, scratch, table
 from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.ptx.vm import state as s
-from workbench.emulator.ptx.vm.handlers import Body, handler
-from workbench.emulator.ptx.vm.state import OK, has_lane, operands
-from workbench.emulator.ptx.watchers.support import (
-    any_marks,
-    mark_of,
-    next_row,
-    require_defined,
-    run_row,
-    set_mark,
-    status,
-)
+from workbench.emulator.ptx.vm.effects import Effects
+from workbench.emulator.ptx.vm.handlers import DECLARED, Body, handler_family
+from workbench.emulator.ptx.vm.state import OK, has_lane
+from workbench.emulator.ptx.watchers.support import any_marks, mark_of, next_op, run_op, set_mark, status, watcher
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.dispatch import event
 
-ROUTED = 0  # in place of a number of parts: the operation only picks and moves bits
+ROUTED = 0  # As `parts`, this says that an operation only picks and moves bits.
 _SLOT = 256  # bytes of the widest register
+_LANEWISE = DECLARED["lanewise"].record
+# A collective's watcher names its registers, so that `rendezvous.py` can gather them as it does the collective's own.
+_TOGETHER = Effects("collective", "none", converges=True)
 _SHUFFLE = m.TRACED.index("shuffle")
 _SYNCWARP = m.TRACED.index("syncwarp")
 
 
 @outlined
-def _route(address: int, row: int, registers: int, shadow: int, mask: int) -> None:
-    """A byte of the result is undefined if it differs when the undefined bytes of the data are zeros and ones."""
-    slots, trial, words = operands(row), scratch(1536, u8), scratch(10, i32)  # two results, then four operands
-    size, count, data = i64(slots[2]), i64(slots[3]), i64(slots[4])
-    for position in range(count):
-        words[s.OPERANDS + 1 + position] = _SLOT * (2 + position)
+def _route(warp: Any, op: Any, registers: int, mask: int) -> None:
+    """Finds which bytes of a result depend on undefined bytes, by running the operation twice on copies of its sources.
+
+    The undefined bytes are all zeros the first time, and all ones the second. Bytes that differ are undefined.
+    """
+    trial = scratch(1536, u8)  # a register file with the two results, and then the four sources
+    copy = record(address_of(scratch(16, i32)), _LANEWISE)
+    copy.a, copy.b, copy.c, copy.d = 2 * _SLOT, 3 * _SLOT, 4 * _SLOT, 5 * _SLOT
+    sources, sizes, size, shadow = table(op, op.sources), table(op, op.sizes), i64(op.size), warp.shadow
+    operation = record(next_op(address_of(op)), s.HEADER).handler
     for ones in range(2):
-        for position in range(count):
-            source, width = registers + slots[5 + 2 * position], slots[6 + 2 * position]
+        for position in range(op.count):
+            source, width = registers + sources[position], sizes[position]
+            filler = 1 if width == 1 and size == 1 else 255  # A predicate holds 0 or 1.
             for byte in range(32 * width):
-                filler = 1 if width == 1 and slots[1] == ROUTED and size == 1 else 255  # a predicate holds 0 or 1
                 value = ones * filler if at(source + shadow, u8)[byte] else at(source, u8)[byte]
                 trial[_SLOT * (2 + position) + byte] = value
-        words[s.OPERANDS] = _SLOT * ones
-        call(at(next_row(row), i64)[0], (address, address_of(words), address_of(trial), s.ALL_LANES))
+        copy.result = _SLOT * ones
+        call(operation, (address_of(warp), address_of(copy), address_of(trial), s.ALL_LANES))
     for lane in range(32):
         if has_lane(mask, lane):
             mark = control = 0
-            for position in range(count):
-                found = mark_of(registers + shadow + slots[5 + 2 * position], slots[6 + 2 * position], lane)
-                mark, control = max(mark, found), max(control, found if position >= data else 0)
+            for position in range(op.count):
+                found = mark_of(registers + shadow + sources[position], sizes[position], lane)
+                mark, control = max(mark, found), max(control, found if position >= op.data_count else 0)
             for byte in range(size * lane, size * lane + size):
                 differs = trial[byte] != trial[_SLOT + byte]
-                at(registers + shadow + slots[0], u8)[byte] = mark if differs or control else 0
+                at(registers + shadow + op.result, u8)[byte] = mark if differs or control else 0
 
 
-@handler
-def propagate() -> Body:
-    """Operands: the result, its independent parts, its size, the count of sources and of those that are data; then
-    each source and its size.
+@watcher("result", "size", "parts", "count", "data_count", sources=["number"], sizes=["number"])
+def propagate(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Gives a result the marks of its `count` sources. With no sources, it marks the result as defined.
+
+    A value has `parts` that are computed independently, such as the halves of an f16x2. If that is ROUTED, the first
+    `data_count` sources supply the bits and the others select them.
     """
-
-    def spread(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots = record(address, s.WARP), operands(row)
-        if not warp.tainted:
-            return OK
-        marks, parts, size, marked = registers + warp.shadow, i64(slots[1]), i64(slots[2]), False
-        for position in range(slots[3]):
-            marked |= any_marks(marks + slots[5 + 2 * position], i64(slots[6 + 2 * position]))
-        if marked and parts == ROUTED:
-            _route(address, row, registers, warp.shadow, mask)
-        elif marked or any_marks(marks + slots[0], size):
-            parts = max(parts, 1)
-            for part in range(32 * parts):
-                if has_lane(mask, part // parts):
-                    mark = 0
-                    for position in range(slots[3]):
-                        mark = max(
-                            mark, mark_of(marks + slots[5 + 2 * position], slots[6 + 2 * position] // parts, part)
-                        )
-                    set_mark(marks + slots[0], size // parts, part, mark)
+    if not warp.tainted:
         return OK
-
-    return spread
-
-
-@handler
-def require() -> Body:
-    """Operands: a site, the use, a register, its size, and 0 or the count of lanes that matter."""
-
-    def check(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots = record(address, s.WARP), operands(row)
-        if not warp.tainted or not any_marks(registers + warp.shadow + slots[2], i64(slots[3])):
-            return OK
-        lanes = (1 << slots[4]) - 1 if slots[4] else mask
-        require_defined(
-            warp.plane, registers + warp.shadow + slots[2], i64(slots[3]), lanes, i64(slots[0]), i64(slots[1])
-        )
-        return status(warp)
-
-    return check
+    marks, parts, size, marked = registers + warp.shadow, i64(op.parts), i64(op.size), False
+    sources, sizes = table(op, op.sources), table(op, op.sizes)
+    for position in range(op.count):
+        marked |= any_marks(marks + sources[position], i64(sizes[position]))
+    if marked and parts == ROUTED:
+        _route(warp, op, registers, mask)
+    elif marked or any_marks(marks + op.result, size):
+        parts = max(parts, 1)
+        for part in range(32 * parts):
+            if has_lane(mask, part // parts):
+                mark = 0
+                for position in range(op.count):
+                    mark = max(mark, mark_of(marks + sources[position], sizes[position] // parts, part))
+                set_mark(marks + op.result, size // parts, part, mark)
+    return OK
 
 
-@handler
-def mark_unset() -> Body:
-    """Operands: a count; and for each register a site that reads it, itself, and its size."""
+@watcher("site", "use", "register", "size", "lanes")
+def require(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Reports an undefined value in a register.
 
-    def mark_all(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots = record(address, s.WARP), operands(row)
-        for position in range(1, 3 * slots[0], 3):
-            mark = event(warp.plane, m.ORIGIN, m.UNSET, slots[position], 0, 0)
-            if mark != m.UNKNOWN_ORIGIN:  # which would pass for another kind, with stricter rules
-                warp.tainted |= mark
-                set_mark(registers + warp.shadow + slots[position + 1], 32 * i64(slots[position + 2]), 0, mark)
-        return OK
-
-    return mark_all
-
-
-@handler
-def move_marks() -> Body:
-    def move(address: int, row: int, registers: int, mask: int) -> int:
-        if record(address, s.WARP).tainted:
-            run_row(next_row(row), address, registers + record(address, s.WARP).shadow, mask)
-        return OK
-
-    return move
-
-
-@handler
-def follow_flight() -> Body:
-    """A register that may hold an accumulator has a word: the group of its `wgmma` above bit 16, and that one's site.
-
-    Operands: a site, the result's word or 0, whether the row only copies; a count, and the words of the sources.
+    `use` is what the kernel uses it for, and `lanes` is as in `Effects`.
     """
+    marks = registers + warp.shadow + op.register
+    if not warp.tainted or not any_marks(marks, i64(op.size)):
+        return OK
+    lanes, reported = (1 << op.lanes) - 1 if op.lanes else mask, 0
+    for lane in range(32):
+        mark = mark_of(marks, i64(op.size), lane) if has_lane(lanes, lane) else 0
+        if mark and mark != reported:
+            reported = mark
+            event(warp.watched, m.NOTE, m.UNDEFINED | op.use << 8, op.site, lane, mark)
+    return status(warp)
 
-    def follow(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots, newest = record(address, s.WARP), operands(row), 0
-        for position in range(slots[3]):
-            newest = max(newest, at(registers + slots[4 + position], i64)[0])
-        if slots[1]:
-            at(registers + slots[1], i64)[0] = newest if slots[2] else 0
-        if slots[2] or newest >> 16 <= warp.landed:
-            return OK
-        event(warp.plane, m.NOTE, m.IN_FLIGHT, slots[0], count_trailing_zeros(mask), newest & 0xFFFF)
-        return status(warp)
 
-    return follow
+@watcher("count", unset=["number"], sizes=["number"], sites=["number"])
+def mark_unset(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Marks the registers that may be read before they are written. `sites` has a line that reads each."""
+    for position in range(op.count):
+        mark = event(warp.watched, m.ORIGIN, m.UNSET, table(op, op.sites)[position], 0, 0)
+        if mark != m.UNKNOWN_ORIGIN:  # That mark would pass for another kind of origin, with stricter rules.
+            warp.tainted |= mark
+            marks = registers + warp.shadow + table(op, op.unset)[position]
+            set_mark(marks, 32 * i64(table(op, op.sizes)[position]), 0, mark)
+    return OK
+
+
+@watcher()
+def move_marks(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Runs the next micro-op, which only moves data, on the marks."""
+    if warp.tainted:
+        run_op(next_op(address_of(op)), warp, registers + warp.shadow, mask)
+    return OK
+
+
+@watcher("site", "result", "copies", "count", sources=["number"])
+def follow_flight(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Reports the use of a wgmma's result before its wait. A micro-op that only `copies` the value is allowed.
+
+    Each register that may hold such a result has a *flight word*, with the wgmma's group from bit 16 up and its site
+    below. `sources` and `result` are offsets of these words, and `result` is 0 if it has none.
+    """
+    newest = 0
+    for position in range(op.count):
+        newest = max(newest, at(registers + table(op, op.sources)[position], i64)[0])
+    if op.result:
+        at(registers + op.result, i64)[0] = newest if op.copies else 0
+    if op.copies or newest >> 16 <= warp.landed:
+        return OK
+    event(warp.watched, m.NOTE, m.IN_FLIGHT, op.site, count_trailing_zeros(mask), newest & 0xFFFF)
+    return status(warp)
 
 
 @inline
 def _check_members(warp: Any, members: Any, mask: int, site: int) -> None:
+    """Reports a lane that is missing from its own member mask, or whose members pass a different mask."""
     first, differences = members[count_trailing_zeros(mask)], u32(0)
     for lane in range(hidden(32)):
         differences |= members[lane] ^ first if has_lane(mask, lane) else u32(0)
     for lane in range(32 if differences or mask & ~i64(first) else 0):
         if has_lane(mask, lane) and not has_lane(members[lane], lane):
-            event(warp.plane, m.NOTE, m.OWN_LANE_MISSING, site, lane, 0)
+            event(warp.watched, m.NOTE, m.OWN_LANE_MISSING, site, lane, 0)
             return
         for other in range(32 if has_lane(mask, lane) else 0):
             if has_lane(mask & members[lane], other) and (members[other] ^ members[lane]) & warp.live:
-                event(warp.plane, m.NOTE, m.MASKS_DIFFER, site, lane, 0)
+                event(warp.watched, m.NOTE, m.MASKS_DIFFER, site, lane, 0)
                 return
 
 
-@handler
+@handler_family(
+    _TOGETHER,
+    members="control",
+    d_marks="result",
+    p_marks="result",
+    a_marks="data",
+    b_marks="data",
+    c_marks="data",
+    b="data",
+    c="data",
+    site="number",
+    check="number",
+)
 def watch_shuffle(source: Meaning) -> Body:
-    """Operands: members; the marks of d, p, a, b and c; b and c; a site, and whether to check."""
+    """Traces a shuffle. With `check` it also moves the marks, and marks a value that comes from an absent lane."""
     source_of = source.function
 
-    def watch(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots, sources = record(address, s.WARP), operands(row), scratch(32, i64)
-        members, b, c = at(registers + slots[0], u32), at(registers + slots[6], i32), at(registers + slots[7], i32)
-        absent, site, results = 0, i64(slots[8]), scratch(32, u32)
+    def watch(warp: Any, op: Any, registers: int, mask: int) -> int:
+        sources = scratch(32, i64)
+        members, b, c = at(registers + op.members, u32), at(registers + op.b, i32), at(registers + op.c, i32)
+        absent, site, results = 0, i64(op.site), scratch(32, u32)
         for lane in range(hidden(32)):
             found = source_of(i32(lane), b[lane], c[lane])
             sources[lane] = found if found >= 0 else lane
             absent |= i64(not has_lane(mask & members[lane], sources[lane])) << lane
-        if record(warp.plane, m.PLANE).traced:
-            event(warp.plane, m.TRACE, _SHUFFLE, site, mask, address_of(sources))
-        if not slots[9]:
+        if record(warp.watched, m.WATCHED_WARP).traced:
+            event(warp.watched, m.TRACE, _SHUFFLE, site, mask, address_of(sources))
+        if not op.check:
             return status(warp)
         _check_members(warp, members, mask, site)
-        mark = event(warp.plane, m.ORIGIN, m.ABSENT, site, 0, 0) if absent & mask else 0
+        mark = event(warp.watched, m.ORIGIN, m.ABSENT, site, 0, 0) if absent & mask else 0
         warp.tainted |= mark
         for lane in range(32 if warp.tainted else 0):
-            control = max(mark_of(registers + slots[4], 4, lane), mark_of(registers + slots[5], 4, lane))
+            control = max(mark_of(registers + op.b_marks, 4, lane), mark_of(registers + op.c_marks, 4, lane))
             whole = max(control, mark if has_lane(absent, lane) else 0)
-            results[lane] = whole * 0x01010101 if whole else at(registers + slots[3], u32)[sources[lane]]
+            results[lane] = whole * 0x01010101 if whole else at(registers + op.a_marks, u32)[sources[lane]]
         for lane in range(32 if warp.tainted else 0):
             if has_lane(mask, lane):
-                at(registers + slots[1], u32)[lane], at(registers + slots[2], u8)[lane] = results[lane], 0
+                at(registers + op.d_marks, u32)[lane], at(registers + op.p_marks, u8)[lane] = results[lane], 0
         return status(warp)
 
     return watch
 
 
-@handler
-def watch_collective(results: int, sources: int) -> Body:
-    """Every result depends on all members. Operands: members, the marks of the results and of a source; a site, and
-    the size of each of those. With neither, it is `__syncwarp`.
+@handler_family(
+    _TOGETHER,
+    members="control",
+    d_marks="result",
+    p_marks="result",
+    a_marks="data",
+    d_size="number",
+    p_size="number",
+    a_size="number",
+    site="number",
+)
+def watch_collective(has_result: bool, has_source: bool) -> Body:
+    """Marks the results of a vote, match or reduction if any member's source is marked. Absent operands have size 0.
+
+    Without a result the instruction is `__syncwarp`, which orders the lanes.
     """
 
-    def watch(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots, marks = record(address, s.WARP), operands(row), scratch(32, i64)
-        members, site, sizes = at(registers + slots[0], u32), i64(slots[1 + results + sources]), 2 + results + sources
-        _check_members(warp, members, mask, site)
+    def watch(warp: Any, op: Any, registers: int, mask: int) -> int:
+        members, marks = at(registers + op.members, u32), scratch(32, i64)
+        _check_members(warp, members, mask, i64(op.site))
         for lane in range(32):
-            marks[lane] = (
-                mark_of(registers + slots[1 + results], slots[sizes + results], lane) if sources and warp.tainted else 0
-            )
+            marks[lane] = mark_of(registers + op.a_marks, op.a_size, lane) if has_source and warp.tainted else 0
         left = mask
-        while left and (warp.tainted or not results):
+        while left and (warp.tainted or not has_result):
             lanes, mark = (i64(members[count_trailing_zeros(left)]) | left & -left) & mask, 0
             left &= ~lanes
-            if not results:
-                event(warp.plane, m.SYNC_LANES, lanes, lanes == warp.live, 0, 0)
-                event(warp.plane, m.TRACE, _SYNCWARP, site, lanes, address_of(marks))
+            if not has_result:
+                event(warp.watched, m.SYNC_LANES, lanes, lanes == warp.live, 0, 0)
+                event(warp.watched, m.TRACE, _SYNCWARP, op.site, lanes, address_of(marks))
             for lane in range(32):
                 mark = max(mark, marks[lane] if has_lane(lanes, lane) else 0)
-            for lane in range(32):
-                for result in range(results if has_lane(lanes, lane) else 0):
-                    set_mark(registers + slots[1 + result], slots[sizes + result], lane, mark)
+            for lane in range(32 if has_result else 0):
+                if has_lane(lanes, lane):
+                    set_mark(registers + op.d_marks, op.d_size, lane, mark)
+                    set_mark(registers + op.p_marks, op.p_size, lane, mark)
         return status(warp)
 
     return watch

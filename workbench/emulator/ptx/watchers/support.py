@@ -1,37 +1,46 @@
-"""What the watchers share."""
+"""What all watchers need: their declaration, the neighbouring micro-op, and access to marks."""
 
+from collections.abc import Callable
 from typing import Any
 
-from numpy import int32 as i32
 from numpy import uint8 as u8
 
-from workbench.emulator.intrinsics import at, call, count_trailing_zeros, record
-from workbench.emulator.native import i64, inline, outlined
+from workbench.emulator.intrinsics import address_of, at, call, record
+from workbench.emulator.native import i64, inline
 from workbench.emulator.ptx.vm import state as s
+from workbench.emulator.ptx.vm.effects import Effects, Role
+from workbench.emulator.ptx.vm.handlers import Body, Handler, handler
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.dispatch import event, monitor_of
 from workbench.emulator.sanitizer.events.undefined import highest
 
 
-@inline
-def next_row(row: int) -> Any:
-    return row + 4 * i64(at(row, i32)[s.LENGTH])
+def watcher(*numbers: str, **others: Role | list[Role]) -> Callable[[Body], Callable[[], Handler]]:
+    """Declares a watcher. It changes nothing that the kernel can see, so even a register's offset is only a number."""
+    roles: dict[str, Role] = dict.fromkeys(numbers, "number")
+    return handler(Effects("other", "none"), **roles, **others)
 
 
 @inline
-def run_row(row: int, warp: int, registers: int, mask: int) -> None:
-    call(at(row, i64)[0], (warp, row, registers, mask))
+def next_op(op: int) -> Any:
+    """The address of the micro-op after the one at this address."""
+    return op + 4 * i64(record(op, s.HEADER).length)
+
+
+@inline
+def run_op(op: int, warp: Any, registers: int, mask: int) -> None:
+    call(record(op, s.HEADER).handler, (address_of(warp), op, registers, mask))
 
 
 @inline
 def status(warp: Any) -> int:
-    """A finding goes to Python at once."""
-    return s.TRAP if monitor_of(warp.plane).attention else s.OK
+    """What a watcher returns. It traps if the monitor has a finding, so that Python reviews that at once."""
+    return s.TRAP if monitor_of(warp.watched).attention else s.OK
 
 
 @inline
 def mark_of(marks: int, size: int, lane: int) -> Any:
-    """Of one lane's value in a register."""
+    """The highest mark among the `size` bytes of one lane's value."""
     return highest(at(marks + size * lane, u8), size)
 
 
@@ -49,22 +58,10 @@ def any_marks(marks: int, size: int) -> Any:
     return found != 0
 
 
-@outlined
-def require_defined(plane: int, marks: int, size: int, lanes: int, site: int, use: int) -> None:
-    reported = 0
-    while lanes:
-        lane = count_trailing_zeros(lanes)
-        lanes &= lanes - 1
-        mark = mark_of(marks, size, lane)
-        if mark and mark != reported:
-            reported = mark
-            event(plane, m.NOTE, m.UNDEFINED | use << 8, site, lane, mark)
-
-
 @inline
 def sync_warp(warp: Any) -> None:
-    """For an instruction that the whole warp runs as one."""
-    event(warp.plane, m.SYNC_LANES, warp.live, 1, 0, 0)
+    """Orders the warp's lanes as `__syncwarp` does, for an instruction that the whole warp runs as one."""
+    event(warp.watched, m.SYNC_LANES, warp.live, 1, 0, 0)
 
 
 @inline

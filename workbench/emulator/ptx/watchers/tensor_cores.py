@@ -1,113 +1,91 @@
-"""Fragments and tensor cores. An undefined element spoils its own row or column of a product, and no other."""
+"""Watchers for wmma's loads and stores, and for the tensor cores."""
 
 from typing import Any
 
-from numpy import bool_
-from numpy import int32 as i32
 from numpy import uint8 as u8
 
-from workbench.emulator.arithmetic.tensor import ROWS
-from workbench.emulator.intrinsics import address_of, at, record, scratch
-from workbench.emulator.native import i64, inline, outlined
+from workbench.emulator.arithmetic.tensor import A_SIZE, B_SIZE, C_SIZE, ROWS
+from workbench.emulator.intrinsics import address_of, at, record, scratch, table
+from workbench.emulator.native import i64, outlined
 from workbench.emulator.ptx.vm import state as s
-from workbench.emulator.ptx.vm.handlers import Body, handler
-from workbench.emulator.ptx.vm.matrices import fragment_place, piece_place
+from workbench.emulator.ptx.vm.handlers import DECLARED
+from workbench.emulator.ptx.vm.matrices import fragment_address, piece_place
 from workbench.emulator.ptx.vm.memory import host_address
-from workbench.emulator.ptx.vm.state import OK, operands
-from workbench.emulator.ptx.watchers.support import mark_of, next_row, set_mark, status, sync_warp
+from workbench.emulator.ptx.vm.state import OK
+from workbench.emulator.ptx.watchers.support import mark_of, next_op, set_mark, status, sync_warp, watcher
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.dispatch import access, monitor_of
-from workbench.emulator.sanitizer.events.undefined import highest
+from workbench.emulator.sanitizer.events.undefined import highest, mark_product
 
-_COLUMNS = 256
-
-
-@handler
-def watch_fragment() -> Body:
-    """wmma.load and wmma.store. Operands: a site, how, and the size of an element."""
-
-    def watch(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots, main, hosts = record(address, s.WARP), operands(row), operands(next_row(row)), scratch(32, i64)
-        monitor, how, size, values = monitor_of(warp.plane), i64(slots[1]), i64(slots[2]), main[5] // 32
-        staged_marks, staged_values, writes = at(monitor.marks, u8), at(monitor.values, u8), how & m.WRITE != 0
-        sync_warp(warp)
-        for value in range(values):
-            if value and main[7 + 3 * value] == main[7] and main[8 + 3 * value] == main[8]:
-                how |= m.UNSEEN  # from here on the elements repeat
-            for lane in range(32):
-                place = fragment_place(main, registers, lane * values + value, size)
-                hosts[lane] = host_address(warp, lane, place, size, size, main[3], writes)
-                if not hosts[lane]:
-                    return OK  # the row itself reports it
-                held = at(registers + main[6 + 3 * (lane * values + value)], u8)
-                for byte in range(size if writes and monitor.check else 0):
-                    staged_values[m.LANE_BYTES * lane + byte] = held[byte]
-                    staged_marks[m.LANE_BYTES * lane + byte] = held[warp.shadow + byte]
-            marked = access(warp.plane, address_of(hosts), s.ALL_LANES, size, how, slots[0])
-            warp.tainted |= marked
-            for lane in range(32 if warp.tainted and not writes else 0):
-                mark = highest(at(monitor.marks + m.LANE_BYTES * lane, u8), size) if marked else 0
-                set_mark(registers + warp.shadow + main[6 + 3 * (lane * values + value)], size, 0, mark)
-        sync_warp(warp)
-        return status(warp)
-
-    return watch
+_FRAGMENT, _MMA, _WGMMA = (DECLARED[name].record for name in ("move_fragment", "multiply", "multiply_described"))
 
 
-@inline
-def _cleared(marks: Any, count: int) -> Any:
-    for line in range(count):
-        marks[line] = 0
-    return marks
+@watcher("site", "how", "size")
+def watch_fragment(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Reports a wmma.load or wmma.store, as one access for each of the values that a lane holds."""
+    main, hosts = record(next_op(address_of(op)), _FRAGMENT), scratch(32, i64)
+    elements, lines, positions = table(main, main.elements), table(main, main.lines), table(main, main.positions)
+    monitor, how, size, values = monitor_of(warp.watched), i64(op.how), i64(op.size), main.count // 32
+    staged_marks, staged_values, writes = at(monitor.marks, u8), at(monitor.values, u8), how & m.WRITE != 0
+    sync_warp(warp)
+    for value in range(values):
+        if value and lines[value] == lines[0] and positions[value] == positions[0]:
+            how |= m.UNSEEN  # From here on the fragment repeats its elements.
+        for lane in range(32):
+            address = fragment_address(main, registers, lane * values + value, size)
+            hosts[lane] = host_address(warp, lane, address, size, size, main.space, writes)
+            if not hosts[lane]:
+                return OK  # The access itself will report the fault.
+            held = at(registers + elements[lane * values + value], u8)
+            for byte in range(size if writes and monitor.check else 0):
+                staged_values[m.LANE_BYTES * lane + byte] = held[byte]
+                staged_marks[m.LANE_BYTES * lane + byte] = held[warp.shadow + byte]
+        marked = access(warp.watched, address_of(hosts), s.ALL_LANES, size, how, op.site)
+        warp.tainted |= marked
+        for lane in range(32 if warp.tainted and not writes else 0):
+            mark = highest(at(monitor.marks + m.LANE_BYTES * lane, u8), size) if marked else 0
+            set_mark(registers + warp.shadow + elements[lane * values + value], size, 0, mark)
+    sync_warp(warp)
+    return status(warp)
 
 
 @outlined
-def _mark_rows(of_rows: Any, marks: int, table: Any, depth: int, size: int) -> None:
-    for i in range(depth * ROWS):
-        of_rows[i % ROWS] = max(of_rows[i % ROWS], mark_of(marks + table[i], size, 0))
+def _gather_marks(matrix: Any, marks: int, places: Any, count: int, size: int) -> None:
+    """Fills `matrix` with one mark for each element of a matrix in registers."""
+    for i in range(count):
+        matrix[i] = mark_of(marks + places[i], size, 0)
 
 
 @outlined
-def _mark_sums(
-    marks: int, before: Any, after: Any, of_rows: Any, of_columns: Any, columns: int, size: int, adds: Any
-) -> None:
-    sums = scratch(4096, u8)  # D may be where other elements of C are
+def _mark_sums(a: Any, b: Any, marks: int, before: Any, after: Any, depth: int, columns: int, size: int) -> None:
+    """Sets the marks of D from those of A, B and C. `before` and `after` are the tables of C and D."""
+    c = scratch(C_SIZE, u8)
+    _gather_marks(c, marks, before, columns * ROWS, size)
+    mark_product(a, b, c, depth, columns)
     for i in range(columns * ROWS):
-        sums[i] = max(of_rows[i % ROWS], of_columns[i // ROWS], mark_of(marks + before[i], size, 0) if adds else 0)
-    for i in range(columns * ROWS):
-        set_mark(marks + after[i], size, 0, i64(sums[i]))
+        set_mark(marks + after[i], size, 0, i64(c[i]))
 
 
-@handler
-def watch_multiply() -> Body:
-    """Operands: the sizes of an operand's and of an accumulator's element."""
-
-    def watch(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots, main = record(address, s.WARP), operands(row), operands(next_row(row))
-        if not warp.tainted:
-            return OK
-        marks, depth, columns, lhs = registers + warp.shadow, i64(main[2]), i64(main[3]), address_of(main) + 16
-        rhs, of_rows, of_columns = (
-            lhs + 4 * depth * ROWS,
-            _cleared(scratch(ROWS, i64), ROWS),
-            _cleared(scratch(_COLUMNS, i64), columns),
-        )
-        _mark_rows(of_rows, marks, at(lhs, i32), depth, i64(slots[0]))
-        for i in range(depth * columns):
-            of_columns[i // depth] = max(of_columns[i // depth], mark_of(marks + at(rhs, i32)[i], slots[0], 0))
-        before = rhs + 4 * depth * columns
-        after = before + 4 * columns * ROWS
-        _mark_sums(marks, at(before, i32), at(after, i32), of_rows, of_columns, columns, i64(slots[1]), bool_(True))
-        return OK
-
-    return watch
+@watcher("operand_size", "accumulator_size")
+def watch_multiply(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Carries marks through an mma. The operands are the sizes of its elements."""
+    if warp.tainted:
+        main, marks, size = record(next_op(address_of(op)), _MMA), registers + warp.shadow, i64(op.operand_size)
+        a, b, depth, columns = scratch(A_SIZE, u8), scratch(A_SIZE, u8), i64(main.depth), i64(main.columns)
+        _gather_marks(a, marks, table(main, main.a), depth * ROWS, size)
+        _gather_marks(b, marks, table(main, main.b), depth * columns, size)
+        _mark_sums(a, b, marks, table(main, main.c), table(main, main.d), depth, columns, i64(op.accumulator_size))
+    return OK
 
 
 @outlined
 def _read_described(
     warp: Any, of_lines: Any, descriptor: int, first: int, count: int, k_major: bool, size: int, site: int
 ) -> None:
+    """Reports a wgmma's reads of one matrix in shared memory. `of_lines` gets the highest mark in each line."""
     hosts, lines, how = scratch(32, i64), scratch(32, i64), m.BY_GROUP | m.ASYNCHRONOUS | m.BYTES_ONLY
+    for line in range(count):
+        of_lines[line] = 0
     for start in range(0, 2 * count, 32):
         pieces = min(2 * count - start, 32)
         for lane in range(pieces):
@@ -115,34 +93,37 @@ def _read_described(
             hosts[lane] = host_address(warp, 0, place, 16, 16, s.IN_SHARED, False)
             if not hosts[lane]:
                 return
-        marked = access(warp.plane, address_of(hosts), (1 << pieces) - 1, 16, how, site)
+        marked = access(warp.watched, address_of(hosts), (1 << pieces) - 1, 16, how, site)
         warp.tainted |= marked
         for byte in range(m.LANE_BYTES * pieces if marked else 0):
             line = lines[byte >> 4] + (0 if k_major else (byte & 15) // size)
-            of_lines[line] = max(of_lines[line], at(monitor_of(warp.plane).marks, u8)[byte])
+            of_lines[line] = max(of_lines[line], at(monitor_of(warp.watched).marks, u8)[byte])
 
 
-@handler
-def watch_described_multiply() -> Body:
-    """Operands: a site, the sizes as for `watch_multiply`; a count, and the words that follow the results in flight."""
+@watcher("site", "operand_size", "accumulator_size", "count", flights=["number"])
+def watch_described_multiply(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Reports a wgmma's reads, carries marks through it, and sets its results' flight words (see `follow_flight`).
 
-    def watch(address: int, row: int, registers: int, mask: int) -> int:
-        warp, slots, main = record(address, s.WARP), operands(row), operands(next_row(row))
-        site, size, columns, sums = i64(slots[0]), i64(slots[1]), i64(main[2]), address_of(main) + 36
-        of_rows, of_columns = _cleared(scratch(ROWS, i64), ROWS), _cleared(scratch(_COLUMNS, i64), columns)
-        marks = registers + warp.shadow
-        sync_warp(warp)
-        if main[3]:
-            descriptor = at(registers + main[3], i64)[0]
-            _read_described(warp, of_rows, descriptor, warp.index % 4 * ROWS, i64(ROWS), main[6] != 0, size, site)
-        elif warp.tainted:
-            _mark_rows(of_rows, marks, at(sums + 4 * columns * ROWS, i32), 32 // size, size)
-        _read_described(warp, of_columns, at(registers + main[4], i64)[0], i64(0), columns, main[7] != 0, size, site)
-        if warp.tainted:
-            adds = at(registers + main[5], u8)[0] != 0
-            _mark_sums(marks, at(sums, i32), at(sums, i32), of_rows, of_columns, columns, i64(slots[2]), adds)
-        for position in range(slots[3]):
-            at(registers + slots[4 + position], i64)[0] = record(warp.plane, m.PLANE).committed + 1 << 16 | site
-        return status(warp)
-
-    return watch
+    Each line of A and B is reduced to its highest mark, so the marks multiply as matrices of depth 1.
+    """
+    main, marks = record(next_op(address_of(op)), _WGMMA), registers + warp.shadow
+    site, size, columns, d = i64(op.site), i64(op.operand_size), i64(main.columns), table(main, main.d)
+    a, b = scratch(A_SIZE, u8), scratch(B_SIZE, u8)
+    sync_warp(warp)
+    if main.a_descriptor:
+        descriptor, first = at(registers + main.a_descriptor, i64)[0], warp.index % 4 * ROWS
+        _read_described(warp, a, descriptor, first, i64(ROWS), main.a_k_major != 0, size, site)
+    descriptor = at(registers + main.b_descriptor, i64)[0]
+    _read_described(warp, b, descriptor, i64(0), columns, main.b_k_major != 0, size, site)
+    if warp.tainted:
+        in_registers = 0 if main.a_descriptor else 32 // size * ROWS
+        _gather_marks(a, marks, table(main, main.a), in_registers, size)
+        for i in range(in_registers):
+            a[i % ROWS] = max(a[i % ROWS], a[i])
+        for i in range(0 if at(registers + main.scale_d, u8)[0] else columns * ROWS):  # The old sums are not read.
+            set_mark(marks + d[i], op.accumulator_size, 0, 0)
+        _mark_sums(a, b, marks, d, d, i64(1), columns, i64(op.accumulator_size))
+    flight = record(warp.watched, m.WATCHED_WARP).committed + 1 << 16 | site
+    for position in range(op.count):
+        at(registers + table(op, op.flights)[position], i64)[0] = flight
+    return status(warp)

@@ -1,1 +1,1 @@
-"""The native part of the monitor: what it does at each access and each synchronisation of one plane."""
+"""The native part of the monitor: what it does each time that a warp accesses memory or synchronises."""

@@ -1,10 +1,13 @@
-"""Happens-before.
+"""Vector clocks, which say whether one access happens before another.
 
-An *agent* is a warp, a warpgroup's tensor cores, or the copies that signal one mbarrier. Each counts its own time, and
-each warp has a clock: for every agent of its cluster, the time up to which that agent's accesses are ordered before it.
-A clock has that row three times: what is known, what is also fenced for the cluster, and what is fenced for the GPU.
-A strong write publishes the fenced rows as a *node*. Nodes link to those that they knew of, so one node stands for all
-that a warp knows of other clusters, and is searched when an access of theirs is met.
+An *agent* is whatever makes accesses: a warp, a warpgroup's tensor cores, or the copies that signal one mbarrier. Each
+agent counts its own time. A warp's clock holds, for every agent of its cluster, the time up to which that agent's
+accesses happen before the warp's next one. The clock has three such rows: all that the warp knows, the part that has
+been fenced for the cluster, and the part that has been fenced for the whole GPU.
+
+Between clusters, a strong write publishes the two fenced rows as a *node*, and a strong read acquires it. A node links
+to the nodes that its writer had acquired. So one node stands for all that a warp knows about other clusters, and it is
+searched only when the warp meets an access from one of them.
 """
 
 from typing import Any
@@ -16,13 +19,15 @@ from workbench.emulator.native import fields, i64, inline, outlined
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.heap import GATE, LEARNED, entry, halt, reserve
 
-# A stamp tells of one access: from the top, its agent in the launch, time, site, flags and lane. 0 is no access.
+# A *stamp* describes one access, or none if it is 0. From its top bit down it holds the agent's number in the launch,
+# the time, the site, two flags and the lane.
 TIME_SHIFT, SITE_SHIFT, STAMP_BITS = 24, 8, 63
-STRONG, SEVERAL = 32, 64
+STRONG, SEVERAL = 32, 64  # the flags; SEVERAL says that the cell has further writes in other layers
 
-_CLOCK = fields("node", "fenced")  # and then the rows
-_NODE = fields("first", "second", "search", "below", "serial", "base")  # and then two rows, unless `base` is -1
-_GATE = fields("base", "phase", "signal")  # and then the clock of all arrivals, and that of the phases that are over
+_CLOCK = fields("node", "fenced")  # The three rows follow.
+_NODE = fields("first", "second", "search", "below", "serial", "base")  # Two rows follow, unless `base` is -1.
+# Two clocks follow: one joins all arrivals, and the other those of the phases that are over.
+_GATE = fields("base", "phase", "signal")
 _CLOCK_BYTES, _NODE_BYTES, _GATE_BYTES = _CLOCK.itemsize, _NODE.itemsize, _GATE.itemsize
 
 
@@ -38,7 +43,7 @@ def rows(clock: int) -> Any:
 
 @inline
 def pending_time(monitor: Any) -> Any:
-    """That of an access in flight, which is ordered before nothing."""
+    """The time given to an access that is still in flight. It happens before nothing."""
     return (1 << monitor.time_bits) - 1
 
 
@@ -89,6 +94,7 @@ def _new_node(monitor: Any, first: int, second: int, base: int) -> Any:
 
 @outlined
 def _both(monitor: Any, a: int, b: int) -> Any:
+    """A node that stands for all that two nodes do."""
     if not a or not b or a == b:
         return a or b
     for newer, older in ((a, b), (b, a)):
@@ -99,52 +105,57 @@ def _both(monitor: Any, a: int, b: int) -> Any:
 
 @outlined
 def _join(monitor: Any, into: int, other: int) -> None:
+    """Adds to the clock `into` all that the clock `other` knows."""
     ours, theirs = record(into, _CLOCK), record(other, _CLOCK)
     ours.node, ours.fenced = _both(monitor, ours.node, theirs.node), ours.fenced | theirs.fenced
     _raise_to(rows(into), rows(other), monitor.agents * (3 if theirs.fenced else 1))
 
 
 @inline
-def begin(monitor: Any, plane: Any, base: int) -> None:
+def begin(monitor: Any, warp: Any, base: int) -> None:
     if base + monitor.agents >> STAMP_BITS - TIME_SHIFT - monitor.time_bits:
         halt(monitor, m.TOO_LONG)
-    plane.base, plane.time = base, 1
-    plane.split = plane.committed = plane.acquired = plane.published = plane.area = 0
-    _zero(plane.clock, clock_bytes(monitor.agents))
-    _zero(plane.copied, 4 * monitor.agents)
-    _zero(plane.times, 4 * monitor.agents + 4)
+    warp.base, warp.time = base, 1
+    warp.split = warp.committed = warp.acquired = warp.published = warp.area = 0
+    _zero(warp.clock, clock_bytes(monitor.agents))
+    _zero(warp.copied, 4 * monitor.agents)
+    _zero(warp.times, 4 * monitor.agents + 4)
 
 
 @inline
-def sync_lanes(monitor: Any, plane: Any, mask: int, whole: bool) -> None:
-    """`plane.lanes` is a clock for each lane, with an entry for each other. It is kept once some have met alone."""
+def sync_lanes(monitor: Any, warp: Any, mask: int, whole: bool) -> None:
+    """Orders the lanes in `mask`, as `__syncwarp` does. `whole` says that they are all of the warp's live lanes.
+
+    Once only some lanes have synchronised, `warp.lanes` keeps a clock for each lane, with an entry for every other
+    lane.
+    """
     if whole:
-        rows(plane.clock)[plane.index] = plane.time
+        rows(warp.clock)[warp.index] = warp.time
     else:
-        if not plane.split:
-            plane.lanes, plane.split = plane.lanes or reserve(monitor, 4 * 32 * 32), 1
-            _zero(plane.lanes, 4 * 32 * 32)
+        if not warp.split:
+            warp.lanes, warp.split = warp.lanes or reserve(monitor, 4 * 32 * 32), 1
+            _zero(warp.lanes, 4 * 32 * 32)
         known = scratch(32, i32)
         for lane in range(32):
-            known[lane] = plane.time if mask >> lane & 1 else 0
+            known[lane] = warp.time if mask >> lane & 1 else 0
         for gathers in (True, False):
             left = mask
             while left:
-                own = at(plane.lanes + 128 * count_trailing_zeros(left), i32)
+                own = at(warp.lanes + 128 * count_trailing_zeros(left), i32)
                 left &= left - 1
                 _raise_to(known if gathers else own, own if gathers else known, 32)
-    plane.time = _later(monitor, plane.time)
+    warp.time = _later(monitor, warp.time)
 
 
 @outlined
-def _gate(monitor: Any, plane: Any, number: int, phase: int) -> Any:
-    """A gate learns that a phase is over when it is next used."""
-    found, size = entry(monitor, GATE | plane.slot << 32 | number), clock_bytes(monitor.agents)
+def _gate(monitor: Any, warp: Any, number: int, phase: int) -> Any:
+    """The address of a gate's record. A gate learns that a phase is over only when it is next used."""
+    found, size = entry(monitor, GATE | warp.slot << 32 | number), clock_bytes(monitor.agents)
     address = found[1] = found[1] or reserve(monitor, _GATE_BYTES + 2 * size)
     gate = record(address, _GATE)
-    if gate.base != plane.base:
+    if gate.base != warp.base:
         _zero(address, _GATE_BYTES + 2 * size)
-        gate.base = plane.base
+        gate.base = warp.base
     if gate.phase != phase:
         gate.phase = phase
         for word in range(size // 8):
@@ -153,85 +164,92 @@ def _gate(monitor: Any, plane: Any, number: int, phase: int) -> Any:
 
 
 @inline
-def arrive(monitor: Any, plane: Any, number: int, phase: int) -> None:
-    arrivals = _gate(monitor, plane, number, phase) + _GATE_BYTES
-    _join(monitor, arrivals, plane.clock)
-    rows(arrivals)[plane.index] = plane.time
-    plane.time = _later(monitor, plane.time)
+def arrive(monitor: Any, warp: Any, number: int, phase: int) -> None:
+    arrivals = _gate(monitor, warp, number, phase) + _GATE_BYTES
+    _join(monitor, arrivals, warp.clock)
+    rows(arrivals)[warp.index] = warp.time
+    warp.time = _later(monitor, warp.time)
 
 
 @inline
-def pass_gate(monitor: Any, plane: Any, number: int, phase: int, just_arrived: bool) -> None:
-    if just_arrived:  # the gate has its node already, and joining them anew at each barrier would fill the heap
-        record(plane.clock, _CLOCK).node = 0
-    _join(monitor, plane.clock, _gate(monitor, plane, number, phase) + _GATE_BYTES + clock_bytes(monitor.agents))
-    plane.published = 0
+def pass_gate(monitor: Any, warp: Any, number: int, phase: int, just_arrived: bool) -> None:
+    """Orders the warp after all arrivals in the phases that are over."""
+    if just_arrived:  # The gate has this node already. Joining the two again at each barrier would fill the heap.
+        record(warp.clock, _CLOCK).node = 0
+    _join(monitor, warp.clock, _gate(monitor, warp, number, phase) + _GATE_BYTES + clock_bytes(monitor.agents))
+    warp.published = 0
 
 
 @inline
-def signal(monitor: Any, plane: Any, number: int, phase: int, also_waited_for: bool) -> None:
-    """Copies are about to end, and whoever sees this phase of the mbarrier pass will be ordered after them."""
-    address, times = _gate(monitor, plane, number, phase), at(plane.times, i32)
+def signal(monitor: Any, warp: Any, number: int, phase: int, also_waited_for: bool) -> None:
+    """Call this just before copies complete. A warp that sees this phase of the mbarrier end is ordered after them."""
+    address, times = _gate(monitor, warp, number, phase), at(warp.times, i32)
     gate = record(address, _GATE)
     if not gate.signal:
-        gate.signal = monitor.banks + times[monitor.agents] % (monitor.agents - monitor.banks)
+        gate.signal = monitor.readers + times[monitor.agents] % (monitor.agents - monitor.readers)
         times[monitor.agents] += 1
-    plane.signal, plane.signal_time = gate.signal, _later(monitor, times[gate.signal])
-    times[gate.signal] = rows(address + _GATE_BYTES)[gate.signal] = plane.signal_time
+    warp.signal, warp.signal_time = gate.signal, _later(monitor, times[gate.signal])
+    times[gate.signal] = rows(address + _GATE_BYTES)[gate.signal] = warp.signal_time
     if also_waited_for:
-        at(plane.copied, i32)[gate.signal] = plane.signal_time
+        at(warp.copied, i32)[gate.signal] = warp.signal_time
 
 
 @inline
-def wait_for_copied(monitor: Any, plane: Any) -> None:
-    _raise_to(rows(plane.clock), at(plane.copied, i32), monitor.agents)
+def wait_for_copied(monitor: Any, warp: Any) -> None:
+    """Orders the warp after its own `cp.async` copies that have completed through an mbarrier."""
+    _raise_to(rows(warp.clock), at(warp.copied, i32), monitor.agents)
 
 
 @inline
-def commit_group(monitor: Any, plane: Any) -> None:
-    plane.committed = _later(monitor, plane.committed)
+def commit_group(monitor: Any, warp: Any) -> None:
+    warp.committed = _later(monitor, warp.committed)
 
 
 @inline
-def wait_for_group(plane: Any, groups_left: int) -> None:
-    rows(plane.clock)[plane.group] = max(rows(plane.clock)[plane.group], plane.committed - groups_left)
+def wait_for_group(warp: Any, groups_left: int) -> None:
+    """Orders the warp after its warpgroup's wgmmas, except those in the newest `groups_left` groups."""
+    rows(warp.clock)[warp.group] = max(rows(warp.clock)[warp.group], warp.committed - groups_left)
 
 
 @inline
-def fence(monitor: Any, plane: Any, for_the_gpu: bool) -> None:
+def fence(monitor: Any, warp: Any, for_the_gpu: bool) -> None:
     for row in range(1, 2 + for_the_gpu):
-        fenced = rows(plane.clock + 4 * row * monitor.agents)
-        _raise_to(fenced, rows(plane.clock), monitor.agents)
-        fenced[plane.index] = plane.time
-    record(plane.clock, _CLOCK).fenced, plane.published = 1, 0
-    plane.time = _later(monitor, plane.time)
+        fenced = rows(warp.clock + 4 * row * monitor.agents)
+        _raise_to(fenced, rows(warp.clock), monitor.agents)
+        fenced[warp.index] = warp.time
+    record(warp.clock, _CLOCK).fenced, warp.published = 1, 0
+    warp.time = _later(monitor, warp.time)
 
 
 @outlined
-def release(monitor: Any, plane: Any, previous: int) -> Any:
-    """The node of a place after a strong write. An atomic keeps what the `previous` one published."""
-    clock = record(plane.clock, _CLOCK)
+def release(monitor: Any, warp: Any, previous: int) -> Any:
+    """Returns the node that a strong write leaves in memory.
+
+    An atomic also keeps what the `previous` node published.
+    """
+    clock = record(warp.clock, _CLOCK)
     if not clock.fenced and not clock.node:
         return previous
-    if not plane.published or (previous != plane.published and previous != plane.published_after):
-        plane.published, plane.published_after = _new_node(monitor, previous, clock.node, plane.base), previous
-        published = at(plane.published + _NODE_BYTES, i32)
-        _raise_to(published, rows(plane.clock + 4 * monitor.agents), 2 * monitor.agents)
-        if previous and record(previous, _NODE).base == plane.base:
+    if not warp.published or (previous != warp.published and previous != warp.published_after):
+        warp.published, warp.published_after = _new_node(monitor, previous, clock.node, warp.base), previous
+        published = at(warp.published + _NODE_BYTES, i32)
+        _raise_to(published, rows(warp.clock + 4 * monitor.agents), 2 * monitor.agents)
+        if previous and record(previous, _NODE).base == warp.base:
             _raise_to(published, at(previous + _NODE_BYTES, i32), 2 * monitor.agents)
-    return plane.published
+    return warp.published
 
 
 @outlined
-def acquire(monitor: Any, plane: Any, node: int) -> None:
-    if not node or node == plane.acquired:
+def acquire(monitor: Any, warp: Any, node: int) -> None:
+    """Orders the warp after all that a node has published."""
+    if not node or node == warp.acquired:
         return
-    clock = record(plane.clock, _CLOCK)
-    clock.node, plane.acquired, plane.published = _both(monitor, clock.node, node), node, 0
-    if record(node, _NODE).base == plane.base:
+    clock = record(warp.clock, _CLOCK)
+    clock.node, warp.acquired, warp.published = _both(monitor, clock.node, node), node, 0
+    if record(node, _NODE).base == warp.base:
         clock.fenced = 1
-        _raise_to(rows(plane.clock), at(node + _NODE_BYTES, i32), monitor.agents)
-        _raise_to(rows(plane.clock + 4 * monitor.agents), at(node + _NODE_BYTES, i32), 2 * monitor.agents)
+        _raise_to(rows(warp.clock), at(node + _NODE_BYTES, i32), monitor.agents)
+        _raise_to(rows(warp.clock + 4 * monitor.agents), at(node + _NODE_BYTES, i32), 2 * monitor.agents)
 
 
 @inline
@@ -242,18 +260,21 @@ def _push(monitor: Any, address: int) -> None:
 
 
 @outlined
-def _reaches(monitor: Any, plane: Any, agent: int, time: int) -> bool:
-    """A search goes on from where it stopped, so a block that reads the results of all others takes linear time."""
-    root = record(plane.clock, _CLOCK).node
-    if root != monitor.search_root or plane.base != monitor.search_base:
-        monitor.search_root, monitor.search_base, monitor.search_top = root, plane.base, 0
+def _reaches(monitor: Any, warp: Any, agent: int, time: int) -> bool:
+    """Searches the warp's nodes for one that orders an agent's access before it.
+
+    Each search resumes where the last one stopped, so a block that reads the results of all others takes linear time.
+    """
+    root = record(warp.clock, _CLOCK).node
+    if root != monitor.search_root or warp.base != monitor.search_base:
+        monitor.search_root, monitor.search_base, monitor.search_top = root, warp.base, 0
         monitor.searches += 1
         _push(monitor, root)
     while entry(monitor, LEARNED | agent)[1] < monitor.searches << 32 | time:
         if not monitor.search_top:
             return False
         node = record(monitor.search_top, _NODE)
-        times = at(monitor.search_top + _NODE_BYTES + (0 if node.base == plane.base else 4 * monitor.agents), i32)
+        times = at(monitor.search_top + _NODE_BYTES + (0 if node.base == warp.base else 4 * monitor.agents), i32)
         monitor.search_top = node.below
         for other in range(monitor.agents if node.base >= 0 else 0):
             if times[other]:
@@ -265,30 +286,37 @@ def _reaches(monitor: Any, plane: Any, agent: int, time: int) -> bool:
 
 
 @inline
-def before_plane(monitor: Any, plane: Any, stamp: int, in_shared: bool) -> Any:
-    """Whether its clock shows an access to be ordered before all its lanes. Shared memory outlives its clusters."""
-    agent = agent_of(monitor, stamp) - plane.base
+def before_warp(monitor: Any, warp: Any, stamp: int, in_shared: bool) -> Any:
+    """Whether the warp's clock alone orders an access before all of its lanes.
+
+    Shared memory is reused from cluster to cluster, so a stamp there from another cluster is out of date.
+    """
+    agent = agent_of(monitor, stamp) - warp.base
     if 0 <= agent < monitor.agents:
-        return time_of(monitor, stamp) <= rows(plane.clock)[agent]
+        return time_of(monitor, stamp) <= rows(warp.clock)[agent]
     return in_shared or stamp >> TIME_SHIFT == 0
 
 
 @outlined
-def distance(monitor: Any, plane: Any, lane: int, stamp: int, in_shared: bool) -> int:
-    """0 if its clocks order an access before this lane; else 1 in the same warp, 2 in the same cluster, or 3."""
-    if before_plane(monitor, plane, stamp, in_shared):
+def distance(monitor: Any, warp: Any, lane: int, stamp: int, in_shared: bool) -> int:
+    """How far away an unordered access is: 1 in the same warp, 2 in the same cluster, and 3 in another cluster.
+
+    It is 0 if the warp's clocks order the access before this lane.
+    """
+    if before_warp(monitor, warp, stamp, in_shared):
         return 0
-    agent, time = agent_of(monitor, stamp) - plane.base, time_of(monitor, stamp)
-    if agent != plane.index:
+    agent, time = agent_of(monitor, stamp) - warp.base, time_of(monitor, stamp)
+    if agent != warp.index:
         return 2 if 0 <= agent < monitor.agents else 3
     if time != pending_time(monitor) and stamp & 31 == lane:
         return 0
-    return 0 if plane.split and time <= at(plane.lanes, i32)[32 * lane + (stamp & 31)] else 1
+    return 0 if warp.split and time <= at(warp.lanes, i32)[32 * lane + (stamp & 31)] else 1
 
 
 @outlined
-def ordered(monitor: Any, plane: Any, lane: int, stamp: int, in_shared: bool) -> bool:
-    return not distance(monitor, plane, lane, stamp, in_shared) or (
-        record(plane.clock, _CLOCK).node != 0
-        and _reaches(monitor, plane, agent_of(monitor, stamp), time_of(monitor, stamp))
+def ordered(monitor: Any, warp: Any, lane: int, stamp: int, in_shared: bool) -> bool:
+    """Whether the access with this stamp happens before the lane's next one."""
+    return not distance(monitor, warp, lane, stamp, in_shared) or (
+        record(warp.clock, _CLOCK).node != 0
+        and _reaches(monitor, warp, agent_of(monitor, stamp), time_of(monitor, stamp))
     )

@@ -1,22 +1,23 @@
-"""What an access costs, by the rules that Nsight Compute's counters follow on Hopper; and the trace's records."""
+"""Counts what each access costs, by the rules of Nsight Compute's counters on Hopper, and writes the trace."""
 
 from typing import Any
 
 from numpy import int32 as i32
 from numpy import uint8 as u8
 
+from workbench.core.targets import BANK_BYTES, BANKS
 from workbench.emulator.intrinsics import at, ballot, count_ones, count_trailing_zeros, hidden, record, scratch
 from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.sanitizer.events import state as m
 
 _GLOBAL, _SHARED = m.COUNTERS.index("global_load_requests"), m.COUNTERS.index("shared_load_requests")
 _INSTRUCTIONS, _LANES, _TENSOR_INSTRUCTIONS, _MULTIPLY_ADDS = range(4)
-_SECTOR_SHIFT, _BANKS = 5, 32
+_SECTOR_SHIFT = 5  # A sector of global memory has 32 bytes.
 
 
 @inline
 def operation(how: int) -> Any:
-    """Its place in `TRACED`."""
+    """The index in `TRACED` of an access: a load, a store or an atomic."""
     return 2 if how & m.ATOMIC else how & m.WRITE
 
 
@@ -36,17 +37,21 @@ def count_instructions(monitor: Any, site: int, count: int, lanes: int, multiply
 
 @outlined
 def _busiest(places: Any, lanes: int, shift: int, bins: int, repeats: bool) -> int:
-    """The most units of 1 << shift bytes in one of `bins`. Lanes share a unit, unless `repeats`."""
-    load, newest, older, most = scratch(32, i32), scratch(32, i32), scratch(32, i32), 0  # a list of lanes for each bin
+    """The most granules of 1 << shift bytes that fall in any one of `bins`, which is how banks conflict.
+
+    Lanes in the same granule count once, unless `repeats`.
+    """
+    # `newest` and `older` form a linked list of lanes for each bin.
+    load, newest, older, most = scratch(32, i32), scratch(32, i32), scratch(32, i32), 0
     for bin in range(hidden(32)):
         load[bin], newest[bin] = 0, -1
     while lanes:
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
-        unit = places[lane] >> shift
-        bin = unit & bins - 1
+        granule = places[lane] >> shift
+        bin = granule & bins - 1
         other = newest[bin]
-        while other >= 0 and (repeats or places[other] >> shift != unit):
+        while other >= 0 and (repeats or places[other] >> shift != granule):
             other = older[other]
         if other < 0:
             older[lane], newest[bin], load[bin] = newest[bin], lane, load[bin] + 1
@@ -56,15 +61,15 @@ def _busiest(places: Any, lanes: int, shift: int, bins: int, repeats: bool) -> i
 
 @inline
 def _lanes_with(places: Any, lanes: int, shift: int, lane: int) -> Any:
-    same, unit = scratch(32, i64), places[lane] >> shift
+    same, granule = scratch(32, i64), places[lane] >> shift
     for other in range(hidden(32)):
-        same[other] = places[other] >> shift == unit
+        same[other] = places[other] >> shift == granule
     return ballot(same) & lanes
 
 
 @inline
 def _sectors(places: Any, lanes: int, atomic: bool) -> Any:
-    """Atomics on one address take turns, and each turn counts."""
+    """Counts the sectors of a global access. Atomics on one address take turns, and each turn counts."""
     count = 0
     while lanes:
         sector = _lanes_with(places, lanes, _SECTOR_SHIFT, count_trailing_zeros(lanes))
@@ -75,6 +80,7 @@ def _sectors(places: Any, lanes: int, atomic: bool) -> Any:
 
 @inline
 def _in_pairs(places: Any, lanes: int, distance: int) -> Any:
+    """Whether every two active lanes whose numbers differ by the bit `distance` have the same address."""
     paired = True
     for lane in range(32):
         paired &= not lanes >> lane & lanes >> (lane ^ distance) & 1 or places[lane] == places[lane ^ distance]
@@ -83,19 +89,26 @@ def _in_pairs(places: Any, lanes: int, distance: int) -> Any:
 
 @inline
 def served_together(space: int, places: Any, lanes: int, width: int, how: int) -> Any:
-    """How many consecutive lanes make a group: 8, 16 or 32; and 0 for an access of which the bytes alone count."""
+    """How many consecutive lanes the hardware serves as a group: 8, 16 or 32. It is 0 if only bytes are counted."""
     if how & m.BYTES_ONLY:
         return 0
-    unit = max(width, 4) if space == m.SHARED else 4
-    group = 4 * _BANKS // unit
-    if unit > 4 and not how & (m.WRITE | m.MATRIX) and (_in_pairs(places, lanes, 1) or _in_pairs(places, lanes, 2)):
+    granule = max(width, BANK_BYTES) if space == m.SHARED else BANK_BYTES
+    group = BANK_BYTES * BANKS // granule
+    if (
+        granule > BANK_BYTES
+        and not how & (m.WRITE | m.MATRIX)
+        and (_in_pairs(places, lanes, 1) or _in_pairs(places, lanes, 2))
+    ):
         group *= 2
     return group
 
 
 @inline
 def count_access(monitor: Any, site: int, space: int, places: Any, lanes: int, width: int, how: int) -> None:
-    """Shared memory serves groups of lanes, each in as many wavefronts as its busiest bank has words."""
+    """Adds an access to its site's counters.
+
+    Shared memory serves a group of lanes in as many wavefronts as the group's busiest bank has words.
+    """
     op = 3 if space == m.SHARED and how & m.ASYNCHRONOUS and how & m.WRITE else operation(how)
     counters = _counters(monitor, site, _GLOBAL + 3 * op if space == m.GLOBAL else _SHARED + 4 * op)
     for lane in range(32 if how & m.RAGGED else 0):
@@ -107,25 +120,31 @@ def count_access(monitor: Any, site: int, space: int, places: Any, lanes: int, w
     if space == m.GLOBAL:
         counters[2] += _sectors(places, lanes, how & m.ATOMIC != 0)
         return
-    unit, group = max(width, 4), served_together(space, places, lanes, width, how)
+    granule, group = max(width, BANK_BYTES), served_together(space, places, lanes, width, how)
     for first in range(0, 32, group):
         members = lanes & (1 << group) - 1 << first
-        wavefronts = _busiest(places, members, count_trailing_zeros(unit), 4 * _BANKS // unit, how & m.ATOMIC != 0)
+        wavefronts = _busiest(
+            places, members, count_trailing_zeros(granule), BANK_BYTES * BANKS // granule, how & m.ATOMIC != 0
+        )
         counters[2] += wavefronts
         counters[3] += max(wavefronts - 1, 0)
 
 
 @outlined
-def touch(monitor: Any, plane: Any, op: int, site: int, lane: int, place: tuple[int, int, int], later: Any) -> None:
-    """Adds to the trace. Past its limit it counts on, so that Python can tell. `op` has the group above 3 bits."""
+def touch(monitor: Any, warp: Any, op: int, site: int, lane: int, place: tuple[int, int, int], later: Any) -> None:
+    """Adds a record to the trace. `op` is an index in `TRACED` plus the size of the lane's group.
+
+    Past the trace's limit it only counts on, so that Python can tell.
+    """
     if monitor.watchpoint:
-        if not op & 7 or not place[1] <= monitor.watchpoint < place[1] + place[2]:  # a load, or elsewhere
+        # It is a load, or it misses the watchpoint.
+        if not op & 7 or not place[1] <= monitor.watchpoint < place[1] + place[2]:
             return
         monitor.traced = 0
     if monitor.traced < monitor.trace_limit:
         entry = record(monitor.trace + monitor.traced * m.TOUCH_BYTES, m.TOUCH)
         entry.what = place[0] << 40 | site << 24 | place[2] << 16 | op << 8 | later << 7 | lane
-        entry.step, entry.agent, entry.place = monitor.steps, plane.base + plane.index, place[1]
+        entry.step, entry.agent, entry.place = monitor.steps, warp.base + warp.index, place[1]
     else:
         monitor.attention = 1
     monitor.traced += 1

@@ -1,4 +1,4 @@
-"""The two entry points. Both backends call them by address, for one plane at a time."""
+"""The monitor's two entry points, `access` and `event`. Both CPU backends call them for one warp at a time."""
 
 import functools
 from typing import Any
@@ -19,21 +19,27 @@ _UNUSUAL = m.WRITE | m.STRONG | m.PEEK | m.ONE_LANE | m.PENDING | m.COMPLETES | 
 
 
 @inline
-def _area_of(monitor: Any, plane: Any, address: int) -> Any:
-    """0 for memory that nothing watches, such as a kernel's parameters."""
-    if plane.area and record(plane.area, m.AREA).start <= address < record(plane.area, m.AREA).stop:
-        return plane.area
+def _area_of(monitor: Any, warp: Any, address: int) -> Any:
+    """The address of the area that holds a host address.
+
+    It is 0 for unwatched memory, such as a kernel's parameters.
+    """
+    if warp.area and record(warp.area, m.AREA).start <= address < record(warp.area, m.AREA).stop:
+        return warp.area
     low, high = 0, monitor.area_count
     while low < high:
         middle = low + high >> 1
         low, high = (middle + 1, high) if at(monitor.starts, i64)[middle] <= address else (low, middle)
-    plane.area = at(monitor.areas, i64)[low - 1] if low else 0
-    return plane.area if plane.area and address < record(plane.area, m.AREA).stop else 0
+    warp.area = at(monitor.areas, i64)[low - 1] if low else 0
+    return warp.area if warp.area and address < record(warp.area, m.AREA).stop else 0
 
 
 @outlined
 def _begin_writing(monitor: Any, area: Any) -> None:
-    """Reads of a large array are not kept until it is written. If some were missed, the launch must start again."""
+    """Starts to track a global area at its first write.
+
+    Reads of a large array are not remembered until then. If any were missed, the launch must start again.
+    """
     if area.was_read:
         halt(monitor, m.RUN_AGAIN)
     if area.behind:
@@ -47,8 +53,12 @@ def _begin_writing(monitor: Any, area: Any) -> None:
 
 @inline
 def _sanitize(
-    monitor: Any, plane: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int, marked: int
+    monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int, marked: int
 ) -> Any:
+    """Checks the lanes of an access that fall in one area for undefined values and races.
+
+    Returns the lanes that load marks.
+    """
     if area.space == m.GLOBAL:
         how |= m.STRONG if how & m.VOLATILE else 0
         if how & m.WRITE:
@@ -67,42 +77,44 @@ def _sanitize(
     if monitor.halt:
         return marked
     plain = area.space == m.SHARED and not how & _UNUSUAL
-    if plain and races.read_shared_quickly(monitor, plane, area, addresses, lanes, width, how, site):
+    if plain and races.read_shared_quickly(monitor, warp, area, addresses, lanes, width, how, site):
         return marked
     if not how & m.WRITE or how & m.ATOMIC:
-        marked = undefined.load(monitor, plane, area, addresses, lanes, width, how, site, marked)
+        marked = undefined.load(monitor, warp, area, addresses, lanes, width, how, site, marked)
     if how & m.WRITE and not how & m.PENDING:
-        undefined.store(monitor, plane, area, addresses, lanes, width, how, site)
+        undefined.store(monitor, warp, area, addresses, lanes, width, how, site)
     if area.space == m.LOCAL:
         return marked
     if how & m.WRITE:
-        races.write(monitor, plane, area, addresses, lanes, width, how, site)
+        races.write(monitor, warp, area, addresses, lanes, width, how, site)
         return marked
-    racing = races.read(monitor, plane, area, addresses, lanes, width, how, site)
+    racing = races.read(monitor, warp, area, addresses, lanes, width, how, site)
     return undefined.mark_lanes(monitor, marked, racing & 0xFFFFFFFF, racing >> 32) if racing else marked
 
 
 @outlined
-def _strays(monitor: Any, plane: Any, lanes: int, site: int, marked: int) -> Any:
-    """Lanes that load from out of bounds get undefined values."""
+def _strays(monitor: Any, warp: Any, lanes: int, site: int, marked: int) -> Any:
+    """Records a load from out of bounds, and marks the values of its lanes as undefined."""
     lane = count_trailing_zeros(lanes)
-    note(monitor, plane, i64(m.STRAY), site, lane, i64(0), i64(0), NOWHERE)
+    note(monitor, warp, i64(m.STRAY), site, lane, i64(0), i64(0), NOWHERE)
     if not monitor.check:
         return marked
     allowed = monitor.allowed != 0 and at(monitor.allowed, u8)[site] >> m.STRAY & 1 != 0
     if not allowed and is_suspect(monitor, m.STRAY, site):
         return undefined.mark_lanes(monitor, marked, lanes, i64(m.SUSPECT))
-    return undefined.mark_lanes(monitor, marked, lanes, origin(monitor, plane, i64(m.STRAY), site, lane, NOWHERE))
+    return undefined.mark_lanes(monitor, marked, lanes, origin(monitor, warp, i64(m.STRAY), site, lane, NOWHERE))
 
 
-def _access(address: int, addresses_at: int, mask: int, width: int, how: int, site: int) -> int:
-    """Comes before the access. A write's bytes are in `monitor.values`. Returns the lanes that load marks."""
-    plane, addresses = record(address, m.PLANE), at(addresses_at, i64)
-    monitor = record(plane.monitor, m.MONITOR)
+def _access(warp: Any, addresses_at: int, mask: int, width: int, how: int, site: int) -> int:
+    """Counts, traces and checks an access before it is made. Returns the lanes that load undefined bytes.
+
+    The bytes of a write are in `monitor.values`.
+    """
+    monitor, addresses = record(warp.monitor, m.MONITOR), at(addresses_at, i64)
     strays, places, inside = monitor.strays & mask, scratch(32, i64), scratch(32, i64)
     left, marked, in_global, in_shared, monitor.strays = mask & ~strays, 0, 0, 0, 0
     while left:
-        found = _area_of(monitor, plane, addresses[count_trailing_zeros(left)])
+        found = _area_of(monitor, warp, addresses[count_trailing_zeros(left)])
         if not found:
             left &= left - 1
             continue
@@ -112,98 +124,96 @@ def _access(address: int, addresses_at: int, mask: int, width: int, how: int, si
             inside[lane] = (addresses[lane] >= start) & (addresses[lane] < stop)
         lanes = ballot(inside) & left
         left &= ~lanes
-        if (monitor.counters or plane.traced) and area.space != m.LOCAL and not how & m.UNSEEN:
-            in_global, in_shared = (
-                (in_global | lanes, in_shared) if area.space == m.GLOBAL else (in_global, in_shared | lanes)
-            )
+        if (monitor.counters or warp.traced) and area.space != m.LOCAL and not how & m.UNSEEN:
+            in_global |= lanes if area.space == m.GLOBAL else 0
+            in_shared |= lanes if area.space == m.SHARED else 0
             modelled = area.origin
             for lane in range(hidden(32)):
                 inside[lane] = addresses[lane] - modelled
             blend(places, inside, lanes)
-            group = served_together(area.space, places, lanes, width, how) if plane.traced else 0
-            for lane in range(32 if plane.traced else 0):
+            group = served_together(area.space, places, lanes, width, how) if warp.traced else 0
+            for lane in range(32 if warp.traced else 0):
                 if lanes >> lane & 1:
                     length = i64(at(monitor.lengths, u8)[lane]) if how & m.RAGGED else width
-                    place, thread = (
-                        place_in(area, addresses[lane], length),
-                        monitor.lane if how & m.ONE_LANE else lane,
-                    )
-                    touch(monitor, plane, operation(how) | group, site, thread, place, how & m.ASYNCHRONOUS != 0)
+                    place = place_in(area, addresses[lane], length)
+                    thread = monitor.lane if how & m.ONE_LANE else lane
+                    touch(monitor, warp, operation(how) | group, site, thread, place, how & m.ASYNCHRONOUS != 0)
         if monitor.check:
-            marked = _sanitize(monitor, plane, area, addresses, lanes, width, how, site, marked)
-    monitor.steps += i64(plane.traced != 0 and in_global | in_shared != 0)
+            marked = _sanitize(monitor, warp, area, addresses, lanes, width, how, site, marked)
+    monitor.steps += i64(warp.traced != 0 and in_global | in_shared != 0)
     for space, lanes in ((m.GLOBAL, in_global), (m.SHARED, in_shared)):
         if lanes and monitor.counters:
             count_access(monitor, site, space, places, lanes, width, how)
-    return int(_strays(monitor, plane, strays, site, marked) if strays else marked)
+    return int(_strays(monitor, warp, strays, site, marked) if strays else marked)
 
 
-def _event(address: int, what: int, a: int, b: int, c: int, d: int) -> int:
-    plane = record(address, m.PLANE)
-    monitor = record(plane.monitor, m.MONITOR)
-    if what == m.BEGIN:  # the cluster's place among those of the launch, and the flat index of the plane's block
-        clocks.begin(monitor, plane, a * monitor.agents)
-        plane.traced, chosen = i64(monitor.trace != 0 and not monitor.trace_blocks), at(monitor.trace_blocks, i64)
+def _event(warp: Any, what: int, a: int, b: int, c: int, d: int) -> int:
+    """Handles anything but an access. The comment on each case lists its arguments."""
+    monitor = record(warp.monitor, m.MONITOR)
+    if what == m.BEGIN:  # the cluster's place among those of the launch, and the flat index of the warp's block
+        clocks.begin(monitor, warp, a * monitor.agents)
+        warp.traced, chosen = i64(monitor.trace != 0 and not monitor.trace_blocks), at(monitor.trace_blocks, i64)
         for index in range(chosen[0] if monitor.trace_blocks else 0):
-            plane.traced |= i64(chosen[1 + index] == b)
+            warp.traced |= i64(chosen[1 + index] == b)
     elif what == m.TRACE:  # an op, a site, lanes, and the address of a number for each
-        for lane in range(32 if plane.traced else 0):
+        for lane in range(32 if warp.traced else 0):
             if c >> lane & 1:
-                touch(monitor, plane, a, b, lane, (0, at(d, i64)[lane], 0), bool_(False))
-        monitor.steps += plane.traced
+                touch(monitor, warp, a, b, lane, (0, at(d, i64)[lane], 0), bool_(False))
+        monitor.steps += warp.traced
     elif not monitor.check or monitor.halt:
         pass
-    elif what == m.SYNC_LANES:  # lanes, and whether they are all that the plane has left
-        clocks.sync_lanes(monitor, plane, a, b != 0)
+    elif what == m.SYNC_LANES:  # lanes, and whether they are all that the warp has left
+        clocks.sync_lanes(monitor, warp, a, b != 0)
     elif what == m.ARRIVE:  # a gate, and its phase before the arrival
-        clocks.arrive(monitor, plane, a, b)
-    elif what == m.PASS:  # a gate, its phase now, and whether the plane has waited since it arrived
-        clocks.pass_gate(monitor, plane, a, b, c != 0)
+        clocks.arrive(monitor, warp, a, b)
+    elif what == m.PASS:  # a gate, its phase now, and whether the warp has waited since it arrived
+        clocks.pass_gate(monitor, warp, a, b, c != 0)
     elif what == m.SIGNAL:  # a gate, its phase, and whether WAIT_COPIED covers the copies too
-        clocks.signal(monitor, plane, a, b, c != 0)
+        clocks.signal(monitor, warp, a, b, c != 0)
     elif what == m.WAIT_COPIED:
-        clocks.wait_for_copied(monitor, plane)
+        clocks.wait_for_copied(monitor, warp)
     elif what == m.FENCE:  # whether it reaches beyond the cluster
-        clocks.fence(monitor, plane, a != 0)
+        clocks.fence(monitor, warp, a != 0)
     elif what == m.COMMIT_GROUP:
-        clocks.commit_group(monitor, plane)
+        clocks.commit_group(monitor, warp)
     elif what == m.WAIT_GROUP:  # the groups that may stay in flight
-        clocks.wait_for_group(plane, a)
-    elif what == m.TAKE_SEAT:  # a place on an SM, which a block gets only when the one before has exited
-        clocks.acquire(monitor, plane, entry(monitor, SEAT | a)[1])
+        clocks.wait_for_group(warp, a)
+    elif what == m.TAKE_SEAT:  # a seat on an SM, which a block gets only after the one before it has exited
+        clocks.acquire(monitor, warp, entry(monitor, SEAT | a)[1])
     elif what == m.LEAVE_SEAT:
-        clocks.fence(monitor, plane, True)
-        node = clocks.release(monitor, plane, entry(monitor, SEAT | a)[1])
+        clocks.fence(monitor, warp, True)
+        node = clocks.release(monitor, warp, entry(monitor, SEAT | a)[1])
         entry(monitor, SEAT | a)[1] = node
     elif what == m.NOTE:  # a kind with its use above bit 8, a site, a lane, and an origin or a second site
-        note(monitor, plane, a & 255, b, c, d, a >> 8, NOWHERE)
-    elif what == m.ORIGIN:  # a kind, a site and a lane; gives the mark
-        return int(origin(monitor, plane, a, b, c, NOWHERE))
+        note(monitor, warp, a & 255, b, c, d, a >> 8, NOWHERE)
+    elif what == m.ORIGIN:  # a kind, a site and a lane; returns the mark
+        return int(origin(monitor, warp, a, b, c, NOWHERE))
     return 0
 
 
 @functools.cache
 def entry_points() -> tuple[Callback, Callback]:
-    return Callback(_access, "access"), Callback(_event, "event")
+    return Callback(_access, "access", [m.WATCHED_WARP]), Callback(_event, "event", [m.WATCHED_WARP])
 
 
 @inline
-def monitor_of(plane: int) -> Any:
-    return record(record(plane, m.PLANE).monitor, m.MONITOR)
+def monitor_of(warp: int) -> Any:
+    return record(record(warp, m.WATCHED_WARP).monitor, m.MONITOR)
 
 
 @inline
-def access(plane: int, addresses: int, mask: int, width: int, how: int, site: int) -> Any:
-    return call(monitor_of(plane).access, (plane, addresses, i64(mask), i64(width), i64(how), i64(site)))
+def access(warp: int, addresses: int, mask: int, width: int, how: int, site: int) -> Any:
+    return call(monitor_of(warp).access, (warp, addresses, i64(mask), i64(width), i64(how), i64(site)))
 
 
 @inline
-def event(plane: int, what: int, a: int, b: int, c: int, d: int) -> Any:
-    return call(monitor_of(plane).event, (plane, i64(what), i64(a), i64(b), i64(c), i64(d)))
+def event(warp: int, what: int, a: int, b: int, c: int, d: int) -> Any:
+    return call(monitor_of(warp).event, (warp, i64(what), i64(a), i64(b), i64(c), i64(d)))
 
 
 @native
 def drop(address: int, areas: NDArray, everything: bool) -> None:
+    """Frees the shadow memory of these areas, and with `everything` the rest of the monitor's heap too."""
     monitor = record(address, m.MONITOR)
     for area in areas:
         races.forget(monitor, record(area, m.AREA))

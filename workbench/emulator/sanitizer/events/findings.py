@@ -1,4 +1,4 @@
-"""What native code has found, for Python to review; and where undefined values come from."""
+"""Records the faults that native code finds, for Python to review, and the origins of undefined values."""
 
 from typing import Any
 
@@ -13,52 +13,62 @@ NOWHERE = (0, 0, 0)
 
 @inline
 def place_in(area: Any, address: int, width: int) -> tuple[int, int, int]:
-    """What lets Python name an access: its area's number, its address or else its offset in its copy, and its size."""
+    """What Python needs to name an access: its area's number, its position, and its size.
+
+    The position is a host address in global memory, and otherwise an offset in the block's or thread's copy of the
+    array.
+    """
     return area.number, address if area.space == m.GLOBAL else (address - area.start) % area.pitch, width
 
 
 @inline
-def _fill(address: int, plane: Any, kind: int, site: int, lane: int, place: tuple[int, int, int]) -> Any:
+def _fill(address: int, warp: Any, kind: int, site: int, lane: int, place: tuple[int, int, int]) -> Any:
     finding = record(address, m.FINDING)
-    finding.kind, finding.site, finding.agent, finding.lane = kind, site, plane.base + plane.index, lane
+    finding.kind, finding.site, finding.agent, finding.lane = kind, site, warp.base + warp.index, lane
     finding.area, finding.place, finding.width = place
     return finding
 
 
 @outlined
 def note(
-    monitor: Any, plane: Any, kind: int, site: int, lane: int, other: int, how: int, place: tuple[int, int, int]
+    monitor: Any, warp: Any, kind: int, site: int, lane: int, other: int, how: int, place: tuple[int, int, int]
 ) -> None:
-    """Once for each kind and pair of sites. `other` is the stamp that a race is with, an origin, or a site."""
+    """Records a finding, once for each kind and pair of sites.
+
+    `other` is the stamp of the access that a race is with, the origin of an undefined value, or a second site.
+    """
     second = other
-    if kind == m.RACE:  # one between warps needs another cure than one between lanes
-        second = other >> SITE_SHIFT & m.MAX_SITES - 1 | (agent_of(monitor, other) == plane.base + plane.index) << 16
+    if kind == m.RACE:  # A race between warps needs a different cure from one between lanes, so both are kept.
+        second = other >> SITE_SHIFT & m.MAX_SITES - 1 | (agent_of(monitor, other) == warp.base + warp.index) << 16
     seen = entry(monitor, FINDING | kind << 48 | site << 24 | second)
     if not seen[1] and monitor.finding_count < m.MAX_FINDINGS:
-        finding = _fill(monitor.findings + monitor.finding_count * m.FINDING_BYTES, plane, kind, site, lane, place)
+        finding = _fill(monitor.findings + monitor.finding_count * m.FINDING_BYTES, warp, kind, site, lane, place)
         finding.other, finding.how = other, how
         monitor.finding_count += 1
         seen[1] = monitor.attention = 1
 
 
 @outlined
-def origin(monitor: Any, plane: Any, kind: int, site: int, lane: int, place: tuple[int, int, int]) -> Any:
-    """The mark for the undefined values that a site makes of an area. It remembers the earliest as an example."""
+def origin(monitor: Any, warp: Any, kind: int, site: int, lane: int, place: tuple[int, int, int]) -> Any:
+    """Returns the mark for the undefined values that a site gets from an area.
+
+    The first such access is kept as an example for the report.
+    """
     known = entry(monitor, ORIGIN | kind << 48 | site << 24 | place[0])
     if not known[1]:
         known[1] = m.UNKNOWN_ORIGIN
         if monitor.origin_count + 1 < m.SUSPECT:
             known[1] = monitor.origin_count = monitor.origin_count + 1
-            _fill(monitor.origins + known[1] * m.FINDING_BYTES, plane, kind, site, lane, place)
+            _fill(monitor.origins + known[1] * m.FINDING_BYTES, warp, kind, site, lane, place)
     return known[1]
 
 
 @inline
 def race_origin(
-    monitor: Any, plane: Any, site: int, lane: int, other: int, how: int, place: tuple[int, int, int]
+    monitor: Any, warp: Any, site: int, lane: int, other: int, how: int, place: tuple[int, int, int]
 ) -> Any:
-    """For a load whose race is reported only if its value is used."""
-    count, mark = monitor.origin_count, origin(monitor, plane, i64(m.RACE), site, lane, place)
+    """Returns the mark for a load whose race is reported only if its value is used."""
+    count, mark = monitor.origin_count, origin(monitor, warp, i64(m.RACE), site, lane, place)
     if mark > count:
         example = record(monitor.origins + mark * m.FINDING_BYTES, m.FINDING)
         example.other, example.how = other, how
@@ -67,7 +77,7 @@ def race_origin(
 
 @inline
 def is_suspect(monitor: Any, kind: int, site: int) -> Any:
-    """Whether a faulty load is the one that will be reported. Its value is followed, to say whether it is used."""
+    """Whether this is the faulty load that will be reported. Its value is followed, to say whether it is used."""
     if not monitor.suspect:
         monitor.suspect = kind << 24 | site
     return monitor.suspect == kind << 24 | site

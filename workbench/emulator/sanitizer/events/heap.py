@@ -1,4 +1,7 @@
-"""Memory that the monitor takes as it goes: zeroed, counted, and given back when the launch ends."""
+"""The memory that the monitor allocates during a launch, and its hash table.
+
+All of it is zeroed and counted, and is freed when the launch ends.
+"""
 
 from typing import Any
 
@@ -6,28 +9,29 @@ from workbench.emulator.intrinsics import allocate, at, free
 from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.sanitizer.events import state as m
 
-_BLOCK_BYTES = 2**14
+_CHUNK_BYTES = 2**14
 _HEADER_BYTES = 16
-# What a key of the table stands for.
+# The top bits of a key in the hash table say what it stands for.
 LEARNED, GATE, ORIGIN, FINDING, SEAT = (tag << 60 for tag in range(1, 6))
 
 
 @inline
 def halt(monitor: Any, why: int) -> None:
+    """Stops the monitor, and asks Python to deal with the reason."""
     monitor.halt, monitor.attention = why, 1
 
 
 @outlined
 def take(monitor: Any, size: int) -> Any:
-    """0 if there is no more."""
-    block = allocate(size + _HEADER_BYTES)
-    if not block:
+    """Allocates zeroed memory. If there is none, it halts the monitor and returns 0."""
+    chunk = allocate(size + _HEADER_BYTES)
+    if not chunk:
         halt(monitor, m.NO_MEMORY)
         return 0
-    at(block, i64)[0] = size
+    at(chunk, i64)[0] = size
     monitor.held += size
     monitor.most_held = max(monitor.most_held, monitor.held)
-    return block + _HEADER_BYTES
+    return chunk + _HEADER_BYTES
 
 
 @outlined
@@ -39,15 +43,18 @@ def give_back(monitor: Any, address: int) -> None:
 
 @outlined
 def reserve(monitor: Any, size: int) -> Any:
-    """A small piece that lasts as long as the launch. Each block starts with the address of the one before."""
+    """Allocates a small piece that lasts until the launch ends.
+
+    Pieces come from chunks, and each chunk starts with the address of the one before.
+    """
     size = size + 7 & -8
-    if monitor.block_left < size:
-        block = take(monitor, 8 + size + _BLOCK_BYTES)
-        if not block:
+    if monitor.chunk_left < size:
+        chunk = take(monitor, 8 + size + _CHUNK_BYTES)
+        if not chunk:
             return monitor.spare
-        at(block, i64)[0], monitor.block, monitor.block_left = monitor.block, block, size + _BLOCK_BYTES
-    monitor.block_left -= size
-    return monitor.block + 8 + monitor.block_left
+        at(chunk, i64)[0], monitor.chunk, monitor.chunk_left = monitor.chunk, chunk, size + _CHUNK_BYTES
+    monitor.chunk_left -= size
+    return monitor.chunk + 8 + monitor.chunk_left
 
 
 @inline
@@ -60,7 +67,7 @@ def _probe(table: int, size: int, key: int) -> Any:
 
 @outlined
 def entry(monitor: Any, key: int) -> Any:
-    """A key and its value, which starts as 0. The next call may move them."""
+    """Points to a key and its value in the hash table. A new key's value is 0, and the next call may move the entry."""
     if 2 * monitor.table_count >= monitor.table_size:
         size = max(2 * monitor.table_size, 64)
         table, old = take(monitor, 16 * size), at(monitor.table, i64)
@@ -80,7 +87,7 @@ def entry(monitor: Any, key: int) -> Any:
 @inline
 def give_back_all(monitor: Any) -> None:
     give_back(monitor, monitor.table)
-    while monitor.block:
-        block, monitor.block = monitor.block, at(monitor.block, i64)[0]
-        give_back(monitor, block)
-    monitor.table = monitor.table_size = monitor.table_count = monitor.block_left = 0
+    while monitor.chunk:
+        chunk, monitor.chunk = monitor.chunk, at(monitor.chunk, i64)[0]
+        give_back(monitor, chunk)
+    monitor.table = monitor.table_size = monitor.table_count = monitor.chunk_left = 0

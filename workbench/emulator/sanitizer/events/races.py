@@ -1,8 +1,12 @@
-"""Races. An area is cut into cells as narrow as its narrowest access, and each layer holds one word for each cell.
+"""Finds data races, with shadow memory that remembers the latest accesses to each place.
 
-The layers are the latest plain write; a pair of strong writes, or of writes of the same value, since then; the warps
-that wrote that value; the node that strong writes published; and pairs of reads. Shared memory has a pair of reads for
-each warp and warpgroup, global memory one in all. A pair is the latest access, and the furthest that it is not after.
+An area is cut into *cells* as narrow as its narrowest access. Each *layer* of its shadow has one word for each cell,
+and is allocated when first needed. The layers hold, in order: the stamp of the latest plain write; a pair of stamps for
+the strong writes, or writes of the same value, since then; a mask of the warps that wrote that value; the node that
+strong writes published; and pairs of stamps for reads. Shared memory has a pair of reads for each warp and each
+warpgroup, and global memory has one pair in all.
+
+A *pair* keeps the latest access and one that is unordered with it, preferring one from further away.
 """
 
 from typing import Any
@@ -13,23 +17,9 @@ from numpy import uint64 as u64
 
 from workbench.emulator.intrinsics import at, count_trailing_zeros, hidden
 from workbench.emulator.native import i64, inline, outlined
+from workbench.emulator.sanitizer.events import clocks
 from workbench.emulator.sanitizer.events import state as m
-from workbench.emulator.sanitizer.events.clocks import (
-    SEVERAL,
-    SITE_SHIFT,
-    STRONG,
-    TIME_SHIFT,
-    acquire,
-    agent_of,
-    before_plane,
-    distance,
-    ordered,
-    pending_time,
-    release,
-    rows,
-    stamp_of,
-    time_of,
-)
+from workbench.emulator.sanitizer.events.clocks import SEVERAL, SITE_SHIFT, STRONG, TIME_SHIFT, before_warp, ordered
 from workbench.emulator.sanitizer.events.findings import is_suspect, note, place_in, race_origin
 from workbench.emulator.sanitizer.events.heap import give_back, take
 
@@ -40,7 +30,7 @@ _WHO_AND_WHEN = -(1 << TIME_SHIFT) | SEVERAL
 
 @inline
 def _layer_count(monitor: Any, area: Any) -> Any:
-    return _READS + 2 * (monitor.banks if area.space == m.SHARED else 1)
+    return _READS + 2 * (monitor.readers if area.space == m.SHARED else 1)
 
 
 @inline
@@ -73,7 +63,7 @@ def _put(monitor: Any, area: Any, number: int, cell: int, value: int) -> None:
 
 @outlined
 def narrow(monitor: Any, area: Any, shift: int) -> None:
-    """Makes the cells of an area this small."""
+    """Splits an area's cells into cells of 1 << shift bytes."""
     area.layers = area.layers or take(monitor, 8 * _layer_count(monitor, area))
     for number in range(_layer_count(monitor, area) if area.layers else 0):
         old = at(area.layers, i64)[number]
@@ -88,6 +78,7 @@ def narrow(monitor: Any, area: Any, shift: int) -> None:
 
 @inline
 def forget(monitor: Any, area: Any) -> None:
+    """Frees an area's shadow memory."""
     for number in range(_layer_count(monitor, area) if area.layers else 0):
         give_back(monitor, at(area.layers, i64)[number])
     give_back(monitor, area.layers)
@@ -97,7 +88,10 @@ def forget(monitor: Any, area: Any) -> None:
 
 @inline
 def drop_empty_reads(monitor: Any, area: Any) -> None:
-    """A kernel that works in place leaves none behind: each of its writes clears them."""
+    """Frees an area's layers of reads if they are empty.
+
+    They are after a kernel that works in place, since each write clears the reads before it.
+    """
     for number in (_READS + 1, _READS):
         layer, left = at(area.layers, i64)[number] if area.layers else 0, 0
         for cell in range(_cell_count(area, area.shift) if layer else 0):
@@ -116,80 +110,78 @@ def cells_of(monitor: Any, area: Any, address: int, lane: int, width: int, how: 
 
 
 @inline
-def _stamp(monitor: Any, plane: Any, how: int, site: int) -> Any:
-    """For lane 0."""
-    agent, time = plane.index, pending_time(monitor) if how & m.PENDING else plane.time
+def _stamp(monitor: Any, warp: Any, how: int, site: int) -> Any:
+    """The stamp of this access for lane 0. Add a lane's number to get that lane's."""
+    agent, time = warp.index, clocks.pending_time(monitor) if how & m.PENDING else warp.time
     if how & m.BY_GROUP:
-        agent, time = plane.group, plane.committed + 1
+        agent, time = warp.group, warp.committed + 1
     elif how & m.BY_SIGNAL:
-        agent, time = plane.signal, plane.signal_time
-    return stamp_of(monitor, plane.base + agent, time) | site << SITE_SHIFT | (STRONG if how & m.STRONG else 0)
+        agent, time = warp.signal, warp.signal_time
+    return clocks.stamp_of(monitor, warp.base + agent, time) | site << SITE_SHIFT | (STRONG if how & m.STRONG else 0)
 
 
 @outlined
-def _keep(monitor: Any, plane: Any, area: Any, pair: int, cell: int, mine: int) -> None:
+def _keep(monitor: Any, warp: Any, area: Any, pair: int, cell: int, mine: int) -> None:
+    """Remembers an access in a pair."""
     latest, lane, in_shared = get(area, pair, cell), mine & 31, area.space == m.SHARED
-    away = distance(monitor, plane, lane, latest, in_shared) if (latest ^ mine) & ~_SITE and latest else 0
-    if away and away >= distance(monitor, plane, lane, get(area, pair + 1, cell), in_shared):
+    away = clocks.distance(monitor, warp, lane, latest, in_shared) if (latest ^ mine) & ~_SITE and latest else 0
+    if away and away >= clocks.distance(monitor, warp, lane, get(area, pair + 1, cell), in_shared):
         _put(monitor, area, pair + 1, cell, latest)
     _put(monitor, area, pair, cell, mine)
 
 
 @outlined
-def _conflict(monitor: Any, plane: Any, area: Any, pair: int, cell: int, mine: int, needs: int) -> Any:
-    """The access of a pair, among those with the flags `needs`, that races with this one; or 0."""
+def _conflict(monitor: Any, warp: Any, area: Any, pair: int, cell: int, mine: int, needs: int) -> Any:
+    """Returns the stamp in a pair that races with this access, or 0. Only stamps with the flags `needs` count."""
     for number in range(pair, pair + 2):
         other = get(area, number, cell)
         races = other != 0 and other & needs == needs and not other & mine & STRONG
-        if races and not ordered(monitor, plane, mine & 31, other, area.space == m.SHARED):
+        if races and not ordered(monitor, warp, mine & 31, other, area.space == m.SHARED):
             return other
     return 0
 
 
 @outlined
-def _write_under_read(monitor: Any, plane: Any, area: Any, cell: int, mine: int, how: int) -> Any:
-    """The write that a read races with, or 0."""
+def _write_under_read(monitor: Any, warp: Any, area: Any, cell: int, mine: int, how: int) -> Any:
+    """Returns the stamp of a write that races with this read, or 0."""
     written, lane, in_shared = get(area, WRITE, cell), mine & 31, area.space == m.SHARED
-    other = 0 if ordered(monitor, plane, lane, written, in_shared) else written
+    other = 0 if ordered(monitor, warp, lane, written, in_shared) else written
     if not written & SEVERAL:
         return other
     writers = get(area, _WRITERS, cell)
-    if writers:  # of writes of one value, any will do
-        any_before = writers >> (plane.index & 63) & 1 != 0
+    if writers:  # If several writes stored the same value, it is enough to be ordered after one.
+        any_before = writers >> (warp.index & 63) & 1 != 0
         for number in range(_OTHER_WRITES, _OTHER_WRITES + 2):
             also = get(area, number, cell)
-            any_before |= also != 0 and ordered(monitor, plane, lane, also, in_shared)
+            any_before |= also != 0 and ordered(monitor, warp, lane, also, in_shared)
         if any_before and not how & m.STRONG:
             return 0
     if not how & m.STRONG:
-        return other or _conflict(monitor, plane, area, _OTHER_WRITES, cell, mine, i64(STRONG))
-    _observe(monitor, plane, area, cell, how)
+        return other or _conflict(monitor, warp, area, _OTHER_WRITES, cell, mine, i64(STRONG))
+    _observe(monitor, warp, area, cell, how)
     return other
 
 
 @outlined
-def _observe(monitor: Any, plane: Any, area: Any, cell: int, how: int) -> None:
+def _observe(monitor: Any, warp: Any, area: Any, cell: int, how: int) -> None:
     """A strong read has seen the strong writes, so what follows it cannot race with them."""
     for number in range(_OTHER_WRITES, _OTHER_WRITES + 2):
         if get(area, number, cell) & STRONG:
             _put(monitor, area, number, cell, i64(0))
     if how & m.SIGNALS:
-        acquire(monitor, plane, get(area, _NODE, cell))
+        clocks.acquire(monitor, warp, get(area, _NODE, cell))
 
 
 @outlined
-def _report(monitor: Any, plane: Any, area: Any, address: int, width: int, mine: int, other: int, how: int) -> Any:
-    """Gives the mark for the value of a load, or 0."""
-    site, agent, place = (
-        mine >> SITE_SHIFT & m.MAX_SITES - 1,
-        agent_of(monitor, other) - plane.base,
-        place_in(area, address, width),
-    )
-    if area.in_step and agent == plane.index:
+def _report(monitor: Any, warp: Any, area: Any, address: int, width: int, mine: int, other: int, how: int) -> Any:
+    """Records a race. Returns the mark to give to a load's value, or 0."""
+    site, place = mine >> SITE_SHIFT & m.MAX_SITES - 1, place_in(area, address, width)
+    agent = clocks.agent_of(monitor, other) - warp.base
+    if area.in_step and agent == warp.index:
         return 0
-    if how & m.REPLICATED and not how & m.OTHER_WRITES and area.space == m.GLOBAL and 0 <= agent < monitor.banks:
-        return 0 if how & m.WRITE else race_origin(monitor, plane, site, mine & 31, other, how, place)
-    note(monitor, plane, i64(m.RACE), site, mine & 31, other, how, place)
+    if how & m.REPLICATED and not how & m.OTHER_WRITES and area.space == m.GLOBAL and 0 <= agent < monitor.readers:
+        return 0 if how & m.WRITE else race_origin(monitor, warp, site, mine & 31, other, how, place)
+    note(monitor, warp, i64(m.RACE), site, mine & 31, other, how, place)
     allowed = at(monitor.allowed, u8)
     if monitor.allowed and (allowed[site] | allowed[other >> SITE_SHIFT & m.MAX_SITES - 1]) >> m.RACE & 1:
         return 0
@@ -197,37 +189,40 @@ def _report(monitor: Any, plane: Any, area: Any, address: int, width: int, mine:
 
 
 @inline
-def _note_shared_read(monitor: Any, plane: Any, how: int, stamp: int) -> Any:
-    """Gives the pair that keeps it."""
-    bank = plane.group if how & m.BY_GROUP else plane.index
-    at(plane.times, i32)[bank] = max(at(plane.times, i32)[bank], time_of(monitor, stamp))
-    return _READS + 2 * bank
+def _note_shared_read(monitor: Any, warp: Any, how: int, stamp: int) -> Any:
+    """Records the time of a reader's latest read of shared memory, and returns the pair for its reads."""
+    reader = warp.group if how & m.BY_GROUP else warp.index
+    at(warp.times, i32)[reader] = max(at(warp.times, i32)[reader], clocks.time_of(monitor, stamp))
+    return _READS + 2 * reader
 
 
 @inline
 def read_shared_quickly(
-    monitor: Any, plane: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int
+    monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int
 ) -> Any:
-    """Most reads are of defined bytes, each after its write. For any other this gives False, and `read` takes over."""
-    stamp = _stamp(monitor, plane, how, site)
-    pair, layers = _note_shared_read(monitor, plane, how, stamp), at(area.layers, i64)
+    """The fast path for the usual shared read, whose bytes are all defined and ordered after their writes.
+
+    For any other read it returns False, and `read` takes over.
+    """
+    stamp = _stamp(monitor, warp, how, site)
+    pair, layers = _note_shared_read(monitor, warp, how, stamp), at(area.layers, i64)
     if not (layers[WRITE] and layers[pair] and _layer(monitor, area, pair + 1)):
         return False
     writes, latest, earlier = at(layers[WRITE], i64), at(layers[pair], i64), at(layers[pair + 1], i64)
-    # This warp's stamps since its lanes last met, and among them those of copies in flight.
-    first = stamp_of(monitor, plane.base + plane.index, rows(plane.clock)[plane.index] + 1)
-    in_flight = stamp_of(monitor, plane.base + plane.index, pending_time(monitor)) - first
+    # The range of this warp's stamps since its lanes last synchronised. Those of copies in flight come last.
+    first = clocks.stamp_of(monitor, warp.base + warp.index, clocks.rows(warp.clock)[warp.index] + 1)
+    in_flight = clocks.stamp_of(monitor, warp.base + warp.index, clocks.pending_time(monitor)) - first
     start, shift, marks, low, high, trusted, before, same = area.start, area.shift, area.marks, 0, 0, 0, 0, 0
     for lane in range(hidden(32)):
         offset, repeats = addresses[lane] - start, addresses[lane] == before
         same, before = same + 1 if repeats else 0, addresses[lane]
-        if same > 1 or not lanes >> lane & 1:  # a pair has room for two
+        if same > 1 or not lanes >> lane & 1:  # A pair has room for only two lanes that read one address.
             continue
         low, high, cell = low | at(marks + offset, i64)[0], high | at(marks + offset, i64)[1], offset >> shift
         while True:
             if writes[cell] & _WHO_AND_WHEN != trusted:
                 trusted = writes[cell] & _WHO_AND_WHEN
-                if trusted & SEVERAL or not before_plane(monitor, plane, trusted, True):
+                if trusted & SEVERAL or not before_warp(monitor, warp, trusted, True):
                     return False
             kept = latest[cell]
             if u64(kept - first) < u64(in_flight + (1 << TIME_SHIFT)):
@@ -242,11 +237,14 @@ def read_shared_quickly(
 
 
 @inline
-def read(monitor: Any, plane: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int) -> Any:
-    """Returns lanes whose values are marked for their races, with that mark above them."""
-    stamp, racing = _stamp(monitor, plane, how, site), 0
-    pair = _note_shared_read(monitor, plane, how, stamp) if area.space == m.SHARED else _READS
-    in_flight = stamp_of(monitor, plane.base + plane.index, pending_time(monitor))
+def read(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int) -> Any:
+    """Checks and remembers a read.
+
+    Returns a mask of the lanes whose values get a mark, with that mark from bit 32 up.
+    """
+    stamp, racing = _stamp(monitor, warp, how, site), 0
+    pair = _note_shared_read(monitor, warp, how, stamp) if area.space == m.SHARED else _READS
+    in_flight = clocks.stamp_of(monitor, warp.base + warp.index, clocks.pending_time(monitor))
     while lanes:
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
@@ -258,13 +256,13 @@ def read(monitor: Any, plane: Any, area: Any, addresses: Any, lanes: int, width:
                         _put(monitor, area, number, cell, mine)
                 continue
             written = get(area, WRITE, cell)
-            if written & SEVERAL or not before_plane(monitor, plane, written, area.space == m.SHARED):
-                other = _write_under_read(monitor, plane, area, cell, mine, how)
-                mark = _report(monitor, plane, area, addresses[lane], width, mine, other, how) if other else 0
+            if written & SEVERAL or not before_warp(monitor, warp, written, area.space == m.SHARED):
+                other = _write_under_read(monitor, warp, area, cell, mine, how)
+                mark = _report(monitor, warp, area, addresses[lane], width, mine, other, how) if other else 0
                 if mark:
                     racing = max(racing >> 32, mark) << 32 | racing & 0xFFFFFFFF | 1 << lane
             if not how & m.PEEK:
-                _keep(monitor, plane, area, pair, cell, mine)
+                _keep(monitor, warp, area, pair, cell, mine)
     return racing
 
 
@@ -282,96 +280,122 @@ def _same_value(monitor: Any, area: Any, addresses: Any, lanes: int, lane: int, 
 
 
 @inline
-def _warps(monitor: Any, plane: Any, stamp: int) -> Any:
-    """A bit for this warp and one for a stamp's; all of them, if that is of another cluster."""
-    other = agent_of(monitor, stamp) - plane.base
-    return 1 << (other & 63) | 1 << (plane.index & 63) if 0 <= other < monitor.agents else -1
+def _warps(monitor: Any, warp: Any, stamp: int) -> Any:
+    """A mask with a bit for this warp and one for the stamp's warp. If that is in another cluster, all bits are set."""
+    other = clocks.agent_of(monitor, stamp) - warp.base
+    return 1 << (other & 63) | 1 << (warp.index & 63) if 0 <= other < monitor.agents else -1
 
 
 @outlined
-def _write_too(monitor: Any, plane: Any, area: Any, cell: int, mine: int) -> None:
+def _write_too(monitor: Any, warp: Any, area: Any, cell: int, mine: int) -> None:
+    """Remembers a plain write that stores the value which the cell already holds."""
     written = get(area, WRITE, cell)
-    _put(monitor, area, i64(_WRITERS), cell, get(area, _WRITERS, cell) | _warps(monitor, plane, written))
+    _put(monitor, area, i64(_WRITERS), cell, get(area, _WRITERS, cell) | _warps(monitor, warp, written))
     _put(monitor, area, i64(WRITE), cell, written | SEVERAL)
-    _keep(monitor, plane, area, i64(_OTHER_WRITES), cell, mine)
+    _keep(monitor, warp, area, i64(_OTHER_WRITES), cell, mine)
 
 
 @outlined
-def _write_strongly(monitor: Any, plane: Any, area: Any, cell: int, mine: int, how: int, joins: bool) -> None:
-    """It `joins` others that store the same value."""
+def _write_strongly(monitor: Any, warp: Any, area: Any, cell: int, mine: int, how: int, joins: bool) -> None:
+    """Remembers a strong write. It `joins` the earlier ones if it stores the same value and is unordered with them."""
     writers, latest, monitor.has_atomics = get(area, _WRITERS, cell), get(area, _OTHER_WRITES, cell), 1
     if how & m.OBSERVES:
-        _observe(monitor, plane, area, cell, how)
+        _observe(monitor, warp, area, cell, how)
     _put(monitor, area, i64(WRITE), cell, get(area, WRITE, cell) | SEVERAL)
-    _put(monitor, area, i64(_WRITERS), cell, writers | _warps(monitor, plane, latest) if joins else 0)
-    _keep(monitor, plane, area, i64(_OTHER_WRITES), cell, mine)
+    _put(monitor, area, i64(_WRITERS), cell, writers | _warps(monitor, warp, latest) if joins else 0)
+    _keep(monitor, warp, area, i64(_OTHER_WRITES), cell, mine)
     if how & m.SIGNALS:
         monitor.signalled = 1
-        node = release(monitor, plane, get(area, _NODE, cell) if how & m.ATOMIC else 0)
+        node = clocks.release(monitor, warp, get(area, _NODE, cell) if how & m.ATOMIC else 0)
         _put(monitor, area, i64(_NODE), cell, node)
         if how & m.OBSERVES:
-            plane.acquired = node
+            warp.acquired = node
 
 
 @inline
-def write(monitor: Any, plane: Any, area: Any, addresses: Any, mask: int, width: int, how: int, site: int) -> None:
-    in_shared, stamp, lanes = area.space == m.SHARED, _stamp(monitor, plane, how, site), mask
-    writes, readers, reader_count = at(_layer(monitor, area, WRITE), i64), at(monitor.spare, i32), 0
+def _unsettled_reads(monitor: Any, warp: Any, area: Any) -> Any:
+    """Lists in `monitor.spare` the pairs that may hold a read which is unordered with this warp, and counts them.
+
+    Most readers of shared memory have been waited for since their last read.
+    """
+    in_shared, count = area.space == m.SHARED, 0
+    for reader in range(monitor.readers if in_shared else 1):
+        unsettled = not in_shared or at(warp.times, i32)[reader] > clocks.rows(warp.clock)[reader]
+        if unsettled and at(area.layers, i64)[_READS + 2 * reader]:
+            at(monitor.spare, i32)[count] = _READS + 2 * reader
+            count += 1
+    return count
+
+
+@inline
+def _write_under_write(monitor: Any, warp: Any, written: int, mine: int, how: int, in_shared: bool) -> Any:
+    """Returns the stamp `written` if that write is unordered with this one, and otherwise 0."""
+    # If two threads' copies are both in flight, it shows only when they complete whether they bring the same value.
+    both_in_flight = clocks.time_of(monitor, written) == clocks.pending_time(monitor) and how & m.PENDING != 0
+    deferred = both_in_flight and (written ^ mine) & (-(1 << TIME_SHIFT) | 31) != 0
+    return 0 if deferred or ordered(monitor, warp, mine & 31, written, in_shared) else written
+
+
+@inline
+def _reads_under_write(
+    monitor: Any, warp: Any, area: Any, pair: int, cell: int, address: int, width: int, mine: int, how: int
+) -> None:
+    """Reports a read in a pair that races with this write. Then it forgets the pair, unless the write is strong."""
+    other = _conflict(monitor, warp, area, pair, cell, mine, i64(0))
+    if other:  # A lone load cannot be Triton's repeat of another, unless a recent write has cleared that other one.
+        written = get(area, WRITE, cell)
+        recent = written & SEVERAL != 0 or not before_warp(monitor, warp, written, area.space == m.SHARED)
+        alone = 0 if recent or get(area, pair + 1, cell) else m.REPLICATED
+        _report(monitor, warp, area, address, width, mine, other, how & ~alone)
+    if other or not how & m.STRONG:
+        _put(monitor, area, pair, cell, i64(0))
+        _put(monitor, area, pair + 1, cell, i64(0))
+
+
+@inline
+def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: int, how: int, site: int) -> None:
+    """For each cell, checks a write against the earlier writes and then the earlier reads, and remembers it."""
+    in_shared, stamp, lanes = area.space == m.SHARED, _stamp(monitor, warp, how, site), mask
+    writes = at(_layer(monitor, area, WRITE), i64)
     if monitor.halt:
         return
-    for bank in range(monitor.banks if in_shared else 1):  # most have been waited for since their last read
-        unsettled = not in_shared or at(plane.times, i32)[bank] > rows(plane.clock)[bank]
-        if unsettled and at(area.layers, i64)[_READS + 2 * bank]:
-            readers[reader_count], reader_count = _READS + 2 * bank, reader_count + 1
+    pair_count = _unsettled_reads(monitor, warp, area)
     while lanes:
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
         mine = stamp | (monitor.lane if how & m.ONE_LANE else lane)
         for cell in cells_of(monitor, area, addresses[lane], lane, width, how & ~m.RAGGED):
             written, other = writes[cell], 0
-            in_flight = time_of(monitor, written) == pending_time(monitor)
+            in_flight = clocks.time_of(monitor, written) == clocks.pending_time(monitor)
             if in_flight and how & m.COMPLETES:
                 writes[cell] = mine
                 continue
-            if not before_plane(monitor, plane, written, in_shared):
-                # Whether two threads' copies bring the same value shows when they end.
-                deferred = in_flight and how & m.PENDING != 0 and (written ^ mine) & (-(1 << TIME_SHIFT) | 31) != 0
-                other = 0 if deferred or ordered(monitor, plane, mine & 31, written, in_shared) else written
+            if not before_warp(monitor, warp, written, in_shared):
+                other = _write_under_write(monitor, warp, written, mine, how, in_shared)
+
+            # Unordered writes of the same value are no race.
             repeats = other != 0 or (written & SEVERAL != 0 and get(area, _WRITERS, cell) != 0)
-            if (
-                repeats
-                and not in_flight
-                and not how & m.STRONG
-                and _same_value(monitor, area, addresses, mask, lane, cell, written)
-            ):
+            plain = not in_flight and not how & m.STRONG
+            if repeats and plain and _same_value(monitor, area, addresses, mask, lane, cell, written):
                 if not how & m.PENDING:
-                    _write_too(monitor, plane, area, cell, mine)
+                    _write_too(monitor, warp, area, cell, mine)
                 continue
             if written & SEVERAL:
-                other = other or _conflict(monitor, plane, area, i64(_OTHER_WRITES), cell, mine, i64(0))
+                other = other or _conflict(monitor, warp, area, i64(_OTHER_WRITES), cell, mine, i64(0))
             if other:
-                _report(monitor, plane, area, addresses[lane], width, mine, other, how | m.OTHER_WRITES)
+                _report(monitor, warp, area, addresses[lane], width, mine, other, how | m.OTHER_WRITES)
             latest = get(area, _OTHER_WRITES, cell) if how & (m.STRONG | m.ATOMIC) == m.STRONG else 0
             joins = latest != 0 and _same_value(monitor, area, addresses, mask, lane, cell, latest)
-            joins = joins and (repeats or not ordered(monitor, plane, mine & 31, latest, in_shared))
-            for index in range(0 if joins else reader_count):
-                pair = i64(readers[index])
-                if (
-                    in_shared
-                    and before_plane(monitor, plane, get(area, pair, cell), in_shared)
-                    and not get(area, pair + 1, cell)
-                ):
-                    continue
-                other = _conflict(monitor, plane, area, pair, cell, mine, i64(0))
-                if other:  # a lone load repeats no other, unless a recent write has cleared that one
-                    recent = written & SEVERAL != 0 or not before_plane(monitor, plane, written, in_shared)
-                    alone = 0 if recent or get(area, pair + 1, cell) else m.REPLICATED
-                    _report(monitor, plane, area, addresses[lane], width, mine, other, how & ~alone)
-                if other or not how & m.STRONG:
-                    _put(monitor, area, pair, cell, i64(0))
-                    _put(monitor, area, pair + 1, cell, i64(0))
+            joins = joins and (repeats or not ordered(monitor, warp, mine & 31, latest, in_shared))
+
+            for index in range(0 if joins else pair_count):
+                pair = i64(at(monitor.spare, i32)[index])
+                settled = in_shared and before_warp(monitor, warp, get(area, pair, cell), in_shared)
+                if not settled or get(area, pair + 1, cell):
+                    _reads_under_write(monitor, warp, area, pair, cell, addresses[lane], width, mine, how)
+
             if how & m.STRONG:
-                _write_strongly(monitor, plane, area, cell, mine, how, joins)
+                _write_strongly(monitor, warp, area, cell, mine, how, joins)
                 continue
             for number in range(_OTHER_WRITES, _READS if written & SEVERAL else 0):
                 _put(monitor, area, number, cell, i64(0))

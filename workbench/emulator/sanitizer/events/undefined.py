@@ -1,10 +1,13 @@
-"""Undefined values in memory. Shared and local bytes have marks; a global byte is defined once it has been written."""
+"""Follows undefined values through memory.
+
+Each shared or local byte has a mark, and a global byte is defined once it has been written.
+"""
 
 from typing import Any
 
 from numpy import uint8 as u8
 
-from workbench.emulator.intrinsics import at, count_trailing_zeros
+from workbench.emulator.intrinsics import address_of, at, count_trailing_zeros, scratch
 from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.findings import note, origin, place_in
@@ -21,7 +24,10 @@ def highest(marks: Any, count: int) -> Any:
 
 @outlined
 def mark_lanes(monitor: Any, marked: int, lanes: int, mark: int) -> Any:
-    """Adds lanes to those that have marks in `monitor.marks`, which is cleared when the first comes."""
+    """Gives `lanes` this mark in `monitor.marks`, and adds them to the mask `marked`.
+
+    The first call for an access clears the marks of the other lanes.
+    """
     for lane in range(32):
         if lanes >> lane & 1 or not marked:
             for byte in range(m.LANE_BYTES):
@@ -29,8 +35,26 @@ def mark_lanes(monitor: Any, marked: int, lanes: int, mark: int) -> Any:
     return marked | lanes
 
 
+@outlined
+def mark_product(a: Any, b: Any, c: Any, depth: int, columns: int) -> None:
+    """Adds the marks of A B to those of C. An undefined element affects only its own row or column of the product.
+
+    The matrices have one mark for each element, in column-major order. A and C have 16 rows.
+    """
+    of_rows = scratch(16, u8)
+    for row in range(16):
+        of_rows[row] = 0
+    for i in range(16 * depth):
+        of_rows[i % 16] = max(of_rows[i % 16], a[i])
+    for column in range(columns):
+        of_column = highest(at(address_of(b) + column * depth, u8), depth)
+        for row in range(16):
+            c[16 * column + row] = max(c[16 * column + row], of_rows[row], of_column)
+
+
 @inline
 def _all_defined(area: Any, addresses: Any, lanes: int, width: int) -> Any:
+    """Whether none of these lanes' bytes has a mark. It reads 16 marks for each lane, and drops those past `width`."""
     to_marks, low, high = area.marks - area.start, 0, 0
     while lanes:
         marks = at(addresses[count_trailing_zeros(lanes)] + to_marks, i64)
@@ -41,6 +65,7 @@ def _all_defined(area: Any, addresses: Any, lanes: int, width: int) -> Any:
 
 @inline
 def _mark_at_launch(area: Any, address: int) -> Any:
+    """The mark of a global byte when the launch began."""
     bit = address - area.unwritten_start
     return m.NEVER_WRITTEN * (
         0 <= bit < area.unwritten_count and at(area.unwritten, u8)[bit >> 3] >> (bit & 7) & 1 != 0
@@ -49,8 +74,9 @@ def _mark_at_launch(area: Any, address: int) -> Any:
 
 @inline
 def load(
-    monitor: Any, plane: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int, marked: int
+    monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int, marked: int
 ) -> Any:
+    """Puts the marks of a load's bytes in `monitor.marks`. Returns `marked` with the lanes that load any added."""
     if _all_defined(area, addresses, lanes, width) if area.marks else not area.unwritten:
         return marked
     unwritten = 0
@@ -69,22 +95,27 @@ def load(
                 continue
             if mark == m.NEVER_WRITTEN:
                 place = place_in(area, address + byte, 1)
-                mark = unwritten = unwritten or origin(monitor, plane, i64(m.UNWRITTEN), site, lane, place)
+                mark = unwritten = unwritten or origin(monitor, warp, i64(m.UNWRITTEN), site, lane, place)
             if not marked >> lane & 1:
                 marked = mark_lanes(monitor, marked, 1 << lane, i64(0))
             at(monitor.marks, u8)[m.LANE_BYTES * lane + byte] = mark
-        for other in range(32 if how & m.ATOMIC else 0):  # they take turns, so the others find this lane's value
+        # Atomics on one address take turns, so the later lanes find this lane's value.
+        for other in range(32 if how & m.ATOMIC else 0):
             lanes &= ~(i64(addresses[other] == address) << other)
     return marked
 
 
 @inline
-def store(monitor: Any, plane: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int) -> None:
+def store(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int) -> None:
+    """Keeps a store's marks in shared or local memory.
+
+    In global memory an undefined byte is a finding, unless it is padding.
+    """
     while lanes and (area.marks or how & m.MARKED):
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
         marks, kept = at(monitor.marks + m.LANE_BYTES * lane, u8), area.marks + addresses[lane] - area.start
-        if area.marks and not how & m.MARKED:  # as words, since a loop over bytes becomes a call
+        if area.marks and not how & m.MARKED:  # Clear whole words, since a loop over bytes would become a call.
             at(kept, i64)[0] &= -1 << 8 * width if width < 8 else 0
             at(kept, i64)[1] &= -i64(width <= 8)
         elif area.marks:
@@ -97,4 +128,4 @@ def store(monitor: Any, plane: Any, area: Any, addresses: Any, lanes: int, width
                     mark = max(mark, i64(marks[byte]))
             if mark:
                 place, thread = place_in(area, addresses[lane], width), monitor.lane if how & m.ONE_LANE else lane
-                note(monitor, plane, i64(m.UNDEFINED), site, thread, mark, i64(m.TO_GLOBAL), place)
+                note(monitor, warp, i64(m.UNDEFINED), site, thread, mark, i64(m.TO_GLOBAL), place)
