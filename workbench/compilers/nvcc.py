@@ -94,11 +94,13 @@ class _Job:
         return self._read("ii")
 
     def compile(self, words: Sequence[str]) -> Binary:
-        log, ptx = self._on_source(words, "--ptx"), self._read("ptx").decode()
+        is_virtual = any(option.startswith("--gpu-architecture=compute_") for option in self._options)
+        unchecked = ["--ptxas-options=--version"] * is_virtual  # nvcc has the assembler read even PTX that stays PTX.
+        log, ptx = self._on_source(words, "--ptx", *unchecked), self._read("ptx").decode()
         if not (kept := _KEPT.search(ptx)):
             return Binary((), ptx, log, b"")
         names, ptx = tuple(re.findall(r"[\w$]+", kept[1])), ptx.replace(kept[0], "")
-        if any(option.startswith("--gpu-architecture=compute_") for option in self._options):
+        if is_virtual:
             return Binary(names, ptx, log, b"")
         self._write("ptx", ptx)
         self._write("entry", f"--entry {','.join(names)}")

@@ -53,6 +53,10 @@ class Module:
         with self.judged():
             return parse(self.ptx)
 
+    @functools.cached_property
+    def is_huge(self) -> bool:
+        return bool(re.search(r"\.reg\b[^;]*<\d{7}", self.ptx))
+
     def assembled(self, arch: str) -> Binary:
         if not self._binary and arch not in self._assembled:
             self._assembled[arch] = assemble(self.ptx, arch)
@@ -128,9 +132,11 @@ class Code:
             return 0
 
     def registers_if_limiting(self, geometry: Geometry, target: Target) -> int:
-        """0 for a small block, which fits at any count."""
+        """Asking also has the assembler refuse PTX that a GPU would. A small block fits at any count, so it is not
+        asked again about Triton's, nor about PTX that declares so many registers that it would take minutes.
+        """
         fits = not geometry.cooperative and geometry.block.size * MAX_REGISTERS <= REGISTERS
-        return 0 if fits and (self.module.triton or re.search(r"<\d{6}", self.module.ptx)) else self.registers(target)
+        return 0 if fits and (self.module.triton or self.module.is_huge) else self.registers(target)
 
     def require_launchable(self, geometry: Geometry, where: Emulation | Gpu) -> None:
         target = where.target
