@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from workbench.ops.calls import Replays
-from workbench.runtime.arrays import library_of
+from workbench.runtime.arrays import is_intercepted, library_of
 
 torch = pytest.importorskip("torch", reason="torch is not installed")
 
@@ -25,7 +25,7 @@ UNLIKE = {
 
 
 def call(replays, a, b, options=()):
-    return replays.call(options, a, b, torch.empty(4, 4), None, lambda *_: ("in full", lambda *_: "replayed"))
+    return replays.call(options, a, b, torch.empty(4, 4), None, lambda *_: ("in full", lambda *_: "replayed"), False)
 
 
 @pytest.fixture
@@ -67,9 +67,41 @@ def test_each_use_of_out_and_bias_has_its_own_replay(replays):
     for expected in ("in full", "replayed"):
         for number, operands in enumerate(calls):
             made = ("in full", number), lambda *_, number=number: ("replayed", number)
-            assert replays.call((), *operands, lambda *_, made=made: made) == (expected, number)
+            assert replays.call((), *operands, lambda *_, made=made: made, False) == (expected, number)
 
 
 def test_threads_keep_their_own_replays(replays):
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(call, replays, X, 1).result() == "in full"
+
+
+def tracing(**options):
+    return lambda f, x: torch.fx.experimental.proxy_tensor.make_fx(f, **options)(x)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("b", [1, X], ids=["a guard", "a tensor twice"])
+@pytest.mark.parametrize(
+    "under",
+    [
+        tracing(),
+        tracing(pre_dispatch=True),
+        tracing(tracing_mode="fake"),
+        lambda f, x: torch.jit.trace(f, x, check_trace=False),
+        lambda f, x: torch.autocast("cpu")(f)(x),
+        lambda f, x: torch.vmap(f)(x[None]),
+    ],
+    ids=["make_fx", "before dispatch", "fake", "jit.trace", "autocast", "vmap"],
+)
+def test_a_call_that_torch_must_see_is_not_replayed(replays, under, b):
+    pytest.importorskip("torch.fx.experimental.proxy_tensor")
+    out, seen = torch.empty(4, 4), []
+    call(replays, X, b)
+    assert replays.latest[0](X, b, out, None)
+
+    def look(x):
+        seen.append((bool(replays.latest[0](x, x if b is X else b, out, None)), is_intercepted(x)))
+        return x + 1
+
+    under(look, X)
+    assert seen == [(False, True)]

@@ -192,3 +192,11 @@ def test_a_tracer_is_refused_a_bare_launch_but_not_one_in_a_custom_op(tracer, va
         "tests::multiplied", multiplied, mutates_args=(), schema="(Tensor a, Tensor b) -> Tensor"
     )
     assert torch.equal(TRACERS[tracer](lambda a, b: op(a, b), (x, x.clone()))(x + 1, x), (x + 1) * x)
+
+
+def test_a_blueprint_is_part_of_a_compiled_graph(values):
+    x, w = values(3, 4), values(4, 2, grad=True)
+    compiled = torch.compile(lambda blueprint: wb.matmul(x, w, blueprint=blueprint), backend="eager", fullgraph=True)
+    for dtype in (torch.float32, torch.float16):
+        assert torch.equal(compiled(wb.plan_matmul(x, w, out_dtype=dtype).blueprint), (x @ w).to(dtype))
+        assert compiled(wb.plan_matmul(x, w, out_dtype=dtype).blueprint).dtype == dtype

@@ -222,7 +222,7 @@ def plan_matmul(
     target: Target | str | None = None,
 ) -> Plan:
     """The plan of `matmul`. The default target is the arrays' GPU, or an H100 for host arrays."""
-    inputs = matmul_inputs(a, b, bias)
+    inputs = matmul_inputs(*_untracked(a, b, bias))
     layouts, target = [array.layout for array in inputs], target_for(inputs, Matmul.inputs, target)
     chosen = select(layouts, target, algorithm, blueprint, out_dtype, batch_invariant, tf32)
     request = request_for(layouts, target, chosen.out_dtype, batch_invariant, tf32)
@@ -245,7 +245,7 @@ def plan_gemv(
         raise TypeError(f"blueprint is a {type(blueprint).__name__}. Pass a wb.GemvBlueprint, such as plan.blueprint.")
     if blueprint is not None and (width, warps, algorithm) != (None, None, None):
         raise TypeError("a blueprint already says which width, warps and algorithm to use. Pass one or the other.")
-    inputs = gemv_inputs(x, w)
+    inputs = gemv_inputs(*_untracked(x, w))
     return _plan(
         blueprint or GemvBlueprint.choose(inputs[0].layout, inputs[1].layout, width, warps, algorithm), inputs, target
     )
@@ -254,7 +254,12 @@ def plan_gemv(
 @outside_graphs
 def plan_powi(x: Any, exponent: Any, *, precise: bool = True, target: Target | str | None = None) -> Plan:
     """The plan of `powi`. One made for a scalar exponent takes any other scalar."""
-    return _plan(PowiBlueprint(bool(precise)), powi_inputs(x, exponent), target)
+    return _plan(PowiBlueprint(bool(precise)), powi_inputs(*_untracked(x, exponent)), target)
+
+
+def _untracked(*operands: Any) -> list[Any]:
+    """Planning reads no values, so it loses no gradient."""
+    return [operand.detach() if getattr(operand, "requires_grad", False) else operand for operand in operands]
 
 
 def _plan(blueprint: Operation, inputs: Sequence[Array], target: Target | str | None) -> Plan:

@@ -3,6 +3,7 @@
 A call comes this way only when torch must see it. A plain eager call goes straight to its kernel.
 """
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -26,6 +27,7 @@ from workbench.runtime.arrays.torch import numpy_type, refuse_lost_gradient
 
 _INPUTS: dict[str, Any] = {"matmul": matmul_inputs, "gemv": gemv_inputs, "powi": powi_inputs}
 _OPERANDS = {"matmul": ("a", "b", "bias", "out"), "gemv": ("x", "w", "", "out"), "powi": ("x", "exponent", "", "out")}
+_FIELDS = tuple(field.name for field in dataclasses.fields(Blueprint))
 _replays = Replays()
 _blueprint_from = functools.lru_cache(256)(Blueprint.from_json)
 
@@ -231,7 +233,7 @@ def call(
             a = _cast(a, torch.float32)
     if name == "matmul":
         algorithm, blueprint, out_dtype, batch_invariant, tf32, backend = options
-        choices = algorithm, _as_json(blueprint), _as_name(out_dtype), bool(batch_invariant), bool(tf32), backend
+        choices = algorithm, _json_of(blueprint), _as_name(out_dtype), bool(batch_invariant), bool(tf32), backend
         result = matmul(a, b, bias, *choices, bool(check))
     elif name == "gemv":
         result = gemv_ordered(a, b, *options, bool(check))
@@ -258,11 +260,16 @@ def _cast(operand: Any, dtype: Any) -> Any:
     return operand.to(dtype) if is_eligible else operand
 
 
-@torch.compiler.assume_constant_result
-def _as_json(blueprint: Any) -> str | None:
+def _json_of(blueprint: Any) -> str | None:
+    """torch.compile guards on the fields that this reads, so another blueprint gets another graph."""
     if not isinstance(blueprint, Blueprint | None):
         raise TypeError(f"blueprint is a {type(blueprint).__name__}. Pass a wb.Blueprint, such as plan.blueprint.")
-    return None if blueprint is None else blueprint.to_json()
+    return None if blueprint is None else _as_json(*[getattr(blueprint, name) for name in _FIELDS])
+
+
+@torch.compiler.assume_constant_result
+def _as_json(*values: Any) -> str:
+    return Blueprint(**dict(zip(_FIELDS, values, strict=True))).to_json()
 
 
 @torch.compiler.assume_constant_result

@@ -118,13 +118,14 @@ class Torch(Library):
         guards = torch._C._dynamo.guards
         alike = guards.TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
         tracked, grad_enabled = any(t.requires_grad for t in tensors), torch.is_grad_enabled
+        modes = torch._C._len_torch_dispatch_stack  # The guard does not see these, and make_fx is one.
         scalar = integer_type(second) if type(second) is int else None
         no_out, no_bias = (operand is None for operand in others)
 
         def recognise(a: Any, b: Any, out: Any, bias: Any) -> Any:
             if (out is None) != no_out or (bias is None) != no_bias:
                 return False
-            if (tracked and grad_enabled()) or forward_ad._current_level >= 0:
+            if (tracked and grad_enabled()) or forward_ad._current_level >= 0 or modes():
                 return False
             if scalar is not None:
                 return type(b) is int and integer_type(b) is scalar and (alike(a) if no_out else alike(a, out))
