@@ -127,3 +127,13 @@ def test_valid_ptx_that_is_not_modelled_is_unavailable(body, header):
 def test_ptx_that_the_assembler_refuses_is_a_compile_error(body, header):
     with pytest.raises(wb.CompileError, match="line 6"):
         launch_ptx(body, header)
+
+
+def test_a_parameters_address_may_have_32_bits(compiled_backend):
+    kernel = wb.Kernel.from_ptx(f"""{HEADER}.visible .entry k(.param .u64 out, .param .align 4 .b8 pair[8]) {{
+      .reg .b32 at, a, b; .reg .b64 wide, y;
+      mov.b32 at, pair; ld.param.u32 a, [at];
+      cvt.u64.u32 wide, at; cvta.param.u64 wide, wide; ld.u32 b, [wide + 4];
+      ld.param.u64 y, [out]; st.global.v2.u32 [y], {{b, a}}; ret; }}""")
+    kernel.launch(1, 1, out := np.zeros(2, "i4"), (np.int32(3), np.int32(4)), backend=compiled_backend)
+    assert out.tolist() == [4, 3]

@@ -167,6 +167,8 @@ class Operation:
             slot, size = Slot(self._register(variable, operand.text)), TYPES[variable.type].itemsize
             self.unit.reads.append(Named(self.instruction, operand.text, slot, TYPES[variable.type]))
         else:
+            if variable and variable.space in ("global", "const") and dtype.itemsize < 8:
+                self.refuse(f"a 32-bit address of the .{variable.space} variable {variable.name}")
             (slot, size), may_be_wider = self._address_or_special(operand, variable), True
         if size > dtype.itemsize and may_be_wider:
             slot = self.value(integers.resize(bits_type(dtype), TYPES[f"u{8 * size}"]), slot)

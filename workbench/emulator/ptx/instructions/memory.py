@@ -1,6 +1,6 @@
 """Loads, stores, atomics, addresses, and `cp.async`."""
 
-from workbench.core.dtypes import I32, I64, U32, U64, bits_type
+from workbench.core.dtypes import I32, I64, U32, U64, DType, bits_type
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.atomics import atomic_update
 from workbench.emulator.arithmetic.floats import PREDICATE, comparison
@@ -9,6 +9,7 @@ from workbench.emulator.machine.addresses import (
     NUMBER_SHIFT,
     PARAMETERS,
     SHARED,
+    base_address,
 )
 from workbench.emulator.ptx.instructions.floats import on_each_half, scalar_type
 from workbench.emulator.ptx.instructions.integers import signless
@@ -54,6 +55,14 @@ def _space_of(op: Operation, address: Operand) -> int:
     return s.IN_LOCAL if on_stack else s.IN_GLOBAL
 
 
+def _in_parameters(op: Operation, address: Operand, dtype: DType) -> Slot:
+    """A kernel may keep the address of one of its parameters in 32 bits, which hold the parameter's offset."""
+    offset = op.value(integers.resize(U32, U64), address) if dtype == U64 else address
+    return op.value(
+        integers.arithmetic("add", I64), op.value(integers.resize(U64, U32), offset), base_address(PARAMETERS)
+    )
+
+
 def _polls(op: Operation, space: int) -> bool:
     ordered = any(modifier in ORDERINGS[1:] or modifier == "cv" for modifier in op.modifiers)
     op.ignore(*ORDERINGS, *SCOPES)
@@ -66,6 +75,7 @@ def _polls(op: Operation, space: int) -> bool:
 def access(op: Operation) -> None:
     (name, count), stores = _elements(op), op.name == "st"
     address = op.operands(2, 1)[0 if stores else 1]
+    is_parameter = any(modifier in _PARAMETER_SPACES for modifier in op.modifiers)
     space = _space_of(op, address)
     polls = _polls(op, space)
     items = op.items(without_cache_policy(op, 2)[1 if stores else 0], count)
@@ -92,7 +102,10 @@ def access(op: Operation) -> None:
     if has_shortcut:
         base, pointer, displacement = op.address(address)
         op.emit(memory.load_shared(pointer, element, register, count), done, base, displacement, *slots)
-    op.locate(address, space, count * dtype.itemsize, write=stores)
+    if is_parameter and space == s.IN_GLOBAL and (narrow := op.address(address))[1] == U32:
+        op.locate_at(_in_parameters(op, narrow[0], U32), U64, narrow[2], space, count * dtype.itemsize, write=stores)
+    else:
+        op.locate(address, space, count * dtype.itemsize, write=stores)
     op.emit(memory.store(element, register, count) if stores else memory.load(element, register, count, polls), *slots)
     op.frame.code += [done] * has_shortcut
 
@@ -143,8 +156,11 @@ def convert_address(op: Operation) -> None:
     towards_space, space = op.flag("to"), op.choice((*SPACES, *_PARAMETER_SPACES))
     op.type(["u64"])
     in_function = space in _PARAMETER_SPACES and not op.frame.function.is_entry
+    if space in _PARAMETER_SPACES and not (in_function or towards_space):
+        result, address = op.operands(2)
+        return op.apply(integers.arithmetic("mov", I64), result, _in_parameters(op, address, U64))
     origin = (LOCAL if in_function else _WINDOWS.get(space, 0)) << NUMBER_SHIFT
-    op.apply(integers.arithmetic("add", I64), *op.operands(2), -origin if towards_space else origin)
+    return op.apply(integers.arithmetic("add", I64), *op.operands(2), -origin if towards_space else origin)
 
 
 @instruction("isspacep")
