@@ -24,17 +24,17 @@ class Binary(NamedTuple):
 
     @property
     def warnings(self) -> list[str]:
-        """Each with the lines of source that the compiler quotes after it."""
+        """The warnings in the log, each with the lines of source that the compiler quotes after it."""
         found = re.finditer(r"^\S.*?\bwarning\b[^:\n]*:.*(?:\n[ \t].*)*", self.log, re.MULTILINE)
         return [warning[0].rstrip() for warning in found if not re.search("workbench_|describe_types", warning[0])]
 
     def registers(self, entry: str) -> int:
-        """Of one thread."""
+        """The registers that one thread of the kernel needs; 0 if the log does not say."""
         found = re.search(rf"entry function '{re.escape(entry)}'.*?Used (\d+) registers", self.log, re.DOTALL)
         return int(found[1]) if found else 0
 
     def spills(self, entry: str) -> tuple[int, int]:
-        """The bytes that a thread of the entry stores to its stack for want of registers, and loads."""
+        """The bytes of a thread's spill stores, and of its spill loads."""
         found = re.search(rf"for {re.escape(entry)}\s.*?(\d+) bytes spill stores, (\d+)", self.log, re.DOTALL)
         return (int(found[1]), int(found[2])) if found else (0, 0)
 
@@ -45,7 +45,7 @@ class Source(NamedTuple):
     file: str
     text: str
     expressions: tuple[str, ...]
-    headers: tuple[tuple[str, str], ...]  # (name, text): no path of this machine reaches the PTX or the cache key
+    headers: tuple[tuple[str, str], ...]  # Names and texts, so that no path reaches the PTX or the cache's key.
     options: tuple[str, ...] = ()
     included: str | None = ""  # a digest of what the compiler will read from the user's folders; None if not known
 
@@ -56,7 +56,7 @@ def cache_folder() -> Path:
 
 
 def for_architecture(options: tuple[str, ...], arch: str) -> tuple[str, ...]:
-    """Unless they name one."""
+    """Adds the option that selects the architecture, unless the user's options select one."""
     named = any(option.startswith(("-arch", "--gpu-architecture", "-gencode", "--generate-code")) for option in options)
     return options if named else (*options, f"--gpu-architecture={arch}")
 

@@ -32,13 +32,13 @@ from workbench.core.targets import H100
 
 _COMPILERS = {"auto": ("nvrtc", "nvcc"), "nvrtc": ("nvrtc",), "nvcc": ("nvcc",)}
 _NUMBERED: tuple[DType | None, ...] = (None, F16, BF16, F32, F64, BOOL, *INTEGERS, *FP8)  # as in describe_types.h
-# What every file has under nvcc: INFINITY and M_PI, and on Linux __int128. Our own header goes before the
-# user's macros.
+# Under nvcc every file has INFINITY and M_PI, and on Linux __int128, so NVRTC gets them too. Our own header goes
+# before the macros that the user's text defines.
 _IMPLICIT = ("--pre-include=math.h", "--pre-include=describe_types.h", *["--device-int128"] * (sys.platform == "linux"))
 
 
 class CudaSource:
-    """`folder` holds the file. A text that has none finds its headers in the working directory."""
+    """One kernel of a CUDA source. Headers are looked for in `folder`, or without one in the working directory."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class CudaSource:
         if compiler not in _COMPILERS:
             raise ValueError(f"unknown compiler {compiler!r}. Use one of {', '.join(map(repr, _COMPILERS))}.")
         self.text, self.file, self._name, self._flags = text, file, name, Flags.of(options)
-        self._path = str(folder / file) if folder else file  # NVRTC looks beside it first
+        self._path = str(folder / file) if folder else file  # NVRTC looks for headers beside this first.
         self._folder, self._compilers = folder or Path.cwd(), _COMPILERS[compiler]
         self.texts = {**headers.own_texts(text, self._folder, self._included().files), file: text}
         self._warned: set[str] = set()
@@ -60,7 +60,7 @@ class CudaSource:
 
     @property
     def compiler(self) -> str:
-        """The first to try. Once one has taken the text, it is the only one."""
+        """The compiler to try first. After one has accepted the text, no other is tried."""
         return self._compilers[0]
 
     @property
@@ -73,7 +73,7 @@ class CudaSource:
         return headers.included_by(before + self.text, self._folder, self._flags.folders)
 
     def _compile(self, arch: str, *expressions: str, more: str = "") -> Binary:
-        included, errors = self._included(), {}  # anew, since a header may have changed
+        included, errors = self._included(), {}  # Read again, since a header may have changed.
         if any('"' in str(path) for path in (self._path, self._folder, *included.files)):
             # The assembler cannot read the escape that the compilers write for a quote, so `assemble` mends it first.
             arch = arch.replace("sm_", "compute_")
@@ -94,7 +94,7 @@ class CudaSource:
 
     def _with_nvrtc(self, source: Source, files: dict[Path, bytes], arch: str) -> Binary:
         flags, own = self._flags, {"": source.text}
-        if any(data.startswith(codecs.BOM_UTF8) for data in files.values()):  # NVRTC cannot read such a file
+        if any(data.startswith(codecs.BOM_UTF8) for data in files.values()):  # NVRTC cannot read a byte order mark.
             own = headers.in_memory(source.text, self._folder, flags.folders, files)
         options = (
             *_IMPLICIT,
@@ -107,7 +107,7 @@ class CudaSource:
         return compile_kernel(source, arch)
 
     def kernels(self) -> list[str]:
-        """Those that the compiler makes without being asked, and the templates that the text declares."""
+        """The names of the kernels that the text defines or instantiates, and of its templates without an instance."""
         return listing(re.findall(r"\.entry\s+([\w$]+)", self._compile(H100.arch).ptx), self._declared)
 
     def _only_kernel(self) -> str:
@@ -121,7 +121,7 @@ class CudaSource:
         return f"{self.file} has {', '.join(kernels) or 'no __global__ function'}."
 
     def compile(self, arch: str) -> tuple[Binary, list[Parameter] | None]:
-        """A mangled name gives no parameters, since no expression reaches its kernel."""
+        """The kernel's module and its parameters. A mangled name gives None for those, since C++ cannot name it."""
         if self.name.startswith("_Z"):
             self._warn(binary := self._compile(arch))
             return binary._replace(names=(self.name,)), None
@@ -141,8 +141,8 @@ class CudaSource:
         ]
 
     def _in_full(self, error: CompileError) -> str:
-        """The name that was meant by one that the compiler has refused."""
-        kernels = self.kernels()  # if the fault is in the text, this raises it without our additions
+        """Completes a kernel's name that the compiler has refused, or raises an error that lists the kernels."""
+        kernels = self.kernels()  # If the error is in the user's text, this raises it without our additions.
         if (name := completed(self.name, kernels)) != self.name and not name.endswith("<...>"):
             return name
         if not (fitting := [kernel for kernel in kernels if answers_to(kernel, self.name)]):
@@ -168,7 +168,7 @@ class CudaSource:
         return found._replace(defaults=found.defaults or next((x.defaults for x in fitting if x.is_prototype), []))
 
     def defaults(self, binary: Binary, count: int) -> list[Callable[[], Binary]]:
-        """For each of the last parameters that has a default argument: what compiles a kernel that stores its bytes."""
+        """For each default argument, a function that compiles a small kernel which stores that argument's bytes."""
         declared = self._declaration(binary, count)
         first = count - len(declared.defaults)
         return [
@@ -177,7 +177,7 @@ class CudaSource:
         ]
 
     def _storing(self, binary: Binary, declared: Declaration, position: int, expression: str) -> Binary:
-        """The expression keeps its meaning in the kernel's namespace, under the kernel's template parameters."""
+        """Compiles that kernel. The expression goes in the real kernel's namespace, under its template parameters."""
         scope = declared.name.rpartition("::")[0]
         holder = (
             f"{declared.template} struct workbench_default {{ template <class Declared> "
@@ -198,13 +198,13 @@ class CudaSource:
         return self._compile(arch, *map(address_of, names))
 
     def variable(self, name: str) -> tuple[Type, Shape, bool]:
-        """The type of its elements, its shape, and whether it is const."""
+        """A variable's element type and shape, and whether it is const."""
         shown = _shown(f"workbench_types::Shaped<decltype(::{name})>::Described")
         description, is_const, *shape = _numbers_in(self._compile(H100.arch, shown).names[0])
         return _type(description), tuple(shape), bool(is_const)
 
     def _fields(self, arch: str, position: int, nesting: Nesting) -> list[Type]:
-        """Structured bindings take the struct apart, and the compiler refuses if it has another shape."""
+        """The types of a struct parameter's fields. Structured bindings take it apart, so a wrong `nesting` fails."""
         bindings, names = [], []
 
         def bind(whole: str, shape: Nesting) -> None:
@@ -249,14 +249,14 @@ def _type(description: int) -> Type:
 
 
 def _refusal(errors: dict[str, CompileError | Unavailable]) -> Exception:
-    """The log of the last compiler that ran, since nvcc reads more of C++ than NVRTC; and what is not installed."""
+    """One error for all the compilers tried. It has the last one's log, and names anything that is not installed."""
     logs = [str(error).rstrip() for error in errors.values() if isinstance(error, CompileError)]
     absent = [str(error) for error in errors.values() if isinstance(error, Unavailable)]
     if not logs:
         return Unavailable("\n".join(absent))
     if isinstance(errors.get("nvcc"), CompileError):
         absent = []
-        if len(logs) > 1 and "nvcc fatal" in logs[1]:  # it takes other options
+        if len(logs) > 1 and "nvcc fatal" in logs[1]:  # An option may be valid for NVRTC alone.
             logs[1] += f"\nNVRTC, which was tried first: {logs[0]}"
     else:
         absent = ["NVRTC compiles device code alone; host code and the host's headers need nvcc.", *absent]

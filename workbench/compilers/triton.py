@@ -129,7 +129,7 @@ class Specialised(NamedTuple):
     target: Any
     files: Sequence[str]
 
-    def compile(self) -> "Compiled":
+    def compile(self) -> "TritonBinary":
         try:
             kernel = triton.compile(self.source, self.target, vars(self.options))
         except (triton.TritonError, RuntimeError) as error:  # Its later passes raise the second.
@@ -137,7 +137,7 @@ class Specialised(NamedTuple):
             raise kind(f"{self.source.name} does not compile:\n{error}") from error
         # By name alone: Triton's cache may hold the path that a file had on another day.
         texts = {Path(file).name: "".join(linecache.getlines(file)) for file in reversed(self.files)}
-        return Compiled(kernel.asm["ptx"], kernel.metadata, self.source.signature, texts)
+        return TritonBinary(kernel.asm["ptx"], kernel.metadata, self.source.signature, texts)
 
 
 class Binder:
@@ -181,7 +181,7 @@ class Binder:
         return Specialised(key, source, parsed, self._target, list(sources.files))
 
 
-class Compiled(NamedTuple):
+class TritonBinary(NamedTuple):
     ptx: str
     metadata: Any
     signature: Mapping[str, Any]

@@ -21,8 +21,8 @@ class Type(NamedTuple):
     kind: Kind
     size: int
     alignment: int
-    dtype: DType | None = None  # of a number; None if that is open
-    element: DType | None = None  # of a struct that holds numbers of one type, as float4 does
+    dtype: DType | None = None  # A number's type, if the source gives it.
+    element: DType | None = None  # The type of a struct's numbers, if they all have one, as in float4.
     pointee: "Type | None" = None  # None for void, and if there is no source
 
     def __str__(self) -> str:
@@ -54,7 +54,7 @@ class Parameter(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """An array argument. `array` is for the layers above."""
+    """An array that is passed to a kernel. `array` is the runtime's record of it, which `core` does not look into."""
 
     name: str
     layout: Layout
@@ -67,11 +67,11 @@ class Buffer:
 
 @dataclass
 class Bytes:
-    """An argument, with holes for what only a backend knows."""
+    """An argument's bytes, less the addresses and tensor maps in it, which depend on the device."""
 
     name: str
     data: bytearray
-    addresses: list[tuple[int, "Buffer | Bytes"]] = field(default_factory=list)  # of these go at those offsets
+    addresses: list[tuple[int, "Buffer | Bytes"]] = field(default_factory=list)  # by offset; Bytes is a table in memory
     tensor_maps: list[tuple[int, Buffer]] = field(default_factory=list)
 
     def buffers(self) -> Iterator[Buffer]:
@@ -128,7 +128,7 @@ def _nesting(fields: tuple[Any, ...]) -> Nesting:
 
 
 def _own_types(fields: tuple[Any, ...]) -> list[Type]:
-    """Without the source, each field must say its own type."""
+    """The types of a struct's fields where there is no source. Each value must then carry its own type."""
     types = []
     for item in fields:
         if isinstance(item, tuple):
@@ -200,7 +200,7 @@ def _check_elements(pointee: Type | None, buffer: Buffer) -> None:
 
 
 def _can_be_meant(pointee: Type, given: DType) -> bool:
-    """Kernels take any data through pointers to bytes and to 16-byte integer vectors, and pack narrow data in words."""
+    """Whether an array may rightly go to this pointer. Bytes and 16-byte integer vectors carry any data."""
     wanted, is_struct = pointee.element if pointee.dtype is None else pointee.dtype, pointee.kind == "struct"
     if wanted in INTEGERS and (wanted.itemsize == 1 or pointee.size % 16 == 0):
         return True

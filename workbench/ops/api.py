@@ -1,21 +1,22 @@
-"""The shipped operations: describe the arrays, plan, run."""
+"""The public calls of the shipped operations, and their plans."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from workbench.core.launch import Launch
 from workbench.core.layouts import Layout, Scalar
 from workbench.core.targets import Target
 from workbench.ops import eager
-from workbench.ops.calls import Replay, Replays, inspect_call
+from workbench.ops.calls import inspect_call
 from workbench.ops.eager import target_for
 from workbench.ops.gemv import GemvAlgorithm, GemvBlueprint
 from workbench.ops.matmul.algorithms import ALGORITHMS, explain, request_for, select
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.launches import Matmul
-from workbench.ops.operands import as_output, gemv_inputs, matmul_inputs, powi_inputs
+from workbench.ops.operands import INPUTS, as_output, gemv_inputs, matmul_inputs, powi_inputs
 from workbench.ops.powi import PowiBlueprint
 from workbench.ops.problem import Operation, schedule_call
+from workbench.ops.replays import InFull, Replay, Replays
 from workbench.runtime.arrays import is_intercepted
 from workbench.runtime.arrays.base import Array
 from workbench.runtime.backends import Backend, choose_backend
@@ -23,11 +24,6 @@ from workbench.runtime.graph_breaks import is_compiling, outside_graphs
 from workbench.runtime.options import Extents, Options
 from workbench.runtime.runs import Run
 
-_INPUTS: dict[str, Callable[..., list[Array]]] = {
-    "matmul": matmul_inputs,
-    "gemv_ordered": gemv_inputs,
-    "powi": powi_inputs,
-}
 _replays = Replays()
 
 
@@ -42,7 +38,8 @@ class Plan:
         self.inputs = tuple(inputs)
         self.target = target
         self.bias = bias
-        self.why = why  # of a matmul: how its blueprint was chosen
+        self._more = () if bias is None else (bias,)
+        self.why = why  # How a matmul's blueprint was chosen.
         self.result = self.operation.result(*inputs)
         self.schedule = schedule_call(self.operation, target, (*inputs, self.result), overlap=False)
         self._replays = Replays()
@@ -58,15 +55,15 @@ class Plan:
         """`bias` takes the place of the one that a matmul was planned with."""
         if is_compiling():
             return _call_plan(self, a, b, out, backend, check, bias=bias)
-        latest, bias = self._replays.latest, self.bias if bias is None else bias
+        latest, more = self._replays.latest, self._more if bias is None else (bias,)
         if (
             latest
             and backend in (None, "gpu")
-            and latest[0](a, b, out, bias)
-            and (result := latest[1](a, b, out, bias)) is not None
+            and latest[0](a, b, out, more)
+            and (result := latest[1](a, b, out, more)) is not None
         ):
             return result
-        return self._replays.call(backend, a, b, out, bias, self._call_in_full, check)
+        return self._replays.call(backend, a, b, out, more, self._call_in_full, check)
 
     @outside_graphs
     def inspect(
@@ -86,23 +83,23 @@ class Plan:
         """
         options = Options(choose_backend(backend, None), check, count=count, trace=trace, blocks=blocks)
         given = None if out is None else as_output(out)
-        return inspect_call(self.operation, self.target, self._operands(a, b, self.bias), given, options)
+        return inspect_call(self.operation, self.target, self._operands(a, b, *self._more), given, options)
 
     def _call_in_full(
-        self, a: Any, b: Any, out: Any, bias: Any, backend: Backend | None, check: bool
+        self, a: Any, b: Any, out: Any, more: tuple[Any, ...], backend: Backend | None, check: bool
     ) -> tuple[Any, Replay | None]:
-        if is_intercepted(a, b, bias, out):
+        given = a, b, *more
+        if is_intercepted(*given, out):
             from workbench.ops import torch_ops
 
-            self._operands(*(torch_ops.stand_in(operand) for operand in (a, b, bias)))
-            return torch_ops.call_planned(self.blueprint, a, b, out, bias, backend, check), None
-        return eager.run(self.operation, self.target, (a, b, bias), self._operands(a, b, bias), out, backend, check)
+            self._operands(*map(torch_ops.stand_in, given))
+            return torch_ops.call_planned(self.blueprint, given, out, backend, check), None
+        return eager.run(self.operation, self.target, given, self._operands(*given), out, backend, check)
 
-    def _operands(self, a: Any, b: Any, bias: Any) -> list[Array]:
-        given = (a, b) if bias is None else (a, b, bias)
+    def _operands(self, *given: Any) -> list[Array]:
         if len(given) != len(self.inputs):
-            raise TypeError(f"the plan was made with{'out' * (bias is not None)} a bias. Make a plan for this call.")
-        inputs = _INPUTS[self.operation.operation](*given)
+            raise TypeError(f"the plan was made with{'out' * (len(given) > 2)} a bias. Make a plan for this call.")
+        inputs = INPUTS[self.operation.operation](*given)
         for name, planned, array in zip(self.operation.inputs, self.inputs, inputs, strict=False):
             layout = array.layout
             if isinstance(planned, Scalar) and isinstance(layout, Scalar):
@@ -113,7 +110,7 @@ class Plan:
         return inputs
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.blueprint, self.inputs, self.target, self.bias, self.why)  # replays belong to one process
+        return Plan, (self.blueprint, self.inputs, self.target, self.bias, self.why)  # Replays stay in this process.
 
     def __repr__(self) -> str:
         operands = ", ".join(
@@ -150,9 +147,10 @@ def matmul(
     check: run the sanitizer, on a CPU backend.
     """
     options = (algorithm, blueprint, out_dtype, batch_invariant, tf32, backend)
+    more = () if bias is None else (bias,)
     if is_compiling():
-        return _through_torch("matmul", a, b, out, bias, options, check)
-    return _replays.call(options, a, b, out, bias, _matmul, check)
+        return _in_graph("matmul", a, b, out, more, options, check)
+    return _replays.call(options, a, b, out, more, _matmul, check)
 
 
 def algorithms() -> tuple[str, ...]:
@@ -183,8 +181,8 @@ def gemv_ordered(
     """
     options = (width, warps, algorithm, backend)
     if is_compiling():
-        return _through_torch("gemv", x, w, out, None, options, check)
-    return _replays.call(options, x, w, out, None, _gemv, check)
+        return _in_graph("gemv_ordered", x, w, out, (), options, check)
+    return _replays.call(options, x, w, out, (), _gemv, check)
 
 
 def powi(
@@ -204,8 +202,8 @@ def powi(
     """
     options = ("powi", precise, backend)
     if is_compiling():
-        return _through_torch("powi", x, exponent, out, None, options, check)
-    return _replays.call(options, x, exponent, out, None, _powi, check)
+        return _in_graph("powi", x, exponent, out, (), options, check)
+    return _replays.call(options, x, exponent, out, (), _powi, check)
 
 
 @outside_graphs
@@ -269,26 +267,29 @@ def _plan(blueprint: Operation, inputs: Sequence[Array], target: Target | str | 
 _call_plan = outside_graphs(Plan.__call__)
 
 
-def _in_full(name: str) -> Callable[..., tuple[Any, Replay | None]]:
+def _in_full(name: str) -> InFull:
+    """The path of a call that is not replayed: through torch's dispatcher if torch must see it, and else eager."""
+
     @outside_graphs
-    def call(a: Any, b: Any, out: Any, bias: Any, options: tuple[Any, ...], check: bool) -> tuple[Any, Replay | None]:
-        if is_intercepted(a, b, bias, out):
+    def call(a: Any, b: Any, out: Any, more: tuple[Any, ...], options: Any, check: bool) -> tuple[Any, Replay | None]:
+        if is_intercepted(a, b, out, *more):
             from workbench.ops import torch_ops
 
-            return torch_ops.call(name, *torch_ops.as_tensors(name, a, b, bias), out, options, check), None
-        return getattr(eager, name)(a, b, out, bias, options, check)  # type: ignore[no-any-return]
+            return torch_ops.call(name, torch_ops.as_tensors(name, (a, b, *more)), out, options, check), None
+        run: InFull = getattr(eager, name)
+        return run(a, b, out, more, options, check)
 
     return call
 
 
-_IN_FULL = {name: _in_full(name) for name in ("matmul", "gemv", "powi")}
+_IN_FULL = {name: _in_full(name) for name in INPUTS}
 _matmul, _gemv, _powi = _IN_FULL.values()
 
 
-def _through_torch(name: str, a: Any, b: Any, out: Any, bias: Any, options: tuple[Any, ...], check: bool) -> Any:
+def _in_graph(name: str, a: Any, b: Any, out: Any, more: tuple[Any, ...], options: Any, check: bool) -> Any:
     """Under torch.compile, a call on tensors is a custom op, and any other is a graph break."""
     from workbench.ops import torch_ops
 
-    if torch_ops.fits_in_graph(name, a, b, bias, out):
-        return torch_ops.call(name, a, b, bias, out, options, check)
-    return _IN_FULL[name](a, b, out, bias, options, check)[0]
+    if torch_ops.are_tensors(name, (a, b, *more)) and (out is None or torch_ops.are_tensors("out", (out,))):
+        return torch_ops.call(name, (a, b, *more), out, options, check)
+    return _IN_FULL[name](a, b, out, more, options, check)[0]

@@ -1,29 +1,23 @@
-"""One call of a planned operation: check the arrays, place the result, run. Calls on a GPU are kept for replay."""
+"""One call of a planned operation: check the arrays, place the result, and run the launches."""
 
 import functools
-import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from workbench.core.dtypes import short_name
 from workbench.core.errors import Unavailable
 from workbench.core.launch import Schedule
-from workbench.core.layouts import VECTOR_BYTES, Layout, Scalar
+from workbench.core.layouts import Layout, Scalar
 from workbench.core.targets import Target
 from workbench.gpu.device import current_gpu, get_gpu
-from workbench.gpu.launcher import Launcher
 from workbench.ops.problem import Operation, schedule_call
-from workbench.runtime.arrays import library_of
-from workbench.runtime.arrays.base import GLANCES, NUMPY, Array, common_device, scalar_bits
+from workbench.ops.replays import Replay, clashes, replay_of
+from workbench.runtime.arrays.base import NUMPY, Array, common_device
 from workbench.runtime.backends import Backend, choose_backend
 from workbench.runtime.options import Options
 from workbench.runtime.runs import Run
 from workbench.runtime.shipped import prepare, run_schedule
 from workbench.runtime.transfers import on_gpu, on_host, without_gaps
-
-MAX_KEYS, MAX_ALIKE = 4096, 16  # for each thread; and replays under one key
-
-Replay = Callable[[Any, Any, Any, Any], Any]  # (a, b, out, bias)
 
 
 def run_call(
@@ -56,7 +50,7 @@ def run_call(
             host[...] = sent[-1].host
         direct = device is not None and not _overlap(operation, arrays)
         if direct and all(a.library is library or isinstance(a.layout, Scalar) for a in arrays):
-            replay = _replay(
+            replay = replay_of(
                 operation, schedule, prepare(gpu, schedule.launches, len(arrays) + len(schedule.scratch)), arrays
             )
     if out:
@@ -95,20 +89,10 @@ def _check_out(out: Array, result: Layout) -> None:
         raise ValueError("out may overlap itself, as a broadcast view does. Pass a copy, or no out.")
 
 
-def _clashes(operation: Operation, source: Array, out: Array) -> tuple[range, int | None]:
-    """The distances from `source` to `out` at which their bytes overlap, and one among them that is harmless."""
-    if isinstance(source.layout, Scalar):
-        return range(0), None
-    here = out.address - source.address
-    theirs, ours = source.byte_span, out.byte_span
-    same = source.layout.broadcast_to(out.layout.shape) == out.layout if operation.in_place else False
-    return range(here + theirs.start - ours.stop + 1, here + theirs.stop - ours.start), 0 if same else None
-
-
 def _overlap(operation: Operation, arrays: Sequence[Array]) -> bool:
+    """Whether writing the output, which is the last array, would change an input that is still needed."""
     *inputs, out = arrays
-    clashes = ((out.address - source.address, *_clashes(operation, source, out)) for source in inputs)
-    return any(distance in distances and distance != harmless for distance, distances, harmless in clashes)
+    return any(clashes(operation, source, out).include(out.address - source.address) for source in inputs)
 
 
 def _schedule(operation: Operation, target: Target, arrays: Sequence[Array]) -> Schedule:
@@ -117,90 +101,3 @@ def _schedule(operation: Operation, target: Target, arrays: Sequence[Array]) -> 
 
 
 _cached_schedule = functools.lru_cache(1024)(schedule_call)
-
-
-def _replay(operation: Operation, schedule: Schedule, launcher: Launcher, arrays: Sequence[Array]) -> Replay:
-    """Repeats a call on arrays that look the same. Returns None if their addresses call for other launches."""
-    library, device = arrays[-1].library, launcher.gpu.index
-    new_out = library.allocator(operation.result(*(array.layout for array in arrays[:-1])), device)
-    new_scratch = [library.allocator(layout, device) for layout in schedule.scratch]
-    inputs = [*arrays[:-1], arrays[0]][:3]  # without a bias, a stands in
-    (a_clashes, a_harmless), (b_clashes, b_harmless), (bias_clashes, _) = (
-        _clashes(operation, x, arrays[-1]) for x in inputs
-    )
-    point_at, launch = launcher.point_at, launcher.launch
-    address_of, current_stream, mark_written = library.address_of, library.current_stream, library.mark_written
-    b_address_of = scalar_bits if isinstance(arrays[1].layout, Scalar) else address_of
-    (a_mask, a_rest), (b_mask, b_rest), (bias_mask, bias_rest), (out_mask, out_rest) = (
-        _alignment_test(x.layout) for x in (*inputs, arrays[-1])
-    )
-
-    def replay(a: Any, b: Any, out: Any, bias: Any) -> Any:
-        a_at, b_at = address_of(a), b_address_of(b)
-        if a_at & a_mask != a_rest or b_at & b_mask != b_rest:
-            return None
-        if bias is not None and address_of(bias) & bias_mask != bias_rest:
-            return None
-        if out is None:
-            to = address_of(out := new_out())
-        else:
-            to = address_of(out)
-            if to & out_mask != out_rest:
-                return None
-            if a_harmless != to - a_at in a_clashes or b_harmless != to - b_at in b_clashes:
-                return None
-            if bias is not None and to - address_of(bias) in bias_clashes:
-                return None
-            mark_written(out)
-        if new_scratch or bias is not None:
-            scratch = [allocate() for allocate in new_scratch]
-            point_at(a_at, b_at, *(() if bias is None else [address_of(bias)]), to, *map(address_of, scratch))
-        else:
-            point_at(a_at, b_at, to)
-        launch(current_stream(device))
-        return out
-
-    return replay
-
-
-def _alignment_test(layout: Layout) -> tuple[int, int]:
-    """A mask, and what it leaves of an address with just this alignment."""
-    if isinstance(layout, Scalar):
-        return 0, 0
-    return (2 * layout.alignment - 1) % VECTOR_BYTES, layout.alignment % VECTOR_BYTES
-
-
-class Replays(threading.local):
-    """Calls that can be repeated at once: checking and planning take a hundred microseconds, a launch four."""
-
-    def __init__(self) -> None:
-        self._known: dict[Hashable, list[tuple[Callable[..., bool], Replay]]] = {}
-        self.latest: tuple[Callable[..., bool], Replay] | None = None  # spares a plan the look-up
-
-    def call(
-        self,
-        options: Hashable,
-        a: Any,
-        b: Any,
-        out: Any,
-        bias: Any,
-        in_full: Callable[..., tuple[Any, Replay | None]],
-        check: bool,
-    ) -> Any:
-        """A replay, or else `in_full(a, b, out, bias, options, check)`."""
-        try:
-            key = options, a.shape, getattr(b, "shape", None)
-            known = self._known.get(key, ())
-        except (AttributeError, TypeError, RuntimeError):  # an unusual array or option: the full path knows what to say
-            return in_full(a, b, out, bias, options, check)[0]
-        for entry in known:
-            if entry[0](a, b, out, bias) and (result := entry[1](a, b, out, bias)) is not None:
-                self.latest = entry
-                return result
-        result, new = in_full(a, b, out, bias, options, check)
-        if new and all(type(operand) in GLANCES for operand in (a, b, out, bias)):
-            if len(self._known) >= MAX_KEYS:
-                self._known.clear()
-            self.latest = library_of(a).recogniser(a, b, out, bias), new
-            self._known[key] = [self.latest, *known][:MAX_ALIKE]
-        return result

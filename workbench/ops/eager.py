@@ -1,6 +1,6 @@
 """A call of each operation in full: describe the arrays, choose a blueprint, and run it.
 
-Each function takes (a, b, out, bias, options, check), and also gives a way to repeat the call quickly, if there is one.
+Each function takes what `Replays` passes to it. It gives the result, and a replay if the call can be repeated quickly.
 """
 
 from collections.abc import Sequence
@@ -8,13 +8,14 @@ from typing import Any
 
 from workbench.core.targets import H100, Target, as_target
 from workbench.gpu.device import current_gpu, get_gpu
-from workbench.ops.calls import Replay, run_call
+from workbench.ops.calls import run_call
 from workbench.ops.gemv import GemvBlueprint
 from workbench.ops.matmul.algorithms import select
 from workbench.ops.matmul.launches import Matmul
 from workbench.ops.operands import as_output, gemv_inputs, matmul_inputs, powi_inputs
 from workbench.ops.powi import PowiBlueprint
 from workbench.ops.problem import Operation
+from workbench.ops.replays import Replay
 from workbench.runtime.arrays.base import Array, common_device
 from workbench.runtime.backends import Backend, choose_backend
 
@@ -24,16 +25,20 @@ def target_for(inputs: Sequence[Array], names: Sequence[str], target: Target | s
     return as_target(target or (H100 if device is None else get_gpu(device).target))
 
 
-def matmul(a: Any, b: Any, out: Any, bias: Any, options: tuple[Any, ...], check: bool) -> tuple[Any, Replay | None]:
+def matmul(
+    a: Any, b: Any, out: Any, more: tuple[Any, ...], options: tuple[Any, ...], check: bool
+) -> tuple[Any, Replay | None]:
     *choices, backend = options
-    inputs = matmul_inputs(a, b, bias)
+    inputs = matmul_inputs(a, b, *more)
     copied = inputs[0].device is None and choose_backend(backend, None) == "gpu"
     target = target_for(inputs, Matmul.inputs, current_gpu().target if copied else None)
     blueprint = select([array.layout for array in inputs], target, *choices)
-    return run(Matmul(blueprint), target, (a, b, bias), inputs, out, backend, check)
+    return run(Matmul(blueprint), target, (a, b, *more), inputs, out, backend, check)
 
 
-def gemv(x: Any, w: Any, out: Any, bias: None, options: tuple[Any, ...], check: bool) -> tuple[Any, Replay | None]:
+def gemv_ordered(
+    x: Any, w: Any, out: Any, more: tuple[()], options: tuple[Any, ...], check: bool
+) -> tuple[Any, Replay | None]:
     width, warps, algorithm, backend = options
     inputs = gemv_inputs(x, w)
     blueprint = GemvBlueprint.choose(inputs[0].layout, inputs[1].layout, width, warps, algorithm)
@@ -41,7 +46,7 @@ def gemv(x: Any, w: Any, out: Any, bias: None, options: tuple[Any, ...], check: 
 
 
 def powi(
-    x: Any, exponent: Any, out: Any, bias: None, options: tuple[Any, ...], check: bool
+    x: Any, exponent: Any, out: Any, more: tuple[()], options: tuple[Any, ...], check: bool
 ) -> tuple[Any, Replay | None]:
     _, precise, backend = options
     return run(PowiBlueprint(bool(precise)), H100, (x, exponent), powi_inputs(x, exponent), out, backend, check)

@@ -1,6 +1,7 @@
 """How each operation reads its arguments. Lists and numbers have no type or device of their own."""
 
 import numbers
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from workbench.runtime.transfers import adopted
 
 
 def as_output(out: Any) -> Array:
-    """What NumPy can only copy would take the result and lose it."""
+    """Refuses a list, and any object that hands over a copy, since the result would be written to the copy and lost."""
     if not _is_literal(out) and not (array := as_array(out, "out")).is_hidden_copy:
         return array
     raise TypeError(f"out is a {type(out).__name__}, which cannot be written to. Pass an array, or no out.")
@@ -25,7 +26,7 @@ def _is_literal(value: Any) -> bool:
 
 
 def gemv_inputs(x: Any, w: Any) -> list[Array]:
-    """A nested list has no type of its own: it takes the other operand's, or f32."""
+    """The GEMV's operands as arrays. A nested list takes the other operand's type, or else f32."""
     arrays = [as_array(x, "x"), as_array(w, "w")]
     typed = [array.layout.dtype for array in arrays if not _is_literal(array.owner)]
     dtype = typed[0] if typed and typed[0] in GEMV_TYPES else F32
@@ -36,7 +37,7 @@ def gemv_inputs(x: Any, w: Any) -> list[Array]:
 
 
 def matmul_inputs(a: Any, b: Any, bias: Any = None) -> list[Array]:
-    """A nested list takes the other operand's type if that is a float, or an integer that holds it."""
+    """The operands as arrays. A nested list takes the other's type, if that is a float or an integer that holds it."""
     arrays = [as_array(a, "a"), as_array(b, "b")]
     for position, (array, other) in enumerate(zip(arrays, arrays[::-1], strict=True)):
         if (
@@ -67,7 +68,7 @@ def powi_inputs(x: Any, exponent: Any) -> list[Array]:
 
 
 def _as_exponents(exponent: Any) -> Array:
-    """NumPy makes floats or objects of a list that is empty, or that holds integers of over 63 bits."""
+    """Exponents as integers, also from a list that is empty or needs 64 bits, which NumPy makes floats of."""
     array = as_array(exponent, "exponent")
     if not isinstance(exponent, list | tuple | range) or array.layout.dtype in INTEGERS:
         return array
@@ -84,3 +85,11 @@ def _literals_follow_arrays(arrays: list[Array]) -> list[Array]:
     """Lists and numbers are on no device, so they join the first operand that is an array."""
     lead = next((array for array in arrays if not _is_literal(array.owner)), None)
     return [adopted(array, by=lead) if lead and _is_literal(array.owner) else array for array in arrays]
+
+
+# By operation: what turns its arguments into arrays.
+INPUTS: dict[str, Callable[..., list[Array]]] = {
+    "matmul": matmul_inputs,
+    "gemv_ordered": gemv_inputs,
+    "powi": powi_inputs,
+}

@@ -17,24 +17,23 @@ from workbench.core.layouts import Layout
 from workbench.core.precision import result_type
 from workbench.core.targets import H100
 from workbench.ops import eager
-from workbench.ops.calls import Replays
 from workbench.ops.gemv import GemvBlueprint
 from workbench.ops.matmul.algorithms import select
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.launches import Matmul
-from workbench.ops.operands import gemv_inputs, matmul_inputs, powi_inputs
+from workbench.ops.operands import INPUTS
+from workbench.ops.replays import Replays
 from workbench.runtime.arrays.torch import numpy_type, refuse_lost_gradient
 
-_INPUTS: dict[str, Any] = {"matmul": matmul_inputs, "gemv": gemv_inputs, "powi": powi_inputs}
-_OPERANDS = {"matmul": ("a", "b", "bias", "out"), "gemv": ("x", "w", "", "out"), "powi": ("x", "exponent", "", "out")}
+_OPERANDS = {"matmul": ("a", "b", "bias"), "gemv_ordered": ("x", "w"), "powi": ("x", "exponent")}
 _FIELDS = tuple(field.name for field in dataclasses.fields(Blueprint))
 _replays = Replays()
 _blueprint_from = functools.lru_cache(256)(Blueprint.from_json)
 
 
-def _run(operation: Any, a: Any, b: Any, bias: Any, options: tuple[Any, ...], check: bool) -> Any:
+def _run(operation: Any, a: Any, b: Any, more: tuple[Any, ...], options: tuple[Any, ...], check: bool) -> Any:
     """An op's result must have the strides that its fake gives. Autocast has been applied already."""
-    return _replays.call(options, a, b, None, bias, operation, check).contiguous()
+    return _replays.call(options, a, b, None, more, operation, check).contiguous()
 
 
 @torch.library.custom_op("warp_workbench::matmul", mutates_args=())
@@ -52,7 +51,7 @@ def matmul(
 ) -> Tensor:
     """`blueprint` is its JSON."""
     options = algorithm, blueprint and _blueprint_from(blueprint), out_dtype, batch_invariant, tf32, backend
-    return _run(eager.matmul, a, b, bias, options, check)
+    return _run(eager.matmul, a, b, () if bias is None else (bias,), options, check)
 
 
 @torch.library.custom_op("warp_workbench::gemv_ordered", mutates_args=())
@@ -65,7 +64,7 @@ def gemv_ordered(
     backend: str | None = None,
     check: bool = False,
 ) -> Tensor:
-    return _run(eager.gemv, x, w, None, (width, warps, algorithm, backend), check)
+    return _run(eager.gemv_ordered, x, w, (), (width, warps, algorithm, backend), check)
 
 
 @torch.library.custom_op("warp_workbench::powi", mutates_args=())
@@ -78,7 +77,7 @@ def powi(
     check: bool = False,
 ) -> Tensor:
     """`exponent` counts if there are no `exponents`."""
-    return _run(eager.powi, x, exponent if exponents is None else exponents, None, ("powi", precise, backend), check)
+    return _run(eager.powi, x, exponent if exponents is None else exponents, (), ("powi", precise, backend), check)
 
 
 # Shapes and types.
@@ -186,11 +185,11 @@ powi.register_autograd(_power_gradients, setup_context=_save_power)
 # From the public calls to the ops.
 
 
-def fits_in_graph(name: str, a: Any, b: Any, bias: Any, out: Any) -> bool:
-    """Whether torch.compile can trace `call` with these."""
-    if name == "powi" and isinstance(b, int) and not isinstance(b, bool) and -(2**63) < b < 2**63:
-        b = a
-    return all(isinstance(x, Tensor) for x in (a, b)) and all(x is None or isinstance(x, Tensor) for x in (bias, out))
+def are_tensors(name: str, operands: Sequence[Any]) -> bool:
+    """Whether `call` takes these operands as they are. powi's exponent may also be an integer that torch can hold."""
+    if name == "powi" and isinstance(operands[1], int) and not isinstance(operands[1], bool):
+        return isinstance(operands[0], Tensor) and -(2**63) < operands[1] < 2**63
+    return all(isinstance(operand, Tensor) for operand in operands)
 
 
 def stand_in(operand: Any) -> Any:
@@ -200,11 +199,10 @@ def stand_in(operand: Any) -> Any:
     return np.broadcast_to(np.zeros((), numpy_type(operand, "an operand")), tuple(map(int, operand.shape)))
 
 
-def as_tensors(name: str, a: Any, b: Any, bias: Any) -> tuple[Any, Any, Any]:
-    """Lists and other libraries' arrays, in the types that an eager call gives them. A small exponent stays an int."""
-    if fits_in_graph(name, a, b, bias, None):
-        return a, b, bias
-    given = [a, b] if bias is None else [a, b, bias]
+def as_tensors(name: str, given: Sequence[Any]) -> Sequence[Any]:
+    """With lists and other libraries' arrays as tensors, of the types that an eager call gives them."""
+    if are_tensors(name, given):
+        return given
     device = next((operand.device for operand in given if isinstance(operand, Tensor)), None)
 
     def tensor(operand: Any, array: Any) -> Tensor:
@@ -214,28 +212,26 @@ def as_tensors(name: str, a: Any, b: Any, bias: Any) -> tuple[Any, Any, Any]:
         dtype = getattr(torch, values.dtype.name)
         return torch.tensor(values.astype(np.float32) if values.dtype == BF16 else values, dtype=dtype, device=device)
 
-    a, b, bias, *_ = *map(tensor, given, _INPUTS[name](*map(stand_in, given))), None
-    return a, b, bias
+    return [*map(tensor, given, INPUTS[name](*map(stand_in, given)))]
 
 
-def call(
-    name: str, a: Any, b: Any, bias: Any, out: Any, options: tuple[Any, ...], check: bool, *, casts: bool = True
-) -> Any:
+def call(name: str, operands: Sequence[Any], out: Any, options: Any, check: bool, *, casts: bool = True) -> Any:
     """`options` are those of the eager call. With `casts`, autocast applies as it does to torch's own operation."""
-    for role, operand in zip(_OPERANDS[name], (a, b, bias, out), strict=True):
+    for role, operand in (*zip(_OPERANDS[name], operands, strict=False), ("out", out)):
         if isinstance(operand, Tensor):
             refuse_lost_gradient(operand, role, backward=out is not None)
-    device = a.device.type
+    device = operands[0].device.type
     if casts and out is None and device != "meta" and torch.is_autocast_enabled(device):
         if name != "powi":
-            a, b, bias = (_cast(operand, torch.get_autocast_dtype(device)) for operand in (a, b, bias))
+            operands = [_cast(operand, torch.get_autocast_dtype(device)) for operand in operands]
         elif device == "cuda":
-            a = _cast(a, torch.float32)
+            operands = _cast(operands[0], torch.float32), operands[1]
+    a, b, *more = operands
     if name == "matmul":
         algorithm, blueprint, out_dtype, batch_invariant, tf32, backend = options
         choices = algorithm, _json_of(blueprint), _as_name(out_dtype), bool(batch_invariant), bool(tf32), backend
-        result = matmul(a, b, bias, *choices, bool(check))
-    elif name == "gemv":
+        result = matmul(a, b, more[0] if more else None, *choices, bool(check))
+    elif name == "gemv_ordered":
         result = gemv_ordered(a, b, *options, bool(check))
     else:
         exponents, exponent = (b, 0) if isinstance(b, Tensor) else (None, b)
@@ -243,20 +239,20 @@ def call(
     return result if out is None else _into(out, result)
 
 
-def call_planned(blueprint: Any, a: Any, b: Any, out: Any, bias: Any, backend: Any, check: bool) -> Any:
+def call_planned(blueprint: Any, operands: Sequence[Any], out: Any, backend: Any, check: bool) -> Any:
     """A plan fixes its types, so autocast leaves it alone."""
     options: tuple[Any, ...]
     if isinstance(blueprint, Blueprint):
         name, options = "matmul", ("auto", blueprint, None, False, False, backend)
     elif isinstance(blueprint, GemvBlueprint):
-        name, options = "gemv", (blueprint.width, blueprint.warps, blueprint.algorithm, backend)
+        name, options = "gemv_ordered", (blueprint.width, blueprint.warps, blueprint.algorithm, backend)
     else:
         name, options = "powi", ("powi", blueprint.precise, backend)
-    return call(name, *as_tensors(name, a, b, bias), out, options, check, casts=False)
+    return call(name, as_tensors(name, operands), out, options, check, casts=False)
 
 
 def _cast(operand: Any, dtype: Any) -> Any:
-    is_eligible = operand is not None and operand.is_floating_point() and operand.dtype != torch.float64
+    is_eligible = operand.is_floating_point() and operand.dtype != torch.float64
     return operand.to(dtype) if is_eligible else operand
 
 

@@ -42,7 +42,7 @@ class TensorMap:
 
 
 def describe(name: str, arg: Any, strided: bool = False) -> Any:
-    """The argument with a Buffer in place of each array in it. `strided`: the kernel is given its arrays' strides."""
+    """Puts a Buffer in place of each array in the argument. `strided` means that the kernel gets the strides too."""
     if isinstance(arg, int | float | np.generic | type | Buffer | None):
         return arg
     if isinstance(arg, tuple | list):
@@ -87,7 +87,7 @@ def refuse_hidden_copy(name: str, array: Array) -> None:
 
 
 def describe_all(names: Iterable[str], args: Iterable[Any], *, strided: bool = False) -> list[Any]:
-    """Arrays that overlap still do, even if they had to be copied."""
+    """Describes a launch's arguments. Arrays that overlap keep doing so, even if they had to be copied."""
     described = [describe(name, arg, strided) for name, arg in zip(names, args, strict=False)]
     buffers, moved = list(buffers_in(described)), dict[Buffer, Buffer]()
     if all(buffer.array.original is None for buffer in buffers):
@@ -109,7 +109,7 @@ def device_of(described: Sequence[Any]) -> int | None:
 
 
 def unwrapped(arg: Any) -> Any:
-    """The caller's own array, for the caller's own callbacks."""
+    """The argument without our wrappers, as the caller's own callbacks expect it."""
     if isinstance(arg, Buffer):
         return arg.array.owner if arg.wrapper is None else arg.wrapper
     if isinstance(arg, tuple):
@@ -118,7 +118,7 @@ def unwrapped(arg: Any) -> Any:
 
 
 def _in_one_copy(buffers: Sequence[Buffer], span: range) -> dict[Buffer, Buffer]:
-    """Replacements for overlapping arrays that were each copied; `span` holds the originals."""
+    """Moves overlapping arrays, which were each copied apart, into one copy. `span` covers the originals."""
     dtype, first, moved = buffers[0].layout.dtype, buffers[0].array.original, {}
     whole = np.empty(len(span) // dtype.itemsize, dtype)
     for buffer in buffers:

@@ -30,7 +30,7 @@ class Control:
     def __init__(self, in_block: Any) -> None:
         self.in_block, self.block, self.own_file = in_block, 0, ""
         self.goal: Goal | None = None  # None once it is abandoned
-        self.wanted = ""  # the line that the goal looks for, in words
+        self.wanted = ""  # The line that the goal looks for, for an error's message.
         self.events: queue.SimpleQueue[Paused | Run | BaseException] = queue.SimpleQueue()
         self.resume = threading.Semaphore(0)
 
@@ -62,7 +62,7 @@ class Control:
 
 
 class Debugger:
-    """From `Kernel.debug`. It starts before the kernel's first line. A move gives False if the launch ends instead."""
+    """What `Kernel.debug` gives. It starts before the first line. Each move returns False if the launch ends first."""
 
     def __init__(self, launch: Callable[[Control], Run], in_block: Any) -> None:
         self._control = Control(in_block)
@@ -72,7 +72,7 @@ class Debugger:
         self._run: Run | None = None
 
     def to_line(self, line: int, file: str | None = None) -> bool:
-        """Runs until the block is about to start this line, of the kernel's file or of the one whose name ends so."""
+        """Runs until the block is about to start this line, in the kernel's file or in one whose name ends in `file`."""
         line, control = operator.index(line), self._control
         return self._go(
             lambda lines, _: any(x.number == line and x.file.endswith(file or control.own_file) for x in lines),
@@ -144,7 +144,7 @@ class Debugger:
         return _pick(self.values(), name, "value")
 
     def values(self, line: int | None = None) -> Mapping[str, NDArray]:
-        """All of them by name; or the PTX registers that a source line writes, in order, so that its result is last."""
+        """All variables or registers by name. With `line`, the registers that it writes, ending with its result."""
         return self._stopped.values(line)
 
     @property

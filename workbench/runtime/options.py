@@ -44,7 +44,7 @@ class Options:
         object.__setattr__(self, "blocks", None if self.blocks is None else _named("blocks", self.blocks))
 
     def emulation(self, geometry: Geometry, file: str = "") -> Emulation:
-        """`file` holds the kernel."""
+        """Resolves the options for one grid. `file` is the kernel's source file, for the debugger."""
         grid, clusters = geometry.grid, None
         if self.blocks is not None:
             clusters = sorted({_cluster_of(geometry, place) for place in _places("blocks", grid, self.blocks)})
@@ -62,7 +62,7 @@ class Options:
         return Emulation(as_target(self.target), watch, clusters, int(self.seed) % 2**64, self.budget)
 
     def for_grids(self, grids: Sequence[Dim3]) -> list["Options"]:
-        """For several launches: each takes those of the named blocks that it has."""
+        """Options for each of a plan's launches. A block in `blocks` or `trace` must be in at least one grid."""
         for keyword in ("trace", "blocks"):
             if isinstance(blocks := getattr(self, keyword), list):
                 _require_in_any(keyword, grids, blocks)
@@ -82,7 +82,7 @@ class Options:
         return current_gpu() if device is None else get_gpu(device)
 
     def within(self, grid: Dim3) -> "Options":
-        """With those of the named blocks that this grid has."""
+        """These options, without the blocks in `blocks` and `trace` that lie outside the grid."""
         named: dict[str, Any] = {key: x for key in ("trace", "blocks") if isinstance(x := getattr(self, key), list)}
         own: Any = {key: [x for x in blocks if _is_in(grid, x)] for key, blocks in named.items()}
         return replace(self, **own) if own else self

@@ -57,14 +57,14 @@ def _poisoned(arrays: dict[Buffer, Array], *, followed: bool) -> Iterator[dict[B
 
 
 class HostMemory:
-    """Makes the regions through which either CPU backend reaches a launch's arrays."""
+    """A launch's arrays on the host. It makes the bounded regions through which either CPU backend reaches them."""
 
     def __init__(self, arrays: dict[Buffer, Array], unwritten: dict[Buffer, UnwrittenView]) -> None:
         self.arrays, self._unwritten = arrays, unwritten
         self.regions: dict[tuple[Buffer, ...], Region] = {}
 
     def region(self, *buffers: Buffer) -> "Region":
-        """One for arrays that overlap, so that a kernel can compare and subtract their pointers."""
+        """The region of one array. Arrays that overlap share one, so that their pointers can be compared."""
         from workbench.emulator.machine.memory import Region
 
         if buffers not in self.regions:
@@ -97,7 +97,7 @@ class HostMemory:
 
 @contextlib.contextmanager
 def on_cpu(buffers: Sequence[Buffer], *, checked: bool) -> Iterator[HostMemory]:
-    """Afterwards, the arrays that the kernel has stored to count as written, and no others."""
+    """Brings the arrays to the host. Afterwards those that the kernel has stored to count as written, and no others."""
     written: list[int] = []
     with on_host([buffer.array for buffer in buffers], written) as local:
         arrays = dict(zip(buffers, local, strict=True))
@@ -131,7 +131,7 @@ def _homes(
 
 
 def _to_home(storage: Storage, device: object, array: Array) -> int:
-    """What to add to a host address. The array keeps its offset from an aligned address."""
+    """What to add to a host address to get its lasting address on the device, with the same alignment."""
     padding = (array.offset - array.address + storage.span.start) % BASE_ALIGNMENT
     return int(storage.homes[device].address) + padding - storage.span.start
 
@@ -140,7 +140,12 @@ def _to_home(storage: Storage, device: object, array: Array) -> int:
 def in_emulator(
     buffers: Sequence[Buffer], roles: Roles, device: "EmulatedDevice", *, checked: bool
 ) -> Iterator[Placement]:
-    """Most arrays get addresses for this launch alone, far from all others, so that no overrun reaches a neighbour."""
+    """Gives each array one of three kinds of address on the emulated device.
+
+    Most get an address for this launch alone, far from all others, so that no overrun reaches a neighbour. An array
+    whose address the kernel stores or compares gets its storage's lasting address, its *home*. One whose address the
+    caller has passed as a number keeps that address.
+    """
     is_on_gpu = any(buffer.array.device is not None for buffer in buffers)
     earlier = published_on(device) if roles.follows_pointers and not is_on_gpu else []
     homes = _homes([*buffers, *earlier], roles, device, lambda _: device.reserve())

@@ -16,7 +16,7 @@ Buffers = frozenset[Buffer]
 
 
 class Roles(NamedTuple):
-    written: Buffers = frozenset()  # beyond doubt, though perhaps under a guard
+    written: Buffers = frozenset()  # The kernel surely has a store to each, though perhaps under a guard.
     stored: Buffers = frozenset()  # Their addresses may outlast the launch.
     related: Buffers = frozenset()  # Their addresses are compared or subtracted among themselves.
     tested: Buffers = frozenset()  # Their addresses are compared with values from memory, or with integer parameters.

@@ -39,16 +39,16 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """Its results are in the arrays that it was given."""
+    """A finished launch. The kernel's results are in the arrays that it was given."""
 
     kernel: str
     backend: Backend
     grid: Dim3
     block: Dim3
-    file: str = ""  # that holds the kernel
+    file: str = ""  # the kernel's source file
     seen: Observations = field(default_factory=Observations)
-    resources: Mapping[str, float] = field(default_factory=dict)  # from the assembler
-    other_configs: Sequence[object] = ()  # of an autotuned Triton kernel: those that the launch has checked too
+    resources: Mapping[str, float] = field(default_factory=dict)  # registers, spills and occupancy
+    other_configs: Sequence[object] = ()  # the Triton configurations that the launch has also checked
     tuning_fault: str = ""  # why Triton's tuner would change this launch's result, if it would
 
     @functools.cached_property
@@ -100,7 +100,7 @@ class Run:
         return [*lines, cost("total", self.counters, "")]
 
     def table(self) -> list[list[str]]:
-        """Headings, and the costs as text."""
+        """The rows of `costs` as text, under a row of headings."""
 
         def row(cost: Cost) -> list[str]:
             first, *rest = (f"{count:,}" if count else "" for count in cost.counts.values())
@@ -110,7 +110,7 @@ class Run:
         return [["line", first, "lanes", *rest, ""], *map(row, costs)]
 
     def heading(self) -> list[str]:
-        """A line on the launch, and one on what the assembler made, if that is known."""
+        """One line about the launch, and one about its registers and occupancy if those are known."""
         lines = [f"{self.kernel} ran on {self.backend}: grid {self.grid}, block {self.block}"]
         if resources := self.resources:
             lines.append(

@@ -31,7 +31,7 @@ def on_gpu(
     stream = arrays[-1].library.current_stream(gpu.index)
     resident = [array for array in arrays if array.device is not None]
     others = {array.library.current_stream(gpu.index) for array in resident} - {stream}
-    for other in others:  # operands from two libraries: each has its own current stream
+    for other in others:  # Operands from two libraries have two current streams.
         gpu.order(other, stream)
     yield list(arrays), stream
     for other in others:
@@ -41,7 +41,7 @@ def on_gpu(
 
 
 def _copy_back(copy: Array, array: Array) -> None:
-    """An array that has not changed does not count as written."""
+    """Fetches a host array's copy from the GPU. An array that has not changed does not count as written."""
     now = _mirror([copy], None)[0].host
     if array.host is None or now is None or now.tobytes() == array.host.tobytes():
         return
@@ -66,9 +66,9 @@ def on_host(arrays: Sequence[Array], written: Sequence[int]) -> Iterator[list[Ar
 
 
 def adopted(array: Array, by: Array) -> Array:
-    """A host array as one of the same library and device as `by`."""
+    """Converts a host array to the library and the device of the array `by`."""
     if by.device is None or array.layout.dtype not in NUMBERS:
-        return replace(array, library=by.library, device=by.device)  # a wrong type gets its error later
+        return replace(array, library=by.library, device=by.device)  # The operation refuses a wrong type later.
     dense = np.ascontiguousarray(array.host)
     copy = by.library.empty(Layout.dense(array.layout.shape, dense.dtype), by.device)
     if dense.size:
@@ -77,7 +77,7 @@ def adopted(array: Array, by: Array) -> Array:
 
 
 def without_gaps(array: Array) -> Array:
-    """A thin slice of a huge array travels without its gaps."""
+    """A dense copy of a thin slice of a huge array, so that its gaps need not go to the GPU. Else the array itself."""
     sparse = array.host is not None and len(array.layout.span) > 4 * array.layout.size + 2**16
     return NUMPY.describe(np.array(array.host), "a copy") if sparse else array
 

@@ -60,7 +60,7 @@ class Call:
         return [array.copy() for array in _arrays(self._read)]
 
     def run(self, **keywords: Any) -> Run:
-        """For its faults, counters and trace."""
+        """Launches it for its faults, counters and trace, and puts its arrays back."""
         with restored(_arrays([*self._written, *self._kept])):
             return self._launch(**keywords)
 
@@ -86,13 +86,13 @@ class Call:
         return outputs, runs[0]
 
     def _launch(self, change: Callable[[Any], Any] = lambda arg: arg, /, **keywords: Any) -> Run:
-        """`change` meets the arguments in the order of the outputs."""
+        """Launches it with `change` applied to each argument, in the order that the outputs have."""
         args = [change(_plain(arg)) for arg in self.args]
         named = {name: change(_plain(arg)) for name, arg in (self.keywords | keywords).items()}
         return self.kernel.launch(*args, **named)
 
     def _require_written(self, outputs: list[Output]) -> None:
-        """A result may have the poison's bits by chance. If it does, another poison must not stay too."""
+        """Fails if poison is left. A result may equal the poison by chance, so a second run uses another poison."""
         __tracebackhide__ = True
         suspects = [_is_poison(output, POISON) for output in outputs]
         if not any(suspect.any() for suspect in suspects):

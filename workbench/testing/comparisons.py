@@ -73,7 +73,7 @@ def _other_ways(call: Call, run: Run) -> Iterator[tuple[dict[str, Any], str]]:
 
 
 def _has_keyword(call: Call, name: str) -> bool:
-    """Also if a Triton kernel has a parameter of that name, which then hides the launch's keyword."""
+    """Whether the call sets this keyword, or a Triton kernel's parameter of that name hides it."""
     return name in call.keywords or name in getattr(getattr(call.kernel, "function", None), "arg_names", ())
 
 

@@ -10,7 +10,7 @@ from workbench.core.dtypes import DType, NDArray, integer_type
 from workbench.core.layouts import VECTOR_BYTES, Layout, Scalar, Shape, alignment_of
 from workbench.gpu.driver import DEFAULT_STREAM
 
-BASE_ALIGNMENT = 256  # of cudaMalloc, and by convention of a host array's base
+BASE_ALIGNMENT = 256  # cudaMalloc aligns to this, and a host array's base counts as if it did.
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,12 @@ class Array:
     """An operand, whichever library it came from."""
 
     layout: Layout
-    address: int  # of element 0; for a Scalar, its bits
+    address: int  # Where element 0 is. For a Scalar, this holds its bits.
     library: "Library"
-    owner: Any  # keeps the memory alive; normally the caller's own object
+    owner: Any  # This keeps the memory alive, and is normally the caller's own object.
     device: int | None = None  # None on the host
-    host: NDArray | None = None  # the elements, if on the host: native, and aligned to their size
-    offset: int = 0  # of element 0 from an address that counts as aligned, in bytes
+    host: NDArray | None = None  # A host array's elements, aligned and in native byte order.
+    offset: int = 0  # The bytes from the last address that counts as aligned to element 0.
     writable: bool = True
     original: NDArray | None = None  # the caller's array, if `host` had to be a copy
 
@@ -131,14 +131,14 @@ class Library:
         """What the caller gets for an array that `empty` made."""
         return result.owner
 
-    def recogniser(self, *operands: Any) -> Callable[..., bool]:
-        """A quick test that (a, b, out, bias) look like these, addresses apart."""
-        expected = [GLANCES[type(operand)](operand) for operand in operands]
+    def recogniser(self, a: Any, b: Any, out: Any, more: tuple[Any, ...]) -> Callable[..., bool]:
+        """A quick test that another call's operands look like these, apart from their addresses."""
+        expected = [GLANCES[type(operand)](operand) for operand in (a, b, out, *more)]
 
-        def recognise(*given: Any) -> bool:
+        def recognise(a: Any, b: Any, out: Any, more: tuple[Any, ...]) -> bool:
             try:
-                return [GLANCES[type(operand)](operand) for operand in given] == expected
-            except (KeyError, RuntimeError):  # an unusual array: the full path knows what to say
+                return [GLANCES[type(operand)](operand) for operand in (a, b, out, *more)] == expected
+            except (KeyError, RuntimeError):  # The full path knows what to say of an unusual array.
                 return False
 
         return recognise
@@ -147,7 +147,7 @@ class Library:
         return DEFAULT_STREAM
 
     def keep_until_done(self, array: Array, stream: int) -> None:
-        """Keep memory from being reused while work queued on `stream` needs it. Stream-ordered pools see to that."""
+        """Keeps the memory from reuse while work on `stream` needs it. A stream-ordered pool does so by itself."""
 
     def mark_written(self, array: Any) -> None:
         pass
@@ -155,7 +155,7 @@ class Library:
 
 NUMPY = Library()
 
-# By exact type: all that a call's checks and launches depend on, but for addresses.
+# For each exact type of operand: a summary of all that a call's checks and launches depend on, apart from addresses.
 GLANCES: dict[type, Callable[[Any], Hashable]] = {int: integer_type, type(None): lambda _: None}
 
 
@@ -177,7 +177,7 @@ def common_device(arrays: Sequence[Array], names: Sequence[str]) -> int | None:
 
 
 def _native_copy(data: NDArray) -> NDArray:
-    """What was broadcast stays so, or a small operand could need a huge copy."""
+    """An aligned copy in native byte order. Broadcast axes stay broadcast, or a small operand could become huge."""
     native = data.dtype.newbyteorder("=")
     if data.flags.writeable:
         return data.astype(native, order="C")

@@ -32,7 +32,7 @@ class DLPack(Library):
         strides = view.strides or Layout.dense(view.shape, view.dtype).strides
         byte_strides = tuple(stride * view.dtype.itemsize for stride in strides)
         described = self._on_device(view, view.ptr, view.device_id, view.shape, byte_strides, view.dtype)
-        immutable = getattr(self._namespace, "__name__", "").startswith("jax")  # which its capsules do not say
+        immutable = getattr(self._namespace, "__name__", "").startswith("jax")  # Its capsules do not say so.
         return replace(described, writable=not (view.readonly or immutable))
 
     def root_of(self, array: Array) -> Root:
@@ -48,7 +48,7 @@ class DLPack(Library):
         return self._on_device(array, array.address, device, layout.shape, layout.byte_strides, layout.dtype)
 
     def deliver(self, result: Array) -> Any:
-        if result.device is None and hasattr(self._namespace, "asarray"):  # unlike DLPack, this carries bf16
+        if result.device is None and hasattr(self._namespace, "asarray"):  # Unlike DLPack, this carries bf16.
             return self._namespace.asarray(result.owner)
         return self._namespace.from_dlpack(result.owner) if hasattr(self._namespace, "from_dlpack") else result.owner
 

@@ -79,7 +79,7 @@ class Torch(Library):
                 "Use torch.compile, or wrap the launch in torch.library.custom_op."
             )
         refuse_lost_gradient(array, name)
-        if array.is_neg() or array.is_conj():  # the memory does not hold the values
+        if array.is_neg() or array.is_conj():  # The sign is applied lazily, so the memory holds other values.
             return replace(self.describe(array.resolve_neg().resolve_conj(), name), writable=False)
         dtype = numpy_type(array, name)
         if array.numel() and not array.data_ptr():
@@ -88,7 +88,7 @@ class Torch(Library):
             strides = tuple(stride * dtype.itemsize for stride in array.stride())
             return self._on_device(array, array.data_ptr(), array.get_device(), tuple(array.shape), strides, dtype)
         plain = array.detach()
-        if dtype.isbuiltin != 1:  # NumPy has no such type of its own, so it crosses as bits
+        if dtype.isbuiltin != 1:  # NumPy has no such type of its own, so it crosses as bits.
             plain = plain.view(torch.int16 if dtype == BF16 else torch.uint8)
         return self._on_host(plain.numpy().view(dtype), array, storage_root(array))
 
@@ -104,33 +104,32 @@ class Torch(Library):
         anywhere = functools.partial(like.new_empty_strided, shape, strides)
         if device is None:
             return anywhere
-        # What torch.compile's own code calls: it takes half the time, but knows just the current device.
+        # torch.compile's own allocator takes half the time, but it can allocate only on the current device.
         here, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
         return lambda: here(shape, strides, dtype) if current() == device else anywhere()
 
-    def recogniser(self, *operands: Any) -> Callable[..., bool]:
+    def recogniser(self, a: Any, b: Any, out: Any, more: tuple[Any, ...]) -> Callable[..., bool]:
         """torch.compile's guard compares types, devices, dispatch keys, sizes and strides in one native call."""
-        _, second, *others = operands
-        tensors = [operand for operand in operands if isinstance(operand, torch.Tensor)]
-        if len({*map(id, tensors)}) < len(tensors):  # which a guard refuses
-            return super().recogniser(*operands)
+        tensors = [operand for operand in (a, b, out, *more) if isinstance(operand, torch.Tensor)]
+        if len({*map(id, tensors)}) < len(tensors):  # A guard refuses the same tensor twice.
+            return super().recogniser(a, b, out, more)
         sizes, strides = [list(t.shape) for t in tensors], [list(t.stride()) for t in tensors]
         guards = torch._C._dynamo.guards
         alike = guards.TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
         tracked, grad_enabled = any(t.requires_grad for t in tensors), torch.is_grad_enabled
         modes = torch._C._len_torch_dispatch_stack  # The guard does not see these, and make_fx is one.
-        scalar = integer_type(second) if type(second) is int else None
-        no_out, no_bias = (operand is None for operand in others)
+        scalar = integer_type(b) if type(b) is int else None
+        no_out, count = out is None, len(more)
 
-        def recognise(a: Any, b: Any, out: Any, bias: Any) -> Any:
-            if (out is None) != no_out or (bias is None) != no_bias:
+        def recognise(a: Any, b: Any, out: Any, more: tuple[Any, ...]) -> Any:
+            if (out is None) != no_out or len(more) != count:
                 return False
             if (tracked and grad_enabled()) or forward_ad._current_level >= 0 or modes():
                 return False
             if scalar is not None:
                 return type(b) is int and integer_type(b) is scalar and (alike(a) if no_out else alike(a, out))
-            if no_bias:
-                return alike(a, b) if no_out else alike(a, b, out)
-            return alike(a, b, bias) if no_out else alike(a, b, out, bias)
+            if count:
+                return alike(a, b, *more) if no_out else alike(a, b, out, *more)
+            return alike(a, b) if no_out else alike(a, b, out)
 
         return recognise

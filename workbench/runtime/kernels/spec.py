@@ -48,7 +48,7 @@ class Spec:
     def _as_declared(self, name: str, arg: Any) -> Any:
         """A number takes the type that its parameter is annotated with, such as `alpha: f32`."""
         declared = getattr(self._signature.parameters.get(name), "annotation", None)
-        if isinstance(declared, str):  # postponed annotations
+        if isinstance(declared, str):  # Under `from __future__ import annotations`, it is a name.
             declared = getattr(self.function, "__globals__", {}).get(declared)
         if not (isinstance(declared, type) and issubclass(declared, np.generic)):
             return arg

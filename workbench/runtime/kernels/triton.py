@@ -29,7 +29,7 @@ class _TooLarge(InvalidConfig):
 
 
 class _Variant(NamedTuple):
-    compiled: triton.Compiled
+    compiled: triton.TritonBinary
     code: Code
 
     def geometry(self, programs: Dim3) -> Geometry:

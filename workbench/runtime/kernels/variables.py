@@ -30,7 +30,7 @@ class Variables(Mapping[str, NDArray]):
         self._due: dict[Place, dict[str, NDArray]] = {}
 
     def go_to(self, module: Module, device: Device) -> None:
-        """Gives this copy the assignments that it has missed."""
+        """Makes the module's copy on this device the current one, and gives it the assignments that it has missed."""
         self._latest = (module, device)
         due = self._due.setdefault(self._latest, dict(self._assigned))
         for name, data in list(due.items()):
@@ -51,7 +51,7 @@ class Variables(Mapping[str, NDArray]):
         return f"<variables: {', '.join(self) or 'none'}>"
 
     def __getitem__(self, name: str) -> NDArray:
-        """A read-only copy."""
+        """A read-only copy of the variable's value."""
         element, shape, _ = self._declared(name)
         module, device = self._latest or (self._module, emulator())
         self.go_to(module, device)
@@ -96,14 +96,14 @@ class Variables(Mapping[str, NDArray]):
 
 
 def _symbols(module: Module) -> dict[str, str]:
-    """By their names in the source. Those inside a function have no name outside it."""
+    """The symbols of a module's variables, by their names in the source. A function's static ones are left out."""
     variables = (x for x in module.syntax.variables.values() if x.space != "shared" and not x.external)
     names = {spelled(variable.name): variable.name for variable in variables if not variable.name.startswith("_ZZ")}
     return {name: symbol for name, symbol in names.items() if is_users(name)}
 
 
 def _converted(name: str, given: NDArray, dtype: DType, shape: Shape) -> NDArray:
-    """Floats round, and integers must fit."""
+    """Converts a value to a variable's type and shape. Floats are rounded, and integers must fit."""
     what = f"{name} is {short_name(dtype)}{''.join(f'[{extent}]' for extent in shape)}"
     if given.dtype not in (BOOL, *INTEGERS, *(FLOATS if dtype in FLOATS else ())):
         raise TypeError(f"{what}, which cannot hold {given.dtype}.")

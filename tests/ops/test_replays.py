@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from workbench.ops.calls import Replays
+from workbench.ops.replays import Replays
 from workbench.runtime.arrays import is_intercepted, library_of
 
 torch = pytest.importorskip("torch", reason="torch is not installed")
@@ -25,7 +25,7 @@ UNLIKE = {
 
 
 def call(replays, a, b, options=()):
-    return replays.call(options, a, b, torch.empty(4, 4), None, lambda *_: ("in full", lambda *_: "replayed"), False)
+    return replays.call(options, a, b, torch.empty(4, 4), (), lambda *_: ("in full", lambda *_: "replayed"), False)
 
 
 @pytest.fixture
@@ -37,13 +37,13 @@ def replays():
 
 
 def test_operands_that_look_the_same_are_replayed(replays):
-    assert replays.latest[0](X.clone(), -7, X.clone(), None)
+    assert replays.latest[0](X.clone(), -7, X.clone(), ())
     assert call(replays, X.clone(), -7) == "replayed"
 
 
 @pytest.mark.parametrize(("a", "b"), UNLIKE.values(), ids=list(UNLIKE))
 def test_other_operands_are_not(replays, a, b):
-    assert not replays.latest[0](a, b, X.clone(), None)
+    assert not replays.latest[0](a, b, X.clone(), ())
     assert call(replays, a, b) == "in full"
 
 
@@ -56,14 +56,14 @@ def test_a_replay_made_without_grad_mode_is_not_used_with_it(replays):
     weight = torch.nn.Parameter(X.T)
     with torch.no_grad():
         assert [call(replays, weight, 1) for _ in range(2)] == ["in full", "replayed"]
-    assert not replays.latest[0](weight, 1, X.clone(), None)
+    assert not replays.latest[0](weight, 1, X.clone(), ())
     assert call(replays, weight, 1) == "in full"
 
 
 def test_each_use_of_out_and_bias_has_its_own_replay(replays):
     """Among them are calls that pass a tensor twice, which torch's guards refuse."""
     y, z = X.clone().T, X.clone()
-    calls = [(X, b, out, bias) for b in (X, y) for out in (None, z.T) for bias in (None, z, z.half())]
+    calls = [(X, b, out, bias) for b in (X, y) for out in (None, z.T) for bias in ((), (z,), (z.half(),))]
     for expected in ("in full", "replayed"):
         for number, operands in enumerate(calls):
             made = ("in full", number), lambda *_, number=number: ("replayed", number)
@@ -97,10 +97,10 @@ def test_a_call_that_torch_must_see_is_not_replayed(replays, under, b):
     pytest.importorskip("torch.fx.experimental.proxy_tensor")
     out, seen = torch.empty(4, 4), []
     call(replays, X, b)
-    assert replays.latest[0](X, b, out, None)
+    assert replays.latest[0](X, b, out, ())
 
     def look(x):
-        seen.append((bool(replays.latest[0](x, x if b is X else b, out, None)), is_intercepted(x)))
+        seen.append((bool(replays.latest[0](x, x if b is X else b, out, ())), is_intercepted(x)))
         return x + 1
 
     under(look, X)
