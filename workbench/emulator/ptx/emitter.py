@@ -167,6 +167,8 @@ class Emitter:
             slot = self._register(variable, operand.text)
             self.builder.reads.append(Named(self.instruction, operand.text, slot, TYPES[variable.type]))
         else:
+            if variable and variable.space in ("global", "const") and dtype.itemsize < 8:
+                self.refuse(f"a 32-bit address of the .{variable.space} variable {variable.name}")
             slot, may_be_wider = self._address_or_special(operand, variable), True
         size = slot.size
         if size > dtype.itemsize and may_be_wider:

@@ -155,7 +155,7 @@ def _order_blocks(successors: list[set[int]]) -> list[int]:
 
     after = {block: set(targets) for block, targets in forward.items()}
     for latch, header in back_edges:
-        body = closure([header, latch], ChainMap({header: set()}, predecessors).get)
+        body = closure([header, latch], ChainMap({header: set[int]()}, predecessors).get)
         after[latch] |= {target for block in body for target in forward[block]} - body
 
     waiting = dict.fromkeys(after, 0)

@@ -1,16 +1,16 @@
 """Loads, stores, atomics, `cp.async`, and the instructions that convert and test addresses."""
 
-from workbench.core.dtypes import I32, I64, U32, U64, bits_type
+from workbench.core.dtypes import I32, I64, U32, U64, DType, bits_type
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.atomics import atomic_update
 from workbench.emulator.arithmetic.floats import PREDICATE, comparison
-from workbench.emulator.machine.addresses import LOCAL, NUMBER_SHIFT, PARAMETERS, SHARED
+from workbench.emulator.machine.addresses import LOCAL, NUMBER_SHIFT, PARAMETERS, SHARED, base_address
 from workbench.emulator.ptx.emitter import SPACES, Emitter, Facts
 from workbench.emulator.ptx.instructions.floats import on_each_half, scalar_type
 from workbench.emulator.ptx.instructions.integers import signless
 from workbench.emulator.ptx.instructions.registry import BITS, FLOATS, INTEGERS, WORDS, instruction
 from workbench.emulator.ptx.instructions.synchronisation import emit_arrival
-from workbench.emulator.ptx.micro_ops import CodeLabel
+from workbench.emulator.ptx.micro_ops import CodeLabel, Slot
 from workbench.emulator.ptx.scope import Fixed
 from workbench.emulator.ptx.syntax import TYPES, Address, Name, Operand
 from workbench.emulator.ptx.vm import memory
@@ -51,6 +51,13 @@ def _space_of(op: Emitter, address: Operand) -> int:
     return s.IN_LOCAL if on_stack else s.IN_GLOBAL
 
 
+def _in_parameters(op: Emitter, address: Operand, dtype: DType) -> Slot:
+    """A kernel may keep the address of one of its parameters in 32 bits, which hold the parameter's offset."""
+    offset = op.value(integers.resize(U32, U64), address) if dtype == U64 else address
+    wide = op.value(integers.resize(U64, U32), offset)
+    return op.value(integers.arithmetic("add", I64), wide, base_address(PARAMETERS))
+
+
 def _stated_by_access(op: Emitter) -> Facts:
     """Takes a load's or a store's order and scope, and notes which cache it goes through."""
     facts = op.ordering("volatile" if op.flag("cv") else "weak")
@@ -65,7 +72,7 @@ def _stated_by_access(op: Emitter) -> Facts:
 def access(op: Emitter) -> None:
     (name, count), stores = _elements(op), op.name == "st"
     address = op.operands(2, 1)[0 if stores else 1]
-    facts = _stated_by_access(op)
+    facts, is_parameter = _stated_by_access(op), any(modifier in _PARAMETER_SPACES for modifier in op.modifiers)
     space, polls = _space_of(op, address), facts["order"] != "weak"
     if polls and space in (s.GENERIC, s.IN_GLOBAL):
         op.builder.features.add("ordered")
@@ -94,7 +101,11 @@ def access(op: Emitter) -> None:
         base, pointer, displacement = op.address(address)
         shortcut = memory.load_shared(pointer, element, register, count)
         op.emit(shortcut, target=done, base=base, displacement=displacement, values=slots)
-    facts |= op.locate(address, space, count * dtype.itemsize, write=stores)
+    size = count * dtype.itemsize
+    if is_parameter and space == s.IN_GLOBAL and (narrow := op.address(address))[1] == U32:
+        facts |= op.locate_at(_in_parameters(op, narrow[0], U32), U64, narrow[2], space, size, write=stores)
+    else:
+        facts |= op.locate(address, space, size, write=stores)
     handler = memory.store(element, register, count) if stores else memory.load(element, register, count, polls)
     op.emit(handler, facts, values=slots)
     op.frame.code += [done] * has_shortcut
@@ -150,8 +161,11 @@ def convert_address(op: Emitter) -> None:
     towards_space, space = op.flag("to"), op.choice((*SPACES, *_PARAMETER_SPACES))
     op.type(["u64"])
     in_function = space in _PARAMETER_SPACES and not op.frame.function.is_entry
+    if space in _PARAMETER_SPACES and not (in_function or towards_space):
+        result, address = op.operands(2)
+        return op.apply(integers.arithmetic("mov", I64), result, _in_parameters(op, address, U64))
     origin = (LOCAL if in_function else _WINDOWS.get(space, 0)) << NUMBER_SHIFT
-    op.apply(integers.arithmetic("add", I64), *op.operands(2), -origin if towards_space else origin)
+    return op.apply(integers.arithmetic("add", I64), *op.operands(2), -origin if towards_space else origin)
 
 
 @instruction("isspacep")
