@@ -1,6 +1,7 @@
-"""The emulated device: memory and modules that outlast a launch, behind the same verbs as a GPU.
+"""The emulated device. Its memory and modules outlast a launch, and it has the same methods as the real GPU.
 
-Work runs to its end when it is issued. That is a valid order for any streams, so there is never anything to wait for.
+Work runs to its end as soon as it is issued. That order is valid for any streams, so there is never anything to wait
+for.
 """
 
 import functools
@@ -32,7 +33,7 @@ class EmulatedDevice:
         self._published = weakref.WeakSet[LoadedModule]()  # modules that may have stored their variables' addresses
 
     def reserve(self) -> Allocation:
-        """A range of addresses without memory. Eight million others are handed out before it is used again."""
+        """Reserves a range of addresses without memory. Eight million others are handed out before it is reused."""
         with self._lock:
             while True:
                 number = self._next_number
@@ -42,13 +43,13 @@ class EmulatedDevice:
                     return allocation
 
     def upload(self, data: bytes, stream: int, name: str) -> Allocation:
-        """New memory with these bytes. Reports call it `name`."""
+        """Allocates memory that holds these bytes. Reports call it `name`."""
         allocation = self.reserve()
         allocation.region = Region.of_bytes(name, bytearray(data))
         return allocation
 
     def copy(self, to: int, source: int, size: int, stream: int) -> None:
-        """Each address is the host's, or in an allocation that has memory."""
+        """Copies bytes. Each address is either a host address or in an allocation that has memory."""
         self._bytes_at(to, size)[:] = self._bytes_at(source, size)
 
     def _bytes_at(self, address: int, size: int) -> NDArray:
@@ -65,7 +66,11 @@ class EmulatedDevice:
         return EmulatedModule(module, self.reserve)
 
     def variables(self, module: LoadedModule, *, publish: bool, with_published: bool) -> list[MappedRegion]:
-        """Those that a kernel of `module` may reach. If it may store their addresses, `publish` them for others."""
+        """The module variables that a kernel of `module` may reach.
+
+        Pass `publish` if the kernel may store their addresses. Kernels that pass `with_published` can then reach them
+        too.
+        """
         with self._lock:
             if publish:
                 self._published.add(module)

@@ -141,9 +141,9 @@ class Code:
     def require_launchable(self, geometry: Geometry, where: Emulation | Gpu) -> None:
         target = where.target
         if isinstance(where, Gpu):
-            static_shared = self.module.on(where).static_shared(self.symbol)
+            static_shared = self.module.on(where).shared.static_bytes(self.symbol)
         else:
-            static_shared = self.program(where).static_shared
+            static_shared = self.program(where).shared.static_bytes
             if (capability := self.module.syntax.capability) > target.capability:
                 raise InvalidConfig(
                     f"{source_name(self.symbol)} was compiled for sm_{capability}, which {target.name} cannot run. "
@@ -154,7 +154,7 @@ class Code:
     def resources(self, geometry: Geometry, how: Emulation) -> dict[str, float]:
         """What the assembler makes of it; nothing if this machine's cannot assemble it."""
         try:
-            binary, static_shared = self.module.assembled(how.target.arch), self.program(how).static_shared
+            binary, static_shared = self.module.assembled(how.target.arch), self.program(how).shared.static_bytes
         except (CompileError, Unavailable):
             return {}
         registers, (stored, loaded) = binary.registers(self.symbol), binary.spills(self.symbol)

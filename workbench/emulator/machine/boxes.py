@@ -1,4 +1,7 @@
-"""Bulk copies, and the meaning of a tensor copy: a box of a tensor, clipped at its edges, and its swizzled tile."""
+"""What bulk copies and tensor (TMA) copies do.
+
+A tensor copy moves a box of a tensor, clipped at the tensor's edges, to or from a swizzled tile in shared memory.
+"""
 
 import functools
 import math
@@ -17,13 +20,16 @@ Combine = Callable[[NDArray, NDArray], None]  # writes, or reduces, the second a
 
 
 class Copy(NamedTuple):
+    """A copy that has been checked but not yet carried out."""
+
     carry_out: Callable[[], None]
     size: int
-    pieces: Callable[[], tuple[NDArray, NDArray, int]]  # the host addresses of targets and sources, and their size
+    # For the monitor: the host addresses of the targets and sources of its pieces, and the size of a piece.
+    pieces: Callable[[], tuple[NDArray, NDArray, int]]
 
 
 def plain_copy(target: NDArray, source: NDArray, combine: Combine = np.copyto) -> Copy:
-    """Between arrays of bytes."""
+    """A copy between two arrays of bytes."""
 
     def pieces() -> tuple[NDArray, NDArray, int]:
         offsets = np.arange(0, target.size, PIECE.itemsize)
@@ -34,16 +40,17 @@ def plain_copy(target: NDArray, source: NDArray, combine: Combine = np.copyto) -
 
 @functools.lru_cache(256)
 def decoded(descriptor: bytes) -> dict[str, Any]:
-    """Plain numbers and lists, which are far quicker to read than NumPy's."""
+    """A tensor map's fields as plain numbers and lists, which are far quicker to read than NumPy's."""
     fields = np.frombuffer(descriptor, DESCRIPTOR)[0]
     plain = {name: fields[name].tolist() for name in DESCRIPTOR.names or ()}
     return plain | {"swizzle": 16 << plain["swizzle_mode"] if 0 < plain["swizzle_mode"] < 4 else 0}
 
 
 class Box:
-    """The part of a tensor that a copy covers. `corner` runs innermost first, and all else slowest axis first.
+    """The part of a tensor that a copy covers.
 
-    `memory(address, reach, itemsize)` gives the tensor's bytes from the box's first element to its last.
+    `corner` has the innermost axis first, as PTX does, and the attributes have the slowest axis first. `memory(address,
+    reach, itemsize)` must return the tensor's bytes from the box's first element to its last.
     """
 
     def __init__(self, fields: Any, corner: Sequence[int], memory: Callable[[int, int, int], NDArray]) -> None:
@@ -70,12 +77,13 @@ class Box:
         )[::-1]
 
     def places(self, address: int) -> tuple[NDArray, int]:
-        """For a tile at that address in shared memory: where each piece of 16 bytes goes, and the bytes they span."""
+        """For a tile at this shared address, returns the index of each 16-byte piece, and the bytes that they span."""
         row = self.shape[-1] * self.dtype.itemsize
-        return _places(address % 1024, self.size, row, self._fields["swizzle"])  # the longest swizzle repeats there
+        # The longest swizzle repeats every 1,024 bytes.
+        return _places(address % 1024, self.size, row, self._fields["swizzle"])
 
     def copy(self, tile: NDArray, places: NDArray, *, loads: bool, combine: Combine = np.copyto) -> Copy:
-        """`tile` is the bytes that `places` span."""
+        """The copy between this box and `tile`, which holds the bytes that `places` span."""
         pieces, elements, fields = tile.view(PIECE), self._elements, self._fields
 
         def load() -> None:
@@ -96,7 +104,7 @@ class Box:
         return Copy(load if loads else store, self.size, addresses)
 
     def _addresses(self) -> tuple[NDArray, int]:
-        """On the host, of each part of the box, or 0 outside the tensor; and the size of a part."""
+        """Returns the host address of each piece of the box, or 0 outside the tensor, and the size of a piece."""
         elements, size = self._elements, self.dtype.itemsize
         step = 1 if elements.shape[-1] * size % 16 else 16 // size
         offsets = np.ix_(*(np.arange(n) * stride for n, stride in zip(elements.shape, elements.strides, strict=True)))
@@ -108,6 +116,6 @@ class Box:
 @functools.lru_cache(256)
 def _places(address: int, size: int, row: int, swizzle: int) -> tuple[NDArray, int]:
     line, within = np.divmod(np.arange(0, size, 16), row)
-    pitch = swizzle or row  # a short row still takes the whole span
+    pitch = swizzle or row  # A short row still takes the swizzle's whole span.
     places = swizzled(address + line * pitch + within, swizzle) - address >> 4
     return places, 16 * int(places.max() + 1)

@@ -1,4 +1,4 @@
-"""How a fault reads."""
+"""The text of a fault: its kind, its block and thread, and its lines of source."""
 
 import linecache
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ class SourceLine(NamedTuple):
     file: str
     number: int
     function: str
-    text: str | None = None  # if it is not in a file
+    text: str | None = None  # The line's text, if it cannot be read from the file.
 
     @property
     def source(self) -> str:
@@ -23,13 +23,14 @@ class SourceLine(NamedTuple):
 
 
 def line_numbers(lines: Sequence[SourceLine]) -> tuple[int, ...]:
-    """Of those in the last caller's file: in another, a bare number would mislead."""
+    """The numbers of the lines that are in the outermost caller's file. A bare number from another would mislead."""
     return tuple(line.number for line in lines if line.file == lines[-1].file)
 
 
 def kernel_fault(
     kind: FaultKind, what: str, lines: Sequence[SourceLine], block: tuple[int, int, int], thread: tuple[int, int, int]
 ) -> KernelFault:
-    lines = [line for at, line in enumerate(lines) if line not in lines[at + 1 :]]  # a shared caller goes last
+    # A caller that both sides share is shown once, last.
+    lines = [line for at, line in enumerate(lines) if line not in lines[at + 1 :]]
     message = "\n".join([f"{kind} in block {block}, thread {thread}: {what}", *map(str, lines)])
     return KernelFault(message, kind, line_numbers(lines), block, thread)

@@ -1,1 +1,1 @@
-"""The `ptx` backend: a parser, instructions by family, and a machine that runs them a warp at a time."""
+"""The `ptx` backend. It parses PTX, lowers it to micro-ops, and runs those on the CPU a warp at a time."""

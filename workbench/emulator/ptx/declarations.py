@@ -1,4 +1,4 @@
-"""The types and shapes of shared arrays. PTX has only their bytes, so these are read from the C++ text."""
+"""Recovers the types and shapes of shared arrays from the C++ source, since PTX has only their sizes in bytes."""
 
 import ast
 import itertools
@@ -26,12 +26,12 @@ _OPERATORS |= {ast.Div: operator.floordiv, ast.Mod: operator.mod}
 
 _NOISE = re.compile(r"\b(?:__align__|alignas)\s*\([^)]*\)|\b(?:volatile|static|extern|const|signed|std::)\b")
 _DECLARATOR = re.compile(r"(\w+)\s*((?:\[[^]]*\]\s*)*)(?:,|$)")
-_DEPTH = 8  # of names that stand for names
+_DEPTH = 8  # how deep macros, aliases and constants are expanded
 
 
 class Declarations:
     def __init__(self, text: str, kernel: str, line: int | None) -> None:
-        """`kernel` is a mangled name, and `line` is where it starts if that is in this text."""
+        """`kernel` is the mangled name. `line` is where the kernel starts, if it is in this text."""
         self._text = text = code_of(text)
         self._body, self._arguments = range(0), dict[str, str]()
         name = source_name(kernel).split("::")[-1]
@@ -44,7 +44,7 @@ class Declarations:
                 self._arguments = dict(zip(names, values, strict=False))
 
     def layouts(self, name: str, size: int) -> Iterator[tuple[bool, Layout | None]]:
-        """For each declaration of this name: whether it is in the kernel's body, and its layout if that is known."""
+        """For each declaration of this name, yields whether it is in the kernel's body, and its layout if known."""
         for statement in re.finditer(r"\b__shared__\b([^;{}=]*);", self._text):
             declared, own = _NOISE.sub(" ", statement[1]).strip(), statement.start() in self._body
             declarators = list(_DECLARATOR.finditer(declared))
@@ -55,7 +55,7 @@ class Declarations:
                     yield own, _layout(_NOISE.sub(" ", type_name), extents, size)
 
     def _expanded(self, expression: str, own: bool, depth: int) -> str:
-        """With template arguments, and the macros, aliases and constants that have one meaning, written out."""
+        """Substitutes template arguments, and the macros, aliases and constants that have only one definition."""
 
         def meaning(match: re.Match[str]) -> str:
             if own and match[0] in self._arguments:
@@ -85,7 +85,7 @@ def _closing(text: str, start: int) -> int:
 
 
 def _template_arguments(symbol: str, name: str) -> Iterator[str]:
-    """Up to the first that is neither a number nor a plain type."""
+    """Decodes a mangled name's template arguments, up to the first that is neither a number nor a plain type."""
     rest = symbol.partition(f"{len(name)}{name}I")[2]
     while token := re.match(r"L[a-z](n?\d+)E|([a-z])|(\d+)", rest):
         end = token.end() + int(token[3] or 0)
@@ -108,7 +108,10 @@ def _extent(expression: str) -> int | None:
 
 
 def _layout(type_name: str, expressions: Sequence[str], size: int) -> Layout | None:
-    """Extents that are not known follow from the size if they are written alike. If not, the array is flat."""
+    """The layout of an array of `size` bytes.
+
+    Extents that cannot be evaluated follow from the size if they are all written alike. Otherwise the array is flat.
+    """
     word = re.sub(r"(?<=short)int|(?<=long)int", "", "".join(type_name.split()).replace("unsigned", "u").lstrip("_"))
     vector = word not in _TYPES and word[-1:] in ("2", "3", "4")
     if (dtype := _TYPES.get(word[:-1] if vector else word)) is None or size % dtype.itemsize:

@@ -11,20 +11,24 @@ from workbench.emulator.machine.addresses import PARAMETERS, base_address
 from workbench.emulator.ptx.micro_ops import CodeLabel, MicroOp, Slot
 from workbench.emulator.ptx.scope import Fixed, FunctionFrame, Named, ProgramBuilder
 from workbench.emulator.ptx.special import SPECIAL_REGISTERS
-from workbench.emulator.ptx.syntax import TYPES, Address, Float, Group, Instruction, Name, Operand, Variable, malformed
+from workbench.emulator.ptx.syntax import (
+    TYPES,
+    Address,
+    Float,
+    Group,
+    Instruction,
+    Name,
+    NotUnderstood,
+    Operand,
+    Variable,
+)
 from workbench.emulator.ptx.variables import literal_bits
 from workbench.emulator.ptx.vm import control, handlers, memory
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.effects import Effects, Order, Scope
 
-SPACES = {
-    "global": s.IN_GLOBAL,
-    "const": s.IN_GLOBAL,
-    "local": s.IN_LOCAL,
-    "shared": s.IN_SHARED,
-    "shared::cta": s.IN_SHARED,
-    "shared::cluster": s.IN_CLUSTER,
-}
+SPACES = {"global": s.IN_GLOBAL, "const": s.IN_GLOBAL, "local": s.IN_LOCAL}
+SPACES |= {"shared": s.IN_SHARED, "shared::cta": s.IN_SHARED, "shared::cluster": s.IN_CLUSTER}
 _ORDERS, _SCOPES = get_args(Order), get_args(Scope)
 
 Facts = dict[str, Any]  # fields of `Effects` that an instruction adds to those that its handler declares
@@ -56,7 +60,7 @@ class Emitter:
     def fail(self, what: str) -> NoReturn:
         """Raises the error for malformed PTX."""
         source = self.builder.module.syntax.source_of(self.instruction)
-        raise malformed(self.instruction.line, f"in {self.instruction.opcode}, {what}.", source)
+        raise NotUnderstood(self.instruction.line, f"in {self.instruction.opcode}, {what}.", source)
 
     def refuse(self, what: str) -> NoReturn:
         """Raises the error for valid PTX that the emulator does not model."""
@@ -114,11 +118,9 @@ class Emitter:
         return operand.items if isinstance(operand, Group) and operand.bracket == "|" else (operand, Name("_"))
 
     def immediate(self, operand: Operand, allowed: Collection[int]) -> int:
-        return (
-            operand
-            if isinstance(operand, int) and operand in allowed
-            else self.fail(f"a constant in {allowed} is needed")
-        )
+        if isinstance(operand, int) and operand in allowed:
+            return operand
+        self.fail(f"a constant in {allowed} is needed")
 
     def label(self, operand: Operand) -> CodeLabel:
         found = self.frame.find(operand.text) if isinstance(operand, Name) else None
@@ -299,11 +301,8 @@ class Emitter:
 
     def apply(self, meaning: Meaning, result: Operand, *operands: Operand, may_be_wider: bool = False) -> None:
         """Emits `result = meaning(*operands)` for each lane."""
-        sources = [
-            self.source(x, dtype, may_be_wider=may_be_wider)
-            for x, dtype in zip(operands, meaning.operands, strict=True)
-        ]
-        a, b, c, d = (sources * 4)[:4]
+        typed = zip(operands, meaning.operands, strict=True)
+        a, b, c, d = ([self.source(x, dtype, may_be_wider=may_be_wider) for x, dtype in typed] * 4)[:4]
         target = self.target(result, meaning.result, may_be_wider=may_be_wider)
         self.emit(handlers.lanewise(meaning), result=target, a=a, b=b, c=c, d=d)
 

@@ -1,4 +1,7 @@
-"""What a kernel's PTX says of how it must be launched. This needs no native code, and serves the GPU too."""
+"""Reads a kernel's parameters and launch constraints from its PTX.
+
+This needs no native code, and serves the GPU too.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,17 +13,17 @@ from workbench.core.signature import Parameter, Type
 from workbench.emulator.ptx.syntax import TYPES, ParsedFunction, ParsedModule, Variable
 
 MAX_PARAMETER_BYTES = 32_764
-_ADDED_ENTRIES = "_ZN15workbench_types"  # from_cuda learns the types of parameters from their names
+# `from_cuda` adds these entries, to learn parameters' types from their mangled names.
+_ADDED_ENTRIES = "_ZN15workbench_types"
 
 
 def find_entry(module: ParsedModule, name: str | None) -> ParsedFunction:
-    """By its mangled or its plain name; with None, the only one."""
+    """Finds a kernel by its mangled or its plain name. With None, the module must have exactly one."""
     entries = [entry for entry in module.entries if not entry.startswith(_ADDED_ENTRIES)]
     found = [name] if name in entries else [entry for entry in entries if name in (None, source_name(entry))]
     if len(found) != 1:
-        asked = (
-            "say which kernel is meant with name=" if found else f"no kernel is named {name}" if name else "no kernel"
-        )
+        missing = f"no kernel is named {name}" if name else "no kernel"
+        asked = "say which kernel is meant with name=" if found else missing
         raise ValueError(f"{asked}. The PTX has the entries: {', '.join(found or entries) or 'none'}.")
     entry = module.functions[found[0]]
     if sum(parameter.size for parameter in entry.parameters) > MAX_PARAMETER_BYTES:
@@ -31,9 +34,7 @@ def find_entry(module: ParsedModule, name: str | None) -> ParsedFunction:
 
 
 def declared_parameters(entry: ParsedFunction) -> Sequence[Parameter]:
-    return [
-        Parameter(variable.name.removeprefix(f"{entry.name}_"), _type_of(variable)) for variable in entry.parameters
-    ]
+    return [Parameter(each.name.removeprefix(f"{entry.name}_"), _type_of(each)) for each in entry.parameters]
 
 
 def _type_of(variable: Variable) -> Type:
@@ -46,7 +47,7 @@ def _type_of(variable: Variable) -> Type:
 
 
 def constrained(geometry: Geometry, entry: ParsedFunction) -> Geometry:
-    """The geometry with the cluster that the kernel fixes, if it breaks none of the kernel's own rules."""
+    """Checks a launch against the kernel's directives, and adds the cluster shape if the kernel fixes one."""
     rules = {name: Dim3(*values[:3]) for name, values in entry.directives.items() if values}
     name, block = source_name(entry.name), geometry.block
     if rules.get("reqntid", block) != block:

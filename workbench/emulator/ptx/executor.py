@@ -1,4 +1,8 @@
-"""Running a program over a grid: residency, what happens when nothing can run, budgets, and threads."""
+"""Runs a program over a grid.
+
+It decides which clusters are resident, serves the native loop whenever that stops, detects deadlocks and endless loops,
+and spreads a long launch over host threads.
+"""
 
 import functools
 import itertools
@@ -32,13 +36,13 @@ from workbench.emulator.sanitizer.monitor import Monitor, observe
 from workbench.emulator.sanitizer.reports import CUDA, TRITON
 from workbench.emulator.sanitizer.watch import Lines, Observations
 
-BUDGET = 2**30  # steps of one block or cluster; an instruction takes one or two
+BUDGET = 2**30  # the steps that one block or cluster may take; an instruction takes one or two
 FUEL = 2**21  # steps between returns to Python, which is where Ctrl-C is noticed
 _MOST_SHUFFLED = 2**26
-_KEPT_BYTES = 2**24  # a larger state is not kept for the next launch
-_PYTHON_STEPS = 2_000  # what a visit to Python counts as, so that the budget bounds the time
-_EAGER_BYTES = 2**14
-_SHARE_OF_GRACE = 2**-8  # for each turn of a resident while a fault is held
+_KEPT_BYTES = 2**24  # A resident larger than this is not kept for the next launch.
+_PYTHON_STEPS = 2_000  # A return to Python counts as this many steps, so that the budget bounds the time.
+_EAGER_BYTES = 2**14  # The sanitizer remembers reads from the start in arguments up to this size.
+_SHARE_OF_GRACE = 2**-8  # While a fault is held back, each turn of a resident spends this much of its time.
 
 
 def _packed(entry: ParsedFunction, values: Sequence[bytes]) -> bytes:
@@ -50,7 +54,7 @@ def _packed(entry: ParsedFunction, values: Sequence[bytes]) -> bytes:
 
 
 class Execution:
-    """One launch. `registers` gives a thread's count, and is asked only if that decides which blocks are resident."""
+    """One launch. `registers` returns the registers per thread, and is called only if occupancy matters."""
 
     def __init__(
         self,
@@ -79,7 +83,8 @@ class Execution:
             self._chosen = reordered(np.arange(self._count) if self._chosen is None else self._chosen, how.seed)
         self._stopping = threading.Event()
         self._stops: dict[Resident, Stops] = {}
-        self._watched: list[Resident] = []  # the monitor knows their memory, so it must not be freed and used again
+        # The monitor knows these residents' memory, so it must not be freed and reused.
+        self._watched: list[Resident] = []
 
     def run(self) -> Observations:
         context, source, sites = self._context, self._context.source, self._program.sites
@@ -100,7 +105,7 @@ class Execution:
     @functools.cached_property
     def _capacity(self) -> int:
         """How many of these clusters the GPU holds at once."""
-        return self._geometry.resident_clusters(self._target, self._program.static_shared, self._registers())
+        return self._geometry.resident_clusters(self._target, self._program.shared.static_bytes, self._registers())
 
     def _run(self, monitor: Monitor | None) -> None:
         self._context.monitor, self._context.prints = monitor, 0
@@ -116,7 +121,10 @@ class Execution:
         return None
 
     def _spread(self, first: Iterator[None], queue: NDArray, workers: int) -> None:
-        """The launch has proved long, and its blocks cannot see each other: share out those that are left."""
+        """Shares the remaining clusters among host threads.
+
+        The launch has proved long, and its blocks do not communicate.
+        """
         bounds = np.linspace(queue["next"][0], queue["stop"][0], workers + 1).astype(np.int64).tolist()
         queue["stop"] = bounds[1]
         others = [self._work(self._queue(start, stop)) for start, stop in itertools.pairwise(bounds[1:])]
@@ -130,7 +138,8 @@ class Execution:
             try:
                 futures = [pool.submit(finish, worker) for worker in others]
                 finish(first)
-                for future in futures:  # in order, so that the fault raised is the one that a single thread would meet
+                # Go in order, so that the fault raised is the one that a single thread would meet.
+                for future in futures:
                     future.result()
             finally:
                 self._stopping.set()
@@ -156,7 +165,11 @@ class Execution:
             self._program.spare = {(self._geometry, self._target): resident}
 
     def _work(self, queue: NDArray) -> Iterator[None]:
-        """Runs the queue, yielding each time the fuel is spent. More clusters come in only when those resident wait."""
+        """Runs the queue, and yields each time the fuel is spent.
+
+        One cluster is resident at first, and more are admitted only when all of the resident ones wait. If the state of
+        the residents repeats with no progress, they are deadlocked.
+        """
         residents, patience, seen = [self._admit(queue)], 4, set[int]()
         idle_steps, spare = 0, self._seed == REVERSED
         while residents:
@@ -178,7 +191,8 @@ class Execution:
             left = int(queue["stop"][0] - queue["next"][0])
             if residents and waiting == len(residents) and left and len(residents) < (most := self._capacity + spare):
                 if spare and self._chosen is not None:
-                    # A GPU starts blocks in order, and scans rely on that. The block that came early takes no seat.
+                    # A GPU starts blocks in order, and scans rely on that. The block that ran early does not count
+                    # against the occupancy.
                     self._chosen[queue["next"][0] :].sort()
                 if 2 * len(residents) * residents[0].size > MAX_RESIDENT_BYTES:
                     raise Unavailable(
@@ -188,7 +202,8 @@ class Execution:
                 residents += [self._admit(queue) for _ in range(min(len(residents), most - len(residents), left))]
             elif moved:
                 patience, seen, idle_steps = 4, set(), 0
-            elif idle_steps > self._budget:  # waiting blocks share one, or a large grid would take hours to fail
+            # Waiting blocks share one budget, or a large grid would take hours to fail.
+            elif idle_steps > self._budget:
                 raise self._over_budget(residents[0])
             elif (state := hash(tuple(resident.fingerprint() for resident in residents))) in seen:
                 self._break_deadlock(residents, left)
@@ -198,7 +213,7 @@ class Execution:
                 seen.add(state)
 
     def _advance(self, resident: Resident, patience: int) -> int:
-        """Runs a resident until it is out of work or fuel, or waits for something outside itself."""
+        """Runs a resident until it is out of work or fuel, or waits for another cluster. Returns the status."""
         cluster = resident.cluster
         cluster["wrote"], fuel, monitor, stops = 0, FUEL, self._context.monitor, self._stops.get(resident)
         if monitor:
@@ -214,7 +229,7 @@ class Execution:
                 stop = StoppedWarp(resident, self._context, index, pc, mask)
                 if status == s.TRAP and stop.micro_op.in_python:
                     stop.micro_op.in_python(stop)
-                elif monitor and monitor.held:  # the other warps may yet show what was behind that fault
+                elif monitor and monitor.held:  # The other warps may yet show what caused the fault that is held back.
                     monitor.held.second = monitor.held.second or stop.reported_fault()
                     resident.warps["live"][index] = 0
                 else:
@@ -248,7 +263,7 @@ class Execution:
         return Stall([resident], self._context).over_budget(self._budget)
 
     def _break_deadlock(self, residents: Sequence[Resident], left: int) -> None:
-        """Nothing can change. Lanes that wait for absent members go on, as on a GPU, unless that is checked."""
+        """Raises the deadlock, unless lanes only wait for absent members. Unchecked, those go on, as on a GPU."""
         stall, monitor = Stall(residents, self._context), self._context.monitor
         if (fault := stall.stranded()) is None:
             raise stall.deadlock(left)

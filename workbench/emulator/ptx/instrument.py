@@ -32,12 +32,8 @@ _ROUTING |= {"prmt": 2, "shf": 2, "szext": 1, **{f"unpack{part}": 1 for part in 
 _BYTEWISE = ("mov", "xor", "not", "lop3")  # Each byte of the result depends only on the same byte of the operands.
 
 # The operands that must be defined, and the use that a report names.
-_USES: dict[Role, int] = {
-    "address": m.TO_ADDRESS,
-    "condition": m.TO_BRANCH,
-    "control": m.TO_OPERAND,
-    "atomic operand": m.TO_ATOMIC,
-}
+_USES: dict[Role, int] = {"address": m.TO_ADDRESS, "condition": m.TO_BRANCH}
+_USES |= {"control": m.TO_OPERAND, "atomic operand": m.TO_ATOMIC}
 _BARRIERS: set[Action] = {"barrier", "cluster_barrier"}
 # None of the registers of these micro-ops may hold the result of a wgmma that is still in flight.
 _NEED_LANDED: set[Action] = {"store", "atomic", "shuffle", "move_matrices", "move_fragment", "mma"}
@@ -104,7 +100,7 @@ class Instrumenter:
                 result.append(item)
                 lines.clear()
                 if item is self._entry.start:
-                    self._op = next(op for op in self._code[place:] if isinstance(op, MicroOp))
+                    self._op = next(op for op in self._code[place:] if isinstance(op, MicroOp))  # It has no guard.
                     result += self._at_start(frame_bytes)
                 continue
             self._op, action = item, item.effects.action
@@ -158,10 +154,8 @@ class Instrumenter:
         if result not in self._tainted:
             return []
         sizes = [source.size for source in sources]
-        tables = {"count": len(sizes), "sources": sources, "sizes": sizes}
-        return self._checker(
-            registers.propagate, result=result, size=result.size, parts=parts, data_count=data_count, **tables
-        )
+        operands = {"count": len(sizes), "sources": sources, "sizes": sizes, "data_count": data_count}
+        return self._checker(registers.propagate, result=result, size=result.size, parts=parts, **operands)
 
     def _follow_flight(self, sources: Iterable[int], result: int = 0, *, copies: bool = False) -> list[MicroOp]:
         words, own = [self._flights[slot] for slot in self._flights.keys() & sources], self._flights.get(result, 0)
@@ -199,9 +193,7 @@ class Instrumenter:
         yield self._watcher(ordering.begin(), register_bytes=self.register_bytes, frame_bytes=frame_bytes)
         if unset := [register.slot for register in self._unset]:
             sites, sizes = [self._site_of(x.instruction) for x in self._unset], [slot.size for slot in unset]
-            yield self._watcher(
-                registers.mark_unset(), guarded=False, count=len(unset), unset=unset, sizes=sizes, sites=sites
-            )
+            yield self._watcher(registers.mark_unset(), count=len(unset), unset=unset, sizes=sizes, sites=sites)
 
     def _before_instruction(self, lines: set[int]) -> Iterator[MicroOp]:
         """Adds a debugger's stop and the count of instructions. `lines` holds those begun in this straight run."""
@@ -218,10 +210,9 @@ class Instrumenter:
                 yield self._watcher(ordering.stop_point(), guarded=False, number=len(self.stops))
                 self.stops.append(StopPoint(instruction, begins, barrier))
         if self._variant.counts:
+            # An instruction that the compiler puts on line 0 counts with the line before it.
             if not instruction.location or instruction.location.line or self._counted is None:
-                self._counted = (
-                    self._site
-                )  # An instruction that the compiler puts on line 0 counts with the line before.
+                self._counted = self._site
             multiply_adds = self._multiply_adds[id(instruction)]
             yield self._watcher(ordering.tally(), guarded=False, site=self._counted, multiply_adds=multiply_adds)
 

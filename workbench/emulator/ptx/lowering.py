@@ -11,13 +11,19 @@ from workbench.emulator.ptx.instrument import Instrumenter
 from workbench.emulator.ptx.micro_ops import CodeLabel, Listing, assemble, in_flow_order
 from workbench.emulator.ptx.program import Program
 from workbench.emulator.ptx.scope import MAX_FRAME_BYTES, FunctionFrame, ProgramBuilder
-from workbench.emulator.ptx.syntax import Instruction, Label, StatementBlock, Targets, Variable, malformed, unmodelled
-from workbench.emulator.ptx.variables import LoadedModule, lay_out_shared
+from workbench.emulator.ptx.syntax import (
+    Instruction,
+    Label,
+    NotUnderstood,
+    StatementBlock,
+    Targets,
+    Variable,
+    unmodelled,
+)
+from workbench.emulator.ptx.variables import LoadedModule, SharedMemory
 from workbench.emulator.ptx.variants import Variant
 
 NEWEST_CAPABILITY = 90
-# A recursive kernel gets this much more stack for each thread. A frame holds every register of its function.
-RECURSION_BYTES = 2**16
 
 log = logging.getLogger("workbench")
 
@@ -39,34 +45,16 @@ def lower(module: LoadedModule, name: str, variant: Variant | None = None) -> Pr
         code: Listing = [item for frame in reversed(builder.frames.values()) for item in in_flow_order(frame.code)]
         watchers = variant and Instrumenter(code, variant, builder)
         code = watchers.instrumented(sum(frame_sizes.values())) if watchers else code
-    words, micro_ops = assemble(code)
-
-    static = [variable for variable in builder.shared if not variable.external]
-    dynamic = [variable for variable in builder.shared if variable.external]
-    arrays, dynamic_start, static_shared = lay_out_shared(static, max([16, *(v.alignment for v in dynamic)]))
-    starts = {variable: array.start for variable, array in zip(static, arrays, strict=True)}
     if sum(frame_sizes.values()) > MAX_FRAME_BYTES:
         raise unmodelled(entry.line, "functions that need over 512 KiB of local memory together, its limit")
-    return Program(
-        module,
-        entry,
-        words,
-        micro_ops,
-        builder.frames[entry].start.pc,
-        watchers.register_bytes if watchers else builder.register_bytes,
-        builder.fixed,
-        arrays,
-        starts | dict.fromkeys(dynamic, dynamic_start),
-        dynamic_start,
-        static_shared,
-        frame_sizes,
-        sum(frame_sizes.values()) + RECURSION_BYTES * recursive,
-        recursive,
-        builder.features,
-        builder.results,
-        source_name(dynamic[0].name) if dynamic else "dynamic_shared",
-        *((watchers.sites, watchers.stops, watchers.shadow) if watchers else ([], [], 0)),
-    )
+    words, micro_ops = assemble(code)
+    start, shared = builder.frames[entry].start.pc, SharedMemory(builder.shared)
+    built = builder.fixed, builder.features, builder.results, shared, frame_sizes, recursive
+    program = Program(module, entry, words, micro_ops, start, *built, builder.register_bytes)
+    if watchers:
+        program.register_bytes, program.shadow = watchers.register_bytes, watchers.shadow
+        program.sites, program.stops = watchers.sites, watchers.stops
+    return program
 
 
 def _lower_function(builder: ProgramBuilder, frame: FunctionFrame) -> None:
@@ -86,7 +74,7 @@ def _lower_block(builder: ProgramBuilder, frame: FunctionFrame, block: Statement
     for label in block.statements:  # Labels come first, since a branch may go forwards.
         if isinstance(label, Label):
             if label.name in scope:
-                raise malformed(label.line, f"the label {label.name} is defined twice.")
+                raise NotUnderstood(label.line, f"the label {label.name} is defined twice.")
             scope[label.name] = CodeLabel()
         elif isinstance(label, Targets):
             scope[label.name] = label
@@ -99,7 +87,7 @@ def _lower_block(builder: ProgramBuilder, frame: FunctionFrame, block: Statement
             _lower_block(builder, frame, statement)
         elif isinstance(statement, Variable):
             if statement.space == "reg" and statement.shape:
-                raise malformed(statement.line, f"the register {statement.name} cannot be an array.")
+                raise NotUnderstood(statement.line, f"the register {statement.name} cannot be an array.")
             scope[statement.name + "<" * (statement.count is not None)] = statement
             if statement.space in ("local", "param"):
                 frame.offsets[statement] = frame.reserve(statement.size, statement.alignment)

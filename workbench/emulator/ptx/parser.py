@@ -1,4 +1,4 @@
-"""PTX text to its syntax: one pattern for tokens, and recursive descent."""
+"""Parses PTX text into the records of `syntax.py`, with one regular expression for tokens and recursive descent."""
 
 import contextlib
 import math
@@ -12,26 +12,8 @@ import numpy as np
 
 from workbench.core.errors import CompileError
 from workbench.core.layouts import ceil_div
-from workbench.emulator.ptx.syntax import (
-    TYPES,
-    Address,
-    Float,
-    Group,
-    Initial,
-    Instruction,
-    Label,
-    Location,
-    Name,
-    Operand,
-    ParsedFunction,
-    ParsedModule,
-    StatementBlock,
-    Targets,
-    Variable,
-    as_signed,
-    beyond_limit,
-    malformed,
-)
+from workbench.emulator.ptx import syntax
+from workbench.emulator.ptx.syntax import TYPES, Address, Float, Group, Name, NotUnderstood, Operand, Variable
 
 MAX_TEXT = 2**25  # characters
 MAX_NESTING = 64  # of braces, brackets and operators
@@ -65,14 +47,14 @@ _BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
 Item = TypeVar("Item")
 
 
-def parse(text: str) -> ParsedModule:
+def parse(text: str) -> syntax.ParsedModule:
     if len(text) > MAX_TEXT:
         raise CompileError(f"the PTX has {len(text):,} characters, but the limit is {MAX_TEXT:,}. Split the module.")
     return _Parser(text).module()
 
 
 def _unescaped(string: str) -> str:
-    """Compilers write a path's quotes, backslashes and bytes beyond ASCII as C's escapes."""
+    """Decodes a string. Compilers write a path's quotes, backslashes and non-ASCII bytes with C's escapes."""
 
     def byte(escape: re.Match[bytes]) -> bytes:
         return bytes([int(escape[1], 8) % 256]) if escape[1] else _ESCAPES.get(escape[2], escape[2])
@@ -98,10 +80,10 @@ class _Parser:
         self._tokens += ["", ""]
         self._lines += [line, line]
         self._at = self._depth = 0
-        self._module = ParsedModule()
-        self._location: Location | None = None
-        self._first_location: Location | None = None  # in this function
-        self._seen: dict[tuple[int, ...], Location] = {}  # the latest at each file, line and column
+        self._module = syntax.ParsedModule()
+        self._location: syntax.Location | None = None
+        self._first_location: syntax.Location | None = None  # the first `.loc` in this function
+        self._seen: dict[tuple[int, ...], syntax.Location] = {}  # the latest `.loc` for each file, line and column
 
     # Tokens.
 
@@ -129,7 +111,7 @@ class _Parser:
 
     def _fail(self, wanted: str) -> NoReturn:
         found = repr(self._peek()[:40]) if self._peek() else "the end"
-        raise malformed(self._line, f"expected {wanted}, but found {found}.")
+        raise NotUnderstood(self._line, f"expected {wanted}, but found {found}.")
 
     def _name(self) -> str:
         return self._next() if _is_name(self._peek()) else self._fail("a name")
@@ -146,7 +128,7 @@ class _Parser:
     def _nested(self) -> Iterator[None]:
         self._depth += 1
         if self._depth > MAX_NESTING:
-            raise beyond_limit(self._line, f"this is nested over {MAX_NESTING} deep, which is the limit.")
+            raise syntax.beyond_limit(self._line, f"this is nested over {MAX_NESTING} deep, which is the limit.")
         yield
         self._depth -= 1
 
@@ -160,7 +142,7 @@ class _Parser:
 
     # Declarations.
 
-    def module(self) -> ParsedModule:
+    def module(self) -> syntax.ParsedModule:
         module = self._module
         self._expect(".version")
         self._next()
@@ -179,7 +161,7 @@ class _Parser:
                 function = self._function()
                 earlier = module.functions.get(function.name)
                 if earlier and earlier.body and function.body:
-                    raise malformed(function.line, f"{function.name} is defined twice.")
+                    raise NotUnderstood(function.line, f"{function.name} is defined twice.")
                 module.functions[function.name] = earlier if earlier and earlier.body else function
             elif self._peek() in (".global", ".const", ".shared", ".tex"):
                 module.variables.update((variable.name, variable) for variable in self._variables(external))
@@ -197,18 +179,18 @@ class _Parser:
         self._expect(";")
 
     def _note(self) -> bool:
-        """Takes a directive that changes no result."""
+        """Consumes a directive that changes no result, such as `.loc`. Returns whether there was one."""
         if self._accept(".loc"):
             place = self._integer(), self._integer(), self._integer()
             inlined_at = None
             while self._accept(","):
                 if self._accept("inlined_at"):
                     caller = self._integer(), self._integer(), self._integer()
-                    inlined_at = self._seen.get(caller, Location(*caller[:2]))
+                    inlined_at = self._seen.get(caller, syntax.Location(*caller[:2]))
                 else:
                     self._expect("function_name")
                     self._operand()
-            self._location = self._seen[place] = Location(*place[:2], inlined_at)
+            self._location = self._seen[place] = syntax.Location(*place[:2], inlined_at)
             self._first_location = self._first_location or self._location
         elif self._accept(".file"):
             number = self._integer()
@@ -222,7 +204,7 @@ class _Parser:
             return False
         return True
 
-    def _function(self) -> ParsedFunction:
+    def _function(self) -> syntax.ParsedFunction:
         line, is_entry = self._line, self._next() == ".entry"
         results = self._list(self._parameter, ")") if not is_entry and self._accept("(") else []
         name = self._name()
@@ -236,7 +218,7 @@ class _Parser:
                 directives[directive] = tuple(values)
         self._location = self._first_location = None
         body = None if self._accept(";") else self._block()
-        return ParsedFunction(name, is_entry, line, results, parameters, directives, body, self._first_location)
+        return syntax.ParsedFunction(name, is_entry, line, results, parameters, directives, body, self._first_location)
 
     def _parameter(self) -> Variable:
         if self._peek() not in (".param", ".reg"):
@@ -251,10 +233,8 @@ class _Parser:
         attributes: dict[str, Any] = {"space": self._next()[1:], "external": external}
         while (token := self._peek()).startswith("."):
             if token in _TEXTURES or token in (".b128", ".v2", ".v4"):
-                attributes |= {
-                    "unmodelled": "textures and surfaces" if token in _TEXTURES else f"{token} variables",
-                    "type": "b64",
-                }
+                attributes["unmodelled"] = "textures and surfaces" if token in _TEXTURES else f"{token} variables"
+                attributes["type"] = "b64"
             elif token[1:] in TYPES and ("type" not in attributes or "unmodelled" in attributes):
                 attributes["type"] = token[1:]
             elif token == ".ptr" or (token in _SPACES and "points_to" in attributes):
@@ -267,7 +247,9 @@ class _Parser:
             elif token == ".align":
                 alignment = self._integer()
                 if not 0 < alignment <= 2**16 or alignment & alignment - 1:
-                    raise malformed(self._line, f"an alignment must be a power of two up to 65,536, not {alignment}.")
+                    raise NotUnderstood(
+                        self._line, f"an alignment must be a power of two up to 65,536, not {alignment}."
+                    )
                 attributes["declared_alignment"] = 1 if "points_to" in attributes else alignment
         return attributes if "type" in attributes else self._fail("a type")
 
@@ -280,21 +262,23 @@ class _Parser:
             variable.shape += (0 if self._peek() == "]" else self._integer(),)
             self._expect("]")
             if len(variable.shape) > MAX_NESTING:
-                raise beyond_limit(variable.line, f"{variable.name} has over {MAX_NESTING} axes, which is the limit.")
+                raise syntax.beyond_limit(
+                    variable.line, f"{variable.name} has over {MAX_NESTING} axes, which is the limit."
+                )
         if self._accept("="):
             variable.initial = self._initialiser()
             if variable.shape[:1] == (0,):
                 inner = variable.shape[1:]
                 variable.shape = (ceil_div(len(variable.initial), max(math.prod(inner), 1)), *inner)
         if variable.size > (most := MAX_CONSTANT_BYTES if variable.space == "const" else MAX_VARIABLE_BYTES):
-            raise beyond_limit(
+            raise syntax.beyond_limit(
                 variable.line, f"{variable.name} has over {most:,} bytes, the limit in .{variable.space}."
             )
         if len(variable.initial) > math.prod(variable.shape):
-            raise malformed(variable.line, f"{variable.name} has more values than elements.")
+            raise NotUnderstood(variable.line, f"{variable.name} has more values than elements.")
         return variable
 
-    def _initialiser(self) -> list[int | Float | Initial]:
+    def _initialiser(self) -> list[int | Float | syntax.Initial]:
         with self._nested():
             if self._accept("{"):
                 # The assembler does not pad a short row, as C would.
@@ -304,16 +288,16 @@ class _Parser:
                 self._expect("(")
                 inner, *rest = self._initialiser() or [0]
                 self._expect(")")
-                if rest or not isinstance(inner, Initial):
+                if rest or not isinstance(inner, syntax.Initial):
                     self._fail("an address before this")
                 symbol = inner.symbol._replace(offset=inner.symbol.offset + self._offset())
-                return [Initial(symbol, (mask.bit_length() - 1) // 8 % 8 if mask else None)]
-            return [Initial(Name(self._name(), self._offset())) if _is_name(self._peek()) else self._literal()]
+                return [syntax.Initial(symbol, (mask.bit_length() - 1) // 8 % 8 if mask else None)]
+            return [syntax.Initial(Name(self._name(), self._offset())) if _is_name(self._peek()) else self._literal()]
 
     # Code.
 
-    def _block(self) -> StatementBlock:
-        block = StatementBlock()
+    def _block(self) -> syntax.StatementBlock:
+        block = syntax.StatementBlock()
         self._expect("{")
         with self._nested():
             while not self._accept("}"):
@@ -328,24 +312,24 @@ class _Parser:
                     block.statements.append(self._instruction())
         return block
 
-    def _labelled(self) -> Label | Targets:
-        label = Label(self._name(), self._line)
+    def _labelled(self) -> syntax.Label | syntax.Targets:
+        label = syntax.Label(self._name(), self._line)
         self._next()
         if self._accept(".branchtargets"):
-            return Targets(label.name, tuple(self._list(self._name, ";")))
+            return syntax.Targets(label.name, tuple(self._list(self._name, ";")))
         if self._accept(".callprototype") or self._accept(".calltargets"):
             self._skip_past(";")
         return label
 
-    def _instruction(self) -> Instruction:
+    def _instruction(self) -> syntax.Instruction:
         line, guard = self._line, None
         if self._accept("@"):
             negated = self._accept("!")
             guard = Name(self._name(), negated=negated)
         opcode = self._name()
-        while self._peek().startswith("."):  # white space may part the modifiers
+        while self._peek().startswith("."):  # White space may separate the modifiers.
             opcode += self._next()
-        return Instruction(opcode, tuple(self._list(self._operand, ";")), guard, line, self._location)
+        return syntax.Instruction(opcode, tuple(self._list(self._operand, ";")), guard, line, self._location)
 
     def _operand(self) -> Operand:
         token = self._peek()
@@ -380,12 +364,7 @@ class _Parser:
         token = self._peek(negative)
         if _FLOAT_BITS.fullmatch(token):
             value = np.frombuffer(bytes.fromhex(token[2:]), f">f{len(token) // 2 - 1}")[0]
-        elif (
-            token[:1].isdigit()
-            and token.isascii()
-            and re.fullmatch(r"\d+(\.\d*)?([eE].*)?", token)
-            and not token.isdigit()
-        ):
+        elif token.isascii() and not token.isdigit() and re.fullmatch(r"\d+(\.\d*)?([eE].*)?", token):
             try:
                 value = np.float64(token)
             except ValueError:
@@ -402,7 +381,7 @@ class _Parser:
         return int(match[1], 8 if match[1].isdigit() and match[1][0] == "0" else 0)
 
     def _expression(self, tightest_before: int = 0) -> int:
-        """A constant of 64 bits, as a signed number."""
+        """Evaluates a constant expression in signed 64-bit arithmetic."""
         if self._peek() in ("(", "-", "+", "~"):
             with self._nested():
                 if (token := self._next()) == "(":
@@ -416,6 +395,6 @@ class _Parser:
         while self._peek() in _BINARY and _BINARY[self._peek()][0] > tightest_before:
             precedence, apply = _BINARY[token := self._next()]
             if (right := self._expression(precedence)) == 0 and token == "/":
-                raise malformed(self._line, "a constant is divided by zero.")
-            value = as_signed(apply(value, right))
-        return as_signed(value)
+                raise NotUnderstood(self._line, "a constant is divided by zero.")
+            value = syntax.as_signed(apply(value, right))
+        return syntax.as_signed(value)

@@ -1,7 +1,7 @@
-"""What a kernel does with the pointers among its parameters, as far as its PTX shows before it runs.
+"""Finds what a kernel does with the pointers among its parameters, from its PTX alone.
 
-The analysis ignores the order of instructions. Each value gets a mask of the origins that it may derive from. Origin i
-has bit 2i for its own value, and bit 2i + 1 for whatever is loaded through it.
+The analysis ignores the order of instructions. Each value gets a mask of the origins that it may derive from. Bit 2i
+stands for the value of origin i, and bit 2i + 1 for whatever is loaded through it.
 """
 
 import re
@@ -9,52 +9,54 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from workbench.emulator.ptx.syntax import (
-    TYPES,
-    Address,
-    Instruction,
-    Operand,
-    ParsedFunction,
-    ParsedModule,
-    StatementBlock,
-    Variable,
-    names_in,
-)
+from workbench.emulator.ptx import syntax
+from workbench.emulator.ptx.syntax import TYPES, Address, Instruction, Operand, Variable, names_in
 
-VARIABLES, ON_CHIP = 0b01, 0b0100  # addresses of the module's variables, and of shared and local memory
+# Two fixed origins: the addresses of the module's variables, and addresses in shared or local memory.
+VARIABLES, ON_CHIP = 0b01, 0b0100
 _FLOAT = re.compile(r"\.(b?f16|t?f32|f64|e4m3|e5m2)")
+_SPACES = ("global", "shared", "local", "param", "const")
 _STORES = ("st", "red", "atom", "tensormap")
 
 
 class Origin(NamedTuple):
+    """A place among the kernel's parameters that a pointer may come from."""
+
     parameter: int
     loaded: range | None  # the bytes that are loaded; None if the parameter's address is taken
 
 
 class PointerUses(NamedTuple):
-    """Each number is a mask. The default is that of a kernel that only loads and stores through its arguments."""
+    """Each number is a mask of origins.
 
-    origins: tuple[tuple[Origin, int], ...] = ()  # with the bit of each
+    The default describes a kernel that only loads and stores through its arguments.
+    """
+
+    origins: tuple[tuple[Origin, int], ...] = ()  # each origin with its bit
     stored: int = 0  # values that reach global memory, and so outlast the launch
-    accessed: frozenset[int] = frozenset()  # addresses in global memory
+    accessed: frozenset[int] = frozenset()  # addresses of accesses to global memory
     written: frozenset[int] = frozenset()
-    compared: frozenset[tuple[int, int]] = frozenset()  # or subtracted
+    compared: frozenset[tuple[int, int]] = frozenset()  # pairs of values that are compared or subtracted
     added: frozenset[tuple[int, int]] = frozenset()
 
 
 def loaded_through(mask: int) -> int:
+    """The mask of a value that is loaded through an address with this mask."""
     even = (1 << (mask.bit_length() | 1) + 1) // 3  # 0b0101...01
     return (mask & even) << 1 | mask & ~even
 
 
-def pointer_uses(module: ParsedModule, entry: ParsedFunction) -> PointerUses:
+def pointer_uses(module: syntax.ParsedModule, entry: syntax.ParsedFunction) -> PointerUses:
     return _Flows(module, entry).uses()
 
 
 class _Flows:
-    """A graph whose nodes are registers, parameters of calls, and one for each of shared, local and global memory."""
+    """A data-flow graph.
 
-    def __init__(self, module: ParsedModule, entry: ParsedFunction) -> None:
+    Its nodes are the registers, the parameters of calls, and one node for each of shared, local and global memory.
+    """
+
+    def __init__(self, module: syntax.ParsedModule, entry: syntax.ParsedFunction) -> None:
         self._module, self._entry = module, entry
         self._positions = {parameter.name: position for position, parameter in enumerate(entry.parameters)}
         self._origins: dict[Origin, int] = {}
@@ -66,7 +68,7 @@ class _Flows:
         self._functions = [entry]
         for function in self._functions:  # It grows as calls are found.
             self._function, self._scopes = function, list[dict[str, Variable]]()
-            self._add_block(function.body or StatementBlock())
+            self._add_block(function.body or syntax.StatementBlock())
 
     def uses(self) -> PointerUses:
         masks, due = self._masks, list(self._masks)
@@ -80,12 +82,12 @@ class _Flows:
         compared, added = (frozenset((masks[a], masks[b]) for a, b in pairs) for pairs in self._pairs.values())
         return PointerUses(tuple(self._origins.items()), masks["global"], accessed, written, compared, added)
 
-    def _add_block(self, block: StatementBlock) -> None:
+    def _add_block(self, block: syntax.StatementBlock) -> None:
         self._scopes.append(scope := {})
         for statement in block.statements:
             if isinstance(statement, Instruction):
                 self._add_instruction(statement)
-            elif isinstance(statement, StatementBlock):
+            elif isinstance(statement, syntax.StatementBlock):
                 self._add_block(statement)
             elif isinstance(statement, Variable) and statement.count is None:
                 scope[statement.name] = statement
@@ -138,9 +140,7 @@ class _Flows:
                 self._connect(*([end] for end in ends[:: -1 if formal in callee.results else 1]))
 
     def _add_access(self, parts: list[str], operands: tuple[Operand, ...]) -> None:
-        spaces = [
-            x for part in parts if (x := part.partition("::")[0]) in ("global", "shared", "local", "param", "const")
-        ]
+        spaces = [space for part in parts if (space := part.partition("::")[0]) in _SPACES]
         addresses = [operand for operand in operands if isinstance(operand, Address)]
         position, name = operands.index(addresses[0]), parts[0]
         results, values = [*self._nodes(*operands[:position])], [*self._nodes(*operands[position + 1 :])]
@@ -150,11 +150,10 @@ class _Flows:
             loaded = range(addresses[0].offset, addresses[0].offset + size)
             return self._connect([self._origin(addresses[0].base or "", loaded)], results)
         pointer = [*self._nodes(addresses[0])]
-        if spaces == ["param"]:  # that of a call, or a kernel's through a register
+        if spaces == ["param"]:  # This is a call's parameter, or a kernel's that is reached through a register.
             self._connect(values, pointer)
-            return self._connect(
-                pointer, results, is_load=self._function is self._entry and not self._is_passed(pointer)
-            )
+            is_passed = any(isinstance(node, Variable) and node.space == "param" for node in pointer)
+            return self._connect(pointer, results, is_load=self._function is self._entry and not is_passed)
         if name == "cp" or "cp_fenceproxy" in parts:
             return self._add_copy(parts, spaces, addresses)
         memories: list[Hashable] = [*spaces] or ["global", "shared", "local"]
@@ -167,10 +166,6 @@ class _Flows:
             self._connect([memory for memory in memories if memory in ("shared", "local")], results)
             self._connect(pointer, results, is_load=not {"shared", "local"}.intersection(spaces))
         return None
-
-    @staticmethod
-    def _is_passed(nodes: list[Hashable]) -> bool:
-        return any(isinstance(node, Variable) and node.space == "param" for node in nodes)
 
     def _add_copy(self, parts: list[str], spaces: list[str], addresses: list[Address]) -> None:
         if "global" not in spaces or len(addresses) < 2:

@@ -1,18 +1,25 @@
 """A lowered kernel: its code, and what its registers and memories must hold at the start."""
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from workbench.core.dtypes import NDArray
 from workbench.emulator.ptx.micro_ops import MicroOp, Slot
 from workbench.emulator.ptx.scope import Fixed, Named
-from workbench.emulator.ptx.syntax import Instruction, ParsedFunction, Variable
-from workbench.emulator.ptx.variables import LoadedModule, SharedArray
+from workbench.emulator.ptx.syntax import Instruction, ParsedFunction
+from workbench.emulator.ptx.variables import LoadedModule, SharedMemory
+
+# A recursive kernel gets this much more stack for each thread. A frame holds every register of its function.
+RECURSION_BYTES = 2**16
 
 
 class StopPoint(NamedTuple):
+    """A place where the debugger can stop."""
+
     instruction: Instruction
-    begins: frozenset[int]  # the lines of which this is the earliest instruction in a straight run
+    begins: frozenset[int]  # the source lines whose first instruction in a straight run of code this is
     barrier: bool
 
 
@@ -20,22 +27,22 @@ class StopPoint(NamedTuple):
 class Program:
     module: LoadedModule
     entry: ParsedFunction
-    words: NDArray
+    words: NDArray  # the code that the native loop reads
     micro_ops: dict[int, MicroOp]  # by pc
-    start: int
-    register_bytes: int
+    start: int  # the first pc
     fixed: dict[Fixed, Slot]
-    shared_arrays: list[SharedArray]
-    shared_starts: dict[Variable, int]
-    dynamic_start: int
-    static_shared: int
-    frame_sizes: dict[ParsedFunction, int]
-    local_bytes: int
-    recursive: bool
-    features: set[str]
+    features: set[str]  # as in `ProgramBuilder`
     results: list[Named]
-    dynamic_name: str
-    sites: list[Instruction]
-    stops: list[StopPoint]
-    shadow: int  # from a register to its marks; 0 if there are none
-    spare: dict[Any, Any] = field(default_factory=dict)  # the executor's state from the latest launch
+    shared: SharedMemory
+    frame_sizes: dict[ParsedFunction, int]
+    recursive: bool
+    register_bytes: int
+    sites: Sequence[Instruction] = ()  # an instruction of each source line that is watched
+    stops: Sequence[StopPoint] = ()
+    shadow: int = 0  # the distance from a register to its marks, or 0 if there are no marks
+    spare: dict[Any, Any] = field(default_factory=dict)  # the latest launch's resident, kept for reuse
+
+    @functools.cached_property
+    def local_bytes(self) -> int:
+        """The size of a thread's stack."""
+        return sum(self.frame_sizes.values()) + RECURSION_BYTES * self.recursive

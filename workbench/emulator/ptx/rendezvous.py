@@ -65,9 +65,8 @@ def _run_together(resident: Resident, warp: int, groups: dict[int, int]) -> None
                 results.append((own, common, lanes))
         resident.lanes(s.PCS, I32)[warp, lanes] = pc + len(encode(ops[pc]))
     words = np.array(encode(merged), np.int64).astype(np.int32)
-    first.handler.code.from_python(
-        int(resident.warp_addresses[warp]), words.ctypes.data, registers.ctypes.data, everyone
-    )
+    address = int(resident.warp_addresses[warp])
+    first.handler.code.from_python(address, words.ctypes.data, registers.ctypes.data, everyone)
     for own, common, lanes in results:
         own[lanes] = common[lanes]
     resident.warps["parked"][warp] &= ~everyone

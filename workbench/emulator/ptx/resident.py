@@ -1,4 +1,7 @@
-"""The state of one resident cluster (or block), which a queue of clusters passes through."""
+"""The registers, memory and barriers of one resident cluster, which the clusters of a launch use in turn.
+
+In a launch without clusters, each block is a cluster of its own.
+"""
 
 import collections
 from collections.abc import Callable, Iterator
@@ -22,7 +25,7 @@ from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.sanitizer.events.state import LANE_BYTES
 from workbench.emulator.sanitizer.monitor import Monitor
 
-MAX_RESIDENT_BYTES = 2**31  # of the clusters that one thread keeps running
+MAX_RESIDENT_BYTES = 2**31  # for all of the clusters that one host thread keeps resident
 
 Pending = Callable[[], None]
 
@@ -34,7 +37,7 @@ def _aligned(shape: tuple[int, ...]) -> NDArray:
 
 
 def _addresses(array: NDArray) -> NDArray:
-    """Of each item along the first axis."""
+    """The address of each item along the first axis."""
     addresses: NDArray = array.ctypes.data + np.arange(len(array)) * array.strides[0]
     return addresses
 
@@ -52,48 +55,40 @@ class Resident:
             )
         self.shared_arrays = [
             *[SharedArray("the reserved shared memory", 0, s.RESERVED_SHARED)] * ("reserved" in program.features),
-            *program.shared_arrays,
-            SharedArray(program.dynamic_name, program.dynamic_start, geometry.shared_bytes),
+            *program.shared.static_arrays,
+            SharedArray(program.shared.dynamic_name, program.shared.dynamic_start, geometry.shared_bytes),
         ]
         self.registers = _aligned((count, round_up(program.register_bytes, 64)))
-        self.shared = _aligned(
-            (blocks, round_up(max(s.RESERVED_SHARED, *(a.start + a.size for a in self.shared_arrays if a.size), 0), 64))
-        )
+        shared_end = max(array.start + array.size if array.size else 0 for array in self.shared_arrays)
+        self.shared = _aligned((blocks, round_up(max(shared_end, s.RESERVED_SHARED), 64)))
         self.local = _aligned((count, PLANE * program.local_bytes))
         self._copies = np.zeros((count, s.MAX_COPIES * ("copies" in program.features)), s.COPY)
         self._barriers = np.zeros((blocks, s.BARRIERS), s.BARRIER)
         self._pages = self._page_table()
-        self.warps, self.blocks, self._cluster = (
-            np.zeros(count, s.WARP),
-            np.zeros(blocks, s.BLOCK),
-            np.zeros(1, s.CLUSTER),
-        )
+        self.warps, self.blocks = np.zeros(count, s.WARP), np.zeros(blocks, s.BLOCK)
+        self._cluster = np.zeros(1, s.CLUSTER)
         self.cluster: Any = self._cluster[0]
         self.address = self._cluster.ctypes.data
         self.warp_addresses = _addresses(self.warps)
         self._order = self.warp_addresses.copy()
         self._link()
         self._parameter_slots = [(fixed, slot) for fixed, slot in program.fixed.items() if fixed.source == "parameter"]
-        self._place = ThreadPlace(
-            geometry,
-            target,
-            program.static_shared,
-            np.arange(count)[:, None] // self.warps_per_block,
-            np.arange(count * PLANE).reshape(count, PLANE) % (self.warps_per_block * PLANE),
-        )
+        ranks = np.arange(count)[:, None] // self.warps_per_block
+        threads = np.arange(count * PLANE).reshape(count, PLANE) % (self.warps_per_block * PLANE)
+        self._place = ThreadPlace(geometry, target, program.shared.static_bytes, ranks, threads)
         self.registers[...] = POISON
         for fixed, slot in program.fixed.items():
             if fixed.source != "parameter":
-                self.lanes(slot, np.dtype(f"u{fixed.size}"))[...] = np.asarray(self._value(fixed)).astype(
-                    f"u{fixed.size}"
-                )
+                dtype = np.dtype(f"u{fixed.size}")
+                self.lanes(slot, dtype)[...] = np.asarray(self._value(fixed)).astype(dtype)
         self.registers[:, program.shadow or program.register_bytes :] = 0
         self._fresh_registers = self.registers.copy()
         self.when_idle: collections.deque[Pending] = collections.deque()
-        self.bulk_groups: dict[tuple[int, int], list[list[Pending]]] = {}  # by warp and lane; the last is open
+        # Each thread's bulk groups, by warp and lane. The last group is still open.
+        self.bulk_groups: dict[tuple[int, int], list[list[Pending]]] = {}
 
     def lanes(self, slot: int, dtype: DType) -> NDArray:
-        """A register of every warp."""
+        """A view of one register, with a row for each warp."""
         return self.registers[:, slot : slot + PLANE * dtype.itemsize].view(dtype)
 
     def _value(self, fixed: Fixed) -> Any:
@@ -101,44 +96,43 @@ class Resident:
         if fixed.source == "special":
             return SPECIAL_REGISTERS[key](self._place)
         if fixed.source == "shared":
-            return self._place.rank << s.RANK_SHIFT | self.program.shared_starts[key]
+            return self._place.rank << s.RANK_SHIFT | self.program.shared.starts[key]
         return np.uint64(self.program.frame_sizes[key] if fixed.source == "frame" else key)
 
     def _page_table(self) -> NDArray:
         pages = np.zeros(s.PAGES, s.PAGE)
         for array in reversed(self.shared_arrays):
             covered = pages[array.start >> s.PAGE_SHIFT : ceil_div(array.start + array.size, 1 << s.PAGE_SHIFT)]
-            if array.size:  # arrays without guards between them may share a page
+            if array.size:  # Arrays without guard bytes between them may share a page.
                 covered["start"], covered["stop"] = array.start, np.maximum(covered["stop"], array.start + array.size)
         return pages
 
     def _link(self) -> None:
+        """Fills in the addresses and sizes by which native code finds everything."""
         warps, blocks, cluster, program = self.warps, self.blocks, self.cluster, self.program
         warps["rank"], warps["index"] = np.divmod(np.arange(len(warps)), self.warps_per_block)
-        warps["registers"], warps["local"], warps["copies"] = map(
-            _addresses, (self.registers, self.local, self._copies)
-        )
+        warps["registers"], warps["local"] = _addresses(self.registers), _addresses(self.local)
+        warps["copies"] = _addresses(self._copies)
         warps["block"], warps["cluster"] = _addresses(blocks)[warps["rank"]], self.address
         warps["pages"], warps["local_size"] = self._pages.ctypes.data, program.local_bytes
         blocks["warps"], blocks["barriers"] = self.warp_addresses[:: self.warps_per_block], _addresses(self._barriers)
         blocks["x"], blocks["y"], blocks["z"] = self.geometry.cluster_shape.unravel(np.arange(len(blocks)))
-        cluster["code"], cluster["entry"], cluster["order"] = (
-            program.words.ctypes.data,
-            program.start,
-            self._order.ctypes.data,
-        )
+        cluster["code"], cluster["entry"] = program.words.ctypes.data, program.start
+        cluster["order"] = self._order.ctypes.data
         cluster["blocks"], cluster["block_count"] = blocks.ctypes.data, len(blocks)
         cluster["warps_per_block"], cluster["threads"] = self.warps_per_block, self.geometry.block.size
         cluster["shared"], cluster["shared_size"] = self.shared.ctypes.data, self.shared.shape[1]
 
     def prepare(self, parameters: NDArray, regions: NDArray, queue: int, seed: int) -> None:
-        """Readies it for a launch. Nothing of an earlier one shows, even to a kernel that reads what it never wrote."""
+        """Resets it for a launch.
+
+        Nothing from an earlier launch shows, even to a kernel that reads what it never wrote.
+        """
         self.registers[...] = self._fresh_registers
         self.local[:, : PLANE * self.program.local_bytes * (not self.program.recursive)] = POISON
         for fixed, slot in self._parameter_slots:
-            self.registers[:, slot : slot + PLANE * fixed.size] = np.frombuffer(
-                parameters[fixed.key : fixed.key + fixed.size].tobytes() * PLANE, np.uint8
-            )
+            value = parameters[fixed.key : fixed.key + fixed.size].tobytes()
+            self.registers[:, slot : slot + PLANE * fixed.size] = np.frombuffer(value * PLANE, np.uint8)
         self.warps["regions"], self.warps["region_count"] = regions.ctypes.data, len(regions)
         self._order[:] = reordered(self.warp_addresses, seed)
         cluster = self.cluster
@@ -151,15 +145,14 @@ class Resident:
         for name, start, size in self.shared_arrays:
             layout, host = source.shared_layout(name, size), self.shared[rank, start : start + size]
             names[name] += 1
-            name += f"#{names[name]}" * (names[name] > 1)  # functions may each have one of a name
-            regions.append(
-                Region(name, "shared", layout or Layout.dense((size,), host.dtype), host, start, untyped=not layout)
-            )
-        regions[0].in_step = not regions[0].offset  # cooperative groups rely on that, in the reserved memory
+            name += f"#{names[name]}" * (names[name] > 1)  # Several functions may each have an array of this name.
+            typed = layout or Layout.dense((size,), host.dtype)
+            regions.append(Region(name, "shared", typed, host, start, untyped=not layout))
+        regions[0].in_step = not regions[0].offset
         return [region for region in regions if region.stop]
 
     def watch_with(self, monitor: Monitor, source: SourceMap) -> None:
-        """Call it after `prepare`."""
+        """Registers its warps and memory with a monitor. Call it after `prepare`."""
         program, check = self.program, monitor.watch.check
         self._watched = monitor.warps(1)
         self.warps["watched"], self.warps["shadow"] = self._watched.addresses, program.shadow
@@ -179,7 +172,7 @@ class Resident:
         monitor.areas.publish()
 
     def drain(self) -> Iterator[Pending]:
-        """All that is still queued."""
+        """Yields the bulk copies that are still queued."""
         while self.when_idle:
             yield self.when_idle.popleft()
         while self.bulk_groups:
@@ -191,5 +184,6 @@ class Resident:
         return x, y, z
 
     def fingerprint(self) -> int:
+        """A hash of the state. If it repeats while nothing makes progress, the cluster is in a loop."""
         waits = self.warps[["live", "blocked", "parked", "cluster_waiting", "clock"]].tolist()
         return hash((self.registers.tobytes(), self.shared.tobytes(), *waits))

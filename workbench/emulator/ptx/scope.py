@@ -9,19 +9,9 @@ from typing import Any, NamedTuple
 from workbench.core.dtypes import DType
 from workbench.core.errors import Unavailable
 from workbench.core.layouts import round_up
+from workbench.emulator.ptx import syntax
 from workbench.emulator.ptx.micro_ops import CodeLabel, Listing, MicroOp, Slot
-from workbench.emulator.ptx.syntax import (
-    Float,
-    Group,
-    Instruction,
-    Name,
-    Operand,
-    ParsedFunction,
-    StatementBlock,
-    Targets,
-    Variable,
-    beyond_limit,
-)
+from workbench.emulator.ptx.syntax import Address, Float, Instruction, Name, Operand, ParsedFunction, Targets, Variable
 from workbench.emulator.ptx.variables import LoadedModule, lay_out
 from workbench.emulator.ptx.vm import state as s
 
@@ -115,7 +105,7 @@ class FunctionFrame:
     def reserve(self, size: int, alignment: int) -> int:
         self.size = round_up(self.size, alignment) + size
         if self.size > MAX_FRAME_BYTES:
-            raise beyond_limit(
+            raise syntax.beyond_limit(
                 self.function.line, f"{self.function.name} needs over 512 KiB of local memory, a GPU's limit."
             )
         return self.size - size
@@ -138,22 +128,19 @@ class FunctionFrame:
         if self._definitions is None:
             body = [(i, i.operands[0]) for i in _instructions(self.function.body) if i.operands]
             writes = Counter(
-                name for _, first in body for name in (first.items if isinstance(first, Group) else [first])
+                name for _, first in body for name in syntax.names_in(first) if not isinstance(first, Address)
             )
-            self._definitions = {
-                first.text: i.operands[-1]
-                for i, first in body
-                if i.opcode.startswith("mov.") and not i.guard and isinstance(first, Name) and writes[first] == 1
-            }
+            moves = [(first, i.operands[-1]) for i, first in body if i.opcode.startswith("mov.") and not i.guard]
+            self._definitions = {d.text: value for d, value in moves if isinstance(d, Name) and writes[d.text] == 1}
         for _ in range(64):
             if isinstance(operand, Name):
                 operand = self._definitions.get(operand.text, operand)
         return operand if isinstance(operand, int | Float) else None
 
 
-def _instructions(block: StatementBlock | None) -> Iterator[Instruction]:
+def _instructions(block: syntax.StatementBlock | None) -> Iterator[Instruction]:
     for statement in block.statements if block else ():
-        if isinstance(statement, StatementBlock):
+        if isinstance(statement, syntax.StatementBlock):
             yield from _instructions(statement)
         elif isinstance(statement, Instruction):
             yield statement

@@ -1,4 +1,4 @@
-"""From PTX back to its source: the lines of an instruction, and the types of shared arrays."""
+"""Maps PTX back to its source: the lines of an instruction, and the types of shared arrays."""
 
 import functools
 import os
@@ -15,7 +15,7 @@ from workbench.emulator.sanitizer.watch import Lines
 
 class SourceMap:
     def __init__(self, module: ParsedModule, entry: ParsedFunction, texts: Mapping[str, str], *, triton: bool) -> None:
-        """`texts`: of source files, by name or by resolved path; the PTX itself is under "PTX"."""
+        """`texts` holds the source files, by name or by resolved path. The PTX itself is under "PTX"."""
         self._module, self._entry = module, entry
         self.triton = triton  # Triton replicates small tensors across threads, which the sanitizer must allow for.
         names = [PurePath(file).name for file in texts]
@@ -29,7 +29,10 @@ class SourceMap:
         self.shared_layout = functools.cache(self._shared_layout)
 
     def lines(self, instruction: Instruction) -> Lines:
-        """Its own line and the calls at which it was inlined, less those in libraries; else its line in the PTX."""
+        """An instruction's source line, and then the calls at which it was inlined, leaving out those in libraries.
+
+        Without line information, this is its line in the PTX.
+        """
         chain, location = [], instruction.location
         while location:
             chain += [(self._file(location.file), location.line)] * (location.line > 0)
@@ -42,11 +45,11 @@ class SourceMap:
 
     @property
     def own_file(self) -> str:
-        """The one that holds the kernel."""
+        """The name of the file that holds the kernel."""
         return self._file(self._entry.location.file) if self._entry.location else "PTX"
 
     def _file_name(self, number: int) -> str:
-        """The compiler puts its working directory before the name of a text."""
+        """The name to show for a `.file`. The compiler puts its working directory before the name of a source text."""
         file = self._module.files.get(number, "?")
         if (path := os.path.realpath(file)) in self._shown:
             return self._shown[path]
@@ -56,15 +59,12 @@ class SourceMap:
         return "".join(self._split(file)[number - 1 : number]) if file in self._texts else None
 
     def _shared_layout(self, name: str, size: int) -> Layout | None:
-        """By its declaration: the kernel's own, or one that all others agree with."""
+        """A shared array's layout, from the kernel's own declaration of it, or else from others that all agree."""
         line = self._entry.location.line if self._entry.location else None
-        found = [
-            declared
-            for file, text in self._texts.items()
-            if file != "PTX" and name in text
-            for declared in Declarations(text, self._entry.name, line if file == self.own_file else None).layouts(
-                name, size
-            )
-        ]
+        found: list[tuple[bool, Layout | None]] = []
+        for file, text in self._texts.items():
+            if file != "PTX" and name in text:
+                declarations = Declarations(text, self._entry.name, line if file == self.own_file else None)
+                found += declarations.layouts(name, size)
         layouts = [layout for own, layout in found if own][:1] or {layout for _, layout in found}
         return next(iter(layouts)) if len(layouts) == 1 else None

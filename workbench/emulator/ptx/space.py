@@ -19,22 +19,21 @@ class AddressSpace:
         self._mapped = sorted(mapped, key=lambda item: (item[0] + item[1].start, item[0] + item[1].stop))
         self._starts = [address + region.start for address, region in self._mapped]
         self.regions = list({id(region): region for _, region in self._mapped}.values())
-        records = [
-            (
-                *(address + region.start, address + region.stop, region.address - address),
-                *(not region.host.flags.writeable, 0 if region.view is None else region.view.ctypes.data, False),
-            )
-            for address, region in self._mapped
-        ]
+        records = []
+        for address, region in self._mapped:
+            bounds, to_host = (address + region.start, address + region.stop), region.address - address
+            gaps = 0 if region.view is None else region.view.ctypes.data
+            records.append((*bounds, to_host, not region.host.flags.writeable, gaps, False))
         empty = (0,) * len(s.REGION.names or ())
         self.table = np.array([empty, *records, empty], s.REGION)
 
     def note_writes(self) -> None:
+        """Passes on to the regions which of them native code has written."""
         for (_, region), written in zip(self._mapped, self.table["written"][1:].tolist(), strict=False):
             region.written |= bool(written)
 
     def nearest(self, address: int) -> MappedRegion | None:
-        """The region that an access at this address was meant for."""
+        """The region that an access at this address was probably meant for."""
 
         def distance(item: MappedRegion) -> int:
             return max(item[0] + item[1].start - address, address - item[0] - item[1].stop + 1, 0)

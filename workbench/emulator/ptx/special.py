@@ -1,4 +1,7 @@
-"""The special registers that a launch fixes. Those that vary, such as %ctaid and %clock, are in emitter.py."""
+"""The special registers that stay the same throughout a launch.
+
+Those that vary, such as %ctaid and %clock, are in emitter.py.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,7 +15,7 @@ from workbench.emulator.ptx.vm import state as s
 
 
 class ThreadPlace(NamedTuple):
-    """`rank` and `thread` broadcast to (blocks of a cluster, warps, lanes)."""
+    """What special registers are computed from. `rank` and `thread` broadcast to (a cluster's warps, 32 lanes)."""
 
     geometry: Geometry
     target: Target

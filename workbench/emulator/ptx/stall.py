@@ -1,4 +1,4 @@
-"""Blocks that do not end: where their lanes are, and the fault that says so."""
+"""Explains why blocks do not end: where their lanes are, and which fault that amounts to."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -8,19 +8,21 @@ from workbench.emulator.ptx.rendezvous import groups_by_pc
 from workbench.emulator.ptx.resident import Resident
 from workbench.emulator.ptx.stop import LaunchContext, StoppedWarp
 
-State = Literal["parked", "blocked", "running"]  # parked lanes wait for others of their warp, blocked ones at a barrier
-_MOST_PLACES = 6  # that a report names
+# Parked lanes wait for others of their warp, and blocked lanes wait at a barrier.
+State = Literal["parked", "blocked", "running"]
+_MOST_PLACES = 6  # A report names at most this many lines.
 
 
 def _groups(resident: Resident, context: LaunchContext) -> Iterator[tuple[StoppedWarp, State]]:
-    """The lanes that have not exited, by warp and pc."""
+    """Yields the lanes that have not exited, grouped by warp and pc."""
     pcs = list(resident.program.micro_ops)
     for index, warp in enumerate(resident.warps):
         live, blocked, parked = int(warp["live"]), int(warp["blocked"]), int(warp["parked"])
         states: dict[State, int] = {"parked": parked, "blocked": blocked, "running": live & ~(blocked | parked)}
         for state, lanes in states.items():
             for pc, mask in groups_by_pc(resident, index, lanes).items():
-                at = pcs[pcs.index(pc) - 1] if state == "blocked" else pc  # a barrier's lanes are past it
+                # Blocked lanes' pcs are already past the barrier.
+                at = pcs[pcs.index(pc) - 1] if state == "blocked" else pc
                 yield StoppedWarp(resident, context, index, at, mask), state
 
 
@@ -41,7 +43,7 @@ class Stall:
         return self._culprit.fault("budget", what, self._culprit.lanes[0])
 
     def stranded(self) -> KernelFault | None:
-        """Of lanes that wait for absent members, if there are any."""
+        """The fault for lanes that wait for members which never come, if there are any such lanes."""
         if (stop := next(self._stops("parked"), None)) is None:
             return None
         if other := next(filter(stop.same_warp, self._stops("blocked")), None):
@@ -54,7 +56,7 @@ class Stall:
         return stop.fault("bad_shuffle", what, stop.lanes[0])
 
     def deadlock(self, left: int) -> KernelFault:
-        """`left`: the clusters that have not started."""
+        """The fault for a deadlock. `left` is the number of clusters that have not started."""
         places: dict[tuple[str, int], list[StoppedWarp]] = {}
         for stop, state in self._groups:
             doing = "poll memory that nothing will change" if state == "running" else "wait at a barrier"

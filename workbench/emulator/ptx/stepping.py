@@ -1,4 +1,4 @@
-"""Stopping a block at a source line or a barrier. Each warp is held there until no other can get further."""
+"""The debugger's stops at a source line or a barrier. Each warp is held at the stop until no other can get further."""
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class Stops:
         resident.cluster["stops"], resident.cluster["stepped_block"] = self._armed.ctypes.data, stepper.block
 
     def arm(self) -> None:
+        """Enables the stops that the user has asked for."""
         while True:
             self._armed[:] = [self._stepper.stops_at(*point) for point in self._points]
             if self._armed.any() or not self._stepper.ask_again():
@@ -50,7 +51,7 @@ class _Paused:
         return {region.name: region.copy_of(0) for region in self._resident.shared_regions(self._source, self._rank)}
 
     def values(self, line: int | None) -> dict[str, NDArray]:
-        """Registers, in the order in which the program writes them."""
+        """The registers that a line writes, or all registers, in the order in which the program writes them."""
         return {
             result.name: self._per_thread(self._resident.lanes(result.slot, result.dtype)[self._warps])
             for result in self._resident.program.results

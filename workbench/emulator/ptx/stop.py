@@ -1,4 +1,4 @@
-"""A warp as Python sees it when the native loop has stopped: for an instruction that runs there, or for a fault."""
+"""A warp as Python sees it after the native loop has stopped, to run an instruction in Python or to raise a fault."""
 
 import functools
 import sys
@@ -26,13 +26,13 @@ from workbench.emulator.sanitizer.watch import Lines
 
 @dataclass
 class LaunchContext:
-    """What Python needs to know of a launch."""
+    """What a stopped warp needs to know about its launch."""
 
     space: AddressSpace
     source: SourceMap
     monitor: Monitor | None = None
     prints: int = 0
-    printed: int = 0  # a launch that starts again does not repeat these
+    printed: int = 0  # The calls of printf that have been shown. A launch that starts again does not repeat them.
 
 
 @functools.lru_cache(1024)
@@ -54,10 +54,11 @@ class StoppedWarp:
         return self._resident.registers[self._index, slot : slot + PLANE * dtype.itemsize].view(dtype)
 
     def read(self, slot: int, dtype: DType, lane: int) -> int:
-        if self._warp["tainted"] and (
-            mark := self.register(slot + self._resident.program.shadow, dtype)[lane : lane + 1].view(np.uint8).max()
-        ):
-            self.tell(m.NOTE, m.UNDEFINED | m.TO_ADDRESS << 8, self.micro_op.site, lane, int(mark))
+        """One lane's value of a register. The sanitizer reports it if it is undefined."""
+        if self._warp["tainted"]:
+            marks = self.register(slot + self._resident.program.shadow, dtype)[lane : lane + 1]
+            if mark := int(marks.view(np.uint8).max()):
+                self.tell(m.NOTE, m.UNDEFINED | m.TO_ADDRESS << 8, self.micro_op.site, lane, mark)
         return int(self.register(slot, dtype)[lane])
 
     def print(self, text: str) -> None:
@@ -72,7 +73,11 @@ class StoppedWarp:
     def memory(
         self, lane: int, address: int, size: int, alignment: int, space: int, *, write: bool = False, ends_only: int = 0
     ) -> NDArray:
-        """Checked bytes. With `ends_only`, that many at each end must be in one array; gaps do not count."""
+        """Checks an access, and returns its bytes on the host.
+
+        With `ends_only`, only that many bytes at each end are checked. They must be in the same array, and gaps between
+        them do not count.
+        """
         if not size:
             return np.empty(0, np.uint8)
         warp, signed = int(self._resident.warp_addresses[self._index]), as_signed(address)
@@ -87,6 +92,7 @@ class StoppedWarp:
         return host_bytes(host, size)
 
     def when_idle(self, copy: Pending) -> None:
+        """Queues a copy, to be carried out when no warp can run."""
         self._resident.when_idle.append(copy)
         self._resident.cluster["pending"] = 1
 
@@ -101,9 +107,11 @@ class StoppedWarp:
         return self._context.monitor is not None
 
     def review(self) -> None:
+        """Lets the monitor raise what native code has found."""
         if (monitor := self._context.monitor) and monitor.state["attention"]:
             monitor.review(lambda: self._bad_address(int(self._warp["stray_address"]))[1])
-            self._resident.cluster["pending"] |= monitor.held is not None  # so that Python hears of the cluster's end
+            # Python must then hear when the cluster ends.
+            self._resident.cluster["pending"] |= monitor.held is not None
 
     def tell(self, what: int, a: int, b: int, c: int = 0, d: int = 0) -> None:
         one_event(self._warp["watched"], what, a, b, c, d)
@@ -124,9 +132,7 @@ class StoppedWarp:
 
     def fault(self, kind: FaultKind, what: str, lane: int, others: tuple[Instruction, ...] = ()) -> KernelFault:
         resident = self._resident
-        lines = [
-            line for instruction in (self.micro_op.instruction, *others) for line in self.source_lines(instruction)
-        ]
+        lines = [line for each in (self.micro_op.instruction, *others) for line in self.source_lines(each)]
         thread = resident.geometry.block.unravel(int(self._warp["index"]) * PLANE + lane)
         return kernel_fault(kind, what, lines, resident.block_index(int(self._warp["rank"])), thread)
 
@@ -134,7 +140,7 @@ class StoppedWarp:
         return self._context.source.lines(instruction)
 
     def reported_fault(self) -> KernelFault:
-        """The one that a handler has noted."""
+        """The fault that a handler recorded with `fail`."""
         fault, lane = int(self._warp["fault"]), int(self._warp["fault_lane"])
         if fault == s.BAD_ADDRESS:
             return self.fault(*self._bad_address(int(self._warp["fault_address"])), lane)
@@ -163,10 +169,8 @@ class StoppedWarp:
             return "misaligned", f"{verb} {width} bytes at byte {offset} of local memory, which is not aligned to them."
         if program.recursive and 0 <= offset - program.local_bytes + width < 2 * max(program.frame_sizes.values()):
             return "budget", f"the calls have used up a thread's {program.local_bytes:,} bytes of stack. Do they end?"
-        return (
-            "out_of_bounds",
-            f"{verb} byte {offset:,} of local memory, of which a thread has {program.local_bytes:,}.",
-        )
+        what = f"{verb} byte {offset:,} of local memory, of which a thread has {program.local_bytes:,}."
+        return "out_of_bounds", what
 
     def _bad_shared(self, verb: str, address: int, width: int) -> tuple[FaultKind, str]:
         rank, offset = divmod(address, 2**s.RANK_SHIFT)
@@ -179,10 +183,8 @@ class StoppedWarp:
         byte, layout = offset - array.start, self._context.source.shared_layout(array.name, array.size)
         what, size = f"{verb} {width} bytes at byte {byte:,} of {array.name}", f"{array.size:,} bytes"
         if layout and array.size:
-            what, size = (
-                f"{verb} {width} bytes at {array.name}[{byte // layout.dtype.itemsize}]",
-                f"{size}, as {layout}",
-            )
+            what = f"{verb} {width} bytes at {array.name}[{byte // layout.dtype.itemsize}]"
+            size += f", as {layout}"
         if not 0 <= byte <= array.size - width:
             cure = "Check the index" + ", and the launch's shared_bytes" * (array is arrays[-1])
             return "out_of_bounds", f"{what}, but {array.name} has {size}. {cure}."

@@ -1,4 +1,4 @@
-"""PTX as the parser gives it."""
+"""The records that the parser makes of PTX, and the errors for PTX that cannot be run."""
 
 import math
 from collections.abc import Iterator
@@ -18,32 +18,27 @@ TYPES: dict[str, DType] = {
     "bf16": BF16,
     "f32": F32,
     "f64": F64,
-    "pred": np.dtype(np.uint8),
     **dict.fromkeys(("tf32", "f16x2", "bf16x2", "s16x2", "u16x2"), U32),
     **dict.fromkeys(("e4m3x2", "e5m2x2"), np.dtype(np.uint16)),
-    **dict.fromkeys(("e4m3", "e5m2"), np.dtype(np.uint8)),
+    **dict.fromkeys(("pred", "e4m3", "e5m2"), np.dtype(np.uint8)),
 }
 
 
 def as_signed(value: int) -> int:
-    """Its low 64 bits."""
+    """The low 64 bits of a value, as a signed integer."""
     return (value + 2**63) % 2**64 - 2**63
 
 
 class NotUnderstood(CompileError):
     """PTX that the emulator cannot read. Only the assembler can tell whether it is malformed."""
 
-    def __init__(self, line: int, what: str, source: str) -> None:
+    def __init__(self, line: int, what: str, source: str = "") -> None:
         super().__init__(f"PTX line {line}: {what}")
         self.line, self.what, self.source = line, what, source
 
 
-def malformed(line: int, what: str, source: str = "") -> CompileError:
-    return NotUnderstood(line, what, source)
-
-
 def beyond_limit(line: int, what: str) -> CompileError:
-    """The assembler is not asked about such PTX, since it can take hours over it."""
+    """The error for PTX that exceeds a limit. The assembler is not asked about such PTX, since it can take hours."""
     return CompileError(f"PTX line {line}: {what}")
 
 
@@ -60,7 +55,7 @@ class Name(NamedTuple):
 
 
 class Float(NamedTuple):
-    """A literal. Those written 0f... or 0d... keep their bits."""
+    """A floating-point literal. One that is written as 0f... or 0d... keeps its exact bits."""
 
     value: np.float32 | np.float64
 
@@ -68,7 +63,7 @@ class Float(NamedTuple):
 class Address(NamedTuple):
     base: str | None
     offset: int
-    coordinates: "tuple[Operand, ...] | None" = None  # in a tensor
+    coordinates: "tuple[Operand, ...] | None" = None  # for a tensor copy
 
 
 class Group(NamedTuple):
@@ -92,7 +87,7 @@ def names_in(*operands: Operand | None) -> Iterator[str]:
 
 
 class Location(NamedTuple):
-    """A line of the source, and the call at which it was inlined."""
+    """A line of the source, with the call at which it was inlined."""
 
     file: int
     line: int
@@ -121,7 +116,7 @@ class Targets(NamedTuple):
 
 
 class Initial(NamedTuple):
-    """An address in a variable's initialiser; with `byte`, only that byte of it."""
+    """An address in a variable's initialiser. With `byte`, it stands for only that byte of the address."""
 
     symbol: Name
     byte: int | None = None
@@ -133,12 +128,12 @@ class Variable:
     space: str
     type: str
     line: int
-    count: int | None = None  # of registers named name0, name1, ...
+    count: int | None = None  # For `name<count>`, which declares the registers name0, name1 and so on.
     shape: tuple[int, ...] = ()
     declared_alignment: int = 1
     external: bool = False
-    unmodelled: str | None = None  # what it is, if a kernel that uses it must be refused
-    points_to: str | None = None  # a parameter's .ptr
+    unmodelled: str | None = None  # If a kernel that uses it must be refused, this names the feature.
+    points_to: str | None = None  # the state space in a parameter's .ptr attribute
     initial: list[int | Float | Initial] = field(default_factory=list)
 
     @property
@@ -179,7 +174,10 @@ class ParsedModule:
         return [name for name, function in self.functions.items() if function.is_entry and function.body]
 
     def source_of(self, instruction: Instruction) -> str:
-        """Its line in the source, for a message: the outermost, since the others are likely in headers."""
+        """Names an instruction's source line for a message.
+
+        It takes the outermost call, since the inner ones are likely to be in headers.
+        """
         place = instruction.location
         while place and place.inlined_at:
             place = place.inlined_at

@@ -1,8 +1,8 @@
-"""Where variables lie: a module's in regions that outlive launches, a kernel's in its blocks' shared memory."""
+"""Gives variables their memory: a module's in regions that outlast launches, and a kernel's in shared memory."""
 
 import collections
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +13,18 @@ from workbench.core.layouts import Layout, round_up
 from workbench.emulator.machine.addresses import FUNCTIONS, NUMBER_SHIFT
 from workbench.emulator.machine.memory import Allocation, Region
 from workbench.emulator.ptx import syntax
-from workbench.emulator.ptx.syntax import TYPES, Float, Initial, Variable, malformed, unmodelled
+from workbench.emulator.ptx.syntax import TYPES, Float, Initial, NotUnderstood, Variable, unmodelled
 from workbench.emulator.ptx.vm import state as s
 
-GUARD_BYTES = 1024  # between shared arrays. An overrun then shows, and banks and swizzles stay as they were
+# The gap between shared arrays. It exposes an overrun, and leaves banks and swizzles as they are on a GPU.
+GUARD_BYTES = 1024
 
 
 def literal_bits(literal: int | Float, dtype: DType) -> int:
-    """A float is converted to a float type, and gives its bits to an untyped one."""
+    """The bits of a literal as an operand of this type.
+
+    A float is converted to a float type, and keeps its bits in an untyped one.
+    """
     if isinstance(literal, int) and dtype not in (F32, F64):
         return literal % (1 << 8 * dtype.itemsize)
     as_float = dtype if dtype in (F16, BF16) else F64 if dtype.itemsize == 8 else F32
@@ -30,7 +34,7 @@ def literal_bits(literal: int | Float, dtype: DType) -> int:
 
 
 def lay_out(variables: Iterable[Variable], start: int = 0) -> tuple[list[int], int]:
-    """The offsets of variables one after another, and where they end."""
+    """Places variables one after another. Returns their offsets, and the offset at which they end."""
     offsets = []
     for variable in variables:
         offsets.append(round_up(start, variable.alignment))
@@ -43,9 +47,9 @@ class LoadedModule:
 
     def __init__(self, module: syntax.ParsedModule, reserve: Callable[[], Allocation]) -> None:
         self.syntax = module
-        self.allocations: dict[str, Allocation] = collections.defaultdict(reserve)  # of its variables
+        self.allocations: dict[str, Allocation] = collections.defaultdict(reserve)  # by the name of a variable
         self.functions = [function for function in module.functions.values() if not function.is_entry]
-        # Modules with the same functions give them the same addresses. A call through any other module's faults.
+        # Modules with the same functions give them the same addresses. A call through another module's address faults.
         signature = zlib.crc32(repr([function.name for function in self.functions]).encode()) % 2**20
         self.first_function = FUNCTIONS << NUMBER_SHIFT | signature << 20
 
@@ -60,7 +64,10 @@ class LoadedModule:
         return [(x.address, x.region) for x in list(self.allocations.values()) if x.region]
 
     def load(self, variable: Variable) -> Iterator[syntax.ParsedFunction]:
-        """Gives memory to a variable and all that it points to, and yields the functions among those."""
+        """Gives memory to a variable and to all that its initialiser points to.
+
+        Yields the functions that it points to.
+        """
         due, seen = [variable], {variable}
         while due:
             variable = due.pop()
@@ -68,7 +75,7 @@ class LoadedModule:
                 if name in self.syntax.functions:
                     yield self.syntax.functions[name]
                 elif (other := self.syntax.variables.get(name)) is None or other.space == "shared":
-                    raise malformed(variable.line, f"{variable.name} holds the address of {name}, which has none.")
+                    raise NotUnderstood(variable.line, f"{variable.name} holds the address of {name}, which has none.")
                 elif other not in seen:
                     seen.add(other)
                     due.append(other)
@@ -99,12 +106,16 @@ class SharedArray(NamedTuple):
     size: int
 
 
-def lay_out_shared(static: Sequence[Variable], dynamic_alignment: int) -> tuple[list[SharedArray], int, int]:
-    """The static arrays, where the dynamic one starts, and how many bytes the static ones take on a GPU."""
-    offsets, end = lay_out(static, s.RESERVED_SHARED)
-    guard = GUARD_BYTES if len(static) < 24 else 0  # more would not fit in a matrix descriptor's address
-    arrays = [
-        SharedArray(source_name(variable.name), offset + guard * (1 + position), variable.size)
-        for position, (variable, offset) in enumerate(zip(static, offsets, strict=True))
-    ]
-    return arrays, round_up(end, dynamic_alignment) + guard * (1 + len(static)), end - s.RESERVED_SHARED
+class SharedMemory:
+    """Where a kernel's shared arrays lie. All of its `extern` arrays are one dynamic array, after the static ones."""
+
+    def __init__(self, variables: Collection[Variable]) -> None:
+        static, dynamic = [x for x in variables if not x.external], [x for x in variables if x.external]
+        offsets, end = lay_out(static, s.RESERVED_SHARED)
+        guard = GUARD_BYTES if len(static) < 24 else 0  # With more gaps, addresses would not fit a matrix descriptor.
+        starts = {x: offset + guard * (1 + n) for n, (x, offset) in enumerate(zip(static, offsets, strict=True))}
+        self.static_arrays = [SharedArray(source_name(x.name), starts[x], x.size) for x in static]
+        self.static_bytes = end - s.RESERVED_SHARED  # on a GPU, which leaves no gaps
+        self.dynamic_name = source_name(dynamic[0].name) if dynamic else "dynamic_shared"
+        self.dynamic_start = round_up(end, max([16, *(x.alignment for x in dynamic)])) + guard * (1 + len(static))
+        self.starts = starts | dict.fromkeys(dynamic, self.dynamic_start)

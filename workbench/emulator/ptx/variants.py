@@ -1,4 +1,4 @@
-"""Which watchers a program has."""
+"""The variants of a program. A kernel is lowered once for each set of watchers that its launches need."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,7 @@
-"""How the monitor numbers those who access memory: see `events/clocks.py`."""
+"""Numbers the agents of a launch, which are what makes accesses, and allocates each warp's clocks.
+
+`events/clocks.py` explains agents and clocks.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,23 +16,22 @@ from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.clocks import STAMP_BITS, TIME_SHIFT, clock_bytes
 
 _TIME_BITS = range(10, 32)
-_GROUP = 4  # warps
+_GROUP = 4  # warps in a warpgroup
 
 
 class Agents:
     def __init__(self, geometry: Geometry, total: int, clusters: Sequence[int] | NDArray | None) -> None:
-        """The launch runs a `total` of clusters. Unless that is all in order, `clusters` has the flat index of each."""
+        """The launch runs `total` clusters. `clusters` has their flat indices, or is None if all run in order."""
         self.geometry, self._clusters = geometry, clusters
         self.per_block, blocks = ceil_div(geometry.block.size, PLANE), geometry.cluster_shape.size
         self.warps = blocks * self.per_block
         self.readers = self.warps + blocks * ceil_div(self.per_block, _GROUP)
         self.count = self.readers + blocks * m.SIGNALS_PER_BLOCK
-        self.time_bits = min(
-            max(STAMP_BITS - TIME_SHIFT - (total * self.count).bit_length(), _TIME_BITS[0]), _TIME_BITS[-1]
-        )
+        spare_bits = STAMP_BITS - TIME_SHIFT - (total * self.count).bit_length()  # after the agents' numbers
+        self.time_bits = min(max(spare_bits, _TIME_BITS[0]), _TIME_BITS[-1])
 
     def block_and_warp(self, agent: Any) -> tuple[Any, Any]:
-        """Of a warp, or an array of them: the coordinates of its block, and its place there."""
+        """For a warp's agent number, or an array of them, returns its block's coordinates and its index there."""
         position, index = divmod(agent, self.count)
         rank, warp = divmod(index, self.per_block)
         geometry = self.geometry
@@ -38,7 +40,7 @@ class Agents:
         return tuple(first * size + within for first, size, within in places), warp
 
     def thread(self, agent: int, lane: int) -> tuple[Any, Any]:
-        """The coordinates of its block, and its own."""
+        """Returns the coordinates of a lane's block, and of its thread in that block."""
         block, warp = self.block_and_warp(agent)
         return tuple(map(int, block)), self.geometry.block.unravel(warp * PLANE + lane)
 

@@ -1,4 +1,4 @@
-"""The memory that a monitor watches, and the names of places in it."""
+"""The memory that the monitor watches, as a sorted table of areas, and the names that reports give to places in it."""
 
 import math
 from collections.abc import Collection, Hashable, Iterable
@@ -15,12 +15,13 @@ from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.dispatch import drop
 from workbench.emulator.sanitizer.events.races import WRITE
 
-_PIECE = 2**20  # bytes of an argument that share one area. Only those that a kernel touches get any shadow
+# An argument is cut into areas of this many bytes, and only those that a kernel touches get shadow memory.
+_PIECE = 2**20
 _SPACES = {"global": m.GLOBAL, "shared": m.SHARED, "local": m.LOCAL}
 
 
 def _padding(dtype: DType) -> NDArray:
-    """For each byte of an element, whether it is in no field."""
+    """For each byte of an element, whether it is padding between or after a struct's fields."""
     if dtype.subdtype:
         return np.resize(_padding(dtype.base), dtype.itemsize)
     unused = np.full(dtype.itemsize, bool(dtype.names))
@@ -32,7 +33,7 @@ def _padding(dtype: DType) -> NDArray:
 class Areas:
     def __init__(self, state: Any, address: int) -> None:
         self._state, self._address = state, address
-        self.regions: list[list[Region]] = [[]]  # by the number of an area; arguments that overlap share one
+        self.regions: list[list[Region]] = [[]]  # By area number. Arguments that overlap share a number.
         self._numbers: dict[Hashable, int] = {}
         self._records: list[NDArray] = []
         self._paddings: list[NDArray] = []
@@ -41,7 +42,11 @@ class Areas:
         self._table = np.empty((2, 0), np.int64)
 
     def add_arguments(self, regions: Iterable[Region], eager_bytes: float, written: Collection[int]) -> None:
-        """Reads are remembered from the start in small arrays, and in those with the numbers in `written`."""
+        """Adds a launch's global arrays.
+
+        Reads are remembered from the start in arrays of up to `eager_bytes`, and in those whose numbers are in
+        `written`.
+        """
         groups: list[list[Region]] = []
         reached = 0
         for region in sorted((r for r in regions if r.stop > r.start), key=lambda r: r.address + r.start):
@@ -67,11 +72,10 @@ class Areas:
         self.publish()
 
     def add(self, region: Region, marks: int) -> None:
-        """A shared or local array, with the address of its marks. Call `publish` after the last."""
+        """Adds a shared or local array, whose marks are at the address `marks`. Call `publish` after the last one."""
         if region.stop > region.start:
-            number = self._numbers.setdefault(
-                (region.name, region.space, region.layout, region.offset), len(self.regions)
-            )
+            identity = region.name, region.space, region.layout, region.offset
+            number = self._numbers.setdefault(identity, len(self.regions))
             self.regions[number : number + 1] = [[region]]
             stop = region.address + region.pitch * (region.copies - 1) + region.stop
             self._add(region, number, [region.address], [stop], tracked=True)["marks"] = marks
@@ -93,6 +97,7 @@ class Areas:
         return records
 
     def publish(self) -> None:
+        """Hands the table of areas to native code."""
         self._sorted.sort()
         self._table = np.array(self._sorted, np.int64).reshape(-1, 2).T.copy()
         address, count = self._table.ctypes.data, len(self._sorted)
@@ -106,7 +111,7 @@ class Areas:
         self.publish()
 
     def restore(self) -> set[int]:
-        """Undoes the launch's writes. Gives the numbers of the areas that it has written."""
+        """Undoes the launch's writes, and returns the numbers of the areas that it had written."""
         written = set()
         for start, stop, number, old in np.concatenate(self._records)[["start", "stop", "number", "old"]].tolist():
             if old:
@@ -131,7 +136,7 @@ class Areas:
         return next((number for number, group in groups if any(r.holds(np.array([address]))[0] for r in group)), None)
 
     def holder(self, number: int, place: int) -> tuple[Region, int]:
-        """The array at a place, and the offset from its element 0."""
+        """Returns the array at a place in an area, and the place's offset in bytes from its element 0."""
         group = self.regions[number]
         if group[0].space != "global":
             return group[0], place

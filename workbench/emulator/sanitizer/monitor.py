@@ -1,4 +1,7 @@
-"""The monitor of one launch: it owns the state of the sanitizer, the counters and the trace, and judges findings."""
+"""The monitor of one launch.
+
+It owns the state of the sanitizer, the counters and the trace, and decides which findings to raise.
+"""
 
 import math
 from collections.abc import Callable, Collection, Iterable
@@ -22,33 +25,36 @@ from workbench.emulator.sanitizer.watch import MAX_TRACE, Lines, Observations, W
 
 
 class _RunAgain(BaseException):
-    """A spec kernel must not catch this."""
+    """Restarts the launch. It is not an Exception, so that a spec kernel cannot catch it by accident."""
 
 
 @dataclass
 class _Held:
-    """A fault that is raised once there is no more to learn of it, or when its cluster ends.
+    """A fault that is held back until there is no more to learn about it, or until its cluster ends.
 
-    A faulty load's value may get used; an unwritten byte may get written in a race; and a race between lanes may be one
-    between warps too, which needs another cure.
+    Running on can improve the report. A faulty load's value may be used; an unwritten byte may turn out to be written
+    in a race; and a race between lanes may also be one between warps, which needs a different cure.
     """
 
     fault: KernelFault
     finding: Finding
-    unwritten: Finding | None  # the origin of the value that it used
-    followed: bool  # its value has a mark
+    unwritten: Finding | None  # where the undefined value came from, if that is unwritten memory which others can write
+    followed: bool  # The faulty load's value has a mark, so its use will be seen.
     within_warp: bool
     verdict: str = ""
-    second: KernelFault | None = None  # that stopped a warp, which might have gone on to use the value
+    second: KernelFault | None = None  # a later fault, which stopped a warp that might have gone on to use the value
     printed: bool = False  # printf has run since, and its arguments are not followed
-    grace: float = 1.0  # in the units of `Monitor.spend`
+    grace: float = 1.0  # what is left of the time for which it may be held; see `Monitor.spend`
 
     @property
     def settled(self) -> bool:
         return not (self.unwritten or self.within_warp or (self.followed and not self.verdict))
 
     def raised(self, unused: str) -> KernelFault:
-        """`unused` is what to say if the value has not been used, and nothing casts doubt on that."""
+        """The fault to raise.
+
+        `unused` is what to say if the value has not been used, and nothing casts doubt on that.
+        """
         if self.second:
             lines = " and ".join(map(str, self.second.lines[:1]))
             unused = f"A second fault follows{f' on line {lines}' * bool(lines)}: {str(self.second).splitlines()[0]}"
@@ -92,10 +98,12 @@ class Monitor:
         self._site_count = 0
 
     def warps(self, clusters: int) -> WatchedWarps:
+        """Allocates the state for the warps of this many more resident clusters."""
         self._slots += clusters
         return WatchedWarps(self.agents, self.address, self._slots - clusters, clusters)
 
     def know_sites(self, count: int) -> None:
+        """Tells the monitor how many sites there now are, and looks up which faults are allowed at the new ones."""
         if count > m.MAX_SITES:
             raise Unavailable(f"at most {m.MAX_SITES:,} lines of a kernel can be watched. Pass check=False.")
         for site in range(self._site_count, count if self.watch.allow else 0):
@@ -105,7 +113,10 @@ class Monitor:
         self._site_count = count
 
     def review(self, stray: Callable[[], str] = str) -> None:
-        """Raises what native code has found, unless it is allowed or held. `stray` describes the latest such load."""
+        """Raises what native code has found, unless it is allowed or held back.
+
+        `stray` describes the latest load from out of bounds.
+        """
         state = self.state
         findings = [Finding(*values) for values in self._buffers["findings"][: state["finding_count"]].tolist()]
         state["attention"] = state["finding_count"] = 0
@@ -149,13 +160,13 @@ class Monitor:
             raise held.raised("")
 
     def tolerates(self, fault: KernelFault) -> bool:
-        """Whether it is allowed. If so it becomes a warning."""
+        """Whether the fault is allowed. If it is, it becomes a warning at the end of the launch."""
         if allowed := self.watch.allows(fault.kind, fault.lines):
             self._allowed.setdefault((fault.kind, *sorted(fault.lines)), fault)
         return allowed
 
     def spend(self, share: float) -> None:
-        """Bounds the time for which a fault is held."""
+        """Uses up a share of the time for which a fault may be held back, and raises the fault when that runs out."""
         if held := self.held:
             held.grace -= share
             if held.grace < 0:
@@ -163,7 +174,7 @@ class Monitor:
                 raise held.raised("The value had not been used a long while later.")
 
     def ended(self, positions: Collection[int] | None = None) -> None:
-        """The clusters at these places in the launch have ended; with None, all have."""
+        """Call this when the clusters at these positions in the launch have ended, or with None when all have."""
         if self.state["attention"]:
             self.review()
         if not (held := self.held):
@@ -203,8 +214,8 @@ def observe(
 ) -> Observations:
     """Runs a launch under a monitor.
 
-    An argument of over `eager_bytes` has no shadow until it is written. If it had been read by then, the launch's
-    writes are undone and it starts again, which keeps the shadow in proportion to what a kernel writes to.
+    An argument of over `eager_bytes` has no shadow memory until it is written. If it had been read by then, the
+    launch's writes are undone and it starts again. This keeps the shadow memory in proportion to what a kernel writes.
     """
     regions, written = list(regions), set[int]()
     while True:

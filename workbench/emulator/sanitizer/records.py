@@ -1,4 +1,4 @@
-"""The trace as NumPy records."""
+"""Unpacks the trace that native code wrote into the NumPy records that users see."""
 
 from collections.abc import Callable
 from pathlib import PurePath

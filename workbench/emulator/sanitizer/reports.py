@@ -1,4 +1,4 @@
-"""From a finding to a fault that a person can act on."""
+"""Turns a finding into a fault that says what happened, where, and how to mend it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ class Finding(NamedTuple):
 
     @property
     def other_site(self) -> int:
-        """Of a race."""
+        """For a race, the site of the other access."""
         return self.other >> clocks.SITE_SHIFT & m.MAX_SITES - 1
 
     def repeats(self, race: "Finding") -> bool:
@@ -34,7 +34,7 @@ class Finding(NamedTuple):
 
 
 class Words(NamedTuple):
-    """How a kernel's language spells the cures."""
+    """How a kernel's language spells the synchronisation that a report suggests."""
 
     sync_warp: str
     sync: str
@@ -45,12 +45,8 @@ CUDA = Words("__syncwarp()", "__syncthreads()", "__threadfence()")
 TRITON = Words("tl.debug_barrier()", "tl.debug_barrier()", "tl.debug_barrier()")
 SPEC = Words("w.sync_plane()", "w.sync()", "w.fence()")
 
-_USES = {
-    m.TO_ADDRESS: "an address",
-    m.TO_BRANCH: "a branch",
-    m.TO_ATOMIC: "an atomic",
-    m.TO_OPERAND: "a count or a mask",
-}
+_USES = {m.TO_ADDRESS: "an address", m.TO_BRANCH: "a branch"}
+_USES |= {m.TO_ATOMIC: "an atomic", m.TO_OPERAND: "a count or a mask"}
 _PLAIN: dict[int, tuple[FaultKind, str]] = {
     m.OWN_LANE_MISSING: ("bad_shuffle", "this lane runs an instruction whose mask does not name it. Mend the mask."),
     m.MASKS_DIFFER: (
@@ -77,7 +73,7 @@ class Reports:
         self._agents, self._areas, self._origins, self._lines_of, self._words = agents, areas, origins, lines_of, words
 
     def fault(self, finding: Finding, stray: str) -> KernelFault:
-        """`stray` describes a load from out of bounds."""
+        """The fault for a finding. If that is a load from out of bounds, `stray` describes it."""
         kind: FaultKind
         sites = [finding.site]
         if finding.kind == m.RACE:
@@ -98,7 +94,10 @@ class Reports:
         return kernel_fault(kind, what, lines, *self._agents.thread(finding.agent, finding.lane))
 
     def last_write(self, address: int, touches: NDArray) -> str:
-        """Of a watchpoint, whose trace has one record or none. Empty if no argument is there."""
+        """Describes the last write to a watchpoint, whose trace has at most one record.
+
+        Returns "" if no argument is at the address.
+        """
         if (area := self._areas.number_at(address)) is None:
             return ""
         element = self._areas.name(area, address)
@@ -110,11 +109,11 @@ class Reports:
         return "\n".join([f"{element} was last written by block {block}, thread {thread}:", *map(str, lines)])
 
     def origin(self, finding: Finding) -> Finding | None:
-        """Of the undefined value that it used."""
+        """The access that made the undefined value which this finding used, if that is known."""
         return Finding(*self._origins[finding.other].tolist()) if m.UNKNOWN_ORIGIN < finding.other < m.SUSPECT else None
 
     def is_harmless(self, finding: Finding) -> bool:
-        """Compilers branch on registers that nothing has set, where either way is right."""
+        """Compilers branch on unset registers where either path is right. Only stores and atomics count for those."""
         origin = self.origin(finding) if finding.kind == m.UNDEFINED else None
         return origin is not None and origin.kind == m.UNSET and finding.how not in (m.TO_GLOBAL, m.TO_ATOMIC)
 
@@ -123,7 +122,7 @@ class Reports:
         return f"The value is used: {self._use(finding)} on line {line} depends on it."
 
     def within_warp(self, finding: Finding) -> bool:
-        """Whether it is a race between lanes, in a block that has other warps."""
+        """Whether it is a race between the lanes of one warp, in a launch whose blocks or clusters have other warps."""
         other = finding.other >> clocks.TIME_SHIFT + self._agents.time_bits
         return finding.kind == m.RACE and other == finding.agent and self._agents.warps > 1
 
@@ -166,18 +165,16 @@ class Reports:
         who = f"thread {thread}" + (f" of block {block}" if block != own_block else "")
         if time == (1 << agents.time_bits) - 1:
             return f"{what} a copy {'to' if writes else 'from'} it by {who}, still in flight. Wait for that copy."
-        theirs = (
-            "a load" if not writes else "an atomic or volatile store" if finding.other & clocks.STRONG else "a store"
-        )
+        store = "an atomic or volatile store" if finding.other & clocks.STRONG else "a store"
+        theirs = store if writes else "a load"
         one_line = block == own_block and self._lines_of(finding.site) == self._lines_of(finding.other_site)
         atomic = " If threads are meant to update one element, use an atomic." * one_line
         return f"{what} {theirs} by {who}. {self._cure(agent, finding, block == own_block)}{atomic}"
 
     def _cure(self, agent: int, finding: Finding, same_block: bool) -> str:
         words = self._words
-        fence = f" If a lock or a flag is to order them, put {words.fence} before it is freed or set." * bool(
-            self._state["signalled"]
-        )
+        hint = f" If a lock or a flag is to order them, put {words.fence} before it is freed or set."
+        fence = hint if self._state["signalled"] else ""
         if agent == finding.agent:
             return f"Lanes do not run in step: put {words.sync_warp} between the two.{fence}"
         if same_block:

@@ -17,7 +17,7 @@ Lines = tuple[SourceLine, ...]  # a site's own line, and then the calls that led
 
 
 class Paused(Protocol):
-    """One block of a launch that has stopped."""
+    """One block of a launch, while the debugger has stopped it."""
 
     lines: Lines
     active: NDArray  # for each thread: whether it has stopped here
@@ -28,19 +28,21 @@ class Paused(Protocol):
 
 
 class Stepper(Protocol):
+    """The debugger, as a launch sees it. `block` is the flat index of the block to stop."""
+
     block: int
 
     def stops_at(self, lines: Lines, barrier: bool) -> bool: ...
 
     def ask_again(self) -> bool:
-        """The program has no such stop. Returns whether another has been asked for, in place of running to the end."""
+        """Says that the program has no such stop. Returns whether the user has asked for another stop."""
 
     def pause(self, paused: Paused) -> None:
-        """Returns when the launch is to go on."""
+        """Hands the block to the user, and returns when the launch is to go on."""
 
 
 class Watchpoint(NamedTuple):
-    """As `trace=`: keep the last write to one byte of an argument, however long the launch."""
+    """As `trace=`, this keeps only the last write to one byte of an argument, however long the launch is."""
 
     address: int  # on the host
 
@@ -58,7 +60,7 @@ class Watch:
 
     @property
     def forgives(self) -> bool:
-        """Whether a load from out of bounds goes to the monitor, and not straight to a fault."""
+        """Whether a load from out of bounds is passed to the monitor. Otherwise it faults at once."""
         return self.check or "out_of_bounds" in self.allow
 
     def allows(self, kind: str, lines: Iterable[int]) -> bool:
@@ -70,9 +72,9 @@ class Observations(NamedTuple):
     trace: NDArray | None = None
     allowed: Sequence[KernelFault] = ()
     shadow_bytes: int = 0
-    arrays: tuple[tuple[str, Layout], ...] = ()  # that a trace may name
-    last_write: str = ""  # to a watchpoint, in words
-    in_any_order: bool = False  # the sanitizer has shown that no order of blocks and warps changes the result
+    arrays: tuple[tuple[str, Layout], ...] = ()  # the arrays that a trace may name
+    last_write: str = ""  # a description of the last write to a watchpoint
+    in_any_order: bool = False  # The sanitizer has shown that no order of blocks and warps changes the result.
 
 
 def allowed_lines(allow: Any) -> dict[str, frozenset[int]]:

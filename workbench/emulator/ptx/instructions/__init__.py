@@ -1,4 +1,4 @@
-"""The instructions, by family. To add one, write a function under `@instruction` that emits its rows."""
+"""The instructions, by family. To add one, write a function under `@instruction`: see docs/emulator.md."""
 
 from workbench.emulator.ptx.instructions import (  # noqa: F401
     bulk,

@@ -160,14 +160,10 @@ def copy_box(op: Emitter) -> None:
     axes = int(op.choice([f"{count}d" for count in range(1, 6)])[0])
     effects, (first, second, *rest) = _modifiers(op, 2)
     loads = effects.space != s.IN_GLOBAL
-    tensor, shared = (
-        (second, _pointer(op, first, effects.space)) if loads else (first, _pointer(op, second, effects.source_space))
-    )
-    if (
-        not isinstance(tensor, Address)
-        or len(tensor.coordinates or ()) != axes
-        or s.IN_GLOBAL not in (effects.space, effects.source_space)
-    ):
+    ends = (first, effects.space), (second, effects.source_space)
+    in_shared, (tensor, tensor_space) = ends if loads else reversed(ends)
+    shared = _pointer(op, *in_shared)
+    if not isinstance(tensor, Address) or len(tensor.coordinates or ()) != axes or tensor_space != s.IN_GLOBAL:
         op.fail(f"a tensor map in global memory with {axes} coordinates is needed")
     descriptor, corner = _pointer(op, tensor, s.GENERIC), [op.source(x, I32) for x in tensor.coordinates or ()]
 
@@ -222,9 +218,8 @@ def wait(op: Emitter) -> None:
                 for pending in groups.pop(0):
                     pending()
 
-    op.in_python(
-        finish_groups, Effects("wait", "tma", completion="bulk group read" if op.flag("read") else "bulk group")
-    )
+    effects = Effects("wait", "tma", completion="bulk group read" if op.flag("read") else "bulk group")
+    op.in_python(finish_groups, effects)
 
 
 @instruction("tensormap.replace")

@@ -11,22 +11,13 @@ from collections.abc import Sequence
 from workbench.core.dtypes import I64, U32, U64, DType, bits_type
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.graphs import closure
+from workbench.emulator.ptx import syntax
 from workbench.emulator.ptx.emitter import Emitter
 from workbench.emulator.ptx.instructions.registry import instruction
 from workbench.emulator.ptx.instructions.system import SYSTEM_CALLS, stop_with_trap
 from workbench.emulator.ptx.micro_ops import CodeLabel, Slot, branch
 from workbench.emulator.ptx.scope import RETURN_SITE, Fixed, FunctionFrame, ProgramBuilder
-from workbench.emulator.ptx.syntax import (
-    TYPES,
-    Address,
-    Group,
-    Instruction,
-    Name,
-    Operand,
-    ParsedFunction,
-    Targets,
-    Variable,
-)
+from workbench.emulator.ptx.syntax import TYPES, Address, Group, Name, Operand, ParsedFunction, Variable
 from workbench.emulator.ptx.variables import lay_out
 from workbench.emulator.ptx.vm import control, memory
 from workbench.emulator.ptx.vm import state as s
@@ -45,7 +36,7 @@ def go_to_indexed(op: Emitter) -> None:
     op.ignore("uni")
     index, table = op.operands(2)
     targets = op.frame.find(table.text) if isinstance(table, Name) else None
-    if not isinstance(targets, Targets):
+    if not isinstance(targets, syntax.Targets):
         op.fail("a list of .branchtargets is needed")
     labels = [op.label(Name(label)) for label in targets.labels]
     op.emit(control.jump(), index=op.source(index, U32), count=len(labels), targets=labels)
@@ -139,9 +130,8 @@ def call(op: Emitter) -> None:
     else:
         index = op.value(integers.arithmetic("sub", I64), callee, builder.module.first_function)
         index = op.value(integers.arithmetic("min", U64), index, len(builder.module.functions))
-        jump = op.emit(
-            control.jump(), {"leaves": False}, index=op.value(integers.resize(U32, U64), index), count=0, targets=[]
-        )
+        index = op.value(integers.resize(U32, U64), index)
+        jump = op.emit(control.jump(), {"leaves": False}, index=index, count=0, targets=[])
         op.frame.indirect_calls.append(jump)
     op.frame.code.append(back)
     op.apply(integers.arithmetic("mov", I64), base, stack)
@@ -177,7 +167,7 @@ def _system_call(
 
 def _implicit(builder: ProgramBuilder, frame: FunctionFrame) -> Emitter:
     """An emitter for a function's prologue or epilogue."""
-    instruction = Instruction("call", (), None, frame.function.line, frame.function.location, implicit=True)
+    instruction = syntax.Instruction("call", (), None, frame.function.line, frame.function.location, implicit=True)
     return Emitter(builder, frame, instruction, "call")
 
 
@@ -209,9 +199,8 @@ def end(builder: ProgramBuilder, frame: FunctionFrame) -> None:
 def link(builder: ProgramBuilder) -> bool:
     """Completes indirect calls and returns, now that all functions are known. Returns whether any is recursive."""
     starts = [builder.frames[f].start if f in builder.address_taken else -1 for f in builder.module.functions]
-    callees = {
-        f: x.callees | builder.address_taken if x.indirect_calls else x.callees for f, x in builder.frames.items()
-    }
+    taken = builder.address_taken
+    callees = {f: x.callees | taken if x.indirect_calls else x.callees for f, x in builder.frames.items()}
     recursive = False
     for frame in builder.frames.values():
         for jump in frame.indirect_calls:

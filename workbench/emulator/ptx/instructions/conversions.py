@@ -1,4 +1,4 @@
-"""cvt. Its registers may be wider than its types."""
+"""The cvt instructions. Their registers may be wider than their types."""
 
 from typing import Any
 
@@ -37,7 +37,7 @@ def _scalar(op: Emitter, to: str, source: str) -> Meaning:
     if source in _INTEGERS:
         return conversions.from_integer(TYPES[to], TYPES[source], Modifiers(op.choice(ROUNDINGS), sat=sat))
     if to == source and to in ("f32", "f64") and not (ftz or sat or op.modifiers):
-        return integers.resize(TYPES[to], TYPES[to])  # a NaN keeps its bits
+        return integers.resize(TYPES[to], TYPES[to])  # A NaN keeps its bits.
     if to == source:
         return float_meaning(_TO_WHOLE.get(op.optional(_TO_WHOLE), "mov"), TYPES[to], Modifiers("rn", ftz, sat))
     if to == "tf32" and op.flag("rna"):
@@ -60,9 +60,8 @@ def _convert_pair(op: Emitter, to: str, source: str) -> None:
     if source != "f32":
         return op.compute(paired(scalar))
     d, high, low = op.operands(3)
-    return op.apply(
-        integers.concatenation(bits_type(scalar.result), 2), d, op.value(scalar, low), op.value(scalar, high)
-    )
+    halves = op.value(scalar, low), op.value(scalar, high)
+    return op.apply(integers.concatenation(bits_type(scalar.result), 2), d, *halves)
 
 
 @instruction("cvt.pack")

@@ -18,16 +18,9 @@ from workbench.emulator.ptx.variables import literal_bits
 
 _TINY = 2.0**-126
 
-# The assembler works these out itself when it knows the operand, and then rounds correctly.
-_FOLDED: dict[str, Callable[[Any], Any]] = {
-    "rcp": np.reciprocal,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "sqrt": np.sqrt,
-    "ex2": np.exp2,
-    "lg2": np.log2,
-    "sin": np.sin,
-    "cos": np.cos,
-}
+# ptxas evaluates these itself when the operand is a constant, and then rounds correctly.
+_FOLDED: dict[str, Callable[[Any], Any]] = {"rcp": np.reciprocal, "rsqrt": lambda x: 1 / np.sqrt(x), "sqrt": np.sqrt}
+_FOLDED |= {"ex2": np.exp2, "lg2": np.log2, "sin": np.sin, "cos": np.cos}
 
 
 def scalar_type(name: str) -> DType:
@@ -40,7 +33,10 @@ def on_each_half(meaning: Meaning, name: str) -> Meaning:
 
 @instruction("add", "sub", "mul", "fma", "mad", on_floats=True)
 def arithmetic(op: Emitter) -> None:
-    """Without a rounding these round to nearest, one by one: the `gpu` backend forbids the assembler to fuse them."""
+    """Without a rounding modifier each of these rounds to nearest.
+
+    The `gpu` backend forbids ptxas to fuse them, so the two agree.
+    """
     name, fused = op.type(FLOATS), op.name in ("fma", "mad")
     roundings = ROUNDINGS[:1] if name in HALVES else ROUNDINGS
     rounding: Any = op.choice(roundings) if fused else op.optional(roundings) or "rn"
@@ -68,17 +64,14 @@ def copy_sign(op: Emitter) -> None:
 @instruction("div", on_floats=True)
 def divide(op: Emitter) -> None:
     dtype = TYPES[op.type(("f32", "f64"))]
-    mode, ftz = (
-        op.choice((*ROUNDINGS, "approx", "full") if dtype == F32 else ROUNDINGS),
-        dtype == F32 and op.flag("ftz"),
-    )
+    mode = op.choice((*ROUNDINGS, "approx", "full") if dtype == F32 else ROUNDINGS)
+    ftz = dtype == F32 and op.flag("ftz")
     d, a, b = op.operands(3)
     if mode in ROUNDINGS:
         op.compute(float_meaning("div", dtype, Modifiers(mode, ftz)))
     elif (divisor := _known(op, b, ftz)) is not None:
-        scale = (
-            2.0**24 if abs(divisor) < _TINY and not ftz else 0.25 if abs(divisor) > 1 / _TINY and mode == "full" else 1
-        )
+        is_tiny, is_huge = abs(divisor) < _TINY and not ftz, abs(divisor) > 1 / _TINY and mode == "full"
+        scale = 2.0**24 if is_tiny else 0.25 if is_huge else 1
         multiply = float_meaning("mul", F32, Modifiers(ftz=ftz))
         scaled = a if scale == 1 else op.value(multiply, a, Float(np.float32(scale)))
         op.apply(multiply, d, scaled, _folded("rcp", divisor * scale, ftz=True))

@@ -1,6 +1,6 @@
 """Integer arithmetic, logic, shifts and bit fields."""
 
-from workbench.core.dtypes import I32, DType, bits_type
+from workbench.core.dtypes import I32, I64, DType, bits_type
 from workbench.emulator.arithmetic import integers as meanings
 from workbench.emulator.arithmetic.floats import ORDERS, PREDICATE, comparison
 from workbench.emulator.arithmetic.meaning import paired
@@ -13,7 +13,7 @@ _32_BITS = ("u32", "s32")
 
 
 def signless(name: str) -> DType:
-    """Operations that ignore the sign share one handler."""
+    """The one type for all integers of this size, so that operations which ignore the sign share a handler."""
     return PREDICATE if name == "pred" else TYPES[f"s{8 * TYPES[name].itemsize}"]
 
 
@@ -29,7 +29,10 @@ def add(op: Emitter) -> None:
 
 
 def _carry(op: Emitter, operation: str, dtype: DType, d: Operand, a: Operand, b: Operand) -> None:
-    """A subtraction is a + ~b + 1, so the flag that it shares with additions is set when nothing was borrowed."""
+    """Adds or subtracts with the carry flag.
+
+    A subtraction is a + ~b + 1, so it sets the flag when nothing was borrowed.
+    """
     flag, subtracts = op.builder.own_slot("carry", PREDICATE), operation == "sub"
     result, carry_out = meanings.with_carry(bits_type(dtype))
     carry_in = flag if op.name.endswith("c") else int(subtracts)
@@ -153,11 +156,33 @@ def dot(op: Emitter) -> None:
     op.compute(meanings.packed_dot(int(op.name[2]), first, a_signed=a_signed, b_signed=b_signed))
 
 
+def _video_operands(op: Emitter, count: int) -> list[Operand]:
+    operands = op.operands(count)
+    if any(isinstance(operand, Name) and "." in operand.text for operand in operands):
+        op.refuse("selectors on the operands of a video instruction")
+    return operands
+
+
+@instruction("vadd", "vsub", "vabsdiff", "vmin", "vmax")
+def scalar_video(op: Emitter) -> None:
+    """The operands are extended by their own types, so that the result is exact until it is saturated or cut."""
+    d_type, a_type, b_type = (TYPES[op.type(_32_BITS)] for _ in range(3))
+    adds = op.flag("add")
+    d, a, b, *c = _video_operands(op, 4 if adds or op.optional(("min", "max")) else 3)
+    if c and not adds:
+        op.refuse("a video instruction's secondary .min or .max")
+    a, b = op.value(meanings.resize(I64, a_type), a), op.value(meanings.resize(I64, b_type), b)
+    exact = op.value(meanings.arithmetic("sub" if op.name == "vabsdiff" else op.name[1:], I64), a, b)
+    if op.name == "vabsdiff":
+        exact = op.value(meanings.arithmetic("abs", I64), exact)
+    narrow = op.value(meanings.resize(d_type, I64, saturate=op.flag("sat")), exact)
+    op.apply(meanings.arithmetic("add", I32), d, narrow, c[0] if adds else 0)
+
+
 @instruction(*(f"{name}{count}" for name in (*meanings.VIDEO_OPERATIONS, "vset") for count in (2, 4)))
 def video(op: Emitter) -> None:
     name, count = op.name[:-1], int(op.name[-1])
-    if any(isinstance(operand, Name) and "." in operand.text for operand in op.operands(4)):
-        op.refuse("selectors on the operands of a video instruction")
+    _video_operands(op, 4)
     signs = tuple(op.type(_32_BITS) == "s32" for _ in range(2 if name == "vset" else 3))
     mode = op.optional(("add", "sat")) or "wrap"
     if name == "vset":

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from workbench.emulator.ptx.micro_ops import NO_REGISTER
 from workbench.emulator.ptx.syntax import TYPES, Group, Operand
 from workbench.emulator.ptx.vm import matrices
 from workbench.emulator.ptx.vm import state as s
-from workbench.emulator.ptx.vm.effects import Effects
+from workbench.emulator.ptx.vm.effects import Action, Effects
 
 _FP8, _INT8 = ("e4m3", "e5m2"), ("s8", "u8")
 _INPUTS = ("f16", "bf16", "tf32", "f64", *_FP8, *_INT8)
@@ -62,9 +62,8 @@ class RegisterMatrix(NamedTuple):
         find = op.target if written else op.source
         slots = np.array([find(item, self.register) for item in op.items(operand, self.values // per_register)])
         lane, value = np.indices((32, self.values))
-        places = (
-            slots[value // per_register] + lane * self.register.itemsize + value % per_register * self.dtype.itemsize
-        )
+        in_register = lane * self.register.itemsize + value % per_register * self.dtype.itemsize
+        places = slots[value // per_register] + in_register
         return places, *self.fragment(lane, value)
 
     def table(self, op: Emitter, operand: Operand, *, written: bool = False) -> NDArray:
@@ -139,24 +138,19 @@ def _multiply(
 ) -> None:
     """Emits D = A B + C. The steps take equal shares of k in turn, and `depth` is the k in the instruction's shape."""
     before, after = c.table(op, c_at), c.table(op, d_at, written=True)
-    operand = bits_type(TYPES[steps[0].a])
+    handler = matrices.multiply(bits_type(TYPES[steps[0].a]), c.dtype)
     if c.shape[0] < ROWS:
         zeros = op.constant(0, U64)
         lhs, before, after = (
             np.vstack([t, np.full_like(t, x)]) for t, x in ((lhs, zeros), (before, zeros), (after, s.SINK))
         )
     op.converge()
+    facts = {"multiply_adds": min(c.shape[0], ROWS) * c.shape[1] * depth // len(steps)}
     for number, step in enumerate(steps):
         ks = slice(number * step.depth, (number + 1) * step.depth)
+        core, sums = tensor_core(step).address, after if number else before
         for rows in (slice(first, first + ROWS) for first in range(0, len(lhs), ROWS)):
-            tables = {
-                "a": lhs[rows, ks].T,
-                "b": rhs[ks].T,
-                "c": (after if number else before)[rows].T,
-                "d": after[rows].T,
-            }
-            facts = {"multiply_adds": min(c.shape[0], ROWS) * c.shape[1] * depth // len(steps)}
-            handler, core = matrices.multiply(operand, c.dtype), tensor_core(step).address
+            tables = {"a": lhs[rows, ks].T, "b": rhs[ks].T, "c": sums[rows].T, "d": after[rows].T}
             op.emit(handler, facts, core=core, depth=step.depth, columns=c.shape[1], **tables)
 
 
@@ -237,9 +231,8 @@ def _wmma_matrix(op: Emitter, role: str, m: int, n: int, k: int, name: str) -> R
     rows = 16 if lines > other or (lines == 16 and role == "a") else 8
     fragment = tiled(lhs_fragment(rows, _per_register(name)), rows * k // 32, (rows, 0), lines // rows)
     values = 16 if name == "f16" else None  # An f16 fragment always has 8 registers, and repeats elements to fill them.
-    return (
-        _matrix((m, k), name, fragment, values) if role == "a" else _matrix((k, n), name, transposed(fragment), values)
-    )
+    shape, fragment = ((m, k), fragment) if role == "a" else ((k, n), transposed(fragment))
+    return _matrix(shape, name, fragment, values)
 
 
 @instruction("wmma.load", "wmma.store")
@@ -310,15 +303,10 @@ def wgmma(op: Emitter) -> None:
     *_, a_transposed, b_transposed = (0, 0, *(op.immediate(flag, (0, 1)) for flag in options[2:]))
     accumulator = _matrix((ROWS, n), d, accumulator_fragment(ROWS))
     sums, lhs = accumulator.table(op, d_at, written=True).T, _matrix((ROWS, k), a, lhs_fragment(ROWS, _per_register(a)))
-    operands = {
-        "a": () if described else lhs.table(op, a_at).T,
-        "a_descriptor": op.source(a_at, U64) if described else NO_REGISTER,
-        "b_descriptor": op.source(b_at, U64),
-        "scale_d": op.source(scale_d, PREDICATE),
-        "a_k_major": not a_transposed,
-        "b_k_major": not b_transposed,
-        "a_sign": negated << 8 * size - 1,
-    }
+    operands: dict[str, Any] = {"a": () if described else lhs.table(op, a_at).T, "a_sign": negated << 8 * size - 1}
+    operands |= {"a_descriptor": op.source(a_at, U64) if described else NO_REGISTER, "a_k_major": not a_transposed}
+    operands |= {"b_descriptor": op.source(b_at, U64), "b_k_major": not b_transposed}
+    operands["scale_d"] = op.source(scale_d, PREDICATE)
     op.converge()
     handler = matrices.multiply_described(lhs.dtype, accumulator.dtype)
     op.emit(handler, {"multiply_adds": ROWS * n * k}, core=tensor_core(step).address, columns=n, d=sums, **operands)
@@ -328,9 +316,8 @@ def wgmma(op: Emitter) -> None:
 def order_wgmmas(op: Emitter) -> None:
     op.operands(0)
     op.ignore("sync", "aligned")
-    op.declare(
-        Effects("fence" if op.name == "wgmma.fence" else "commit", "tensor", completion="wgmma group", converges=True)
-    )
+    action: Action = "fence" if op.name == "wgmma.fence" else "commit"
+    op.declare(Effects(action, "tensor", completion="wgmma group", converges=True))
 
 
 @instruction("wgmma.wait_group")

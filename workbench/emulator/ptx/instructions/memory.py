@@ -83,9 +83,8 @@ def access(op: Emitter) -> None:
         if not 0 <= address.offset <= variable.size - count * dtype.itemsize:
             op.fail(f"the access is outside {variable.name}, which has {variable.size} bytes")
         for index, item in enumerate(items):
-            fixed = Fixed(
-                "parameter", op.frame.passed[variable] + address.offset + index * dtype.itemsize, dtype.itemsize
-            )
+            offset = op.frame.passed[variable] + address.offset + index * dtype.itemsize
+            fixed = Fixed("parameter", offset, dtype.itemsize)
             target = op.target(item, dtype, may_be_wider=True)
             op.apply(integers.arithmetic("mov", signless(name)), target, op.builder.fixed_slot(fixed))
         return
@@ -212,9 +211,8 @@ def copy_asynchronously(op: Emitter) -> None:
     present, (base, displacement) = op.source(limit[0] if limit else size, U32), op.wide_address(source)
     op.builder.features.add("copies")
     facts = op.locate(to, s.IN_SHARED, size, write=True)
-    op.emit(
-        memory.issue_copy(), facts, base=base, displacement=displacement, size=size, present=present, forgives=False
-    )
+    handler = memory.issue_copy()
+    op.emit(handler, facts, base=base, displacement=displacement, size=size, present=present, forgives=False)
 
 
 @instruction("cp.async.commit_group")

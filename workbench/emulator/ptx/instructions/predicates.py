@@ -19,7 +19,7 @@ _U16 = TYPES["u16"]
 
 
 def _compare(op: Emitter, name: str, a: Operand, b: Operand, into: Operand | None = None) -> list[Slot]:
-    """A predicate, or one for each half."""
+    """Emits a comparison. Returns its predicate, or for a packed pair one predicate for each half."""
     order, ftz = op.choice(ORDERS if name in FLOATS else _INTEGER_ORDERS), name in FLOATS and op.flag("ftz")
     dtype = signless(name) if order in ("eq", "ne") and name not in FLOATS else scalar_type(name)
     meaning = comparison(_UNSIGNED_ORDERS.get(order, order), dtype, ftz=ftz)
@@ -31,9 +31,7 @@ def _compare(op: Emitter, name: str, a: Operand, b: Operand, into: Operand | Non
 
 
 def _combine(op: Emitter, combine: str | None, outcomes: list[Slot], c: Operand) -> list[Slot]:
-    return (
-        [op.value(integers.arithmetic(combine, PREDICATE), outcome, c) for outcome in outcomes] if combine else outcomes
-    )
+    return [op.value(integers.arithmetic(combine, PREDICATE), x, c) for x in outcomes] if combine else outcomes
 
 
 @instruction("setp")

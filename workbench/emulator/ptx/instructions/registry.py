@@ -1,11 +1,11 @@
-"""From an opcode to the function that lowers it."""
+"""Finds the function that lowers an opcode, and lists the instructions that the emulator refuses by name."""
 
 import functools
 from collections.abc import Callable
 
 from workbench.emulator.ptx.emitter import Emitter
 from workbench.emulator.ptx.scope import FunctionFrame, ProgramBuilder
-from workbench.emulator.ptx.syntax import Instruction, malformed
+from workbench.emulator.ptx.syntax import Instruction, NotUnderstood
 
 Lowering = Callable[[Emitter], None]
 
@@ -26,7 +26,10 @@ _REFUSED_MODIFIERS = {
 
 
 def instruction(*names: str, on_floats: bool = False) -> Callable[[Lowering], Lowering]:
-    """A name is the start of an opcode, and the longest wins. `on_floats` goes first for those with a float type."""
+    """Registers the function that lowers the opcodes which start with one of these names. The longest name wins.
+
+    For an opcode with a float type, a function registered `on_floats` is preferred.
+    """
 
     def register(lowering: Lowering) -> Lowering:
         _LOWERINGS.update({(name, on_floats): lowering for name in names})
@@ -49,7 +52,7 @@ def _find(opcode: str) -> tuple[str, Lowering] | None:
 
 def lower_instruction(builder: ProgramBuilder, frame: FunctionFrame, statement: Instruction) -> None:
     if not (found := _find(statement.opcode)):
-        raise malformed(statement.line, f"{statement.opcode} is not an instruction that the emulator knows.")
+        raise NotUnderstood(statement.line, f"{statement.opcode} is not an instruction that the emulator knows.")
     name, lowering = found
     operation = Emitter(builder, frame, statement, name)
     lowering(operation)
@@ -65,4 +68,4 @@ _refuse("surfaces", "suld", "sust", "sured", "suq")
 _refuse(_BLACKWELL, "tcgen05", "clusterlaunchcontrol", "st.bulk")
 _refuse("memory shared between GPUs", "multimem")
 _refuse("a stack that grows at run time", "alloca", "stacksave", "stackrestore")
-_refuse("the scalar video instructions", "vadd", "vsub", "vabsdiff", "vmin", "vmax", "vshl", "vshr", "vmad", "vset")
+_refuse("this scalar video instruction", "vshl", "vshr", "vmad", "vset")

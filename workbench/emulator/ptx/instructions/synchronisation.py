@@ -9,14 +9,9 @@ from workbench.emulator.ptx.instructions.registry import instruction
 from workbench.emulator.ptx.syntax import Name, Operand
 from workbench.emulator.ptx.vm import control, mbarriers, memory
 from workbench.emulator.ptx.vm import state as s
-from workbench.emulator.ptx.vm.effects import Effects, Order, Proxy
+from workbench.emulator.ptx.vm.effects import Effects, Order
 
-_PROXIES: dict[str, Proxy] = {
-    "alias": "alias",
-    "async": "async",
-    "async::generic": "async",
-    "tensormap::generic": "tensormap",
-}
+_PROXIES = {"alias": "alias", "async": "async", "async::generic": "async", "tensormap::generic": "tensormap"}
 _FENCED_SPACES = SPACES | {f"sync_restrict::{name}": SPACES[name] for name in ("shared::cta", "shared::cluster")}
 _SINK = Name("_")
 
@@ -34,14 +29,8 @@ def barrier(op: Emitter) -> None:
     else:
         op.operands(*((2, 0) if mode == "arrive" else (1, 1)))
         (number, *threads), vote = op.instruction.operands, 0
-    op.emit(
-        control.barrier(mode != "arrive"),
-        facts,
-        members=op.whole_warp,
-        number=op.source(number, U32),
-        threads=op.source(threads[0] if threads else 0, U32),
-        vote=op.source(vote, PREDICATE),
-    )
+    counts = {"number": op.source(number, U32), "threads": op.source(threads[0] if threads else 0, U32)}
+    op.emit(control.barrier(mode != "arrive"), facts, members=op.whole_warp, vote=op.source(vote, PREDICATE), **counts)
     if reduction and result is not None:
         op.emit(control.barrier_result(reduction), d=op.target(result, U32 if reduction == "popc" else PREDICATE))
 
@@ -58,15 +47,10 @@ def cluster_barrier(op: Emitter) -> None:
 def fence(op: Emitter) -> None:
     """Every access takes effect at once and in order, so a fence matters only to the sanitizer."""
     op.ignore("gl")  # membar's name for the default scope
-    op.declare(
-        Effects(
-            "mbarrier_init_fence" if op.flag("mbarrier_init") else "fence",
-            "load/store",
-            space=_FENCED_SPACES.get(op.optional(_FENCED_SPACES), s.GENERIC),
-            proxy=_PROXIES[op.choice(_PROXIES)] if op.flag("proxy") else "generic",
-            **op.ordering("sc" if op.name == "membar" else "acq_rel", "gpu"),
-        )
-    )
+    facts = op.ordering("sc" if op.name == "membar" else "acq_rel", "gpu")
+    facts["space"] = _FENCED_SPACES.get(op.optional(_FENCED_SPACES), s.GENERIC)
+    facts["proxy"] = _PROXIES[op.choice(_PROXIES)] if op.flag("proxy") else "generic"
+    op.declare(Effects("mbarrier_init_fence" if op.flag("mbarrier_init") else "fence", "load/store", **facts))
 
 
 @instruction("nanosleep", "griddepcontrol", "setmaxnreg", "pmevent")

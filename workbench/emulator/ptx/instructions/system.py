@@ -1,4 +1,4 @@
-"""What the driver provides to a kernel: printf, assert and trap."""
+"""The functions that the driver provides to a kernel, printf and assert, and the trap instruction."""
 
 import math
 import re
@@ -47,7 +47,7 @@ def _vprintf(result: int, pattern: int, values: int) -> Callable[[StoppedWarp], 
 
 
 class _Printer:
-    """Takes values from printf's buffer, in which each is aligned to its size."""
+    """Formats one lane's printf. It takes values from the buffer of arguments, where each is aligned to its size."""
 
     def __init__(self, stop: StoppedWarp, lane: int, address: int) -> None:
         self._stop, self._lane, self._address = stop, lane, address
@@ -62,12 +62,10 @@ class _Printer:
         flags, width, precision, length, letter = match.groups()
         if letter == "%":
             return "%"
-        width, precision = (
-            self._take("i", 4) if part == "*" else int(part or 0)
-            for part in (width, "-1" if precision is None else precision)
-        )
+        parts = width, "-1" if precision is None else precision
+        width, precision = (self._take("i", 4) if part == "*" else int(part or 0) for part in parts)
         flags += "-" * (width < 0)
-        width, precision = min(abs(width), _WIDEST), min(precision, _WIDEST)  # a negative precision is none
+        width, precision = min(abs(width), _WIDEST), min(precision, _WIDEST)  # A negative precision counts as none.
         if letter in "fFeEgGaA":
             value = self._take("f", 8)
             prefix, text = _float(value, flags, precision, letter.lower())
@@ -98,7 +96,7 @@ def _sign(negative: bool, flags: str) -> str:
 
 
 def _integer(value: int, flags: str, precision: int, letter: str) -> tuple[str, str]:
-    """What goes before any padding with zeros, and what goes after."""
+    """Formats an integer. Returns the part before any padding with zeros, and the part after it."""
     digits = format(abs(value), letter if letter in "ox" else "d").lstrip("0").zfill(1 if precision < 0 else precision)
     if letter in "di":
         return _sign(value < 0, flags), digits
@@ -110,16 +108,16 @@ def _integer(value: int, flags: str, precision: int, letter: str) -> tuple[str, 
 def _float(value: float, flags: str, precision: int, letter: str) -> tuple[str, str]:
     sign, value = _sign(math.copysign(1, value) < 0, flags), abs(value)
     if letter != "a" or not math.isfinite(value):
-        return sign, format(
-            value, f"{'#' * ('#' in flags)}.{6 if precision < 0 else precision}{letter.replace('a', 'f')}"
-        )
+        form = f"{'#' * ('#' in flags)}.{6 if precision < 0 else precision}{letter.replace('a', 'f')}"
+        return sign, format(value, form)
     whole, fraction, exponent = re.split("[.p]", value.hex()[2:])
     places = len(fraction.rstrip("0")) if precision < 0 else precision
     digits = f"{round(Fraction(int(whole + fraction, 16) * 16**places, 16 ** len(fraction))):0{places + 1}x}"
     return sign + "0x", f"{digits[0]}{'.' * (places > 0 or '#' in flags)}{digits[1:]}p{exponent}"
 
 
-# The types of a call's arguments, and what makes its action from the registers of the result and the arguments.
+# For each function: its arguments' types, and a factory that takes the registers of its result and its arguments and
+# returns the Python function to run.
 SYSTEM_CALLS: dict[str, tuple[tuple[DType, ...], Callable[..., Callable[[StoppedWarp], None]]]] = {
     "vprintf": ((U64, U64), _vprintf),
     "__assertfail": ((U64, U64, U32, U64, U64), _assert_fail),

@@ -16,7 +16,7 @@ from workbench.emulator.ptx.vm.state import OK, block_of, broadcast, fail, has_l
 TICKS_PER_READING = 256
 
 
-@handler(Effects("other", "control", leaves=True), index="condition", count="number", targets=["label"])
+@handler(Effects("other", "control", leaves=True), "count", index="condition", targets=["label"])
 def jump(warp: Any, op: Any, registers: int, mask: int) -> int:
     """Sends each lane to the target that its index selects. A target of -1 is not allowed."""
     pcs, targets = at(registers + s.PCS, i32), table(op, op.targets)

@@ -44,15 +44,18 @@ class Handler(NamedTuple):
 
 
 def handler_family(
-    effects: Effects | Callable[..., Effects], /, **roles: Role | list[Role]
+    effects: Effects | Callable[..., Effects], /, *numbers: str, **roles: Role | list[Role]
 ) -> Callable[[Callable[VariantKey, Body]], Callable[VariantKey, Handler]]:
     """Declares handlers that differ by type or mode. The decorated function takes those and returns a handler's body.
 
-    Calling the result gives the `Handler`, which is compiled on first use and cached on disk under the names of the
-    arguments. `effects` may be a function of the same arguments. The scheduler itself reads an operand `members` or
-    `target`, so such an operand must come first.
+    `numbers` names the operands that are plain numbers, and `roles` gives the role of each of the others. The scheduler
+    itself reads an operand `members` or `target`, so that one must be the first of `roles`. `effects` may be a function
+    of the decorated function's arguments.
+
+    Calling the result gives the `Handler`, which is compiled on first use and cached on disk under its arguments'
+    names.
     """
-    operands = Operands(roles)
+    operands = Operands(roles | dict.fromkeys(numbers, "number"))
 
     def declare(factory: Callable[..., Body]) -> Any:
         @functools.cache
@@ -67,9 +70,9 @@ def handler_family(
     return declare
 
 
-def handler(effects: Effects, /, **roles: Role | list[Role]) -> Callable[[Body], Callable[[], Handler]]:
+def handler(effects: Effects, /, *numbers: str, **roles: Role | list[Role]) -> Callable[[Body], Callable[[], Handler]]:
     """Declares a handler that has only one variant. The decorated function is its body."""
-    return lambda body: handler_family(effects, **roles)(functools.wraps(body)(lambda: body))
+    return lambda body: handler_family(effects, *numbers, **roles)(functools.wraps(body)(lambda: body))
 
 
 # The scheduler takes branches itself, so this handler has no code.

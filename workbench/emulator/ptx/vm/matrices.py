@@ -17,7 +17,7 @@ from workbench.emulator.arithmetic.tensor import A_SIZE, B_SIZE, C_SIZE, ROWS
 from workbench.emulator.intrinsics import address_of, at, call, record, scratch, table
 from workbench.emulator.native import i64, inline
 from workbench.emulator.ptx.vm import state as s
-from workbench.emulator.ptx.vm.effects import Effects
+from workbench.emulator.ptx.vm.effects import Action, Effects
 from workbench.emulator.ptx.vm.handlers import Body, handler, handler_family
 from workbench.emulator.ptx.vm.memory import host_address, window
 from workbench.emulator.ptx.vm.state import OK, note_progress, warp_of
@@ -26,11 +26,11 @@ _MMA = Effects("mma", "tensor")
 _WGMMA = Effects("wgmma", "tensor", reads=True, space=s.IN_SHARED, lanes=1, proxy="async", completion="wgmma group")
 
 
-@handler_family(
-    lambda store: Effects("move_matrices", "load/store", reads=not store, writes=store),
-    rows="number",
-    elements=["transferred"],
-)
+def _moves(action: Action, store: bool, **more: Any) -> Effects:
+    return Effects(action, "load/store", reads=not store, writes=store, **more)
+
+
+@handler_family(lambda store: _moves("move_matrices", store), "rows", elements=["transferred"])
 def move_matrices(store: bool) -> Body:
     """ldmatrix and stmatrix. Each row has eight 16-bit elements, and its address comes from one lane."""
 
@@ -70,15 +70,13 @@ def fragment_address(op: Any, registers: int, element: int, size: int) -> Any:
 
 
 @handler_family(
-    lambda element, store: Effects(
-        "move_fragment", "load/store", reads=not store, writes=store, size=element.itemsize, lanes=1
-    ),
+    lambda element, store: _moves("move_fragment", store, size=element.itemsize, lanes=1),
+    "displacement",
+    "space",
+    "alignment",
+    "count",
     base="address",
-    displacement="number",
     stride="data",
-    space="number",
-    alignment="number",
-    count="number",
     elements=["transferred"],
     lines=["number"],
     positions=["number"],
@@ -124,9 +122,7 @@ def _scatter(matrix: Any, registers: int, places: Any, count: int, element_type:
         at(registers + places[i], element_type)[0] = matrix[i]
 
 
-@handler_family(
-    _MMA, core="callback", depth="number", columns="number", a=["data"], b=["data"], c=["data"], d=["result"]
-)
+@handler_family(_MMA, "depth", "columns", core="callback", a=["data"], b=["data"], c=["data"], d=["result"])
 def multiply(operand: DType, accumulator: DType) -> Body:
     """mma and wmma.mma: D = A B + C for 16 rows. `core` does the tensor core's arithmetic."""
     operand_type, accumulator_type = operand.type, accumulator.type
@@ -200,14 +196,14 @@ def _fetch_described(
 
 @handler_family(
     _WGMMA,
+    "columns",
+    "a_k_major",
+    "b_k_major",
+    "a_sign",
     core="callback",
-    columns="number",
     a_descriptor="address",
     b_descriptor="address",
     scale_d="data",
-    a_k_major="number",
-    b_k_major="number",
-    a_sign="number",
     a=["data"],
     d=["accumulator"],
 )
@@ -248,7 +244,7 @@ def multiply_described(operand: DType, accumulator: DType) -> Body:
     return step
 
 
-@handler(Effects("wait", "tensor", completion="wgmma group"), groups_left="number")
+@handler(Effects("wait", "tensor", completion="wgmma group"), "groups_left")
 def wait_for_warpgroup(warp: Any, op: Any, registers: int, mask: int) -> int:
     """wgmma.wait_group.
 

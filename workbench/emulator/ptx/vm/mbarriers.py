@@ -35,11 +35,11 @@ def initialise(valid: bool) -> Body:
 
 @handler(
     Effects("mbarrier_arrive", "load/store", reads=True, writes=True),
+    "sign",
+    "drops",
     state="defined result",
     arrivals="control",
     size="control",
-    sign="number",
-    drops="number",
 )
 def arrive(warp: Any, op: Any, registers: int, mask: int) -> int:
     """Counts arrivals, and adds `sign` times `size` to the bytes that are expected.
@@ -70,11 +70,10 @@ def test_phase(by_parity: bool) -> Body:
             word = at(located[lane], i64)[0]
             if not is_valid(word):
                 return fail(warp, s.BAD_MBARRIER, lane)
-            awaited = (
-                i64(at(registers + op.phase, u32)[lane] & 1)
-                if by_parity
-                else phase_of(at(registers + op.phase, i64)[lane])
-            )
+            if by_parity:
+                awaited = i64(at(registers + op.phase, u32)[lane] & 1)
+            else:
+                awaited = phase_of(at(registers + op.phase, i64)[lane])
             over = phase_of(word) != awaited
             at(registers + op.over, u8)[lane] = over
             warp.polled |= i64(not over) << lane

@@ -102,10 +102,8 @@ def _host_or_sink(
         return host
     number, offset = address >> NUMBER_SHIFT, address & _OFFSET
     if space == s.IN_SHARED or space == s.IN_CLUSTER or (space == s.GENERIC and number == SHARED):
-        near = (
-            offset & _IN_BLOCK < s.PAGES << s.PAGE_SHIFT
-            and offset >> s.RANK_SHIFT < record(warp.cluster, s.CLUSTER).block_count
-        )
+        in_cluster = offset >> s.RANK_SHIFT < record(warp.cluster, s.CLUSTER).block_count
+        near = in_cluster and offset & _IN_BLOCK < s.PAGES << s.PAGE_SHIFT
     elif space == s.IN_LOCAL or (space == s.GENERIC and number == LOCAL):
         near = offset < _IN_BLOCK
     else:
@@ -123,15 +121,7 @@ def locate_for_python(warp: int, lane: int, address: int, size: int, alignment: 
     return int(host_address(record(warp, s.WARP), lane, address, size, alignment, space, write))
 
 
-@handler_family(
-    Effects("locate", "none"),
-    base="address",
-    displacement="number",
-    size="number",
-    write="number",
-    lanes="number",
-    forgives="number",
-)
+@handler_family(Effects("locate", "none"), "displacement", "size", "write", "lanes", "forgives", base="address")
 def locate(space: int, pointer: DType) -> Body:
     """Checks and translates each lane's address. `lanes` is as in `Effects`.
 
@@ -191,7 +181,7 @@ def load(element: DType, register: DType, count: int, polls: bool) -> Body:
     return gather
 
 
-@handler_family(_LOAD, target="label", base="address", displacement="number", values=["result"])
+@handler_family(_LOAD, "displacement", target="label", base="address", values=["result"])
 def load_shared(pointer: DType, element: DType, register: DType, count: int) -> Body:
     """A fast path for a whole warp that loads from one shared array.
 
@@ -243,10 +233,10 @@ def store(element: DType, register: DType, count: int) -> Body:
 
 @handler_family(
     Effects("atomic", "load/store", reads=True, writes=True),
+    "element",
     old="result",
     b="atomic operand",
     c="atomic operand",
-    element="number",
 )
 def atomic(in_shared: Meaning, in_global: Meaning) -> Body:
     """Updates one `element` of each lane's vector, lane by lane. An update that changes nothing counts as a poll."""
@@ -300,7 +290,7 @@ def finish_copies(warp: Any, lanes: int, groups_left: int) -> None:
     warp.copy_count = kept
 
 
-@handler(_COPY, base="address", displacement="number", size="number", present="control", forgives="number")
+@handler(_COPY, "displacement", "size", "forgives", base="address", present="control")
 def issue_copy(warp: Any, op: Any, registers: int, mask: int) -> int:
     """Queues a `cp.async` for each lane.
 
@@ -317,9 +307,8 @@ def issue_copy(warp: Any, op: Any, registers: int, mask: int) -> int:
         copy.to, copy.size, copy.present = located[lane], size, min(present[lane], size)
         copy.lane, copy.group = lane, 0
         if copy.present:  # A copy of no bytes may name any address.
-            copy.source = _host_or_sink(
-                warp, lane, sources[lane] + op.displacement, copy.present, size, s.IN_GLOBAL, False, op.forgives != 0
-            )
+            source = sources[lane] + op.displacement
+            copy.source = _host_or_sink(warp, lane, source, copy.present, size, s.IN_GLOBAL, False, op.forgives != 0)
             if not copy.source:
                 return s.FAULT
         warp.copy_count += 1
@@ -335,7 +324,7 @@ def commit_copies(warp: Any, op: Any, registers: int, mask: int) -> int:
     return OK
 
 
-@handler(Effects("wait", "load/store", completion="cp.async group"), groups_left="number")
+@handler(Effects("wait", "load/store", completion="cp.async group"), "groups_left")
 def wait_for_copies(warp: Any, op: Any, registers: int, mask: int) -> int:
     finish_copies(warp, mask, i64(op.groups_left))
     return OK

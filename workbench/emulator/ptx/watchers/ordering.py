@@ -153,7 +153,7 @@ def tell(warp: Any, op: Any, registers: int, mask: int) -> int:
 @watcher("site", "multiply_adds")
 def tally(warp: Any, op: Any, registers: int, mask: int) -> int:
     """Counts an instruction."""
-    monitor = monitor_of(warp.warp)
+    monitor = monitor_of(warp.watched)
     count_instructions(monitor, op.site, 1, count_ones(mask), op.multiply_adds)
     return OK
 

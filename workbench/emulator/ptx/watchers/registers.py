@@ -157,6 +157,8 @@ def _check_members(warp: Any, members: Any, mask: int, site: int) -> None:
 
 @handler_family(
     _TOGETHER,
+    "site",
+    "check",
     members="control",
     d_marks="result",
     p_marks="result",
@@ -165,8 +167,6 @@ def _check_members(warp: Any, members: Any, mask: int, site: int) -> None:
     c_marks="data",
     b="data",
     c="data",
-    site="number",
-    check="number",
 )
 def watch_shuffle(source: Meaning) -> Body:
     """Traces a shuffle. With `check` it also moves the marks, and marks a value that comes from an absent lane."""
@@ -201,14 +201,14 @@ def watch_shuffle(source: Meaning) -> Body:
 
 @handler_family(
     _TOGETHER,
+    "d_size",
+    "p_size",
+    "a_size",
+    "site",
     members="control",
     d_marks="result",
     p_marks="result",
     a_marks="data",
-    d_size="number",
-    p_size="number",
-    a_size="number",
-    site="number",
 )
 def watch_collective(has_result: bool, has_source: bool) -> Body:
     """Marks the results of a vote, match or reduction if any member's source is marked. Absent operands have size 0.

@@ -1,6 +1,6 @@
 """What all watchers need: their declaration, the neighbouring micro-op, and access to marks."""
 
-from collections.abc import Callable
+import functools
 from typing import Any
 
 from numpy import uint8 as u8
@@ -8,17 +8,14 @@ from numpy import uint8 as u8
 from workbench.emulator.intrinsics import address_of, at, call, record
 from workbench.emulator.native import i64, inline
 from workbench.emulator.ptx.vm import state as s
-from workbench.emulator.ptx.vm.effects import Effects, Role
-from workbench.emulator.ptx.vm.handlers import Body, Handler, handler
+from workbench.emulator.ptx.vm.effects import Effects
+from workbench.emulator.ptx.vm.handlers import handler
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.dispatch import event, monitor_of
 from workbench.emulator.sanitizer.events.undefined import highest
 
-
-def watcher(*numbers: str, **others: Role | list[Role]) -> Callable[[Body], Callable[[], Handler]]:
-    """Declares a watcher. It changes nothing that the kernel can see, so even a register's offset is only a number."""
-    roles: dict[str, Role] = dict.fromkeys(numbers, "number")
-    return handler(Effects("other", "none"), **roles, **others)
+# Declares a watcher. It changes nothing that the kernel can see, so even a register's offset is only a number to it.
+watcher = functools.partial(handler, Effects("other", "none"))
 
 
 @inline
