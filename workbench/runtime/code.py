@@ -141,7 +141,7 @@ class Code:
     def require_launchable(self, geometry: Geometry, where: Emulation | Gpu) -> None:
         target = where.target
         if isinstance(where, Gpu):
-            static_shared = self.module.on(where).shared.static_bytes(self.symbol)
+            static_shared = self.module.on(where).static_shared(self.symbol)
         else:
             static_shared = self.program(where).shared.static_bytes
             if (capability := self.module.syntax.capability) > target.capability:

@@ -24,7 +24,7 @@ def jump(warp: Any, op: Any, registers: int, mask: int) -> int:
         if has_lane(mask, lane):
             index = at(registers + op.index, u32)[lane]
             if index >= op.count or targets[index] < 0:
-                return fail(record(warp, s.WARP), s.BAD_JUMP, lane)
+                return fail(warp, s.BAD_JUMP, lane)
             pcs[lane] = targets[index]
     return s.JUMPED
 
