@@ -14,7 +14,7 @@ from workbench.core.launch import Geometry
 from workbench.core.tensor_maps import Tiling
 from workbench.emulator.emulation import Emulation
 from workbench.emulator.machine.addresses import FIRST_ALLOCATION, NUMBER_LIMIT, NUMBER_SHIFT, base_address, host_bytes
-from workbench.emulator.machine.memory import Allocation, Region
+from workbench.emulator.machine.memory import AddressRange, Region
 from workbench.emulator.ptx import syntax
 from workbench.emulator.ptx.executor import Execution
 from workbench.emulator.ptx.lowering import lower
@@ -28,21 +28,21 @@ from workbench.emulator.sanitizer.watch import Observations, Watch
 
 class EmulatedDevice:
     def __init__(self) -> None:
-        self._allocations = weakref.WeakValueDictionary[int, Allocation]()
+        self._allocations = weakref.WeakValueDictionary[int, AddressRange]()
         self._next_number, self._lock = FIRST_ALLOCATION, threading.Lock()
         self._published = weakref.WeakSet[LoadedModule]()  # modules that may have stored their variables' addresses
 
-    def reserve(self) -> Allocation:
+    def reserve(self) -> AddressRange:
         """Reserves a range of addresses without memory. Eight million others are handed out before it is reused."""
         with self._lock:
             while True:
                 number = self._next_number
                 self._next_number = number + 1 if number + 1 < NUMBER_LIMIT else FIRST_ALLOCATION
                 if number not in self._allocations:
-                    self._allocations[number] = allocation = Allocation(base_address(number))
+                    self._allocations[number] = allocation = AddressRange(base_address(number))
                     return allocation
 
-    def upload(self, data: bytes, stream: int, name: str) -> Allocation:
+    def upload(self, data: bytes, stream: int, name: str) -> AddressRange:
         """Allocates memory that holds these bytes. Reports call it `name`."""
         allocation = self.reserve()
         allocation.region = Region.of_bytes(name, bytearray(data))
@@ -81,7 +81,7 @@ class EmulatedDevice:
 class EmulatedModule(LoadedModule):
     """A module with its kernels, each of which is lowered when it is first launched."""
 
-    def __init__(self, module: syntax.ParsedModule, reserve: Callable[[], Allocation]) -> None:
+    def __init__(self, module: syntax.ParsedModule, reserve: Callable[[], AddressRange]) -> None:
         super().__init__(module, reserve)
         self._programs: dict[tuple[str, Variant | None], Program] = {}
         self._lowering = threading.Lock()

@@ -144,7 +144,7 @@ class Region:
 
 
 @dataclass(eq=False)
-class Allocation:
+class AddressRange:
     """A range of device addresses, which is not given to anything else while this object lives."""
 
     address: int

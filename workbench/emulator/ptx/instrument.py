@@ -5,7 +5,7 @@ runs a program without any watchers.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, get_args
 
 from workbench.core.dtypes import DType, bits_type
@@ -133,8 +133,8 @@ class Instrumenter:
         return self._site_numbers[line]
 
     def _watcher(self, handler: Handler, *, guarded: bool = True, **operands: Any) -> MicroOp:
-        if "site" in handler.operands.make._fields:
-            operands.setdefault("site", self._site)
+        if "site" in handler.operands.make._fields and "site" not in operands:
+            operands["site"] = self._site
         named, guard = handler.operands.make(**operands), self._op.guard if guarded else 0
         return MicroOp(handler, named, handler.effects, self._op.instruction, guard, StoppedWarp.review)
 
@@ -149,7 +149,7 @@ class Instrumenter:
         return self._checker(registers.require, use=use, register=slot, size=slot.size, lanes=lanes, **options)
 
     def _propagate(
-        self, result: Slot, sources: Iterable[Slot] = (), parts: int = 1, data_count: int = 0
+        self, result: Slot, sources: Sequence[Slot] = (), parts: int = 1, data_count: int = 0
     ) -> list[MicroOp]:
         if result not in self._tainted:
             return []

@@ -30,12 +30,12 @@ class Stops:
         warps = self._resident.warps
         held = np.flatnonzero(warps["held"])
         if len(held):
-            self._stepper.pause(_Paused(self._resident, self._source, int(held[0])))
+            self._stepper.pause(_PausedBlock(self._resident, self._source, int(held[0])))
             warps["released"][held], warps["held"] = warps["held_at"][held], 0
         return bool(len(held))
 
 
-class _Paused:
+class _PausedBlock:
     def __init__(self, resident: Resident, source: SourceMap, warp: int) -> None:
         self._resident, self._source, self._rank = resident, source, warp // resident.warps_per_block
         program, first = resident.program, self._rank * resident.warps_per_block

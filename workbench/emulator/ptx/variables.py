@@ -11,7 +11,7 @@ from workbench.core.cxx import source_name
 from workbench.core.dtypes import BF16, F16, F32, F64, DType, bits_type
 from workbench.core.layouts import Layout, round_up
 from workbench.emulator.machine.addresses import FUNCTIONS, NUMBER_SHIFT
-from workbench.emulator.machine.memory import Allocation, Region
+from workbench.emulator.machine.memory import AddressRange, Region
 from workbench.emulator.ptx import syntax
 from workbench.emulator.ptx.syntax import TYPES, Float, Initial, NotUnderstood, Variable, unmodelled
 from workbench.emulator.ptx.vm import state as s
@@ -45,9 +45,9 @@ def lay_out(variables: Iterable[Variable], start: int = 0) -> tuple[list[int], i
 class LoadedModule:
     """A module and the memory of its variables. A variable gets memory once a kernel or the host names it."""
 
-    def __init__(self, module: syntax.ParsedModule, reserve: Callable[[], Allocation]) -> None:
+    def __init__(self, module: syntax.ParsedModule, reserve: Callable[[], AddressRange]) -> None:
         self.syntax = module
-        self.allocations: dict[str, Allocation] = collections.defaultdict(reserve)  # by the name of a variable
+        self.allocations: dict[str, AddressRange] = collections.defaultdict(reserve)  # by the name of a variable
         self.functions = [function for function in module.functions.values() if not function.is_entry]
         # Modules with the same functions give them the same addresses. A call through another module's address faults.
         signature = zlib.crc32(repr([function.name for function in self.functions]).encode()) % 2**20

@@ -32,7 +32,7 @@ _SIGNALS, _GROUP = "mbarrier::complete_tx::bytes", "bulk_group"
 _U16 = TYPES["u16"]
 
 
-class _Pointer(NamedTuple):
+class _AddressOperand(NamedTuple):
     slot: Slot
     displacement: int
     space: int
@@ -49,8 +49,8 @@ class _Pointer(NamedTuple):
         return stop.memory(lane, self.value(stop, lane, rank), size, alignment, self.space, write=write)
 
 
-def _pointer(op: Emitter, operand: Operand, space: int) -> _Pointer:
-    return _Pointer(*op.wide_address(operand), space)
+def _pointer(op: Emitter, operand: Operand, space: int) -> _AddressOperand:
+    return _AddressOperand(*op.wide_address(operand), space)
 
 
 # Gives the copy that one lane asks for. The last argument is a multicast's destination block, or None.

@@ -16,7 +16,7 @@ from numpy import uint8 as u8
 from numpy import uint64 as u64
 
 from workbench.emulator.intrinsics import at, count_trailing_zeros, hidden
-from workbench.emulator.native import i64, inline, outlined
+from workbench.emulator.native import i64, inline, outlined, spliced
 from workbench.emulator.sanitizer.events import clocks
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.clocks import SEVERAL, SITE_SHIFT, STRONG, TIME_SHIFT, before_warp, ordered
@@ -312,7 +312,7 @@ def _write_strongly(monitor: Any, warp: Any, area: Any, cell: int, mine: int, ho
             warp.acquired = node
 
 
-@inline
+@spliced
 def _unsettled_reads(monitor: Any, warp: Any, area: Any) -> Any:
     """Lists in `monitor.spare` the pairs that may hold a read which is unordered with this warp, and counts them.
 
@@ -327,7 +327,7 @@ def _unsettled_reads(monitor: Any, warp: Any, area: Any) -> Any:
     return count
 
 
-@inline
+@spliced
 def _write_under_write(monitor: Any, warp: Any, written: int, mine: int, how: int, in_shared: bool) -> Any:
     """Returns the stamp `written` if that write is unordered with this one, and otherwise 0."""
     # If two threads' copies are both in flight, it shows only when they complete whether they bring the same value.
@@ -336,7 +336,7 @@ def _write_under_write(monitor: Any, warp: Any, written: int, mine: int, how: in
     return 0 if deferred or ordered(monitor, warp, mine & 31, written, in_shared) else written
 
 
-@inline
+@spliced
 def _reads_under_write(
     monitor: Any, warp: Any, area: Any, pair: int, cell: int, address: int, width: int, mine: int, how: int
 ) -> None:
