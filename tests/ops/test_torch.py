@@ -200,3 +200,19 @@ def test_a_blueprint_is_part_of_a_compiled_graph(values):
     for dtype in (torch.float32, torch.float16):
         assert torch.equal(compiled(wb.plan_matmul(x, w, out_dtype=dtype).blueprint), (x @ w).to(dtype))
         assert compiled(wb.plan_matmul(x, w, out_dtype=dtype).blueprint).dtype == dtype
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_torch_func_differentiates_and_maps_them(values):
+    xs, w = values(2, 4), values(4, 3)
+    ours, theirs = (
+        torch.vmap(torch.func.grad(lambda x, f=f, g=g: g(f(x, w), 2).sum()))(xs)
+        for f, g in ((wb.matmul, wb.powi), (torch.matmul, torch.pow))
+    )
+    assert torch.equal(ours, theirs)
+
+
+def test_a_tensor_can_be_resized_after_a_call():
+    x = torch.ones(4, dtype=torch.double)
+    assert torch.equal(multiplied(x, wb.powi(x, 2)), x)
+    assert x.resize_(1000).shape == (1000,)

@@ -87,7 +87,7 @@ def test_a_tensor_is_gone_once_its_storage_has_moved():
     table = linked((x := torch.zeros(64))[32:])
     launch("follow", 32, table, None)
     assert x.tolist() == [0] * 32 + [1] * 32
-    x.share_memory_()
+    x.resize_(2**20)
     with pytest.raises(wb.KernelFault, match="its array is gone"):
         launch("follow", 32, table, None)
 
@@ -207,3 +207,33 @@ def test_a_launch_lets_go_of_its_arrays(use):
         assert kept[1]() is None
     finally:
         gc.enable()
+
+
+def test_a_stored_pointer_cannot_overrun_into_another_stored_view():
+    pool = np.zeros(64, "f4")
+    tables = [linked(view) for view in (pool, pool[32:], pool[:32])]
+    with pytest.raises(wb.KernelFault, match=r"x\[32\]"):
+        launch("follow", 40, tables[-1], None)
+    assert not pool[32:].any()
+
+
+def test_comparing_two_views_does_not_hide_an_overrun():
+    kernel = wb.Kernel.from_cuda("__global__ void k(float* a, float* b) { if (a < b) a[threadIdx.x] = 1; }")
+    with pytest.raises(wb.KernelFault, match=r"a\[32\]"):
+        kernel.launch(1, 40, (pool := np.zeros(64, "f4"))[:32], pool[32:])
+
+
+def test_a_range_may_end_at_another_view():
+    kernel = wb.Kernel.from_cuda("__global__ void k(float* p, float* end) { while (p != end) *p++ = 1; }")
+    kernel.launch(1, 1, (pool := np.zeros(64, "f4"))[:21], pool[21:])
+    assert pool.sum() == 21
+
+
+def test_among_many_stored_pointers_a_launch_maps_those_that_it_can_reach():
+    link, arrays, tables = wb.Kernel.from_cuda(SOURCE, "link"), np.zeros((50, 32), "f4"), np.zeros((51, 1), "u8")
+    for table, x in zip(tables, [*arrays, tables[7].view("f4")], strict=True):
+        link.launch(1, 1, table, x)
+    twice = wb.Kernel.from_cuda("__global__ void k(float*** table) { (**table)[threadIdx.x] = 1; }")
+    run = twice.launch(1, 32, tables[50])
+    assert arrays.sum(axis=1).nonzero()[0].tolist() == [7]
+    assert len(run.seen.arrays) < 8

@@ -11,6 +11,9 @@ from workbench.core.cache import digest, read_entry, write_entry
 # Left to itself, the assembler fuses multiplies and adds that the PTX keeps apart, which changes bits.
 ASSEMBLER_OPTIONS = ("--ptxas-options=--fmad=false", "--ptxas-options=-v")
 
+# Warnings about our additions to a source, about our stand-in for math.h, and from within installed libraries.
+_NOT_THE_USERS = re.compile(r"workbench_|describe_types|of \"?math\.h|\A[^\n]*-packages[/\\](nvidia|torch|cutlass)")
+
 
 class Binary(NamedTuple):
     names: tuple[str, ...]  # mangled: one for each of the source's expressions
@@ -26,7 +29,7 @@ class Binary(NamedTuple):
     def warnings(self) -> list[str]:
         """The warnings in the log, each with the lines of source that the compiler quotes after it."""
         found = re.finditer(r"^\S.*?\bwarning\b[^:\n]*:.*(?:\n[ \t].*)*", self.log, re.MULTILINE)
-        return [warning[0].rstrip() for warning in found if not re.search("workbench_|describe_types", warning[0])]
+        return [warning[0].rstrip() for warning in found if not _NOT_THE_USERS.search(warning[0])]
 
     def registers(self, entry: str) -> int:
         """The registers that one thread of the kernel needs; 0 if the log does not say."""

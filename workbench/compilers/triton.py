@@ -15,7 +15,7 @@ import numpy as np
 from workbench.compilers.triton_sources import Sources
 from workbench.core.cache import digest
 from workbench.core.dtypes import BF16, BOOL, F16, F32, F64, FP8, I32, I64, INTEGERS, DType, short_name
-from workbench.core.errors import CompileError, InvalidConfig, Unavailable
+from workbench.core.errors import CompileError, InvalidConfig, PassedOver, Unavailable
 from workbench.core.interrupts import uninterrupted
 from workbench.core.layouts import Layout
 from workbench.core.signature import POINTER, TENSOR_MAP, Buffer, Type, number_type, pointer_to
@@ -49,7 +49,7 @@ _TYPES |= {
 }
 
 
-class RuledOut(CompileError):
+class RuledOut(CompileError, PassedOver):
     """A `tl.static_assert` or the assembler has refused one configuration, which Triton's tuner passes over."""
 
 

@@ -48,12 +48,15 @@ class Sources:
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             return marshal.dumps(value.__code__, 2), self.fingerprint([value.__defaults__, cells])
         if isinstance(value, type):
-            members = [vars(kind) for kind in value.__mro__[:-1]]
-            return value.__qualname__, self.fingerprint(
-                [{x: own[x] for x in own if _is_code(own[x])} for own in members]
-            )
-        state = vars(value) if getattr(value, "__dict__", None) else getattr(value, "__func__", None)
-        return type(value).__qualname__, repr(value) if state is None else self.fingerprint(state)
+            members = {
+                name: x for kind in value.__mro__[-2::-1] for name, x in vars(kind).items() if _is_member(name, x)
+            }
+            return value.__qualname__, self.fingerprint(members)
+        if isinstance(value, set | frozenset):
+            return tuple(sorted(map(repr, value)))
+        state = getattr(value, "__func__", None) or getattr(value, "__dict__", None)
+        kind = type(value).__qualname__ if type(value).__module__ == "builtins" else self.fingerprint(type(value))
+        return kind, self.fingerprint(state) if state else repr(value)
 
     def _function(self, function: Any) -> Hashable:
         python = function.fn
@@ -80,6 +83,11 @@ def _is_compiled(value: Any) -> bool:
 def _is_code(value: Any) -> bool:
     kinds = types.FunctionType, staticmethod, classmethod
     return _is_compiled(value) or isinstance(value, kinds) or type(value).__name__ == "constexpr"
+
+
+def _is_member(name: str, value: Any) -> bool:
+    """Whether a class's attribute can affect code. Python's own bookkeeping would differ between processes."""
+    return _is_code(value) or not (name.startswith(("__", "_abc")) or inspect.isdatadescriptor(value))
 
 
 def _is_tritons_own(value: Any) -> bool:

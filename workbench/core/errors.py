@@ -35,6 +35,10 @@ class CompileError(RuntimeError):
     """The compiler refused a kernel; the message is its log."""
 
 
+class PassedOver(Exception):
+    """A second base of the errors for which Triton's tuner skips a configuration."""
+
+
 class KernelFault(RuntimeError):
     """A kernel did something that is an error, or undefined, on a GPU."""
 

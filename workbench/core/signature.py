@@ -62,6 +62,7 @@ class Buffer:
     undefined: bool = False
     tiling: Tiling | None = None  # if the kernel gets a tensor map of it
     wrapper: Any = None  # Triton's tensor descriptor or reinterpretation, if the array came in one
+    is_scratch: bool = False  # It ends with the launch, and so does any pointer that is stored in it.
     checks_gaps: bool = True  # False if the kernel may rightly read between a view's elements
 
 
@@ -202,7 +203,7 @@ def _check_elements(pointee: Type | None, buffer: Buffer) -> None:
 def _can_be_meant(pointee: Type, given: DType) -> bool:
     """Whether an array may rightly go to this pointer. Bytes and 16-byte integer vectors carry any data."""
     wanted, is_struct = pointee.element if pointee.dtype is None else pointee.dtype, pointee.kind == "struct"
-    if wanted in INTEGERS and (wanted.itemsize == 1 or pointee.size % 16 == 0):
+    if wanted in INTEGERS and (wanted.itemsize == 1 or pointee.alignment >= 16):
         return True
     if (
         pointee.kind != "float"
@@ -216,7 +217,10 @@ def _can_be_meant(pointee: Type, given: DType) -> bool:
     if is_struct and given.names and max(given.itemsize, pointee.size) % max(min(given.itemsize, pointee.size), 1):
         return False
     if wanted is None:
-        return bool(given.names) or pointee.size == 1 or given.kind != "f" or given.itemsize <= pointee.alignment
+        widest = max(number.itemsize for number in _numbers_in(given))
+        return (
+            bool(given.names) or pointee.size == 1 or (given.itemsize <= pointee.size and widest <= pointee.alignment)
+        )
     return all(_fits(pointee, wanted, number) for number in _numbers_in(given))
 
 

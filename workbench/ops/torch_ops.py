@@ -5,7 +5,7 @@ A call comes this way only when torch must see it. A plain eager call goes strai
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.launches import Matmul
 from workbench.ops.operands import INPUTS
 from workbench.ops.replays import Replays
-from workbench.runtime.arrays.torch import numpy_type, refuse_lost_gradient
+from workbench.runtime.arrays.torch import is_transformed, numpy_type, refuse_lost_gradient
 
 _OPERANDS = {"matmul": ("a", "b", "bias"), "gemv_ordered": ("x", "w"), "powi": ("x", "exponent")}
 _FIELDS = tuple(field.name for field in dataclasses.fields(Blueprint))
@@ -129,7 +129,7 @@ def _save_product(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
     a, b, bias = inputs[:3]
     ctx.save_for_backward(a, b)
     ctx.bias = (bias.shape, bias.dtype) if isinstance(bias, Tensor) else None
-    ctx.keywords = {"tf32": inputs[-3] is True, "backend": inputs[-2], "check": inputs[-1]}
+    ctx.options = inputs[-3] is True, *inputs[-2:]  # tf32, which only matmul has, then backend and check
 
 
 def _product_gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -139,11 +139,11 @@ def _product_gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     full = gradient if b.dim() > 1 else gradient.unsqueeze(-1)
     full = full if a.dim() > 1 else full.unsqueeze(-2)
     if needed[0]:
-        gradients[0] = _summed_product(full, columns.mT, rows, ctx.keywords).reshape(a.shape)
+        gradients[0] = _summed_product(full, columns.mT, rows, ctx.options).reshape(a.shape)
     if needed[1]:
         if columns.dim() == 2:  # The batch joins the sum, so that no matrix is made for each of its members.
             rows, full = rows.flatten(0, -2), full.flatten(0, -2)
-        gradients[1] = _summed_product(rows.mT, full, columns, ctx.keywords).reshape(b.shape)
+        gradients[1] = _summed_product(rows.mT, full, columns, ctx.options).reshape(b.shape)
     if ctx.bias and needed[2]:
         gradients[2] = (
             gradient.to(torch.promote_types(gradient.dtype, ctx.bias[1])).sum_to_size(ctx.bias[0]).to(ctx.bias[1])
@@ -151,12 +151,16 @@ def _product_gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     return tuple(gradients)
 
 
-def _summed_product(a: Tensor, b: Tensor, like: Tensor, keywords: dict[str, Any]) -> Tensor:
+def _summed_product(a: Tensor, b: Tensor, like: Tensor, options: Sequence[Any]) -> Tensor:
     """`a @ b`, summed over the axes along which `like` was broadcast, and rounded once to its type."""
     common = torch.promote_types(a.dtype, b.dtype)
     is_summed = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]) != like.shape[:-2]
     out_dtype = "f32" if common.itemsize < 4 and (is_summed or common != like.dtype) else None
-    return matmul(a.to(common), b.to(common), out_dtype=out_dtype, **keywords).sum_to_size(like.shape).to(like.dtype)
+    return (
+        _matmul(a.to(common), b.to(common), None, "auto", None, out_dtype, False, *options)
+        .sum_to_size(like.shape)
+        .to(like.dtype)
+    )
 
 
 def _save_power(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
@@ -169,17 +173,28 @@ def _power_gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     x, exponents = ctx.saved_tensors
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
     if exponents is None:
-        slope = powi(wide, None, ctx.exponent - 1 if ctx.exponent else 0, *ctx.options) * float(ctx.exponent)
+        slope = _powi(wide, None, ctx.exponent - 1 if ctx.exponent else 0, *ctx.options) * float(ctx.exponent)
     else:
         signed = exponents.view(torch.int64) if exponents.dtype == torch.uint64 else exponents.long()
         lower = (signed - (signed != 0).long()).view(torch.uint64 if exponents.dtype == torch.uint64 else torch.int64)
-        slope = powi(wide, lower, 0, *ctx.options) * exponents.to(wide.dtype)
+        slope = _powi(wide, lower, 0, *ctx.options) * exponents.to(wide.dtype)
     return (gradient * slope).sum_to_size(x.shape).to(x.dtype), *[None] * (len(ctx.needs_input_grad) - 1)
 
 
-for _product in (matmul, gemv_ordered):
-    _product.register_autograd(_product_gradients, setup_context=_save_product)
-powi.register_autograd(_power_gradients, setup_context=_save_power)
+def _differentiable(op: Any, save: Any, gradients: Any) -> Callable[..., Tensor]:
+    """Registers an op's gradients. `torch.func` cannot use those of a custom op, so it gets a Function of them."""
+    op.register_autograd(gradients, setup_context=save)
+
+    class Transformable(torch.autograd.Function):  # type: ignore[misc]
+        generate_vmap_rule = True
+        forward, setup_context, backward = map(staticmethod, (lambda *args: op(*args), save, gradients))
+
+    return lambda *args: Transformable.apply(*args) if is_transformed() else op(*args)
+
+
+_matmul = _differentiable(matmul, _save_product, _product_gradients)
+_gemv_ordered = _differentiable(gemv_ordered, _save_product, _product_gradients)
+_powi = _differentiable(powi, _save_power, _power_gradients)
 
 
 # From the public calls to the ops.
@@ -230,12 +245,12 @@ def call(name: str, operands: Sequence[Any], out: Any, options: Any, check: bool
     if name == "matmul":
         algorithm, blueprint, out_dtype, batch_invariant, tf32, backend = options
         choices = algorithm, _json_of(blueprint), _as_name(out_dtype), bool(batch_invariant), bool(tf32), backend
-        result = matmul(a, b, more[0] if more else None, *choices, bool(check))
+        result = _matmul(a, b, more[0] if more else None, *choices, bool(check))
     elif name == "gemv_ordered":
-        result = gemv_ordered(a, b, *options, bool(check))
+        result = _gemv_ordered(a, b, *options, bool(check))
     else:
         exponents, exponent = (b, 0) if isinstance(b, Tensor) else (None, b)
-        result = powi(a, exponents, exponent, bool(options[1]), options[2], bool(check))
+        result = _powi(a, exponents, exponent, bool(options[1]), options[2], bool(check))
     return result if out is None else _into(out, result)
 
 

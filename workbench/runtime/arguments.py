@@ -11,7 +11,7 @@ import numpy as np
 from workbench.core.signature import Buffer
 from workbench.core.tensor_maps import Tiling
 from workbench.runtime.arrays import as_array
-from workbench.runtime.arrays.base import Array, common_device
+from workbench.runtime.arrays.base import common_device
 from workbench.runtime.transfers import overlapping_groups
 
 
@@ -68,7 +68,7 @@ def describe(name: str, arg: Any, strided: bool = False) -> Any:
     if Out in wrappers and not array.writable:
         raise ValueError(f"{name} is read-only, so it cannot be a wb.Out.")
     if Out in wrappers:
-        refuse_hidden_copy(name, array)
+        array.refuse_hidden_copy(name)
     tiling = Tiling(array.layout, boxes.box, boxes.swizzle or 0) if boxes else None
     return Buffer(name, array.layout, array, Out in wrappers, tiling, triton_wrapper, checks_gaps=not tiling)
 
@@ -76,14 +76,6 @@ def describe(name: str, arg: Any, strided: bool = False) -> Any:
 def _is_tritons(arg: Any) -> bool:
     """Whether it is a host-side tensor descriptor, or what `triton.reinterpret` gives."""
     return hasattr(arg, "base") and any(kind.__module__.startswith("triton.") for kind in type(arg).__mro__)
-
-
-def refuse_hidden_copy(name: str, array: Array) -> None:
-    if array.is_hidden_copy:
-        raise TypeError(
-            f"{name} is a {type(array.owner).__name__}, which hands over a copy of its elements, so what the kernel "
-            "writes would be lost. Pass an array, such as the one that it holds."
-        )
 
 
 def describe_all(names: Iterable[str], args: Iterable[Any], *, strided: bool = False) -> list[Any]:

@@ -62,7 +62,7 @@ class Control:
 
 
 class Debugger:
-    """What `Kernel.debug` gives. It starts before the first line. Each move returns False if the launch ends first."""
+    """What `Kernel.debug` gives. It starts before the first line. A move returns False if the launch ends first."""
 
     def __init__(self, launch: Callable[[Control], Run], in_block: Any) -> None:
         self._control = Control(in_block)
@@ -72,7 +72,7 @@ class Debugger:
         self._run: Run | None = None
 
     def to_line(self, line: int, file: str | None = None) -> bool:
-        """Runs until the block is about to start this line, in the kernel's file or in one whose name ends in `file`."""
+        """Runs until the block is about to start this line of the kernel's file, or of one that ends in `file`."""
         line, control = operator.index(line), self._control
         return self._go(
             lambda lines, _: any(x.number == line and x.file.endswith(file or control.own_file) for x in lines),

@@ -79,6 +79,10 @@ class Kernel:
         """From a `@numba.cuda.jit` function."""
         return NumbaKernel(jit_function)
 
+    def keyword(self, name: str) -> str:
+        """How to spell one of `launch`'s own keywords for this kernel, whose parameters may have the same name."""
+        return name
+
     def in_order(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
         """A launch's keywords, with those that name parameters in the parameters' order."""
         return dict(keywords)
@@ -171,11 +175,15 @@ class TritonKernel(Kernel):
     def launch(self, grid: Any, *args: Any, **keywords: Any) -> Run:
         """Takes the constexprs, Triton's options such as num_warps, and the keywords of a CUDA kernel's launch.
 
-        A keyword that names one of the kernel's parameters is that parameter. `grid` may be a function of them all.
+        A keyword that names one of the kernel's parameters is that parameter, and `launch_seed=` or the like then
+        gives ours. `grid` may be a function of all the parameters.
         Nothing is timed. Under `autotune`, the result is that of `config`, or else of the first configuration that is
         not pruned and fits. A checked launch without `config` also checks each other one that the tuner would run.
         """
         return self._triton.launch(grid, args, keywords)
+
+    def keyword(self, name: str) -> str:
+        return f"launch_{name}" if name in self.function.arg_names else name
 
     def in_order(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
         return {name: keywords[name] for name in self.function.arg_names if name in keywords} | dict(keywords)

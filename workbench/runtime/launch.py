@@ -6,13 +6,15 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from workbench.core.cxx import source_name
 from workbench.core.dtypes import NDArray
 from workbench.core.launch import Geometry
 from workbench.core.signature import Buffer, Bytes
 from workbench.emulator.emulation import Emulation
 from workbench.gpu.device import Gpu
-from workbench.runtime.arguments import buffers_in, refuse_hidden_copy, with_buffers_replaced
+from workbench.runtime.arguments import buffers_in, with_buffers_replaced
 from workbench.runtime.backends import device_for, emulator
 from workbench.runtime.code import Code
 from workbench.runtime.placement import Placement, in_emulator, in_gpu, on_cpu
@@ -28,7 +30,7 @@ def launch(code: Code, geometry: Geometry, arguments: Sequence[Bytes], where: Gp
     buffers = list(dict.fromkeys(buffer for argument in arguments for buffer in argument.buffers()))
     roles, device = roles_of(code.pointer_uses, arguments), device_for(where)
     for buffer in roles.written:
-        refuse_hidden_copy(buffer.name, buffer.array)
+        buffer.array.refuse_hidden_copy(buffer.name)
     tables: list[Any] = []  # of pointers and tensor maps, which last until the launch has been issued
 
     def packed(placement: Placement) -> list[bytes]:
@@ -43,15 +45,17 @@ def launch(code: Code, geometry: Geometry, arguments: Sequence[Bytes], where: Gp
         with in_gpu(buffers, roles, where) as placement:
             module.launch(code.symbol, geometry, packed(placement), placement.stream)
         return Run(name, "gpu", geometry.grid, geometry.block)
-    with in_emulator(buffers, roles, emulator(), checked=where.watch.check) as placement:
+    program = code.program(where)
+    variables = emulator().variables(module, publish=roles.stores_pointers, with_published=roles.follows_pointers)
+    others = [*(np.frombuffer(argument.data, np.uint8) for argument in arguments), *(x.host for _, x in variables)]
+    with in_emulator(buffers, roles, emulator(), others, checked=where.watch.check) as placement:
         values = packed(placement)
-        variables = emulator().variables(module, publish=roles.stores_pointers, with_published=roles.follows_pointers)
         memory = [*placement.memory, *variables, *((table.address, table.region) for table in tables)]
         if (log := _undo_log.get()) is not None:
-            others = [*(region.host for _, region in variables), *(buffer.array.host for buffer in placement.earlier)]
-            log += [(host, host.copy(), placement.earlier) for host in others if host.flags.writeable]
+            hosts = [*(region.host for _, region in variables), *(buffer.array.host for buffer in placement.earlier)]
+            log += [(host, host.copy(), placement.earlier) for host in hosts if host.flags.writeable]
         seen = module.launch(
-            code.program(where), geometry, values, memory, where, code.source, lambda: code.registers(where.target)
+            program, geometry, values, memory, where, code.source, lambda: code.registers(where.target)
         )
     resources = code.resources(geometry, where) if where.watch.count else {}
     return Run(name, "ptx", geometry.grid, geometry.block, code.source.own_file, seen, resources)
@@ -74,9 +78,6 @@ def launch_on_spec(
             return Argument(memory.region(buffer), buffer.tiling)
 
         seen = launch_spec(function, geometry, with_buffers_replaced(list(args), argument), constants, how)
-    for (buffer,), region in memory.regions.items():
-        if region.written:
-            refuse_hidden_copy(buffer.name, buffer.array)
     return Run(getattr(function, "__name__", "kernel"), "spec", geometry.grid, geometry.block, file_of(function), seen)
 
 

@@ -1,24 +1,30 @@
 """A launch's arrays on a device: their addresses, their poison, and what later launches must know of them."""
 
+import collections
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from workbench.core.dtypes import POISON, poison
+import numpy as np
+
+from workbench.core.dtypes import POISON, NDArray, poison
 from workbench.core.layouts import Layout
 from workbench.core.signature import Buffer
-from workbench.emulator.machine.addresses import host_bytes
+from workbench.emulator.machine.addresses import FIRST_ALLOCATION, NUMBER_SHIFT, base_address, host_bytes
 from workbench.emulator.machine.unwritten import UnwrittenView
 from workbench.gpu.device import Gpu
-from workbench.gpu.driver import DEFAULT_STREAM, Allocation
+from workbench.gpu.driver import DEFAULT_STREAM
 from workbench.runtime.arrays.base import BASE_ALIGNMENT, Array, bytes_spanned
 from workbench.runtime.roles import Roles
-from workbench.runtime.storages import Storage, published_on, storage_of
+from workbench.runtime.storages import Home, Storage, homes_on, storage_of
 from workbench.runtime.transfers import on_gpu, on_host, overlapping_groups
 
 if TYPE_CHECKING:
     from workbench.emulator.device import EmulatedDevice
     from workbench.emulator.machine.memory import Region
+
+_FEW_HOMES = 32  # Mapping this many takes about as long as a small launch.
 
 
 class Placement(NamedTuple):
@@ -91,6 +97,8 @@ class HostMemory:
         return self.regions[buffers]
 
     def groups(self, buffers: Sequence[Buffer]) -> list[tuple[Buffer, ...]]:
+        if len(buffers) == 1:
+            return [(buffers[0],)]
         arrays = [self.arrays[buffer] for buffer in buffers]
         return [tuple(buffers[position] for position in positions) for positions, _ in overlapping_groups(arrays)]
 
@@ -111,85 +119,96 @@ def on_cpu(buffers: Sequence[Buffer], *, checked: bool) -> Iterator[HostMemory]:
                     if buffer.array.writable and (buffer.undefined or buffer in stored):
                         written.append(position)
                         buffer.array.mark_written()
+    for position in written:
+        buffers[position].array.refuse_hidden_copy(buffers[position].name)
 
 
-def _homes(
-    buffers: Sequence[Buffer], roles: Roles, device: object, reserve: Callable[[int], object]
-) -> dict[Buffer, Storage]:
-    """The storages of the arrays whose addresses must last, or must agree with those of other views."""
-    homes = {}
-    for buffer in buffers:
-        needs_home = buffer in roles.stored or buffer in roles.related
-        if buffer.array.original is None and (storage := storage_of(buffer.array, create=needs_home)):
-            if needs_home and device not in storage.homes:
-                storage.homes[device] = reserve(len(storage.span) + BASE_ALIGNMENT)
-            if buffer in roles.stored:
-                storage.publish(device, buffer)
-                storage.settle()
-            homes[buffer] = storage
-    return {buffer: storage for buffer, storage in homes.items() if device in storage.homes}
+def _reachable(homes: Mapping[int, Home], memories: Iterable[NDArray]) -> dict[Buffer, Any]:
+    """The views that earlier launches have published, each with its allocation.
 
-
-def _to_home(storage: Storage, device: object, array: Array) -> int:
-    """What to add to a host address to get its lasting address on the device, with the same alignment."""
-    padding = (array.offset - array.address + storage.span.start) % BASE_ALIGNMENT
-    return int(storage.homes[device].address) + padding - storage.span.start
+    If there are many, this takes only those that `memories` point to, directly or through other such views.
+    """
+    if len(homes) <= _FEW_HOMES:
+        return {view: home.allocation for home in list(homes.values()) for view in home.revived()}
+    reached, due, seen = dict[Buffer, Any](), list(memories), set[int]()
+    while due:
+        span = bytes_spanned(due.pop())
+        halves = host_bytes(span.start, len(span))[-span.start % 4 :] if span else np.empty(0, np.uint8)
+        numbers = halves[: len(halves) & -4].view(np.uint32) >> NUMBER_SHIFT - 32
+        for number in set(np.unique(numbers[numbers >= FIRST_ALLOCATION]).tolist()) - seen:
+            seen.add(number)
+            if home := homes.get(base_address(number)):
+                reached |= dict.fromkeys(views := home.revived(), home.allocation)
+                due += [view.array.host for view in views]
+    return reached
 
 
 @contextlib.contextmanager
 def in_emulator(
-    buffers: Sequence[Buffer], roles: Roles, device: "EmulatedDevice", *, checked: bool
+    buffers: Sequence[Buffer], roles: Roles, device: "EmulatedDevice", others: Iterable[NDArray], *, checked: bool
 ) -> Iterator[Placement]:
-    """Gives each array one of three kinds of address on the emulated device.
+    """Gives each array an allocation of its own, far from all others, so that no overrun reaches a neighbour.
 
-    Most get an address for this launch alone, far from all others, so that no overrun reaches a neighbour. An array
-    whose address the kernel stores or compares gets its storage's lasting address, its *home*. One whose address the
-    caller has passed as a number keeps that address.
+    The allocation outlasts the launch if the kernel stores the array's address. Views of one array share an allocation
+    if the kernel measures the distance between them. An array whose address the caller has passed as a number keeps
+    that address instead. `others` is the memory beside the arrays in which the kernel may find pointers.
     """
     is_on_gpu = any(buffer.array.device is not None for buffer in buffers)
-    earlier = published_on(device) if roles.follows_pointers and not is_on_gpu else []
-    homes = _homes([*buffers, *earlier], roles, device, lambda _: device.reserve())
+    hosts = itertools.chain(others, (buffer.array.host for buffer in buffers))
+    earlier = _reachable(homes_on(device), hosts) if roles.follows_pointers and not is_on_gpu else {}
     observed = roles.stored | roles.related | roles.tested
-    as_given = observed if is_on_gpu else roles.named_by_host  # These keep the addresses that the caller knows.
+    as_given = observed if is_on_gpu else roles.named_by_host
     with on_cpu([*buffers, *earlier], checked=checked) as memory:
-        addresses, mapped, at_home = dict[Buffer, int](), [], list(earlier)
+        addresses, shared, mapped = dict[Buffer, int](), dict[int, Any](), []
+        members = collections.defaultdict[Any, list[Buffer]](list)  # of each allocation
+        for view, allocation in earlier.items():
+            members[allocation].append(view)
         for group in memory.groups(buffers):
-            region, housed = memory.region(*group), [x for x in group if x in homes and x in observed]
+            region = memory.region(*group)
+            if roles.follows_pointers or as_given:
+                to_given = group[0].array.address - memory.arrays[group[0]].address
+                mapped.append((region.address + to_given, region))
             if not as_given.isdisjoint(group):
                 addresses |= {buffer: buffer.array.address for buffer in group}
                 continue
-            if housed:
-                shift = _to_home(homes[housed[0]], device, housed[0].array)
-                at_home += group
-            else:
-                shift = device.reserve().address + region.offset % BASE_ALIGNMENT - region.address
-                mapped.append((region.address + shift, region))
+            allocation = device.reserve() if observed.isdisjoint(group) else _lasting(group, roles, device, shared)
+            members[allocation] += group
+            shift = allocation.address + region.offset - region.address
             addresses |= {buffer: memory.arrays[buffer].address + shift for buffer in group}
-        for group in memory.groups(at_home):
-            region = memory.region(*group)
-            shifts = {_to_home(homes[buffer], device, buffer.array) for buffer in group if buffer in homes}
-            mapped += [(region.address + shift, region) for shift in shifts]
-        if roles.follows_pointers or as_given:
-            for group in memory.groups([*buffers, *earlier]):
-                region = memory.region(*group)
-                mapped.append((region.address + group[0].array.address - memory.arrays[group[0]].address, region))
-        yield Placement(addresses, memory=mapped, earlier=earlier)
+        for allocation, together in members.items():
+            regions = (memory.region(*group) for group in memory.groups(together))
+            mapped += [(allocation.address + region.offset, region) for region in regions]
+        yield Placement(addresses, memory=mapped, earlier=list(earlier))
+
+
+def _lasting(group: Sequence[Buffer], roles: Roles, device: "EmulatedDevice", shared: dict[int, Any]) -> Any:
+    """The allocation for arrays that overlap, and whose address the kernel stores or compares.
+
+    `shared` has this launch's allocations for views that must keep their distance, by the start of their storage.
+    """
+    array, stored = group[0].array, [buffer for buffer in group if buffer in roles.stored]
+    storage = storage_of(array, create=bool(stored)) if array.original is None else None
+    allocation = storage and storage.allocation_of(device, array, or_any=not roles.tested.isdisjoint(group))
+    allocation = allocation or device.reserve()
+    if not roles.related.isdisjoint(group):
+        allocation = shared.setdefault(array.address - array.offset, allocation)
+    for buffer in stored:
+        if buffer.array.original is None and (own := storage_of(buffer.array, create=True)):
+            own.publish(device, buffer, allocation)
+    return allocation
 
 
 @contextlib.contextmanager
 def in_gpu(buffers: Sequence[Buffer], roles: Roles, gpu: Gpu) -> Iterator[Placement]:
     """Host arrays are copied there and back. One whose address a kernel stores keeps its copy's address."""
     is_on_host = all(buffer.array.device is None for buffer in buffers)
-    buffers = [*buffers, *(published_on(gpu) if roles.follows_pointers and is_on_host else ())]
-    homes = _homes(buffers, roles, gpu, lambda size: gpu.allocate(size, DEFAULT_STREAM))
-    storages = {id(buffer.array): storage for buffer, storage in homes.items()}
-
-    def home_of(array: Array) -> tuple[Allocation, int] | None:
-        return (storage.homes[gpu], _to_home(storage, gpu, array)) if (storage := storages.get(id(array))) else None
-
+    if roles.follows_pointers and is_on_host:
+        buffers = [*buffers, *(view for home in list(homes_on(gpu).values()) for view in home.revived())]
+    copies = {id(buffer.array): _lasting_copy(buffer, roles, gpu) for buffer in buffers if is_on_host}
     arrays = {buffer: buffer.array for buffer in buffers}
     written = [position for position, x in enumerate(buffers) if x.array.writable or x in roles.written]
-    with _poisoned(arrays, followed=False), on_gpu([*arrays.values()], written, gpu, home_of) as (local, stream):
+    sent = on_gpu([*arrays.values()], written, gpu, lambda array: copies[id(array)])
+    with _poisoned(arrays, followed=False), sent as (local, stream):
         for buffer, array in arrays.items():
             if buffer.undefined and not is_on_host and len(buffer.layout.span) == buffer.layout.size > 0:
                 gpu.fill(array.byte_span.start, POISON, len(array.byte_span), stream)
@@ -197,3 +216,18 @@ def in_gpu(buffers: Sequence[Buffer], roles: Roles, gpu: Gpu) -> Iterator[Placem
         for buffer, array in arrays.items():
             if buffer.undefined or (buffer in roles.written and array.writable and not is_on_host):
                 array.mark_written()
+
+
+def _lasting_copy(buffer: Buffer, roles: Roles, gpu: Gpu) -> tuple[Storage, int] | None:
+    """If a host array's storage has or needs a copy on the GPU: the storage, and the shift from it to that copy."""
+    array, is_needed = buffer.array, buffer in roles.stored or buffer in roles.related
+    if array.original is not None or not (storage := storage_of(array, create=is_needed)):
+        return None
+    if is_needed and gpu not in storage.gpu_copies:
+        storage.gpu_copies[gpu] = gpu.allocate(len(storage.span) + BASE_ALIGNMENT, DEFAULT_STREAM)
+    if not (allocation := storage.gpu_copies.get(gpu)):
+        return None
+    if buffer in roles.stored:
+        storage.publish(gpu, buffer, allocation)
+    padding = (array.offset - array.address + storage.span.start) % BASE_ALIGNMENT
+    return storage, allocation.address + padding - storage.span.start

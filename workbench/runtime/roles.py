@@ -10,7 +10,7 @@ import numpy as np
 from workbench.core.dtypes import I64, U64
 from workbench.core.signature import Buffer, Bytes
 from workbench.core.tensor_maps import DESCRIPTOR
-from workbench.emulator.ptx.pointers import ON_CHIP, VARIABLES, PointerUses, loaded_through
+from workbench.emulator.ptx.pointers import COMPUTED, ON_CHIP, VARIABLES, PointerUses, loaded_through
 
 Buffers = frozenset[Buffer]
 
@@ -44,18 +44,20 @@ def roles_of(uses: PointerUses, arguments: Sequence[Bytes]) -> Roles:
     def among(mask: int) -> frozenset[_Pointer]:
         return frozenset(pointer for pointer in pointers if pointer.mask & mask)
 
-    related = [
-        x for a, b in uses.compared | uses.added if among(a) and among(b) and among(a) != among(b) for x in among(a | b)
-    ]
+    # Distinct addresses suffice to compare the arguments as they were passed. Any arithmetic needs true distances.
+    measured = [(a, b) for a, b in uses.compared if (a | b) & COMPUTED] + [*uses.added]
+    related = [x for a, b in measured if among(a) and among(b) and among(a) != among(b) for x in among(a | b)]
     pairs = [pair for a, b in uses.compared for pair in ((a, b), (b, a))]
-    tested = _buffers(x for a, b in pairs if b & ~known and not among(b) for x in among(a))
+    tested = _buffers(x for a, b in pairs if b & ~(known | COMPUTED) and not among(b) for x in among(a))
+    lasting = [value for to, value in uses.stored if not (among(to) and all(x.is_scratch for x in _buffers(among(to))))]
+    stored = functools.reduce(operator.or_, lasting, 0) & ~COMPUTED
     return Roles(
         written=_buffers(x for mask in uses.written if len(among(mask)) == 1 for x in among(mask)),
-        stored=_buffers(among(uses.stored)),
+        stored=_buffers(among(stored)),
         related=_buffers(related),
         tested=tested,
         named_by_host=_named_by_host(tested, arguments) if tested else frozenset(),
-        stores_pointers=bool(uses.stored),
+        stores_pointers=bool(stored),
         follows_pointers=any(mask & loaded_through(mask) or not mask & known for mask in uses.accessed),
     )
 

@@ -48,7 +48,7 @@ class Run:
     file: str = ""  # the kernel's source file
     seen: Observations = field(default_factory=Observations)
     resources: Mapping[str, float] = field(default_factory=dict)  # registers, spills and occupancy
-    other_configs: Sequence[object] = ()  # the Triton configurations that the launch has also checked
+    other_configs: Sequence[object] = ()  # the other configurations that Triton's tuner might choose
     tuning_fault: str = ""  # why Triton's tuner would change this launch's result, if it would
 
     @functools.cached_property

@@ -3,8 +3,10 @@
 The record holds the owner weakly, so a launch never keeps an array alive.
 """
 
+import collections
 import weakref
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,10 @@ from workbench.core.layouts import Layout
 from workbench.core.signature import Buffer
 from workbench.emulator.machine.addresses import host_bytes
 from workbench.emulator.machine.unwritten import Unwritten
-from workbench.runtime.arrays.base import NUMPY, Array, Root, bytes_spanned
+from workbench.runtime.arrays.base import NUMPY, Array, KeptAlive, Root, bytes_spanned
 
 _by_start = weakref.WeakValueDictionary[int, "Storage"]()
+_homes = collections.defaultdict[object, weakref.WeakValueDictionary[int, "Home"]](weakref.WeakValueDictionary)
 _remembered: dict[object, "Storage"] = {}  # those that have something to tell a later launch
 
 
@@ -25,8 +28,9 @@ class Storage:
         self._owner, self._measure = weakref.ref(root.owner, lambda _: _remembered.pop(key, None)), root.measure
         self.span = root.measure(root.owner)
         self.unwritten = Unwritten(self.span)
-        self.homes: dict[object, Any] = {}  # for each device: the allocation that gives it lasting addresses there
-        self._published: dict[object, dict[tuple[int, Layout], Buffer]] = {}  # for each device
+        self.gpu_copies: dict[object, Any] = {}  # For each GPU, the allocation that holds a lasting copy.
+        self._homes: dict[object, dict[int, Home]] = {}  # by device and address
+        self._latest: dict[tuple[object, ...], Any] = {}
 
     def owner(self) -> Any:
         """None if the memory is gone, which is also so once torch has resized a storage."""
@@ -36,51 +40,59 @@ class Storage:
             return None
         return owner
 
-    def publish(self, device: object, buffer: Buffer) -> None:
-        """A kernel may have stored this view's address, so later launches can reach the view."""
+    def publish(self, device: object, buffer: Buffer, allocation: Any) -> None:
+        """A kernel may have stored this view's address, which lies in `allocation`. Later launches reach it there."""
         array = replace(buffer.array, owner=None, host=None, library=NUMPY)
-        self._published.setdefault(device, {})[array.address, array.layout] = replace(
-            buffer, array=array, undefined=False
+        homes = self._homes.setdefault(device, {})
+        if allocation.address not in homes:
+            homes[allocation.address] = _homes[device][allocation.address] = Home(weakref.ref(self), allocation, {})
+        view = replace(buffer, array=array, undefined=False, wrapper=None)
+        homes[allocation.address].views[array.address, array.layout] = view
+        self._latest[device, array.address, array.layout] = self._latest[device,] = allocation
+        self.settle()
+
+    def allocation_of(self, device: object, array: Array, *, or_any: bool) -> Any:
+        """Where this view was last published; failing that, with `or_any`, where any view was. Else None."""
+        return self._latest.get((device, array.address, array.layout)) or (
+            self._latest.get((device,)) if or_any else None
         )
-
-    def published(self, device: object) -> list[Buffer]:
-        if device not in self._published or (owner := self.owner()) is None:
-            return []
-        memory = host_bytes(self.span.start, len(self.span)) if self.span else np.empty(0, np.uint8)
-
-        def revived(array: Array) -> Array:
-            layout = array.layout
-            host: Any = np.ndarray(
-                layout.shape,
-                layout.dtype,
-                memory,
-                (array.address - self.span.start) * bool(layout.size),
-                layout.byte_strides,
-            )
-            host.flags.writeable = array.writable
-            return replace(array, owner=_Revived(owner, self), host=host)
-
-        return [replace(buffer, array=revived(buffer.array)) for buffer in list(self._published[device].values())]
 
     def settle(self) -> None:
         """Call it after a launch. A record with nothing to tell is dropped."""
-        if self.unwritten or self._published:
+        if self.unwritten or self._homes:
             _remembered[self._key] = self
         else:
             _remembered.pop(self._key, None)
 
 
-class _Revived:
-    """The owner of a view that an earlier launch published. It keeps the memory alive for one launch."""
+@dataclass(eq=False)
+class Home:
+    """A lasting range of device addresses, with the views of one storage whose addresses there a kernel has stored."""
 
-    def __init__(self, owner: Any, storage: Storage) -> None:
-        self.owner, self.storage = owner, storage
+    storage: weakref.ref[Storage]
+    allocation: Any
+    views: dict[tuple[int, Layout], Buffer]  # without their memory
+
+    def revived(self) -> list[Buffer]:
+        """The views with their memory, if that is still there."""
+        if (storage := self.storage()) is None or (owner := storage.owner()) is None:
+            return []
+        memory = host_bytes(storage.span.start, len(storage.span)) if storage.span else np.empty(0, np.uint8)
+
+        def with_memory(array: Array) -> Array:
+            layout, start = array.layout, (array.address - storage.span.start) * bool(array.layout.size)
+            host: Any = np.ndarray(layout.shape, layout.dtype, memory, start, layout.byte_strides)
+            host.flags.writeable = array.writable
+            return replace(array, owner=KeptAlive(owner, storage), host=host)
+
+        return [replace(view, array=with_memory(view.array)) for view in list(self.views.values())]
 
 
 def storage_of(array: Array, *, create: bool) -> Storage | None:
     """None for an array on a GPU, and for a copy whose bytes lie otherwise than the caller's."""
-    if isinstance(array.owner, _Revived):
-        return array.owner.storage
+    if isinstance(array.owner, KeptAlive):
+        known: Storage | None = array.owner.storage
+        return known
     data = array.callers
     if data is None or not (create or _by_start) or not (array.original is None or data.flags.c_contiguous):
         return None
@@ -95,9 +107,9 @@ def storage_of(array: Array, *, create: bool) -> Storage | None:
     return None
 
 
-def published_on(device: object) -> list[Buffer]:
-    """The live views whose addresses kernels may have stored on this device."""
-    return [buffer for storage in list(_remembered.values()) for buffer in storage.published(device)]
+def homes_on(device: object) -> Mapping[int, Home]:
+    """By their addresses."""
+    return _homes[device]
 
 
 def _covers(whole: range, part: range) -> bool:

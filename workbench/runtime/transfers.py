@@ -6,23 +6,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.core.dtypes import NUMBERS, NDArray
+from workbench.core.dtypes import NUMBERS
 from workbench.core.layouts import Layout, Scalar, alignment_of
 from workbench.gpu.device import Gpu, get_gpu
-from workbench.gpu.driver import DEFAULT_STREAM, Allocation
+from workbench.gpu.driver import DEFAULT_STREAM
 from workbench.runtime.arrays.base import BASE_ALIGNMENT, NUMPY, Array
 
-# For a host array that has a lasting copy on the GPU: that memory, and what to add to a host address to get there.
-Home = Callable[[Array], tuple[Allocation, int] | None]
+# For a host array that has a lasting copy on the GPU: its owner, and what to add to a host address to get there.
+LastingCopy = Callable[[Array], tuple[object, int] | None]
 
 
 @contextlib.contextmanager
 def on_gpu(
-    arrays: Sequence[Array], written: Sequence[int], gpu: Gpu, home_of: Home = lambda _: None
+    arrays: Sequence[Array], written: Sequence[int], gpu: Gpu, copy_of: LastingCopy = lambda _: None
 ) -> Iterator[tuple[list[Array], int]]:
     """The arrays on `gpu`, and the stream to work on: the last array's. Afterwards those `written` are copied back."""
     if all(array.device is None for array in arrays):
-        copies = _mirror(arrays, gpu, home_of)
+        copies = _mirror(arrays, gpu, copy_of)
         yield copies, DEFAULT_STREAM
         gpu.wait_for(DEFAULT_STREAM)
         for position in written:
@@ -47,6 +47,7 @@ def _copy_back(copy: Array, array: Array) -> None:
         return
     if not array.writable:
         raise ValueError("the kernel has written to the GPU's copy of a read-only array. Pass a writable one.")
+    array.refuse_hidden_copy("an output")
     array.host[...] = now
     array.mark_written()
 
@@ -82,18 +83,18 @@ def without_gaps(array: Array) -> Array:
     return NUMPY.describe(np.array(array.host), "a copy") if sparse else array
 
 
-def _mirror(arrays: Sequence[Array], gpu: Gpu | None, home_of: Home = lambda _: None) -> list[Array]:
+def _mirror(arrays: Sequence[Array], gpu: Gpu | None, copy_of: LastingCopy = lambda _: None) -> list[Array]:
     """Copies on `gpu`, or on the host, that keep the arrays' strides, their alignment, and their overlaps."""
     copies = list(arrays)
     for positions, span in overlapping_groups(arrays):
         first = arrays[positions[0]]
         padding = (first.offset + span.start - first.address) % BASE_ALIGNMENT
-        memory: Allocation | NDArray
+        memory: object
         if gpu is None:
             memory = np.empty(padding + len(span), np.uint8)
             base = memory.ctypes.data
-        elif homes := [*filter(None, (home_of(arrays[position]) for position in positions))]:
-            memory, base = homes[0][0], homes[0][1] + span.start - padding
+        elif lasting := [*filter(None, (copy_of(arrays[position]) for position in positions))]:
+            memory, base = lasting[0][0], lasting[0][1] + span.start - padding
         else:
             memory = gpu.allocate(padding + len(span), DEFAULT_STREAM)
             base = memory.address

@@ -44,6 +44,7 @@ class Call:
             for buffer in buffers_in(describe(f"argument {position}", _plain(arg))):
                 if buffer.array.device is not None:
                     raise TypeError(f"{buffer.name} is on a GPU. Pass a host array; backend='gpu' copies it there.")
+                buffer.array.library.pin(buffer.array.owner)
                 (self._written if buffer.undefined or isinstance(arg, InOut) else self._kept).append(buffer)
                 self._read += [] if buffer.undefined else [buffer]
 

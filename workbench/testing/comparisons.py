@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import KernelFault, Unavailable
+from workbench.core.errors import KernelFault, PassedOver, Unavailable
 from workbench.runtime.backends import Backend, why_unavailable
 from workbench.runtime.kernel import Kernel
 from workbench.runtime.launch import undoable
@@ -52,8 +52,9 @@ def assert_matches(call: Call, reference: Any, *, ulps: float | None = None, ato
     for keywords, explanation in _other_ways(call, run):
         undo()
         try:
-            with contextlib.redirect_stdout(io.StringIO()):
-                compare(call.replace(check=False, **keywords).outputs())
+            with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(PassedOver):
+                spelled = {call.kernel.keyword(name): x for name, x in (keywords | {"check": False}).items()}
+                compare(call.replace(**spelled).outputs())
         except AssertionError as error:
             raise AssertionError(f"{explanation}\n{error}") from None
         except KernelFault as fault:
@@ -64,17 +65,12 @@ def _other_ways(call: Call, run: Run) -> Iterator[tuple[dict[str, Any], str]]:
     """The keywords of each other way in which a GPU might run the call, with what to say if that one fails."""
     for config in run.other_configs:
         yield {"config": config}, f"This is under the configuration ({config}), which the tuner may choose."
-    if run.backend != "gpu" and not run.seen.in_any_order and not _has_keyword(call, "seed"):
+    if run.backend != "gpu" and not run.seen.in_any_order and call.kernel.keyword("seed") not in call.keywords:
         yield (
             {"seed": -1},
             "This is with blocks and warps in reverse order (seed=-1); in index order the result is right. A GPU may "
             "take any order. If only the rounding of float atomics differs, pass ulps= or atol=.",
         )
-
-
-def _has_keyword(call: Call, name: str) -> bool:
-    """Whether the call sets this keyword, or a Triton kernel's parameter of that name hides it."""
-    return name in call.keywords or name in getattr(getattr(call.kernel, "function", None), "arg_names", ())
 
 
 def assert_backends_agree(subject: Call | Callable[[Backend], Any], *, spec: Kernel | Call | None = None) -> None:

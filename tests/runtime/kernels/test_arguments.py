@@ -14,6 +14,10 @@ HEADERS = """
 #include <cuda_fp8.h>
 struct Point { float x, y, z; };
 struct Entry { int key; double value; };
+struct Edge { int from, to, weight, id; };
+struct Made { float x, y; __device__ Made(float, float); };
+struct Counter { __device__ Counter(); private: int count; };
+struct Row { float values[64]; };
 struct Opaque;
 namespace c10 { struct BFloat16 { unsigned short bits; }; }
 """
@@ -32,6 +36,10 @@ POINTEES = {
     "c10::BFloat16": (["bfloat16"], ["f2"]),
     "Point": (["f4", "f4,f4,f4"], ["f8", "f8,f8,f8", "i4"]),
     "Entry": ([np.dtype(ENTRY, align=True), "u1"], [ENTRY]),
+    "Edge": (["i4", "i4,i4,i4,i4"], ["i8", "f4"]),
+    "Made": (["f4", "c8"], ["c16", "i8", "f8"]),
+    "Counter": (["i4"], ["i8"]),
+    "Row": (["f4"], ["f2"]),
     "float*": (["u8", "i8"], ["f4", "f8", "i4"]),
     **{free: (["f2", "f4", "f8", "i8"], []) for free in ("int4", "uint4", "void", "char", "unsigned char", "Opaque")},
 }
@@ -148,6 +156,9 @@ def triple():
     [
         lambda x, y: triple().launch(1, 4, x, y),
         lambda x, y: triple().launch(1, 4, x, wb.Out(y)),
+        lambda x, y: wb.Kernel.from_cuda(
+            "__global__ void k(int c, float* x, float* y) { (c ? y : x)[threadIdx.x] = 3; }"
+        ).launch(1, 4, 1, x, y),
         lambda x, y: spec_triple.launch(1, 4, x, y),
         lambda x, y: wb.matmul(3 * np.eye(4, dtype="f4"), x, out=y),
     ],

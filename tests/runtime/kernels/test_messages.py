@@ -56,7 +56,7 @@ def test_a_spec_kernel_without_its_guard_names_both_faults():
     [
         ("y[0] = x[threadIdx.x - 1]", "-1 is 4,294,967,295 as an unsigned integer"),
         ("y[0] = x[(i + 1) * n * 60000000]", "2,400,000,000 overflows an int to -1,894,967,296"),
-        ("y[0] = *(const float*)((const char*)x + n * 60000001)", "2,400,000,040 overflows"),
+        ("y[0] = *(const float*)((const char*)x + n * 100000001)", "4,000,000,040 overflows"),
     ],
 )
 def test_a_wrapped_offset_is_named(body, says):
@@ -79,7 +79,9 @@ def test_the_compilers_warnings_are_shown_once_also_from_the_cache(compiler):
 
 @each_compiler
 def test_clean_code_gives_no_warning(compiler):
-    text = "struct P { int a; }; template <int N> __global__ void k(P p, int* y, int n = N) { *y = p.a + n; }"
+    text = """#include <cuda/std/cmath>
+    struct P { int a; };
+    template <int N> __global__ void k(P p, int* y, int n = N) { *y = p.a + n; }"""
     with warnings.catch_warnings(action="error"):
         wb.Kernel.from_cuda(text, "k<2>", compiler=compiler).launch(1, 1, (1,), y := np.ones(1, "i4"))
     assert y == 3

@@ -196,3 +196,32 @@ def doubled(x):
 def test_a_gluon_kernel_runs(compiled_backend):
     wb.Kernel.from_triton(doubled).launch(1, x := np.arange(256, dtype="f4"), backend=compiled_backend)
     assert x.tolist() == [*range(0, 512, 2)]
+
+
+@triton.jit
+def configured(y, SETTINGS: tl.constexpr):
+    tl.store(y, SETTINGS.SCALE)
+
+
+def test_a_class_that_is_defined_again_takes_effect():
+    kernel, y = wb.Kernel.from_triton(configured), np.zeros(1, "i4")
+    for scale in (1, 2):
+        kind = type("Settings", (), {"SCALE": scale})
+        for given in (kind, kind()):
+            kernel.launch(1, wb.Out(y), given)
+            assert y == scale
+
+
+@triton.jit
+def last_program(total, y, seed):
+    before = tl.atomic_add(total, 1)
+    tl.store(y, before + seed, tl.program_id(0) == 3)
+
+
+def test_a_parameter_named_seed_does_not_hide_the_order():
+    call = testing.Call(
+        wb.Kernel.from_triton(last_program), 4, testing.InOut(np.int32([0])), wb.Out(np.int32([0])), seed=1
+    )
+    with pytest.raises(AssertionError, match="reverse order"):
+        testing.assert_matches(call, (np.int32([4]),) * 2)
+    testing.assert_matches(call.replace(launch_seed=0), (np.int32([4]),) * 2)

@@ -76,9 +76,10 @@ def test_a_plain_output_raises_no_alarm():
     assert launch(tuned(), "copy", blocks=[2])[1].tolist() == [0] * 64 + [1] * 32
 
 
-def test_assert_matches_holds_every_configuration_to_the_reference():
+@pytest.mark.parametrize("check", [True, False])
+def test_assert_matches_holds_every_configuration_to_the_reference(check):
     def call(kind):
-        return testing.Call(tuned(), grid, np.ones(96, "f4"), wb.Out(np.zeros(96, "f4")), 96, kind)
+        return testing.Call(tuned(), grid, np.ones(96, "f4"), wb.Out(np.zeros(96, "f4")), 96, kind, check=check)
 
     testing.assert_matches(call("copy"), lambda x: x)
     with pytest.raises(AssertionError, match=r"under the configuration \(BLOCK: 128"):
@@ -89,3 +90,11 @@ def test_assert_matches_fails_a_kernel_that_tuning_would_break():
     call = testing.Call(tuned(), grid, np.ones(96, "f4"), testing.InOut(np.zeros(1, "f4")), 96, "sum")
     with pytest.warns(wb.KernelWarning), pytest.raises(AssertionError, match="would corrupt y"):
         testing.assert_matches(call, np.float32([96]))
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+def test_an_input_in_read_only_memory_is_never_written(tmp_path):
+    torch = pytest.importorskip("torch")
+    np.save(file := tmp_path / "x.npy", np.ones(96, "f4"))
+    tuned().launch(grid, torch.from_numpy(np.load(file, mmap_mode="r")), y := torch.zeros(96), 96, "copy")
+    assert y.all()

@@ -39,14 +39,17 @@ constexpr bool IS_INITIALISED_BY = false;
 template <class Subject, class... Items>
 constexpr bool IS_INITIALISED_BY<decltype(void(Subject{Items{}...})), Subject, Items...> = true;
 
+// Whether as many elements as fill it initialise it: an aggregate's members, or the parameters of a constructor.
 template <class Subject, class Element, int BYTES_OF_ELEMENT, class... Items>
 constexpr bool is_made_of() {
-  if constexpr (sizeof(Subject) > 128 || !IS_INITIALISED_BY<void, Subject, Exactly<Element>, Items...>) {
+  constexpr int count = sizeof(Subject) / BYTES_OF_ELEMENT;
+  if constexpr (__is_aggregate(Subject) ? count > 128 || !IS_INITIALISED_BY<void, Subject, Exactly<Element>>
+                                        : count < 2 || count > 4) {
     return false;
-  } else if constexpr ((sizeof...(Items) + 1) * BYTES_OF_ELEMENT >= sizeof(Subject)) {
-    return true;
-  } else {
+  } else if constexpr (sizeof...(Items) < count) {
     return is_made_of<Subject, Element, BYTES_OF_ELEMENT, Exactly<Element>, Items...>();
+  } else {
+    return count * BYTES_OF_ELEMENT == sizeof(Subject) && IS_INITIALISED_BY<void, Subject, Items...>;
   }
 }
 
@@ -82,6 +85,11 @@ constexpr int element() {
     return is_made_of<Subject, __half, 2>() + 2 * is_made_of<Subject, __nv_bfloat16, 2>() +
            element_among<Subject, float, double, signed char, short, int, long, long long, unsigned char,
                          unsigned short, unsigned, unsigned long, unsigned long long>();
+  }
+  if constexpr (__is_class(Subject)) {
+    // A constructor that is a template takes elements of any type, and so tells nothing.
+    constexpr int found = element_among<Subject, float, double>();
+    return is_made_of<Subject, int, 4>() || is_made_of<Subject, long, 8>() ? 0 : found;
   }
   return 0;
 }

@@ -4,6 +4,7 @@ The analysis ignores the order of instructions. Each value gets a mask of the or
 has bit 2i for its own value, and bit 2i + 1 for whatever is loaded through it.
 """
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -22,6 +23,7 @@ from workbench.emulator.ptx.syntax import (
 )
 
 VARIABLES, ON_CHIP = 0b01, 0b0100  # addresses of the module's variables, and of shared and local memory
+COMPUTED = 0b010000  # the result of arithmetic, and so no plain copy of its origins
 _FLOAT = re.compile(r"\.(b?f16|t?f32|f64|e4m3|e5m2)")
 _STORES = ("st", "red", "atom", "tensormap")
 
@@ -35,7 +37,7 @@ class PointerUses(NamedTuple):
     """Each number is a mask. The default is that of a kernel that only loads and stores through its arguments."""
 
     origins: tuple[tuple[Origin, int], ...] = ()  # with the bit of each
-    stored: int = 0  # values that reach global memory, and so outlast the launch
+    stored: frozenset[tuple[int, int]] = frozenset()  # addresses in global memory, and the values stored there
     accessed: frozenset[int] = frozenset()  # addresses in global memory
     written: frozenset[int] = frozenset()
     compared: frozenset[tuple[int, int]] = frozenset()  # or subtracted
@@ -52,17 +54,17 @@ def pointer_uses(module: Module, entry: Function) -> PointerUses:
 
 
 class _Flows:
-    """A graph whose nodes are registers, parameters of calls, and one for each of shared, local and global memory."""
+    """A graph whose nodes are registers, parameters of calls, and one each for shared and local memory."""
 
     def __init__(self, module: Module, entry: Function) -> None:
         self._module, self._entry = module, entry
         self._positions = {parameter.name: position for position, parameter in enumerate(entry.parameters)}
         self._origins: dict[Origin, int] = {}
-        self._masks = defaultdict[Hashable, int](int)
+        self._masks = defaultdict[Hashable, int](int, {COMPUTED: COMPUTED})
         self._edges = defaultdict[Hashable, list[tuple[Hashable, bool]]](list)  # with whether it is a load
         self._accessed: set[Hashable] = set()
         self._written: set[Hashable] = set()
-        self._pairs: dict[str, set[tuple[Hashable, Hashable]]] = {"compared": set(), "added": set()}
+        self._pairs: dict[str, set[tuple[Hashable, Hashable]]] = {"stored": set(), "compared": set(), "added": set()}
         self._functions = [entry]
         for function in self._functions:  # It grows as calls are found.
             self._function, self._scopes = function, list[dict[str, Variable]]()
@@ -73,12 +75,12 @@ class _Flows:
         while due:
             mask = masks[source := due.pop()]
             for target, is_load in self._edges.get(source, ()):
-                if more := (loaded_through(mask) if is_load else mask) & ~masks[target]:
+                if more := (loaded_through(mask & ~COMPUTED) if is_load else mask) & ~masks[target]:
                     masks[target] |= more
                     due.append(target)
         accessed, written = (frozenset(masks[node] for node in nodes) for nodes in (self._accessed, self._written))
-        compared, added = (frozenset((masks[a], masks[b]) for a, b in pairs) for pairs in self._pairs.values())
-        return PointerUses(tuple(self._origins.items()), masks["global"], accessed, written, compared, added)
+        stored, compared, added = (frozenset((masks[a], masks[b]) for a, b in pairs) for pairs in self._pairs.values())
+        return PointerUses(tuple(self._origins.items()), stored, accessed, written, compared, added)
 
     def _add_block(self, block: Block) -> None:
         self._scopes.append(scope := {})
@@ -93,7 +95,7 @@ class _Flows:
 
     def _origin(self, parameter: str, loaded: range | None) -> Hashable:
         origin = Origin(self._positions[parameter], loaded)
-        self._masks[origin] = self._origins.setdefault(origin, 1 << 2 * (2 + len(self._origins)))
+        self._masks[origin] = self._origins.setdefault(origin, 1 << 2 * (3 + len(self._origins)))
         return origin
 
     def _nodes(self, *operands: Operand) -> Iterator[Hashable]:
@@ -122,9 +124,13 @@ class _Flows:
         elif len(operands) > 1 and (name in ("mov", "selp") or not _FLOAT.search(opcode)):
             sources = [*self._nodes(*operands[1:])]
             if name in ("setp", "set", "sub", "xor", "add") and len(sources) > 1:
-                self._pairs["added" if name == "add" else "compared"].add((sources[0], sources[1]))
+                first = ("computed", sources[0]) if name in ("sub", "xor") else sources[0]
+                self._connect([sources[0], COMPUTED] * (first is not sources[0]), [first])
+                self._pairs["added" if name == "add" else "compared"].add((first, sources[1]))
             if name not in ("setp", "set"):
-                self._connect(sources, [*self._nodes(operands[0])])
+                self._connect(sources, targets := [*self._nodes(operands[0])])
+                if name not in ("mov", "selp", "cvta"):
+                    self._connect([COMPUTED], targets)
 
     def _add_call(self, operands: tuple[Operand, ...]) -> None:
         named = next((name for x in operands if not hasattr(x, "bracket") for name in names_in(x)), "")
@@ -163,6 +169,7 @@ class _Flows:
             self._written.update(pointer if name in _STORES or "store" in parts else ())
         if name in _STORES:
             self._connect(values, memories)
+            self._pairs["stored"].update(itertools.product(pointer, values) if "global" in memories else ())
         if size >= 8 and not _FLOAT.search(f".{element}"):
             self._connect([memory for memory in memories if memory in ("shared", "local")], results)
             self._connect(pointer, results, is_load=not {"shared", "local"}.intersection(spaces))
@@ -183,6 +190,6 @@ class _Flows:
             self._connect(pointer, [inside], is_load=True)
         if outwards:
             self._written.update(pointer)
-            self._connect(["shared"], ["global"])
+            self._pairs["stored"].update((node, "shared") for node in pointer)
         else:
             self._connect(pointer, ["shared"], is_load=True)

@@ -54,10 +54,24 @@ class Array:
             return False
         return not np.may_share_memory(self.callers, self.library.describe(self.owner, "an array").callers)
 
+    def refuse_hidden_copy(self, name: str) -> None:
+        if self.is_hidden_copy:
+            raise TypeError(
+                f"{name} is a {type(self.owner).__name__}, which hands over a copy of its elements, so what the kernel "
+                "writes is lost. Pass an array, such as the one that it holds."
+            )
+
     def mark_written(self) -> None:
         if self.original is not None:
             self.original[...] = self.host
         self.library.mark_written(self.owner)
+
+
+class KeptAlive(NamedTuple):
+    """In place of the caller's own array, for a view that an earlier launch has published."""
+
+    owner: Any
+    storage: Any
 
 
 class Root(NamedTuple):
@@ -84,20 +98,23 @@ class Library:
     def is_intercepted(self, array: Any) -> bool:
         return False
 
+    def pin(self, array: Any) -> None:
+        """Keeps a host array's memory where it is, for one who holds its description beyond a call."""
+
     def may_copy(self, array: Any) -> bool:
         """Whether `describe` gets its memory from a method of the array, which is free to copy."""
-        return not isinstance(array, np.ndarray)
+        return not isinstance(array, np.ndarray | KeptAlive)
 
     def root_of(self, array: Array) -> Root:
         assert array.callers is not None
         return _root_of(array.callers)
 
-    def _on_host(self, data: NDArray, owner: Any, root: Root | None = None) -> Array:
+    def _on_host(self, data: NDArray, owner: Any) -> Array:
         size = max(data.itemsize, 1)
         if not (data.dtype.isnative and data.flags.aligned) or any(stride % size for stride in data.strides):
             clean = self._on_host(_native_copy(data), owner)
             return replace(clean, original=data, writable=data.flags.writeable)
-        address, (root_owner, measure) = data.ctypes.data, root or _root_of(data)
+        address, (root_owner, measure) = data.ctypes.data, _root_of(data)
         start = address if root_owner is data and data.flags.owndata else measure(root_owner).start
         # Allocators align to 16 bytes. A root that starts elsewhere is itself a view, made by another library.
         offset = (

@@ -1,6 +1,7 @@
 """torch's tensors. This module is imported only once torch has been, and holds all that we use of its private names."""
 
 import functools
+import types
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
@@ -9,10 +10,10 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from workbench.core.dtypes import BF16, DType, integer_type
+from workbench.core.dtypes import DType, NDArray, integer_type
 from workbench.core.errors import Unavailable
 from workbench.core.layouts import Layout
-from workbench.runtime.arrays.base import GLANCES, Array, Library, storage_root, usual_strides
+from workbench.runtime.arrays.base import GLANCES, Array, Library, usual_strides
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _PROXY = torch._C._TorchDispatchModeKey.PROXY
@@ -55,6 +56,26 @@ def numpy_type(tensor: Any, name: str) -> DType:
         raise TypeError(f"{name} has the element type {tensor.dtype}, which is not supported.") from None
 
 
+def _as_numpy(tensor: Any, dtype: DType) -> NDArray:
+    """`Tensor.numpy` takes no bf16 or fp8, and would forbid resizing the tensor from then on."""
+    if not tensor.numel():
+        return np.empty(tensor.shape, dtype)
+    strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
+    interface = {
+        "shape": tuple(tensor.shape),
+        "strides": strides,
+        "typestr": f"|V{dtype.itemsize}",
+        "data": (tensor.data_ptr(), False),
+    }
+    storage = tensor.untyped_storage()
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface, untyped_storage=lambda: storage)).view(dtype)
+
+
+def is_transformed() -> bool:
+    """Whether a transform of `torch.func` is active."""
+    return bool(torch._C._are_functorch_transforms_active())
+
+
 def _glance(tensor: Any) -> Hashable:
     unusual = _is_intercepted(tensor) or forward_ad._current_level >= 0 or tensor.is_neg()
     return tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), unusual
@@ -87,10 +108,10 @@ class Torch(Library):
         if array.is_cuda:
             strides = tuple(stride * dtype.itemsize for stride in array.stride())
             return self._on_device(array, array.data_ptr(), array.get_device(), tuple(array.shape), strides, dtype)
-        plain = array.detach()
-        if dtype.isbuiltin != 1:  # NumPy has no such type of its own, so it crosses as bits.
-            plain = plain.view(torch.int16 if dtype == BF16 else torch.uint8)
-        return self._on_host(plain.numpy().view(dtype), array, storage_root(array))
+        return self._on_host(_as_numpy(array, dtype), array)
+
+    def pin(self, array: Any) -> None:
+        torch.empty(0, dtype=torch.uint8).set_(array.untyped_storage()).numpy()  # This forbids resizing it.
 
     def is_intercepted(self, array: Any) -> bool:
         return _is_intercepted(array)

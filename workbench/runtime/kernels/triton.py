@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.compilers import triton
-from workbench.core.errors import InvalidConfig, KernelFault, KernelWarning, warn
+from workbench.core.errors import InvalidConfig, KernelFault, KernelWarning, PassedOver, warn
 from workbench.core.launch import Dim3, Geometry, as_dim3
 from workbench.core.layouts import Layout
 from workbench.core.signature import POINTER, Buffer, Parameter
@@ -24,7 +24,7 @@ from workbench.runtime.options import Options, target_of
 from workbench.runtime.runs import Run
 
 
-class _TooLarge(InvalidConfig):
+class _TooLarge(InvalidConfig, PassedOver):
     """A configuration needs more shared memory or registers than the target has."""
 
 
@@ -48,7 +48,8 @@ class Triton:
 
     def launch(self, grid: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Run:
         names = self.function.arg_names
-        own = {name: keywords.pop(name) for name in list(keywords) if name not in (*names, *triton.OPTIONS)}
+        ours = [name for name in keywords if name not in names and name not in triton.OPTIONS]
+        own = {name.removeprefix("launch_"): keywords.pop(name) for name in ours}
         config = own.pop("config", None) if self.wrapped.tuner else None
         if not (config is None or hasattr(config, "all_kwargs")):
             raise TypeError(f"config must be a triton.Config, such as one of the kernel's configs, not {config!r}.")
@@ -106,19 +107,22 @@ class _Launch:
         configs = [config] if config else wrapped.pruned(self._positional, self._keywords)
         is_tuned = not config and wrapped.tuner and len(wrapped.tuner.configs) > 1
         is_pinned = is_tuned and any(self._keywords.keys() & each.kwargs.keys() for each in configs)
-        if not is_tuned or is_pinned or not options.check or options.stepper or isinstance(self._where, Gpu):
-            return self._issue(self._first_that_fits(configs)[1], options)
-        rehearsal = Rehearsal(wrapped.tuner, self._arrays)
+        is_rehearsed = options.check and not options.stepper and not isinstance(self._where, Gpu)
+        rehearsal = Rehearsal(wrapped.tuner, self._arrays) if is_tuned and not is_pinned and is_rehearsed else None
         first, prepared = self._first_that_fits(configs)
-        run = self._issue(prepared, options)
-        return self._rehearse(rehearsal, run, configs[configs.index(first) :])
+        run, others = self._issue(prepared, options), configs[configs.index(first) + 1 :]
+        if is_tuned and not is_pinned:
+            run = replace(
+                run, other_configs=others, tuning_fault=self._rehearse(rehearsal, first, others) if rehearsal else ""
+            )
+        return run
 
     def _first_that_fits(self, configs: Sequence[Any]) -> tuple[Any, _Prepared]:
         """Passes over the configurations that Triton's tuner would. If none fits, the error is the last one's."""
         if not configs:
             raise InvalidConfig(f"pruning leaves {self._kernel.name} no configuration. Pass config=.")
         for config in configs[:-1]:
-            with contextlib.suppress(triton.RuledOut, _TooLarge):
+            with contextlib.suppress(PassedOver):
                 return config, self._prepare(config)
         return configs[-1], self._prepare(configs[-1])
 
@@ -158,11 +162,10 @@ class _Launch:
         like = next((buffer.array for buffer in buffers_in(list(self._arrays.values()))), None)
         library, device = (like.library, like.device) if like and like.device is not None else (NUMPY, None)
         scratch = library.empty(Layout.dense((size,), np.dtype(np.uint8)), device)
-        return Buffer(name, scratch.layout, scratch)
+        return Buffer(name, scratch.layout, scratch, is_scratch=True)
 
-    def _rehearse(self, rehearsal: Rehearsal, run: Run, configs: Sequence[Any]) -> Run:
-        """Does what the tuner would, after `run` has shown the result of the first configuration alone."""
-        first, tried = configs[0], []
+    def _rehearse(self, rehearsal: Rehearsal, first: Any, others: Sequence[Any]) -> str:
+        """Does what the tuner would, once `first` has run alone. Says how that changes the result, if it does."""
         quiet = replace(self._options, count=False, trace=False)
 
         def issue(prepared: _Prepared, *, check: bool) -> None:
@@ -171,11 +174,11 @@ class _Launch:
                 self._issue(prepared, options)
 
         with rehearsal.keeping_results():
-            for config in configs:
+            for config in (first, *others):
                 rehearsal.start_over()
                 try:
                     prepared = self._prepare(config)
-                except (triton.RuledOut, _TooLarge):
+                except PassedOver:
                     continue
                 try:
                     with rehearsal.trial(prepared.values | config.all_kwargs()):
@@ -184,7 +187,6 @@ class _Launch:
                     raise fault.adding(
                         f"This is under the configuration ({config}), which the tuner also runs."
                     ) from None
-                tried.append(config)
             rehearsal.finish(self._prepare(first).values | first.all_kwargs())
             try:
                 issue(self._prepare(first), check=False)
@@ -200,4 +202,4 @@ class _Launch:
                 f"restore_value={corrupted!r}, or reset_to_zero for a sum that starts from zero.{fault_after}"
             )
             warn(KernelWarning(message))
-        return replace(run, other_configs=tried[1:], tuning_fault=message)
+        return message

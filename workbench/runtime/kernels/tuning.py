@@ -95,4 +95,5 @@ def _load(array: Array) -> NDArray:
 
 def _store(array: Array, bits: NDArray) -> None:
     with on_host([array], [0]) as (local,):
-        _bits_of(local)[...] = bits
+        # An input may lie in read-only memory, which torch does not record.
+        np.copyto(now := _bits_of(local), bits, where=now != bits)
