@@ -17,13 +17,13 @@ from workbench.compilers.names import (
     completed,
     declarations_in,
     listing,
-    spelled,
     stem,
     template_arguments,
 )
 from workbench.compilers.nvcc import compile_with_nvcc
 from workbench.compilers.nvrtc import compile_kernel
 from workbench.core.cache import digest
+from workbench.core.cxx import full_name
 from workbench.core.dtypes import BF16, BOOL, F16, F32, F64, FP8, INTEGERS, DType
 from workbench.core.errors import CompileError, CompileWarning, Unavailable, warn
 from workbench.core.layouts import Shape
@@ -160,7 +160,7 @@ class CudaSource:
     def _declaration(self, binary: Binary, count: int) -> Declaration:
         """Of overloads with `count` parameters, the entry is the first whose parameters end at its line or later."""
         start = re.search(rf"\.entry {re.escape(binary.entry)}\(.*?\.loc\s+\d+ (\d+)", binary.ptx, re.DOTALL)
-        name, line = spelled(binary.entry), int(start[1]) if start else 0
+        name, line = full_name(binary.entry), int(start[1]) if start else 0
         fitting = [x for x in self._declared if answers_to(name, x.name) and len(x.parameters) == count]
         numbered = Declaration(name, "", [str(position + 1) for position in range(count)], [], line)
         found = min(fitting, key=lambda x: (x.line < line, x.line), default=numbered)
@@ -183,7 +183,7 @@ class CudaSource:
             f"{declared.template} struct workbench_default {{ template <class Declared> "
             f"static __device__ Declared like(Declared&) {{ return {expression}\n; }} }};"
         )
-        like = f"{scope}::workbench_default{template_arguments(spelled(binary.entry))}::like"
+        like = f"{scope}::workbench_default{template_arguments(full_name(binary.entry))}::like"
         kernel = (
             f"__global__ void workbench_store(void* to) {{ using Declared = decltype({like}(workbench_types::parameter"
             f"<{position}>({address_of(self.name)}))); Declared value = {like}(*(Declared*)to); "

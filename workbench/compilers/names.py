@@ -1,12 +1,10 @@
 """Kernels by their names in C++: those that a text declares, and those that mangled symbols stand for."""
 
-import ctypes
-import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from workbench.core.cxx import code_of, source_name
+from workbench.core.cxx import code_of, full_name, source_name
 
 _PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 _KERNEL = rf"\b__global__\b(?:[^(;{{]*?\b__\w+__\s*{_PARENTHESES})*[^(;{{]*?(?P<name>\w+)\s*(?P<list>{_PARENTHESES})"
@@ -64,7 +62,7 @@ def _parameters(code: str, text: str) -> tuple[list[str], list[str]]:
 
 def listing(entries: Iterable[str], declared: Iterable[Declaration]) -> list[str]:
     """An overload has its parameters, as in "scale(float*)"; a template without an instance is "gemv<...>"."""
-    made = [_split(name) for name in map(spelled, entries) if is_users(name)]
+    made = [_split(name) for name in map(full_name, entries) if is_users(name)]
     names = [name for name, _ in made]
     templates = (x.name for x in declared if x.template and not any(answers_to(name, x.name) for name in names))
     return [
@@ -111,27 +109,3 @@ def _split(signature: str) -> tuple[str, str]:
     found = _SIGNATURE.fullmatch(signature)
     assert found
     return found[1], found[2] or ""
-
-
-def spelled(symbol: str) -> str:
-    """As the source would name it, with template arguments and parameters. It stays mangled if no source can."""
-    library, status = _cxx_runtime(), ctypes.c_int()
-    if not (library and symbol.startswith("_Z")):
-        return source_name(symbol)
-    if not (address := library.__cxa_demangle(symbol.encode(), None, None, ctypes.byref(status))):
-        return symbol  # the demangler stops at about 1,000 characters
-    text = ctypes.string_at(address).decode()
-    library.free(ctypes.c_void_p(address))
-    if "{" in text:  # a lambda, or another type without a name
-        return symbol
-    return re.sub(r"^void |\(anonymous namespace\)::|\b_INTERNAL_\w+::", "", text)
-
-
-@functools.cache
-def _cxx_runtime() -> Any:
-    try:
-        library = ctypes.CDLL("libstdc++.so.6")
-    except OSError:  # not Linux
-        return None
-    library.__cxa_demangle.restype = ctypes.c_void_p
-    return library

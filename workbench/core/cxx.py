@@ -1,17 +1,25 @@
-"""What the compiler's side and the emulator both read of C++: its text, and its mangled names."""
+"""Reading C++ source text and mangled names, for the compilers and the emulator.
 
+There are two demanglers. `source_name` recovers the plain name in pure Python, so messages and look-ups by name are the
+same on every system. `full_name` also spells out template arguments and parameters. That takes the whole Itanium
+grammar, so it calls libstdc++, and falls back to `source_name` on macOS and Windows, which lack it.
+"""
+
+import ctypes
+import functools
 import re
+from typing import Any
 
 _NOT_CODE = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL)
 
 
 def code_of(text: str) -> str:
-    """With comments, strings and characters blanked out. All else keeps its position and its line."""
+    """Blanks out comments and string and character literals. Everything else keeps its position and its line."""
     return _NOT_CODE.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), text)
 
 
 def source_name(symbol: str) -> str:
-    """The plain name in a mangled one: a function's with its namespaces, a variable's inside a function without."""
+    """The plain name in a mangled symbol. A function keeps its namespaces, and a function's own variable has none."""
     if match := re.fullmatch(r"_ZZ.*E(\d+)(.*)", symbol):
         candidates = re.finditer(r"(?=E(\d+)(\w+))", symbol)
         return next(
@@ -29,3 +37,27 @@ def source_name(symbol: str) -> str:
             names.append(rest[length.end() :][: int(length[1])])
             rest = rest[length.end() + int(length[1]) :]
     return "::".join(name for name in names if not name.startswith(("_GLOBAL__N", "_INTERNAL"))) or symbol
+
+
+def full_name(symbol: str) -> str:
+    """The name with its template arguments and parameters. It stays mangled if C++ source could not spell it."""
+    library, status = _cxx_runtime(), ctypes.c_int()
+    if not (library and symbol.startswith("_Z")):
+        return source_name(symbol)
+    if not (address := library.__cxa_demangle(symbol.encode(), None, None, ctypes.byref(status))):
+        return symbol  # the demangler stops at about 1,000 characters
+    text = ctypes.string_at(address).decode()
+    library.free(ctypes.c_void_p(address))
+    if "{" in text:  # a lambda, or another type without a name
+        return symbol
+    return re.sub(r"^void |\(anonymous namespace\)::|\b_INTERNAL_\w+::", "", text)
+
+
+@functools.cache
+def _cxx_runtime() -> Any:
+    try:
+        library = ctypes.CDLL("libstdc++.so.6")
+    except OSError:  # not Linux
+        return None
+    library.__cxa_demangle.restype = ctypes.c_void_p
+    return library

@@ -18,7 +18,6 @@ from workbench.core.targets import (
     MAX_STATIC_SHARED,
     MAX_THREADS,
     PLANE,
-    REGISTERS,
     RESERVED_SHARED,
     SCHEDULERS,
     Target,
@@ -81,13 +80,12 @@ class Geometry:
     def blocks_per_multiprocessor(self, target: Target, static_shared: int = 0, registers: int = 1) -> int:
         """Each scheduler gives its share of the registers to warps in eights."""
         warps = ceil_div(self.block.size, PLANE)
-        return min(
-            target.resident_blocks,
-            target.resident_threads // PLANE // warps,
-            REGISTERS // SCHEDULERS // (PLANE * round_up(max(registers, 1), 8)) * SCHEDULERS // warps,
-            (target.shared_bytes + RESERVED_SHARED)
-            // round_up(static_shared + self.shared_bytes + RESERVED_SHARED, 128),
-        )
+        limits = target.architecture
+        warp_registers = PLANE * round_up(max(registers, 1), 8)
+        by_registers = limits.registers // SCHEDULERS // warp_registers * SCHEDULERS // warps
+        block_shared = round_up(static_shared + self.shared_bytes + RESERVED_SHARED, 128)
+        by_shared = (target.shared_bytes + RESERVED_SHARED) // block_shared
+        return min(limits.resident_blocks, limits.resident_threads // PLANE // warps, by_registers, by_shared)
 
     def resident_clusters(self, target: Target, static_shared: int = 0, registers: int = 1) -> int:
         """The most that a GPU can hold at once."""
@@ -123,10 +121,10 @@ class Geometry:
                 f"allows 0 to {target.shared_bytes:,} per block. Use smaller tiles or fewer stages."
             )
         warps = round_up(ceil_div(self.block.size, PLANE), SCHEDULERS)
-        if (needed := warps * PLANE * round_up(registers, 8)) > REGISTERS:
+        if (needed := warps * PLANE * round_up(registers, 8)) > (available := target.architecture.registers):
             raise InvalidConfig(
                 f"{self.block.size:,} threads of {registers} registers take {needed:,}, "
-                f"since registers come in eights and warps in fours, but a block may have {REGISTERS:,} registers. "
+                f"since registers come in eights and warps in fours, but a block may have {available:,} registers. "
                 f"Use fewer threads, or __launch_bounds__({self.block.size})."
             )
         if self.cooperative and self.clusters.size > (most := self.resident_clusters(target, static_shared, registers)):
@@ -137,10 +135,10 @@ class Geometry:
             )
 
     def _validate_cluster(self, target: Target, cluster: Dim3) -> None:
-        if target.capability < 90:
+        if "clusters" not in target.architecture.features:
             raise Unavailable(f"clusters need sm_90 or later, and {target.name} is sm_{target.capability}.")
-        if min(cluster) < 1 or cluster.size > target.largest_cluster:
-            raise InvalidConfig(f"cluster {cluster} must have 1 to {target.largest_cluster} blocks. Use a smaller one.")
+        if min(cluster) < 1 or cluster.size > (largest := target.architecture.largest_cluster):
+            raise InvalidConfig(f"cluster {cluster} must have 1 to {largest} blocks. Use a smaller one.")
         if any(map(operator.mod, self.grid, cluster)):
             raise InvalidConfig(
                 f"grid {self.grid} counts blocks, and must be a multiple of cluster {cluster}. Round it up."

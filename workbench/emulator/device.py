@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 
+from workbench.core.architectures import Architecture
 from workbench.core.dtypes import NDArray
 from workbench.core.launch import Geometry
 from workbench.core.tensor_maps import Tiling
@@ -78,12 +79,12 @@ class EmulatedModule(LoadedModule):
 
     def __init__(self, module: syntax.Module, reserve: Callable[[], Allocation]) -> None:
         super().__init__(module, reserve)
-        self._programs: dict[tuple[str, Variant | None], Program] = {}
+        self._programs: dict[tuple[str, Architecture, Variant | None], Program] = {}
         self._lowering = threading.Lock()
 
-    def program(self, entry: str, watch: Watch, *, triton: bool) -> Program:
+    def program(self, entry: str, architecture: Architecture, watch: Watch, *, triton: bool) -> Program:
         with self._lowering:
-            if (key := (entry, Variant.of(watch, triton=triton))) not in self._programs:
+            if (key := (entry, architecture, Variant.of(watch, triton=triton))) not in self._programs:
                 self._programs[key] = lower(self, *key)
         return self._programs[key]
 

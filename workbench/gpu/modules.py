@@ -33,7 +33,7 @@ class GpuModule:
                 handle, names = checked(cu.cuModuleGetFunction(self._handle, entry.encode())), cu.CUfunction_attribute
                 dynamic = self._target.shared_bytes - self._attribute(handle, "SHARED_SIZE_BYTES")
                 checked(cu.cuFuncSetAttribute(handle, names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic))
-                if self._target.largest_cluster > MAX_CLUSTER:
+                if self._target.architecture.largest_cluster > MAX_CLUSTER:
                     checked(cu.cuFuncSetAttribute(handle, names.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1))
             self._functions[entry] = handle
         return self._functions[entry]

@@ -16,7 +16,7 @@ from workbench.core.dtypes import NDArray
 from workbench.core.errors import CompileError, InvalidConfig, Unavailable
 from workbench.core.launch import Geometry
 from workbench.core.layouts import round_up
-from workbench.core.targets import MAX_REGISTERS, PLANE, REGISTERS, Target
+from workbench.core.targets import MAX_REGISTERS, PLANE, Target
 from workbench.emulator.emulation import Emulation
 from workbench.emulator.ptx import syntax
 from workbench.emulator.ptx.entry import find_entry
@@ -117,7 +117,9 @@ class Code:
     def program(self, how: Emulation) -> "Program":
         loaded = self.module.on(device_for(how))
         with self.module.judged():
-            program: Program = loaded.program(self.symbol, how.watch, triton=self.module.triton)
+            program: Program = loaded.program(
+                self.symbol, how.target.architecture, how.watch, triton=self.module.triton
+            )
         return program
 
     def registers(self, target: Target) -> int:
@@ -129,7 +131,7 @@ class Code:
 
     def registers_if_limiting(self, geometry: Geometry, target: Target) -> int:
         """0 for a small block, which fits at any count."""
-        fits = not geometry.cooperative and geometry.block.size * MAX_REGISTERS <= REGISTERS
+        fits = not geometry.cooperative and geometry.block.size * MAX_REGISTERS <= target.architecture.registers
         return 0 if fits and (self.module.triton or re.search(r"<\d{6}", self.module.ptx)) else self.registers(target)
 
     def require_launchable(self, geometry: Geometry, where: Emulation | Gpu) -> None:
@@ -159,5 +161,5 @@ class Code:
             "spill_load_bytes": loaded,
             "shared_bytes": static_shared + geometry.shared_bytes,
             "blocks_per_multiprocessor": blocks,
-            "occupancy": blocks * round_up(geometry.block.size, PLANE) / how.target.resident_threads,
+            "occupancy": blocks * round_up(geometry.block.size, PLANE) / how.target.architecture.resident_threads,
         }

@@ -54,7 +54,7 @@ def numbers_of(plan: Plan) -> dict[str, str]:
     numbers = {
         "cubes": f"{geometry.grid.size:,}, each of {geometry.block.size} threads{others}",
         "shared memory": f"{geometry.shared_bytes:,} of {target.shared_bytes:,} bytes",
-        "occupancy": f"at most {resident * geometry.block.size / target.resident_threads:.0%}, "
+        "occupancy": f"at most {resident * geometry.block.size / target.architecture.resident_threads:.0%}, "
         f"{style.counted(resident, 'cube')} on an SM; Check counts the registers too",
         "bank conflicts": f"{conflicts:,} in {wavefronts:,} wavefronts: one cube, traced for {cut:,} of k",
     }

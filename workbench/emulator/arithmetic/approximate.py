@@ -1,7 +1,8 @@
-"""The special-function unit: each result is a row of a table and a quadratic, in integers.
+"""The `.approx` instructions, which a GPU computes in its special-function unit (SFU).
 
-The form is Oberman and Siu's interpolator, with the squarer and segments that the envytools project found on older
-GPUs. The coefficients were fitted to recordings of an H100, and hold for all 2**32 inputs.
+The SFU picks three coefficients from a table by the argument's high bits, and evaluates a quadratic in integers. The
+form is Oberman and Siu's interpolator, with the squarer and segments that the envytools project found on older GPUs.
+The coefficients were fitted to recordings of an H100, and hold for all 2**32 inputs.
 """
 
 import functools
@@ -47,15 +48,15 @@ def _interpolate(table: Any, u: Any) -> Any:
 
 
 @inline
-def _cut(value: Any, exponent: Any) -> Any:
-    """`value * 2**exponent` as an f32, cut toward zero; 0 below the normal range."""
+def _truncated(value: Any, exponent: Any) -> Any:
+    """`value * 2**exponent` as an f32, truncated toward zero, and flushed to 0 below the normal range."""
     bits = (reinterpret(np.float64(value), i64) >> 29) + (exponent - 896 << 23)
     return reinterpret(u32(0 if value == 0 or bits <= _FRACTION else min(bits, 0x7F800000)), f32)
 
 
 @inline
 def _parts(x: Any) -> Any:
-    """The unbiased exponent and the fraction's bits."""
+    """Splits an f32 into its unbiased exponent and the bits of its fraction."""
     bits = i64(reinterpret(x, u32))
     return (bits >> 23 & 255) - 127, bits & _FRACTION
 
@@ -71,7 +72,7 @@ def _fixed_point(x: Any, bits: Any) -> Any:
 @inline
 def _rcp(x: Any) -> Any:
     e, m = _parts(x)
-    result = _cut(_quadratic(_RCP, m >> 16, m & 0xFFFF, 2 * (m & 0xFFFF)), -39 - e)
+    result = _truncated(_quadratic(_RCP, m >> 16, m & 0xFFFF, 2 * (m & 0xFFFF)), -39 - e)
     return x if x != x else math.copysign(_INFINITY if e == -127 else result, x)
 
 
@@ -79,14 +80,14 @@ def _rcp(x: Any) -> Any:
 def _rsqrt(x: Any) -> Any:
     e, m = _parts(x)
     u = (e & 1) << 23 | m
-    result = f32(0) if e == 128 else _cut(_interpolate(_RSQRT, u) if u else 2**40, -40 - (e >> 1))
+    result = f32(0) if e == 128 else _truncated(_interpolate(_RSQRT, u) if u else 2**40, -40 - (e >> 1))
     return math.copysign(_INFINITY, x) if e == -127 else result if x > 0 else _NAN
 
 
 @inline
 def _sqrt(x: Any) -> Any:
     e, m = _parts(x)
-    result = x if e == 128 else _cut(_interpolate(_SQRT, (e & 1) << 23 | m), -40 + (e >> 1))
+    result = x if e == 128 else _truncated(_interpolate(_SQRT, (e & 1) << 23 | m), -40 + (e >> 1))
     return math.copysign(f32(0), x) if e == -127 else result if x > 0 else _NAN
 
 
@@ -95,7 +96,7 @@ def _ex2(x: Any) -> Any:
     u = _fixed_point(x, 23)
     if x < 0:
         u = ~u if u & _FRACTION else -u
-    result = _cut(_interpolate(_EX2, u & _FRACTION), (u >> 23) - 38)
+    result = _truncated(_interpolate(_EX2, u & _FRACTION), (u >> 23) - 38)
     return result if abs(x) < 128 else _INFINITY if x > 0 else f32(0) if x < 0 else x
 
 
@@ -103,17 +104,17 @@ def _ex2(x: Any) -> Any:
 def _lg2(x: Any) -> Any:
     e, m = _parts(x)
     value = (_interpolate(_LG2, m) >> 2) + (e << 36)
-    result = f32(0) if x == 1 else x if e == 128 else _cut(value, -36) if value >= 0 else -_cut(~value, -36)
+    result = f32(0) if x == 1 else x if e == 128 else _truncated(value, -36) if value >= 0 else -_truncated(~value, -36)
     return -_INFINITY if e == -127 else result if x > 0 else _NAN
 
 
 @inline
 def _sine(x: Any, quarter_turns: Any) -> Any:
-    """Of |x|, plus some quarter turns."""
+    """sin(|x| + quarter_turns * pi / 2)."""
     e, m = _parts(x)
-    turns = f32(0) if e == -127 else _cut((m | 2**23) * 0xA2F983, e - 49)  # times 1 / (2 pi)
+    turns = f32(0) if e == -127 else _truncated((m | 2**23) * 0xA2F983, e - 49)  # times 1 / (2 pi)
     u = _fixed_point(turns, 25) + (quarter_turns << 23)
-    result = _cut(_interpolate(_SIN, (~u if u & 2**23 else u) & _FRACTION), -37)
+    result = _truncated(_interpolate(_SIN, (~u if u & 2**23 else u) & _FRACTION), -37)
     return _NAN if e == 128 else -result if u & 2**24 else result
 
 
@@ -122,11 +123,11 @@ def _tanh(x: Any) -> Any:
     e, m = _parts(x)
     segment = min(max(e + 8, 0), 10)
     u = (_TANH_FIRST_ROW[segment] << 17) + (m >> 6 - _TANH_ROW_BITS[segment])
-    result = f32(1) if e > 2 else _cut(_interpolate(_TANH, u), min(e + 1, 0) - 39)
+    result = f32(1) if e > 2 else _truncated(_interpolate(_TANH, u), min(e + 1, 0) - 39)
     return x if e < -8 or x != x else math.copysign(result, x)
 
 
-_UNIT: dict[str, Callable[[Any], Any]] = {
+_SFU: dict[str, Callable[[Any], Any]] = {
     "rcp": _rcp,
     "rsqrt": _rsqrt,
     "sqrt": _sqrt,
@@ -164,8 +165,8 @@ def _scaled_if_tiny(unit: Callable[[Any], Any], factor: float, addend: float) ->
     return scaled
 
 
-# The unit reads subnormals as zero; without .ftz, the assembler scales around it.
-_WITH_SUBNORMALS = _UNIT | {
+# The SFU reads subnormals as zero. Without .ftz, the assembler scales the argument up and the result back.
+_WITH_SUBNORMALS = _SFU | {
     "rcp": _rcp_with_subnormals,
     "ex2": _ex2_with_subnormals,
     "rsqrt": _scaled_if_tiny(_rsqrt, 2.0**12, -0.0),
@@ -180,11 +181,11 @@ def approximation(operation: str, dtype: DType, *, ftz: bool) -> Meaning:
     if dtype == F64 and not ftz:
         return meaning(name, _refined_rsqrt(), F64)
     if dtype == F64:
-        return meaning(name, _on_high_word(_UNIT[operation], root=operation == "rsqrt"), F64)
+        return meaning(name, _on_high_word(_SFU[operation], root=operation == "rsqrt"), F64)
     if dtype == F32:
-        function = (_UNIT if ftz else _WITH_SUBNORMALS)[operation]
+        function = (_SFU if ftz else _WITH_SUBNORMALS)[operation]
         return meaning(name, lambda a: canonical(function(a)), F32)
-    unit, widen, narrow = _UNIT[operation], widening(format_of(dtype)), rounding(format_of(dtype), "rz")
+    unit, widen, narrow = _SFU[operation], widening(format_of(dtype)), rounding(format_of(dtype), "rz")
     overflow = f32(65536) if dtype == F16 else _INFINITY
 
     def on_16_bits(a: Any) -> Any:
@@ -195,6 +196,8 @@ def approximation(operation: str, dtype: DType, *, ftz: bool) -> Meaning:
 
 
 def _on_high_word(unit: Callable[[Any], Any], *, root: bool) -> Callable[[Any], Any]:
+    """An f64 approximation, which reads and writes the high 32 bits alone, and runs them through the f32 SFU."""
+
     def approximate(a: Any) -> Any:
         high = reinterpret(a, i64) >> 32
         sign, e, m = high & 2**31, (high >> 20 & 2047) - 1023, high & 0xFFFFF
@@ -209,7 +212,7 @@ def _on_high_word(unit: Callable[[Any], Any], *, root: bool) -> Callable[[Any], 
 
 
 def _refined_rsqrt() -> Callable[[Any], Any]:
-    """The one f64 approximation without .ftz: the assembler adds a step of third order to the unit's estimate."""
+    """`rsqrt.approx.f64` without .ftz, for which the assembler refines the SFU's estimate by a third-order step."""
     estimate = inline(_on_high_word(_rsqrt, root=True))
 
     def refined(a: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What an atomic operation leaves in memory, given the old value and two operands."""
+"""Atomic operations: the value that each leaves in memory, given the old value and up to two operands."""
 
 import functools
 from collections.abc import Callable

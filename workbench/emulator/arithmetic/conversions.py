@@ -27,7 +27,7 @@ TO_WHOLE: dict[str, Callable[[Any], Any]] = {"rn": np.rint, "rz": np.trunc, "rm"
 
 
 def conversion(to: DType, source: DType) -> Meaning:
-    """As a C++ cast does it on the GPU."""
+    """The conversion that a C++ cast makes on the GPU."""
     if source not in FLOATS:
         return from_integer(to, source, PLAIN)
     if to not in FLOATS:
@@ -36,24 +36,27 @@ def conversion(to: DType, source: DType) -> Meaning:
 
 
 def as_tf32(values: NDArray) -> NDArray:
-    """The bits of f32 values, rounded to nearest even at 10 bits of fraction."""
+    """Rounds f32 values to nearest even at 10 bits of fraction, and returns their bits."""
     with np.errstate(all="ignore"):
         rounded: NDArray = between_floats(FORMATS["tf32"], FORMATS["f32"], PLAIN).on_arrays(values.view(F32))
     return rounded.view(U32)
 
 
 def _reading(source: Format | None, modifiers: Modifiers) -> Callable[[Any], Any]:
-    """In a conversion, .ftz concerns f32 alone."""
+    """Returns the function that widens a conversion's source. In `cvt`, .ftz applies to f32 operands alone."""
     return widening(source, flush=modifiers.ftz and source.dtype == F32) if source else unchanged
 
 
 @functools.cache
 def between_floats(to: Format | None, source: Format | None, modifiers: Modifiers, *, finite: bool = False) -> Meaning:
-    """None stands for f64. A NaN keeps its payload from or to f64, and from bf16 to f32, which is a shift."""
-    widen = _reading(source, PLAIN if to == FORMATS["f16"] else modifiers)  # there the GPU ignores .ftz
+    """`cvt` between two float formats, where None stands for f64.
+
+    A NaN keeps its payload when converted from or to f64, and from bf16 to f32, which is a shift.
+    """
+    widen = _reading(source, PLAIN if to == FORMATS["f16"] else modifiers)  # for f16 results the GPU ignores .ftz
     finish: Callable[[Any], Any]
     if to is None:
-        clamp, tidy = clamping(modifiers), canonical if modifiers.ftz else unchanged  # it flushes by multiplying by 1
+        clamp, tidy = clamping(modifiers), canonical if modifiers.ftz else unchanged  # .ftz is a product with 1
         finish = inline(lambda x: clamp(f64(tidy(x))))
     elif (to, source, modifiers) == (FORMATS["f32"], FORMATS["bf16"], PLAIN):
         finish = unchanged
@@ -66,7 +69,10 @@ def between_floats(to: Format | None, source: Format | None, modifiers: Modifier
 
 @functools.cache
 def to_tf32_away(*, finite: bool) -> Meaning:
-    """cvt.rna works on the bits: a NaN with only its low bits set becomes an infinity. .satfinite lowers NaNs too."""
+    """`cvt.rna.tf32.f32`, which rounds ties away from zero.
+
+    It works on the bits, so a NaN with only its low bits set becomes an infinity, and .satfinite lowers NaNs too.
+    """
 
     def convert(a: Any) -> Any:
         bits = np.int64(reinterpret(a, np.uint32))
@@ -78,7 +84,7 @@ def to_tf32_away(*, finite: bool) -> Meaning:
 
 @functools.cache
 def to_integer(to: DType, source: DType, modifiers: Modifiers) -> Meaning:
-    """Saturates."""
+    """`cvt` from a float to an integer, which saturates at the ends of the integer's range."""
     widen = _reading(None if source == F64 else format_of(source), modifiers)
     integer, whole = to.type, TO_WHOLE[modifiers.rounding]
     lowest, highest = integer(np.iinfo(to).min), integer(np.iinfo(to).max)

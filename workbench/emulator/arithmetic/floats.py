@@ -30,7 +30,7 @@ PREDICATE: DType = np.dtype(np.uint8)  # 0 or 1
 class Modifiers(NamedTuple):
     rounding: Rounding = "rn"
     ftz: bool = False  # subnormal operands and results become zeros
-    sat: bool = False  # results are held to [+0, 1], and a NaN becomes +0
+    sat: bool = False  # results are clamped to [+0, 1], and a NaN becomes +0
     relu: bool = False  # negative results become +0
 
     def __str__(self) -> str:
@@ -107,7 +107,7 @@ def _on_f64(operation: str, function: Callable[..., Any], modifiers: Modifiers) 
     def compute(a: Any, b: Any, c: Any) -> Any:
         if mode == 1:
             result = function(a, b, c, c)
-        else:  # there is no wider type to round from, so the CPU has to
+        else:  # no wider type exists to round from, so switch the CPU's rounding mode
             set_rounding(mode)
             result = pinned(function(pinned(a), pinned(b), pinned(c), c))
             set_rounding(1)
@@ -120,7 +120,7 @@ def _on_narrower(
     operation: str, function: Callable[..., Any], form: Format, modifiers: Modifiers
 ) -> Callable[[Any, Any, Any], Any]:
     widen, finish = widening(form, flush=modifiers.ftz), finishing(form, modifiers)
-    # f32 has over twice the digits of a 16-bit type, so rounding to nearest in both does no harm, except in an fma.
+    # f32 has over twice the digits of a 16-bit type, so rounding to nearest twice is harmless, except in an fma.
     in_f32 = modifiers.rounding == "rn" and (form.dtype == F32 or operation != "fma") and not modifiers.ftz
     if in_f32 or operation in _EXACT:
         return inline(lambda a, b, c: finish(function(widen(a), widen(b), widen(c), 0)))
@@ -136,7 +136,8 @@ def _on_narrower(
         "sub": lambda a, b, c, _: add(a, -b),
         "fma": lambda a, b, c, _: add(a * b, c),
     }
-    in_f64 = inline(sums[operation]) if operation in sums else function  # the others cannot land on a false tie
+    # Sums are rounded to odd. The other operations need no such care: their f64 result is a tie only if it is exact.
+    in_f64 = inline(sums[operation]) if operation in sums else function
     return inline(lambda a, b, c: finish(in_f64(f64(widen(a)), f64(widen(b)), f64(widen(c)), 0)))
 
 
@@ -147,7 +148,10 @@ def clamping(modifiers: Modifiers) -> Callable[[Any], Any]:
 
 
 def finishing(form: Format, modifiers: Modifiers, **options: bool) -> Callable[[Any], Any]:
-    """From a result that is exact, or rounded to odd, to how `form` holds it."""
+    """Returns the function that applies the modifiers to a result, and rounds it to `form`.
+
+    The result must be exact, or rounded to odd.
+    """
     clamp, narrow = clamping(modifiers), rounding(form, modifiers.rounding, **options)
     if not modifiers.ftz:
         return narrow if clamp is unchanged else inline(lambda x: narrow(clamp(x)))
@@ -183,7 +187,7 @@ ORDERS = {name: inline(function) for name, function in _ORDERS.items()}
 
 @functools.cache
 def comparison(order: str, dtype: DType, *, ftz: bool = False) -> Meaning:
-    """Of floats or integers. The orders that end in "u" also hold if an operand is a NaN."""
+    """`setp` on floats or integers. The unordered comparisons, which end in "u", also hold if an operand is a NaN."""
     holds = ORDERS[order]
     widen = unchanged if dtype == F64 or dtype.kind in "iu" else widening(format_of(dtype), flush=ftz)
     return meaning(f"setp.{order}.{ftz}", lambda a, b: np.uint8(holds(widen(a), widen(b))), PREDICATE, dtype)
@@ -191,7 +195,7 @@ def comparison(order: str, dtype: DType, *, ftz: bool = False) -> Meaning:
 
 @functools.cache
 def classification(kind: str, dtype: DType) -> Meaning:
-    """PTX counts the zeros as normal."""
+    """`testp`, for which zeros count as normal numbers."""
     smallest = np.finfo(dtype).smallest_normal
     tests: dict[str, Callable[[Any], Any]] = {
         "finite": lambda a: abs(a) < np.inf,

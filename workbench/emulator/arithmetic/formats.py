@@ -25,14 +25,14 @@ _F64_INVALID = -(1 << 51)  # 0xFFF8000000000000
 
 
 class Format(NamedTuple):
-    """A format of up to 32 bits."""
+    """A floating-point format of up to 32 bits. Native code holds f32 as a float, and the others as their bits."""
 
     name: str
     dtype: DType
     exponent_bits: int
     fraction_bits: int
     unused_bits: int = 0  # below the fraction
-    has_infinity: bool = True  # without, the top exponent holds numbers too, and all ones is the NaN
+    has_infinity: bool = True  # if False, the top exponent holds numbers too, and all ones is the NaN
 
     @property
     def bias(self) -> int:
@@ -67,13 +67,13 @@ def format_of(dtype: DType) -> Format:
 
 @inline
 def canonical(x: Any) -> Any:
-    """Every f32 NaN that arithmetic makes has the same bits."""
+    """Replaces any f32 NaN by 0x7FFFFFFF, the one NaN that the GPU's f32 arithmetic produces."""
     return x if x == x else reinterpret(u32(0x7FFFFFFF), f32)
 
 
 @inline
 def inherit_nan(result: Any, first: Any, second: Any, third: Any) -> Any:
-    """An f64 NaN result is the first NaN among these operands, made quiet."""
+    """If an f64 result is a NaN, gives it the payload of the first NaN among the operands, made quiet."""
     if result == result:
         return result
     source = first if first != first else second if second != second else third
@@ -82,7 +82,7 @@ def inherit_nan(result: Any, first: Any, second: Any, third: Any) -> Any:
 
 @inline
 def sum_to_odd(a: Any, b: Any) -> Any:
-    """`a + b` rounded to odd in f64: rounding that to a narrower format is then the same as rounding once."""
+    """`a + b` in f64, rounded to odd, so that a second rounding to a narrower format is still correct."""
     total = a + b
     b_part = total - a
     error = (a - (total - b_part)) + (b - b_part)
@@ -99,7 +99,7 @@ def unchanged(x: Any) -> Any:
 
 @functools.cache
 def widening(form: Format, *, flush: bool = False) -> Callable[[Any], Any]:
-    """From how a format is held to the f32 of the same value. A NaN keeps its payload."""
+    """Returns a function that converts a value of this format to f32 exactly. A NaN keeps its payload."""
     if flush:
         exact, smallest = widening(form), f32(2.0 ** (1 - form.bias))
         return inline(lambda held: math.copysign(f32(0), exact(held)) if abs(exact(held)) < smallest else exact(held))
@@ -128,7 +128,10 @@ def widening(form: Format, *, flush: bool = False) -> Callable[[Any], Any]:
 def rounding(
     form: Format, mode: Rounding = "rn", *, keep_payload: bool = False, finite: bool = False
 ) -> Callable[[Any], Any]:
-    """From an f32 or f64 to how a format is held. With `finite`, infinities become the largest value."""
+    """Returns a function that rounds an f32 or f64 to this format.
+
+    With `finite`, it saturates in place of overflowing.
+    """
     if form.name == "f32" and mode == "rn" and not finite:
         return inline(lambda x: f32(x) if keep_payload else canonical(f32(x)))
     fraction, lowest, largest, sign_bit = form.fraction_bits, 1024 - form.bias, form.largest, form.sign

@@ -1,6 +1,7 @@
-"""Integer and bit operations. All wrap around.
+"""Integer and bit operations, all of which wrap around on overflow.
 
-numba computes in 64 bits, and makes an f64 of a choice between u64 and a signed type: hence the casts in branches.
+numba computes in 64 bits, and where one branch gives a u64 and another a signed type, it makes the result an f64. That
+is why the branches here are cast.
 """
 
 import functools
@@ -71,7 +72,7 @@ def wide_product(dtype: DType, *, add: bool) -> Meaning:
 
 @functools.cache
 def with_carry(dtype: DType) -> tuple[Meaning, Meaning]:
-    """The sum of unsigned a, b and a carry, and the carry that comes out."""
+    """Two operations on unsigned (a, b, carry in): one gives the sum, and the other the carry out."""
     integer, operands = dtype.type, (dtype, dtype, PREDICATE)
     return (
         meaning("addc", lambda a, b, carry: a + b + carry, dtype, *operands),
@@ -95,7 +96,7 @@ def resize(to: DType, source: DType, *, saturate: bool = False) -> Meaning:
 
 @functools.cache
 def concatenation(part: DType, count: int) -> Meaning:
-    """Two or four unsigned parts, the lowest first."""
+    """Packs two or four unsigned parts into one value, the first in the lowest bits."""
     bits, whole = 8 * part.itemsize, np.dtype(f"u{count * part.itemsize}")
     if count == 2:
         return meaning("pack", lambda a, b: a | u64(b) << bits, whole, part)
@@ -110,7 +111,7 @@ def extraction(part: DType, whole: DType, index: int) -> Meaning:
 
 @functools.cache
 def division(operation: str, dtype: DType) -> Meaning:
-    """ "div" cuts toward zero, and "rem" has the dividend's sign. By zero, both give all ones."""
+    """`div` truncates toward zero, and `rem` has the dividend's sign. With a divisor of zero, both give all ones."""
     integer, unsigned = dtype.type, bits_type(dtype).type
 
     @inline
@@ -145,7 +146,7 @@ def division(operation: str, dtype: DType) -> Meaning:
 
 @functools.cache
 def shift(operation: str, dtype: DType) -> Meaning:
-    """ "shl" or "shr". The count is unsigned; from the type's width up, all bits are gone."""
+    """`shl` or `shr`. The count is unsigned, and a count of the type's width or more shifts every bit out."""
     integer, width = dtype.type, 8 * dtype.itemsize
     functions: dict[str, Callable[[Any, Any], Any]] = {
         "shl": lambda a, count: integer(a << integer(count & width - 1)) if count < width else integer(0),
@@ -167,7 +168,7 @@ def funnel_shift(*, left: bool, wrap: bool) -> Meaning:
 
 @functools.cache
 def bit_count(operation: str, dtype: DType) -> Meaning:
-    """ "bfind" is the position of the highest bit that differs from the sign, or -1."""
+    """`popc`, `clz` or `bfind`. The last gives the position of the highest bit that differs from the sign, or -1."""
     integer, top = dtype.type, 8 * dtype.itemsize - 1
 
     @inline
@@ -220,7 +221,7 @@ def bit_mask(*, wrap: bool) -> Meaning:
 
 @functools.cache
 def extension(dtype: DType, *, wrap: bool) -> Meaning:
-    """Keeps the low `count` bits, and extends them."""
+    """`szext`, which keeps the low `count` bits, and extends them by their sign or by zeros."""
     signed = dtype.kind == "i"
 
     def extend(a: Any, count: Any) -> Any:
@@ -292,7 +293,7 @@ def _part(word: Any, index: Any, bits: Any, signed: bool) -> Any:
 
 @functools.cache
 def packed_dot(count: int, first: int, *, a_signed: bool, b_signed: bool) -> Meaning:
-    """c plus the products of a's `count` parts with b's bytes from `first` on."""
+    """`dp2a` and `dp4a`: c plus the dot product of a's `count` parts with b's bytes, starting at byte `first`."""
 
     def dot(a: Any, b: Any, c: Any) -> Any:
         total = i64(c)
@@ -305,7 +306,7 @@ def packed_dot(count: int, first: int, *, a_signed: bool, b_signed: bool) -> Mea
 
 @functools.cache
 def packed_pair(bits: int, *, signed: bool) -> Meaning:
-    """cvt.pack: a and b, saturated to `bits` each, shifted into c from below."""
+    """`cvt.pack`, which saturates a and b to `bits` each, and shifts them into c from below."""
     lowest = -(1 << bits - 1) if signed else 0
     highest, ones = lowest + (1 << bits) - 1, (1 << bits) - 1
     return meaning(
@@ -327,7 +328,10 @@ VIDEO_OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
 
 @functools.cache
 def video(name: str, function: Callable[[Any, Any], Any], count: int, signs: tuple[bool, ...], mode: str) -> Meaning:
-    """`function` on each of `count` parts. `signs` are those of d, a and b; `mode` is "add", "sat" or "wrap"."""
+    """A SIMD video instruction, which applies `function` to each of a word's `count` parts.
+
+    `signs` says whether d, a and b are signed. `mode` is "add", "sat" or "wrap".
+    """
     bits, (d_signed, a_signed, b_signed), summed, saturated = 32 // count, signs, mode == "add", mode == "sat"
     lowest, ones = -(1 << bits - 1) if d_signed else 0, (1 << bits) - 1
 

@@ -1,4 +1,7 @@
-"""A meaning is a scalar function with its types. Here it becomes an operation on arrays."""
+"""`Meaning`, which is what an instruction computes: a scalar function with its operand and result types.
+
+The PTX executor inlines the function in its native code, and spec kernels apply it to arrays as a ufunc.
+"""
 
 import functools
 from collections.abc import Callable
@@ -29,7 +32,7 @@ class Meaning:
 
     @functools.cached_property
     def on_arrays(self) -> Callable[..., Any]:
-        """Takes arrays or NumPy scalars of exactly the operand types, and broadcasts them."""
+        """The function as a broadcasting ufunc. It takes arrays or NumPy scalars of exactly the operand types."""
         result, *operands = held = [held_as(dtype) for dtype in (self.result, *self.operands)]
         apply = ufunc(self.function, self.name, result, *operands)
         if held == [self.result, *self.operands]:
@@ -40,7 +43,10 @@ class Meaning:
 
 
 def meaning(operation: str, function: Callable[..., Any], result: DType, *operands: DType) -> Meaning:
-    """`operation` names it in the cache, so it must tell apart all that the types do not. One operand type is all's."""
+    """Makes a `Meaning`. A single operand type applies to all operands, and with none they have the result's type.
+
+    Compiled code is cached under `operation` and the types, so functions that differ need different names.
+    """
     count = function.__code__.co_argcount
     return Meaning(
         operation, inline(function), result, operands if len(operands) > 1 else (operands or (result,)) * count
@@ -49,7 +55,7 @@ def meaning(operation: str, function: Callable[..., Any], result: DType, *operan
 
 @functools.cache
 def paired(scalar: Meaning) -> Meaning:
-    """The same on both halves of a word: each operand and the result hold two."""
+    """The packed form of an operation, such as f16x2, which applies it to both halves of each operand."""
     function, count = scalar.function, len(scalar.operands)
     (operand, operand_bits), (result, result_bits) = (
         (held_as(dtype).type, 8 * dtype.itemsize) for dtype in (scalar.operands[0], scalar.result)
@@ -68,7 +74,7 @@ def paired(scalar: Meaning) -> Meaning:
 
 
 def with_arity(function: Callable[..., Any], count: int) -> Callable[[Any, Any, Any, Any], Any]:
-    """A function of four operands that ignores all but the first `count`."""
+    """Wraps a function of `count` operands as one of four, which ignores the extra ones."""
     forms: tuple[Callable[[Any, Any, Any, Any], Any], ...] = (
         lambda a, b, c, d: function(a),
         lambda a, b, c, d: function(a, b),

@@ -1,4 +1,4 @@
-"""Which lane a shuffle reads."""
+"""Warp shuffles: which lane each lane of a `shfl.sync` reads from."""
 
 import functools
 from typing import Any, Literal
@@ -20,7 +20,7 @@ def shuffle_control(mode: ShuffleMode, width: int) -> int:
 
 @functools.cache
 def shuffle_source(mode: ShuffleMode) -> Meaning:
-    """From a lane and the operands b and c of `shfl.sync` to its source, or -1 if the lane keeps its own value."""
+    """Maps (lane, b, c), with the operands of `shfl.sync`, to the source lane, or -1 if the lane keeps its value."""
     up, down, butterfly = mode == "up", mode == "down", mode == "bfly"
 
     def source(lane: Any, b: Any, c: Any) -> Any:

@@ -11,7 +11,7 @@ from workbench.core.dtypes import BF16, F16, F32, F64, I32, U32, DType, NDArray,
 from workbench.core.fragments import Fragment, accumulator_fragment, lhs_fragment, rhs_fragment
 from workbench.core.targets import PLANE
 from workbench.emulator.arithmetic.conversions import as_tf32
-from workbench.emulator.arithmetic.tensor import ROWS, Step, tensor_core
+from workbench.emulator.arithmetic.tensor import ROWS, TensorOp, tensor_core
 from workbench.emulator.lanes.pointers import Pointer
 from workbench.emulator.lanes.state import Chunk, Flow, current_flow
 from workbench.emulator.lanes.value import Value, derived
@@ -39,7 +39,7 @@ def mma(a: Sequence[Value], b: Sequence[Value], c: Sequence[Value]) -> list[Valu
     per_register = max(depth // 8, 1)
     rows = _pooled(flow.chunk, a, _layout(lhs_fragment(ROWS, per_register), ROWS, depth))
     columns = _pooled(flow.chunk, b, _layout(rhs_fragment(per_register), depth, COLUMNS))
-    return _multiplied(flow, dtype, rows, columns, c)
+    return _multiplied(flow, "mma", dtype, rows, columns, c)
 
 
 class SharedTile(Protocol):
@@ -66,7 +66,8 @@ def wgmma(a: SharedTile, b: SharedTile, c: Sequence[Value]) -> list[Value]:
         )
     flow.require_whole_planes("wgmma")
     flow.sync_lanes()
-    return _multiplied(flow, dtype, _read(flow.chunk, a, ROWS, transposed=True), _read(flow.chunk, b, 2 * len(c)), c)
+    rows, columns = _read(flow.chunk, a, ROWS, transposed=True), _read(flow.chunk, b, 2 * len(c))
+    return _multiplied(flow, "wgmma", dtype, rows, columns, c)
 
 
 class _Pooled(NamedTuple):
@@ -76,12 +77,13 @@ class _Pooled(NamedTuple):
     marks: NDArray | None
 
 
-def _multiplied(flow: Flow, dtype: DType, a: _Pooled, b: _Pooled, c: Sequence[Value]) -> list[Value]:
+def _multiplied(flow: Flow, instruction: str, dtype: DType, a: _Pooled, b: _Pooled, c: Sequence[Value]) -> list[Value]:
     chunk, depth, columns = flow.chunk, DEPTH_BYTES // dtype.itemsize, len(c) * PLANE // ROWS
     flow.count_instruction(ROWS * columns * depth)
     sums, marks = _pooled(chunk, c, layout := _layout(accumulator_fragment(ROWS), ROWS, columns))
     name = _INPUTS[dtype]
-    multiply = tensor_core(Step(name, name, _SUMS[c[0].dtype], depth)).from_python
+    rule = chunk.target.architecture.tensor_cores.rule(instruction, name)
+    multiply = tensor_core(TensorOp(name, name, _SUMS[c[0].dtype], depth, rule)).from_python
     planes = np.flatnonzero(flow.active[..., 0])
     starts = [(x.ctypes.data + planes * x.strides[0]).tolist() for x in (a.bits, b.bits, sums)]
     for addresses in zip(*starts, strict=True):

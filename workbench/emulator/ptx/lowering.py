@@ -3,6 +3,7 @@
 import functools
 import logging
 
+from workbench.core.architectures import Architecture, architecture_of
 from workbench.core.cxx import source_name
 from workbench.core.layouts import round_up
 from workbench.emulator.numba_internals import event
@@ -16,18 +17,18 @@ from workbench.emulator.ptx.syntax import Block, Instruction, Label, Targets, Va
 from workbench.emulator.ptx.variables import LoadedModule, lay_out_shared
 from workbench.emulator.ptx.variants import Variant
 
-NEWEST_CAPABILITY = 90
+MODELLED_FEATURES = {"clusters", "wgmma"}
 RECURSION_BYTES = 2**16  # of stack for each thread. A frame holds every register of its function
 
 log = logging.getLogger("workbench")
 
 
-def lower(module: LoadedModule, name: str, variant: Variant | None = None) -> Program:
+def lower(module: LoadedModule, name: str, architecture: Architecture, variant: Variant | None = None) -> Program:
     """Lowers the entry `name` and what it reaches; the rest of the module is not looked at."""
     entry = module.syntax.functions[name]
-    if module.syntax.capability > NEWEST_CAPABILITY:
+    if not MODELLED_FEATURES.issuperset(architecture_of(module.syntax.capability).features):
         raise unmodelled(entry.line, f"sm_{module.syntax.capability}: compile for sm_80 to sm_90a")
-    unit, done = Unit(module, entry, variant is not None), 0
+    unit, done = Unit(module, entry, architecture, variant is not None), 0
     unit.reach(entry)
     with event.install_listener("numba:compile", _Notice(source_name(name))):
         while done < len(unit.frames):

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from workbench.core.architectures import Architecture
 from workbench.core.dtypes import DType
 from workbench.core.errors import Unavailable
 from workbench.core.layouts import round_up
@@ -55,6 +56,7 @@ class Unit:
 
     module: LoadedModule
     entry: Function
+    architecture: Architecture  # the target's, which may be newer than the module's
     watched: bool
     register_bytes: int = s.FIRST_REGISTER
     fixed: dict[Fixed, int] = field(default_factory=dict)

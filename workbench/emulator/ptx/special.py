@@ -39,7 +39,7 @@ SPECIAL_REGISTERS: dict[str, Callable[[Place], Any]] = {
     "%cluster_nctarank": lambda p: p.geometry.cluster_shape.size,
     "%is_explicit_cluster": lambda p: p.geometry.cluster is not None,
     "%laneid": lambda p: p.thread % PLANE,
-    "%nwarpid": lambda p: p.target.resident_threads // PLANE,
+    "%nwarpid": lambda p: p.target.architecture.resident_threads // PLANE,
     "%nsmid": lambda p: p.target.multiprocessors,
     "%gridid": lambda p: 1,
     "%lanemask_eq": lambda p: 1 << p.thread % PLANE,

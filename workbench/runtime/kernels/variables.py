@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.compilers.names import is_users, spelled
+from workbench.compilers.names import is_users
+from workbench.core.cxx import full_name
 from workbench.core.dtypes import BOOL, FLOATS, INTEGERS, DType, NDArray, short_name
 from workbench.core.layouts import Shape
 from workbench.core.signature import Type
@@ -98,7 +99,7 @@ class Variables(Mapping[str, NDArray]):
 def _symbols(module: Module) -> dict[str, str]:
     """By their names in the source. Those inside a function have no name outside it."""
     variables = (x for x in module.syntax.variables.values() if x.space != "shared" and not x.external)
-    names = {spelled(variable.name): variable.name for variable in variables if not variable.name.startswith("_ZZ")}
+    names = {full_name(variable.name): variable.name for variable in variables if not variable.name.startswith("_ZZ")}
     return {name: symbol for name, symbol in names.items() if is_users(name)}
 
 

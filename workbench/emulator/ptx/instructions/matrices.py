@@ -21,7 +21,7 @@ from workbench.emulator.arithmetic.conversions import between_floats
 from workbench.emulator.arithmetic.floats import PREDICATE, Modifiers
 from workbench.emulator.arithmetic.formats import FORMATS
 from workbench.emulator.arithmetic.meaning import Meaning
-from workbench.emulator.arithmetic.tensor import ROWS, Step, tensor_core
+from workbench.emulator.arithmetic.tensor import ROWS, TensorOp, tensor_core
 from workbench.emulator.ptx.instructions.registry import instruction
 from workbench.emulator.ptx.operation import Operation
 from workbench.emulator.ptx.syntax import TYPES, Group, Operand
@@ -87,7 +87,7 @@ def _shape(op: Operation, allowed: Collection[str]) -> tuple[int, int, int]:
     return m, n, k
 
 
-def _step(op: Operation, a: str, b: str, c: str, depth: int, *, native_fp8: bool = False) -> Step:
+def _step(op: Operation, a: str, b: str, c: str, depth: int) -> TensorOp:
     family = _FP8 if a in _FP8 else _INT8 if a in _INT8 else (a,)
     accumulators = (
         ("s32",) if a in _INT8 else ("f64",) if a == "f64" else ("f32", "f16") if a in ("f16", *_FP8) else ("f32",)
@@ -97,10 +97,11 @@ def _step(op: Operation, a: str, b: str, c: str, depth: int, *, native_fp8: bool
     if a == "f64" and op.optional(("rz", "rm", "rp")):
         op.refuse("a directed rounding in a tensor core")
     op.ignore("rn")
-    return Step(a, b, c, depth, a in _INT8 and op.flag("satfinite"), native_fp8 and a in _FP8)
+    rule = op.unit.architecture.tensor_cores.rule(op.name.partition(".")[0], a)
+    return TensorOp(a, b, c, depth, rule, saturate=a in _INT8 and op.flag("satfinite"))
 
 
-def _core(step: Step) -> tuple[int, int]:
+def _core(step: TensorOp) -> tuple[int, int]:
     address = tensor_core(step).address
     return address, address >> 32
 
@@ -130,7 +131,7 @@ def transpose(op: Operation) -> None:
 
 
 def _multiply(
-    op: Operation, steps: Sequence[Step], lhs: NDArray, rhs: NDArray, c: Matrix, c_at: Operand, d_at: Operand
+    op: Operation, steps: Sequence[TensorOp], lhs: NDArray, rhs: NDArray, c: Matrix, c_at: Operand, d_at: Operand
 ) -> None:
     """The steps take equal shares of the depth, one after another."""
     before, after = c.table(op, c_at), c.table(op, d_at, written=True)
@@ -182,7 +183,7 @@ def _multiply_narrow(op: Operation) -> None:
     rhs = [right.table(op, x) for _, flip in inversions for x in _as_bytes(op, b, b_at, k * n // 128, inverted=flip)]
     sums = _matrix((m, n), "s32", accumulator_fragment(m))
     zeros, products = Group("{", (0,) * sums.values), _temporaries(op, sums.values)
-    _multiply(op, [Step("s8", "s8", "s32", k)] * len(lhs), np.hstack(lhs), np.vstack(rhs), sums, zeros, products)
+    _multiply(op, [TensorOp("s8", "s8", "s32", k)] * len(lhs), np.hstack(lhs), np.vstack(rhs), sums, zeros, products)
     add = integers.arithmetic("add.sat" if op.flag("satfinite") else "add", I32)  # it saturates once, at the end
     totals = [op.value(add, c, x) for c, x in zip(op.items(c_at, sums.values), products.items, strict=True)]
     for d, total in zip(op.items(d_at, sums.values), totals, strict=True):
@@ -290,7 +291,7 @@ def wgmma(op: Operation) -> None:
     d, a, b = op.type(_ACCUMULATORS[:3]), op.type(_INPUTS), op.type(_INPUTS)
     size = TYPES[a].itemsize
     _, n, k = _shape(op, [f"m64n{n}k{32 // size}" for n in range(8, 257, 8)])
-    step, described = _step(op, a, b, d, k, native_fp8=True), not isinstance(op.operands(4, 4)[1], Group)
+    step, described = _step(op, a, b, d, k), not isinstance(op.operands(4, 4)[1], Group)
     d_at, a_at, b_at, scale_d, *options = op.operands(4 if a in _INT8 else 7 + described if size == 2 else 6)
     negated = sum(op.immediate(scale, (1, -1)) < 0 for scale in options[:2]) == 1
     *_, a_transposed, b_transposed = (0, 0, *(op.immediate(flag, (0, 1)) for flag in options[2:]))

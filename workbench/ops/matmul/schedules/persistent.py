@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.architectures import HOPPER
 from workbench.core.configs.layered import Side
 from workbench.core.configs.matmul import LINE_BYTES, MMA_BYTES, WARPGROUP
 from workbench.core.configs.persistent import PLANE_ROWS, ROWS, WRITER_BYTES, Boxes, PersistentConfig, writer_columns
@@ -22,7 +23,7 @@ from workbench.core.launch import Dim3, Geometry, Mapped, Operand, Schedule
 from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div, round_up
 from workbench.core.precision import Precision
 from workbench.core.stages import Major
-from workbench.core.targets import MAX_CLUSTER, MAX_THREADS, PLANE, REGISTERS, RESERVED_SHARED, SCHEDULERS, Target
+from workbench.core.targets import MAX_CLUSTER, MAX_THREADS, PLANE, RESERVED_SHARED, SCHEDULERS, Target
 from workbench.core.tensor_maps import DESCRIPTOR, MAX_BOX, Tiling
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.kernel import MatmulKernel
@@ -62,7 +63,9 @@ def takes_types(types: Precision) -> bool:
 
 def candidates(request: Request) -> Iterator[Blueprint]:
     ways = request, request.arranged(transposed=True)  # wgmma has many widths but one height, so both are tried
-    has_wgmma = request.on_tensor_cores and takes_types(request.types) and request.target.capability == 90
+    has_wgmma = (
+        request.on_tensor_cores and takes_types(request.types) and "wgmma" in request.target.architecture.features
+    )
     if has_wgmma and request.matrices.k >= 16 and all(reaches(way.matrices) for way in ways):
         for way in ways:
             yield from recipe(way)
@@ -114,7 +117,7 @@ def _order(down: int, across: int, rows: int) -> dict[str, object]:
 
 def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
     b, types = sizes.blueprint, sizes.types
-    if target.capability != 90:
+    if "wgmma" not in target.architecture.features:
         yield f"the persistent schedule needs sm_90, but {target.name} is sm_{target.capability}. Use 'double_mma'."
     if wrong := [f"{name}={value!r}" for name, value in LAYERS.items() if getattr(b, name) != value]:
         yield f"the persistent schedule has TMA feed wgmma through swizzled stages. Use {', '.join(wrong)}."
@@ -169,7 +172,7 @@ def tile_widths(rhs_layout: Major, across: int) -> tuple[int, ...]:
 def _registers(sizes: DerivedSizes) -> int:
     """The registers per thread, on the scheduler that has the most warps."""
     warps = ceil_div(sizes.warps * sizes.blueprint.occupancy, SCHEDULERS)
-    return min(REGISTERS // SCHEDULERS // PLANE // warps // 8 * 8, 232)
+    return min(HOPPER.registers // SCHEDULERS // PLANE // warps // 8 * 8, 232)
 
 
 def staged_lines(sizes: DerivedSizes) -> int:

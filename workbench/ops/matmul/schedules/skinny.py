@@ -4,13 +4,14 @@ import itertools
 import math
 from collections.abc import Iterator
 
+from workbench.core.architectures import HOPPER
 from workbench.core.configs.matmul import LINE_BYTES, Size
 from workbench.core.configs.skinny import GROUP, GROUPS, SkinnyConfig, sums_pitch
 from workbench.core.dtypes import I64, short_name, struct_of
 from workbench.core.launch import Dim3, Geometry, Schedule
 from workbench.core.layouts import VECTOR_BYTES, ceil_div, power_of_two_above, round_up
 from workbench.core.precision import Precision
-from workbench.core.targets import MAX_CLUSTER, PLANE, REGISTERS, Target
+from workbench.core.targets import MAX_CLUSTER, PLANE, Target
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.kernel import MatmulKernel, block_rules
 from workbench.ops.matmul.matrices import Matrices, has_whole_vectors, natural_layout
@@ -55,7 +56,7 @@ def recipe(request: Request) -> Iterator[Blueprint]:
             stage=(1, across),
             slices=slices,
             rhs_layout=layout,
-            occupancy=_RESIDENT_WARPS // warps if lean and request.target.capability == 90 else 1,
+            occupancy=_RESIDENT_WARPS // warps if lean and request.target.architecture is HOPPER else 1,
         )
         yield draft
         blocks = matrices.tile_counts(rows, across * columns).size
@@ -110,7 +111,7 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
 
 def sums_in_cluster(matrices: Matrices, target: Target) -> bool:
     """Whether the parts of K fit in one cluster, which then adds them up in distributed shared memory."""
-    return matrices.parts <= (MAX_CLUSTER if target.capability >= 90 else 1)
+    return matrices.parts <= (MAX_CLUSTER if "clusters" in target.architecture.features else 1)
 
 
 def shared_bytes(sizes: DerivedSizes, cluster: int) -> int:
@@ -168,7 +169,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     loads, lhs_loads = columns * depth // (vector * PLANE), steps * (ceil_div(rows, 8) if size == 2 else rows)
     sums = columns // GROUPS * (4 if size == 2 else rows * size // 4)
     registers = 34 + sums + 4.5 * loads * (1 if aligned else 1.8) + 3 * lhs_loads * (1 if lhs_aligned else 1.5)
-    registers = min(registers, REGISTERS // (PLANE * warps * b.occupancy))
+    registers = min(registers, target.architecture.registers // (PLANE * warps * b.occupancy))
     waves = waves_of(blocks, sms * resident_blocks(target, warps, registers, shared_bytes(sizes, cluster)))
     own, turns = ceil_div(blocks, sms), ceil_div(matrices.share, depth * b.slices)
     chunks = own * b.stage[1] * matrices.share / depth

@@ -12,7 +12,7 @@ from workbench.core.configs.matmul import LINE_BYTES, MMA_BYTES
 from workbench.core.dtypes import F32
 from workbench.core.launch import Dim3, Geometry
 from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div, power_of_two_above
-from workbench.core.targets import PLANE, REGISTERS, RESERVED_SHARED
+from workbench.core.targets import PLANE, RESERVED_SHARED
 from workbench.ops.matmul.blueprint import Blueprint, ScheduleName
 from workbench.ops.matmul.kernel import Recipe
 from workbench.ops.matmul.matrices import by_lines, natural_layout, share_of, widest_vector
@@ -210,7 +210,7 @@ def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Iter
     blueprint = blueprint.replace(**lhs, **rhs)
     blocks = matrices.tile_counts(sizes.block_tile.m, sizes.block_tile.n).size
     accumulators = sizes.block_tile.m * sizes.block_tile.n * request.types.accumulator.itemsize // 4
-    by_registers = max(REGISTERS // (2 * accumulators * sizes.warps // sizes.compute_warps), 1)
+    by_registers = max(target.architecture.registers // (2 * accumulators * sizes.warps // sizes.compute_warps), 1)
     stage_bytes = sum(side.stage.bytes for side in sizes.sides)
     for parts in request.parts_for(blocks, range(1, min(by_registers, 4) + 1)) if request.splits else [1]:
         resident = max(min(ceil_div(blocks * parts, target.multiprocessors), by_registers, 4), 1)
