@@ -1,4 +1,7 @@
-"""The pytest plugin of warp-workbench. It lies outside the package, which other suites then need not import."""
+"""The pytest plugin of warp-workbench: backend fixtures, the `gpu` marker and `--require-gpu`.
+
+pytest loads it into every suite in the environment. It lies outside the package, so that those do not import it.
+"""
 
 import sys
 from collections.abc import Generator
@@ -28,7 +31,7 @@ def _required(request: pytest.FixtureRequest) -> Any:
     return request.param
 
 
-# Hypothesis refuses fixtures that last for one test.
+# These have session scope because hypothesis refuses function-scoped fixtures.
 @pytest.fixture(scope="session", params=["spec", *_COMPILED])
 def backend(request: pytest.FixtureRequest) -> Any:
     """Each backend in turn: "spec", "ptx" and "gpu"."""
@@ -54,13 +57,13 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _needs_gpu(item: pytest.Item) -> bool:
-    """Another project's own `gpu` marker may mean any GPU."""
+    """Whether a test needs our GPU backend. In a suite that declares its own `gpu` marker, that may mean any GPU."""
     foreign = item.config.stash[_MARKER_IS_THE_SUITES] and "workbench" not in sys.modules
     return item.get_closest_marker("gpu") is not None and (item.config.getoption("require_gpu") or not foreign)
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    """Comes after skip marks have been honoured, and before the fixtures."""
+    """Skips or fails a GPU test if there is no GPU. This runs after skip marks and before fixtures."""
     if not _needs_gpu(item):
         return
     from workbench.runtime.backends import why_unavailable
@@ -85,9 +88,10 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
 
 
 def _lift_deadline(item: Any) -> None:
-    """Any example may be the first to need a kernel or an instruction, and compiling those takes seconds.
+    """Removes a hypothesis test's deadline, since any example may spend seconds compiling a kernel or an instruction.
 
-    A test that takes no backend and sets a deadline of its own keeps it.
+    A test that takes no backend and sets a deadline of its own keeps it. Hypothesis has no public way to read or change
+    a test's settings, so this function is where we use its private name.
     """
     if settings := getattr(getattr(item, "function", None), "_hypothesis_internal_use_settings", None):
         takes_backend = {"backend", "compiled_backend"} & {*item.fixturenames}
@@ -96,7 +100,7 @@ def _lift_deadline(item: Any) -> None:
 
 
 def _wait_for_gpu(item: pytest.Item) -> None:
-    """So that a fault fails the test that caused it, and none after it."""
+    """Waits for the GPU to finish, so that a fault fails the test that caused it, and not a later one."""
     __tracebackhide__ = True
     from workbench.gpu.device import current_gpu
     from workbench.gpu.driver import DEFAULT_STREAM, ContextLost

@@ -62,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(options)}")
     console = Console(highlight=False)
     if not console.is_terminal:
-        console.width = 140  # a log has no edge to wrap at
+        console.width = 140  # a log file has no width of its own
     if args.command == "verify":
         from workbench.testing.verify import verify
 

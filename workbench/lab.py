@@ -14,7 +14,7 @@ TOUR = "tour.ipynb"
 
 
 def copy_notebooks(folder: Path) -> list[str]:
-    """Those that the folder lacks. Gives their names; a file that is there already is never touched."""
+    """Copies the notebooks that the folder lacks, and returns their names. An existing file is never touched."""
     if folder.resolve() == NOTEBOOKS.resolve():
         raise FileExistsError("it holds the originals")
     folder.mkdir(parents=True, exist_ok=True)
@@ -26,7 +26,7 @@ def copy_notebooks(folder: Path) -> list[str]:
 
 
 def lab_command(folder: Path, options: Sequence[str]) -> list[str]:
-    """It says nothing of authentication, so Jupyter's own stays on."""
+    """The command that starts JupyterLab. It sets no authentication options, so Jupyter's default stays on."""
     if not importlib.util.find_spec("jupyterlab"):
         raise Unavailable("JupyterLab is not installed: pip install jupyterlab")
     start = [f"--ServerApp.root_dir={folder.resolve()}", f"--LabApp.default_url=/lab/tree/{TOUR}"]

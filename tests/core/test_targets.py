@@ -26,4 +26,4 @@ def test_an_h200_is_a_hopper():
 
 
 def test_hoppers_arithmetic_stands_in_for_the_others():
-    assert [row.name for row in ARCHITECTURES.values() if row.has_own_arithmetic] == ["sm_90a"]
+    assert [row.name for row in ARCHITECTURES.values() if row.own_sums] == ["sm_90a"]

@@ -7,16 +7,16 @@ import pytest
 
 import workbench as wb
 from workbench.core import architectures
-from workbench.core.architectures import HOPPER, SumRule, TensorCores
+from workbench.core.architectures import HOPPER, SumRule
 
 ULP = 2.0**-23  # of f32 at 1
-HOPPER_RULE = HOPPER.tensor_cores.rule("mma", "f16")
+HOPPER_RULE = HOPPER.sum_rule("mma", "f16")
 
 
 @pytest.fixture
 def target_with(monkeypatch):
     def make(rule):
-        row = replace(HOPPER, capability=91, tensor_cores=TensorCores(91, {"f16": rule}))
+        row = replace(HOPPER, capability=91, own_sums={"f16": rule})
         monkeypatch.setitem(architectures.ARCHITECTURES, 91, row)
         return wb.Target("made up", 91, 1, 101_376)
 

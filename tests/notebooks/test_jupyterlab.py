@@ -97,7 +97,7 @@ def test_the_tour(page, tmp_path):
     landed = view.locator(".wb-cells").nth(3).locator(".t41").first
     element.hover()
     tip = element.evaluate("element => getComputedStyle(element, '::after').content")
-    assert re.search(r"a\[5, 8:16\]: plane 1, lane 9.*lands at byte 656 of the buffer, in bank 4", tip)
+    assert re.search(r"a\[5, 8:16\]: warp 1, lane 9.*lands at byte 656 of the buffer, in bank 4", tip)
     expect(landed).to_have_css("outline-style", "solid")
     expect(other).to_have_css("outline-style", "none")
     page.screenshot(path=tmp_path / "running.png")

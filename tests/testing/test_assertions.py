@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from workbench.core.dtypes import BF16, F32
+from workbench.core.dtypes import BF16, F32, FP8
 from workbench.testing import assert_close, assert_same_bits, assert_within_bound
-from workbench.testing.values import FP8
 
 NAN, INF = np.nan, np.inf
 

@@ -18,10 +18,10 @@ def test_a_plans_waves_are_those_of_its_trace(count, order, turns):
     a, b = operands(60, 88, 16, "f4")
     plan = wb.plan_matmul(a, b, blueprint=BASE.replace(cube_count=count, global_order=order, global_partition=turns))
     planned, traced = viz.waves_of(plan, wave=5), viz.waves_of(plan.inspect(a, b), wave=5)
-    assert planned.cubes.tolist() == traced.cubes.tolist()
+    assert planned.blocks.tolist() == traced.blocks.tolist()
     assert planned.fetched.tolist() == traced.fetched.tolist()
     numbers = {(y + 0.5, x + 0.5): int(cube) for x, y, _, _, cube in drawn_boxes(viz.cube_order(plan, wave=5))}
-    assert numbers == dict(np.ndenumerate(traced.cubes))
+    assert numbers == dict(np.ndenumerate(traced.blocks))
 
 
 def test_a_batch_fetches_a_shared_operand_once_in_a_wave():

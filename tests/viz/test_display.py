@@ -56,9 +56,9 @@ def test_source_and_names_are_escaped():
 
 
 def test_hovering_names_the_traces_thread():
-    html = shown(viz.hover(transposed(), "tile", "y", plane=3, op="store"))
+    html = shown(viz.hover(transposed(), "tile", "y", warp=3, op="store"))
     assert len(re.findall("<i ", html)) == 64
-    assert re.search(r'<i class="t101"[^>]*data-tip="tile\[3, 5\]: plane 3, lane 5"', html)
+    assert re.search(r'<i class="t101"[^>]*data-tip="tile\[3, 5\]: warp 3, lane 5"', html)
     assert ".wb-picture:has(.t101:hover) .t101" in html
 
 

@@ -10,7 +10,7 @@ import workbench as wb
 from workbench.bench.run import why_no_gpu_suites
 from workbench.emulator.kernels.matmul import RegisterTile
 from workbench.ops.matmul.blueprint import choices_of
-from workbench.viz.cube import trace_cube
+from workbench.viz.first_block import trace_cube
 
 
 def view(explorer):
@@ -43,7 +43,7 @@ def test_a_control_changes_the_blueprint_the_numbers_and_the_code(explorer):
 def test_stepping_moves_along_k(explorer):
     explorer.set(step=2, operand="rhs")
     depth = explorer.plan.launches[-1].constants["C"].block_tile.k
-    assert f'data-tip="b[{2 * depth}, 0:8]: plane 0, lane 0\nlands at byte 0' in view(explorer)
+    assert f'data-tip="b[{2 * depth}, 0:8]: warp 0, lane 0\nlands at byte 0' in view(explorer)
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_a_stages_owners_are_those_that_load_from_global_memory(algorithm, step)
         assert sorted(stage.threads[stage.threads != NOBODY]) == sorted(source.threads.flat)
 
 
-def test_the_traced_cube_keeps_a_ragged_problems_edge_and_alignment():
+def test_the_traced_block_keeps_a_ragged_problems_edge_and_alignment():
     whole = wb.plan_matmul(*operands(1001, 999, 1003, "f2"), algorithm="simple_unit")
     cube = viz.trace_cube(whole)
     assert cube.steps < 8

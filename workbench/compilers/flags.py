@@ -1,4 +1,4 @@
-"""A user's options for the compiler, with those that hold paths and macros told apart from the rest."""
+"""Parses a user's compiler options into include folders, macros, pre-included headers and the rest."""
 
 import os
 import re
@@ -19,7 +19,7 @@ _WITH_VALUE = re.compile(rf"({'|'.join(_SHORT)})=?(.*)", re.DOTALL)
 class Flags(NamedTuple):
     folders: tuple[Path, ...]
     macros: tuple[str, ...]  # such as -DN=4 and -UN, in order
-    included: tuple[str, ...]  # before the text
+    included: tuple[str, ...]  # headers to include ahead of the source
     others: tuple[str, ...]
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""The headers that users' CUDA C++ includes: their own, our stand-ins for NVRTC, and those that wheels bring."""
+"""Finding the headers that a user's CUDA C++ includes: their own, our stand-ins for NVRTC, and those in wheels."""
 
 import functools
 import importlib.util
@@ -14,7 +14,7 @@ from workbench.core.errors import Unavailable
 OURS = Path(__file__).with_name("include")
 TORCH = re.compile(r"(torch|ATen|c10|pybind11)/")
 _IN_STD = "#include <cuda/std/{}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
-# Headers that are another under a second name, or whose contents NVRTC has built in.
+# Headers that just include another: second names for one, and those whose contents NVRTC has built in.
 _ALIASES = {
     "cstdint": "stdint.h",
     "inttypes.h": "stdint.h",
@@ -27,7 +27,7 @@ _ALIASES = {
         ("stdio.h", "cstdio", "stdlib.h", "cstdlib", "string.h", "cstring", "assert.h", "cassert"), "stddef.h"
     ),
 }
-# By the start of a header's name.
+# The wheel that provides a header, by a pattern for the start of the header's name.
 _WHEELS = {
     "(crt|cublas|cufft|curand|cusolver|cusparse|nvtx)": r"'cuda-toolkit[\1]'",
     r"cuda_(profiler)_api\.h": r"'cuda-toolkit[\1]'",
@@ -41,15 +41,15 @@ _MISSING = re.compile(r'open source file "([^"]+)"|fatal error: (.+): No such fi
 
 
 class Included(NamedTuple):
-    """All that a text may include, whatever its #ifs say."""
+    """Every header that a source may include, directly or not, whichever way its #ifs go."""
 
     files: dict[Path, bytes]  # those in the user's folders
-    names: set[str]  # as written, found there or not
+    names: set[str]  # every name as written, whether or not it is in those folders
     complete: bool  # False if a macro names a header
 
 
 def included_by(text: str, folder: Path, folders: Sequence[Path]) -> Included:
-    """`folder` holds the text."""
+    """Follows the #includes of `text`, which lies in `folder`, through the user's include `folders`."""
     files: dict[Path, bytes] = {}
     names, complete, due = set(), True, [(text, folder)]
     while due:
@@ -65,8 +65,9 @@ def included_by(text: str, folder: Path, folders: Sequence[Path]) -> Included:
 
 
 def own_texts(text: str, folder: Path, files: Mapping[Path, bytes]) -> dict[str, str]:
-    """By path, the headers that reports go into: those beside the text, named by it, or with a kernel. The rest are
-    taken for a library's.
+    """The texts, by path, of the headers that count as the user's own, so that reports may point into them.
+
+    Those lie beside the source, are included by it directly, or hold a kernel. The rest count as a library's.
     """
     named, folder = {Path(name).name for name in _NAMED.findall(text)}, folder.resolve()
     return {
@@ -77,7 +78,10 @@ def own_texts(text: str, folder: Path, files: Mapping[Path, bytes]) -> dict[str,
 
 
 def in_memory(text: str, folder: Path, folders: Sequence[Path], files: Mapping[Path, bytes]) -> dict[str, str]:
-    """The headers, decoded, and under "" the text. NVRTC finds them by the name written, so each becomes a path."""
+    """The texts to hand NVRTC: each header by its path, and the source itself under "".
+
+    NVRTC looks such headers up by the name as written, so each #include is rewritten to name the full path.
+    """
 
     def with_paths(text: str, beside: Path) -> str:
         def directive(found: re.Match[str]) -> str:
@@ -92,7 +96,7 @@ def in_memory(text: str, folder: Path, folders: Sequence[Path], files: Mapping[P
 
 
 def where_to_get(log: str) -> str | None:
-    """The command that installs the header which a compiler's log misses."""
+    """If a compiler's log reports a missing header that we know, says how to install it."""
     missing = _MISSING.search(log)
     name = missing[1] or missing[2] if missing else ""
     for pattern, wheel in _WHEELS.items():
@@ -103,7 +107,7 @@ def where_to_get(log: str) -> str | None:
 
 @functools.cache
 def stand_ins() -> tuple[tuple[str, str], ...]:
-    """For the host's headers, which NVRTC cannot read."""
+    """The names and texts of our replacements for the host's standard headers, which NVRTC cannot read."""
     files = sorted(filter(Path.is_file, OURS.rglob("*")))
     return (
         *((path.relative_to(OURS).as_posix(), path.read_text("utf-8")) for path in files),
@@ -114,7 +118,7 @@ def stand_ins() -> tuple[tuple[str, str], ...]:
 
 @functools.cache
 def toolkit_folders() -> tuple[str, ...]:
-    """Those of the wheels, which go before any toolkit that CUDA_HOME names."""
+    """CUDA's include folders. Installed wheels take precedence over a toolkit that CUDA_HOME names."""
     require_nvrtc()
     from cuda.pathfinder import find_nvidia_header_directory
 
@@ -125,7 +129,7 @@ def toolkit_folders() -> tuple[str, ...]:
 
 
 def in_package(package: str, *patterns: str) -> list[Path]:
-    """Folders of an installed package, which is not imported."""
+    """Finds the paths that match `patterns` inside an installed package, without importing it."""
     spec = importlib.util.find_spec(package)
     roots: Iterable[str] = (spec and spec.submodule_search_locations) or ()
     return [path for root in roots for pattern in patterns for path in sorted(Path(root).glob(pattern))]

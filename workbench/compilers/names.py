@@ -1,4 +1,4 @@
-"""Kernels by their names in C++: those that a text declares, and those that mangled symbols stand for."""
+"""Finding kernels by their C++ names, among those that a source declares and those that it compiles to."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +17,7 @@ _OF_THE_TOOLKIT = re.compile(r"(cub|cute|thrust|cuda|std|cooperative_groups|work
 
 class Declaration(NamedTuple):
     name: str  # with its namespaces
-    template: str  # its heading, such as "template <int N>", or nothing
+    template: str  # its heading, such as "template <int N>"; empty for a plain kernel
     parameters: list[str]
     defaults: list[str]  # the default arguments of its last parameters
     line: int
@@ -25,7 +25,10 @@ class Declaration(NamedTuple):
 
 
 def declarations_in(text: str) -> Iterator[Declaration]:
-    """The text is not preprocessed, so these only add to what the compiler shows."""
+    """Finds the `__global__` functions in a source.
+
+    It is not preprocessed, so the result is a hint and may miss some.
+    """
     code = code_of(text)
     scopes, template = list[str | None](), ""
     for found in _STRUCTURE.finditer(code):
@@ -51,7 +54,10 @@ def _template_heading(code: str, start: int) -> str:
 
 
 def _parameters(code: str, text: str) -> tuple[list[str], list[str]]:
-    """The names in a list of parameters, and the default arguments. `code` is `text` without comments and literals."""
+    """Parses a parameter list into its names and its default arguments.
+
+    `code` is `text` without comments and literals.
+    """
     code = re.sub(r"\((\s*[*&][\w\s]*)\)", r" \1 ", code)  # as in float (*rows)[4]
     while (flat := _BRACKETED.sub(lambda found: " " * len(found[0]), code)) != code:
         code = flat
@@ -61,7 +67,10 @@ def _parameters(code: str, text: str) -> tuple[list[str], list[str]]:
 
 
 def listing(entries: Iterable[str], declared: Iterable[Declaration]) -> list[str]:
-    """An overload has its parameters, as in "scale(float*)"; a template without an instance is "gemv<...>"."""
+    """Lists a source's kernels by the names that a user can ask for.
+
+    An overload has its parameters, as in "scale(float*)", and a template that has no instance is "gemv<...>".
+    """
     made = [_split(name) for name in map(full_name, entries) if is_users(name)]
     names = [name for name, _ in made]
     templates = (x.name for x in declared if x.template and not any(answers_to(name, x.name) for name in names))
@@ -72,21 +81,22 @@ def listing(entries: Iterable[str], declared: Iterable[Declaration]) -> list[str
 
 
 def is_users(name: str) -> bool:
+    """Whether a symbol is the user's own, and not one of the toolkit's libraries or the compiler's."""
     return not _OF_THE_TOOLKIT.match(source_name(name))
 
 
 def stem(name: str) -> str:
-    """Without template arguments and parameters."""
+    """A kernel's name without its template arguments and parameters."""
     return re.split("[<(]", source_name(name))[0].strip().removeprefix("::")
 
 
 def answers_to(kernel: str, name: str) -> bool:
-    """Outer namespaces may be left out of `name`."""
+    """Whether `name` refers to `kernel`. It may leave out outer namespaces."""
     return f"::{stem(kernel)}".endswith(f"::{stem(name)}")
 
 
 def completed(name: str, kernels: Sequence[str]) -> str:
-    """With what it leaves out, if only one of the kernels fits."""
+    """Fills in what `name` leaves out, such as namespaces or template arguments, as far as that is unambiguous."""
     fitting = [kernel for kernel in kernels if answers_to(kernel, name)]
     if len(fitting) == 1 and name == stem(name):
         return fitting[0]
@@ -95,13 +105,13 @@ def completed(name: str, kernels: Sequence[str]) -> str:
 
 
 def address_of(name: str) -> str:
-    """The kernel's, as an expression."""
+    """A C++ expression for the kernel's address, which picks the overload if the name has parameters."""
     function, parameters = _split(name)
     return f"static_cast<void (*){parameters}>(&{function})" if parameters else f"&{function}"
 
 
 def template_arguments(kernel: str) -> str:
-    """Those in a kernel's name, with their brackets; nothing for a plain kernel."""
+    """The template arguments in a kernel's name, with their brackets. A plain kernel has none."""
     return "".join(_split(kernel)[0].partition("<")[1:])
 
 

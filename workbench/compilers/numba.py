@@ -1,10 +1,13 @@
-"""numba-cuda kernels to PTX, and their arguments as that PTX takes them. Needs no driver."""
+"""Compiles numba-cuda kernels to PTX without a driver, and lays out their arguments as that PTX takes them.
+
+This module holds all that we use of numba-cuda's private names: `_can_compile`, the compiler's lock, and the
+`get_current_device` of its dispatcher.
+"""
 
 import importlib.util
 import types
 from collections.abc import Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
@@ -12,7 +15,7 @@ from workbench.core.errors import CompileError, Unavailable
 from workbench.core.layouts import Layout
 from workbench.core.signature import Buffer
 
-_OPTIONS = ("fastmath", "debug", "opt", "launch_bounds")  # of cuda.jit, which compile_ptx takes too
+_OPTIONS = ("fastmath", "debug", "opt", "launch_bounds")  # the options of cuda.jit that compile_ptx takes too
 
 
 def require_kernel(function: Any) -> None:
@@ -29,7 +32,7 @@ def require_kernel(function: Any) -> None:
 
 
 def type_of(name: str, arg: Any) -> Any:
-    """As numba would type the argument, with a Buffer for each array."""
+    """The numba type of an argument, in which a `Buffer` stands for each array."""
     from numba import cuda
 
     if isinstance(arg, tuple):
@@ -56,7 +59,10 @@ def _errors() -> tuple[type[Exception], ...]:
 
 
 def flattened(arg: Any) -> Iterator[Any]:
-    """An array is two unused pointers, its size, its item size, its address, its shape and its strides."""
+    """Yields the PTX parameters that an argument becomes.
+
+    An array becomes two unused pointers, its size, its item size, its address, its shape and its strides.
+    """
     if isinstance(arg, tuple):
         for item in arg:
             yield from flattened(item)
@@ -76,10 +82,12 @@ def compile_numba(function: Any, signature: Sequence[Any], capability: int) -> s
     options = {name: function.targetoptions.get(name) for name in _OPTIONS}
     options |= {"lineinfo": not options["debug"], "cc": divmod(capability, 10)}
     device = types.SimpleNamespace(compute_capability=options["cc"])
-    # A call of a device function asks the driver for the capability, whatever compile_ptx was told.
-    with global_compiler_lock, mock.patch.object(cuda.dispatcher, "get_current_device", return_value=device):
+    with global_compiler_lock:
+        # To compile a device function, the dispatcher asks the driver for the capability, and ignores `cc`.
+        ask_driver, cuda.dispatcher.get_current_device = cuda.dispatcher.get_current_device, lambda: device
         try:
-            ptx, _ = cuda.compile_ptx(function.py_func, tuple(signature), **options)
+            return str(cuda.compile_ptx(function.py_func, tuple(signature), **options)[0])
         except _errors() as error:
             raise CompileError(f"{function.__name__} does not compile:\n{error}") from None
-    return str(ptx)
+        finally:
+            cuda.dispatcher.get_current_device = ask_driver

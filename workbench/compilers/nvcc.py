@@ -1,7 +1,7 @@
-"""CUDA C++ with host code to PTX and a cubin, through nvcc and the host's preprocessor. Needs no driver.
+"""Compiles CUDA C++ that has host code to PTX and a cubin, with nvcc and the host's preprocessor. It needs no driver.
 
-nvcc runs its stages through a shell, and does not escape what it hands them. So it works in a folder of its own, on
-files with fixed names; paths and macros reach the preprocessor in a response file, and other options must be plain.
+nvcc runs its stages through a shell, and does not escape their arguments. So it runs in a temporary folder, on files
+with fixed names. Paths and macros reach the preprocessor in a response file, and other options must need no quoting.
 """
 
 import functools
@@ -22,8 +22,8 @@ from workbench.compilers.headers import OURS, TORCH, in_package
 from workbench.core.errors import CompileError, Unavailable
 
 _OPTIONS = ("-lineinfo", "--expt-relaxed-constexpr", "--extended-lambda", *ASSEMBLER_OPTIONS)
-_FOR_TORCH = ("-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE", "-DTORCH_EXTENSION_NAME=extension")  # the first for CPU builds
-# torch's builds define these and many projects undo them, so some files compile only with them, and some only without.
+_FOR_TORCH = ("-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE", "-DTORCH_EXTENSION_NAME=extension")  # CPU builds need the first
+# torch's builds define these and many projects undefine them. Some files compile only with them, and some only without.
 _NO_HALF_OPERATORS = tuple(
     f"-D__CUDA_NO_{x}__" for x in ("HALF_OPERATORS", "HALF2_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS")
 )
@@ -33,7 +33,10 @@ _KEPT = re.compile(r"^.*\bworkbench_kept\b.*=(.*)", re.MULTILINE)
 
 @functools.cache
 def require_nvcc() -> tuple[str, str]:
-    """Its path and its version. The wheel's goes before the system's."""
+    """Returns nvcc's path and version, or raises if there is none.
+
+    The wheel's nvcc takes precedence over the system's.
+    """
     wheels = [str(folder) for folder in in_package("nvidia", "cu13/bin")]
     toolkits = [str(Path(home, "bin")) for name in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(name))]
     if not (path := shutil.which("nvcc", path=os.pathsep.join([*wheels, *toolkits, *os.get_exec_path()]))):
@@ -42,7 +45,7 @@ def require_nvcc() -> tuple[str, str]:
 
 
 def compile_with_nvcc(source: Source, flags: Flags, folder: Path, headers: Collection[str], arch: str) -> Binary:
-    """For a text in `folder` that includes `headers`. The cubin holds the expressions' kernels alone."""
+    """Compiles a source that lies in `folder` and includes `headers`. The cubin has just the kernels asked for."""
     if odd := [option for option in flags.others if shlex.quote(option) != option]:
         raise ValueError(
             f"nvcc would hand the option {odd[0]!r} to a shell. Give each word as an item of its own; only -D, -U, -I "
@@ -83,13 +86,13 @@ def _for_preprocessor(flags: Flags, folder: Path) -> list[str]:
 class _Job:
     def __init__(self, folder: Path, source: Source, options: Sequence[str]) -> None:
         self._folder, self._file, self._options = folder, source.file, options
-        # To store a kernel's address instantiates it, and shows its mangled name in the PTX.
+        # Taking a kernel's address instantiates it, and storing the address puts its mangled name in the PTX.
         kept = ", ".join(f"(void*){expression}" for expression in source.expressions)
         text = f"#line 1 {json.dumps(source.file, ensure_ascii=False)}\n{source.text}"
         self._write("cu", text + f"__device__ void* workbench_kept[] = {{{kept}}};\n" * bool(kept))
 
     def preprocess(self, words: Sequence[str]) -> bytes:
-        """This shows an edit to any header, the system's too."""
+        """The preprocessed source. It is part of the cache key, so that an edit to any header is noticed."""
         self._on_source(words, "--preprocess", "--output-file=workbench.ii")
         return self._read("ii")
 

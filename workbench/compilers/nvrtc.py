@@ -1,4 +1,4 @@
-"""CUDA C++ to PTX and a cubin, through NVRTC and a cache on disk. Needs no driver."""
+"""Compiles CUDA C++ to PTX and a cubin with NVRTC, through a cache on disk. It needs no driver."""
 
 import functools
 from typing import Any
@@ -18,7 +18,7 @@ def compile_kernel(source: Source, arch: str) -> Binary:
 
 @functools.cache
 def require_nvrtc() -> str:
-    """Its version."""
+    """Returns NVRTC's version, or raises if it is missing."""
     try:
         with uninterrupted():
             from cuda.bindings import nvrtc

@@ -20,7 +20,7 @@ KERNELS = Path(__file__).parents[1] / "gpu" / "kernels"
 
 
 def shipped_source(kernel: str, constants: Mapping[str, Constant], folder: Path = KERNELS) -> Source:
-    """The kernel "file.function", with its template parameters filled in by name."""
+    """The source of the kernel "file.function", with its template parameters filled in by name."""
     *path, function = kernel.split(".")
     file = f"{'/'.join(path)}.cu"
     text, parameters = _template(folder / file, function)
@@ -33,7 +33,7 @@ def shipped_source(kernel: str, constants: Mapping[str, Constant], folder: Path 
 
 
 def _declaration(path: list[str], value: Any) -> Iterator[str]:
-    """A constant in C++. A record becomes a struct, None is void, and a string names an enumerator."""
+    """Declares a constant in C++. A record becomes a struct, None becomes void, and a string names an enumerator."""
     name = path[-1]
     if callable(value):
         raise Unavailable(

@@ -28,25 +28,13 @@ class SumRule(NamedTuple):
     through_f16: bool = False  # True if the assembler converts fp8 operands, and runs two f16 instructions
 
 
-@dataclass(frozen=True)
-class TensorCores:
-    recorded_on: int  # the compute capability whose recorded results these rules reproduce
-    rules: Mapping[str, SumRule]  # by the PTX type of A, or by "instruction.type" where an instruction differs
-
-    def rule(self, instruction: str, operand: str) -> SumRule | None:
-        """The rule for "mma" or "wgmma" on this type. Integers and f64 need none."""
-        return self.rules.get(f"{instruction}.{operand}", self.rules.get(operand))
-
-
-HOPPER_SUMS = TensorCores(
-    recorded_on=90,
-    rules={
-        **dict.fromkeys(("f16", "bf16"), SumRule(block=16, kept_bits=25)),
-        "tf32": SumRule(block=8, kept_bits=25),
-        **dict.fromkeys(("e4m3", "e5m2"), SumRule(block=16, kept_bits=25, through_f16=True)),
-        **dict.fromkeys(("wgmma.e4m3", "wgmma.e5m2"), SumRule(block=32, kept_bits=13, f32_cleared_bits=10)),
-    },
-)
+# Rules go by the PTX type of A, or by "instruction.type" where one instruction differs.
+HOPPER_SUMS = {
+    **dict.fromkeys(("f16", "bf16"), SumRule(block=16, kept_bits=25)),
+    "tf32": SumRule(block=8, kept_bits=25),
+    **dict.fromkeys(("e4m3", "e5m2"), SumRule(block=16, kept_bits=25, through_f16=True)),
+    **dict.fromkeys(("wgmma.e4m3", "wgmma.e5m2"), SumRule(block=32, kept_bits=13, f32_cleared_bits=10)),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +47,12 @@ class Architecture:
     largest_cluster: int = 1  # in blocks, with non-portable sizes allowed, as the `gpu` backend and Triton do
     features: tuple[Feature, ...] = ()
     registers: int = 65_536  # per SM, and the most that one block may have
-    tensor_cores: TensorCores = HOPPER_SUMS  # a stand-in on every architecture but Hopper
+    own_sums: Mapping[str, SumRule] | None = None  # its tensor cores' arithmetic; without it, Hopper's stands in
 
-    @property
-    def has_own_arithmetic(self) -> bool:
-        """Whether the emulator's tensor cores give the bits of this architecture's."""
-        return self.tensor_cores.recorded_on == self.capability
+    def sum_rule(self, instruction: str, operand: str) -> SumRule | None:
+        """The rule for "mma", "wmma" or "wgmma" on this type. Integers and f64 need none."""
+        rules = self.own_sums or HOPPER_SUMS
+        return rules.get(f"{instruction}.{operand}", rules.get(operand))
 
 
 ARCHITECTURES = {
@@ -73,7 +61,7 @@ ARCHITECTURES = {
         Architecture(80, "sm_80", 2048, 32, 166_912),
         Architecture(86, "sm_86", 1536, 16, 101_376),
         Architecture(89, "sm_89", 1536, 24, 101_376),
-        Architecture(90, "sm_90a", 2048, 32, 232_448, 16, ("clusters", "wgmma")),
+        Architecture(90, "sm_90a", 2048, 32, 232_448, 16, ("clusters", "wgmma"), own_sums=HOPPER_SUMS),
         Architecture(100, "sm_100a", 2048, 32, 232_448, 16, ("clusters", "tcgen05")),
         Architecture(103, "sm_103a", 2048, 32, 232_448, 16, ("clusters", "tcgen05")),
         Architecture(120, "sm_120a", 1536, 24, 101_376, 8, ("clusters", "scaled_mma")),

@@ -1,4 +1,7 @@
-"""Entries of a cache on disk, which processes and threads may share. Damage or a full disk costs time, and no more."""
+"""Entries of a cache on disk, which processes and threads may share.
+
+A damaged entry or a full disk is never an error: the caller just builds the entry again.
+"""
 
 import contextlib
 import hashlib
@@ -15,7 +18,7 @@ def digest(inputs: object) -> str:
 
 
 def read_entry(path: Path, *names: str) -> list[bytes] | None:
-    """These members, or None if the entry is missing or damaged."""
+    """Reads the named members of an entry. Returns None if it is missing or damaged."""
     try:
         with zipfile.ZipFile(path) as archive:  # checks each member's CRC
             return [*map(archive.read, names)]
@@ -24,7 +27,7 @@ def read_entry(path: Path, *names: str) -> list[bytes] | None:
 
 
 def write_entry(path: Path, members: Mapping[str, str | bytes]) -> None:
-    """Others see a whole entry or none, also if this process is killed."""
+    """Writes an entry atomically: readers see all of it or nothing, even if this process is killed."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, member in members.items():

@@ -1,4 +1,4 @@
-"""Checks of one value that a caller has passed."""
+"""Validation of single arguments, with messages that name the argument."""
 
 import operator
 from typing import Any
@@ -31,5 +31,5 @@ def require_positive(name: str, value: object) -> None:
 
 
 def name_of(value: object) -> str:
-    """How a message shows a choice, which may be a user's function or class."""
+    """The text for an option's value in a message. A user's function or class goes by its name."""
     return getattr(value, "__name__", None) or str(value)

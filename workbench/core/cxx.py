@@ -21,15 +21,11 @@ def code_of(text: str) -> str:
 def source_name(symbol: str) -> str:
     """The plain name in a mangled symbol. A function keeps its namespaces, and a function's own variable has none."""
     if match := re.fullmatch(r"_ZZ.*E(\d+)(.*)", symbol):
-        candidates = re.finditer(r"(?=E(\d+)(\w+))", symbol)
-        return next(
-            (
-                m[2][: int(m[1])]
-                for m in candidates
-                if re.fullmatch(r"(_\d+)?", m[2][int(m[1]) :]) and len(m[2]) >= int(m[1])
-            ),
-            match[2],
-        )
+        # The variable's name comes last, after an E and its length, and may be followed by a number such as _0.
+        for digits, rest in re.findall(r"(?=E(\d+)(\w+))", symbol):
+            if re.fullmatch(r"(_\d+)?", rest[int(digits) :]) and len(rest) >= int(digits):
+                return str(rest[: int(digits)])
+        return match[2]
     names: list[str] = []
     if start := re.match(r"_Z(N?)L?", symbol):
         rest = symbol[start.end() :]

@@ -43,13 +43,13 @@ def poison(array: NDArray, byte: int = POISON) -> None:
 
 
 def struct_of(fields: Any, *values: Any) -> np.void:
-    """A C struct as a kernel's argument; `fields` as for numpy.dtype."""
+    """Makes a C struct to pass to a kernel. `fields` is as for `numpy.dtype`."""
     struct: Any = np.array(values, np.dtype(fields, align=True))
     return cast(np.void, struct[()])
 
 
 def integer_type(value: int) -> DType:
-    """The type in which a Python integer travels: the first of i32, i64 and u64 that holds it."""
+    """The type that a Python integer is passed as: the first of i32, i64 and u64 that holds it."""
     if -(2**31) <= value < 2**31:
         return I32
     if -(2**63) <= value < 2**64:

@@ -1,4 +1,4 @@
-"""Launch records: what a plan hands to a backend."""
+"""Launch records, which a plan hands to a backend, and the checks of a launch against a target's limits."""
 
 import enum
 import math
@@ -28,7 +28,7 @@ NULL = np.uint64(0)  # in place of an operand that is absent
 
 
 class Record(Protocol):
-    """A dataclass of constants. CUDA gets it as a struct, with a member for each field and property."""
+    """A dataclass of compile-time constants. CUDA gets it as a struct, with a member for each field and property."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
@@ -62,12 +62,14 @@ def as_dim3(name: str, extents: int | Sequence[int]) -> Dim3:
 
 @dataclass(frozen=True)
 class Geometry:
+    """The launch configuration: all that CUDA's <<<...>>> and launch attributes say."""
+
     grid: Dim3
     block: Dim3
     shared_bytes: int = 0
-    cluster: Dim3 | None = None  # in blocks, which `grid` counts too
+    cluster: Dim3 | None = None  # in blocks; `grid` counts blocks too, not clusters
     cooperative: bool = False
-    dependent: bool = False  # a programmatic dependent launch, which may start before the one before it has ended
+    dependent: bool = False  # programmatic dependent launch: it may start before the previous kernel has ended
 
     @property
     def cluster_shape(self) -> Dim3:
@@ -78,7 +80,10 @@ class Geometry:
         return Dim3(*map(operator.floordiv, self.grid, self.cluster_shape))
 
     def blocks_per_multiprocessor(self, target: Target, static_shared: int = 0, registers: int = 1) -> int:
-        """Each scheduler gives its share of the registers to warps in eights."""
+        """The occupancy: how many of these blocks are resident on one SM.
+
+        Each scheduler has an equal share of the register file, and a thread's registers are allocated in eights.
+        """
         warps = ceil_div(self.block.size, PLANE)
         limits = target.architecture
         warp_registers = PLANE * round_up(max(registers, 1), 8)
@@ -88,12 +93,12 @@ class Geometry:
         return min(limits.resident_blocks, limits.resident_threads // PLANE // warps, by_registers, by_shared)
 
     def resident_clusters(self, target: Target, static_shared: int = 0, registers: int = 1) -> int:
-        """The most that a GPU can hold at once."""
+        """How many clusters the whole GPU holds at once. Without clusters, each block counts as one."""
         blocks = self.blocks_per_multiprocessor(target, static_shared, registers)
         return max(blocks * target.multiprocessors // self.cluster_shape.size, 1)
 
     def validate(self, target: Target, static_shared: int = 0, registers: int = 1) -> None:
-        """Refuse what the GPU would refuse."""
+        """Raises if the GPU would refuse this launch."""
         for name, extents, limits in (("grid", self.grid, MAX_GRID), ("block", self.block, MAX_BLOCK)):
             for axis, extent, limit in zip("xyz", extents, limits, strict=True):
                 if not 1 <= extent <= limit:
@@ -146,7 +151,10 @@ class Geometry:
 
 
 class Operand(NamedTuple):
-    """One of a call's arrays, as a launch sees it: inputs, then the output, then scratch buffers."""
+    """One of a call's arrays, as a launch sees it.
+
+    Slots number the inputs, then the output, then the scratch buffers.
+    """
 
     slot: int
     layout: Layout
@@ -156,7 +164,7 @@ class Operand(NamedTuple):
 
 
 class Mapped(NamedTuple):
-    """A tensor map of the operand in that slot."""
+    """A tensor map (TMA descriptor) of the operand in `slot`."""
 
     slot: int
     tiling: Tiling
@@ -164,7 +172,7 @@ class Mapped(NamedTuple):
 
 @dataclass(frozen=True)
 class Launch:
-    """One run of a shipped kernel. `kernel` is "folder.file.function", the same among the spec and the CUDA kernels."""
+    """One launch of a shipped kernel. `kernel` is "folder.file.function", which names both twins."""
 
     kernel: str
     constants: Mapping[str, Constant]

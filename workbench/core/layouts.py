@@ -1,4 +1,4 @@
-"""Where an array's elements lie, and what follows from that alone."""
+"""`Layout`, which says where an array's elements lie in memory, and the index arithmetic that plans need."""
 
 import functools
 import math
@@ -14,7 +14,10 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Layout:
-    """Strides count elements, and may be negative or zero. `alignment` is that of element 0, in bytes, up to 16."""
+    """An array's shape, strides and type, without its data.
+
+    Strides count elements, and may be negative or zero. `alignment` is that of element 0, in bytes, up to 16.
+    """
 
     shape: Shape
     strides: Shape
@@ -22,7 +25,8 @@ class Layout:
     alignment: int = VECTOR_BYTES
 
     def __post_init__(self) -> None:
-        # Libraries set the strides that address nothing as they please; no plan may depend on them.
+        # Libraries disagree on the strides of empty arrays and of axes of extent 1. Zero them, so no plan depends on
+        # them.
         empty = 0 in self.shape
         strides = (0 if n == 1 or empty else s for n, s in zip(self.shape, self.strides, strict=True))
         object.__setattr__(self, "strides", tuple(strides))
@@ -75,12 +79,15 @@ class Layout:
 
     @property
     def line_alignment(self) -> int:
-        """The elements, up to 16 bytes, that every run along the last axis is aligned to."""
+        """The alignment of every row's start, in elements, up to 16 bytes."""
         return math.gcd(self.alignment // self.dtype.itemsize, *self.strides[:-1])
 
     @property
     def overlaps_itself(self) -> bool:
-        """False if each axis steps beyond all that the faster axes reach; then no two elements share an address."""
+        """Whether two elements may share an address.
+
+        They cannot if each stride exceeds the reach of all faster axes.
+        """
         reach = 0
         for axis in reversed(self.axis_order):
             extent, stride = self.shape[axis], abs(self.strides[axis])
@@ -93,7 +100,7 @@ class Layout:
         return replace(self, shape=shape, strides=(0,) * (len(shape) - len(self.shape)) + self.strides)
 
     def unbroadcast(self) -> "Layout":
-        """The distinct elements: every axis of stride 0 shrinks to one."""
+        """The layout of the distinct elements, in which every axis of stride 0 has extent 1."""
         shape = tuple(n if stride else min(n, 1) for n, stride in zip(self.shape, self.strides, strict=True))
         return replace(self, shape=shape)
 
@@ -120,13 +127,13 @@ def vector_size(itemsize: int, shape: Shape, strides: Shape, axis: int = -1) -> 
 
 
 def index_type(*layouts: Layout, count: int = 0) -> DType:
-    """u32 if it can count to `count` and reach every element without a step backwards, else i64."""
+    """The type for a kernel's indices: u32 if it holds `count` and every offset, none of them negative, else i64."""
     fits = count < 2**32 and all(layout.span.start == 0 and layout.span.stop < 2**32 for layout in layouts)
     return U32 if fits else I64
 
 
 def broadcast_shapes(first: Shape, second: Shape) -> Shape | None:
-    """NumPy's rule; None if they do not fit."""
+    """Broadcasts two shapes by NumPy's rule. Returns None if they are incompatible."""
     rank = max(len(first), len(second))
     pairs = list(zip(*((1,) * (rank - len(shape)) + shape for shape in (first, second)), strict=True))
     if any(a != b and 1 not in (a, b) for a, b in pairs):

@@ -1,4 +1,4 @@
-"""Tensor maps: the rules of the copy engine, and the emulator's own 128-byte descriptor."""
+"""Tensor maps (TMA descriptors): the hardware's rules for them, and the emulator's own 128-byte encoding."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,21 +12,9 @@ from workbench.core.layouts import VECTOR_BYTES, Layout, Shape
 SWIZZLES = (0, 32, 64, 128)  # bytes
 MAX_BOX = 256
 
-# Fields and numbers are those of PTX's tensormap.replace. Axes run innermost first.
-ELEMENT_TYPES: tuple[DType, ...] = (
-    np.dtype(np.uint8),
-    np.dtype(np.uint16),
-    U32,
-    I32,
-    U64,
-    I64,
-    F16,
-    F32,
-    F32,
-    F64,
-    BF16,
-    F32,
-)
+# The fields' names and the types' numbers are those of PTX's tensormap.replace. Axes run innermost first.
+_U8, _U16 = np.dtype(np.uint8), np.dtype(np.uint16)
+ELEMENT_TYPES: tuple[DType, ...] = (_U8, _U16, U32, I32, U64, I64, F16, F32, F32, F64, BF16, F32)
 TF32 = len(ELEMENT_TYPES) - 1  # f32 that a load rounds to nearest even at 10 bits of fraction
 DESCRIPTOR: DType = np.dtype(
     [
@@ -41,13 +29,13 @@ DESCRIPTOR: DType = np.dtype(
 
 
 def swizzled(address: Any, span: int) -> Any:
-    """Where a byte address in shared memory goes under a swizzle of `span` bytes, or none if 0. Its own inverse."""
+    """Applies a swizzle of `span` bytes, or none if 0, to a shared-memory address. Applying it twice undoes it."""
     return address ^ (address >> 7 & max(span // 16 - 1, 0)) << 4
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """An array and the box that one copy moves, both with the slowest axis first."""
+    """What a tensor map describes: an array, and the box that one copy moves. Both list the slowest axis first."""
 
     layout: Layout
     box: Shape

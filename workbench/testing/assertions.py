@@ -13,7 +13,7 @@ Index = tuple[int, ...]
 
 
 class Output(np.ndarray[Any, Any]):
-    """What a kernel wrote, as an array that can tell where each element came from. Its slices and copies cannot."""
+    """An array that a kernel wrote, which can tell which line wrote each element. Its slices and copies cannot."""
 
     label = ""  # such as "softmax on ptx"
     origin: Callable[[Index], str] | None = None
@@ -35,7 +35,7 @@ def mismatch(what: str, index: Index, *arrays: Any) -> AssertionError:
 
 
 def assert_same_bits(actual: Any, expected: Any, names: tuple[str, str] | None = None) -> None:
-    """Stricter than ==: it tells -0 from +0, and one NaN from another."""
+    """Asserts that two arrays have the same bits. Unlike ==, this tells -0 from +0, and one NaN from another."""
     __tracebackhide__ = True
     pair = _Pair(actual, expected, names)
     pair.require(pair.got.dtype == pair.wanted.dtype)
@@ -43,9 +43,10 @@ def assert_same_bits(actual: Any, expected: Any, names: tuple[str, str] | None =
 
 
 def assert_close(actual: Any, expected: Any, *, ulps: float = 0, atol: Any = 0) -> None:
-    """Each element is within `ulps` of its type, or else within `atol`: a number, or an error bound for each.
+    """Asserts that each element is within `ulps` units in the last place, or else within `atol`.
 
-    `expected` may have a wider type. A NaN matches any NaN and nothing else, and -0 matches +0.
+    `atol` is a number, or an array with a bound for each element. `expected` may have a wider type. A NaN matches any
+    NaN and nothing else, and -0 matches +0.
     """
     __tracebackhide__ = True
     if not ulps >= 0 or np.any(np.less(atol, 0)):
@@ -62,9 +63,10 @@ def assert_close(actual: Any, expected: Any, *, ulps: float = 0, atol: Any = 0) 
 
 
 def assert_within_bound(result: Any, a: Any, b: Any, roundings: int | None = None, **options: Any) -> None:
-    """`result` is `a @ b`, but for that many roundings in turn: by default two for each k, as any order needs at most.
+    """Asserts that `result` is `a @ b`, up to the error that `roundings` successive roundings can cause.
 
-    The options are those of `oracles.outside_bound`.
+    The default is two roundings for each k, which covers any order of summation. The options are those of
+    `oracles.outside_bound`.
     """
     __tracebackhide__ = True
     a, b = host_array(a, "a"), host_array(b, "b")
@@ -76,7 +78,7 @@ def assert_within_bound(result: Any, a: Any, b: Any, roundings: int | None = Non
 
 
 class _Pair:
-    """Two arrays of one shape."""
+    """Two arrays under comparison, on the host and with their names. Their shapes must be equal."""
 
     def __init__(self, actual: Any, expected: Any, names: tuple[str, str] | None = None) -> None:
         __tracebackhide__ = True

@@ -20,14 +20,14 @@ MAX_POWERS = 3_000
 
 @st.composite
 def _sizes(draw: st.DrawFn, limit: int) -> int:
-    """As often small as large, and now and then 0."""
-    if draw(st.integers(0, 63)) == 37:  # not an end of the range, which hypothesis favours
+    """Draws an extent that is as often small as large, and now and then 0."""
+    if draw(st.integers(0, 63)) == 37:  # hypothesis would draw either end of the range too often
         return 0
     return draw(extents(min(draw(st.sampled_from([12, 80, limit, limit])), limit)))
 
 
 def gemv_tilings(width: int) -> st.SearchStrategy[GemvTiling]:
-    """Valid on every target. Shallow stages make a small problem go round the ring."""
+    """Tilings that are valid on every target. Their stages are shallow, so that a small problem reuses every buffer."""
     return st.builds(
         GemvTiling,
         rows=st.sampled_from([1, 2, 3, 4]),
@@ -79,7 +79,8 @@ def powi_cases(draw: st.DrawFn) -> PowiCase:
     outs: list[st.SearchStrategy[Any]] = [st.none(), views(len(out_shape), writable=True)]
     out_view = draw(st.one_of(*outs, *[st.just("in place")] * (out_shape == x_shape)))
     style: Any = draw(st.sampled_from([*FLOAT_STYLES, "special", "hardest", "hardest"]))
-    least: Any = ["least"] * 3 * (style in ("special", "bits"))  # with which a special value may pass through untouched
+    # Tiny exponents can let a special value through unchanged.
+    least: Any = ["least"] * 3 * (style in ("special", "bits"))
     case = PowiCase(
         draw(st.sampled_from([*FLOATS, F32])).name,
         draw(st.sampled_from([*INTEGERS[::-1], *INTEGERS[2:4]])).name,

@@ -1,4 +1,7 @@
-"""A test case is a small printable record. It makes its own arrays, runs on a backend, and judges a result."""
+"""Test cases of the shipped operations.
+
+A case is a small printable record, which makes its own arrays, runs them on a backend, and judges the result.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -41,11 +44,11 @@ class Case(Protocol):
         """Raises AssertionError unless the oracle accepts the result."""
 
     def standing_on(self, target: Target) -> Standing:
-        """What a GPU's result is held to."""
+        """How this GPU's result is judged: by its bits, by an error bound, or not at all."""
         return "same bits"
 
     def judge_loosely(self, result: NDArray) -> None:
-        """For the standing "error bound"."""
+        """Like `judge`, for a GPU whose standing is "error bound"."""
         self.judge(result)
 
 
@@ -85,7 +88,8 @@ class GemvCase(Case):
             "warp": ops.plan_gemv(x, w, width=self.width, warps=self.warps),
             "naive": ops.plan_gemv(x, w, width=self.width, algorithm="naive"),
         }
-        if backend != "spec":  # whose twin of the staged kernel is the warp kernel
+        # The staged kernel has no spec twin of its own, since its order of arithmetic is the warp kernel's.
+        if backend != "spec":
             plans["staged"] = ops.plan_gemv(x, w, blueprint=GemvBlueprint(self.chains, tiling=self.tiling))
         for name, plan in plans.items():
             out = poisoned(self.out_view, plan.result.shape, x.dtype) if self.out_view else None
@@ -94,9 +98,9 @@ class GemvCase(Case):
     def judge(self, result: NDArray) -> None:
         x, w = self.arrays()
         assert_within_bound(result, x, w, ceil_div(x.shape[-1], self.chains) + self.chains)
-        rows, columns = np.broadcast_arrays(
-            x[..., None, :] if w.ndim > 1 else x, (w.mT[..., None, :, :] if x.ndim > 1 else w.mT) if w.ndim > 1 else w
-        )
+        if w.ndim > 1:  # line up a row of x and a column of w at each output's index
+            x, w = x[..., None, :], w.mT[..., None, :, :] if x.ndim > 1 else w.mT
+        rows, columns = np.broadcast_arrays(x, w)
         for flat in Random(self.seed).permutation(result.size)[:EXACT_DOTS]:
             index = tuple(map(int, np.unravel_index(flat, result.shape)))
             exact = oracles.ordered_dot(rows[index], columns[index], self.chains)
@@ -148,7 +152,7 @@ class PowiCase(Case):
             results, bases = result.astype(float), x.astype(float)
         for index in np.ndindex(result.shape):
             n = int(exponent[index])
-            # In its own type, the reciprocal's rounding and those of the squares each grow up to n times.
+            # Without extra precision, the errors of the reciprocal and of the squares each grow up to n times.
             allowed = 1 if self.precise or x.itemsize == 2 else 2 + 2 * math.expm1(min(abs(n) * eps, 99)) / eps
             if not (error := oracles.power_error(results.item(index), bases.item(index), n, x.dtype)) < allowed:
                 what = (
@@ -165,7 +169,7 @@ def poisoned(view: View, shape: Shape, dtype: Any) -> NDArray:
 
 def call_watched(plan: ops.Plan, a: NDArray, b: Any, out: NDArray | None, backend: Backend) -> NDArray:
     """Runs the plan, and checks that it changed nothing but the elements of `out`."""
-    if out is None:  # a new array might hold the right result, from another backend's run
+    if out is None:  # unpoisoned memory might still hold another backend's correct result
         poison(out := NUMPY.allocator(plan.result, None)())
     buffers = [array.base for array in (a, b, out) if isinstance(array, np.ndarray) and array.base is not None]
 
@@ -178,9 +182,9 @@ def call_watched(plan: ops.Plan, a: NDArray, b: Any, out: NDArray | None, backen
 
 
 def check_case(case: Case, backends: Sequence[Backend] | None = None) -> None:
-    """Every kernel must give the same bits on those backends, or on all that are here, and the oracle accept them.
+    """Asserts that all kernels give the same bits on these backends, and that the oracle accepts the result.
 
-    A GPU that is not Hopper takes part as far as `case.standing_on` says.
+    The default is every available backend. A GPU that is not Hopper takes part as far as `case.standing_on` says.
     """
     chosen = available_backends() if backends is None else list(backends)
     if "gpu" in chosen and (standing := case.standing_on(target := current_gpu().target)) != "same bits":

@@ -10,7 +10,11 @@ Subject = Call | Run | Sequence[Run]
 
 
 def assert_no_bank_conflicts(subject: Subject, *, allow: Collection[LineKey] = ()) -> None:
-    """Of a call, or of runs that counted, such as those of `plan.inspect`. `allow` has lines, as in `run.by_line`."""
+    """Asserts that no shared-memory request has a bank conflict.
+
+    `subject` is a `Call`, or runs with counters, such as those of `plan.inspect`. `allow` lists the lines to ignore, as
+    keys of `run.by_line`.
+    """
     __tracebackhide__ = True
 
     def complaints(counters: Counters) -> Iterator[str]:
@@ -22,13 +26,13 @@ def assert_no_bank_conflicts(subject: Subject, *, allow: Collection[LineKey] = (
 
 
 def assert_coalesced(subject: Subject, *, allow: Collection[LineKey] = ()) -> None:
-    """No line's global loads or stores touch more sectors than their bytes could, if each request's were adjacent."""
+    """Asserts that no line's global loads or stores touch more sectors than contiguous requests of their size could."""
     __tracebackhide__ = True
 
     def complaints(counters: Counters) -> Iterator[str]:
         for op in ("load", "store"):
             requests, size, sectors = (counters[f"global_{op}_{unit}"] for unit in ("requests", "bytes", "sectors"))
-            if sectors > (size + 2 * (SECTOR_BYTES - 1) * requests) / SECTOR_BYTES:  # each end may begin a sector
+            if sectors > (size + 2 * (SECTOR_BYTES - 1) * requests) / SECTOR_BYTES:  # both ends may be unaligned
                 yield f"{requests:,} global {op} requests move {sectors * SECTOR_BYTES:,} bytes for {size:,}"
 
     _require_none(subject, allow, complaints, "Let neighbouring lanes take neighbouring elements.")

@@ -11,13 +11,13 @@ from workbench.runtime.transfers import on_host
 
 
 def host_array(array: Any, name: str) -> NDArray:
-    """Any library's array as NumPy's."""
+    """Converts an array of any supported library to a NumPy array on the host."""
     with on_host([as_array(array, name)], written=[]) as (local,):
         return np.asarray(local.host)
 
 
 def comparable_bits(array: NDArray) -> NDArray:
-    """The bits that every backend promises: all but an f64 NaN's sign and payload."""
+    """An array's bits, without the sign and payload of an f64 NaN, on which the backends may differ."""
     array = np.asarray(array)
     if array.dtype == F64:
         array = np.where(np.isnan(array), np.nan, array)
@@ -25,7 +25,7 @@ def comparable_bits(array: NDArray) -> NDArray:
 
 
 def bits_differ(actual: NDArray, expected: NDArray) -> NDArray:
-    """A struct's padding does not count."""
+    """True for each element whose bits differ. A struct's padding is ignored."""
     if not actual.dtype.names:
         return np.asarray(comparable_bits(actual) != comparable_bits(expected))
     fields = (bits_differ(actual[name], expected[name]) for name in actual.dtype.names)
@@ -33,9 +33,10 @@ def bits_differ(actual: NDArray, expected: NDArray) -> NDArray:
 
 
 def ulp_distance(actual: Any, expected: Any) -> NDArray:
-    """|actual - expected|, in units of the last place that actual's type has at `expected`; for integers, in ones.
+    """|actual - expected| in ULPs: the spacing that actual's type has at `expected`, which for integers is 1.
 
-    `expected` may have a wider type. NaN equals NaN and -0 equals +0; a lone NaN or infinity is infinitely far.
+    `expected` may have a wider type. NaN equals NaN, and -0 equals +0. A NaN or an infinity on one side alone is
+    infinitely far.
     """
     actual, expected = host_array(actual, "actual"), host_array(expected, "expected")
     if actual.shape != expected.shape:

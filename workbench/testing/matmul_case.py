@@ -35,7 +35,7 @@ def standing_of(plan: ops.Plan, target: Target) -> Standing:
         return "left out"
     types = Matmul(plan.blueprint).problem(*plan.inputs).precision
     inexact = types.stage in FLOATS and on_tensor_cores(DerivedSizes(plan.blueprint, types))
-    return "error bound" if inexact and not target.architecture.has_own_arithmetic else "same bits"
+    return "error bound" if inexact and not target.architecture.own_sums else "same bits"
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ class MatmulCase(Case):
                 "tiling order": {name_of(side.stage.order) for side in inputs},
                 "swizzle": {str(side.stage.swizzle) for side in inputs},
                 "writer": {"plane" if config.out.by_planes else "unit"},
-                "cube count": {config.cube_count},
+                "cube_count": {config.cube_count},
                 "global order": set() if config.cube_count == "from_problem" else {config.global_order.name},
                 "global partition": {config.global_partition_order} if max(config.global_partition) > 1 else set(),
                 "index": {short_name(config.index)},

@@ -82,11 +82,9 @@ def blueprints(precision: Precision) -> st.SearchStrategy[Blueprint]:
 def tuned_blueprints(draw: st.DrawFn, precision: Precision) -> Blueprint:
     """Persistent, skinny, compact and direct blueprints that are valid for these types on an H100."""
     pick = _picker(draw)
-    drafts = (
-        [_direct, _compact, _compact]
-        + [_skinny] * 2 * skinny.takes_types(precision)
-        + [_persistent] * 3 * persistent.takes_types(precision)
-    )
+    drafts = [_direct, _compact, _compact]
+    drafts += [_skinny] * 2 * skinny.takes_types(precision)
+    drafts += [_persistent] * 3 * persistent.takes_types(precision)
     blueprint = pick(drafts)(pick, precision).replace(**_arrangement(pick))
     blueprint = blueprint if "split_k" in blueprint.relevant else blueprint.replace(split_k=1)
     assume(not any(broken_rules(DerivedSizes(blueprint, precision), H100)))
@@ -204,10 +202,10 @@ def _with_loader(pick: _Pick, blueprint: Blueprint, precision: Precision, name: 
     side = DerivedSizes(blueprint, precision).sides[name == "rhs"]
     vector = max(side.vector // pick([1, 1, 1, 2, 4]), 1)
     if loader in ("tilewise", "ordered"):
-        planes, (m, n, k) = sizes.loading_warps, blueprint.partition
-        while vector > 1 and side.stage.elements % (vector * planes * PLANE):
+        warps, (m, n, k) = sizes.loading_warps, blueprint.partition
+        while vector > 1 and side.stage.elements % (vector * warps * PLANE):
             vector //= 2
-        deeper = replace(side, vector=vector).depth_for_equal_shares(planes)
+        deeper = replace(side, vector=vector).depth_for_equal_shares(warps)
         blueprint = blueprint.replace(partition=(m, n, k * deeper), load_planes=sizes.load_warps or None)
     copyable = side.dtype == precision.stage and vector * side.dtype.itemsize >= 4 and not ordered
     copies = pick([False, True, True] + [True] * 3 * blueprint.lhs_async)  # some paths need both sides asynchronous

@@ -1,4 +1,4 @@
-"""What results should be, by exact arithmetic. Nothing here uses the emulator."""
+"""Reference results, by exact arithmetic and rigorous error bounds. Nothing here uses the emulator."""
 
 import decimal
 import math
@@ -17,12 +17,12 @@ def ulp_exponent(magnitude: float | Fraction, dtype: DType) -> int:
     """log2 of the spacing of `dtype` at `magnitude`."""
     info = ml_dtypes.finfo(dtype)
     exponent = math.frexp(magnitude)[1] - 1 if magnitude else info.minexp
-    exponent -= magnitude < Fraction(2) ** exponent  # if it became a float by rounding up
+    exponent -= magnitude < Fraction(2) ** exponent  # in case frexp's conversion to a float rounded up
     return int(min(max(exponent, info.minexp), info.maxexp - 1) - info.nmant)
 
 
 def round_exactly(value: Fraction, dtype: DType) -> Fraction:
-    """To nearest even. Raises OverflowError where the result would be infinite."""
+    """Rounds to the nearest value of `dtype`, ties to even. Raises OverflowError where that would be infinite."""
     ulp = Fraction(2) ** ulp_exponent(abs(value), dtype)
     rounded = round(value / ulp) * ulp
     if abs(rounded) > float(ml_dtypes.finfo(dtype).max):
@@ -55,9 +55,10 @@ def outside_bound(
     accumulator: DType = F32,
     least: float = 0,
 ) -> NDArray:
-    """Where `result` is further from `a @ b + bias` than that many roundings in turn, and a last one, can take it.
+    """True for each element of `result` that is further from `a @ b + bias` than rounding can explain.
 
-    least: an operand that is not zero counts as at least this large, as a subnormal does in a tensor core.
+    The bound allows `roundings` successive roundings in the accumulator's type, and a last one to the result's. A
+    nonzero operand counts as at least `least` in magnitude, because a tensor core does not normalise subnormals.
     """
     info, sums, k = ml_dtypes.finfo(result.dtype), np.finfo(accumulator), a.shape[-1]
     with np.errstate(all="ignore"):
@@ -65,7 +66,8 @@ def outside_bound(
         finite_left, finite_right, finite_start = (np.where(np.isfinite(x), x, 0) for x in (left, right, start))
         sizes = [np.maximum(abs(side), least) * (side != 0) for side in (finite_left, finite_right)]
         exact, magnitude = finite_left @ finite_right + finite_start, sizes[0] @ sizes[1] + abs(finite_start)
-        growth = math.expm1(roundings * float(sums.eps) / 2 + (k + 1) * 2.0**-52)  # the second term is `exact`'s own
+        # The second term is the error of `exact`.
+        growth = math.expm1(roundings * float(sums.eps) / 2 + (k + 1) * 2.0**-52)
         summed = growth * magnitude + (roundings + k) * float(sums.smallest_subnormal)
         bound = summed + (abs(exact) + summed) * float(info.eps) / 2 + float(info.smallest_subnormal) / 2
         may_overflow = magnitude + summed > float(sums.max)
@@ -85,7 +87,10 @@ def as_tf32(values: NDArray) -> NDArray:
 
 
 def _special_products(left: NDArray, right: NDArray) -> NDArray:
-    """The infinity or NaN that the operands' own force on each output, else a finite number. BLAS may skip zeros."""
+    """The infinity or NaN that special operands force on each output, or else some finite number.
+
+    This avoids BLAS, which may skip zeros and so miss 0 * inf.
+    """
     left, right = (np.where(np.isfinite(side), np.sign(side), side) for side in (left, right))
     rows, columns = "m" * (left.ndim > 1), "n" * (right.ndim > 1)
     return np.asarray(np.einsum(f"...{rows}k,...k{columns}->...{rows}{columns}", left, right))

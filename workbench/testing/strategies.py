@@ -11,11 +11,11 @@ import numpy as np
 from hypothesis import strategies as st
 
 from workbench.core.checks import integer
-from workbench.core.dtypes import BOOL, FLOATS, INTEGERS, DType, NDArray
+from workbench.core.dtypes import BOOL, FLOATS, FP8, INTEGERS, DType, NDArray
 from workbench.core.layouts import Shape
 from workbench.core.precision import result_type
 from workbench.testing import values
-from workbench.testing.values import FP8, STYLES, Random, Style, View
+from workbench.testing.values import STYLES, Random, Style, View
 
 DTYPES = (*sorted(FLOATS, key=lambda dtype: dtype.itemsize != 4), *FP8, *INTEGERS, BOOL)
 
@@ -25,12 +25,12 @@ _Case = TypeVar("_Case", bound=Any)
 
 
 def with_own_data(case: _Case) -> _Case:
-    """Hypothesis repeats its favourite integers, so the seed depends on the whole description."""
+    """Derives a case's seed from its whole description, because hypothesis draws the same few integers often."""
     return replace(case, seed=zlib.crc32(repr(case).encode()))
 
 
 def schedules() -> st.SearchStrategy[int]:
-    """Orders of blocks and warps, for a launch's `seed`. They shrink to the plain one."""
+    """Seeds for a launch's `seed=`, which orders its blocks and warps. They shrink to 0, the plain order."""
     return seeds
 
 
@@ -41,7 +41,7 @@ def dtypes() -> st.SearchStrategy[DType]:
 
 @st.composite
 def extents(draw: st.DrawFn, limit: int, *, tile: int | None = None, least: int = 1) -> int:
-    """From `least` to `limit`, and mostly at or beside a multiple of `tile`, or else of some power of two."""
+    """Extents from `least` to `limit`. Most are at or next to a multiple of `tile`, or by default of a power of two."""
     if not 0 <= integer("least", least) <= integer("limit", limit) or (tile is not None and integer("tile", tile) < 1):
         raise ValueError(f"extents needs 0 <= least <= limit and tile >= 1, but has {least=}, {limit=} and {tile=}.")
     # Rounding goes down, so shrinking can lower the extent to its rounded value, drop the rounding, and go on.
@@ -73,11 +73,12 @@ def arrays(
     random = Random(draw(seeds))
     array = values.random_values(random, shape, dtype, draw(st.sampled_from(styles)))
     specials = values.special_values(dtype)
-    specials = np.concatenate([specials, *[specials[~np.isfinite(specials)]] * 2])  # which break the most kernels
+    specials = np.concatenate([specials, *[specials[~np.isfinite(specials)]] * 2])  # these break the most kernels
     if finite or (min_value, max_value) != (None, None):
         bounds = values.Bounds.of(dtype, min_value, max_value)
         array, specials = bounds.confine(random, array), bounds.edges(specials)
-    steps = [1, *[array.size] * 4, 61, 61, 7, 2]  # shrinking tries all places, which frees the shape to shrink
+    # A special value is planted at every `step`th element, and shrinking to 1 leaves the shape free to shrink.
+    steps = [1, *[array.size] * 4, 61, 61, 7, 2]
     planted = st.tuples(st.sampled_from(range(len(specials))), seeds, st.sampled_from(steps))
     for special, start, step in draw(st.lists(planted, max_size=3)) if array.size else ():
         array.reshape(-1)[start % min(step, array.size) :: step] = specials[special]

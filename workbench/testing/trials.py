@@ -1,4 +1,4 @@
-"""Running a kernel under test: its arrays come back unchanged, and it can be replayed to find who wrote an element."""
+"""Runs a kernel under test, so that its arrays are restored afterwards and a wrong element can be traced to a line."""
 
 import contextlib
 import functools
@@ -33,11 +33,14 @@ def restored(arrays: Sequence[NDArray]) -> Iterator[None]:
 @dataclass(frozen=True)
 class Trial:
     name: str
-    launch: Callable[[], Backend]  # says where it ran
-    replay: Callable[[Backend, Watchpoint], Sequence[Run]]  # the same launches on the same arrays
+    launch: Callable[[], Backend]  # runs the kernel, and returns the backend that it used
+    replay: Callable[[Backend, Watchpoint], Sequence[Run]]  # repeats the launches with a watchpoint
 
     def outputs(self, written: Sequence[NDArray], kept: Sequence[NDArray], advice: str = "") -> list[Output]:
-        """What the launch leaves in `written`. It must change nothing else in `kept`, which may overlap them."""
+        """Launches, and returns copies of `written`.
+
+        Asserts that nothing else changed in `kept`, which may overlap them.
+        """
         __tracebackhide__ = True
         arrays, before = [*written, *kept], [array.copy() for array in kept]
         with restored(kept):
@@ -63,7 +66,7 @@ class Trial:
         try:
             with restored(arrays), warnings.catch_warnings(action="ignore", category=KernelWarning):
                 runs = self.replay(backend, Watchpoint(address))
-        except (KernelFault, Unavailable) as error:  # that a GPU went past
+        except (KernelFault, Unavailable) as error:  # the emulator may stop where a GPU ran on
             return f"On {backend}, the same launch gives: {error}"
         told = [run.seen.last_write for run in sorted(runs, key=lambda run: len(run.trace)) if run.seen.last_write]
         return f"On {backend}, {told[-1]}" if told else ""

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from workbench.core.dtypes import BOOL, DType, NDArray, bits_type
-from workbench.core.layouts import Shape
+from workbench.core.layouts import Layout, Shape
 
 FloatStyle = Literal["ordinary", "wide", "special", "tiny", "bits"]
 FLOAT_STYLES: tuple[FloatStyle, ...] = get_args(FloatStyle)
@@ -16,7 +16,6 @@ ExponentStyle = Literal["small", "medium", "extreme"]
 EXPONENT_STYLES: tuple[ExponentStyle, ...] = get_args(ExponentStyle)
 Style = Literal["counting", "ordinary", "cancelling", "wide", "tiny", "bits"]
 STYLES: tuple[Style, ...] = get_args(Style)
-FP8: tuple[DType, ...] = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2))
 
 Random = np.random.RandomState  # unlike Generator, its streams never change
 
@@ -27,7 +26,11 @@ def random_bits(random: Random, shape: Shape, dtype: DType) -> NDArray:
 
 
 def random_floats(random: Random, shape: Shape, dtype: DType, style: FloatStyle, special_odds: int = 4) -> NDArray:
-    """ "tiny" values have products around the smallest subnormal. "special" ones come at 1 in `special_odds`."""
+    """Random floats in a style.
+
+    "tiny" values have products near the smallest subnormal. In the style "special", one value in `special_odds` is a
+    zero, an infinity, a NaN or the like.
+    """
     info = ml_dtypes.finfo(dtype)
     bits = random_bits(random, shape, bits_type(dtype))
     if style == "bits":
@@ -55,7 +58,7 @@ def special_values(dtype: DType) -> NDArray:
 
 
 def random_values(random: Random, shape: Shape, dtype: DType, style: Style) -> NDArray:
-    """Finite values of any type. "cancelling" ones add up to nothing along the last axis, if they are floats."""
+    """Finite values of any type. In the style "cancelling", floats sum to zero along the last axis."""
     if style == "counting":
         exact = 2**62 if dtype.kind in "iub" else 2 ** int(ml_dtypes.finfo(dtype).nmant + 1) - 1
         return np.asarray(np.arange(math.prod(shape)) % exact + 1, np.int64).astype(dtype).reshape(shape)
@@ -75,7 +78,7 @@ def random_values(random: Random, shape: Shape, dtype: DType, style: Style) -> N
 
 
 class Bounds(NamedTuple):
-    """Finite values of one type, as Python numbers."""
+    """A range of finite values of one type, with its ends as Python numbers."""
 
     low: Any
     high: Any
@@ -101,11 +104,14 @@ class Bounds(NamedTuple):
             return np.asarray((values >= low) & (values <= high))
 
     def edges(self, specials: NDArray) -> NDArray:
-        """Those within the bounds, and the bounds."""
+        """The special values that lie within the bounds, followed by the bounds themselves."""
         return np.concatenate([specials[self.holds(specials)], np.array(self, specials.dtype)])
 
     def confine(self, random: Random, values: NDArray) -> NDArray:
-        """Floats outside are reflected in the bound that is nearer to zero, and wrap around."""
+        """Moves values into the bounds.
+
+        Integers are drawn again. Floats are reflected at the bound nearer to zero, and wrap around.
+        """
         values, outside = values.copy(), ~self.holds(values)
         if values.dtype.kind in "iub":
             values[outside] = random.randint(self.low, self.high + 1, outside.sum(), values.dtype)
@@ -123,9 +129,10 @@ def negated(values: NDArray) -> NDArray:
 
 
 def make_cancelling(random: Random, x: NDArray, w: NDArray) -> None:
-    """Along the last axes, make the second half's products undo the first half's, in another order.
+    """Changes x and w so that along the last axis, the second half's products cancel the first's, in another order.
 
-    The sum is then rounding error alone, and shows its order. On Gaussian data nearly any order gives the same bf16.
+    The computed sum is then pure rounding error, which reveals the order of summation. On Gaussian data, nearly every
+    order gives the same bf16.
     """
     half = x.shape[-1] // 2
     order = random.permutation(half)
@@ -172,19 +179,16 @@ class View:
     offset: int = 0  # elements before it all
 
     def of(self, values: NDArray) -> NDArray:
-        """A view of a new buffer, in which all other bits are set: a NaN, where that exists."""
+        """Lays `values` out in a new buffer. The gaps have all bits set, which for floats is a NaN."""
         steps = self.steps or (1,) * values.ndim
         strides, size = [0] * values.ndim, 1
         for position, axis in enumerate(reversed(self.order or range(values.ndim))):
             strides[axis] = size * steps[axis]
             size = size * max(values.shape[axis] * abs(steps[axis]), 1) + (self.padding if position == 0 else 0)
-        first = self.offset - sum(
-            max(n - 1, 0) * stride for n, stride in zip(values.shape, strides, strict=True) if stride < 0
-        )
+        layout = Layout(values.shape, tuple(strides), values.dtype)
+        first = (self.offset - layout.span.start) * values.itemsize  # a reversed axis starts at its far end
         buffer = np.full((self.offset + size) * values.itemsize, 0xFF, np.uint8)
-        view = np.ndarray(
-            values.shape, values.dtype, buffer, first * values.itemsize, [s * values.itemsize for s in strides]
-        )
+        view = np.ndarray(values.shape, values.dtype, buffer, first, [s * values.itemsize for s in strides])
         distinct = (*(slice(None if step else 1) for step in steps), ...)
         view[distinct] = values[distinct]
         return view

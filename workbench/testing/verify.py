@@ -76,7 +76,7 @@ def run_batch(operation: str, backends: list[Backend], examples: int, seed: int)
 
 @contextmanager
 def _workers(jobs: int) -> Iterator[Callable[..., Iterator[Any]]]:
-    """A `map`. The workers are spawned, since a forked process cannot use CUDA."""
+    """Provides a `map` over `jobs` processes. They are spawned, because a forked process cannot use CUDA."""
     if jobs == 1:
         yield map
         return
@@ -119,7 +119,6 @@ def _report(
     for operation, outcome in outcomes.items():
         result = "[red]FAILED" if outcome.failure else "[green]ok"
         table.add_row(operation, f"{len(outcome.passed):,}", ", ".join([*backends, "exact oracle"]), result)
-    for operation, outcome in outcomes.items():
         if outcome.failure:
             console.print(f"\n{operation} failed. {outcome.failure}\n", markup=False, soft_wrap=True)
     if products := [case for outcome in outcomes.values() for case in outcome.passed if isinstance(case, MatmulCase)]:

@@ -1,4 +1,4 @@
-"""Where two results differ."""
+"""A figure of where two results differ, and by how many ULPs."""
 
 import math
 from typing import Any
@@ -13,7 +13,7 @@ from workbench.runtime.arrays import as_array
 from workbench.testing.distances import ulp_distance
 from workbench.viz import style
 
-# The upper ends of the classes, which darken as they grow.
+# Each band of distances by its upper end, with its label and its colour.
 _CLASSES = {
     0: ("equal", style.PAPER),
     0.5: ("up to ½", "#c6dbef"),
@@ -28,7 +28,7 @@ _MOST_CELLS = 192  # along an axis
 
 
 def _pooled(grid: NDArray) -> NDArray:
-    """The worst of each neighbourhood, so that one wrong element among millions still shows."""
+    """Shrinks a grid by taking each neighbourhood's maximum, so that one wrong element among millions still shows."""
     for axis, extent in enumerate(grid.shape):
         grid = np.maximum.reduceat(grid, np.arange(0, extent, ceil_div(extent, _MOST_CELLS)), axis)
     return grid
@@ -36,12 +36,13 @@ def _pooled(grid: NDArray) -> NDArray:
 
 @style.styled
 def ulps(actual: Any, expected: Any, *, ax: Axes | None = None) -> Axes:
-    """A map of `ulp_distance`. Leading axes are stacked."""
+    """Draws a map of `ulp_distance`. The leading axes are stacked into rows."""
     distance = np.atleast_2d(ulp_distance(actual, expected))
     if not distance.size:
         return style.say(ax, "The results are empty.")
     distance = distance.reshape(-1, distance.shape[-1])
-    (rows, columns), (names, colours) = distance.shape, zip(*_CLASSES.values(), strict=True)
+    rows, columns = distance.shape
+    names, colours = zip(*_CLASSES.values(), strict=True)
     classes = np.searchsorted(list(_CLASSES), _pooled(distance))
     ax = style.axes(ax, min(max(1.0 + 5 * rows / columns, style.key_height(len(np.unique(classes)))), 4.0), 6.5)
     extent = (-0.5, columns - 0.5, rows - 0.5, -0.5)

@@ -1,4 +1,4 @@
-"""Counters as heat beside the source."""
+"""A heat map of a run's counters, beside the source lines that they belong to."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ class Heat(NamedTuple):
 
     @property
     def shares(self) -> NDArray:
-        """Of each column's largest."""
+        """Each count as a fraction of the largest in its column."""
         return np.asarray(self.counts / self.counts.max(axis=0, initial=1))
 
     @property
@@ -27,7 +27,7 @@ class Heat(NamedTuple):
         return np.asarray(mpl.colormaps["Oranges"](0.6 * self.shares))
 
     def hottest(self, most: int) -> "Heat":
-        """In the order of the source."""
+        """Keeps the `most` costliest lines, in source order."""
         kept = sorted(np.argsort(-self.shares.max(axis=1, initial=0), kind="stable")[:most])
         return Heat([self.places[i] for i in kept], [self.sources[i] for i in kept], self.columns, self.counts[kept])
 
@@ -46,7 +46,7 @@ def _count(count: int) -> str:
 
 @style.styled
 def heat(run: Run, *, most: int = 24, ax: Axes | None = None) -> Axes:
-    """The costliest lines, with each counter shaded by its share of the worst line's."""
+    """Draws the costliest lines, with each counter shaded by how it compares with the worst line's."""
     every = heat_of(run)
     if not (shown := every.hottest(most)).places:
         return style.say(ax, "No line of this kernel ran.")
@@ -56,7 +56,7 @@ def heat(run: Run, *, most: int = 24, ax: Axes | None = None) -> Axes:
     style.boxes(ax, column, row - 0.5, 1, 1, shown.colours.reshape(-1, 4))
     for (y, x), count in np.ndenumerate(shown.counts):
         ax.text(x + 0.93, y, _count(count), ha="right", va="center", size=7.5)
-    slots = 13.6 - 0.1 * max(map(len, shown.places))  # of a column's width, across the figure
+    slots = 13.6 - 0.1 * max(map(len, shown.places))  # the figure's width, in columns
     for y, source in enumerate(shown.sources):
         text = style.shortened(source.expandtabs(1), max(int(10 * (slots - columns)) - 2, 8))
         ax.text(columns + 0.15, y, text, va="center", family="monospace", size=7.5, clip_on=True)

@@ -1,4 +1,4 @@
-"""How the package's objects show themselves as a cell's last line."""
+"""The HTML that the package's objects show when they are the last line of a notebook's cell."""
 
 import functools
 import itertools
@@ -23,7 +23,7 @@ from workbench.runtime.runs import Run
 from workbench.viz import markup, style
 from workbench.viz.blocks import levels_of, tiling
 from workbench.viz.counters import heat_of
-from workbench.viz.cube import trace_cube
+from workbench.viz.first_block import trace_cube
 from workbench.viz.ownership import NOBODY, Owners, draw_owners, layout, owners_in, size_for
 
 _CODE = "text-align:left;font-family:monospace;white-space:pre-wrap"
@@ -47,7 +47,7 @@ def _(tiled: TiledLayout) -> str:
 
 @html_of.register
 def _(blueprint: Blueprint) -> str:
-    """The fields that its schedule reads, in three columns. Those that differ from the default are bold."""
+    """Lists the fields that the schedule reads, in three columns. Those that differ from the default are bold."""
     changed = blueprint.changes
     pairs = [
         markup.cell(name, "text-align:right;color:#888")
@@ -76,9 +76,8 @@ def _(run: Run) -> str:
             if shades is not None:
                 styles = [f"color:{style.INK};background-color:{to_hex(shade)}" for shade in shades]
             numbers = zip((place, instructions, lanes, *counts), ("", styles[0], "", *styles[1:]), strict=True)
-            cells.append(
-                [*(markup.cell(x, f"text-align:right;{own}") for x, own in numbers), markup.cell(source, _CODE)]
-            )
+            row = [markup.cell(number, f"text-align:right;{own}") for number, own in numbers]
+            cells.append([*row, markup.cell(source, _CODE)])
         parts.append(markup.table(cells))
     if run.seen.trace is not None:
         parts.append(markup.text(f"a trace of {len(run.trace):,} records"))
@@ -100,7 +99,7 @@ def _(debugger: Debugger) -> str:
     threads = np.arange(len(active))
     grid = np.full((ceil_div(len(active), PLANE), PLANE), NOBODY)
     grid.flat[threads[active]] = threads[active]
-    owners = Owners(grid, "the lanes that have stopped here", axis_names=("plane", "lane"))
+    owners = Owners(grid, "the lanes that have stopped here", axis_names=("warp", "lane"))
     return markup.text(repr(debugger)) + _picture(lambda ax: draw_owners(owners, ax), owners.title, owners.size)
 
 
@@ -112,18 +111,19 @@ class Hover:
         height = max(owners.size[1] for owners in self.maps)
         figure = Figure((style.WIDTH, min(height, 4.2)), layout="constrained")
         panels = figure.subplots(1, len(self.maps), squeeze=False)[0]
-        return markup.picture(
-            figure, repr(self), [(draw_owners(x, ax), x) for x, ax in zip(self.maps, panels, strict=True)]
-        )
+        drawn = [(draw_owners(owners, ax), owners) for owners, ax in zip(self.maps, panels, strict=True)]
+        return markup.picture(figure, repr(self), drawn)
 
     def __repr__(self) -> str:
         return "; ".join(owners.title for owners in self.maps)
 
 
 def hover(source: Run | Plan, *names: str, **filters: Any) -> Hover:
-    """Maps side by side for a notebook, in which the pointer names an element's thread and marks all that it has.
+    """Shows maps side by side in a notebook. Pointing at an element names its thread, and outlines that thread's
+    others.
 
-    For a run, name arrays, with the filters of `lanes`. For a matmul's plan, name "lhs" or "rhs", with a `step`.
+    For a run, name its arrays, and narrow the trace as for `lanes`. For a matmul's plan, name "lhs" or "rhs", and
+    optionally a `step`.
     """
     if isinstance(source, Plan):
         maps = (trace_cube(source).owners(side, **filters) for side in names or ["lhs"])

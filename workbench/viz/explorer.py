@@ -19,7 +19,7 @@ from workbench.ops.api import Plan
 from workbench.ops.matmul.algorithms import ALGORITHMS, select
 from workbench.ops.matmul.blueprint import FIELDS_READ, Blueprint, choices_of
 from workbench.viz import markup, review, style
-from workbench.viz.cube import SIDES, trace_cube
+from workbench.viz.first_block import SIDES, trace_cube
 
 CUSTOM = "custom"
 _TYPES = {short_name(dtype): dtype for dtype in FLOATS} | {dtype.name: dtype for dtype in INTEGERS}
@@ -42,12 +42,12 @@ def _labelled(name: str, control: Any) -> Any:
 
 
 def _menu(options: Iterable[Any], value: Any) -> Any:
-    """Its items are labels, since a dropdown takes None for no choice."""
+    """A dropdown. Its items are strings, because ipywidgets would take the option None to mean "nothing chosen"."""
     return widgets.Dropdown(options=list(dict.fromkeys(map(name_of, (*options, value)))), value=name_of(value))
 
 
 class Explorer:
-    """From `wb.explore`. `plan`, `blueprint` and `code` are those of the last valid choice."""
+    """The widget that `wb.explore` returns. `plan`, `blueprint` and `code` describe the last valid choice."""
 
     def __init__(self, problem: dict[str, Any], blueprint: Blueprint | None, target: Target) -> None:
         self._targets = {known.name: known for known in (*TARGETS, target)}
@@ -103,7 +103,7 @@ class Explorer:
             self.view.value = markup.notice("This choice does not work", error, style.RED)
 
     def check(self) -> str:
-        """Runs the cut problem on every backend here, with the sanitizer, and compares it with float64."""
+        """Runs a cut-down problem on every available backend, with the sanitizer, and compares it with float64."""
         return review.check(self._planned())
 
     def time(self) -> str:
@@ -116,7 +116,7 @@ class Explorer:
 
     @contextlib.contextmanager
     def _unobserved(self) -> Iterator[None]:
-        """Controls that move meanwhile cause no redrawing."""
+        """Suppresses redrawing while the explorer moves its own controls."""
         self._busy = True
         try:
             yield
@@ -187,7 +187,7 @@ class Explorer:
         return button
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        """Where widgets do not run, as in a saved notebook, the pictures stand in."""
+        """Adds static pictures for places where widgets do not run, such as a saved notebook."""
         still = {"text/html": self._html(hover=False), "text/plain": repr(self)}
         return dict(self.widget._repr_mimebundle_(**options)) | still
 
@@ -208,7 +208,7 @@ def explore(
 ) -> Explorer:
     """An interactive view of an (m, k) @ (k, n) matmul, for a notebook. It needs no GPU, and allocates no operands.
 
-    layouts: of a and b; T is stored transposed.
+    layouts: a letter each for a and b, where N is row-major and T is stored transposed.
     """
     if not (isinstance(dtype, str) and dtype in _TYPES):
         with contextlib.suppress(TypeError):
@@ -217,6 +217,7 @@ def explore(
     require_choice("layouts", layouts, _LAYOUTS)
     problem: dict[str, Any] = {name: integer(name, extent) for name, extent in zip("mnk", (m, n, k), strict=True)}
     if blueprint is not None:
-        select([Layout.dense((1, 1), _TYPES[dtype])] * 2, as_target(target), algorithm, blueprint)  # for its errors
+        # Raises if it is invalid.
+        select([Layout.dense((1, 1), _TYPES[dtype])] * 2, as_target(target), algorithm, blueprint)
     problem |= {"dtype": dtype, "layouts": layouts, "algorithm": algorithm if blueprint is None else CUSTOM}
     return Explorer(problem, blueprint, as_target(target))

@@ -11,9 +11,13 @@ from workbench.runtime.kernel import Kernel, cuda_kernels
 
 
 def kernels_in(line: str, cell: str, file: str) -> dict[str, Kernel]:
-    """The cell's kernels by their Python names. `line` has the compiler's options, and `name=kernel<arguments>`."""
+    """Compiles a cell, and returns its kernels by their Python names.
+
+    `line` holds the compiler's options, and a `name=kernel<arguments>` for each instance of a template.
+    """
     words, text = shlex.split(line), f"\n{cell}"  # the magic is the cell's line 1
-    instances = [word for word in Flags.of(words).others if not word.startswith("-")]  # and not the N=4 of -D N=4
+    # Which leaves out the N=4 of -D N=4.
+    instances = [word for word in Flags.of(words).others if not word.startswith("-")]
     options = [word for word in words if word not in instances]
     declared = CudaSource(text, file, None, options, None).kernels()
     names = {name.rpartition("::")[2]: name for name in declared if not name.endswith((">", ")"))}

@@ -1,4 +1,4 @@
-"""HTML for notebooks. Without its styles, as in an untrusted notebook, it is still plain pictures and text."""
+"""HTML for notebooks. An untrusted notebook strips the styles, and what remains still reads as pictures and text."""
 
 import base64
 import io
@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from workbench.core.targets import PLANE
 from workbench.viz.ownership import Owners
 
-_PIXELS, _DPI = 96, 128  # for each inch: on the page, and in the picture
+_PIXELS, _DPI = 96, 128  # pixels per inch on the page, and in the PNG
 _MOST_PATCHES = 4096
 _HOVER = """
 .wb-picture{position:relative;display:inline-block;line-height:0;max-width:100%}
@@ -26,9 +26,8 @@ white-space:pre;font:12px/1.4 sans-serif;color:#fff;background:#222;border-radiu
 
 
 def text(words: object) -> str:
-    return (
-        f'<pre style="white-space:pre-wrap;word-break:normal;line-height:1.3;margin:4px 0">{escape(str(words))}</pre>'
-    )
+    style = "white-space:pre-wrap;word-break:normal;line-height:1.3;margin:4px 0"
+    return f'<pre style="{style}">{escape(str(words))}</pre>'
 
 
 def notice(heading: str, words: object, colour: str) -> str:
@@ -43,7 +42,7 @@ def cell(content: object, style: str = "text-align:left", tag: str = "td") -> st
 
 
 def table(rows: Iterable[Iterable[str]]) -> str:
-    """Of cells."""
+    """A table whose rows are made of `cell`s."""
     body = "".join(f"<tr>{''.join(row)}</tr>" for row in rows)
     return f'<table style="margin:4px 0;border-collapse:collapse;table-layout:auto">{body}</table>'
 
@@ -53,7 +52,7 @@ def facts(pairs: Iterable[tuple[str, object]]) -> str:
 
 
 def picture(figure: Figure, alt: str, hovering: Sequence[tuple[Axes, Owners]] = ()) -> str:
-    """A PNG. Over each of `hovering`, the pointer names an element's thread, and marks all that the thread has."""
+    """Embeds a figure as a PNG. Over the axes in `hovering`, pointing at an element shows its thread."""
     figure.savefig(png := io.BytesIO(), format="png", dpi=_DPI, metadata={"Software": None})
     source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
     image = f'<img alt="{escape(alt)}" width="{figure.get_figwidth() * _PIXELS:.0f}" src="{source}">'
@@ -70,13 +69,13 @@ def _layer(ax: Axes, owners: Owners) -> str:
     patches, cells = owners.patches(), []
     visible = np.transpose(patches)[(patches.left < x1) & (patches.top < y1)]
     for top, left, height, width, thread in visible[:_MOST_PATCHES].tolist():
-        plane, lane = divmod(thread, PLANE)
-        tip = f"{owners.name}[{_span(top, height)}, {_span(left, width)}]: plane {plane}, lane {lane}"
+        warp, lane = divmod(thread, PLANE)
+        tip = f"{owners.name}[{_span(top, height)}, {_span(left, width)}]: warp {warp}, lane {lane}"
         tip += f"\n{owners.note(top, left)}" if owners.note else ""
         edges = np.array([left - x0, top - y0, min(width, x1 - left), min(height, y1 - top)])
         place = _place(*edges / ([x1 - x0, y1 - y0] * 2))
         cells.append(f'<i class="t{thread}" style="{place}" data-tip="{escape(tip)}"></i>')
-    side = " wb-right" * bool(box.x1 > 0.6)  # whose tips open to the left
+    side = " wb-right" * bool(box.x1 > 0.6)  # tooltips near the right edge open to the left
     place = _place(box.x0, 1 - box.y1, box.width, box.height)
     return f'<div class="wb-cells{side}" style="{place}">{"".join(cells)}</div>'
 

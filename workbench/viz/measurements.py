@@ -1,4 +1,7 @@
-"""Timings for the figures: measured now on a GPU, and otherwise those that the package saved."""
+"""Timings for the figures.
+
+They are measured now if there is a GPU, and otherwise read from the package's saved ones.
+"""
 
 import functools
 import json
@@ -22,12 +25,12 @@ SUITES = ("matmul", "gemv", "powi")
 @dataclass(frozen=True, repr=False)
 class Results:
     rows: tuple[Measurement, ...]
-    label: str  # where they come from
-    whole: tuple[Measurement, ...] = ()  # before any were left out
+    label: str  # the card and the date
+    whole: tuple[Measurement, ...] = ()  # all rows, before `where` dropped any
 
     @staticmethod
     def read(path: str | os.PathLike[str]) -> "Results":
-        """What `workbench bench` saved."""
+        """Reads a file that `workbench bench` saved."""
         rows, record = load(Path(path)), json.loads(Path(path).read_text("utf-8"))
         return Results(tuple(rows), f"{record['card'] or 'CPU'}, saved on {record['date']}")
 
@@ -43,7 +46,10 @@ class Results:
 
 @functools.cache
 def results(suite: str, *, live: bool | None = None) -> Results:
-    """A suite of `workbench bench`. By default it runs now, for some minutes, if there is a GPU and a CUDA torch."""
+    """The timings of a suite of `workbench bench`.
+
+    By default the suite runs now, for some minutes, if there is a GPU and a CUDA build of torch.
+    """
     require_choice("suite", suite, SUITES)
     if live is False or (live is None and why_no_gpu_suites()):
         saved = (Results.read(path).where(suite) for path in sorted(SAVED.glob("*.json")))

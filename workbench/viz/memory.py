@@ -1,5 +1,6 @@
-"""What requests cost: wavefronts in shared memory, and sectors in global memory."""
+"""Figures of what a warp's memory requests cost: wavefronts in shared memory, and sectors in global memory."""
 
+from pathlib import PurePath
 from typing import NamedTuple, Unpack
 
 import numpy as np
@@ -15,10 +16,10 @@ _MOST_ROWS = 16
 
 
 class Wavefronts(NamedTuple):
-    """For each record of a shared access: when it is served."""
+    """The wavefront that serves each record of a shared-memory trace."""
 
     trace: NDArray
-    group: NDArray  # of lanes that are served together, numbered through all requests
+    group: NDArray  # the group of lanes that is served together, numbered across all requests
     turn: NDArray  # the wavefront within its group; any but 0 is a conflict
 
     @property
@@ -28,25 +29,25 @@ class Wavefronts(NamedTuple):
         return counts
 
     def worst(self) -> "Wavefronts":
-        """The first of the requests with most conflicts."""
+        """Keeps the request with the most conflicts, the earliest if several tie."""
         request = traces.requests(self.trace)
         own = request == np.bincount(request[traces.firsts(self.group)], self.of_groups - 1).argmax()
         return Wavefronts(self.trace[own], traces.numbered(self.group[own]), self.turn[own])
 
 
 def wavefronts_of(trace: NDArray) -> Wavefronts:
-    """Lanes that want one word share a wavefront, unless they are atomics. Other words of its bank must wait."""
+    """Lanes that access the same word share a wavefront, unless they are atomics. Other words in its bank must wait."""
     trace = trace[(trace["space"] == "shared") & (trace["group"] > 0)]
-    unit = np.maximum(trace["size"], BANK_BYTES)
+    width = np.maximum(trace["size"], BANK_BYTES)
     group = traces.numbered(trace["step"], trace["lane"] // trace["group"])
-    queue = traces.numbered(group, trace["address"] % (BANKS * BANK_BYTES) // unit)
-    word = traces.numbered(queue, trace["address"] // unit, trace["lane"] * (trace["op"] == "atomic"))
+    queue = traces.numbered(group, trace["address"] % (BANKS * BANK_BYTES) // width)
+    word = traces.numbered(queue, trace["address"] // width, trace["lane"] * (trace["op"] == "atomic"))
     return Wavefronts(trace, group, traces.turns(queue[traces.firsts(word)])[word])
 
 
 @style.styled
 def banks(run: Run, array: str | None = None, *, ax: Axes | None = None, **where: Unpack[traces.Filter]) -> Axes:
-    """The shared-memory request with most conflicts: a row for each wavefront, and in each bank the lane it serves."""
+    """Draws the shared-memory request with the most conflicts: a row for each wavefront, with the lane in each bank."""
     every = wavefronts_of(traces.records(run, array, **where))
     if not len(every.trace):
         return style.say(ax, "The trace has no such request to shared memory.")
@@ -70,13 +71,13 @@ def banks(run: Run, array: str | None = None, *, ax: Axes | None = None, **where
 
 
 class Sectors(NamedTuple):
-    """For each record of a global access: the sector that it lies in."""
+    """The 32-byte sector that each record of a global-memory trace lies in."""
 
     trace: NDArray
-    sector: NDArray  # numbered through all requests, each of which counts its own
+    sector: NDArray  # numbered across all requests; two requests never share a number
 
     def worst_of_each_line(self) -> list["Sectors"]:
-        """For each line, array and operation in the order of the run: the first of its requests with most sectors."""
+        """The request with the most sectors for each line, array and operation, in the order in which they ran."""
         trace = self.trace
         site = traces.numbered(*(trace[field] for field in ("file", "line", "array", "op")))
         request = traces.numbered(traces.requests(trace), site)
@@ -86,7 +87,7 @@ class Sectors(NamedTuple):
 
     @property
     def count_and_use(self) -> tuple[int, float]:
-        """Of one request: its sectors, and the share of their bytes that some lane wants."""
+        """For a single request: the number of its sectors, and the fraction of their bytes that lanes asked for."""
         count = int(self.sector.max()) + 1
         return count, len(np.unique(traces.elements(self.trace, 1)[1])) / (count * SECTOR_BYTES)
 
@@ -98,7 +99,7 @@ def sectors_of(trace: NDArray) -> Sectors:
 
 @style.styled
 def sectors(run: Run, array: str | None = None, *, ax: Axes | None = None, **where: Unpack[traces.Filter]) -> Axes:
-    """For each line, its costliest global request: the 32-byte sectors that it moves, and the bytes that lanes want."""
+    """Draws each line's costliest global request: the 32-byte sectors that it moves, and the bytes that lanes want."""
     every = sectors_of(traces.records(run, array, **where))
     if not len(every.trace):
         return style.say(ax, "The trace has no such request to global memory.")
@@ -115,10 +116,12 @@ def sectors(run: Run, array: str | None = None, *, ax: Axes | None = None, **whe
         ax.text(0, row - 0.04, words, va="bottom")
     ax.set(xlim=(0, pitch * PLANE), ylim=(len(shown) - 0.4, -0.5), xticks=[], yticks=[])
     more = f"; {len(requests) - len(shown)} more lines are left out" * (len(requests) > len(shown))
-    ax.set_title(f"one request's 32-byte sectors, coloured by lane; grey bytes move in vain{more}")
+    ax.set_title(f"one request's 32-byte sectors, coloured by lane; grey bytes are wasted{more}")
     return ax
 
 
 def _describe(run: Run, record: NDArray) -> str:
     action = {"load": "load from", "store": "store to", "atomic": "atomic on"}[str(record["op"])]
-    return f"{traces.place_of(run, record)}, {action} {style.shortened(str(record['array']), 24)}"
+    own_file = PurePath(traces.as_run(run).file).name == record["file"]
+    place = f"line {record['line']}" if own_file else f"{record['file']}:{record['line']}"
+    return f"{place}, {action} {style.shortened(str(record['array']), 24)}"

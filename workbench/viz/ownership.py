@@ -1,4 +1,4 @@
-"""Who has which element: of an array in a trace, of a tensor core's fragment, or of a layout."""
+"""Figures of which thread has which element, in a traced array or a tensor-core fragment, and figures of layouts."""
 
 import math
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from workbench.viz import style, traces
 NOBODY = -1
 MAX_CELLS = 2**22
 _CLOSE_UP = 16  # patches along an axis
-_MOST_BOXES = 2**13  # beyond them none has room for a label, and an image is quicker
+_MOST_BOXES = 2**13  # with more, none has room for a label, and an image is quicker to draw
 
 
 class Patches(NamedTuple):
@@ -35,7 +35,7 @@ class Patches(NamedTuple):
 
 @dataclass(frozen=True)
 class Owners:
-    """A thread, or NOBODY, for each cell of a window that starts at `corner`."""
+    """A map of which thread has each cell, or NOBODY, over a window of an array that starts at `corner`."""
 
     threads: NDArray
     title: str
@@ -50,7 +50,7 @@ class Owners:
 
     @staticmethod
     def at(rows: NDArray, columns: NDArray, threads: NDArray, title: str, name: str = "") -> "Owners":
-        """The first to claim a cell has it."""
+        """Builds the map from lists of cells and threads. If a cell is listed twice, its first thread has it."""
         top, left = int(rows.min()), int(columns.min())
         shape = (int(rows.max()) - top + 1, int(columns.max()) - left + 1)
         if math.prod(shape) > MAX_CELLS:
@@ -72,7 +72,7 @@ class Owners:
         return size_for(self.threads.shape[0], self.threads.shape[1], self.hues)
 
     def patches(self) -> Patches:
-        """Runs along each row, joined with those just like them below."""
+        """Merges the cells into rectangles: first into runs along each row, and then equal runs downwards."""
         grid = self.threads
         starts = np.flatnonzero(np.diff(grid, axis=1, prepend=NOBODY - 1))
         row, left = np.divmod(starts, grid.shape[1])
@@ -85,7 +85,10 @@ class Owners:
 
 
 def places(layout: Layout, offsets: NDArray) -> tuple[NDArray, NDArray]:
-    """The (row, column) of offsets. Leading axes are stacked, and a flat array is folded into rows of 128 bytes."""
+    """Converts offsets to (row, column).
+
+    Leading axes are stacked, and a flat array is folded into rows of 128 bytes.
+    """
     rest, index = offsets - layout.span.start, [np.zeros_like(offsets)] * len(layout.shape)
     for axis in layout.axis_order:
         if stride := layout.strides[axis]:
@@ -98,7 +101,7 @@ def places(layout: Layout, offsets: NDArray) -> tuple[NDArray, NDArray]:
 
 
 def owners_in(run: Run, array: str, *, columns: int | None = None, **where: Unpack[traces.Filter]) -> Owners:
-    """The thread that first touches each element, in one block: by default the first that does."""
+    """Maps the thread that first touches each element, within one block: by default the lowest that touches any."""
     layout = traces.layout_of(run, array)
     trace = traces.of_first(traces.records(run, array, **where), "block")
     op = where.get("op")
@@ -127,7 +130,7 @@ def holders_of(fragment: Fragment, values: int) -> Owners:
 
 
 def offsets_of(layout: TiledLayout) -> NDArray:
-    """For each element: its place in a stage's buffer, or for a plain tiled layout its position in its tile."""
+    """Each element's offset in a stage's buffer, or for a plain tiled layout its position within its tile."""
     if isinstance(layout, StageLayout):
         return np.asarray(layout.offset(*np.indices((layout.rows, layout.columns))))
     grid = np.empty((layout.rows, layout.columns), int)
@@ -145,7 +148,7 @@ def size_for(rows: int, columns: int, keys: int = 0) -> tuple[float, float]:
 def _cells(
     ax: Axes | None, shape: tuple[int, ...], corner: tuple[int, int], names: tuple[str, str], keys: int = 0
 ) -> Axes:
-    """Axes on which the cell (row, column) is centred on those coordinates."""
+    """Makes axes for a grid, on which each cell is centred on its own row and column number."""
     width, height = size_for(shape[0], shape[1], keys)
     ax = style.axes(ax, height, width)
     top, left = corner[0] - 0.5, corner[1] - 0.5
@@ -162,31 +165,28 @@ def _image(ax: Axes, colours: NDArray) -> None:
 
 @style.styled
 def draw_owners(owners: Owners, ax: Axes | None = None, *, close_up: bool = False) -> Axes:
-    """A close-up shows a corner, in which the numbers can be read."""
+    """Draws a map of owners. With `close_up` it shows a corner, at a size where the lane numbers can be read."""
     owned = owners.threads != NOBODY
     if not owned.any():
         return style.say(ax, owners.title)
     patches, (rows, columns) = owners.patches(), owned.shape
     if close_up:
-        rows, columns = (
-            min(rows, _CLOSE_UP * int(patches.height.min())),
-            min(columns, _CLOSE_UP * int(patches.width.min())),
-        )
+        rows = min(rows, _CLOSE_UP * int(patches.height.min()))
+        columns = min(columns, _CLOSE_UP * int(patches.width.min()))
     inside = (patches.top < owners.corner[0] + rows) & (patches.left < owners.corner[1] + columns)
     ax = _cells(ax, (rows, columns), owners.corner, owners.axis_names, owners.hues)
     if close_up or len(patches.owner) <= _MOST_BOXES:
         top, left, height, width, owner = (field[inside] for field in patches)
-        style.boxes(
-            ax, left - 0.5, top - 0.5, width, height, style.thread_colours(patches.owner)[inside], owner % PLANE
-        )
+        colours = style.thread_colours(patches.owner)[inside]
+        style.boxes(ax, left - 0.5, top - 0.5, width, height, colours, owner % PLANE)
     else:
         image = np.zeros((*owned.shape, 4))
         image[owned] = style.thread_colours(owners.threads[owned])
         _image(ax, image)
     if owners.hues > 1:
-        planes, hues = np.unique(patches.owner[inside] // PLANE), len(style.PALETTE)
-        sharing = {hue: planes[planes % hues == hue] for hue in dict.fromkeys(planes % hues)}
-        style.key(ax, {", ".join(map(str, each)): style.PALETTE[hue] for hue, each in sharing.items()}, "plane")
+        warps, hues = np.unique(patches.owner[inside] // PLANE), len(style.PALETTE)
+        sharing = {hue: warps[warps % hues == hue] for hue in dict.fromkeys(warps % hues)}
+        style.key(ax, {", ".join(map(str, each)): style.PALETTE[hue] for hue, each in sharing.items()}, "warp")
     ax.set_title(owners.title)
     return ax
 
@@ -200,19 +200,18 @@ def lanes(
     ax: Axes | None = None,
     **where: Unpack[traces.Filter],
 ) -> Axes:
-    """The lane that first touches each element of a global or shared array. `columns` folds the array anew."""
-    owners = owners_in(run, array, columns=columns, **where)
-    return draw_owners(owners, ax, close_up=close_up)
+    """Draws the lane that first touches each element of a global or shared array. `columns` sets the rows' length."""
+    return draw_owners(owners_in(run, array, columns=columns, **where), ax, close_up=close_up)
 
 
 def fragment(fragment: Fragment, values: int, *, ax: Axes | None = None) -> Axes:
-    """The lane that holds each element, for a function such as `wb.lhs_fragment(16, 2)` and `values` in each lane."""
+    """Draws the lane that holds each element of a fragment such as `wb.lhs_fragment(16, 2)`, with `values` per lane."""
     return draw_owners(holders_of(fragment, values), ax)
 
 
 @style.styled
 def layout(layout: TiledLayout, *, show: str = "offset", ax: Axes | None = None) -> Axes:
-    """Each element's offset, shaded tile by tile; or with show="bank", its bank in a stage."""
+    """Draws each element's offset, shaded tile by tile, or with show="bank" its bank in shared memory."""
     if not isinstance(layout, TiledLayout):
         raise TypeError(f"this figure needs a wb.TiledLayout or a wb.StageLayout, not a {type(layout).__name__}.")
     staged = isinstance(layout, StageLayout)

@@ -1,4 +1,4 @@
-"""What the figures read out of a matmul's plan."""
+"""Accessors for the parts of a matmul's plan that the figures need."""
 
 from workbench.core.configs.layered import LayeredConfig
 from workbench.core.configs.persistent import PersistentConfig
@@ -17,23 +17,23 @@ def problem_of(plan: Plan) -> Problem:
 
 
 def matrices_of(plan: Plan) -> Matrices:
-    """As the kernel sees them: a transposed blueprint's lhs is b."""
+    """The operands as the kernel sees them. With a transposed blueprint, its lhs is b."""
     return Matrices.of(problem_of(plan)).arranged(plan.blueprint)
 
 
 def sizes_of(plan: Plan) -> DerivedSizes | None:
-    """None for a plan that has no stages."""
+    """The sizes that follow from the blueprint, or None if the plan has no shared-memory stages."""
     problem = problem_of(plan)
     has_stages = plan.launches and "stages" in plan.blueprint.relevant
     return DerivedSizes(plan.blueprint, problem.precision) if has_stages else None
 
 
 def main_launch(plan: Plan) -> Launch | None:
-    """The one that multiplies, among those that pack operands or add up parts."""
+    """The launch that multiplies, as opposed to those that pack operands or add up the parts of a split K."""
     return max(reversed(plan.launches), key=lambda launch: "C" in launch.constants, default=None)
 
 
 def config_of(plan: Plan) -> LayeredConfig | PersistentConfig | None:
-    """None for a plan whose kernel has no stages."""
+    """The main launch's compile-time config, or None if its kernel has no shared-memory stages."""
     constants = launch.constants.values() if (launch := main_launch(plan)) else ()
     return next((constant for constant in constants if isinstance(constant, LayeredConfig | PersistentConfig)), None)

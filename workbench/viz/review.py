@@ -1,4 +1,4 @@
-"""What the explorer says of a matmul's plan: its numbers, its pictures, a check and a timing."""
+"""The contents of the explorer: a plan's numbers and pictures, and what its Check and Time buttons do."""
 
 import functools
 from dataclasses import replace
@@ -20,12 +20,12 @@ from workbench.testing.oracles import as_tf32
 from workbench.testing.trials import available_backends
 from workbench.viz import markup, style
 from workbench.viz.blocks import cube_order, tiling, waves_of
-from workbench.viz.cube import order_of, trace_cube
+from workbench.viz.first_block import order_of, trace_cube
 from workbench.viz.memory import banks
 from workbench.viz.ownership import draw_owners
 from workbench.viz.plans import main_launch, matrices_of
 
-# (left, bottom, width, height): a layout engine would draw everything twice.
+# Each panel's (left, bottom, width, height). They are fixed because a layout engine would draw everything twice.
 _PANELS = {
     "tiling": (0.01, 0.765, 0.98, 0.23),
     "source": (0.06, 0.56, 0.34, 0.175),
@@ -42,26 +42,24 @@ _OTHER_GPUS = {
 
 
 def numbers_of(plan: Plan) -> dict[str, str]:
-    launch, cube = main_launch(plan), trace_cube(plan)
-    counters, cut = cube.run.counters, matrices_of(cube.plan).k
+    launch, block = main_launch(plan), trace_cube(plan)
+    counters, cut = block.run.counters, matrices_of(block.plan).k
     assert launch
     geometry, target = launch.geometry, plan.target
     resident = geometry.blocks_per_multiprocessor(target)
-    conflicts, wavefronts = (
-        sum(count for name, count in counters.items() if name.endswith(end)) for end in ("_conflicts", "_wavefronts")
-    )
+    conflicts = sum(count for name, count in counters.items() if name.endswith("_conflicts"))
+    wavefronts = sum(count for name, count in counters.items() if name.endswith("_wavefronts"))
     others = f", in one of {len(plan.launches)} launches" * (len(plan.launches) > 1)
     numbers = {
-        "cubes": f"{geometry.grid.size:,}, each of {geometry.block.size} threads{others}",
+        "blocks": f"{geometry.grid.size:,}, each of {geometry.block.size} threads{others}",
         "shared memory": f"{geometry.shared_bytes:,} of {target.shared_bytes:,} bytes",
         "occupancy": f"at most {resident * geometry.block.size / target.architecture.resident_threads:.0%}, "
-        f"{style.counted(resident, 'cube')} on an SM; Check counts the registers too",
-        "bank conflicts": f"{conflicts:,} in {wavefronts:,} wavefronts: one cube, traced for {cut:,} of k",
+        f"{style.counted(resident, 'block')} on an SM; Check counts the registers too",
+        "bank conflicts": f"{conflicts:,} in {wavefronts:,} wavefronts: one block, traced with k = {cut:,}",
     }
     if moved := SECTOR_BYTES * counters["global_load_sectors"]:
-        numbers["coalescing"] = (
-            f"lanes ask for {counters['global_load_bytes'] / moved:.0%} of the bytes that loads move"
-        )
+        wanted = counters["global_load_bytes"] / moved
+        numbers["coalescing"] = f"lanes ask for {wanted:.0%} of the bytes that loads move"
     try:
         operands = matrices_of(plan).read_bytes
         fetched = waves_of(plan).fetched.sum()
@@ -72,11 +70,11 @@ def numbers_of(plan: Plan) -> dict[str, str]:
 
 
 def pictures_of(plan: Plan, side: str, step: int, *, hover: bool = True) -> str:
-    figure, cube = Figure((style.WIDTH, 10)), trace_cube(plan)
+    figure, block = Figure((style.WIDTH, 10)), trace_cube(plan)
     panels = {name: figure.add_axes(place) for name, place in _PANELS.items()}
     tiling(plan, step=step, ax=panels["tiling"])
     maps = []
-    for name, owners in zip(("source", "stage"), cube.owners(side, step), strict=True):
+    for name, owners in zip(("source", "stage"), block.owners(side, step), strict=True):
         corner = replace(owners, title="its corner" + "; point at an element" * hover)
         maps.append((draw_owners(owners, panels[name]), owners))
         panels[name].set_xlabel("")
@@ -85,14 +83,13 @@ def pictures_of(plan: Plan, side: str, step: int, *, hover: bool = True) -> str:
         else:
             panels[f"{name}, close up"].remove()
     cube_order(plan, ax=panels["order"])
-    banks(cube.run, ax=panels["banks"])
-    return markup.picture(
-        figure, "the tiling, a stage's loads, the order of cubes and the banks", maps if hover else ()
-    )
+    banks(block.run, ax=panels["banks"])
+    alt = "the tiling, a stage's loads, the order of blocks and the banks"
+    return markup.picture(figure, alt, maps if hover else ())
 
 
 def check(plan: Plan) -> str:
-    """Runs the cut problem with random values on every backend here. Raises if anything is wrong."""
+    """Runs a cut-down problem with random values on every available backend. Raises if anything is wrong."""
     cut, random = Plan(plan.blueprint, trace_cube(plan).plan.inputs, plan.target), np.random.default_rng(0)
 
     def operand(layout: Layout) -> NDArray:
@@ -110,7 +107,7 @@ def check(plan: Plan) -> str:
     if first.dtype in FLOATS:
         left, right = (as_tf32(x) if plan.blueprint.tf32 and x.dtype == F32 else x for x in (a, b))
         for result in (first, cut(a, b, backend="gpu")) if standing == "error bound" else (first,):
-            assert_within_bound(result, left, right, 4 * a.shape[1] + 32)  # tensor cores cut, where others round
+            assert_within_bound(result, left, right, 4 * a.shape[1] + 32)  # tensor cores truncate
     else:
         assert_same_bits(first, (a.astype(np.int64) @ b.astype(np.int64)).astype(first.dtype), (compared[0], "NumPy"))
     same = "give the same bits" if others else "ran"
@@ -123,7 +120,7 @@ def check(plan: Plan) -> str:
 
 
 def time(plan: Plan) -> str:
-    """By graph replay over rotating inputs, beside torch."""
+    """Times the plan beside cuBLAS, by CUDA graph replay over rotating inputs."""
     if reason := why_no_gpu_suites():
         raise Unavailable(f"nothing can be timed here: {reason}.")
     import torch
@@ -137,9 +134,7 @@ def time(plan: Plan) -> str:
     matrices = matrices_of(plan)
     size = sum(layout.nbytes for layout in (*plan.inputs, plan.result))
     sets = [[operand(layout) for layout in plan.inputs] for _ in range(input_sets(size))]
-    contenders = (
-        {"this blueprint": plan, "cuBLAS": torch.matmul} if plan.inputs[0].dtype in FLOATS else {"this blueprint": plan}
-    )
+    contenders = {"this blueprint": plan} | ({"cuBLAS": torch.matmul} if plan.inputs[0].dtype in FLOATS else {})
     calls = {name: functools.partial(lambda call, i: call(*sets[i]), call) for name, call in contenders.items()}
     operations = 2 * matrices.out.layout.size * matrices.k
     times = device_times(calls, len(sets), 3 + operations / 2e8)

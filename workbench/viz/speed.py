@@ -1,4 +1,4 @@
-"""Timings: under a roofline, beside peers, and over a sweep of blueprints."""
+"""Figures of timings: under a roofline, beside other libraries, and over a sweep of blueprints."""
 
 import dataclasses
 import itertools
@@ -40,11 +40,11 @@ class Point(NamedTuple):
 class Roofline(NamedTuple):
     bandwidth: float  # TB/s
     peaks: dict[str, float]  # TFLOP/s, by type
-    points: list[tuple[Point, Point]]  # the product's, and its best peer's
+    points: list[tuple[Point, Point]]  # for each case, our point and the best peer's
 
 
 def _floors(rows: Iterable[Measurement]) -> Iterator[tuple[Measurement, str, Point]]:
-    """Of the matmuls: each one's row, its type, and its floor as a point."""
+    """Yields each timed matmul's row, its type, and its hardware floor as a point."""
     for row in rows:
         if (case := TimedMatmul.parse(row.case)) and row.floor:
             m, n, k, batches = case.m, case.n, case.k, case.batches
@@ -54,7 +54,7 @@ def _floors(rows: Iterable[Measurement]) -> Iterator[tuple[Measurement, str, Poi
 
 
 def roofline_of(results: Results) -> Roofline:
-    """The roofs are the best rates that the floors of the whole run stand for."""
+    """The roofs are the best rates that the hardware floors imply, over the whole run and not just the rows shown."""
     shown, every = list(_floors(_rows(results))), list(_floors(results.whole or results.rows))
     bandwidth = max((floor.teraflops / floor.intensity for *_, floor in every), default=0)
     peaks = {dtype: max(floor.teraflops for _, own, floor in every if own == dtype) for _, dtype, _ in shown}
@@ -67,7 +67,7 @@ def roofline_of(results: Results) -> Roofline:
 
 @style.styled
 def roofline(results: Results, points: Iterable[Point] = (), *, ax: Axes | None = None) -> Axes:
-    """Matmuls of `results` and their peers, and any `points` of your own, under the roofs measured with them."""
+    """Draws the matmuls of `results`, their peers and any `points` of your own, under the roofs of that run."""
     bandwidth, peaks, pairs = roofline_of(results)
     if not pairs:
         return style.say(ax, "These results hold no matmul that was timed on a GPU.")
@@ -101,7 +101,7 @@ def roofline(results: Results, points: Iterable[Point] = (), *, ax: Axes | None 
 
 
 def _label_points(ax: Axes, points: Sequence[Point], obstacles: Iterable[tuple[float, float]]) -> None:
-    """Each label takes the nearest place that is clear of the obstacles and of the labels before it."""
+    """Puts each label in the nearest place that is clear of the obstacles and of earlier labels."""
     to_axes, back = ax.transData + ax.transAxes.inverted(), ax.transAxes + ax.transData.inverted()
     taken = [Bbox.from_bounds(x - 0.006, y - 0.01, 0.012, 0.02) for x, y in to_axes.transform(list(obstacles))]
     leader = {"arrowstyle": "-", "color": style.GREY, "linewidth": 0.7, "shrinkA": 0}
@@ -133,7 +133,7 @@ def speeds_of(results: Results) -> dict[str, list[float]]:
 
 @style.styled
 def peers(results: Results, *, ax: Axes | None = None) -> Axes:
-    """For each case, a bar for each contender's speed, with its time; behind them is the hardware's floor."""
+    """Draws a bar for each contender's speed in each case, labelled with its time, in front of the hardware's floor."""
     if not (speeds := speeds_of(results)):
         return style.say(ax, "These results hold no timings.")
     rows, thickness = _rows(results), 0.8 / len(speeds)
@@ -155,7 +155,10 @@ def peers(results: Results, *, ax: Axes | None = None) -> Axes:
 
 
 def ranking_of(rows: Iterable[tuple[Any, float]], most: int | None = None) -> list[tuple[str, float]]:
-    """The least finite values, with each blueprint named by the fields in which those differ."""
+    """Ranks the rows by cost and keeps the best `most`.
+
+    Blueprints are labelled with the fields in which they differ.
+    """
     finite = ((what, float(value)) for what, value in rows if math.isfinite(value))
     ranked = sorted(finite, key=lambda row: row[1])[:most]
     fields = [vars(what) for what, _ in ranked if dataclasses.is_dataclass(what)]
@@ -170,7 +173,7 @@ def ranking_of(rows: Iterable[tuple[Any, float]], most: int | None = None) -> li
 
 @style.styled
 def sweep(rows: Iterable[tuple[Any, float]], *, unit: str = "µs", most: int = 20, ax: Axes | None = None) -> Axes:
-    """Rows of a blueprint, or a name, and its time or any other cost: the best first."""
+    """Draws a bar for each row, the cheapest first. A row is a blueprint or a name, and its time or other cost."""
     rows = list(rows)
     if not (shown := ranking_of(rows, most)):
         return style.say(ax, "The sweep has no finite result.")

@@ -27,7 +27,7 @@ BLUE, ORANGE, GREEN, PURPLE = "#0072b2", "#e69f00", "#009e73", "#cc79a7"
 SKY, RED, YELLOW, SLATE = "#56b4e9", "#d55e00", "#f0e442", "#555555"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, YELLOW, SLATE)
 INK, GREY, PAPER = "#222222", "#bbbbbb", "#f2f2f2"
-WIDTH = 9.0  # inches, of a notebook's column
+WIDTH = 9.0  # of a notebook's column, in inches
 
 _SETTINGS: Any = {
     "font.size": 8.5,
@@ -42,9 +42,11 @@ _R = TypeVar("_R")
 
 
 def styled(draw: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Decorates a figure's function, so that it draws with our settings."""
+
     @functools.wraps(draw)
     def in_style(*args: _P.args, **keywords: _P.kwargs) -> _R:
-        # Not rc_context: it would also undo what a notebook's backend sets up when the first figure starts it.
+        # `rc_context` would also undo the settings that a notebook's backend makes when its first figure appears.
         before = {name: mpl.rcParams[name] for name in _SETTINGS}
         mpl.rcParams.update(_SETTINGS)
         try:
@@ -65,9 +67,10 @@ def _figure(width: float, height: float) -> Figure:
 def compare(
     things: Mapping[str, _R], *, columns: int | None = None, height: float = 3.0, heights: Sequence[float] | None = None
 ) -> list[tuple[Axes, _R]]:
-    """Each thing with axes for it, under its name in one figure. They lie in a row, or in so many `columns`.
+    """Makes one figure with a titled panel for each named thing, and returns a list of (axes, thing).
 
-    height: of the figure, in inches. heights: of each row instead.
+    The panels lie in one row, or in `columns` columns. `height` is the figure's height in inches, and `heights` gives
+    each row's instead.
     """
     columns = len(things) if columns is None else columns
     if not things or columns < 1:
@@ -92,7 +95,7 @@ def axes(ax: Axes | None, height: float, width: float = WIDTH) -> Axes:
 
 
 def say(ax: Axes | None, words: str) -> Axes:
-    """In place of a figure that has nothing to show."""
+    """Shows a message in place of a figure that has nothing to draw."""
     ax = axes(ax, 0.8)
     ax.text(0.5, 0.5, textwrap.fill(words, 48), ha="center", va="center", color=SLATE, transform=ax.transAxes)
     ax.set_axis_off()
@@ -100,7 +103,7 @@ def say(ax: Axes | None, words: str) -> Axes:
 
 
 def key_height(entries: int) -> float:
-    """The least height, in inches, of a figure whose key has so many."""
+    """The least height, in inches, of a figure whose legend has that many entries."""
     return 0.8 + 0.18 * entries
 
 
@@ -142,13 +145,13 @@ def lane_colours(lanes: Any) -> NDArray:
 
 
 def thread_colours(threads: NDArray) -> NDArray:
-    """A hue for each plane, which deepens with the lane. One plane alone gets the whole scale."""
-    planes, lanes = np.divmod(threads, PLANE)
-    return paled(cycled(planes), 0.3 + 0.7 * lanes / (PLANE - 1)) if np.ptp(planes) else lane_colours(lanes)
+    """Gives each warp a hue, which deepens with the lane. A single warp gets a whole colour scale."""
+    warps, lanes = np.divmod(threads, PLANE)
+    return paled(cycled(warps), 0.3 + 0.7 * lanes / (PLANE - 1)) if np.ptp(warps) else lane_colours(lanes)
 
 
 def amount(size: float) -> str:
-    """Of bytes."""
+    """Formats a number of bytes, such as "1.5 MB"."""
     for power, unit in ((12, "TB"), (9, "GB"), (6, "MB"), (3, "kB")):
         if size >= 10**power:
             return f"{size / 10**power:,.1f} {unit}"
@@ -168,14 +171,14 @@ def shortened(text: str, length: int) -> str:
 
 
 def boxes(ax: Axes, left: Any, top: Any, width: Any, height: Any, colours: Any, labels: Any = None) -> None:
-    """Rectangles. Their outlines and labels appear when there is room for them, also on zooming in."""
+    """Draws rectangles, whose outlines and labels appear whenever the zoom leaves room for them."""
     left, top, width, height = np.broadcast_arrays(*map(np.atleast_1d, (left, top, width, height)))
     ax.add_collection(_Boxes(np.stack([left, top], 1), np.stack([width, height], 1), to_rgba_array(colours), labels))
 
 
 @functools.lru_cache(4096)
 def _outline(text: str) -> Path:
-    """Centred, for a font of size 1."""
+    """The glyphs of a text as one centred path, for a font of size 1."""
     path = TextPath((0, 0), text, size=1)
     x = np.asarray(path.vertices)[:, 0]
     return path.transformed(Affine2D().translate(-(x.min() + x.max()) / 2, -0.36))

@@ -1,8 +1,7 @@
-"""Picking records out of a run's trace."""
+"""Selecting and grouping the records of a run's trace, for the figures."""
 
 from collections.abc import Sequence
-from pathlib import PurePath
-from typing import Any, TypedDict, Unpack
+from typing import TypedDict, Unpack
 
 import numpy as np
 
@@ -20,11 +19,11 @@ class Filter(TypedDict, total=False):
     op: str | None
     line: int | None
     block: int | None
-    plane: int | None
+    warp: int | None
 
 
 def as_run(run: Run | Sequence[Run]) -> Run:
-    """`plan.inspect` gives a list, which will do if it holds one run."""
+    """Checks that a figure was given a Run. A list of one, as from `plan.inspect`, is accepted too."""
     if isinstance(run, list | tuple) and len(run) == 1:
         run = run[0]
     if not isinstance(run, Run):
@@ -36,7 +35,7 @@ def as_run(run: Run | Sequence[Run]) -> Run:
 
 
 def records(run: Run, array: str | None = None, **wanted: Unpack[Filter]) -> NDArray:
-    """Those that have the values given; None stands for any."""
+    """The trace's records that match the filters. A filter of None matches anything."""
     if (trace := (run := as_run(run)).seen.trace) is None:
         raise ValueError("this figure is drawn from a trace. Launch with trace=True, on a CPU backend.")
     if unknown := wanted.keys() - Filter.__annotations__.keys():
@@ -48,13 +47,13 @@ def records(run: Run, array: str | None = None, **wanted: Unpack[Filter]) -> NDA
         chosen = trace["array"] == array
     for name, value in wanted.items():
         if value is not None:
-            chosen &= trace["warp" if name == "plane" else name] == (value if name == "op" else integer(name, value))
+            chosen &= trace[name] == (value if name == "op" else integer(name, value))
     picked: NDArray = trace[chosen]
     return picked
 
 
 def of_first(trace: NDArray, *fields: str) -> NDArray:
-    """The records that have the least value of each field in turn: those of the first block, say."""
+    """Keeps the records with the lowest value of each field in turn, such as those of the first block's first warp."""
     for field in fields if len(trace) else ():
         trace = trace[trace[field] == trace[field].min()]
     return trace
@@ -67,21 +66,15 @@ def layout_of(run: Run, name: str) -> Layout:
     return arrays[name]
 
 
-def spread(counts: NDArray) -> tuple[NDArray, NDArray]:
-    """Each item `counts` times: its index, and the number of the repeat."""
-    item = np.repeat(np.arange(len(counts)), counts)
-    return item, np.arange(len(item)) - (np.cumsum(counts) - counts)[item]
-
-
 def elements(trace: NDArray, itemsize: int) -> tuple[NDArray, NDArray]:
     """For each element that an access touches: the record's index, and the element's offset in its array."""
     first, last = trace["byte"] // itemsize, (trace["byte"] + trace["size"] - 1) // itemsize
-    record, within = spread((last - first + 1) * (trace["size"] > 0))
-    return record, first[record] + within
+    record = np.repeat(np.arange(len(trace)), (last - first + 1) * (trace["size"] > 0))
+    return record, first[record] + turns(record)
 
 
 def numbered(*columns: NDArray) -> NDArray:
-    """For each row, its place among the distinct rows in sorted order."""
+    """Numbers the distinct rows of these columns in sorted order, and gives each row its number."""
     order = np.lexsort(columns[::-1])
     new = np.any([column[order][1:] != column[order][:-1] for column in columns], axis=0)
     numbers = np.zeros(len(order), np.int64)
@@ -90,12 +83,12 @@ def numbered(*columns: NDArray) -> NDArray:
 
 
 def requests(trace: NDArray) -> NDArray:
-    """For each record, the number of its instruction. Those of the first plane come first, whenever it ran."""
+    """Gives each record the number of its request. They are numbered warp by warp, whichever warp ran first."""
     return numbered(trace["block"], trace["warp"], trace["step"])
 
 
 def turns(keys: NDArray) -> NDArray:
-    """For each item, how many earlier ones have its key."""
+    """For each item, the number of earlier items with the same key."""
     order = np.argsort(keys, kind="stable")
     counts = np.empty(len(keys), np.int64)
     counts[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
@@ -105,8 +98,3 @@ def turns(keys: NDArray) -> NDArray:
 def firsts(keys: NDArray) -> NDArray:
     """The index of the first item with each key, in the keys' order."""
     return np.unique(keys, return_index=True)[1]
-
-
-def place_of(run: Run, record: Any) -> str:
-    own = PurePath(as_run(run).file).name == record["file"]
-    return f"line {record['line']}" if own else f"{record['file']}:{record['line']}"

@@ -27,7 +27,7 @@ def test_the_sample_reaches_every_layer():
     assert reached("partition buffering") == {"single", "double", "deferred"}
     assert reached("swizzle") == {"0", "32", "64", "128"}
     assert reached("writer") == {"plane", "unit"}
-    assert reached("cube count") == {"from_problem", "flattened", "sm", "spread"}
+    assert reached("cube_count") == {"from_problem", "flattened", "sm", "spread"}
     assert reached("global partition") == {"row_major", "col_major"}
 
 

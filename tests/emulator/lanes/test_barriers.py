@@ -54,8 +54,8 @@ def test_groups_of_planes_name_barriers_of_their_own():
         (lambda w: w.sync(16), "not 16"),
         (lambda w: w.sync(-1), "not -1"),
         (lambda w: w.sync(w.lane % 2), "name the same"),
-        (lambda w: w.sync(1, 48), "48 units"),
-        (lambda w: w.arrive(1, 0), "0 units"),
+        (lambda w: w.sync(1, 48), "48 threads"),
+        (lambda w: w.arrive(1, 0), "0 threads"),
     ],
 )
 def test_a_barrier_that_cannot_exist_is_refused(misuse, message):

@@ -1,4 +1,9 @@
-"""What spec kernels are written in: per-lane values, masks, shuffles, barriers and memory."""
+"""The `spec` backend: the per-lane values, masks, shuffles, barriers and pointers that spec kernels are written in.
+
+A spec kernel is a Python function written for one thread. It is called once for a whole chunk of blocks, with NumPy
+arrays that hold a number for each lane, so all lanes run in lockstep and a branch is a mask. In its interface a cube is
+a block, a plane is a warp, and a unit is a thread. See docs/spec-kernels.md.
+"""
 
 import numpy as np
 from ml_dtypes import bfloat16

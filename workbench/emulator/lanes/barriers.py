@@ -1,4 +1,4 @@
-"""Barriers, and roles: planes that run different functions and meet at barriers."""
+"""A spec kernel's named barriers, and its roles: warps that run different functions, and take turns at barriers."""
 
 import contextvars
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from workbench.core.dtypes import I32, NDArray
 from workbench.core.targets import PLANE
 from workbench.emulator.lanes.frames import call_kernel
-from workbench.emulator.lanes.state import FLOW, Chunk, Flow
+from workbench.emulator.lanes.state import FLOW, Chunk, Flow, union
 from workbench.emulator.lanes.stepping import offer_stop
 from workbench.emulator.lanes.value import Operand, Value, as_value
 from workbench.emulator.sanitizer.events import state as m
@@ -17,19 +17,19 @@ BARRIERS = 16
 
 
 class Barriers:
-    """Each cube's named barriers. They count planes, as the hardware does, and planes that have exited do not count."""
+    """Each block's named barriers. They count warps, as the hardware does, and warps that have exited do not count."""
 
     def __init__(self, chunk: Chunk) -> None:
         self._chunk = chunk
         self._arrived = np.zeros((BARRIERS, chunk.shape[0]), int)
         self._phase = np.zeros_like(self._arrived)
-        self._stalls = 0  # turns that roles have spent waiting since one of them last got anywhere
+        self._stalls = 0  # consecutive turns in which a role only waited; a full round of them is a deadlock
         self._roles = 0
 
     def arrive(self, flow: Flow, barrier: Operand, units: int | None, *, wait: bool) -> None:
         chunk = self._chunk
         if units is not None and (units <= 0 or units % PLANE):
-            raise ValueError(f"a barrier counts whole planes, so it cannot wait for {units} units.")
+            raise ValueError(f"a barrier counts whole warps, so it cannot wait for {units} threads.")
         planes = np.asarray(flow.active.any(axis=2))
         self._require_present(flow, planes[..., None])
         numbers, arriving = self._numbers(flow, as_value(barrier, I32)), np.zeros_like(self._arrived)
@@ -41,7 +41,7 @@ class Barriers:
             watcher.trace("barrier" if wait else "arrive", flow.active, numbers[..., None])
             self._meet(planes, m.ARRIVE, numbers)
         self._arrived += arriving
-        fills = -(-self._arrived // self._expected(units))  # until the last of these planes is let go
+        fills = -(-self._arrived // self._expected(units))  # phases until all these warps pass
         due = np.where(arriving, self._phase + fills, 0)
 
         def waiting() -> NDArray:
@@ -59,7 +59,7 @@ class Barriers:
             self._meet(planes, m.PASS, numbers)
 
     def leave(self, flow: Flow) -> None:
-        """Lanes that exit count as having come to the cube's next barrier."""
+        """Counts lanes that exit as having arrived at the block's next barrier."""
         self._meet(np.asarray(flow.active.any(axis=2)), m.ARRIVE, np.zeros(self._chunk.shape[:2], int))
 
     def wait_while(self, flow: Flow, waiting: Callable[[], NDArray], never: str) -> None:
@@ -81,18 +81,19 @@ class Barriers:
             self._chunk.watcher.event(planes, what, numbers, phases, what == m.PASS)
 
     def _numbers(self, flow: Flow, barrier: Value) -> NDArray:
-        """The barrier that each plane names."""
+        """The number of the barrier that each warp names."""
         flow.require_defined(barrier.undefined, m.TO_OPERAND)
         numbers = self._chunk.spread(barrier.data)
         first = np.take_along_axis(numbers, flow.active.argmax(axis=2)[..., None], axis=2)
         if (wrong := flow.active & ((numbers != first) | (numbers < 0) | (numbers >= BARRIERS))).any():
-            raise ValueError(f"barriers run from 0 to 15, and a plane's lanes name the same, not {numbers[wrong][0]}.")
+            raise ValueError(f"barriers run from 0 to 15, and a warp's lanes must agree, not {numbers[wrong][0]}.")
         return np.asarray(first[..., 0].clip(0, BARRIERS - 1))
 
     def _expected(self, units: int | None) -> NDArray | int:
         return units // PLANE if units else np.maximum(self._chunk.live.any(axis=2).sum(axis=1), 1)
 
     def _settle(self, barriers: NDArray, units: int | None) -> NDArray:
+        """Completes the phases of those `barriers` that have filled, and returns every barrier's phase."""
         expected = self._expected(units)
         filled = self._arrived // expected * barriers
         self._arrived -= filled * expected
@@ -103,12 +104,12 @@ class Barriers:
         if (absent := among & self._chunk.live & ~flow.active).any():
             what = (
                 "this thread is masked off while others of its block wait at a barrier. Move the barrier out of the "
-                "branch or loop, let the thread w.exit(), or give its plane a role with w.roles(...)."
+                "branch or loop, let the thread w.exit(), or give its warp a role with w.roles(...)."
             )
             raise self._chunk.fault("divergent_barrier", what, absent.argmax())
 
     def run_roles(self, flow: Flow, roles: Sequence[tuple[Callable[[], object], NDArray]]) -> None:
-        """Runs each function on its lanes, in turns that end where it waits, until all have returned."""
+        """Runs each function on its lanes as a coroutine, which yields where it waits, until all have returned."""
         from greenlet import getcurrent, greenlet
 
         if flow.pause:
@@ -137,5 +138,5 @@ class Barriers:
         finally:
             for role in running:
                 role.throw()
-        flow.parked = ~self._chunk.live if flow.parked is None else flow.parked | ~self._chunk.live
+        flow.parked = union(flow.parked, ~self._chunk.live)
         flow.activate(flow.active)

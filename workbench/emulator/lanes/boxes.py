@@ -1,4 +1,4 @@
-"""TMA for spec kernels: a tensor map, and the load of a box of it."""
+"""TMA for spec kernels: loading a box of a tensor into shared memory."""
 
 from collections.abc import Sequence
 
@@ -17,13 +17,18 @@ from workbench.emulator.machine.memory import Region
 from workbench.emulator.sanitizer.events import state as m
 
 
-class TensorMap:
+class BoundTensorMap:
+    """What a spec kernel receives for a `wb.TensorMap` argument."""
+
     def __init__(self, region: Region, tiling: Tiling) -> None:
         self._fields = decoded(tiling.descriptor(region.address))
         self._itemsize = tiling.layout.dtype.itemsize
 
     def load_box(self, shared: Pointer, index: Index, corner: Sequence[Operand], barrier: MBarrier) -> None:
-        """By each active lane. `corner` has the slowest axis first, and what lies outside the tensor becomes zeros."""
+        """Each active lane starts a copy of one box to `shared[index]`, which signals `barrier`.
+
+        `corner` lists the slowest axis first. Elements outside the tensor become zeros.
+        """
         if len(corner) != (axes := self._fields["rank"] + 1):
             raise ValueError(f"the tensor map has {axes} axes, but the corner has {len(corner)}.")
         flow, coordinates = current_flow(), [as_value(at, I32) for at in reversed(corner)]

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from workbench.core.dtypes import NDArray
 from workbench.emulator.lanes.frames import AllExited
 from workbench.emulator.lanes.source import require_maskable
-from workbench.emulator.lanes.state import Flow, Loop, current_flow
+from workbench.emulator.lanes.state import Flow, Loop, current_flow, union
 from workbench.emulator.lanes.value import Operand, decide
 
 MAX_ROUNDS = 2**20  # of one `while_` loop
-MAX_REPEATS = 2**10  # rounds in a row that do just what the one before did
+MAX_REPEATS = 2**10  # identical rounds in a row, after which a loop counts as spinning
 _FIRST_SPIN_CHECK = 64
 
 
@@ -20,7 +20,7 @@ class Branch:
         self._made_among = flow.active
 
     def __enter__(self) -> bool:
-        """Whether any lane takes the branch. If none does, skipping the body only saves time."""
+        """Returns whether any lane takes the branch. The kernel may skip the body if none does, to save time."""
         require_maskable(sys._getframe(1))
         self._before = before = self._flow.active
         self._flow.activate(self._lanes if before is self._made_among else self._lanes & before)
@@ -54,10 +54,13 @@ class While:
 
 
 def rounds(condition: Callable[[], Operand], advance: Callable[[], None] | None = None) -> Iterator[None]:
-    """Yields while any lane's condition holds, with the others masked off. A loop that advances is not watched."""
+    """Yields once for each round of a loop, with the lanes whose condition has failed masked off.
+
+    `advance` steps a counted loop, which must end, so it gets no spin detector.
+    """
     flow = current_flow()
     entry, loop = flow.active, Loop()
-    watch = None if advance else _Watch(flow)
+    watch = None if advance else _SpinDetector(flow)
     flow.loops.append(loop)
     try:
         while (staying := decide(flow, condition())).any():
@@ -74,21 +77,25 @@ def rounds(condition: Callable[[], Operand], advance: Callable[[], None] | None 
                 watch.after_round()
     finally:
         flow.loops.pop()
-        _unpark(flow, _either(loop.broken, loop.continued))
+        _unpark(flow, union(loop.broken, loop.continued))
         flow.activate(entry)
         if watch:
-            watch.stop_taping()
+            watch.stand_down()
 
 
-class _Watch:
-    """Ends a loop that cannot end by itself."""
+class _SpinDetector:
+    """Raises a fault for a `w.while_` loop that would never end.
+
+    After 64 rounds, and at every doubling of that, it fingerprints the values and addresses that each round makes. A
+    long run of equal fingerprints means that the loop is spinning.
+    """
 
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._round = self._reads = self._repeats = 0
         self._next_check = _FIRST_SPIN_CHECK
-        self._mark: int | None = None  # while taping: the chunk's digest when this round began
-        self._last: int | None = None  # what the round before added to it
+        self._mark: int | None = None  # while comparing rounds: the chunk's digest at the start of this one
+        self._last: int | None = None  # the previous round's fingerprint
 
     def after_round(self) -> None:
         flow, chunk = self._flow, self._flow.chunk
@@ -96,10 +103,10 @@ class _Watch:
         if flow.pause:
             flow.pause(True)
         if self._mark is not None:
-            chunk.tape(flow.active)
+            chunk.fingerprint(flow.active)
             self._compare(chunk.digest - self._mark)
         elif self._round >= self._next_check:
-            chunk.tapers += 1
+            chunk.suspect_loops += 1
             self._mark, self._last, self._reads, self._repeats = chunk.digest, None, chunk.reads, 0
         if self._round >= MAX_ROUNDS:
             what = f"this loop has run {MAX_ROUNDS:,} rounds. If it does end, count it with w.range."
@@ -108,7 +115,7 @@ class _Watch:
     def _compare(self, this: int) -> None:
         chunk = self._flow.chunk
         if self._last not in (None, this):
-            self.stop_taping()
+            self.stand_down()
             return
         self._mark, self._last = chunk.digest, this
         self._repeats += 1
@@ -118,14 +125,14 @@ class _Watch:
             what = f"this loop has changed nothing in {MAX_REPEATS:,} rounds. Update what its condition tests."
             raise chunk.fault("budget", what, self._flow.active.argmax())
         what = (
-            "this loop waits for memory that never changes. Spec cubes and lanes run in lockstep, so they cannot wait "
-            "for each other, and planes can only as w.roles(...)."
+            "this loop waits for memory that never changes. Spec blocks and lanes run in lockstep, so they cannot wait "
+            "for each other, and warps can only as w.roles(...)."
         )
         raise chunk.fault("deadlock", what, self._flow.active.argmax())
 
-    def stop_taping(self) -> None:
+    def stand_down(self) -> None:
         if self._mark is not None:
-            self._flow.chunk.tapers -= 1
+            self._flow.chunk.suspect_loops -= 1
             self._mark, self._next_check = None, 2 * self._round
 
 
@@ -134,9 +141,9 @@ def leave_loop(flow: Flow, *, for_good: bool) -> None:
         raise TypeError("w.break_() and w.continue_() need an enclosing w.range or w.while_ loop.")
     loop = flow.loops[-1]
     if for_good:
-        loop.broken = _either(loop.broken, flow.active)
+        loop.broken = union(loop.broken, flow.active)
     else:
-        loop.continued = _either(loop.continued, flow.active)
+        loop.continued = union(loop.continued, flow.active)
     _park(flow)
 
 
@@ -149,14 +156,10 @@ def leave_kernel(flow: Flow) -> None:
 
 def _park(flow: Flow) -> None:
     if flow.count:
-        flow.parked = _either(flow.parked, flow.active)
+        flow.parked = union(flow.parked, flow.active)
         flow.activate(flow.active)
 
 
 def _unpark(flow: Flow, lanes: NDArray | None) -> None:
     if flow.parked is not None and lanes is not None:
         flow.parked = flow.parked & ~lanes
-
-
-def _either(first: NDArray | None, second: NDArray | None) -> NDArray | None:
-    return first if second is None else second if first is None else first | second

@@ -1,4 +1,4 @@
-"""Asynchronous copies. Each happens at the wait that covers it, so a missing wait reads stale data."""
+"""`cp.async` for spec kernels. A copy happens at the wait that covers it, so a missing wait reads stale data."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ class _Copy:
     sources: NDArray
     lengths: NDArray  # the bytes to read; zeros follow them
     width: int
-    commits: NDArray  # since it was issued
+    commits: NDArray  # the groups that each lane has committed since the copy was issued
     site: int
 
 

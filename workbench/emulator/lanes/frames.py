@@ -1,4 +1,4 @@
-"""Where in its Python source a running spec kernel is."""
+"""Finds the Python line that a running spec kernel has reached, by walking the stack."""
 
 import dis
 import functools
@@ -14,12 +14,12 @@ _HERE = str(Path(__file__).parent)
 
 
 class AllExited(BaseException):
-    """Ends a kernel or role that has no lane left, even from a Python loop that never would."""
+    """Raised when every lane has exited. It ends the kernel or role, even inside an endless Python loop."""
 
 
 def call_kernel(function: Callable[..., object], *args: object, **constants: object) -> None:
-    """Frames are collected up to this one."""
-    try:  # a debugger would step into a context manager, as into all else that this calls
+    """Calls a kernel or a role. This function's frame marks where the kernel's part of the stack begins."""
+    try:  # not contextlib.suppress, which the debugger would step into
         function(*args, **constants)
     except AllExited:
         return
@@ -30,7 +30,7 @@ def is_kernel_code(code: CodeType) -> bool:
 
 
 def kernel_frames(start: FrameType | None = None) -> list[FrameType]:
-    """Those of the kernel and its helpers, innermost first."""
+    """The stack frames of the kernel and its helpers, innermost first."""
     frames = []
     frame: FrameType | None = start or sys._getframe(1)
     while frame and frame.f_code is not call_kernel.__code__:
@@ -59,7 +59,7 @@ def _is_before_pop(code: CodeType, offset: int) -> bool:
 
 
 def name_after_variable(region: Region, frames: Sequence[FrameType]) -> None:
-    """An array that was given no name takes that of the outermost variable that points into it."""
+    """Names an unnamed array after the outermost Python variable that points into it."""
     variables = ((name, value) for frame in reversed(frames) for name, value in frame.f_locals.items())
     names = (name for name, value in variables if getattr(value, "_region", None) is region)
     region.name, region.unnamed = next(names, region.name), False

@@ -1,4 +1,4 @@
-"""Running a spec kernel over a grid, a bounded chunk of cubes at a time."""
+"""Runs a spec kernel over a grid, one chunk of blocks at a time."""
 
 import array
 import functools
@@ -17,7 +17,7 @@ from workbench.core.layouts import round_up
 from workbench.core.targets import PLANE
 from workbench.core.tensor_maps import Tiling
 from workbench.emulator.emulation import REVERSED, Emulation
-from workbench.emulator.lanes.boxes import TensorMap
+from workbench.emulator.lanes.boxes import BoundTensorMap
 from workbench.emulator.lanes.frames import call_kernel
 from workbench.emulator.lanes.pointers import Pointer
 from workbench.emulator.lanes.promotion import lane_type
@@ -34,7 +34,9 @@ from workbench.emulator.sanitizer.watch import Observations
 
 CHUNK_LANES = 2**14  # enough to hide Python's cost per operation, few enough for values to stay in cache
 CHUNK_CUBES = 256  # bounds the shared memory that is resident
-_EAGER_BYTES = 2**21  # generous, since a launch that starts again repeats what its Python does, such as printing
+# Arguments up to this size get shadow memory at once. A larger one may restart the launch when it is first written,
+# which repeats the kernel's Python side effects, such as printing.
+_EAGER_BYTES = 2**21
 
 
 class Argument(NamedTuple):
@@ -58,7 +60,7 @@ def launch_spec(
     count = geometry.grid.size if cubes is None else len(cubes)
     size, sites = min(CHUNK_LANES // round_up(geometry.block.size, PLANE), CHUNK_CUBES), Sites()
 
-    order = array.array("q") if seed or cubes is not None else None  # of the cubes that have run
+    order = array.array("q") if seed or cubes is not None else None  # the blocks, in the order that they ran
 
     def run(monitor: Monitor | None) -> None:
         watcher = Watcher(monitor, sites, min(size, count)) if monitor else None
@@ -82,13 +84,16 @@ def launch_spec(
     if not watch:
         run(None)
         return Observations()
-    if watch.stepper:  # it has a thread of its own, which ends with the launch
+    if watch.stepper:  # the debugger runs the launch in its own thread, so the trace function ends with it
         sys.settrace(functools.partial(follow_lines, watch.stepper))
     return observe(run, watch, Agents(geometry, count, order), regions, sites.lines.__getitem__, SPEC, _EAGER_BYTES)
 
 
 def _in_chunks(count: int, size: int, seed: int) -> Iterator[Sequence[int]]:
-    """A seed walks the cubes with a random stride, since a permutation of a large grid would not fit in memory."""
+    """Splits the grid into chunks, in the order that `seed` gives.
+
+    A random order is a walk with a random stride, since a permutation of a large grid would not fit in memory.
+    """
     if seed in (0, REVERSED) or not count:
         order = range(count)[:: -1 if seed else 1]
         yield from (order[start : start + size] for start in range(0, count, size))
@@ -104,10 +109,10 @@ def _in_chunks(count: int, size: int, seed: int) -> Iterator[Sequence[int]]:
 
 
 def _bind(arg: Any, regions: list[Region]) -> Callable[[], Any]:
-    """Makes the argument anew for each chunk, since a kernel may assign to its parameters."""
+    """Returns a factory for the argument. Each chunk needs a fresh one, since a kernel may assign to its parameters."""
     if isinstance(arg, Argument):
         regions.append(region := arg.region)
-        bound = TensorMap(region, arg.tiling) if arg.tiling else Pointer(region)
+        bound = BoundTensorMap(region, arg.tiling) if arg.tiling else Pointer(region)
         return lambda: bound
     if isinstance(arg, np.void) and arg.dtype.names:
         fields = {field: _bind(arg[field], regions) for field in arg.dtype.names}

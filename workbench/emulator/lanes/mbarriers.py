@@ -23,7 +23,7 @@ class _Started(NamedTuple):
 
 
 class MBarrier:
-    """One for each cube. A phase ends when `count` arrivals have come, and all the bytes that they announced."""
+    """An mbarrier in each block. A phase ends after `count` arrivals, and all the bytes that those announced."""
 
     def __init__(self, chunk: Chunk, barriers: Barriers, count: int, number: int) -> None:
         if not 1 <= count <= mbarriers.MAX_COUNT:
@@ -34,7 +34,7 @@ class MBarrier:
         self._copies: list[_Started] = []
 
     def arrive(self, expect_bytes: Operand = 0) -> None:
-        """Each active lane counts once, and makes the phase wait for so many more bytes."""
+        """Each active lane arrives once, and adds `expect_bytes` to the bytes that the phase waits for."""
         flow, size = current_flow(), as_value(expect_bytes, I64)
         flow.require_defined(size.undefined, m.TO_OPERAND)
         self._meet(flow, m.ARRIVE, "arrive")
@@ -43,7 +43,10 @@ class MBarrier:
         self._barriers.note_progress()
 
     def wait(self, parity: Operand) -> None:
-        """Until the phase with this parity is over. A new mbarrier is in phase 0, so a wait for parity 1 passes."""
+        """Waits until the phase with this parity is over.
+
+        A new mbarrier is in phase 0, so a wait for parity 1 passes.
+        """
         flow, awaited = current_flow(), as_value(parity, I32)
         flow.require_defined(awaited.undefined, m.TO_OPERAND)
 
@@ -56,7 +59,7 @@ class MBarrier:
         self._meet(flow, m.PASS, "wait")
 
     def start_copies(self, flow: Flow, copies: Mapping[int, Copy]) -> None:
-        """By the lane that starts each."""
+        """Starts bulk copies that signal this mbarrier. Their keys are the lanes that issue them."""
         site = self._chunk.watcher.site() if self._chunk.watcher else 0
         for lane, copy in copies.items():
             self._copies.append(_Started(lane, copy, site))
@@ -90,6 +93,5 @@ class MBarrier:
 
     def _require_in_range(self, lane: int) -> None:
         if lane >= 0:
-            raise self._chunk.fault(
-                "uninitialized", "a count of this mbarrier has left the range 0 to 2**20 - 1.", lane
-            )
+            what = "a count of this mbarrier has left the range 0 to 2**20 - 1."
+            raise self._chunk.fault("uninitialized", what, lane)

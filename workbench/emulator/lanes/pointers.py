@@ -1,7 +1,7 @@
-"""Pointers into global, shared and local memory: loads, stores and atomics, each one checked."""
+"""A spec kernel's pointers into global, shared and local memory, with checked loads, stores, copies and atomics."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import EllipsisType
 from typing import Any, TypeAlias
 
@@ -16,8 +16,8 @@ from workbench.emulator.arithmetic.meaning import held_as
 from workbench.emulator.lanes.frames import kernel_frames, name_after_variable, result_is_used
 from workbench.emulator.lanes.mbarriers import MBarrier
 from workbench.emulator.lanes.promotion import lane_type
-from workbench.emulator.lanes.state import Flow, current_flow
-from workbench.emulator.lanes.value import Operand, Value, as_value, derived, merge_undefined
+from workbench.emulator.lanes.state import Flow, current_flow, union
+from workbench.emulator.lanes.value import Operand, Value, as_value, derived
 from workbench.emulator.machine.addresses import host_bytes
 from workbench.emulator.machine.boxes import plain_copy
 from workbench.emulator.machine.memory import Region, gather, read_modify_write, scatter
@@ -26,6 +26,14 @@ from workbench.emulator.sanitizer.events import state as m
 Index: TypeAlias = Operand | tuple[Operand, ...]
 
 _WIDE_INTEGERS = {I32, U32, I64, U64}
+
+
+def _atomic_method(operation: str) -> Callable[["Pointer", Index, Operand], Value]:
+    def atomic(self: "Pointer", index: Index, value: Operand) -> Value:
+        """Updates `self[index]` atomically, and returns its old value. Lanes go in the order of their indices."""
+        return self._atomic(operation, index, value)
+
+    return atomic
 
 
 class Pointer:
@@ -39,7 +47,7 @@ class Pointer:
         layout = region.layout
         self.shape, self.strides, self.size = layout.shape, layout.strides, layout.size
         if self.dtype.itemsize != layout.dtype.itemsize:
-            self.size = layout.size * layout.dtype.itemsize // self.dtype.itemsize
+            self.size = layout.nbytes // self.dtype.itemsize
             self.shape, self.strides = (self.size,), (1,)
         self._bits = bits_type(self.dtype)
         self._byte = byte  # from the region's element 0
@@ -57,7 +65,7 @@ class Pointer:
     __radd__ = __add__
 
     def __iadd__(self, elements: Operand) -> "Pointer":
-        """Moves the active lanes alone."""
+        """Advances the pointer in the active lanes, and leaves it in the others."""
         byte = as_value(0 if self._byte is None else self._byte, I64)
         byte += self._offset(elements).astype(I64) * self.dtype.itemsize
         return Pointer(self._region, self.dtype, byte, self._how)
@@ -86,14 +94,14 @@ class Pointer:
         self.store(index, [value])
 
     def load(self, index: Index, count: int) -> list[Value]:
-        """`count` adjacent elements in one access, which must be aligned to its size: 1, 2, 4, 8 or 16 bytes."""
+        """Loads `count` adjacent elements in one access of 1, 2, 4, 8 or 16 bytes, aligned to its size."""
         data, marks = self._read(current_flow(), index, operator.index(count), self._how)
         return [derived(row, (), None if marks is None else marks[position]) for position, row in enumerate(data)]
 
     def _read(
         self, flow: Flow, index: Index, count: int, how: int, lanes: NDArray | None = None
     ) -> tuple[NDArray, NDArray | None]:
-        """A row for each element of the vector, and the same for their marks."""
+        """Loads `count` elements for each lane. Returns a row for each element, and likewise their undefined marks."""
         chunk = flow.chunk
         addresses, stray = self._locate(flow, "load of", index, count, lanes=lanes, forgiving=True)
         bits = np.empty((count, len(addresses)), self._bits)
@@ -104,7 +112,7 @@ class Pointer:
         return bits.view(self.dtype).reshape(shape), None if marks is None else marks.reshape(shape)
 
     def store(self, index: Index, values: Sequence[Operand]) -> None:
-        """Adjacent elements in one access. Values convert to the pointer's type, as in C."""
+        """Stores adjacent elements in one access. Values convert to the pointer's type, as in C."""
         flow = current_flow()
         addresses, _ = self._locate(flow, "store to", index, len(values), write=True)
         converted = [as_value(value, self.dtype) for value in values]
@@ -120,7 +128,7 @@ class Pointer:
     def copy_async(
         self, index: Index, source: "Pointer", source_index: Index, count: int, present: Operand | None = None
     ) -> None:
-        """`cp.async` of `count` elements from global memory. With `present`, so many are read, and zeros follow."""
+        """`cp.async` of `count` elements from global memory. With `present`, zeros follow that many."""
         flow, size = current_flow(), self._copied_size(source)
         if (width := size * operator.index(count)) not in (4, 8, 16):
             raise ValueError(f"copy_async moves 4, 8 or 16 bytes, not {count} x {short_name(self.dtype)}.")
@@ -149,20 +157,22 @@ class Pointer:
         barrier.start_copies(flow, copies)
 
     def tiles(self, flow: Flow, index: Index, length: int) -> tuple[NDArray, NDArray]:
-        """For a tensor copy of `length` bytes: each lane's address on the host, and its offset in the cube's array."""
+        """Checks the destination of a TMA load of `length` bytes.
+
+        Returns each lane's host address, and its byte offset in the block's array.
+        """
         if self._region.space != "shared":
             raise TypeError(f"a box goes to shared memory, not to {self!r}.")
         count = VECTOR_BYTES // self.dtype.itemsize
         addresses, _ = self._locate(flow, "copy to", index, count, write=True, length=length)
         offsets = (addresses - self._region.address) % self._region.pitch
         if (skewed := (addresses != 0) & (offsets % 128 != 0)).any():
-            raise flow.chunk.fault(
-                "misaligned", f"a box goes to {self!r} off a multiple of 128 bytes.", skewed.argmax()
-            )
+            what = f"a box goes to {self!r} at an address that is not a multiple of 128 bytes."
+            raise flow.chunk.fault("misaligned", what, skewed.argmax())
         return addresses, offsets
 
     def load_for_tensor_cores(self, index: Index) -> tuple[NDArray, NDArray | None]:
-        """16 bytes for each lane, as rows of elements; and their marks."""
+        """Loads 16 bytes for each lane as `wgmma` does, which counts as bytes but not as a request. See `_read`."""
         return self._read(current_flow(), index, VECTOR_BYTES // self.dtype.itemsize, m.BYTES_ONLY)
 
     def _copied_size(self, source: "Pointer") -> int:
@@ -172,7 +182,10 @@ class Pointer:
         return size
 
     def load_matrices(self, index: Index, count: int, transposed: bool = False) -> list[Value]:
-        """`ldmatrix`: lanes 8m to 8m + 7 name the rows of matrix m, of 16 bytes each, and every lane gets 4 of each."""
+        """`ldmatrix`, where lanes 8m to 8m + 7 point to the 16-byte rows of matrix m.
+
+        Each lane gets 4 bytes of each.
+        """
         flow, per_word = current_flow(), 4 // self.dtype.itemsize
         if self._region.space != "shared" or count not in (1, 2, 4) or not per_word or (transposed and per_word != 2):
             raise ValueError(
@@ -194,36 +207,11 @@ class Pointer:
             for value in range(count * per_word)
         ]
 
-    def atomic_add(self, index: Index, value: Operand) -> Value:
-        """Like every atomic, this returns the old value. Lanes take their turns in the order of their indices."""
-        return self._atomic("add", index, value)
+    atomic_add, atomic_min, atomic_max, atomic_exch = map(_atomic_method, ("add", "min", "max", "exch"))
+    atomic_and, atomic_or, atomic_xor, atomic_inc, atomic_dec = map(_atomic_method, ("and", "or", "xor", "inc", "dec"))
 
     def atomic_sub(self, index: Index, value: Operand) -> Value:
         return self._atomic("add", index, -as_value(value, self.dtype))
-
-    def atomic_min(self, index: Index, value: Operand) -> Value:
-        return self._atomic("min", index, value)
-
-    def atomic_max(self, index: Index, value: Operand) -> Value:
-        return self._atomic("max", index, value)
-
-    def atomic_and(self, index: Index, value: Operand) -> Value:
-        return self._atomic("and", index, value)
-
-    def atomic_or(self, index: Index, value: Operand) -> Value:
-        return self._atomic("or", index, value)
-
-    def atomic_xor(self, index: Index, value: Operand) -> Value:
-        return self._atomic("xor", index, value)
-
-    def atomic_inc(self, index: Index, limit: Operand) -> Value:
-        return self._atomic("inc", index, limit)
-
-    def atomic_dec(self, index: Index, limit: Operand) -> Value:
-        return self._atomic("dec", index, limit)
-
-    def atomic_exch(self, index: Index, value: Operand) -> Value:
-        return self._atomic("exch", index, value)
 
     def atomic_cas(self, index: Index, expected: Operand, value: Operand) -> Value:
         return self._atomic("cas", index, expected, value)
@@ -239,8 +227,8 @@ class Pointer:
         if watcher := flow.chunk.watcher:
             marks = watcher.load(addresses, old[None], m.atomic(used=result_is_used(), on_floats=self.dtype in FLOATS))
             marks = None if marks is None else marks.reshape(flow.chunk.shape)
-            undefined = merge_undefined(values[0].undefined, values[-1].undefined)
-            flow.require_defined(undefined if operation == "exch" else merge_undefined(undefined, marks), m.TO_ATOMIC)
+            undefined = union(values[0].undefined, values[-1].undefined)
+            flow.require_defined(undefined if operation == "exch" else union(undefined, marks), m.TO_ATOMIC)
         b, c = (flow.chunk.spread(value.data).view(held).ravel() for value in (values[0], values[-1]))
         read_modify_write(meaning)(addresses, b, c, old)
         flow.chunk.reads += 1
@@ -251,9 +239,8 @@ class Pointer:
             if len(index) != len(self.shape):
                 raise TypeError(f"{self!r} takes one flat index, or one for each axis, not {len(index)}.")
             # A row's stride is its length even if there is one row only, so that a second row is out of bounds.
-            strides = [
-                stride if n > 1 else max(self.size, 1) for n, stride in zip(self.shape, self.strides, strict=True)
-            ]
+            whole = max(self.size, 1)
+            strides = [stride if n > 1 else whole for n, stride in zip(self.shape, self.strides, strict=True)]
             terms = (self._offset(i).astype(I64) * stride for i, stride in zip(index, strides, strict=True))
             return sum(terms, as_value(0, I64))
         if index is Ellipsis or isinstance(index, slice):
@@ -275,9 +262,11 @@ class Pointer:
         length: int | None = None,
         forgiving: bool = False,
     ) -> tuple[NDArray, str]:
-        """Host addresses, and if `forgiving` lets some be out of bounds, what is wrong with those.
+        """Checks an access, and returns each lane's host address.
 
-        `lanes` may be fewer than those that are active. Whatever its length, it is aligned for `count` elements.
+        The access has `length` bytes, by default those of `count` elements, and is always aligned for `count` elements.
+        `lanes` may narrow the active lanes. A `forgiving` access may be out of bounds if the sanitizer allows that, and
+        the second result then describes the violation.
         """
         lanes = flow.active if lanes is None else lanes
         if self._region.unnamed:
@@ -291,8 +280,8 @@ class Pointer:
             offset, scale = self._byte + offset.astype(I64) * scale, 1
         if offset.undefined is not None:
             flow.require_defined(offset.undefined * lanes, m.TO_ADDRESS)
-        if flow.chunk.tapers:
-            flow.chunk.tape(offset.data)
+        if flow.chunk.suspect_loops:
+            flow.chunk.fingerprint(offset.data)
         spread = flow.chunk.spread(offset.data)
         addresses, violation = self._region.locate(spread, scale, length or width, width, lanes, write=write)
         if violation is None:

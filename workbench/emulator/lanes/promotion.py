@@ -13,7 +13,7 @@ from workbench.emulator.arithmetic.conversions import conversion
 
 LANE_TYPES = frozenset({BOOL, *INTEGERS, *FLOATS})
 
-COMPARISONS = {
+_COMPARISONS = {
     "lt": np.less,
     "le": np.less_equal,
     "gt": np.greater,
@@ -31,11 +31,23 @@ _WRAPPING = {
     "min": np.minimum,
     "max": np.maximum,
 }
+# The operation that each NumPy ufunc stands for, when a kernel applies it to a per-lane value.
+UFUNCS: dict[np.ufunc, str] = {
+    **{ufunc: name for table in (_COMPARISONS, _LOGIC, _WRAPPING) for name, ufunc in table.items()},
+    **{ufunc: ufunc.__name__ for ufunc in (np.sqrt, np.floor, np.ceil, np.trunc, np.rint)},
+    np.divide: "div",
+    np.floor_divide: "floordiv",
+    np.remainder: "rem",
+    np.left_shift: "shl",
+    np.right_shift: "shr",
+    np.fmin: "min",
+    np.fmax: "max",
+}
 
 
 @functools.cache
 def lane_type(dtype: Any) -> DType:
-    """Python's int, float and bool stand for C's."""
+    """Checks that a lane can hold this type, and returns its dtype. Python's int, float and bool stand for C's."""
     found: DType = I32 if dtype is int else F32 if dtype is float else np.dtype(dtype)
     if found not in LANE_TYPES:
         raise TypeError(f"a lane cannot hold {found}. Use bool, an integer type, f16, bf16, f32 or f64.")
@@ -43,7 +55,10 @@ def lane_type(dtype: Any) -> DType:
 
 
 def literal_type(value: int) -> Any:
-    """As for a hexadecimal literal in C, one that needs all 32 bits is a u32 beside a u32. Elsewhere it is an i64."""
+    """The type of a Python integer.
+
+    As for a hexadecimal literal in C, one that needs all 32 bits is a u32 beside a u32, and an i64 elsewhere.
+    """
     return "u32 or i64" if 2**31 <= value < 2**32 else integer_type(value)
 
 
@@ -61,7 +76,7 @@ def common_type(*kinds: Any) -> DType:
 
 
 def convert(data: Any, to: DType) -> Any:
-    """An array, a NumPy scalar or a Python number, as a C++ cast would give it."""
+    """Converts an array, a NumPy scalar or a Python number, as a C++ cast would."""
     if not hasattr(data, "dtype"):
         return _convert_number(data, to) if data == data != 0 else convert(_as_numpy(data), to)
     return data if data.dtype == to else _converter(to, data.dtype)(data)
@@ -86,7 +101,7 @@ def _converter(to: DType, source: DType) -> Callable[[Any], Any]:
 
 @functools.cache
 def resolve(operation: str, *kinds: Any) -> Callable[..., Any]:
-    """The function for an operation on arrays and numbers of these kinds."""
+    """Returns the function that computes an operation on operands of these kinds, with C's conversions."""
     function, dtypes = _typed_operation(operation, kinds)
     if all(isinstance(kind, np.dtype) and kind == dtype for kind, dtype in zip(kinds, dtypes, strict=True)):
         return function
@@ -95,8 +110,8 @@ def resolve(operation: str, *kinds: Any) -> Callable[..., Any]:
 
 def _typed_operation(operation: str, kinds: tuple[Any, ...]) -> tuple[Callable[..., Any], tuple[DType, ...]]:
     dtype = common_type(*kinds)
-    if operation in COMPARISONS:
-        compare = COMPARISONS[operation]
+    if operation in _COMPARISONS:
+        compare = _COMPARISONS[operation]
         if dtype in FLOATS and dtype.itemsize == 2:
             return lambda a, b: compare(convert(a, F32), convert(b, F32)), (dtype, dtype)
         return compare, (dtype, dtype)
@@ -122,11 +137,7 @@ def _typed_operation(operation: str, kinds: tuple[Any, ...]) -> tuple[Callable[.
 
 _APPROXIMATE = {"exp2": "ex2", "rsqrt": "rsqrt"}
 _INTEGER_MEANINGS = {
-    "div": integers.division,
-    "floordiv": integers.division,
-    "rem": integers.division,
-    "shl": integers.shift,
-    "shr": integers.shift,
-    "popc": integers.bit_count,
-    "clz": integers.bit_count,
+    **dict.fromkeys(("div", "floordiv", "rem"), integers.division),
+    **dict.fromkeys(("shl", "shr"), integers.shift),
+    **dict.fromkeys(("popc", "clz"), integers.bit_count),
 }

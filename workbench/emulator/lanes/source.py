@@ -1,4 +1,7 @@
-"""Python that a mask cannot reach: jumps, and names bound anew. A masked block's source is read to refuse them."""
+"""Refuses Python that would ignore a spec kernel's mask, by reading the source of each masked block.
+
+`return`, `break`, `continue` and plain assignment act on all lanes at once, so inside a mask they are mistakes.
+"""
 
 import ast
 import functools
@@ -23,7 +26,10 @@ def require_maskable(frame: FrameType) -> None:
 
 @functools.lru_cache(4096)
 def _updated_names(code: CodeType, line: int) -> tuple[tuple[str, int], ...]:
-    """Refuses what the source alone shows to be wrong. Returns the outer names that `+=` and its like update."""
+    """Raises for the mistakes that the source alone shows.
+
+    Returns the outer names that the block updates, as by `+=`.
+    """
     path = _path_to_block(_syntax_tree("".join(linecache.getlines(code.co_filename))), line)
     if not path:
         return ()
@@ -68,7 +74,7 @@ def _syntax_tree(source: str) -> ast.AST:
 
 
 def _path_to_block(node: ast.AST, line: int) -> list[ast.AST]:
-    """From `node` down to the block whose header holds `line`; empty if there is none."""
+    """The nodes from `node` down to the `with` or `for` whose header is on `line`; empty if there is none."""
     if isinstance(node, ast.With | ast.For) and node.lineno <= line < max(node.body[0].lineno, node.lineno + 1):
         return [node]
     for child in ast.iter_child_nodes(node):

@@ -1,4 +1,4 @@
-"""What a running spec kernel knows beside its variables: which cubes are resident, and which lanes are active."""
+"""The state of a running spec kernel, apart from its variables: the resident blocks, and the active lanes."""
 
 import contextvars
 from collections.abc import Callable
@@ -19,8 +19,13 @@ from workbench.emulator.machine.faults import kernel_fault
 from workbench.emulator.sanitizer.events import state as m
 
 
+def union(first: NDArray | None, second: NDArray | None) -> NDArray | None:
+    """Combines two masks of lanes, or two arrays of undefined marks. None stands for an empty one."""
+    return second if first is None or first is second else first if second is None else np.maximum(first, second)
+
+
 class Chunk:
-    """Cubes that run in lockstep. Every per-lane array has the shape (cubes, planes, 32)."""
+    """A group of blocks that run in lockstep. Every per-lane array has the shape (blocks, warps, 32)."""
 
     def __init__(self, geometry: Geometry, cubes: NDArray, target: Target, watcher: Watcher | None) -> None:
         self.geometry, self.cubes, self.target, self.watcher = geometry, cubes, target, watcher
@@ -28,8 +33,8 @@ class Chunk:
         self.shape = (len(cubes), ceil_div(geometry.block.size, PLANE), PLANE)
         self.units = np.arange(self.shape[1] * PLANE, dtype=np.int32).reshape(self.shape[1:])
         self.live = self.spread(self.units < geometry.block.size)  # lanes that exist and have not exited
-        self.tapers = 0  # loops that are suspected of spinning
-        self.digest = 0  # of the values and addresses made while there are any
+        self.suspect_loops = 0  # loops that are suspected of spinning
+        self.digest = 0  # a hash of the values and addresses made while any loop is suspected
         self.reads = 0
         self.copies = Copies(watcher)
 
@@ -40,15 +45,15 @@ class Chunk:
         full[...] = data
         return full
 
-    def tape(self, data: NDArray | np.generic) -> None:
+    def fingerprint(self, data: NDArray | np.generic) -> None:
         self.digest += hash(data.tobytes())
 
     def mark(self, lanes: NDArray, kind: int) -> NDArray | None:
-        """An undefined mask for `lanes`: 0 where a value is defined, elsewhere the monitor's mark for its origin."""
+        """Marks `lanes` as undefined. The result is 0 in the other lanes, and in these a number for the origin."""
         return lanes * np.uint8(self.watcher.origin(kind)) if self.watcher and self.check and lanes.any() else None
 
     def fault(self, kind: FaultKind, what: str, lane: SupportsInt) -> KernelFault:
-        """`lane` counts through the whole chunk."""
+        """Makes a fault at the kernel's current line. `lane` is a flat index into the whole chunk."""
         cube, unit = divmod(int(lane), self.units.size)
         block, thread = self.geometry.grid.unravel(int(self.cubes[cube])), self.geometry.block.unravel(unit)
         return kernel_fault(kind, what, kernel_lines(), block, thread)
@@ -65,10 +70,11 @@ class Flow:
 
     def __init__(self, chunk: Chunk, active: NDArray, pause: Callable[[bool], None] | None = None) -> None:
         self.chunk, self.members = chunk, active
-        self.pause = pause  # lets the other roles run; True if this one is busy, False if it is blocked
+        self.pause = pause  # yields to the other roles; pass True if this one is busy, and False if it is blocked
         self.loops: list[Loop] = []
         self.parked: NDArray | None = None  # lanes that have exited, or left a round of an enclosing loop
-        self.passed_over: tuple[NDArray, NDArray] | None = None  # who came to, and who took, the branch just ended
+        # For `otherwise`: the lanes that reached the last branch, and those that took it.
+        self.passed_over: tuple[NDArray, NDArray] | None = None
         self.activate(active)
 
     def activate(self, lanes: NDArray) -> None:
@@ -82,9 +88,7 @@ class Flow:
 
     def require_whole_planes(self, operation: str) -> None:
         if not self.whole and (absent := self.active.any(axis=2, keepdims=True) & ~self.active).any():
-            what = (
-                f"{operation} needs all 32 lanes of a plane, but this one is masked off, has exited or does not exist."
-            )
+            what = f"{operation} needs all 32 lanes of a warp, but this one is masked off, has exited or is absent."
             raise self.chunk.fault("bad_shuffle", what, absent.argmax())
 
     def require_defined(self, undefined: NDArray | None, use: int) -> None:

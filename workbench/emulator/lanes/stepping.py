@@ -1,4 +1,4 @@
-"""Stopping a spec kernel at a Python line or a barrier."""
+"""The debugger's support for spec kernels: stopping at a Python line or a barrier, and reading variables there."""
 
 import functools
 from collections import ChainMap
@@ -20,7 +20,7 @@ from workbench.emulator.lanes.value import Value
 from workbench.emulator.sanitizer.watch import Stepper
 
 
-class _Paused:
+class _PausedSpec:
     def __init__(self, flow: Flow, cube: int, frame: FrameType | None) -> None:
         self._chunk, self._cube, self._frames = flow.chunk, cube, kernel_frames(frame)
         self.lines, self.active = kernel_lines(frame), self._per_thread(flow.active)
@@ -50,15 +50,15 @@ class _Paused:
 
 
 def offer_stop(flow: Flow, stepper: Stepper, frame: FrameType | None = None) -> None:
-    """At the start of a frame's line; with no frame, at a barrier."""
+    """Pauses if the debugger wants to stop here: at the start of `frame`'s line, or with no frame at a barrier."""
     if stepper.stops_at(kernel_lines(frame)[:1] if frame else (), barrier=frame is None):
         for cube in np.flatnonzero(flow.chunk.cubes == stepper.block).tolist():
             if flow.active[cube].any():
-                stepper.pause(_Paused(flow, cube, frame))
+                stepper.pause(_PausedSpec(flow, cube, frame))
 
 
 def follow_lines(stepper: Stepper, frame: FrameType, event: str, _: object) -> Any:
-    """For `sys.settrace`. What runs below our own frames, such as NumPy, is no part of the kernel."""
+    """The `sys.settrace` function. It follows the kernel's own code, and not what the emulator calls, such as NumPy."""
     if event == "line" and (flow := FLOW.get(None)):
         offer_stop(flow, stepper, frame)
     elif event == "call":

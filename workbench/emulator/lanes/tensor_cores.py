@@ -1,4 +1,4 @@
-"""Tensor cores for spec kernels: the lanes of a plane pool their operands, and each gets its share of the product."""
+"""Tensor cores for spec kernels. A warp's fragments are gathered into matrices, multiplied, and dealt out again."""
 
 import functools
 import math
@@ -23,7 +23,7 @@ _SUMS = {F32: "f32", F64: "f64", I32: "s32", U32: "s32"}
 
 
 def to_tf32(value: Value) -> Value:
-    """An f32, rounded to nearest even at 10 bits of fraction. `mma` by itself would cut the others off."""
+    """Rounds an f32 to nearest even at 10 bits of fraction. Without this, `mma` would truncate it."""
     return derived(as_tf32(np.asarray(value.astype(F32).data)).view(F32), (value,))
 
 
@@ -55,7 +55,10 @@ class SharedTile(Protocol):
 
 
 def wgmma(a: SharedTile, b: SharedTile, c: Sequence[Value]) -> list[Value]:
-    """c + a @ b for a plane's 16 rows of a warpgroup's 64, 2 len(c) columns and 32 bytes along k. It ends at once."""
+    """c + a @ b for one warp's 16 of a warpgroup's 64 rows, with 2 * len(c) columns and 32 bytes along k.
+
+    Unlike the instruction, it completes at once.
+    """
     flow, dtype = current_flow(), a.shared.dtype
     readable = dtype in _INPUTS and dtype != F64 and (dtype.itemsize == 2 or (a.K_MAJOR and b.K_MAJOR))
     if not readable or b.shared.dtype != dtype or not _are_sums(c, dtype) or len(c) not in range(8, 129, 8):
@@ -71,7 +74,7 @@ def wgmma(a: SharedTile, b: SharedTile, c: Sequence[Value]) -> list[Value]:
 
 
 class _Pooled(NamedTuple):
-    """Each plane's matrix, column by column as the tensor core takes it, in elements of 32 bits or more."""
+    """Each warp's matrix, column by column as `tensor_core` takes it, in elements of 32 bits or more."""
 
     bits: NDArray
     marks: NDArray | None
@@ -82,7 +85,7 @@ def _multiplied(flow: Flow, instruction: str, dtype: DType, a: _Pooled, b: _Pool
     flow.count_instruction(ROWS * columns * depth)
     sums, marks = _pooled(chunk, c, layout := _layout(accumulator_fragment(ROWS), ROWS, columns))
     name = _INPUTS[dtype]
-    rule = chunk.target.architecture.tensor_cores.rule(instruction, name)
+    rule = chunk.target.architecture.sum_rule(instruction, name)
     multiply = tensor_core(TensorOp(name, name, _SUMS[c[0].dtype], depth, rule)).from_python
     planes = np.flatnonzero(flow.active[..., 0])
     starts = [(x.ctypes.data + planes * x.strides[0]).tolist() for x in (a.bits, b.bits, sums)]
@@ -106,7 +109,10 @@ def _multiplied(flow: Flow, instruction: str, dtype: DType, a: _Pooled, b: _Pool
 
 
 def _read(chunk: Chunk, tile: SharedTile, lines: int, *, transposed: bool = False) -> _Pooled:
-    """The lanes fetch pieces of 16 bytes, 16 lines at a time. Unless `transposed`, the result runs line by line."""
+    """Reads a tile from shared memory in 16-byte pieces, 16 lines at a time.
+
+    Unless `transposed`, it is stored line by line.
+    """
     dtype, lane = tile.shared.dtype, np.arange(PLANE, dtype=I32)
     depth, planes = DEPTH_BYTES // dtype.itemsize, math.prod(chunk.shape[:2])
     line, k = (lane // 2, lane % 2 * (depth // 2)) if tile.K_MAJOR else (lane % 2 * 8, lane // 2)
@@ -146,19 +152,19 @@ def _described(values: Sequence[Value]) -> str:
     return f"{len(values)} x {'/'.join(sorted({short_name(value.dtype) for value in values}))}"
 
 
-class _Layout(NamedTuple):
+class _FragmentIndex(NamedTuple):
     places: NDArray  # for each value and lane, its offset in the matrix
     holders: NDArray  # the inverse
 
 
 @functools.cache
-def _layout(fragment: Fragment, rows: int, columns: int) -> _Layout:
+def _layout(fragment: Fragment, rows: int, columns: int) -> _FragmentIndex:
     value, lane = np.indices((rows * columns // PLANE, PLANE))
     row, column = fragment(lane, value)
-    return _Layout(places := column * rows + row, places.argsort(axis=None))
+    return _FragmentIndex(places := column * rows + row, places.argsort(axis=None))
 
 
-def _pooled(chunk: Chunk, values: Sequence[Value], layout: _Layout) -> _Pooled:
+def _pooled(chunk: Chunk, values: Sequence[Value], layout: _FragmentIndex) -> _Pooled:
     def pooled(arrays: Sequence[NDArray | int], dtype: DType) -> NDArray:
         held = np.empty((*chunk.shape[:2], len(values), PLANE), dtype)
         for number, array in enumerate(arrays):

@@ -1,4 +1,4 @@
-"""A value in every lane, with CUDA's arithmetic and masked assignment."""
+"""`Value`, a number in every lane, with CUDA's arithmetic and masked assignment."""
 
 from collections.abc import Callable, Iterable
 from types import EllipsisType
@@ -8,18 +8,19 @@ import numpy as np
 
 from workbench.core.dtypes import BOOL, FLOATS, I32, DType, NDArray, bits_type, short_name
 from workbench.core.errors import Unavailable
-from workbench.emulator.lanes.promotion import common_type, convert, lane_type, literal_type, resolve
-from workbench.emulator.lanes.state import Flow, current_flow
+from workbench.emulator.lanes.promotion import UFUNCS, common_type, convert, lane_type, literal_type, resolve
+from workbench.emulator.lanes.state import Flow, current_flow, union
 from workbench.emulator.sanitizer.events import state as m
 
 Operand: TypeAlias = Union["Value", int, float, np.generic]
 
 
 def _operator(operation: str) -> tuple[Callable[["Value", Operand], "Value"], ...]:
-    """The method, its reflection, and the assignment form."""
+    """Makes the three methods of a binary operator, such as __add__, __radd__ and __iadd__."""
 
     def forward(self: "Value", other: Operand) -> "Value":
-        if type(other) is Value and self.undefined is None and other.undefined is None:  # most are: spare them `apply`
+        # A fast path for the common case.
+        if type(other) is Value and self.undefined is None and other.undefined is None:
             a, b = self.data, other.data
             return derived(resolve(operation, a.dtype, b.dtype)(a, b))
         return apply(operation, self, other) if isinstance(other, _OPERANDS) else NotImplemented
@@ -28,7 +29,7 @@ def _operator(operation: str) -> tuple[Callable[["Value", Operand], "Value"], ..
         return apply(operation, other, self)
 
     def assigned(self: "Value", other: Operand) -> "Value":
-        result = self.copy()  # as in C, another name for the old value keeps it
+        result = self.copy()  # as in C, `b += 1` after `b = a` leaves `a` alone
         result[...] = apply(operation, self, other)
         return result
 
@@ -36,7 +37,11 @@ def _operator(operation: str) -> tuple[Callable[["Value", Operand], "Value"], ..
 
 
 class Value:
-    """`data` has the shape (cubes, planes, 32), or none if all lanes agree. It is replaced, never changed."""
+    """A number in every lane.
+
+    `data` has the shape (blocks, warps, 32), or is a scalar if all lanes agree. Assignment replaces the array and never
+    writes into it, so values may share one.
+    """
 
     __slots__ = ("data", "undefined")
 
@@ -53,7 +58,7 @@ class Value:
         return Value(self.data, self.undefined)
 
     def astype(self, dtype: Any) -> "Value":
-        """A C++ cast: floats round to nearest even, and are cut toward zero and saturated to make integers."""
+        """A C++ cast. It rounds floats to nearest even, and truncates and saturates them to make integers."""
         return derived(convert(self.data, lane_type(dtype)), (self,))
 
     def view(self, dtype: Any) -> "Value":
@@ -100,7 +105,7 @@ class Value:
         bits = seen.view(bits_type(self.dtype))
         if (bits != bits[:1]).any():
             raise TypeError(
-                f"this value differs between lanes or cubes, so it cannot be {use}. "
+                f"this value differs between lanes or blocks, so it cannot be {use}. "
                 "Use `with w.where(...)`, `w.range`, `w.while_`, `select`, `&` and `|`."
             )
         return seen[0] if len(seen) else 0
@@ -145,11 +150,11 @@ class Value:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Operand, **options: Any) -> "Value":
         if ufunc is np.isnan:
             return apply("ne", self, self)
-        if ufunc not in _UFUNCS or method != "__call__" or options:
+        if ufunc not in UFUNCS or method != "__call__" or options:
             raise Unavailable(
                 f"the emulator does not model numpy.{ufunc.__name__} here: its bits would not be a GPU's."
             )
-        return apply(_UFUNCS[ufunc], *operands)
+        return apply(UFUNCS[ufunc], *operands)
 
     def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> "Value":
         if function is not np.where:
@@ -164,37 +169,6 @@ class Value:
 
 
 _OPERANDS = (Value, int, float, np.generic)
-_UFUNCS = {
-    np.add: "add",
-    np.subtract: "sub",
-    np.multiply: "mul",
-    np.divide: "div",
-    np.floor_divide: "floordiv",
-    np.remainder: "rem",
-    np.left_shift: "shl",
-    np.right_shift: "shr",
-    np.negative: "neg",
-    np.absolute: "abs",
-    np.bitwise_and: "and",
-    np.bitwise_or: "or",
-    np.bitwise_xor: "xor",
-    np.invert: "not",
-    np.sqrt: "sqrt",
-    np.less: "lt",
-    np.less_equal: "le",
-    np.greater: "gt",
-    np.greater_equal: "ge",
-    np.equal: "eq",
-    np.not_equal: "ne",
-    np.minimum: "min",
-    np.maximum: "max",
-    np.fmin: "min",
-    np.fmax: "max",
-    np.floor: "floor",
-    np.ceil: "ceil",
-    np.trunc: "trunc",
-    np.rint: "rint",
-}
 
 
 def _kind(operand: Any) -> Any:
@@ -222,23 +196,22 @@ def as_value(operand: Operand, dtype: DType | None = None) -> Value:
     return Value(convert(operand, dtype))
 
 
-def merge_undefined(first: NDArray | None, second: NDArray | None) -> NDArray | None:
-    return second if first is None or first is second else first if second is None else np.maximum(first, second)
-
-
 def derived(data: Any, operands: Iterable[Any] = (), undefined: NDArray | None = None) -> Value:
-    """The value that the active lanes make now; it is undefined wherever one of its operands is."""
+    """Wraps the result of an operation by the active lanes, and counts the instruction.
+
+    The result is undefined in masked-off lanes, and wherever one of its operands is.
+    """
     flow = current_flow()
     chunk = flow.chunk
-    if chunk.tapers:
-        chunk.tape(data)
+    if chunk.suspect_loops:
+        chunk.fingerprint(data)
     if chunk.watcher is None:
         return Value(data)
     chunk.watcher.count(flow.active)
-    undefined = merge_undefined(undefined, flow.outside)
+    undefined = union(undefined, flow.outside)
     for operand in operands:
         if type(operand) is Value:
-            undefined = merge_undefined(undefined, operand.undefined)
+            undefined = union(undefined, operand.undefined)
     return Value(data, undefined)
 
 
@@ -249,12 +222,12 @@ def apply(operation: str, *operands: Any) -> Value:
         kinds.append(data.dtype if data is not operand else _kind(operand))
     result = derived(resolve(operation, *kinds)(*inputs), operands)
     if result.undefined is not None and result.dtype == BOOL and operation in ("and", "or"):
-        # One side can settle it, as with && and ||: `(i < n) & (loaded > 0)` is defined where the first is false.
+        # As with && and ||, one side can decide: `(i < n) & (loaded > 0)` is defined where i >= n.
         undefined = result.undefined
         for side in map(as_value, operands):
             settles = side.data == (operation == "or")
             undefined = undefined * ~(settles if side.undefined is None else settles & (side.undefined == 0))
-        result.undefined = merge_undefined(undefined, current_flow().outside)
+        result.undefined = union(undefined, current_flow().outside)
     return result
 
 

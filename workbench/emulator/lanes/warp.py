@@ -1,4 +1,4 @@
-"""`w`, a spec kernel's first argument: who a lane is, and all that involves other lanes."""
+"""`w`, a spec kernel's first argument: thread indices, memory, control flow, shuffles and barriers."""
 
 import functools
 import operator
@@ -20,16 +20,16 @@ from workbench.emulator.lanes.mbarriers import MBarrier
 from workbench.emulator.lanes.pointers import Pointer
 from workbench.emulator.lanes.promotion import common_type, lane_type
 from workbench.emulator.lanes.source import require_maskable
-from workbench.emulator.lanes.state import Chunk, current_flow
-from workbench.emulator.lanes.value import Operand, Value, as_value, decide, derived, merge_undefined, select
+from workbench.emulator.lanes.state import Chunk, current_flow, union
+from workbench.emulator.lanes.value import Operand, Value, as_value, decide, derived, select
 from workbench.emulator.machine.memory import Region, Space
 from workbench.emulator.sanitizer.events import state as m
 
-LOCAL_BYTES = 2**14  # for one unit; a GPU allows more, but here a whole chunk of units is resident
+LOCAL_BYTES = 2**14  # per thread; a GPU allows more, but here a whole chunk of threads is resident
 
 
 class Coordinates:
-    """x, y and z, unsigned as in CUDA."""
+    """`threadIdx` or `blockIdx`, whose x, y and z are unsigned as in CUDA."""
 
     def __init__(self, chunk: Chunk, axes: Sequence[NDArray]) -> None:
         self._axis = functools.cache(lambda axis: chunk.spread(axes[axis].astype(U32)))
@@ -48,7 +48,7 @@ class Coordinates:
 
 
 class Warp:
-    """All the planes of a chunk of cubes at once. A kernel written for one lane runs on each of them."""
+    """Stands for every warp of a chunk of blocks at once, so that code written for one lane runs on all of them."""
 
     def __init__(self, chunk: Chunk) -> None:
         self._chunk = chunk
@@ -63,7 +63,7 @@ class Warp:
         self.thread_idx = Coordinates(chunk, self.block_dim.unravel(chunk.units))
         self.block_idx = Coordinates(chunk, self.grid_dim.unravel(self._cubes))
 
-    # Who a lane is. These are signed, and have 64 bits where 32 would not do.
+    # Indices. They are i32, or i64 where the grid needs it.
 
     @property
     def lane(self) -> Value:
@@ -109,9 +109,12 @@ class Warp:
         return self.full(0, dtype)
 
     def shared(self, shape: int | Sequence[int], dtype: Any, name: str | None = None) -> Pointer:
-        """A new array for each cube, with undefined contents. Each call makes another, so call it outside loops."""
+        """Allocates a shared array in each block, with undefined contents.
+
+        Every call makes a new one, so avoid loops.
+        """
         layout, limit = _dense(shape, dtype), self._chunk.target.shared_bytes
-        self._shared_bytes += layout.size * layout.dtype.itemsize
+        self._shared_bytes += layout.nbytes
         if self._shared_bytes > limit:
             raise InvalidConfig(
                 f"with {layout} the kernel has {self._shared_bytes:,} bytes of shared memory, but "
@@ -129,9 +132,9 @@ class Warp:
         return self._region("dynamic_shared", "shared", layout, self._chunk.shape[0])
 
     def local(self, shape: int | Sequence[int], dtype: Any, name: str | None = None) -> Pointer:
-        """A new array for each lane, for indices that differ between lanes. Otherwise a list of values will do."""
+        """Allocates a local array in each lane. If all lanes use the same indices, a list of values is simpler."""
         layout = _dense(shape, dtype)
-        self._local_bytes += layout.size * layout.dtype.itemsize
+        self._local_bytes += layout.nbytes
         if self._local_bytes > LOCAL_BYTES:
             raise InvalidConfig(
                 f"with {layout} a lane has {self._local_bytes:,} bytes of local arrays, but the emulator allows "
@@ -167,7 +170,7 @@ class Warp:
         return control.While(condition)
 
     def range(self, start: Operand, stop: Operand | None = None, step: Operand = 1) -> Iterator[Value]:
-        """As Python's, with bounds that may differ between lanes. The counter never wraps around."""
+        """Like Python's `range`, with bounds that may differ between lanes. The counter never wraps around."""
         require_maskable(sys._getframe(1))
         flow = current_flow()
         bounds = [as_value(bound) for bound in ((0, start, step) if stop is None else (start, stop, step))]
@@ -197,11 +200,11 @@ class Warp:
         control.leave_kernel(flow)
 
     def trap(self, reason: str = "the kernel trapped") -> None:
-        """A fault if any lane is active: `__trap`, or a failed `assert`."""
+        """`__trap`, or a failed `assert`: raises a fault if any lane is active."""
         if (flow := current_flow()).count:
             raise self._chunk.fault("trap", f"{reason}.", flow.active.argmax())
 
-    # Within a plane. The active lanes take part, as if the member mask were exactly theirs.
+    # Within a warp. The active lanes take part, as if the member mask named exactly those.
 
     def shuffle(self, value: Operand, source: Operand, width: int = PLANE) -> Value:
         return self._shuffle("idx", value, source, width)
@@ -227,7 +230,7 @@ class Warp:
             absent = ~flow.active.take(flat)
             data[absent] = 0  # as the GPU does
             undefined = None if undefined is None else undefined * ~absent
-            undefined = merge_undefined(undefined, chunk.mark(absent & flow.active, m.ABSENT))
+            undefined = union(undefined, chunk.mark(absent & flow.active, m.ABSENT))
         if chunk.watcher:
             chunk.watcher.trace("shuffle", flow.active, flat % PLANE)
         return derived(data, (b,), undefined)
@@ -237,7 +240,7 @@ class Warp:
         return np.arange(self._lanes.size).reshape(self._chunk.shape) - self._lanes
 
     def ballot(self, condition: Operand) -> Value:
-        """A u32 with a bit for each active lane of the plane in which the condition holds."""
+        """A u32 with a bit for each active lane of the warp in which the condition holds."""
         flow, vote = current_flow(), as_value(condition, BOOL)
         bits = np.packbits(flow.active & vote.data, axis=2, bitorder="little").view("<u4")
         undefined = None if vote.undefined is None else (vote.undefined * flow.active).max(axis=2, keepdims=True)
@@ -269,7 +272,7 @@ class Warp:
             raise ValueError(f"groups_left must be 0 or more, not {groups_left}.")
         self._chunk.copies.wait(current_flow().active, groups_left)
 
-    # Within a cube.
+    # Within a block.
 
     def sync(self, barrier: Operand = 0, units: int | None = None) -> None:
         """`__syncthreads`; with `units`, a named barrier that waits for that many threads."""
@@ -281,12 +284,15 @@ class Warp:
         self._barriers.arrive(current_flow(), barrier, operator.index(units), wait=False)
 
     def mbarrier(self, count: int) -> MBarrier:
-        """A new mbarrier for each cube, ready for use, whose phases take `count` arrivals. Call it outside loops."""
+        """Makes an initialised mbarrier in each block, whose phases take `count` arrivals. Call it outside loops."""
         self._mbarriers += 1
         return MBarrier(self._chunk, self._barriers, operator.index(count), self._mbarriers)
 
     def fence(self, scope: Literal["gpu", "block"] = "gpu") -> None:
-        """`__threadfence`: whoever sees this lane's next atomic or volatile store is ordered after what came before."""
+        """`__threadfence`.
+
+        A thread that sees this lane's next atomic or volatile store also sees its earlier writes.
+        """
         if scope not in ("gpu", "block"):
             raise ValueError(f"a fence's scope is 'gpu' or 'block', not {scope!r}.")
         if watcher := self._chunk.watcher:
@@ -296,9 +302,8 @@ class Warp:
         """Each lane runs `functions[by](w)`. The functions take turns at barriers and in `while_` loops."""
         flow, choice = current_flow(), as_value(by, I32)
         lanes = [decide(flow, choice == number) for number in range(len(functions))]
-        self._barriers.run_roles(
-            flow, [(functools.partial(f, self), on) for f, on in zip(functions, lanes, strict=True)]
-        )
+        roles = [(functools.partial(function, self), on) for function, on in zip(functions, lanes, strict=True)]
+        self._barriers.run_roles(flow, roles)
 
 
 def _require_with(method: str) -> None:

@@ -1,4 +1,4 @@
-"""The monitor as a spec kernel meets it: events for all planes of a chunk at once, at sites made of Python lines."""
+"""Reports a spec kernel's events to the sanitizer's monitor, for all warps of a chunk at once."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +18,8 @@ _SHARE_OF_GRACE = 2**-14  # for each event while a fault is held
 
 
 class Sites:
+    """Numbers the places where events happen. A site is a stack of the kernel's Python lines."""
+
     def __init__(self) -> None:
         self.lines: list[Lines] = []
         self._by_lines: dict[Lines, int] = {}
@@ -32,7 +34,7 @@ class Sites:
 
 
 def lane_masks(lanes: NDArray) -> NDArray:
-    """A number for each plane, with a bit for each lane."""
+    """Packs each warp's 32 booleans into one integer."""
     return np.packbits(lanes, axis=-1, bitorder="little").view("<u4").astype(np.int64).ravel()
 
 
@@ -75,7 +77,7 @@ class Watcher:
         self.monitor.spend(_SHARE_OF_GRACE)
 
     def event(self, planes: Any, what: int, a: Any = 0, b: Any = 0, c: int = 0) -> None:
-        """For the planes chosen. `a` and `b` are numbers, or have one for each plane."""
+        """Reports an event for the chosen warps. `a` and `b` are each one number, or have one for each warp."""
         operands = np.empty((2, len(self.planes)), np.int64)
         operands[0], operands[1] = np.ravel(a), np.ravel(b)
         batches.event_all(self.planes, planes.ravel(), what, operands[0], operands[1], c)
@@ -86,7 +88,7 @@ class Watcher:
             self.event(active.any(axis=2), m.SYNC_LANES, lane_masks(active), ~(live & ~active).any(axis=2))
 
     def load(self, addresses: NDArray, bits: NDArray, how: int, stray: str = "") -> NDArray | None:
-        """`bits` has a row for each element of a vector. Gives their marks, if there are any."""
+        """Reports a load, where `bits` has a row for each element of a vector. Returns the undefined marks, if any."""
         return self._access(addresses, bits, np.zeros(bits.shape, np.uint8), how, stray)
 
     def store(self, addresses: NDArray, bits: NDArray, undefined: Sequence[NDArray | None], how: int) -> None:
@@ -108,7 +110,7 @@ class Watcher:
         return self._marks[key]
 
     def used_undefined(self, undefined: NDArray, use: int) -> None:
-        """`undefined` is 0 in the lanes that are not active."""
+        """Reports a use of undefined values. The marks in `undefined` must be 0 in inactive lanes."""
         marks, site = undefined.ravel(), self.site()
         for lane in sorted(np.unique(marks, return_index=True)[1].tolist()):
             if marks[lane]:
@@ -117,7 +119,7 @@ class Watcher:
         self.review()
 
     def count(self, active: NDArray, multiply_adds: int = 0) -> None:
-        """One instruction of each plane that has an active lane."""
+        """Counts one instruction for each warp that has an active lane."""
         if self._counts:
             planes = int(np.count_nonzero(active.any(axis=2)))
             batches.tally(

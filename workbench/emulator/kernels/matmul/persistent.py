@@ -14,13 +14,20 @@ from workbench.core.layouts import ceil_div
 from workbench.emulator.kernels.axes import offsets
 from workbench.emulator.kernels.matmul.layouts import Matrix, Window, buffer_of, per_lane
 from workbench.emulator.lanes import Global, Pointer, Value, Warp, f32
-from workbench.emulator.lanes.boxes import TensorMap
+from workbench.emulator.lanes.boxes import BoundTensorMap
 from workbench.emulator.lanes.mbarriers import MBarrier
 from workbench.emulator.lanes.tensor_cores import wgmma
 
 
 def fetch(
-    shared: Pointer, BOXES: Boxes, tensor: TensorMap, step: int, line: Value, k: Value, batch: Value, full: MBarrier
+    shared: Pointer,
+    BOXES: Boxes,
+    tensor: BoundTensorMap,
+    step: int,
+    line: Value,
+    k: Value,
+    batch: Value,
+    full: MBarrier,
 ) -> None:
     """The TMA loader. Each line of a box has 128 bytes, which run along k if k_major, and otherwise across it."""
     buffer, RUN = buffer_of(BOXES, step), BOXES.stage.run
@@ -33,8 +40,8 @@ def fetch(
 
 def persistent(
     w: Warp,
-    lhs: TensorMap,
-    rhs: TensorMap,
+    lhs: BoundTensorMap,
+    rhs: BoundTensorMap,
     bias: Global,
     out: Global,
     out_map: Any,

@@ -97,7 +97,7 @@ def _step(op: Operation, a: str, b: str, c: str, depth: int) -> TensorOp:
     if a == "f64" and op.optional(("rz", "rm", "rp")):
         op.refuse("a directed rounding in a tensor core")
     op.ignore("rn")
-    rule = op.unit.architecture.tensor_cores.rule(op.name.partition(".")[0], a)
+    rule = op.unit.architecture.sum_rule(op.name.partition(".")[0], a)
     return TensorOp(a, b, c, depth, rule, saturate=a in _INT8 and op.flag("satfinite"))
 
 

@@ -1,4 +1,4 @@
-"""What planes do: shuffles between their lanes, and their work and waits in turn."""
+"""Figures of what warps do: the shuffles between their lanes, and the order of their loads, work and waits."""
 
 from collections import Counter, defaultdict
 from typing import NamedTuple, Unpack
@@ -26,7 +26,7 @@ _ACTIVITIES = {
 
 
 def sources_of(run: Run, **where: Unpack[traces.Filter]) -> NDArray:
-    """For each shuffle of one plane, and each lane: the lane that it reads, or INACTIVE."""
+    """For each shuffle of one warp, and each lane: the lane that it reads, or INACTIVE."""
     trace = traces.of_first(traces.records(run, **(where | {"op": "shuffle"})), "block", "warp")
     number = traces.numbered(trace["step"])
     sources = np.full((number.max(initial=-1) + 1, PLANE), INACTIVE)
@@ -36,7 +36,10 @@ def sources_of(run: Run, **where: Unpack[traces.Filter]) -> NDArray:
 
 @style.styled
 def shuffles(run: Run, *, lane: int = 0, most: int = 8, ax: Axes | None = None, **where: Unpack[traces.Filter]) -> Axes:
-    """A plane's first shuffles, from the top down: a line from each source to its reader, and a bold one to `lane`."""
+    """Draws a warp's first shuffles from the top down, with a line from each source lane to its reader.
+
+    The lines that lead to `lane` are bold.
+    """
     every = sources_of(run, **where)
     if not len(sources := every[:most]):
         return style.say(ax, "The trace has no such shuffle.")
@@ -52,12 +55,12 @@ def shuffles(run: Run, *, lane: int = 0, most: int = 8, ax: Axes | None = None, 
     ax.set_yticks(np.arange(len(sources)) + 0.5, map(str, range(1, len(sources) + 1)))
     ax.set_ylabel("shuffle")
     count = f"the first {len(sources)} of " * (len(every) > len(sources)) + style.counted(len(every), "shuffle")
-    ax.set_title(f"{count} of one plane" + f"; lane {lane} reads along the red lines" * (lane in reader))
+    ax.set_title(f"{count} of one warp" + f"; lane {lane} reads along the red lines" * (lane in reader))
     return ax
 
 
 class Span(NamedTuple):
-    plane: int
+    warp: int
     activity: str
     start: int
     stop: int
@@ -65,44 +68,48 @@ class Span(NamedTuple):
 
 class Timeline(NamedTuple):
     spans: list[Span]
-    barriers: list[tuple[int, int]]  # a plane, and when it goes on
+    barriers: list[tuple[int, int]]  # a warp, and the time at which it passes a barrier
 
 
 def timeline_of(run: Run, *, block: int | None = None) -> Timeline:
-    """One block, as if planes ran side by side and a request took a unit of time. A wait ends at the last arrival."""
+    """Lays one block's events out in time, as if its warps ran in parallel and each request took one tick.
+
+    A wait lasts until the last warp has arrived at that barrier.
+    """
     trace = traces.of_first(traces.records(run, block=block), "block")
     events = trace[traces.firsts(trace["step"])][["warp", "op", "space", "index", "asynchronous"]].tolist()
     spans: dict[int, list[Span]] = defaultdict(list)
     clock, rounds = Counter[int](), Counter[tuple[int, int]]()
-    arrivals = Counter[tuple[int, int | None]]()  # the latest at a gate: in one of its rounds, or in any
+    # The latest arrival for each (barrier, round), where the round None stands for any.
+    arrivals = Counter[tuple[int, int | None]]()
     waiting: dict[int, tuple[int, int | None]] = {}
     barriers = []
 
-    def spend(plane: int, activity: str, until: int) -> None:
-        if until > clock[plane]:
-            own = spans[plane]
-            start = own.pop().start if own and own[-1].activity == activity else clock[plane]
-            own.append(Span(plane, activity, start, until))
-            clock[plane] = until
+    def spend(warp: int, activity: str, until: int) -> None:
+        if until > clock[warp]:
+            own = spans[warp]
+            start = own.pop().start if own and own[-1].activity == activity else clock[warp]
+            own.append(Span(warp, activity, start, until))
+            clock[warp] = until
 
-    def release(plane: int) -> None:
-        spend(plane, "wait", arrivals[waiting.pop(plane)])
-        barriers.append((plane, clock[plane]))
+    def release(warp: int) -> None:
+        spend(warp, "wait", arrivals[waiting.pop(warp)])
+        barriers.append((warp, clock[warp]))
 
-    for plane, op, space, gate, asynchronous in events:
-        if plane in waiting:  # it goes on, so all that it waited for are in the trace by now
-            release(plane)
+    for warp, op, space, barrier, asynchronous in events:
+        if warp in waiting:  # the warp has moved on, so the trace has shown every arrival that it waited for
+            release(warp)
         if op in ("barrier", "arrive"):
-            rounds[plane, gate] += 1
-            for meeting in ((gate, rounds[plane, gate]), (gate, None)):
-                arrivals[meeting] = max(arrivals[meeting], clock[plane])
+            rounds[warp, barrier] += 1
+            for meeting in ((barrier, rounds[warp, barrier]), (barrier, None)):
+                arrivals[meeting] = max(arrivals[meeting], clock[warp])
         if op in ("barrier", "wait"):
-            waiting[plane] = (gate, rounds[plane, gate] if op == "barrier" else None)
+            waiting[warp] = (barrier, rounds[warp, barrier] if op == "barrier" else None)
         elif activity := _activity(op, space, asynchronous):
-            spend(plane, activity, clock[plane] + 1)
-    for plane in list(waiting):
-        release(plane)
-    return Timeline([span for plane in sorted(spans) for span in spans[plane]], barriers)
+            spend(warp, activity, clock[warp] + 1)
+    for warp in list(waiting):
+        release(warp)
+    return Timeline([span for warp in sorted(spans) for span in spans[warp]], barriers)
 
 
 def _activity(op: str, space: str, asynchronous: bool) -> str | None:
@@ -115,20 +122,23 @@ def _activity(op: str, space: str, asynchronous: bool) -> str | None:
 
 @style.styled
 def pipeline(run: Run, *, block: int | None = None, ax: Axes | None = None) -> Axes:
-    """Each plane's loads, waits and computes, in order. Arithmetic is not traced: it shows as reads of the stage."""
+    """Draws each warp's loads, waits and compute in order.
+
+    Arithmetic is not traced, so compute shows as shared loads.
+    """
     spans, barriers = timeline_of(run, block=block)
     if not spans:
         return style.say(ax, "The trace has no requests of such a block.")
-    plane, activity, start, stop = map(np.array, zip(*spans, strict=True))
-    ax = style.axes(ax, max(1.0 + min(0.26 * (plane.max() + 1), 4.0), style.key_height(len(set(activity)))))
-    style.boxes(ax, start, plane - 0.38, stop - start, 0.76, [_ACTIVITIES[name] for name in activity])
+    warp, activity, start, stop = map(np.array, zip(*spans, strict=True))
+    ax = style.axes(ax, max(1.0 + min(0.26 * (warp.max() + 1), 4.0), style.key_height(len(set(activity)))))
+    style.boxes(ax, start, warp - 0.38, stop - start, 0.76, [_ACTIVITIES[name] for name in activity])
     if barriers:
         who, when = np.array(barriers).T
         ax.vlines(when, who - 0.5, who + 0.5, color=style.INK, linewidth=1.2, clip_on=False)
-    ax.set(xlim=(0, stop.max()), ylim=(plane.max() + 0.5, -0.5))
+    ax.set(xlim=(0, stop.max()), ylim=(warp.max() + 0.5, -0.5))
     style.index_ticks(ax, 8)
-    ax.set_xlabel("requests in turn (an order, not a timing); black lines are barriers")
-    ax.set_ylabel("plane")
+    ax.set_xlabel("requests in order (not a timing); black lines are barriers")
+    ax.set_ylabel("warp")
     style.key(ax, {name: colour for name, colour in _ACTIVITIES.items() if name in activity})
-    ax.set_title("what each plane does")
+    ax.set_title("what each warp does")
     return ax

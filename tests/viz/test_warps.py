@@ -7,7 +7,7 @@ import workbench as wb
 from pytest_workbench import require
 from tests.viz.support import operands, words
 from workbench import viz
-from workbench.viz.planes import INACTIVE, Span, sources_of, timeline_of
+from workbench.viz.warps import INACTIVE, Span, sources_of, timeline_of
 
 
 def test_shuffles_have_the_traces_sources():
@@ -18,7 +18,7 @@ def test_shuffles_have_the_traces_sources():
             w.shuffle(w.lane, w.plane)
 
     run = exchange.launch(2, 64, trace=True)
-    assert sources_of(run, plane=1).tolist() == [[lane ^ 4 for lane in range(32)], [1] * 8 + [INACTIVE] * 24]
+    assert sources_of(run, warp=1).tolist() == [[lane ^ 4 for lane in range(32)], [1] * 8 + [INACTIVE] * 24]
     every, bold = viz.shuffles(run, lane=5).collections[:2]
     assert len(every.get_segments()) == 32 + 7
     assert [segment[:, 0].tolist() for segment in bold.get_segments()] == [[1, 5], [0, 5]]
@@ -34,7 +34,7 @@ __global__ void uneven(volatile float* x) {
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2])
-def test_a_plane_waits_for_the_last_to_arrive_in_whatever_order_they_ran(seed):
+def test_a_warp_waits_for_the_last_to_arrive_in_whatever_order_they_ran(seed):
     require("ptx")
     run = wb.Kernel.from_cuda(UNEVEN).launch(1, 64, np.zeros(160, "f4"), trace=True, seed=seed)
     spans, barriers = timeline_of(run)
@@ -66,13 +66,13 @@ def test_a_consumer_waits_for_an_mbarrier():
     assert spans[:2] == [Span(0, "wait", 0, 2), Span(0, "global load", 2, 3)]
 
 
-def test_every_request_of_a_specialized_matmul_is_on_its_planes_line():
+def test_every_request_of_a_specialized_matmul_is_on_its_warps_line():
     run = viz.trace_cube(wb.plan_matmul(*operands(256, 256, 512, "f2"), algorithm="specialized_mma")).run
     accesses = run.trace[run.trace.space != ""]
     spans, busy = timeline_of(run).spans, Counter()
     for span in spans:
-        busy[span.plane] += (span.stop - span.start) * (span.activity != "wait")
+        busy[span.warp] += (span.stop - span.start) * (span.activity != "wait")
     assert busy == Counter(warp for warp, _ in set(zip(accesses.warp.tolist(), accesses.step.tolist(), strict=True)))
-    copying, computing = ({span.plane for span in spans if word in span.activity} for word in ("copy", "compute"))
+    copying, computing = ({span.warp for span in spans if word in span.activity} for word in ("copy", "compute"))
     assert max(copying) < min(computing)
     assert len(viz.pipeline(run).collections[0].get_paths()) == len(spans)

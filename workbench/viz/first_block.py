@@ -1,4 +1,7 @@
-"""One cube of a matmul plan, traced with K cut to a few steps: who loads what, and where it lands."""
+"""Figures of which thread loads each element of a matmul's operands, and where it lands in shared memory.
+
+They come from a trace of the plan's first block, on a problem that is cut down to a few steps along k.
+"""
 
 import functools
 import math
@@ -26,9 +29,9 @@ _LEAST_STEPS = 4
 
 
 @dataclass(frozen=True)
-class Cube:
-    plan: Plan  # of the cut problem
-    run: Run  # of its first cube
+class TracedBlock:
+    plan: Plan  # of the cut-down problem
+    run: Run  # of its first block
 
     @property
     def steps(self) -> int:
@@ -36,22 +39,20 @@ class Cube:
         return ceil_div(matrices_of(self.plan).k, config.block_tile.k) if config else 0
 
     def owners(self, side: str = "lhs", step: int = 0) -> tuple[Owners, Owners]:
-        """The thread that brings each element of a step: in the matrix, and in the buffer as rows of all the banks."""
+        """Maps the thread that loads each element in one step: over the operand, and over its shared-memory buffer."""
         require_choice("side", side, SIDES)
+        name = "ab"[SIDES.index(side)]
         if not (config := config_of(self.plan)) or not self.steps:
-            name, nothing = "ab"[SIDES.index(side)], Owners.nobody("This plan has no stage that can be drawn.")
-            read = name in dict(self.run.seen.arrays)  # and not a packed copy of it
+            nothing = Owners.nobody("This plan has no stage that can be drawn.")
+            read = name in dict(self.run.seen.arrays)  # False if the kernel reads a packed copy instead
             return owners_in(self.run, name, op="load") if read else nothing, nothing
         if step not in range(self.steps):
-            raise ValueError(f"step is {step!r}, but the traced cube has the steps 0 to {self.steps - 1}.")
+            raise ValueError(f"step is {step!r}, but the traced block has the steps 0 to {self.steps - 1}.")
         operand: InputConfig | Boxes = getattr(config, side)
         stage, matrices, k = operand.stage, matrices_of(self.plan), step * config.block_tile.k
         writers, offsets = self._writers(operand, step), offsets_of(stage)
-        name, names, (top, left), (rows, columns) = (
-            ("a", ("m", "k"), (0, k), (matrices.m, matrices.k))
-            if side == "lhs"
-            else ("b", ("k", "n"), (k, 0), (matrices.k, matrices.n))
-        )
+        names, (top, left) = (("m", "k"), (0, k)) if side == "lhs" else (("k", "n"), (k, 0))
+        rows, columns = (getattr(matrices, axis) for axis in names)
         line = BANKS * BANK_BYTES // stage.itemsize
 
         def landing(row: int, column: int) -> str:
@@ -85,11 +86,11 @@ class Cube:
         return writers
 
 
-def trace_cube(plan: Plan) -> Cube:
-    """Runs the plan's first cube in the emulator, for a few steps along k. It takes no longer at 4096³."""
+def trace_cube(plan: Plan) -> TracedBlock:
+    """Traces the plan's first block in the emulator, for a few steps along k. The problem's size adds no time."""
     matrices = matrices_of(plan)
     if not matrices.out.layout.size:
-        raise ValueError("this plan's result is empty, so it runs no cube.")
+        raise ValueError("this plan's result is empty, so it runs no block.")
     sizes = sizes_of(plan)
     m, n, k = sizes.block_tile if sizes else (SECTOR_BYTES,) * 3
     steps = max(sizes.stages + 1 if sizes else 0, _LEAST_STEPS)
@@ -99,7 +100,10 @@ def trace_cube(plan: Plan) -> Cube:
 
 
 def _cut(extent: int, size: int, count: int) -> int:
-    """About `count` times `size`, with the remainders that the whole has: they decide alignment and bounds checks."""
+    """Cuts an extent down to about `count` tiles of `size`.
+
+    It keeps the remainders that decide alignment and bounds checks.
+    """
     least = (count - 1) * size + 1 if count > 1 else size
     return min(extent, least + (extent - least) % math.lcm(size, SECTOR_BYTES))
 
@@ -114,18 +118,18 @@ def order_of(layout: Layout) -> Literal["C", "F"]:
 
 
 @functools.lru_cache(4)
-def _traced(blueprint: Blueprint, target: Target, *layouts: Layout) -> Cube:
+def _traced(blueprint: Blueprint, target: Target, *layouts: Layout) -> TracedBlock:
     a, b = (np.zeros(layout.shape, layout.dtype, order_of(layout)) for layout in layouts)
     plan = Plan(blueprint, layouts, target)
     runs = zip(plan.launches, plan.inspect(a, b, blocks=[0]), strict=True)
-    return Cube(plan, next(run for launch, run in runs if launch is main_launch(plan)))
+    return TracedBlock(plan, next(run for launch, run in runs if launch is main_launch(plan)))
 
 
 def loading(plan: Plan, side: str = "lhs", *, step: int = 0, close_up: bool = False, ax: Axes | None = None) -> Axes:
-    """The lane that loads each element of "lhs" or "rhs", in one step of a matmul's first cube."""
+    """Draws the lane that loads each element of "lhs" or "rhs", in one step of a matmul's first block."""
     return draw_owners(trace_cube(plan).owners(side, step)[0], ax, close_up=close_up)
 
 
 def stage(plan: Plan, side: str = "lhs", *, step: int = 0, close_up: bool = False, ax: Axes | None = None) -> Axes:
-    """Where the elements of `loading` land: the stage's buffer, as rows of 32 banks."""
+    """Draws where the elements of `loading` land in shared memory, as rows of 32 banks."""
     return draw_owners(trace_cube(plan).owners(side, step)[1], ax, close_up=close_up)
