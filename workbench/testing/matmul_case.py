@@ -123,7 +123,8 @@ class MatmulCase(Case):
     @property
     def layers(self) -> dict[str, set[str]]:
         """Which kernel features the case really exercises, for the coverage table of `workbench verify`."""
-        launches, blueprint = (plan := self.plan()).launches, plan.blueprint
+        plan = self.plan()
+        launches, blueprint = plan.launches, plan.blueprint
         used = {
             "recipe": {self.recipe if isinstance(self.recipe, str) else "drawn blueprint"},
             "operands": {short_name(np.dtype(name)) for name in (self.a_type, self.b_type)},

@@ -119,9 +119,8 @@ def waves_of(source: Plan | Run, array: str = "out", *, wave: int | None = None)
 def _planned_waves(plan: Plan, config: LayeredConfig | PersistentConfig, wave: int) -> Waves:
     """A cluster counts as one block, and each part of a split K as one matrix of the batch."""
     whole = matrices_of(plan)
-    turns = (
-        config.global_partition if isinstance(config, LayeredConfig) else TileCounts._make((*plan.blueprint.cluster, 1))
-    )
+    cluster = TileCounts._make((*plan.blueprint.cluster, 1))
+    turns = config.global_partition if isinstance(config, LayeredConfig) else cluster  # output tiles of one block
     extents = whole.m, whole.n, whole.batches * whole.parts
     covered = config.block_tile.m * turns.m, config.block_tile.n * turns.n
     counts = whole.tile_counts(*covered, turns.batches)
@@ -165,7 +164,8 @@ def cube_order(source: Plan | Run, array: str = "out", *, wave: int | None = Non
         waves = waves_of(source, array, wave=wave)
     except Unavailable as reason:
         return style.say(ax, str(reason))
-    ax, (rows, columns) = style.axes(ax, 3.8, 5.2), waves.blocks.shape
+    ax = style.axes(ax, 3.8, 5.2)
+    rows, columns = waves.blocks.shape
     number, within = np.divmod(waves.blocks, waves.size)
     colours = style.paled(style.cycled(number), 0.35 + 0.55 * within / min(waves.size, waves.blocks.max() + 1))
     colours[waves.blocks == NOBODY] = 1

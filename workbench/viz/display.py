@@ -69,7 +69,8 @@ def _(plan: Plan) -> str:
 def _(run: Run) -> str:
     parts = [markup.text("\n".join(run.heading()))]
     if run.seen.counters is not None:
-        (headings, *rows), colours = run.table(), heat_of(run).colours
+        headings, *rows = run.table()
+        colours = heat_of(run).colours
         cells = [[markup.cell(heading, "text-align:right", "th") for heading in headings]]
         for (place, instructions, lanes, *counts, source), shades in zip(rows, [*colours, None], strict=True):
             styles = ["font-weight:bold"] * (1 + len(counts))

@@ -49,7 +49,8 @@ class TracedBlock:
         if step not in range(self.steps):
             raise ValueError(f"step is {step!r}, but the traced block has the steps 0 to {self.steps - 1}.")
         operand: InputConfig | Boxes = getattr(config, side)
-        stage, matrices, k = operand.stage, matrices_of(self.plan), step * config.block_tile.k
+        stage, matrices = operand.stage, matrices_of(self.plan)
+        k = step * config.block_tile.k
         writers, offsets = self._writers(operand, step), offsets_of(stage)
         names, (top, left) = (("m", "k"), (0, k)) if side == "lhs" else (("k", "n"), (k, 0))
         rows, columns = (getattr(matrices, axis) for axis in names)
@@ -74,14 +75,17 @@ class TracedBlock:
         )
 
     def _writers(self, operand: InputConfig | Boxes, step: int) -> NDArray:
-        stage, (turn, buffer) = operand.stage, divmod(step, operand.stage.buffers)
+        """The thread that stores each element of the buffer that this step fills."""
+        stage = operand.stage
+        turn, buffer = divmod(step, stage.buffers)
         stores = traces.records(self.run, op="store")
         stores = stores[stores["space"] == "shared"]
         record, offsets = traces.elements(stores, stage.itemsize)
         offsets = offsets - (operand.start + buffer * stage.bytes) // stage.itemsize
         inside = (offsets >= 0) & (offsets < stage.elements)
         record, offsets = record[inside], offsets[inside]
-        writers, now = np.full(stage.bytes // stage.itemsize, NOBODY), traces.turns(offsets) == turn
+        now = traces.turns(offsets) == turn  # the stores of this use of the buffer
+        writers = np.full(stage.bytes // stage.itemsize, NOBODY)
         writers[offsets[now]] = stores["thread"][record[now]]
         return writers
 

@@ -90,7 +90,8 @@ def pictures_of(plan: Plan, side: str, step: int, *, hover: bool = True) -> str:
 
 def check(plan: Plan) -> str:
     """Runs a cut-down problem with random values on every available backend. Raises if anything is wrong."""
-    cut, random = Plan(plan.blueprint, trace_cube(plan).plan.inputs, plan.target), np.random.default_rng(0)
+    cut = Plan(plan.blueprint, trace_cube(plan).plan.inputs, plan.target)
+    random = np.random.default_rng(0)
 
     def operand(layout: Layout) -> NDArray:
         values = random.standard_normal(layout.shape) if layout.dtype in FLOATS else random.integers(0, 9, layout.shape)

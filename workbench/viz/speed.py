@@ -71,7 +71,8 @@ def roofline(results: Results, points: Iterable[Point] = (), *, ax: Axes | None 
     bandwidth, peaks, pairs = roofline_of(results)
     if not pairs:
         return style.say(ax, "These results hold no matmul that was timed on a GPU.")
-    own, (ours, theirs) = list(points), zip(*pairs, strict=True)
+    own = list(points)
+    ours, theirs = zip(*pairs, strict=True)
     if any(min(point[1:]) <= 0 for point in own):
         raise ValueError("a point's operations, bytes and microseconds must be positive.")
     ax, every = style.axes(ax, 4.6), [*ours, *theirs, *own]

@@ -36,7 +36,7 @@ def as_run(run: Run | Sequence[Run]) -> Run:
 
 def records(run: Run, array: str | None = None, **wanted: Unpack[Filter]) -> NDArray:
     """The trace's records that match the filters. A filter of None matches anything."""
-    if (trace := (run := as_run(run)).seen.trace) is None:
+    if (trace := as_run(run).seen.trace) is None:
         raise ValueError("this figure is drawn from a trace. Launch with trace=True, on a CPU backend.")
     if unknown := wanted.keys() - Filter.__annotations__.keys():
         raise TypeError(f"there is no keyword {min(unknown)}. Narrow a trace by {', '.join(Filter.__annotations__)}.")

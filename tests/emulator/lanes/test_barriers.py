@@ -53,7 +53,7 @@ def test_groups_of_planes_name_barriers_of_their_own():
     [
         (lambda w: w.sync(16), "not 16"),
         (lambda w: w.sync(-1), "not -1"),
-        (lambda w: w.sync(w.lane % 2), "name the same"),
+        (lambda w: w.sync(w.lane % 2), "lanes must agree"),
         (lambda w: w.sync(1, 48), "48 threads"),
         (lambda w: w.arrive(1, 0), "0 threads"),
     ],

@@ -49,10 +49,10 @@ def test_a_huge_grid_takes_little_memory(seed):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("cubes_at_once", [1, 3, 256])
+@pytest.mark.parametrize("blocks_at_once", [1, 3, 256])
 @pytest.mark.parametrize("check", [False, True])
-def test_results_do_not_depend_on_which_cubes_run_together(monkeypatch, cubes_at_once, check):
-    monkeypatch.setattr("workbench.emulator.lanes.launch.CHUNK_CUBES", cubes_at_once)
+def test_results_do_not_depend_on_which_cubes_run_together(monkeypatch, blocks_at_once, check):
+    monkeypatch.setattr("workbench.emulator.lanes.launch.CHUNK_BLOCKS", blocks_at_once)
 
     def kernel(w, out, base):
         with w.where(w.cube == 2):

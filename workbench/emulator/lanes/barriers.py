@@ -26,37 +26,38 @@ class Barriers:
         self._stalls = 0  # consecutive turns in which a role only waited; a full round of them is a deadlock
         self._roles = 0
 
-    def arrive(self, flow: Flow, barrier: Operand, units: int | None, *, wait: bool) -> None:
+    def arrive(self, flow: Flow, barrier: Operand, threads: int | None, *, wait: bool) -> None:
         chunk = self._chunk
-        if units is not None and (units <= 0 or units % PLANE):
-            raise ValueError(f"a barrier counts whole warps, so it cannot wait for {units} threads.")
-        planes = np.asarray(flow.active.any(axis=2))
-        self._require_present(flow, planes[..., None])
-        numbers, arriving = self._numbers(flow, as_value(barrier, I32)), np.zeros_like(self._arrived)
-        np.add.at(arriving, (numbers[planes], planes.nonzero()[0]), 1)
+        if threads is not None and (threads <= 0 or threads % PLANE):
+            raise ValueError(f"a barrier counts whole warps, so it cannot wait for {threads} threads.")
+        warps = np.asarray(flow.active.any(axis=2))
+        self._require_present(flow, warps[..., None])
+        numbers = self._numbers(flow, as_value(barrier, I32))
+        arriving = np.zeros_like(self._arrived)  # warps, by barrier and block
+        np.add.at(arriving, (numbers[warps], warps.nonzero()[0]), 1)
         if watcher := chunk.watcher:
             if watcher.stepper:
                 offer_stop(flow, watcher.stepper)
             watcher.count(flow.active)
             watcher.trace("barrier" if wait else "arrive", flow.active, numbers[..., None])
-            self._meet(planes, m.ARRIVE, numbers)
+            self._meet(warps, m.ARRIVE, numbers)
         self._arrived += arriving
-        fills = -(-self._arrived // self._expected(units))  # phases until all these warps pass
+        fills = -(-self._arrived // self._expected(threads))  # phases until the last of these warps is released
         due = np.where(arriving, self._phase + fills, 0)
 
         def waiting() -> NDArray:
-            cubes: NDArray = np.asarray((self._settle(arriving > 0, units) < due).any(axis=0))[:, None, None] & wait
-            if flow.pause is None and cubes.any():
-                self._require_present(flow, cubes)
-            return cubes & flow.active if cubes.any() else cubes
+            blocks: NDArray = np.asarray((self._settle(arriving > 0, threads) < due).any(axis=0))[:, None, None] & wait
+            if flow.pause is None and blocks.any():
+                self._require_present(flow, blocks)
+            return blocks & flow.active if blocks.any() else blocks
 
         what = (
-            f"barrier {numbers[planes][0] if planes.any() else 0} never fills: all threads are waiting or have "
+            f"barrier {numbers[warps][0] if warps.any() else 0} never fills: all threads are waiting or have "
             "ended. Check that the arrivals match, and let a role with no more barriers to meet call w.exit()."
         )
         self.wait_while(flow, waiting, what)
         if wait:
-            self._meet(planes, m.PASS, numbers)
+            self._meet(warps, m.PASS, numbers)
 
     def leave(self, flow: Flow) -> None:
         """Counts lanes that exit as having arrived at the block's next barrier."""
@@ -75,10 +76,10 @@ class Barriers:
     def note_progress(self) -> None:
         self._stalls = 0
 
-    def _meet(self, planes: NDArray, what: int, numbers: NDArray) -> None:
+    def _meet(self, warps: NDArray, what: int, numbers: NDArray) -> None:
         if self._chunk.watcher and self._chunk.check:
             phases = np.take_along_axis(self._phase.T, numbers, axis=1)
-            self._chunk.watcher.event(planes, what, numbers, phases, what == m.PASS)
+            self._chunk.watcher.event(warps, what, numbers, phases, what == m.PASS)
 
     def _numbers(self, flow: Flow, barrier: Value) -> NDArray:
         """The number of the barrier that each warp names."""
@@ -89,12 +90,12 @@ class Barriers:
             raise ValueError(f"barriers run from 0 to 15, and a warp's lanes must agree, not {numbers[wrong][0]}.")
         return np.asarray(first[..., 0].clip(0, BARRIERS - 1))
 
-    def _expected(self, units: int | None) -> NDArray | int:
-        return units // PLANE if units else np.maximum(self._chunk.live.any(axis=2).sum(axis=1), 1)
+    def _expected(self, threads: int | None) -> NDArray | int:
+        return threads // PLANE if threads else np.maximum(self._chunk.live.any(axis=2).sum(axis=1), 1)
 
-    def _settle(self, barriers: NDArray, units: int | None) -> NDArray:
+    def _settle(self, barriers: NDArray, threads: int | None) -> NDArray:
         """Completes the phases of those `barriers` that have filled, and returns every barrier's phase."""
-        expected = self._expected(units)
+        expected = self._expected(threads)
         filled = self._arrived // expected * barriers
         self._arrived -= filled * expected
         self._phase += filled

@@ -30,7 +30,8 @@ class Copies:
 
     def issue(self, targets: NDArray, sources: NDArray, lengths: NDArray, width: int, stray: str) -> None:
         site = self._watcher.site() if self._watcher else 0
-        self._pending.append(copy := _Copy(targets, sources, lengths, width, np.zeros(len(targets), np.int32), site))
+        copy = _Copy(targets, sources, lengths, width, np.zeros(len(targets), np.int32), site)
+        self._pending.append(copy)
         self._watch(copy, targets, m.PENDING, stray)
 
     def commit(self, lanes: NDArray) -> None:
@@ -47,5 +48,5 @@ class Copies:
 
     def _watch(self, copy: _Copy, targets: NDArray, how: int, stray: str = "") -> None:
         if watcher := self._watcher:
-            copy_all(watcher.planes, targets, copy.sources * (targets != 0), copy.lengths, copy.width, how, copy.site)
+            copy_all(watcher.warps, targets, copy.sources * (targets != 0), copy.lengths, copy.width, how, copy.site)
             watcher.review(stray)

@@ -33,7 +33,7 @@ from workbench.emulator.sanitizer.reports import SPEC
 from workbench.emulator.sanitizer.watch import Observations
 
 CHUNK_LANES = 2**14  # enough to hide Python's cost per operation, few enough for values to stay in cache
-CHUNK_CUBES = 256  # bounds the shared memory that is resident
+CHUNK_BLOCKS = 256  # bounds the shared memory that is resident
 # Arguments up to this size get shadow memory at once. A larger one may restart the launch when it is first written,
 # which repeats the kernel's Python side effects, such as printing.
 _EAGER_BYTES = 2**21
@@ -54,18 +54,18 @@ def launch_spec(
     how: Emulation,
 ) -> Observations:
     _require_subnormals()
-    target, watch, cubes, seed = how.target, how.watch, how.clusters, how.seed
+    target, watch, blocks, seed = how.target, how.watch, how.clusters, how.seed  # `blocks` is None if all are to run
     regions: list[Region] = []
     bound = [_bind(arg, regions) for arg in args]
-    count = geometry.grid.size if cubes is None else len(cubes)
-    size, sites = min(CHUNK_LANES // round_up(geometry.block.size, PLANE), CHUNK_CUBES), Sites()
-
-    order = array.array("q") if seed or cubes is not None else None  # the blocks, in the order that they ran
+    count = geometry.grid.size if blocks is None else len(blocks)
+    size = min(CHUNK_LANES // round_up(geometry.block.size, PLANE), CHUNK_BLOCKS)
+    sites = Sites()
+    order = array.array("q") if seed or blocks is not None else None  # the blocks, in the order that they ran
 
     def run(monitor: Monitor | None) -> None:
         watcher = Watcher(monitor, sites, min(size, count)) if monitor else None
         for start, chosen in zip(range(0, count, size), _in_chunks(count, size, seed), strict=True):
-            resident = np.asarray(chosen if cubes is None else [cubes[x] for x in chosen], np.int64)
+            resident = np.asarray(chosen if blocks is None else [blocks[x] for x in chosen], np.int64)
             positions = range(start, start + len(resident))
             if watcher and order is not None:
                 order[start : positions.stop] = array.array("q", resident.tobytes())

@@ -69,18 +69,18 @@ class MBarrier:
 
     def _finish(self, started: _Started) -> None:
         lane, copy, _ = started
-        cube = lane // self._chunk.units.size
+        block = lane // self._chunk.threads.size
         if watcher := self._chunk.watcher:
-            plane = np.arange(len(watcher.planes)) == lane // PLANE
-            watcher.event(plane, m.SIGNAL, self._gate, mbarriers.phase_of(self._words[cube]))
+            warp = np.arange(len(watcher.warps)) == lane // PLANE
+            watcher.event(warp, m.SIGNAL, self._gate, mbarriers.phase_of(self._words[block]))
         self._watch(started, m.COMPLETES | m.BY_SIGNAL)
         copy.carry_out()
-        self._require_in_range(-1 if mbarriers.complete_bytes(int(self._hosts[cube, 0, 0]), copy.size) else lane)
+        self._require_in_range(-1 if mbarriers.complete_bytes(int(self._hosts[block, 0, 0]), copy.size) else lane)
 
     def _watch(self, started: _Started, how: int) -> None:
         if watcher := self._chunk.watcher:
-            plane, lane = divmod(started.lane, PLANE)
-            bulk_copy(watcher.planes[plane], lane, *started.copy.pieces(), how, started.site)
+            warp, lane = divmod(started.lane, PLANE)
+            bulk_copy(watcher.warps[warp], lane, *started.copy.pieces(), how, started.site)
             watcher.review()
 
     def _meet(self, flow: Flow, what: int, op: str | None = None) -> None:

@@ -192,7 +192,7 @@ class Pointer:
                 "load_matrices reads 1, 2 or 4 matrices from shared memory, of elements of up to 32 bits, and "
                 f"transposes those of 16. It was given {count} of {self!r}."
             )
-        flow.require_whole_planes("load_matrices")
+        flow.require_whole_warps("load_matrices")
         flow.sync_lanes()
         data, marks = self._read(flow, index, 4 * per_word, m.MATRIX, flow.active & (np.arange(PLANE) < 8 * count))
         flow.sync_lanes()

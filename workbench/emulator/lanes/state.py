@@ -27,12 +27,12 @@ def union(first: NDArray | None, second: NDArray | None) -> NDArray | None:
 class Chunk:
     """A group of blocks that run in lockstep. Every per-lane array has the shape (blocks, warps, 32)."""
 
-    def __init__(self, geometry: Geometry, cubes: NDArray, target: Target, watcher: Watcher | None) -> None:
-        self.geometry, self.cubes, self.target, self.watcher = geometry, cubes, target, watcher
+    def __init__(self, geometry: Geometry, blocks: NDArray, target: Target, watcher: Watcher | None) -> None:
+        self.geometry, self.blocks, self.target, self.watcher = geometry, blocks, target, watcher
         self.check = bool(watcher and watcher.check)
-        self.shape = (len(cubes), ceil_div(geometry.block.size, PLANE), PLANE)
-        self.units = np.arange(self.shape[1] * PLANE, dtype=np.int32).reshape(self.shape[1:])
-        self.live = self.spread(self.units < geometry.block.size)  # lanes that exist and have not exited
+        self.shape = (len(blocks), ceil_div(geometry.block.size, PLANE), PLANE)
+        self.threads = np.arange(self.shape[1] * PLANE, dtype=np.int32).reshape(self.shape[1:])
+        self.live = self.spread(self.threads < geometry.block.size)  # lanes that exist and have not exited
         self.suspect_loops = 0  # loops that are suspected of spinning
         self.digest = 0  # a hash of the values and addresses made while any loop is suspected
         self.reads = 0
@@ -54,9 +54,9 @@ class Chunk:
 
     def fault(self, kind: FaultKind, what: str, lane: SupportsInt) -> KernelFault:
         """Makes a fault at the kernel's current line. `lane` is a flat index into the whole chunk."""
-        cube, unit = divmod(int(lane), self.units.size)
-        block, thread = self.geometry.grid.unravel(int(self.cubes[cube])), self.geometry.block.unravel(unit)
-        return kernel_fault(kind, what, kernel_lines(), block, thread)
+        resident, thread = divmod(int(lane), self.threads.size)
+        block_idx = self.geometry.grid.unravel(int(self.blocks[resident]))
+        return kernel_fault(kind, what, kernel_lines(), block_idx, self.geometry.block.unravel(thread))
 
 
 @dataclass
@@ -86,7 +86,7 @@ class Flow:
         if self.chunk.check and not self.whole:
             self.outside = self.chunk.mark(self.chunk.live & ~self.active, m.MASKED)
 
-    def require_whole_planes(self, operation: str) -> None:
+    def require_whole_warps(self, operation: str) -> None:
         if not self.whole and (absent := self.active.any(axis=2, keepdims=True) & ~self.active).any():
             what = f"{operation} needs all 32 lanes of a warp, but this one is masked off, has exited or is absent."
             raise self.chunk.fault("bad_shuffle", what, absent.argmax())

@@ -21,19 +21,19 @@ from workbench.emulator.sanitizer.watch import Stepper
 
 
 class _PausedSpec:
-    def __init__(self, flow: Flow, cube: int, frame: FrameType | None) -> None:
-        self._chunk, self._cube, self._frames = flow.chunk, cube, kernel_frames(frame)
+    def __init__(self, flow: Flow, block: int, frame: FrameType | None) -> None:
+        self._chunk, self._block, self._frames = flow.chunk, block, kernel_frames(frame)
         self.lines, self.active = kernel_lines(frame), self._per_thread(flow.active)
 
     def _per_thread(self, data: Any) -> NDArray:
-        return np.array(self._chunk.spread(data)[self._cube].ravel()[: self._chunk.geometry.block.size])
+        return np.array(self._chunk.spread(data)[self._block].ravel()[: self._chunk.geometry.block.size])
 
     def shared(self) -> dict[str, NDArray]:
         arrays = self._chunk.watcher.arrays if self._chunk.watcher else []
         regions = [region for region, _ in arrays if region.space == "shared"]
         for region in filter(lambda region: region.unnamed, regions):
             name_after_variable(region, self._frames)
-        return {region.name: region.copy_of(self._cube) for region in regions}
+        return {region.name: region.copy_of(self._block) for region in regions}
 
     def values(self, line: int | None) -> dict[str, NDArray]:
         if line is not None:
@@ -52,9 +52,9 @@ class _PausedSpec:
 def offer_stop(flow: Flow, stepper: Stepper, frame: FrameType | None = None) -> None:
     """Pauses if the debugger wants to stop here: at the start of `frame`'s line, or with no frame at a barrier."""
     if stepper.stops_at(kernel_lines(frame)[:1] if frame else (), barrier=frame is None):
-        for cube in np.flatnonzero(flow.chunk.cubes == stepper.block).tolist():
-            if flow.active[cube].any():
-                stepper.pause(_PausedSpec(flow, cube, frame))
+        for block in np.flatnonzero(flow.chunk.blocks == stepper.block).tolist():
+            if flow.active[block].any():
+                stepper.pause(_PausedSpec(flow, block, frame))
 
 
 def follow_lines(stepper: Stepper, frame: FrameType, event: str, _: object) -> Any:

@@ -34,7 +34,7 @@ def mma(a: Sequence[Value], b: Sequence[Value], c: Sequence[Value]) -> list[Valu
     are f32, or f64 for f64, or i32 or u32 for integers.
     """
     flow, dtype = current_flow(), _input_type(a, b, c)
-    flow.require_whole_planes("mma")
+    flow.require_whole_warps("mma")
     depth = DEPTH_BYTES // dtype.itemsize
     per_register = max(depth // 8, 1)
     rows = _pooled(flow.chunk, a, _layout(lhs_fragment(ROWS, per_register), ROWS, depth))
@@ -67,7 +67,7 @@ def wgmma(a: SharedTile, b: SharedTile, c: Sequence[Value]) -> list[Value]:
             "of f16 or bf16, or if both are K_MAJOR of f32, i8 or u8; and 8, 16, ... or 128 values of c: f32, or i32 "
             "for integers."
         )
-    flow.require_whole_planes("wgmma")
+    flow.require_whole_warps("wgmma")
     flow.sync_lanes()
     rows, columns = _read(flow.chunk, a, ROWS, transposed=True), _read(flow.chunk, b, 2 * len(c))
     return _multiplied(flow, "wgmma", dtype, rows, columns, c)
@@ -83,12 +83,13 @@ class _Pooled(NamedTuple):
 def _multiplied(flow: Flow, instruction: str, dtype: DType, a: _Pooled, b: _Pooled, c: Sequence[Value]) -> list[Value]:
     chunk, depth, columns = flow.chunk, DEPTH_BYTES // dtype.itemsize, len(c) * PLANE // ROWS
     flow.count_instruction(ROWS * columns * depth)
-    sums, marks = _pooled(chunk, c, layout := _layout(accumulator_fragment(ROWS), ROWS, columns))
+    layout = _layout(accumulator_fragment(ROWS), ROWS, columns)
+    sums, marks = _pooled(chunk, c, layout)
     name = _INPUTS[dtype]
     rule = chunk.target.architecture.sum_rule(instruction, name)
     multiply = tensor_core(TensorOp(name, name, _SUMS[c[0].dtype], depth, rule)).from_python
-    planes = np.flatnonzero(flow.active[..., 0])
-    starts = [(x.ctypes.data + planes * x.strides[0]).tolist() for x in (a.bits, b.bits, sums)]
+    warps = np.flatnonzero(flow.active[..., 0])
+    starts = [(x.ctypes.data + warps * x.strides[0]).tolist() for x in (a.bits, b.bits, sums)]
     for addresses in zip(*starts, strict=True):
         multiply(*addresses, columns)
 
@@ -114,13 +115,13 @@ def _read(chunk: Chunk, tile: SharedTile, lines: int, *, transposed: bool = Fals
     Unless `transposed`, it is stored line by line.
     """
     dtype, lane = tile.shared.dtype, np.arange(PLANE, dtype=I32)
-    depth, planes = DEPTH_BYTES // dtype.itemsize, math.prod(chunk.shape[:2])
+    depth, warps = DEPTH_BYTES // dtype.itemsize, math.prod(chunk.shape[:2])
     line, k = (lane // 2, lane % 2 * (depth // 2)) if tile.K_MAJOR else (lane % 2 * 8, lane // 2)
 
     def gathered(pieces: Iterable[NDArray], held_as: DType) -> NDArray:
         elements = np.moveaxis(np.stack([*pieces], axis=-2), 0, -1)
-        blocks = elements.reshape(planes, -1, 16, depth)
-        return np.ascontiguousarray(blocks.mT if transposed == tile.K_MAJOR else blocks, held_as).reshape(planes, -1)
+        tiles = elements.reshape(warps, -1, 16, depth)
+        return np.ascontiguousarray(tiles.mT if transposed == tile.K_MAJOR else tiles, held_as).reshape(warps, -1)
 
     places = ((Value(chunk.spread(first + line)), Value(chunk.spread(k))) for first in range(0, lines, 16))
     data, marks = zip(*(tile.shared.load_for_tensor_cores(tile.address(*place)) for place in places), strict=True)

@@ -52,16 +52,16 @@ class Warp:
 
     def __init__(self, chunk: Chunk) -> None:
         self._chunk = chunk
-        self._cubes = chunk.cubes[:, None, None]
-        self._lanes = chunk.spread(chunk.units % PLANE)
+        self._blocks = chunk.blocks[:, None, None]
+        self._lanes = chunk.spread(chunk.threads % PLANE)
         self._shared_bytes = chunk.geometry.shared_bytes
         self._local_bytes = 0
         self._arrays: list[Region] = []  # kept alive, since a copy in flight may outlast every pointer to one
         self._mbarriers = 0
         self._barriers = Barriers(chunk)
         self.grid_dim, self.block_dim = chunk.geometry.grid, chunk.geometry.block
-        self.thread_idx = Coordinates(chunk, self.block_dim.unravel(chunk.units))
-        self.block_idx = Coordinates(chunk, self.grid_dim.unravel(self._cubes))
+        self.thread_idx = Coordinates(chunk, self.block_dim.unravel(chunk.threads))
+        self.block_idx = Coordinates(chunk, self.grid_dim.unravel(self._blocks))
 
     # Indices. They are i32, or i64 where the grid needs it.
 
@@ -72,12 +72,12 @@ class Warp:
     @property
     def plane(self) -> Value:
         """The warp's index in its block."""
-        return Value(self._chunk.spread(self._chunk.units // PLANE))
+        return Value(self._chunk.spread(self._chunk.threads // PLANE))
 
     @property
     def unit(self) -> Value:
         """The thread's flat index in its block."""
-        return Value(self._chunk.spread(self._chunk.units))
+        return Value(self._chunk.spread(self._chunk.threads))
 
     @property
     def cube(self) -> Value:
@@ -87,16 +87,16 @@ class Warp:
     @property
     def index(self) -> Value:
         """The warp's flat index in the grid."""
-        return self._in_grid(self._chunk.shape[1], self._chunk.units // PLANE)
+        return self._in_grid(self._chunk.shape[1], self._chunk.threads // PLANE)
 
     @property
     def position(self) -> Value:
         """The thread's flat index in the grid."""
-        return self._in_grid(self.block_dim.size, self._chunk.units)
+        return self._in_grid(self.block_dim.size, self._chunk.threads)
 
-    def _in_grid(self, per_cube: int, within: Any) -> Value:
-        dtype = I32 if self.grid_dim.size * per_cube <= 2**31 else I64
-        return Value(self._chunk.spread((self._cubes * per_cube + within).astype(dtype)))
+    def _in_grid(self, per_block: int, within: Any) -> Value:
+        dtype = I32 if self.grid_dim.size * per_block <= 2**31 else I64
+        return Value(self._chunk.spread((self._blocks * per_block + within).astype(dtype)))
 
     # Variables and memory.
 
@@ -223,7 +223,7 @@ class Warp:
             raise ValueError(f"a shuffle's width must be 1, 2, 4, 8, 16 or 32, not {width}.")
         flow, chunk, sent, b = current_flow(), self._chunk, as_value(value), as_value(operand, I32)
         source = shuffle_source(mode).on_arrays(self._lanes, b.data, np.int32(shuffle_control(mode, width)))
-        flat = self._plane_starts + np.where(source < 0, self._lanes, source)
+        flat = self._warp_starts + np.where(source < 0, self._lanes, source)
         data = chunk.spread(sent.data).take(flat)
         undefined = None if sent.undefined is None else sent.undefined.take(flat)
         if not flow.whole:
@@ -236,7 +236,7 @@ class Warp:
         return derived(data, (b,), undefined)
 
     @functools.cached_property
-    def _plane_starts(self) -> NDArray:
+    def _warp_starts(self) -> NDArray:
         return np.arange(self._lanes.size).reshape(self._chunk.shape) - self._lanes
 
     def ballot(self, condition: Operand) -> Value:

@@ -39,20 +39,21 @@ def lane_masks(lanes: NDArray) -> NDArray:
 
 
 class Watcher:
-    def __init__(self, monitor: Monitor, sites: Sites, most_cubes: int) -> None:
+    def __init__(self, monitor: Monitor, sites: Sites, most_blocks: int) -> None:
         self.monitor, self._sites, self._state = monitor, sites, monitor.state
         watch = monitor.watch
         self.check, self.stepper = watch.check, watch.stepper
         self._counts, self._traces = watch.count, watch.trace is not False
-        self._resident = monitor.planes(most_cubes)
-        self.planes = self._resident.addresses
+        self._resident = monitor.planes(most_blocks)
+        self.warps = self._resident.addresses
         self.arrays: list[tuple[Region, NDArray]] = []  # shared and local, with their marks
         self._marks: dict[tuple[int, int], int] = {}
 
-    def begin(self, positions: Sequence[int], cubes: NDArray) -> None:
-        per_cube = self.monitor.agents.per_cube
-        self.planes = self._resident.addresses[: len(cubes) * per_cube]
-        self.event(np.ones(len(self.planes), bool), m.BEGIN, np.repeat(positions, per_cube), np.repeat(cubes, per_cube))
+    def begin(self, positions: Sequence[int], blocks: NDArray) -> None:
+        per_block = self.monitor.agents.per_cube
+        self.warps = self._resident.addresses[: len(blocks) * per_block]
+        everyone = np.ones(len(self.warps), bool)
+        self.event(everyone, m.BEGIN, np.repeat(positions, per_block), np.repeat(blocks, per_block))
 
     def end(self, positions: Sequence[int]) -> None:
         self.monitor.ended(positions)
@@ -76,11 +77,11 @@ class Watcher:
             self.monitor.review(lambda: stray)
         self.monitor.spend(_SHARE_OF_GRACE)
 
-    def event(self, planes: Any, what: int, a: Any = 0, b: Any = 0, c: int = 0) -> None:
+    def event(self, warps: Any, what: int, a: Any = 0, b: Any = 0, c: int = 0) -> None:
         """Reports an event for the chosen warps. `a` and `b` are each one number, or have one for each warp."""
-        operands = np.empty((2, len(self.planes)), np.int64)
+        operands = np.empty((2, len(self.warps)), np.int64)
         operands[0], operands[1] = np.ravel(a), np.ravel(b)
-        batches.event_all(self.planes, planes.ravel(), what, operands[0], operands[1], c)
+        batches.event_all(self.warps, warps.ravel(), what, operands[0], operands[1], c)
         self.review()
 
     def sync_lanes(self, active: NDArray, live: NDArray) -> None:
@@ -99,14 +100,14 @@ class Watcher:
         self._access(addresses, bits, marks, how | m.WRITE)
 
     def _access(self, addresses: NDArray, bits: NDArray, marks: NDArray, how: int, stray: str = "") -> NDArray | None:
-        marked = batches.access_all(self.planes, addresses, bits[..., None].view(np.uint8), marks, how, self.site())
+        marked = batches.access_all(self.warps, addresses, bits[..., None].view(np.uint8), marks, how, self.site())
         self.review(stray)
         return marks if marked else None
 
     def origin(self, kind: int) -> int:
         """The mark for the undefined values that this line makes."""
         if (key := (kind, self.site())) not in self._marks:
-            self._marks[key] = batches.one_event(self.planes[0], m.ORIGIN, *key, 0, 0)
+            self._marks[key] = batches.one_event(self.warps[0], m.ORIGIN, *key, 0, 0)
         return self._marks[key]
 
     def used_undefined(self, undefined: NDArray, use: int) -> None:
@@ -114,20 +115,20 @@ class Watcher:
         marks, site = undefined.ravel(), self.site()
         for lane in sorted(np.unique(marks, return_index=True)[1].tolist()):
             if marks[lane]:
-                plane, note = self.planes[lane // PLANE], m.UNDEFINED | use << 8
-                batches.one_event(plane, m.NOTE, note, site, lane % PLANE, int(marks[lane]))
+                warp, note = self.warps[lane // PLANE], m.UNDEFINED | use << 8
+                batches.one_event(warp, m.NOTE, note, site, lane % PLANE, int(marks[lane]))
         self.review()
 
     def count(self, active: NDArray, multiply_adds: int = 0) -> None:
         """Counts one instruction for each warp that has an active lane."""
         if self._counts:
-            planes = int(np.count_nonzero(active.any(axis=2)))
+            warps = int(np.count_nonzero(active.any(axis=2)))
             batches.tally(
-                self.monitor.address, self.site(), planes, int(np.count_nonzero(active)), planes * multiply_adds
+                self.monitor.address, self.site(), warps, int(np.count_nonzero(active)), warps * multiply_adds
             )
 
     def trace(self, op: str, active: NDArray, details: Any = 0) -> None:
         if self._traces:
             each = np.broadcast_to(details, active.shape).astype(np.int64).ravel()
-            batches.trace_all(self.planes, lane_masks(active), m.TRACED.index(op), self.site(), each)
+            batches.trace_all(self.warps, lane_masks(active), m.TRACED.index(op), self.site(), each)
             self.review()
