@@ -41,7 +41,7 @@ def test_wrong_filters_are_errors():
         viz.sectors(run, op="read")
     with pytest.raises(TypeError, match="block must be an integer"):
         viz.pipeline(run, block=(0, 0))
-    with pytest.raises(TypeError, match="no keyword plane.* block, warp"):
+    with pytest.raises(TypeError, match=r"no keyword plane.* block, warp"):
         viz.lanes(run, "x", plane=0)
     with pytest.raises(ValueError, match="count=True"):
         viz.heat(run)
