@@ -92,8 +92,7 @@ class GemvCase(Case):
         if backend != "spec":
             plans["staged"] = ops.plan_gemv(x, w, blueprint=GemvBlueprint(self.chains, tiling=self.tiling))
         for name, plan in plans.items():
-            out = poisoned(self.out_view, plan.result.shape, x.dtype) if self.out_view else None
-            yield name, call_watched(plan, x, w, out, backend)
+            yield name, call_watched(plan, x, w, self.out_view, backend)
 
     def judge(self, result: NDArray) -> None:
         x, w = self.arrays()
@@ -142,8 +141,8 @@ class PowiCase(Case):
     def results(self, backend: Backend) -> Iterator[tuple[str, NDArray]]:
         x, exponent = self.arrays()
         plan = ops.plan_powi(x, exponent, precise=self.precise)
-        out = poisoned(self.out_view, plan.result.shape, x.dtype) if isinstance(self.out_view, View) else None
-        yield "powi", call_watched(plan, x, exponent, x if self.out_view == "in place" else out, backend)
+        out = x if self.out_view == "in place" else self.out_view
+        yield "powi", call_watched(plan, x, exponent, out, backend)
 
     def judge(self, result: NDArray) -> None:
         x, exponent = np.broadcast_arrays(*map(np.asarray, self.arrays()))
@@ -162,14 +161,11 @@ class PowiCase(Case):
                 raise mismatch(what, index, result)
 
 
-def poisoned(view: View, shape: Shape, dtype: Any) -> NDArray:
-    poison(out := view.of(np.empty(shape, dtype)))
-    return out
-
-
-def call_watched(plan: ops.Plan, a: NDArray, b: Any, out: NDArray | None, backend: Backend) -> NDArray:
-    """Runs the plan, and checks that it changed nothing but the elements of `out`."""
-    if out is None:  # unpoisoned memory might still hold another backend's correct result
+def call_watched(plan: ops.Plan, a: NDArray, b: Any, out: NDArray | View | None, backend: Backend) -> NDArray:
+    """Runs the plan, and checks that it changed nothing but the elements of `out`, which a `View` may describe."""
+    if isinstance(out, View):
+        poison(out := out.of(np.empty(plan.result.shape, plan.result.dtype)))
+    elif out is None:  # unpoisoned memory might still hold another backend's correct result
         poison(out := NUMPY.allocator(plan.result, None)())
     buffers = [array.base for array in (a, b, out) if isinstance(array, np.ndarray) and array.base is not None]
 

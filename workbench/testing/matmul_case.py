@@ -23,7 +23,7 @@ from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.runtime.backends import Backend
 from workbench.testing import oracles, values
 from workbench.testing.assertions import assert_same_bits, assert_within_bound
-from workbench.testing.cases import Case, Standing, call_watched, poisoned
+from workbench.testing.cases import Case, Standing, call_watched
 from workbench.testing.values import FloatStyle, Random, View
 
 
@@ -92,9 +92,8 @@ class MatmulCase(Case):
         )
 
     def results(self, backend: Backend) -> Iterator[tuple[str, NDArray]]:
-        (a, b, *_), plan = self.arrays(), self.plan()
-        out = poisoned(self.out_view, plan.result.shape, plan.result.dtype) if self.out_view else None
-        yield "matmul", call_watched(plan, a, b, out, backend)
+        a, b, *_ = self.arrays()
+        yield "matmul", call_watched(self.plan(), a, b, self.out_view, backend)
 
     def standing_on(self, target: Target) -> Standing:
         return standing_of(self.plan(), target)

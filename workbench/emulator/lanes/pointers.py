@@ -86,8 +86,7 @@ class Pointer:
         return Pointer(self._region, self.dtype, self._byte, m.STRONG | m.SIGNALS)
 
     def __getitem__(self, index: Index) -> Value:
-        flow = current_flow()
-        data, marks = self._read(flow, index, 1, self._how)
+        data, marks = self._read(current_flow(), index, 1, self._how)
         return derived(data[0], (), None if marks is None else marks[0])
 
     def __setitem__(self, index: Index, value: Operand) -> None:
@@ -202,10 +201,8 @@ class Pointer:
             rows, columns = fragment(np.arange(PLANE), np.full(PLANE, value))
             return np.ascontiguousarray(elements.transpose(1, 2, 3, 0)[:, :, rows, columns])
 
-        return [
-            derived(handed_out(data, value), (), None if marks is None else handed_out(marks, value))
-            for value in range(count * per_word)
-        ]
+        values = range(count * per_word)
+        return [derived(handed_out(data, i), (), None if marks is None else handed_out(marks, i)) for i in values]
 
     atomic_add, atomic_min, atomic_max, atomic_exch = map(_atomic_method, ("add", "min", "max", "exch"))
     atomic_and, atomic_or, atomic_xor, atomic_inc, atomic_dec = map(_atomic_method, ("and", "or", "xor", "inc", "dec"))
