@@ -23,7 +23,7 @@ class _Started(NamedTuple):
 
 
 class MBarrier:
-    """One for each cube. A phase ends when `count` arrivals have come, and all the bytes that they announced."""
+    """An mbarrier in each block. A phase ends after `count` arrivals, and all the bytes that those announced."""
 
     def __init__(self, chunk: Chunk, barriers: Barriers, count: int, number: int) -> None:
         if not 1 <= count <= mbarriers.MAX_COUNT:
@@ -34,7 +34,7 @@ class MBarrier:
         self._copies: list[_Started] = []
 
     def arrive(self, expect_bytes: Operand = 0) -> None:
-        """Each active lane counts once, and makes the phase wait for so many more bytes."""
+        """Each active lane arrives once, and adds `expect_bytes` to the bytes that the phase waits for."""
         flow, size = current_flow(), as_value(expect_bytes, I64)
         flow.require_defined(size.undefined, m.TO_OPERAND)
         self._meet(flow, m.ARRIVE, "arrive")
@@ -43,7 +43,10 @@ class MBarrier:
         self._barriers.note_progress()
 
     def wait(self, parity: Operand) -> None:
-        """Until the phase with this parity is over. A new mbarrier is in phase 0, so a wait for parity 1 passes."""
+        """Waits until the phase with this parity is over.
+
+        A new mbarrier is in phase 0, so a wait for parity 1 passes.
+        """
         flow, awaited = current_flow(), as_value(parity, I32)
         flow.require_defined(awaited.undefined, m.TO_OPERAND)
 
@@ -56,7 +59,7 @@ class MBarrier:
         self._meet(flow, m.PASS, "wait")
 
     def start_copies(self, flow: Flow, copies: Mapping[int, Copy]) -> None:
-        """By the lane that starts each."""
+        """Starts bulk copies that signal this mbarrier. Their keys are the lanes that issue them."""
         site = self._chunk.watcher.site() if self._chunk.watcher else 0
         for lane, copy in copies.items():
             self._copies.append(_Started(lane, copy, site))
@@ -66,18 +69,18 @@ class MBarrier:
 
     def _finish(self, started: _Started) -> None:
         lane, copy, _ = started
-        cube = lane // self._chunk.units.size
+        block = lane // self._chunk.threads.size
         if watcher := self._chunk.watcher:
-            plane = np.arange(len(watcher.planes)) == lane // PLANE
-            watcher.event(plane, m.SIGNAL, self._gate, mbarriers.phase_of(self._words[cube]))
+            warp = np.arange(len(watcher.warps)) == lane // PLANE
+            watcher.event(warp, m.SIGNAL, self._gate, mbarriers.phase_of(self._words[block]))
         self._watch(started, m.COMPLETES | m.BY_SIGNAL)
         copy.carry_out()
-        self._require_in_range(-1 if mbarriers.complete_bytes(int(self._hosts[cube, 0, 0]), copy.size) else lane)
+        self._require_in_range(-1 if mbarriers.complete_bytes(int(self._hosts[block, 0, 0]), copy.size) else lane)
 
     def _watch(self, started: _Started, how: int) -> None:
         if watcher := self._chunk.watcher:
-            plane, lane = divmod(started.lane, PLANE)
-            bulk_copy(watcher.planes[plane], lane, *started.copy.pieces(), how, started.site)
+            warp, lane = divmod(started.lane, PLANE)
+            bulk_copy(watcher.warps[warp], lane, *started.copy.pieces(), how, started.site)
             watcher.review()
 
     def _meet(self, flow: Flow, what: int, op: str | None = None) -> None:
@@ -90,6 +93,5 @@ class MBarrier:
 
     def _require_in_range(self, lane: int) -> None:
         if lane >= 0:
-            raise self._chunk.fault(
-                "uninitialized", "a count of this mbarrier has left the range 0 to 2**20 - 1.", lane
-            )
+            what = "a count of this mbarrier has left the range 0 to 2**20 - 1."
+            raise self._chunk.fault("uninitialized", what, lane)
