@@ -1,4 +1,4 @@
-"""Launch records: what a plan hands to a backend."""
+"""Launch records, which a plan hands to a backend, and the checks of a launch against a target's limits."""
 
 import enum
 import math
@@ -18,7 +18,6 @@ from workbench.core.targets import (
     MAX_STATIC_SHARED,
     MAX_THREADS,
     PLANE,
-    REGISTERS,
     RESERVED_SHARED,
     SCHEDULERS,
     Target,
@@ -29,7 +28,7 @@ NULL = np.uint64(0)  # in place of an operand that is absent
 
 
 class Record(Protocol):
-    """A dataclass of constants. CUDA gets it as a struct, with a member for each field and property."""
+    """A dataclass of compile-time constants. CUDA gets it as a struct, with a member for each field and property."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
@@ -63,12 +62,14 @@ def as_dim3(name: str, extents: int | Sequence[int]) -> Dim3:
 
 @dataclass(frozen=True)
 class Geometry:
+    """The launch configuration: all that CUDA's <<<...>>> and launch attributes say."""
+
     grid: Dim3
     block: Dim3
     shared_bytes: int = 0
-    cluster: Dim3 | None = None  # in blocks, which `grid` counts too
+    cluster: Dim3 | None = None  # in blocks; `grid` counts blocks too, not clusters
     cooperative: bool = False
-    dependent: bool = False  # a programmatic dependent launch, which may start before the one before it has ended
+    dependent: bool = False  # programmatic dependent launch: it may start before the previous kernel has ended
 
     @property
     def cluster_shape(self) -> Dim3:
@@ -79,23 +80,25 @@ class Geometry:
         return Dim3(*map(operator.floordiv, self.grid, self.cluster_shape))
 
     def blocks_per_multiprocessor(self, target: Target, static_shared: int = 0, registers: int = 1) -> int:
-        """Each scheduler gives its share of the registers to warps in eights."""
+        """The occupancy: how many of these blocks are resident on one SM.
+
+        Each scheduler has an equal share of the register file, and a thread's registers are allocated in eights.
+        """
         warps = ceil_div(self.block.size, PLANE)
-        return min(
-            target.resident_blocks,
-            target.resident_threads // PLANE // warps,
-            REGISTERS // SCHEDULERS // (PLANE * round_up(max(registers, 1), 8)) * SCHEDULERS // warps,
-            (target.shared_bytes + RESERVED_SHARED)
-            // round_up(static_shared + self.shared_bytes + RESERVED_SHARED, 128),
-        )
+        limits = target.architecture
+        warp_registers = PLANE * round_up(max(registers, 1), 8)
+        by_registers = limits.registers // SCHEDULERS // warp_registers * SCHEDULERS // warps
+        block_shared = round_up(static_shared + self.shared_bytes + RESERVED_SHARED, 128)
+        by_shared = (target.shared_bytes + RESERVED_SHARED) // block_shared
+        return min(limits.resident_blocks, limits.resident_threads // PLANE // warps, by_registers, by_shared)
 
     def resident_clusters(self, target: Target, static_shared: int = 0, registers: int = 1) -> int:
-        """The most that a GPU can hold at once."""
+        """How many clusters the whole GPU holds at once. Without clusters, each block counts as one."""
         blocks = self.blocks_per_multiprocessor(target, static_shared, registers)
         return max(blocks * target.multiprocessors // self.cluster_shape.size, 1)
 
     def validate(self, target: Target, static_shared: int = 0, registers: int = 1) -> None:
-        """Refuse what the GPU would refuse."""
+        """Raises if the GPU would refuse this launch."""
         for name, extents, limits in (("grid", self.grid, MAX_GRID), ("block", self.block, MAX_BLOCK)):
             for axis, extent, limit in zip("xyz", extents, limits, strict=True):
                 if not 1 <= extent <= limit:
@@ -123,10 +126,10 @@ class Geometry:
                 f"allows 0 to {target.shared_bytes:,} per block. Use smaller tiles or fewer stages."
             )
         warps = round_up(ceil_div(self.block.size, PLANE), SCHEDULERS)
-        if (needed := warps * PLANE * round_up(registers, 8)) > REGISTERS:
+        if (needed := warps * PLANE * round_up(registers, 8)) > (available := target.architecture.registers):
             raise InvalidConfig(
                 f"{self.block.size:,} threads of {registers} registers take {needed:,}, "
-                f"since registers come in eights and warps in fours, but a block may have {REGISTERS:,} registers. "
+                f"since registers come in eights and warps in fours, but a block may have {available:,} registers. "
                 f"Use fewer threads, or __launch_bounds__({self.block.size})."
             )
         if self.cooperative and self.clusters.size > (most := self.resident_clusters(target, static_shared, registers)):
@@ -137,10 +140,10 @@ class Geometry:
             )
 
     def _validate_cluster(self, target: Target, cluster: Dim3) -> None:
-        if target.capability < 90:
+        if "clusters" not in target.architecture.features:
             raise Unavailable(f"clusters need sm_90 or later, and {target.name} is sm_{target.capability}.")
-        if min(cluster) < 1 or cluster.size > target.largest_cluster:
-            raise InvalidConfig(f"cluster {cluster} must have 1 to {target.largest_cluster} blocks. Use a smaller one.")
+        if min(cluster) < 1 or cluster.size > (largest := target.architecture.largest_cluster):
+            raise InvalidConfig(f"cluster {cluster} must have 1 to {largest} blocks. Use a smaller one.")
         if any(map(operator.mod, self.grid, cluster)):
             raise InvalidConfig(
                 f"grid {self.grid} counts blocks, and must be a multiple of cluster {cluster}. Round it up."
@@ -148,7 +151,10 @@ class Geometry:
 
 
 class Operand(NamedTuple):
-    """One of a call's arrays, as a launch sees it: inputs, then the output, then scratch buffers."""
+    """One of a call's arrays, as a launch sees it.
+
+    Slots number the inputs, then the output, then the scratch buffers.
+    """
 
     slot: int
     layout: Layout
@@ -158,7 +164,7 @@ class Operand(NamedTuple):
 
 
 class Mapped(NamedTuple):
-    """A tensor map of the operand in that slot."""
+    """A tensor map (TMA descriptor) of the operand in `slot`."""
 
     slot: int
     tiling: Tiling
@@ -166,7 +172,7 @@ class Mapped(NamedTuple):
 
 @dataclass(frozen=True)
 class Launch:
-    """One run of a shipped kernel. `kernel` is "folder.file.function", the same among the spec and the CUDA kernels."""
+    """One launch of a shipped kernel. `kernel` is "folder.file.function", which names both twins."""
 
     kernel: str
     constants: Mapping[str, Constant]

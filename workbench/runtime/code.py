@@ -16,7 +16,7 @@ from workbench.core.dtypes import NDArray
 from workbench.core.errors import CompileError, InvalidConfig, Unavailable
 from workbench.core.launch import Geometry
 from workbench.core.layouts import round_up
-from workbench.core.targets import MAX_REGISTERS, PLANE, REGISTERS, Target
+from workbench.core.targets import MAX_REGISTERS, PLANE, Target
 from workbench.emulator.emulation import Emulation
 from workbench.emulator.ptx import syntax
 from workbench.emulator.ptx.entry import find_entry
@@ -121,7 +121,9 @@ class Code:
     def program(self, how: Emulation) -> "Program":
         loaded = self.module.on(device_for(how))
         with self.module.judged():
-            program: Program = loaded.program(self.symbol, how.watch, triton=self.module.triton)
+            program: Program = loaded.program(
+                self.symbol, how.target.architecture, how.watch, triton=self.module.triton
+            )
         return program
 
     def registers(self, target: Target) -> int:
@@ -135,7 +137,7 @@ class Code:
         """Asking also has the assembler refuse PTX that a GPU would. A small block fits at any count, so it is not
         asked again about Triton's, nor about PTX that declares so many registers that it would take minutes.
         """
-        fits = not geometry.cooperative and geometry.block.size * MAX_REGISTERS <= REGISTERS
+        fits = not geometry.cooperative and geometry.block.size * MAX_REGISTERS <= target.architecture.registers
         return 0 if fits and (self.module.triton or self.module.is_huge) else self.registers(target)
 
     def require_launchable(self, geometry: Geometry, where: Emulation | Gpu) -> None:
@@ -165,5 +167,5 @@ class Code:
             "spill_load_bytes": loaded,
             "shared_bytes": static_shared + geometry.shared_bytes,
             "blocks_per_multiprocessor": blocks,
-            "occupancy": blocks * round_up(geometry.block.size, PLANE) / how.target.resident_threads,
+            "occupancy": blocks * round_up(geometry.block.size, PLANE) / how.target.architecture.resident_threads,
         }

@@ -23,7 +23,7 @@ from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.runtime.backends import Backend
 from workbench.testing import oracles, values
 from workbench.testing.assertions import assert_same_bits, assert_within_bound
-from workbench.testing.cases import Case, Standing, call_watched, poisoned
+from workbench.testing.cases import Case, Standing, call_watched
 from workbench.testing.values import FloatStyle, Random, View
 
 
@@ -35,7 +35,7 @@ def standing_of(plan: ops.Plan, target: Target) -> Standing:
         return "left out"
     types = Matmul(plan.blueprint).problem(*plan.inputs).precision
     inexact = types.stage in FLOATS and on_tensor_cores(DerivedSizes(plan.blueprint, types))
-    return "error bound" if inexact and target.capability != H100.capability else "same bits"
+    return "error bound" if inexact and not target.architecture.own_sums else "same bits"
 
 
 @dataclass(frozen=True)
@@ -92,9 +92,8 @@ class MatmulCase(Case):
         )
 
     def results(self, backend: Backend) -> Iterator[tuple[str, NDArray]]:
-        (a, b, *_), plan = self.arrays(), self.plan()
-        out = poisoned(self.out_view, plan.result.shape, plan.result.dtype) if self.out_view else None
-        yield "matmul", call_watched(plan, a, b, out, backend)
+        a, b, *_ = self.arrays()
+        yield "matmul", call_watched(self.plan(), a, b, self.out_view, backend)
 
     def standing_on(self, target: Target) -> Standing:
         return standing_of(self.plan(), target)
@@ -123,7 +122,8 @@ class MatmulCase(Case):
     @property
     def layers(self) -> dict[str, set[str]]:
         """Which kernel features the case really exercises, for the coverage table of `workbench verify`."""
-        launches, blueprint = (plan := self.plan()).launches, plan.blueprint
+        plan = self.plan()
+        launches, blueprint = plan.launches, plan.blueprint
         used = {
             "recipe": {self.recipe if isinstance(self.recipe, str) else "drawn blueprint"},
             "operands": {short_name(np.dtype(name)) for name in (self.a_type, self.b_type)},
@@ -150,7 +150,7 @@ class MatmulCase(Case):
                 "tiling order": {name_of(side.stage.order) for side in inputs},
                 "swizzle": {str(side.stage.swizzle) for side in inputs},
                 "writer": {"plane" if config.out.by_planes else "unit"},
-                "cube count": {config.cube_count},
+                "cube_count": {config.cube_count},
                 "global order": set() if config.cube_count == "from_problem" else {config.global_order.name},
                 "global partition": {config.global_partition_order} if max(config.global_partition) > 1 else set(),
                 "index": {short_name(config.index)},

@@ -9,6 +9,7 @@ import pytest
 
 from tests.corpus import FOLDER, NAMES
 from tests.ptx_harness import HEADER
+from workbench.core.targets import H100
 from workbench.emulator.device import get_device
 from workbench.emulator.ptx import vm, watchers
 from workbench.emulator.ptx.lowering import lower
@@ -28,7 +29,7 @@ TERMS = {
 
 
 def lowered(text, entry):
-    return lower(get_device().load(parse(text)), entry)
+    return lower(get_device().load(parse(text)), entry, H100.architecture)
 
 
 def micro_op(instruction):

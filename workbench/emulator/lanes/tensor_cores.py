@@ -1,4 +1,4 @@
-"""Tensor cores for spec kernels: the lanes of a plane pool their operands, and each gets its share of the product."""
+"""Tensor cores for spec kernels. A warp's fragments are gathered into matrices, multiplied, and dealt out again."""
 
 import functools
 import math
@@ -11,7 +11,7 @@ from workbench.core.dtypes import BF16, F16, F32, F64, I32, U32, DType, NDArray,
 from workbench.core.fragments import Fragment, accumulator_fragment, lhs_fragment, rhs_fragment
 from workbench.core.targets import PLANE
 from workbench.emulator.arithmetic.conversions import as_tf32
-from workbench.emulator.arithmetic.tensor import ROWS, Step, tensor_core
+from workbench.emulator.arithmetic.tensor import ROWS, TensorOp, tensor_core
 from workbench.emulator.lanes.pointers import Pointer
 from workbench.emulator.lanes.state import Chunk, Flow, current_flow
 from workbench.emulator.lanes.value import Value, derived
@@ -24,7 +24,7 @@ _SUMS = {F32: "f32", F64: "f64", I32: "s32", U32: "s32"}
 
 
 def to_tf32(value: Value) -> Value:
-    """An f32, rounded to nearest even at 10 bits of fraction. `mma` by itself would cut the others off."""
+    """Rounds an f32 to nearest even at 10 bits of fraction. Without this, `mma` would truncate it."""
     return derived(as_tf32(np.asarray(value.astype(F32).data)).view(F32), (value,))
 
 
@@ -35,12 +35,12 @@ def mma(a: Sequence[Value], b: Sequence[Value], c: Sequence[Value]) -> list[Valu
     are f32, or f64 for f64, or i32 or u32 for integers.
     """
     flow, dtype = current_flow(), _input_type(a, b, c)
-    flow.require_whole_planes("mma")
+    flow.require_whole_warps("mma")
     depth = DEPTH_BYTES // dtype.itemsize
     per_register = max(depth // 8, 1)
     rows = _pooled(flow.chunk, a, _layout(lhs_fragment(ROWS, per_register), ROWS, depth))
     columns = _pooled(flow.chunk, b, _layout(rhs_fragment(per_register), depth, COLUMNS))
-    return _multiplied(flow, dtype, rows, columns, c)
+    return _multiplied(flow, "mma", dtype, rows, columns, c)
 
 
 class SharedTile(Protocol):
@@ -56,7 +56,10 @@ class SharedTile(Protocol):
 
 
 def wgmma(a: SharedTile, b: SharedTile, c: Sequence[Value]) -> list[Value]:
-    """c + a @ b for a plane's 16 rows of a warpgroup's 64, 2 len(c) columns and 32 bytes along k. It ends at once."""
+    """c + a @ b for one warp's 16 of a warpgroup's 64 rows, with 2 * len(c) columns and 32 bytes along k.
+
+    Unlike the instruction, it completes at once.
+    """
     flow, dtype = current_flow(), a.shared.dtype
     readable = dtype in _INPUTS and dtype != F64 and (dtype.itemsize == 2 or (a.K_MAJOR and b.K_MAJOR))
     if not readable or b.shared.dtype != dtype or not _are_sums(c, dtype) or len(c) not in range(8, 129, 8):
@@ -65,26 +68,29 @@ def wgmma(a: SharedTile, b: SharedTile, c: Sequence[Value]) -> list[Value]:
             "of f16 or bf16, or if both are K_MAJOR of f32, i8 or u8; and 8, 16, ... or 128 values of c: f32, or i32 "
             "for integers."
         )
-    flow.require_whole_planes("wgmma")
+    flow.require_whole_warps("wgmma")
     flow.sync_lanes()
-    return _multiplied(flow, dtype, _read(flow.chunk, a, ROWS, transposed=True), _read(flow.chunk, b, 2 * len(c)), c)
+    rows, columns = _read(flow.chunk, a, ROWS, transposed=True), _read(flow.chunk, b, 2 * len(c))
+    return _multiplied(flow, "wgmma", dtype, rows, columns, c)
 
 
 class _Pooled(NamedTuple):
-    """Each plane's matrix, column by column as the tensor core takes it, in elements of 32 bits or more."""
+    """Each warp's matrix, column by column as `tensor_core` takes it, in elements of 32 bits or more."""
 
     bits: NDArray
     marks: NDArray | None
 
 
-def _multiplied(flow: Flow, dtype: DType, a: _Pooled, b: _Pooled, c: Sequence[Value]) -> list[Value]:
+def _multiplied(flow: Flow, instruction: str, dtype: DType, a: _Pooled, b: _Pooled, c: Sequence[Value]) -> list[Value]:
     chunk, depth, columns = flow.chunk, DEPTH_BYTES // dtype.itemsize, len(c) * PLANE // ROWS
     flow.count_instruction(ROWS * columns * depth)
-    sums, marks = _pooled(chunk, c, layout := _layout(accumulator_fragment(ROWS), ROWS, columns))
+    layout = _layout(accumulator_fragment(ROWS), ROWS, columns)
+    sums, marks = _pooled(chunk, c, layout)
     name = _INPUTS[dtype]
-    multiply = tensor_core(Step(name, name, _SUMS[c[0].dtype], depth)).from_python
-    planes = np.flatnonzero(flow.active[..., 0])
-    starts = [(x.ctypes.data + planes * x.strides[0]).tolist() for x in (a.bits, b.bits, sums)]
+    rule = chunk.target.architecture.sum_rule(instruction, name)
+    multiply = tensor_core(TensorOp(name, name, _SUMS[c[0].dtype], depth, rule)).from_python
+    warps = np.flatnonzero(flow.active[..., 0])
+    starts = [(x.ctypes.data + warps * x.strides[0]).tolist() for x in (a.bits, b.bits, sums)]
     for addresses in zip(*starts, strict=True):
         multiply(*addresses, columns)
 
@@ -102,15 +108,18 @@ def _multiplied(flow: Flow, dtype: DType, a: _Pooled, b: _Pooled, c: Sequence[Va
 
 
 def _read(chunk: Chunk, tile: SharedTile, lines: int, *, transposed: bool = False) -> _Pooled:
-    """The lanes fetch pieces of 16 bytes, 16 lines at a time. Unless `transposed`, the result runs line by line."""
+    """Reads a tile from shared memory in 16-byte pieces, 16 lines at a time.
+
+    Unless `transposed`, it is stored line by line.
+    """
     dtype, lane = tile.shared.dtype, np.arange(PLANE, dtype=I32)
-    depth, planes = DEPTH_BYTES // dtype.itemsize, math.prod(chunk.shape[:2])
+    depth, warps = DEPTH_BYTES // dtype.itemsize, math.prod(chunk.shape[:2])
     line, k = (lane // 2, lane % 2 * (depth // 2)) if tile.K_MAJOR else (lane % 2 * 8, lane // 2)
 
     def gathered(pieces: Iterable[NDArray], held_as: DType) -> NDArray:
         elements = np.moveaxis(np.stack([*pieces], axis=-2), 0, -1)
-        blocks = elements.reshape(planes, -1, 16, depth)
-        return np.ascontiguousarray(blocks.mT if transposed == tile.K_MAJOR else blocks, held_as).reshape(planes, -1)
+        tiles = elements.reshape(warps, -1, 16, depth)
+        return np.ascontiguousarray(tiles.mT if transposed == tile.K_MAJOR else tiles, held_as).reshape(warps, -1)
 
     places = ((Value(chunk.spread(first + line)), Value(chunk.spread(k))) for first in range(0, lines, 16))
     data, marks = zip(*(tile.shared.load_for_tensor_cores(tile.address(*place)) for place in places), strict=True)
@@ -142,19 +151,19 @@ def _described(values: Sequence[Value]) -> str:
     return f"{len(values)} x {'/'.join(sorted({short_name(value.dtype) for value in values}))}"
 
 
-class _Layout(NamedTuple):
+class _FragmentIndex(NamedTuple):
     places: NDArray  # for each value and lane, its offset in the matrix
     holders: NDArray  # the inverse
 
 
 @functools.cache
-def _layout(fragment: Fragment, rows: int, columns: int) -> _Layout:
+def _layout(fragment: Fragment, rows: int, columns: int) -> _FragmentIndex:
     value, lane = np.indices((rows * columns // PLANE, PLANE))
     row, column = fragment(lane, value)
-    return _Layout(places := column * rows + row, places.argsort(axis=None))
+    return _FragmentIndex(places := column * rows + row, places.argsort(axis=None))
 
 
-def _pooled(chunk: Chunk, values: Sequence[Value], layout: _Layout) -> _Pooled:
+def _pooled(chunk: Chunk, values: Sequence[Value], layout: _FragmentIndex) -> _Pooled:
     def pooled(arrays: Sequence[NDArray | int], dtype: DType) -> NDArray:
         held = np.empty((*chunk.shape[:2], len(values), PLANE), dtype)
         for number, array in enumerate(arrays):

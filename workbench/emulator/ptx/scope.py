@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from workbench.core.architectures import Architecture
 from workbench.core.dtypes import DType
 from workbench.core.errors import Unavailable
 from workbench.core.layouts import round_up
@@ -45,6 +46,7 @@ class ProgramBuilder:
 
     module: LoadedModule
     entry: ParsedFunction
+    architecture: Architecture  # the target's, which may be newer than the module's
     watched: bool
     register_bytes: int = s.FIRST_REGISTER
     fixed: dict[Fixed, Slot] = field(default_factory=dict)

@@ -21,7 +21,7 @@ from workbench.emulator.arithmetic.conversions import between_floats
 from workbench.emulator.arithmetic.floats import PREDICATE, Modifiers
 from workbench.emulator.arithmetic.formats import FORMATS
 from workbench.emulator.arithmetic.meaning import Meaning
-from workbench.emulator.arithmetic.tensor import ROWS, Step, tensor_core
+from workbench.emulator.arithmetic.tensor import ROWS, TensorOp, tensor_core
 from workbench.emulator.ptx.emitter import Emitter
 from workbench.emulator.ptx.instructions.registry import instruction
 from workbench.emulator.ptx.micro_ops import NO_REGISTER
@@ -88,7 +88,7 @@ def _shape(op: Emitter, allowed: Collection[str]) -> tuple[int, int, int]:
     return m, n, k
 
 
-def _step(op: Emitter, a: str, b: str, c: str, depth: int, *, native_fp8: bool = False) -> Step:
+def _step(op: Emitter, a: str, b: str, c: str, depth: int) -> TensorOp:
     family = _FP8 if a in _FP8 else _INT8 if a in _INT8 else (a,)
     accumulators = (
         ("s32",) if a in _INT8 else ("f64",) if a == "f64" else ("f32", "f16") if a in ("f16", *_FP8) else ("f32",)
@@ -98,7 +98,8 @@ def _step(op: Emitter, a: str, b: str, c: str, depth: int, *, native_fp8: bool =
     if a == "f64" and op.optional(("rz", "rm", "rp")):
         op.refuse("a directed rounding in a tensor core")
     op.ignore("rn")
-    return Step(a, b, c, depth, a in _INT8 and op.flag("satfinite"), native_fp8 and a in _FP8)
+    rule = op.builder.architecture.sum_rule(op.name.partition(".")[0], a)
+    return TensorOp(a, b, c, depth, rule, saturate=a in _INT8 and op.flag("satfinite"))
 
 
 @instruction("ldmatrix", "stmatrix")
@@ -128,7 +129,7 @@ def transpose(op: Emitter) -> None:
 
 def _multiply(
     op: Emitter,
-    steps: Sequence[Step],
+    steps: Sequence[TensorOp],
     lhs: NDArray,
     rhs: NDArray,
     c: RegisterMatrix,
@@ -191,7 +192,7 @@ def _multiply_narrow(op: Emitter) -> None:
     rhs = [right.table(op, x) for _, flip in inversions for x in _as_bytes(op, b, b_at, k * n // 128, inverted=flip)]
     sums = _matrix((m, n), "s32", accumulator_fragment(m))
     zeros, products = Group("{", (0,) * sums.values), _temporaries(op, sums.values)
-    steps = [Step("s8", "s8", "s32", k)] * len(lhs)
+    steps = [TensorOp("s8", "s8", "s32", k)] * len(lhs)
     _multiply(op, steps, np.hstack(lhs), np.vstack(rhs), sums, zeros, products, k * _PER_BYTE[a])
     add = integers.arithmetic("add.sat" if op.flag("satfinite") else "add", I32)  # It saturates once, at the end.
     totals = [op.value(add, c, x) for c, x in zip(op.items(c_at, sums.values), products.items, strict=True)]
@@ -297,7 +298,7 @@ def wgmma(op: Emitter) -> None:
     d, a, b = op.type(_ACCUMULATORS[:3]), op.type(_INPUTS), op.type(_INPUTS)
     size = TYPES[a].itemsize
     _, n, k = _shape(op, [f"m64n{n}k{32 // size}" for n in range(8, 257, 8)])
-    step, described = _step(op, a, b, d, k, native_fp8=True), not isinstance(op.operands(4, 4)[1], Group)
+    step, described = _step(op, a, b, d, k), not isinstance(op.operands(4, 4)[1], Group)
     d_at, a_at, b_at, scale_d, *options = op.operands(4 if a in _INT8 else 7 + described if size == 2 else 6)
     negated = sum(op.immediate(scale, (1, -1)) < 0 for scale in options[:2]) == 1
     *_, a_transposed, b_transposed = (0, 0, *(op.immediate(flag, (0, 1)) for flag in options[2:]))
