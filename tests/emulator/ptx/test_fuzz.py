@@ -66,14 +66,14 @@ def try_mutant(case, text, launches):
     """How far it gets. Any error but those that a user should see is left to end the process."""
     try:
         kernel = wb.Kernel.from_ptx(text)
-        rows = kernel._launcher.build("").code.program(Emulation(H100, Watch(check=launches))).rows.values()
+        ops = kernel._launcher.build("").code.program(Emulation(H100, Watch(check=launches))).micro_ops.values()
     except (CompileError, wb.Unavailable, wb.InvalidConfig):
         return "refused"
     except ValueError as error:
         if not re.search("The PTX has the entries|has NUL characters", str(error)):
             raise
         return "refused"
-    if not launches or not all(row.handler.address for row in rows if row.handler):
+    if not launches or not all(op.handler.code.address for op in ops if op.handler.code):
         return "lowered"
     try:
         case.launch(kernel, budget=50_000)
