@@ -36,14 +36,6 @@ def outlined(function: Jittable) -> Jittable:
     return cast(Jittable, register_jitable(error_model="numpy")(function))
 
 
-def spliced(function: Jittable) -> Jittable:
-    """As `inline`, for a part of one large function. It is compiled only within its caller.
-
-    numba optimises a function together with all that it calls, so each level of calls repeats that work.
-    """
-    return cast(Jittable, register_jitable(inline="always", error_model="numpy")(function))
-
-
 def fields(*names: str) -> DType:
     """The type of a record of 64-bit integers, which native code and Python share."""
     return np.dtype([(name, np.int64) for name in names])

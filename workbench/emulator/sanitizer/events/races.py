@@ -16,7 +16,7 @@ from numpy import uint8 as u8
 from numpy import uint64 as u64
 
 from workbench.emulator.intrinsics import at, count_trailing_zeros, hidden
-from workbench.emulator.native import i64, inline, outlined, spliced
+from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.sanitizer.events import clocks
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.clocks import SEVERAL, SITE_SHIFT, STRONG, TIME_SHIFT, before_warp, ordered
@@ -312,7 +312,7 @@ def _write_strongly(monitor: Any, warp: Any, area: Any, cell: int, mine: int, ho
             warp.acquired = node
 
 
-@spliced
+@inline
 def _unsettled_reads(monitor: Any, warp: Any, area: Any) -> Any:
     """Lists in `monitor.spare` the pairs that may hold a read which is unordered with this warp, and counts them.
 
@@ -327,34 +327,36 @@ def _unsettled_reads(monitor: Any, warp: Any, area: Any) -> Any:
     return count
 
 
-@spliced
-def _write_under_write(monitor: Any, warp: Any, written: int, mine: int, how: int, in_shared: bool) -> Any:
-    """Returns the stamp `written` if that write is unordered with this one, and otherwise 0."""
-    # If two threads' copies are both in flight, it shows only when they complete whether they bring the same value.
+@inline
+def _decided_later(monitor: Any, written: int, mine: int, how: int) -> Any:
+    """Whether two threads' copies are both in flight. Only their completion shows if they bring the same value."""
     both_in_flight = clocks.time_of(monitor, written) == clocks.pending_time(monitor) and how & m.PENDING != 0
-    deferred = both_in_flight and (written ^ mine) & (-(1 << TIME_SHIFT) | 31) != 0
-    return 0 if deferred or ordered(monitor, warp, mine & 31, written, in_shared) else written
+    return both_in_flight and (written ^ mine) & (-(1 << TIME_SHIFT) | 31) != 0
 
 
-@spliced
-def _reads_under_write(
-    monitor: Any, warp: Any, area: Any, pair: int, cell: int, address: int, width: int, mine: int, how: int
-) -> None:
-    """Reports a read in a pair that races with this write. Then it forgets the pair, unless the write is strong."""
-    other = _conflict(monitor, warp, area, pair, cell, mine, i64(0))
-    if other:  # A lone load cannot be Triton's repeat of another, unless a recent write has cleared that other one.
-        written = get(area, WRITE, cell)
-        recent = written & SEVERAL != 0 or not before_warp(monitor, warp, written, area.space == m.SHARED)
-        alone = 0 if recent or get(area, pair + 1, cell) else m.REPLICATED
-        _report(monitor, warp, area, address, width, mine, other, how & ~alone)
-    if other or not how & m.STRONG:
-        _put(monitor, area, pair, cell, i64(0))
-        _put(monitor, area, pair + 1, cell, i64(0))
+@inline
+def _is_lone_read(monitor: Any, warp: Any, area: Any, pair: int, cell: int) -> Any:
+    """Whether a pair's read cannot be Triton's repeat of another. A recent write may have cleared that other one."""
+    written = get(area, WRITE, cell)
+    recent = written & SEVERAL != 0 or not before_warp(monitor, warp, written, area.space == m.SHARED)
+    return not recent and not get(area, pair + 1, cell)
+
+
+@inline
+def _clear(area: Any, first: int, stop: int, cell: int) -> None:
+    """Forgets what a range of layers holds for a cell."""
+    for number in range(first, stop):
+        if get(area, number, cell):
+            at(at(area.layers, i64)[number], i64)[cell] = 0
 
 
 @inline
 def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: int, how: int, site: int) -> None:
-    """For each cell, checks a write against the earlier writes and then the earlier reads, and remembers it."""
+    """For each cell, checks a write against the earlier writes and then the earlier reads, and remembers it.
+
+    The three steps stay in one function because numba optimises a function together with all that it calls. Another
+    level of calls above `_report` and `_conflict` makes a cold checked launch a tenth slower to compile.
+    """
     in_shared, stamp, lanes = area.space == m.SHARED, _stamp(monitor, warp, how, site), mask
     writes = at(_layer(monitor, area, WRITE), i64)
     if monitor.halt:
@@ -370,8 +372,8 @@ def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: 
             if in_flight and how & m.COMPLETES:
                 writes[cell] = mine
                 continue
-            if not before_warp(monitor, warp, written, in_shared):
-                other = _write_under_write(monitor, warp, written, mine, how, in_shared)
+            if not before_warp(monitor, warp, written, in_shared) and not _decided_later(monitor, written, mine, how):
+                other = 0 if ordered(monitor, warp, mine & 31, written, in_shared) else written
 
             # Unordered writes of the same value are no race.
             repeats = other != 0 or (written & SEVERAL != 0 and get(area, _WRITERS, cell) != 0)
@@ -391,12 +393,18 @@ def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: 
             for index in range(0 if joins else pair_count):
                 pair = i64(at(monitor.spare, i32)[index])
                 settled = in_shared and before_warp(monitor, warp, get(area, pair, cell), in_shared)
-                if not settled or get(area, pair + 1, cell):
-                    _reads_under_write(monitor, warp, area, pair, cell, addresses[lane], width, mine, how)
+                if settled and not get(area, pair + 1, cell):
+                    continue
+                other = _conflict(monitor, warp, area, pair, cell, mine, i64(0))
+                if other:
+                    flags = how & ~m.REPLICATED if _is_lone_read(monitor, warp, area, pair, cell) else how
+                    _report(monitor, warp, area, addresses[lane], width, mine, other, flags)
+                if other or not how & m.STRONG:
+                    _clear(area, pair, pair + 2, cell)
 
             if how & m.STRONG:
                 _write_strongly(monitor, warp, area, cell, mine, how, joins)
                 continue
-            for number in range(_OTHER_WRITES, _READS if written & SEVERAL else 0):
-                _put(monitor, area, number, cell, i64(0))
+            if written & SEVERAL:
+                _clear(area, i64(_OTHER_WRITES), i64(_READS), cell)
             writes[cell] = mine
