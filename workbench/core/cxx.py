@@ -18,6 +18,7 @@ def code_of(text: str) -> str:
     return _NOT_CODE.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), text)
 
 
+@functools.lru_cache(1024)
 def source_name(symbol: str) -> str:
     """The plain name in a mangled symbol. A function keeps its namespaces, and a function's own variable has none."""
     if match := re.fullmatch(r"_ZZ.*E(\d+)(.*)", symbol):

@@ -25,8 +25,7 @@ class Layout:
     alignment: int = VECTOR_BYTES
 
     def __post_init__(self) -> None:
-        # Libraries disagree on the strides of empty arrays and of axes of extent 1. Zero them, so no plan depends on
-        # them.
+        # Libraries disagree on the strides of empty arrays and of axes of extent 1, so no plan may depend on them.
         empty = 0 in self.shape
         strides = (0 if n == 1 or empty else s for n, s in zip(self.shape, self.strides, strict=True))
         object.__setattr__(self, "strides", tuple(strides))
@@ -38,9 +37,9 @@ class Layout:
         for axis in reversed(range(len(shape)) if order is None else order):
             strides[axis] = stride
             stride *= shape[axis]
-        return Layout(shape, tuple(strides), dtype)
+        return shared_layout(tuple(shape), tuple(strides), dtype)
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -48,7 +47,7 @@ class Layout:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    @property
+    @functools.cached_property
     def span(self) -> range:
         """The offsets from the lowest element to the highest, gaps included."""
         if self.size == 0:
@@ -69,7 +68,7 @@ class Layout:
         """The axes from slowest to fastest."""
         return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
 
-    @property
+    @functools.cached_property
     def is_contiguous(self) -> bool:
         return self.strides == Layout.dense(self.shape, self.dtype).strides
 
@@ -107,6 +106,10 @@ class Layout:
     def __str__(self) -> str:
         text = f"{short_name(self.dtype)}[{', '.join(map(str, self.shape))}]"
         return text if self.is_contiguous else f"{text} with strides {self.strides}"
+
+
+# Equal layouts from here are one object, whose properties are worked out once and not in every launch.
+shared_layout = functools.lru_cache(1024)(Layout)
 
 
 class Scalar(Layout):

@@ -142,6 +142,8 @@ def with_buffers_replaced(arg: Any, change: Callable[[Buffer], Any]) -> Any:
 
 
 def _refuse_poisoning_inputs(buffers: Sequence[Buffer]) -> None:
+    if not any(buffer.undefined for buffer in buffers):
+        return
     for positions, _ in overlapping_groups([buffer.array for buffer in buffers]):
         group = [buffers[position] for position in sorted(positions)]
         for out, other in itertools.product([x for x in group if x.undefined], [x for x in group if not x.undefined]):

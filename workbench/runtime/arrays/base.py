@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.core.dtypes import DType, NDArray, integer_type
-from workbench.core.layouts import VECTOR_BYTES, Layout, Scalar, Shape, alignment_of
+from workbench.core.layouts import VECTOR_BYTES, Layout, Scalar, Shape, alignment_of, shared_layout
 from workbench.gpu.driver import DEFAULT_STREAM
 
 BASE_ALIGNMENT = 256  # cudaMalloc aligns to this, and a host array's base counts as if it did.
@@ -121,7 +121,8 @@ class Library:
             address - start + start % VECTOR_BYTES * (not getattr(getattr(root_owner, "flags", None), "owndata", False))
         )
         offset -= offset % size
-        layout = Layout(data.shape, tuple(stride // size for stride in data.strides), data.dtype, alignment_of(offset))
+        strides = tuple(stride // size for stride in data.strides)
+        layout = shared_layout(data.shape, strides, data.dtype, alignment_of(offset))
         return Array(layout, address, self, owner, None, data, offset, data.flags.writeable)
 
     def _on_device(self, owner: Any, address: int, device: int, shape: Shape, strides: Shape, dtype: DType) -> Array:
