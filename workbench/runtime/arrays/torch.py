@@ -1,6 +1,7 @@
 """torch's tensors. This module is imported only once torch has been, and holds all that we use of its private names."""
 
 import functools
+import operator
 import types
 from collections.abc import Callable, Hashable
 from dataclasses import replace
@@ -84,6 +85,13 @@ def _glance(tensor: Any) -> Hashable:
 GLANCES.update(dict.fromkeys(_PLAIN, _glance))
 
 
+def _guard(*tensors: Any) -> Callable[..., bool]:
+    """torch.compile's test that other tensors have the types, devices, dispatch keys, sizes and strides of these."""
+    sizes, strides = [list(t.shape) for t in tensors], [list(t.stride()) for t in tensors]
+    guards = torch._C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides)
+    return guards.check  # type: ignore[no-any-return]
+
+
 class Torch(Library):
     def __init__(self) -> None:
         self.mark_written = torch.autograd.graph.increment_version  # type: ignore[method-assign]
@@ -130,13 +138,11 @@ class Torch(Library):
         return lambda: here(shape, strides, dtype) if current() == device else anywhere()
 
     def recogniser(self, a: Any, b: Any, out: Any, more: tuple[Any, ...]) -> Callable[..., bool]:
-        """torch.compile's guard compares types, devices, dispatch keys, sizes and strides in one native call."""
         tensors = [operand for operand in (a, b, out, *more) if isinstance(operand, torch.Tensor)]
-        if len({*map(id, tensors)}) < len(tensors):  # A guard refuses the same tensor twice.
-            return super().recogniser(a, b, out, more)
-        sizes, strides = [list(t.shape) for t in tensors], [list(t.stride()) for t in tensors]
-        guards = torch._C._dynamo.guards
-        alike = guards.TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
+        alike = _guard(*tensors)
+        if len({*map(id, tensors)}) < len(tensors):  # One guard refuses the same tensor twice.
+            guards = [*map(_guard, tensors)]
+            alike = lambda *given: all(map(operator.call, guards, given))  # noqa: E731
         tracked, grad_enabled = any(t.requires_grad for t in tensors), torch.is_grad_enabled
         modes = torch._C._len_torch_dispatch_stack  # The guard does not see these, and make_fx is one.
         scalar = integer_type(b) if type(b) is int else None
