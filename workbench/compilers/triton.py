@@ -93,7 +93,7 @@ class Wrapped:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Pointer:
+class _TensorForBinder:
     """All that Triton's binder asks of a tensor."""
 
     dtype: Any
@@ -110,14 +110,14 @@ def _for_binder(name: str, value: Any, *, is_constexpr: bool) -> Any:
     if is_constexpr and isinstance(value, Buffer | list | dict | set):
         raise TypeError(f"parameter {name} is a tl.constexpr, which cannot be an array, a list or a dict. Use a tuple.")
     if isinstance(value, list):  # an array of pointers, as Triton's grouped GEMM takes
-        return _Pointer(I64, 8)
+        return _TensorForBinder(I64, 8)
     if not isinstance(value, Buffer):
         return value.item() if isinstance(value, np.generic) else value
     if value.tiling:
         raise TypeError(f"parameter {name} was given a wb.TensorMap. Pass Triton's own TensorDescriptor.")
     if hasattr(value.wrapper, "block_shape"):
         return value.wrapper
-    return _Pointer((value.wrapper or value.layout).dtype, value.array.offset)
+    return _TensorForBinder((value.wrapper or value.layout).dtype, value.array.offset)
 
 
 class Specialised(NamedTuple):

@@ -17,9 +17,9 @@ from workbench.core.targets import (
     MAX_GRID,
     MAX_STATIC_SHARED,
     MAX_THREADS,
-    PLANE,
     RESERVED_SHARED,
     SCHEDULERS,
+    WARP_SIZE,
     Target,
 )
 from workbench.core.tensor_maps import Tiling
@@ -84,13 +84,13 @@ class Geometry:
 
         Each scheduler has an equal share of the register file, and a thread's registers are allocated in eights.
         """
-        warps = ceil_div(self.block.size, PLANE)
+        warps = ceil_div(self.block.size, WARP_SIZE)
         limits = target.architecture
-        warp_registers = PLANE * round_up(max(registers, 1), 8)
+        warp_registers = WARP_SIZE * round_up(max(registers, 1), 8)
         by_registers = limits.registers // SCHEDULERS // warp_registers * SCHEDULERS // warps
         block_shared = round_up(static_shared + self.shared_bytes + RESERVED_SHARED, 128)
         by_shared = (target.shared_bytes + RESERVED_SHARED) // block_shared
-        return min(limits.resident_blocks, limits.resident_threads // PLANE // warps, by_registers, by_shared)
+        return min(limits.resident_blocks, limits.resident_threads // WARP_SIZE // warps, by_registers, by_shared)
 
     def resident_clusters(self, target: Target, static_shared: int = 0, registers: int = 1) -> int:
         """How many clusters the whole GPU holds at once. Without clusters, each block counts as one."""
@@ -125,8 +125,8 @@ class Geometry:
                 f"the launch needs {self.shared_bytes + static_shared:,} bytes of shared memory, but {target.name} "
                 f"allows 0 to {target.shared_bytes:,} per block. Use smaller tiles or fewer stages."
             )
-        warps = round_up(ceil_div(self.block.size, PLANE), SCHEDULERS)
-        if (needed := warps * PLANE * round_up(registers, 8)) > (available := target.architecture.registers):
+        warps = round_up(ceil_div(self.block.size, WARP_SIZE), SCHEDULERS)
+        if (needed := warps * WARP_SIZE * round_up(registers, 8)) > (available := target.architecture.registers):
             raise InvalidConfig(
                 f"{self.block.size:,} threads of {registers} registers take {needed:,}, "
                 f"since registers come in eights and warps in fours, but a block may have {available:,} registers. "

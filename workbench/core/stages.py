@@ -15,7 +15,7 @@ from workbench.core.checks import is_positive, name_of, require_choice, require_
 from workbench.core.dtypes import NDArray
 from workbench.core.errors import InvalidConfig
 from workbench.core.layouts import VECTOR_BYTES, round_up
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.core.tensor_maps import SWIZZLES, swizzled
 
 Major = Literal["row_major", "col_major"]
@@ -173,7 +173,7 @@ def cyclic(unit: Any, task: Any, units: int, slots: int) -> Any:
 
 def tilewise(unit: Any, task: Any, units: int, slots: int) -> Any:
     """Each warp fills its own run of whole tiles."""
-    return unit // PLANE * (slots * PLANE // units) + task * PLANE + unit % PLANE
+    return unit // WARP_SIZE * (slots * WARP_SIZE // units) + task * WARP_SIZE + unit % WARP_SIZE
 
 
 # "strided" is cyclic over a strided stage, and "ordered" is tilewise in the "ordered" order.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from workbench.core.architectures import Architecture, architecture_of
 from workbench.core.errors import InvalidConfig, Unavailable
 
-PLANE = 32  # threads in a warp
+WARP_SIZE = 32
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
 MAX_CLUSTER = 8  # the portable size, which every GPU with clusters runs

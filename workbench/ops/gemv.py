@@ -13,7 +13,7 @@ from workbench.core.errors import InvalidConfig
 from workbench.core.launch import Dim3, Geometry, Operand, Schedule
 from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div
 from workbench.core.precision import Precision
-from workbench.core.targets import MAX_GRID, PLANE
+from workbench.core.targets import MAX_GRID, WARP_SIZE
 from workbench.ops.copies import packed
 from workbench.ops.gemv_staging import NO_AXIS, GemvLoops, GemvTiling, block_count, choose_tiling, schedule_staged
 from workbench.ops.naive import default_width, schedule_naive
@@ -111,11 +111,11 @@ class GemvBlueprint:
         count = positions(loops.others)
         rows = axes_argument(loops.others or [NO_AXIS], loops.index)
         layers = ceil_div(count, MAX_GRID[1])
-        grid = Dim3(ceil_div(loops.columns.extent, warps * PLANE // self.width), ceil_div(count, layers), layers)
+        grid = Dim3(ceil_div(loops.columns.extent, warps * WARP_SIZE // self.width), ceil_div(count, layers), layers)
         sizes = map(loops.index.type, (loops.k, loops.columns.extent, *loops.columns.strides[1:], count))
         constants = {"T": loops.out.layout.dtype, "Index": loops.index}
         args: tuple[Operand | np.generic, ...] = (loops.lhs, loops.rhs, loops.out, *sizes, rows)
-        geometry = Geometry(grid, Dim3(PLANE, warps))
+        geometry = Geometry(grid, Dim3(WARP_SIZE, warps))
         schedule.add(
             "gemv.gemv_ordered", geometry, *args, **constants, WARPS=warps, WIDTH=self.width, RANK=len(rows["axis"])
         )

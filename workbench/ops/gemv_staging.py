@@ -15,7 +15,7 @@ from workbench.core.dtypes import struct_of
 from workbench.core.errors import InvalidConfig
 from workbench.core.launch import Dim3, Geometry, Operand, Schedule
 from workbench.core.layouts import VECTOR_BYTES, ceil_div, index_type, power_of_two_above, power_of_two_below, round_up
-from workbench.core.targets import PLANE, SCHEDULERS, Target
+from workbench.core.targets import SCHEDULERS, WARP_SIZE, Target
 
 GROUP = 8  # steps of a chain that a lane fetches at once
 MAX_ROWS = 16  # the most rows that share one pass over the weights
@@ -110,7 +110,7 @@ def _block_axes(loops: GemvLoops, width: int, tiling: GemvTiling) -> tuple[list[
     Each axis has two extra strides, which give the block's first row and first column.
     """
     rows = tiling.rows * tiling.row_planes
-    columns = tiling.columns * tiling.column_planes * PLANE // width
+    columns = tiling.columns * tiling.column_planes * WARP_SIZE // width
     axes = [
         *(Axis(axis.extent, (*axis.strides, 0, 0)) for axis in loops.batches),
         Axis(loops.columns.extent, (*loops.columns.strides, 0, 1)).in_steps_of(columns),
@@ -126,7 +126,7 @@ def _tiles(loops: GemvLoops, width: int, tiling: GemvTiling) -> tuple[_Tile, _Ti
     if loops.k_major:
         run = 2 * width if width == 8 else width  # ldmatrix takes two steps at once
         return lhs, _tile(loops.rhs, columns, tiling.depth, loops.columns.strides[1], rhs_origins, run)
-    run = tiling.columns * PLANE // width
+    run = tiling.columns * WARP_SIZE // width
     return lhs, _tile(loops.rhs, tiling.depth, columns, loops.rhs.layout.strides[-1], rhs_origins, run)
 
 
@@ -140,7 +140,7 @@ def block_count(loops: GemvLoops, width: int, tiling: GemvTiling) -> int:
 
 def choose_tiling(loops: GemvLoops, width: int, target: Target) -> GemvTiling:
     """Gives every warp scheduler a warp first, then reuses loads across outputs, then keeps enough bytes in flight."""
-    itemsize, slots, k = loops.out.layout.dtype.itemsize, PLANE // width, max(loops.k, 1)
+    itemsize, slots, k = loops.out.layout.dtype.itemsize, WARP_SIZE // width, max(loops.k, 1)
     m, n = min(loops.rows.extent, MAX_ROWS), loops.columns.extent
     load = positions(loops.batches) * ceil_div(loops.rows.extent, m) * n / target.multiprocessors  # columns per SM
     warps = load / slots  # warps per SM, if each lane has one sum
@@ -205,7 +205,7 @@ def schedule_staged(schedule: Schedule, loops: GemvLoops, width: int, tiling: Ge
     buffers = max(1, min(tiling.stages, ceil_div(loops.k, tiling.depth)))
     geometry = Geometry(
         Dim3(positions(axes)),
-        Dim3(PLANE, tiling.row_planes * tiling.column_planes + tiling.loader_planes),
+        Dim3(WARP_SIZE, tiling.row_planes * tiling.column_planes + tiling.loader_planes),
         buffers * _stage_bytes(loops, width, tiling),
     )
     sizes = (

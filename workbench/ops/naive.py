@@ -7,10 +7,10 @@ from workbench.core.dtypes import F32, DType
 from workbench.core.launch import NULL, Dim3, Geometry, Operand, Schedule
 from workbench.core.layouts import ceil_div, index_type, vector_size
 from workbench.core.precision import Precision
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.ops.copies import packed
 
-BLOCK = Dim3(PLANE, 8)
+BLOCK = Dim3(WARP_SIZE, 8)
 
 
 def default_width(dtype: DType, k: int) -> int:

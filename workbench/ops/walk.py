@@ -12,7 +12,7 @@ from workbench.core.configs.elementwise import Access
 from workbench.core.dtypes import DType, struct_of
 from workbench.core.launch import Dim3, Geometry
 from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div, index_type, power_of_two_below
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 
 MAX_WARPS = 8
 STRIP_BYTES = 128  # the width of the strips in which a transposing walk goes down the output
@@ -94,7 +94,7 @@ class Walk:
 
 def geometry_of(*walks: Walk) -> Geometry:
     """The grid for one launch that runs these walks, each in blocks of its own."""
-    block = Dim3(PLANE, power_of_two_below(min(MAX_WARPS, max(walk.threads for walk in walks) // PLANE)))
+    block = Dim3(WARP_SIZE, power_of_two_below(min(MAX_WARPS, max(walk.threads for walk in walks) // WARP_SIZE)))
     return Geometry(Dim3(sum(ceil_div(walk.threads, block.size) for walk in walks)), block)
 
 

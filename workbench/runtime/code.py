@@ -16,7 +16,7 @@ from workbench.core.dtypes import NDArray
 from workbench.core.errors import CompileError, InvalidConfig, Unavailable
 from workbench.core.launch import Geometry
 from workbench.core.layouts import round_up
-from workbench.core.targets import MAX_REGISTERS, PLANE, Target
+from workbench.core.targets import MAX_REGISTERS, WARP_SIZE, Target
 from workbench.emulator.emulation import Emulation
 from workbench.emulator.ptx import syntax
 from workbench.emulator.ptx.entry import find_entry
@@ -167,5 +167,5 @@ class Code:
             "spill_load_bytes": loaded,
             "shared_bytes": static_shared + geometry.shared_bytes,
             "blocks_per_multiprocessor": blocks,
-            "occupancy": blocks * round_up(geometry.block.size, PLANE) / how.target.architecture.resident_threads,
+            "occupancy": blocks * round_up(geometry.block.size, WARP_SIZE) / how.target.architecture.resident_threads,
         }

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from workbench.core.dtypes import NDArray
 from workbench.core.errors import KernelFault
 from workbench.core.launch import Dim3
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.emulator.machine.faults import SourceLine
 from workbench.emulator.sanitizer.watch import Observations
 from workbench.runtime.backends import Backend
@@ -140,4 +140,4 @@ def _added(parts: Sequence[Mapping[str, float]]) -> Counters:
     from workbench.emulator.sanitizer.events.state import COUNTERS
 
     totals = {name: sum(part[name] for part in parts) for name in COUNTERS}
-    return totals | {"lane_utilisation": totals["active_lanes"] / (PLANE * totals["instructions"] or 1)}
+    return totals | {"lane_utilisation": totals["active_lanes"] / (WARP_SIZE * totals["instructions"] or 1)}

@@ -18,7 +18,7 @@ from workbench.core.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, NUMBERS
 from workbench.core.layouts import VECTOR_BYTES, Layout, Shape
 from workbench.core.precision import Precision, promoted
 from workbench.core.stages import Major
-from workbench.core.targets import H100, PLANE, TARGETS
+from workbench.core.targets import H100, TARGETS, WARP_SIZE
 from workbench.core.tensor_maps import SWIZZLES
 from workbench.ops.matmul.algorithms import ALGORITHMS, ranked, request_for
 from workbench.ops.matmul.blueprint import Blueprint
@@ -71,7 +71,7 @@ def blueprints(precision: Precision) -> st.SearchStrategy[Blueprint]:
 
     def wanted(blueprint: Blueprint) -> bool:
         sizes = DerivedSizes(blueprint, precision)
-        tasks = max(side.slots for side in sizes.sides) / (PLANE * sizes.loading_warps)
+        tasks = max(side.slots for side in sizes.sides) / (WARP_SIZE * sizes.loading_warps)
         is_short = max(tasks, 4 * blueprint.partition[2]) <= MAX_UNROLLED
         return is_short and not any(broken_rules(sizes, _SMALLEST_TARGET))
 
@@ -156,7 +156,7 @@ def _drafts(draw: st.DrawFn, precision: Precision) -> Blueprint:
         stage = pick([(4, 8), (8, 8), (1, 32), (32, 1), (16, 6), (16, 4)])
     else:
         mma_size = (16 * pick([1, 1, 2, 3]), 8 * pick([1, 2, 3, 4]), MMA_BYTES // size * pick([1, 1, 2]))
-        tile_size = mma_size if tile == "mma" else (1, pick([1, 2, 3, 4]), PLANE * pick(vectors))
+        tile_size = mma_size if tile == "mma" else (1, pick([1, 2, 3, 4]), WARP_SIZE * pick(vectors))
         stage = pick([(1, 1), (2, 1), (1, 2), (2, 2), (3, 1), (2, 3)])
     transposes = tile == "register" or (tile == "mma" and size in EITHER_LAYOUT)
     partition = (pick([1, 1, 2]), pick([1, 2, 2, 3]), pick([1, 2, 3]))
@@ -203,7 +203,7 @@ def _with_loader(pick: _Pick, blueprint: Blueprint, precision: Precision, name: 
     vector = max(side.vector // pick([1, 1, 1, 2, 4]), 1)
     if loader in ("tilewise", "ordered"):
         warps, (m, n, k) = sizes.loading_warps, blueprint.partition
-        while vector > 1 and side.stage.elements % (vector * warps * PLANE):
+        while vector > 1 and side.stage.elements % (vector * warps * WARP_SIZE):
             vector //= 2
         deeper = replace(side, vector=vector).depth_for_equal_shares(warps)
         blueprint = blueprint.replace(partition=(m, n, k * deeper), load_planes=sizes.load_warps or None)

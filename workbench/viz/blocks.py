@@ -14,7 +14,7 @@ from workbench.core.configs.persistent import PersistentConfig
 from workbench.core.dtypes import NDArray
 from workbench.core.errors import Unavailable
 from workbench.core.layouts import ceil_div
-from workbench.core.targets import PLANE, SECTOR_BYTES
+from workbench.core.targets import SECTOR_BYTES, WARP_SIZE
 from workbench.ops.api import Plan
 from workbench.runtime.runs import Run
 from workbench.viz import style, traces
@@ -29,7 +29,7 @@ def levels_of(plan: Plan) -> dict[str, Size]:
     if not (sizes := sizes_of(plan)):
         return {}
     matrices, blueprint = matrices_of(plan), sizes.blueprint
-    owner = {1: ", of a thread", PLANE: ", of a warp", WARPGROUP: ", of a warpgroup"}.get(sizes.tile_threads, "")
+    owner = {1: ", of a thread", WARP_SIZE: ", of a warp", WARPGROUP: ", of a warpgroup"}.get(sizes.tile_threads, "")
     return {
         "problem": Size(matrices.m, matrices.n, matrices.k),
         "stage, of a block": sizes.block_tile,

@@ -15,7 +15,7 @@ from workbench.core.checks import name_of
 from workbench.core.errors import KernelFault
 from workbench.core.layouts import ceil_div
 from workbench.core.stages import TiledLayout
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.ops.api import Plan
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.runtime.debugger import Debugger
@@ -98,7 +98,7 @@ def _(debugger: Debugger) -> str:
     except RuntimeError:  # it is not stopped
         return markup.text(repr(debugger))
     threads = np.arange(len(active))
-    grid = np.full((ceil_div(len(active), PLANE), PLANE), NOBODY)
+    grid = np.full((ceil_div(len(active), WARP_SIZE), WARP_SIZE), NOBODY)
     grid.flat[threads[active]] = threads[active]
     owners = Owners(grid, "the lanes that have stopped here", axis_names=("warp", "lane"))
     return markup.text(repr(debugger)) + _picture(lambda ax: draw_owners(owners, ax), owners.title, owners.size)

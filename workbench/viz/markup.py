@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.viz.ownership import Owners
 
 _PIXELS, _DPI = 96, 128  # pixels per inch on the page, and in the PNG
@@ -69,7 +69,7 @@ def _layer(ax: Axes, owners: Owners) -> str:
     patches, cells = owners.patches(), []
     visible = np.transpose(patches)[(patches.left < x1) & (patches.top < y1)]
     for top, left, height, width, thread in visible[:_MOST_PATCHES].tolist():
-        warp, lane = divmod(thread, PLANE)
+        warp, lane = divmod(thread, WARP_SIZE)
         tip = f"{owners.name}[{_span(top, height)}, {_span(left, width)}]: warp {warp}, lane {lane}"
         tip += f"\n{owners.note(top, left)}" if owners.note else ""
         edges = np.array([left - x0, top - y0, min(width, x1 - left), min(height, y1 - top)])

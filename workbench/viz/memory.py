@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
 from workbench.core.dtypes import NDArray
-from workbench.core.targets import BANK_BYTES, BANKS, PLANE, SECTOR_BYTES
+from workbench.core.targets import BANK_BYTES, BANKS, SECTOR_BYTES, WARP_SIZE
 from workbench.runtime.runs import Run
 from workbench.viz import style, traces
 
@@ -114,7 +114,7 @@ def sectors(run: Run, array: str | None = None, *, ax: Axes | None = None, **whe
         style.boxes(ax, left, row, trace["size"][own], 0.5, style.lane_colours(lanes), lanes)
         words = f"{_describe(run, trace[0])}: {style.counted(count, 'sector')}, {use:.0%} used"
         ax.text(0, row - 0.04, words, va="bottom")
-    ax.set(xlim=(0, pitch * PLANE), ylim=(len(shown) - 0.4, -0.5), xticks=[], yticks=[])
+    ax.set(xlim=(0, pitch * WARP_SIZE), ylim=(len(shown) - 0.4, -0.5), xticks=[], yticks=[])
     more = f"; {len(requests) - len(shown)} more lines are left out" * (len(requests) > len(shown))
     ax.set_title(f"one request's 32-byte sectors, coloured by lane; grey bytes are wasted{more}")
     return ax

@@ -13,7 +13,7 @@ from workbench.core.dtypes import NDArray
 from workbench.core.fragments import Fragment
 from workbench.core.layouts import Layout
 from workbench.core.stages import StageLayout, TiledLayout
-from workbench.core.targets import BANK_BYTES, BANKS, PLANE
+from workbench.core.targets import BANK_BYTES, BANKS, WARP_SIZE
 from workbench.runtime.runs import Run
 from workbench.viz import style, traces
 
@@ -65,7 +65,7 @@ class Owners:
 
     @property
     def hues(self) -> int:
-        return min(len(np.unique(self.threads[self.threads != NOBODY] // PLANE)), len(style.PALETTE))
+        return min(len(np.unique(self.threads[self.threads != NOBODY] // WARP_SIZE)), len(style.PALETTE))
 
     @property
     def size(self) -> tuple[float, float]:
@@ -124,7 +124,7 @@ def owners_in(run: Run, array: str, *, columns: int | None = None, **where: Unpa
 def holders_of(fragment: Fragment, values: int) -> Owners:
     if values < 1:
         raise ValueError(f"values must be 1 or more, not {values}.")
-    lane, value = np.indices((PLANE, values)).reshape(2, -1)
+    lane, value = np.indices((WARP_SIZE, values)).reshape(2, -1)
     row, column = np.broadcast_arrays(*fragment(lane, value), lane)[:2]
     return Owners.at(row, column, lane, "the lane that holds each element")
 
@@ -178,13 +178,13 @@ def draw_owners(owners: Owners, ax: Axes | None = None, *, close_up: bool = Fals
     if close_up or len(patches.owner) <= _MOST_BOXES:
         top, left, height, width, owner = (field[inside] for field in patches)
         colours = style.thread_colours(patches.owner)[inside]
-        style.boxes(ax, left - 0.5, top - 0.5, width, height, colours, owner % PLANE)
+        style.boxes(ax, left - 0.5, top - 0.5, width, height, colours, owner % WARP_SIZE)
     else:
         image = np.zeros((*owned.shape, 4))
         image[owned] = style.thread_colours(owners.threads[owned])
         _image(ax, image)
     if owners.hues > 1:
-        warps, hues = np.unique(patches.owner[inside] // PLANE), len(style.PALETTE)
+        warps, hues = np.unique(patches.owner[inside] // WARP_SIZE), len(style.PALETTE)
         sharing = {hue: warps[warps % hues == hue] for hue in dict.fromkeys(warps % hues)}
         style.key(ax, {", ".join(map(str, each)): style.PALETTE[hue] for hue, each in sharing.items()}, "warp")
     ax.set_title(owners.title)

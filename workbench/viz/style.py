@@ -20,7 +20,7 @@ from matplotlib.transforms import Affine2D, IdentityTransform
 
 from workbench.core.dtypes import NDArray
 from workbench.core.layouts import ceil_div, power_of_two_above
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 
 # Okabe and Ito's palette, which the common kinds of colour blindness tell apart.
 BLUE, ORANGE, GREEN, PURPLE = "#0072b2", "#e69f00", "#009e73", "#cc79a7"
@@ -141,13 +141,13 @@ def paled(colours: NDArray, strength: Any) -> NDArray:
 
 
 def lane_colours(lanes: Any) -> NDArray:
-    return np.asarray(mpl.colormaps["viridis"](0.1 + 0.9 * np.asarray(lanes) / (PLANE - 1)))
+    return np.asarray(mpl.colormaps["viridis"](0.1 + 0.9 * np.asarray(lanes) / (WARP_SIZE - 1)))
 
 
 def thread_colours(threads: NDArray) -> NDArray:
     """Gives each warp a hue, which deepens with the lane. A single warp gets a whole colour scale."""
-    warps, lanes = np.divmod(threads, PLANE)
-    return paled(cycled(warps), 0.3 + 0.7 * lanes / (PLANE - 1)) if np.ptp(warps) else lane_colours(lanes)
+    warps, lanes = np.divmod(threads, WARP_SIZE)
+    return paled(cycled(warps), 0.3 + 0.7 * lanes / (WARP_SIZE - 1)) if np.ptp(warps) else lane_colours(lanes)
 
 
 def amount(size: float) -> str:

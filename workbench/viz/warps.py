@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from workbench.core.dtypes import NDArray
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.runtime.runs import Run
 from workbench.viz import style, traces
 
@@ -29,7 +29,7 @@ def sources_of(run: Run, **where: Unpack[traces.Filter]) -> NDArray:
     """For each shuffle of one warp, and each lane: the lane that it reads, or INACTIVE."""
     trace = traces.of_first(traces.records(run, **(where | {"op": "shuffle"})), "block", "warp")
     number = traces.numbered(trace["step"])
-    sources = np.full((number.max(initial=-1) + 1, PLANE), INACTIVE)
+    sources = np.full((number.max(initial=-1) + 1, WARP_SIZE), INACTIVE)
     sources[number, trace["lane"]] = trace["index"]
     return sources
 
@@ -44,14 +44,14 @@ def shuffles(run: Run, *, lane: int = 0, most: int = 8, ax: Axes | None = None, 
     if not len(sources := every[:most]):
         return style.say(ax, "The trace has no such shuffle.")
     ax = style.axes(ax, 0.9 + 0.45 * len(sources))
-    step, reader = np.nonzero((sources != INACTIVE) & (sources != np.arange(PLANE)))
+    step, reader = np.nonzero((sources != INACTIVE) & (sources != np.arange(WARP_SIZE)))
     source = sources[step, reader]
     segments = np.array([[source, step + 0.16], [reader, step + 0.84]]).transpose(2, 0, 1)
     ax.add_collection(LineCollection(list(segments), colors=style.lane_colours(source), linewidths=0.9))
     ax.add_collection(LineCollection(list(segments[reader == lane]), colors=style.RED, linewidths=2.2))
-    row, column = np.indices((len(sources) + 1, PLANE)).reshape(2, -1)
+    row, column = np.indices((len(sources) + 1, WARP_SIZE)).reshape(2, -1)
     style.boxes(ax, column - 0.45, row - 0.16, 0.9, 0.32, style.lane_colours(column), column)
-    ax.set(xlim=(-0.6, PLANE - 0.4), ylim=(len(sources) + 0.2, -0.2), xticks=[])
+    ax.set(xlim=(-0.6, WARP_SIZE - 0.4), ylim=(len(sources) + 0.2, -0.2), xticks=[])
     ax.set_yticks(np.arange(len(sources)) + 0.5, map(str, range(1, len(sources) + 1)))
     ax.set_ylabel("shuffle")
     count = f"the first {len(sources)} of " * (len(every) > len(sources)) + style.counted(len(every), "shuffle")

@@ -129,3 +129,13 @@ except KeyboardInterrupt:
 def test_ctrl_c_during_an_import_spares_later_launches(module):
     output = subprocess.check_output([sys.executable, "-c", INTERRUPTED, module], cwd=ROOT, text=True)
     assert output == "interrupted, then 1.0\n"
+
+
+def test_a_value_that_only_a_later_block_uses_is_not_called_unused():
+    kernel = wb.Kernel.from_cuda("""__global__ void k(const volatile float* x, float* y, int n) {
+      int i = blockIdx.x * 32 + threadIdx.x;
+      float left = x[i - 1], right = x[i + 1];
+      y[i] = (i > 0 ? left : 0) + right;
+    }""")
+    with pytest.raises(wb.KernelFault, match=r"x\[-1\].*In another block.*stored to y\[95\]"):
+        kernel.launch(3, 32, np.ones(96, "f4"), np.ones(96, "f4"), 96)

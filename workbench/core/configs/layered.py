@@ -12,7 +12,7 @@ from workbench.core.cubes import CubeOrder
 from workbench.core.dtypes import DType, short_name
 from workbench.core.layouts import ceil_div
 from workbench.core.stages import LOADERS, Loader, StageLayout
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 
 
 class TileCounts(NamedTuple):
@@ -52,7 +52,7 @@ class Side:
 
     def depth_for_equal_shares(self, planes: int) -> int:
         """The factor by which the stage must deepen for warps to get equal tiles, and lanes equal vectors."""
-        shared = ((math.prod(self.stage.tiles), planes), (self.slots, PLANE * planes))
+        shared = ((math.prod(self.stage.tiles), planes), (self.slots, WARP_SIZE * planes))
         return math.lcm(*(sharers // math.gcd(sharers, count) for count, sharers in shared))
 
 
@@ -127,7 +127,7 @@ class LayeredConfig(MatmulConfig):
 
     @property
     def units(self) -> int:
-        return self.planes * PLANE
+        return self.planes * WARP_SIZE
 
     @property
     def check_k(self) -> bool:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from workbench.core.dtypes import DType
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 
 MMA_BYTES = 32  # the depth along k of one tensor-core instruction
 LINE_BYTES = 128  # a cache line, one row of the shared-memory banks, and the widest swizzle
-WARPGROUP = 4 * PLANE
+WARPGROUP = 4 * WARP_SIZE
 
 
 class Size(NamedTuple):

@@ -7,10 +7,10 @@ from workbench.core.configs.matmul import LINE_BYTES, WARPGROUP, MatmulConfig, S
 from workbench.core.cubes import CubeOrder
 from workbench.core.dtypes import DType, short_name
 from workbench.core.stages import StageLayout
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 
 ROWS = 64  # the m of a wgmma instruction
-PLANE_ROWS = ROWS * PLANE // WARPGROUP
+PLANE_ROWS = ROWS * WARP_SIZE // WARPGROUP
 WRITER_BYTES = 2 * PLANE_ROWS * LINE_BYTES  # a warp's two epilogue buffers in shared memory
 
 
@@ -50,7 +50,7 @@ class PersistentConfig(MatmulConfig):
 
     @property
     def units(self) -> int:
-        return self.consumers * WARPGROUP + PLANE
+        return self.consumers * WARPGROUP + WARP_SIZE
 
     @property
     def block_tile(self) -> Size:
@@ -62,7 +62,7 @@ class PersistentConfig(MatmulConfig):
 
     @property
     def barriers_start(self) -> int:
-        return self.scratch_start + self.consumers * WARPGROUP // PLANE * WRITER_BYTES
+        return self.scratch_start + self.consumers * WARPGROUP // WARP_SIZE * WRITER_BYTES
 
     def __str__(self) -> str:
         writer = "tma" if self.by_tma else f"{self.access} x {short_name(self.out)}"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from workbench.core.configs.matmul import MatmulConfig, Size
 from workbench.core.dtypes import DType, short_name
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 
 GROUPS, GROUP = 8, 4  # a warp is 8 groups of 4 lanes; groups take different columns, and their lanes different k
 
@@ -26,7 +26,7 @@ class SkinnyConfig(MatmulConfig):
 
     @property
     def units(self) -> int:
-        return self.across * self.slices * PLANE
+        return self.across * self.slices * WARP_SIZE
 
     @property
     def pitch(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from workbench.core.dtypes import I32
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.emulator.arithmetic.meaning import Meaning
 from workbench.emulator.native import inline
 
@@ -15,7 +15,7 @@ ShuffleMode = Literal["idx", "up", "down", "bfly"]
 
 def shuffle_control(mode: ShuffleMode, width: int) -> int:
     """The operand c that CUDA's intrinsics pass for a `width`."""
-    return (PLANE - width) << 8 | (0 if mode == "up" else PLANE - 1)
+    return (WARP_SIZE - width) << 8 | (0 if mode == "up" else WARP_SIZE - 1)
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from workbench.core.dtypes import I32, NDArray
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.emulator.lanes.frames import call_kernel
 from workbench.emulator.lanes.state import FLOW, Chunk, Flow, union
 from workbench.emulator.lanes.stepping import offer_stop
@@ -28,7 +28,7 @@ class Barriers:
 
     def arrive(self, flow: Flow, barrier: Operand, threads: int | None, *, wait: bool) -> None:
         chunk = self._chunk
-        if threads is not None and (threads <= 0 or threads % PLANE):
+        if threads is not None and (threads <= 0 or threads % WARP_SIZE):
             raise ValueError(f"a barrier counts whole warps, so it cannot wait for {threads} threads.")
         warps = np.asarray(flow.active.any(axis=2))
         self._require_present(flow, warps[..., None])
@@ -91,7 +91,7 @@ class Barriers:
         return np.asarray(first[..., 0].clip(0, BARRIERS - 1))
 
     def _expected(self, threads: int | None) -> NDArray | int:
-        return threads // PLANE if threads else np.maximum(self._chunk.live.any(axis=2).sum(axis=1), 1)
+        return threads // WARP_SIZE if threads else np.maximum(self._chunk.live.any(axis=2).sum(axis=1), 1)
 
     def _settle(self, barriers: NDArray, threads: int | None) -> NDArray:
         """Completes the phases of those `barriers` that have filled, and returns every barrier's phase."""

@@ -14,7 +14,7 @@ import numpy as np
 from workbench.core.errors import Unavailable
 from workbench.core.launch import Geometry
 from workbench.core.layouts import round_up
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.core.tensor_maps import Tiling
 from workbench.emulator.emulation import REVERSED, Emulation
 from workbench.emulator.lanes.boxes import BoundTensorMap
@@ -58,7 +58,7 @@ def launch_spec(
     regions: list[Region] = []
     bound = [_bind(arg, regions) for arg in args]
     count = geometry.grid.size if blocks is None else len(blocks)
-    size = min(CHUNK_LANES // round_up(geometry.block.size, PLANE), CHUNK_BLOCKS)
+    size = min(CHUNK_LANES // round_up(geometry.block.size, WARP_SIZE), CHUNK_BLOCKS)
     sites = Sites()
     order = array.array("q") if seed or blocks is not None else None  # the blocks, in the order that they ran
 

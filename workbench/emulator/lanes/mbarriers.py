@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.core.dtypes import I32, I64, NDArray
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.emulator.lanes.barriers import Barriers
 from workbench.emulator.lanes.state import Chunk, Flow, current_flow
 from workbench.emulator.lanes.value import Operand, as_value
@@ -71,7 +71,7 @@ class MBarrier:
         lane, copy, _ = started
         block = lane // self._chunk.threads.size
         if watcher := self._chunk.watcher:
-            warp = np.arange(len(watcher.warps)) == lane // PLANE
+            warp = np.arange(len(watcher.warps)) == lane // WARP_SIZE
             watcher.event(warp, m.SIGNAL, self._gate, mbarriers.phase_of(self._words[block]))
         self._watch(started, m.COMPLETES | m.BY_SIGNAL)
         copy.carry_out()
@@ -79,7 +79,7 @@ class MBarrier:
 
     def _watch(self, started: _Started, how: int) -> None:
         if watcher := self._chunk.watcher:
-            warp, lane = divmod(started.lane, PLANE)
+            warp, lane = divmod(started.lane, WARP_SIZE)
             bulk_copy(watcher.warps[warp], lane, *started.copy.pieces(), how, started.site)
             watcher.review()
 

@@ -10,7 +10,7 @@ import numpy as np
 from workbench.core.dtypes import FLOATS, I32, I64, U32, U64, DType, NDArray, bits_type, short_name
 from workbench.core.fragments import matrices_fragment
 from workbench.core.layouts import VECTOR_BYTES
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.emulator.arithmetic.atomics import atomic_update
 from workbench.emulator.arithmetic.meaning import held_as
 from workbench.emulator.lanes.frames import kernel_frames, name_after_variable, result_is_used
@@ -193,12 +193,12 @@ class Pointer:
             )
         flow.require_whole_warps("load_matrices")
         flow.sync_lanes()
-        data, marks = self._read(flow, index, 4 * per_word, m.MATRIX, flow.active & (np.arange(PLANE) < 8 * count))
+        data, marks = self._read(flow, index, 4 * per_word, m.MATRIX, flow.active & (np.arange(WARP_SIZE) < 8 * count))
         flow.sync_lanes()
         fragment = matrices_fragment(count, per_word, transposed)
 
         def handed_out(elements: NDArray, value: int) -> NDArray:
-            rows, columns = fragment(np.arange(PLANE), np.full(PLANE, value))
+            rows, columns = fragment(np.arange(WARP_SIZE), np.full(WARP_SIZE, value))
             return np.ascontiguousarray(elements.transpose(1, 2, 3, 0)[:, :, rows, columns])
 
         values = range(count * per_word)

@@ -11,7 +11,7 @@ from workbench.core.dtypes import NDArray
 from workbench.core.errors import FaultKind, KernelFault
 from workbench.core.launch import Geometry
 from workbench.core.layouts import ceil_div
-from workbench.core.targets import PLANE, Target
+from workbench.core.targets import WARP_SIZE, Target
 from workbench.emulator.lanes.copies import Copies
 from workbench.emulator.lanes.frames import kernel_lines
 from workbench.emulator.lanes.watcher import Watcher
@@ -30,8 +30,8 @@ class Chunk:
     def __init__(self, geometry: Geometry, blocks: NDArray, target: Target, watcher: Watcher | None) -> None:
         self.geometry, self.blocks, self.target, self.watcher = geometry, blocks, target, watcher
         self.check = bool(watcher and watcher.check)
-        self.shape = (len(blocks), ceil_div(geometry.block.size, PLANE), PLANE)
-        self.threads = np.arange(self.shape[1] * PLANE, dtype=np.int32).reshape(self.shape[1:])
+        self.shape = (len(blocks), ceil_div(geometry.block.size, WARP_SIZE), WARP_SIZE)
+        self.threads = np.arange(self.shape[1] * WARP_SIZE, dtype=np.int32).reshape(self.shape[1:])
         self.live = self.spread(self.threads < geometry.block.size)  # lanes that exist and have not exited
         self.suspect_loops = 0  # loops that are suspected of spinning
         self.digest = 0  # a hash of the values and addresses made while any loop is suspected

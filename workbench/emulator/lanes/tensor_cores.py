@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.core.dtypes import BF16, F16, F32, F64, I32, U32, DType, NDArray, bits_type, short_name
 from workbench.core.fragments import Fragment, accumulator_fragment, lhs_fragment, rhs_fragment
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.emulator.arithmetic.conversions import as_tf32
 from workbench.emulator.arithmetic.tensor import ROWS, TensorOp, tensor_core
 from workbench.emulator.lanes.pointers import Pointer
@@ -82,7 +82,7 @@ class _Pooled(NamedTuple):
 
 
 def _multiplied(flow: Flow, instruction: str, dtype: DType, a: _Pooled, b: _Pooled, c: Sequence[Value]) -> list[Value]:
-    chunk, depth, columns = flow.chunk, DEPTH_BYTES // dtype.itemsize, len(c) * PLANE // ROWS
+    chunk, depth, columns = flow.chunk, DEPTH_BYTES // dtype.itemsize, len(c) * WARP_SIZE // ROWS
     flow.count_instruction(ROWS * columns * depth)
     layout = _layout(accumulator_fragment(ROWS), ROWS, columns)
     sums, marks = _pooled(chunk, c, layout)
@@ -112,7 +112,7 @@ def _read(chunk: Chunk, tile: SharedTile, lines: int, *, transposed: bool = Fals
 
     Unless `transposed`, it is stored line by line.
     """
-    dtype, lane = tile.shared.dtype, np.arange(PLANE, dtype=I32)
+    dtype, lane = tile.shared.dtype, np.arange(WARP_SIZE, dtype=I32)
     depth, warps = DEPTH_BYTES // dtype.itemsize, math.prod(chunk.shape[:2])
     line, k = (lane // 2, lane % 2 * (depth // 2)) if tile.K_MAJOR else (lane % 2 * 8, lane // 2)
 
@@ -158,14 +158,14 @@ class _FragmentIndex(NamedTuple):
 
 @functools.cache
 def _layout(fragment: Fragment, rows: int, columns: int) -> _FragmentIndex:
-    value, lane = np.indices((rows * columns // PLANE, PLANE))
+    value, lane = np.indices((rows * columns // WARP_SIZE, WARP_SIZE))
     row, column = fragment(lane, value)
     return _FragmentIndex(places := column * rows + row, places.argsort(axis=None))
 
 
 def _pooled(chunk: Chunk, values: Sequence[Value], layout: _FragmentIndex) -> _Pooled:
     def pooled(arrays: Sequence[NDArray | int], dtype: DType) -> NDArray:
-        held = np.empty((*chunk.shape[:2], len(values), PLANE), dtype)
+        held = np.empty((*chunk.shape[:2], len(values), WARP_SIZE), dtype)
         for number, array in enumerate(arrays):
             held[:, :, number] = array
         return held.reshape(-1, layout.holders.size).take(layout.holders, axis=1)

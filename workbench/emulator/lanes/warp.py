@@ -11,7 +11,7 @@ import numpy as np
 from workbench.core.dtypes import BOOL, F64, FLOATS, I32, I64, U32, U64, NDArray
 from workbench.core.errors import InvalidConfig
 from workbench.core.layouts import Layout
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.emulator.arithmetic.shuffles import ShuffleMode, shuffle_control, shuffle_source
 from workbench.emulator.lanes import control
 from workbench.emulator.lanes.barriers import Barriers
@@ -53,7 +53,7 @@ class Warp:
     def __init__(self, chunk: Chunk) -> None:
         self._chunk = chunk
         self._blocks = chunk.blocks[:, None, None]
-        self._lanes = chunk.spread(chunk.threads % PLANE)
+        self._lanes = chunk.spread(chunk.threads % WARP_SIZE)
         self._shared_bytes = chunk.geometry.shared_bytes
         self._local_bytes = 0
         self._arrays: list[Region] = []  # kept alive, since a copy in flight may outlast every pointer to one
@@ -72,7 +72,7 @@ class Warp:
     @property
     def plane(self) -> Value:
         """The warp's index in its block."""
-        return Value(self._chunk.spread(self._chunk.threads // PLANE))
+        return Value(self._chunk.spread(self._chunk.threads // WARP_SIZE))
 
     @property
     def unit(self) -> Value:
@@ -87,7 +87,7 @@ class Warp:
     @property
     def index(self) -> Value:
         """The warp's flat index in the grid."""
-        return self._in_grid(self._chunk.shape[1], self._chunk.threads // PLANE)
+        return self._in_grid(self._chunk.shape[1], self._chunk.threads // WARP_SIZE)
 
     @property
     def position(self) -> Value:
@@ -206,20 +206,20 @@ class Warp:
 
     # Within a warp. The active lanes take part, as if the member mask named exactly those.
 
-    def shuffle(self, value: Operand, source: Operand, width: int = PLANE) -> Value:
+    def shuffle(self, value: Operand, source: Operand, width: int = WARP_SIZE) -> Value:
         return self._shuffle("idx", value, source, width)
 
-    def shuffle_up(self, value: Operand, delta: Operand, width: int = PLANE) -> Value:
+    def shuffle_up(self, value: Operand, delta: Operand, width: int = WARP_SIZE) -> Value:
         return self._shuffle("up", value, delta, width)
 
-    def shuffle_down(self, value: Operand, delta: Operand, width: int = PLANE) -> Value:
+    def shuffle_down(self, value: Operand, delta: Operand, width: int = WARP_SIZE) -> Value:
         return self._shuffle("down", value, delta, width)
 
-    def shuffle_xor(self, value: Operand, mask: Operand, width: int = PLANE) -> Value:
+    def shuffle_xor(self, value: Operand, mask: Operand, width: int = WARP_SIZE) -> Value:
         return self._shuffle("bfly", value, mask, width)
 
     def _shuffle(self, mode: ShuffleMode, value: Operand, operand: Operand, width: int) -> Value:
-        if (width := operator.index(width)) < 1 or PLANE % width:
+        if (width := operator.index(width)) < 1 or WARP_SIZE % width:
             raise ValueError(f"a shuffle's width must be 1, 2, 4, 8, 16 or 32, not {width}.")
         flow, chunk, sent, b = current_flow(), self._chunk, as_value(value), as_value(operand, I32)
         source = shuffle_source(mode).on_arrays(self._lanes, b.data, np.int32(shuffle_control(mode, width)))
@@ -232,7 +232,7 @@ class Warp:
             undefined = None if undefined is None else undefined * ~absent
             undefined = union(undefined, chunk.mark(absent & flow.active, m.ABSENT))
         if chunk.watcher:
-            chunk.watcher.trace("shuffle", flow.active, flat % PLANE)
+            chunk.watcher.trace("shuffle", flow.active, flat % WARP_SIZE)
         return derived(data, (b,), undefined)
 
     @functools.cached_property

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.dtypes import NDArray
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.emulator.lanes.frames import kernel_frames, kernel_lines
 from workbench.emulator.machine.memory import Region
 from workbench.emulator.sanitizer.events import batches
@@ -115,8 +115,8 @@ class Watcher:
         marks, site = undefined.ravel(), self.site()
         for lane in sorted(np.unique(marks, return_index=True)[1].tolist()):
             if marks[lane]:
-                warp, note = self.warps[lane // PLANE], m.UNDEFINED | use << 8
-                batches.one_event(warp, m.NOTE, note, site, lane % PLANE, int(marks[lane]))
+                warp, note = self.warps[lane // WARP_SIZE], m.UNDEFINED | use << 8
+                batches.one_event(warp, m.NOTE, note, site, lane % WARP_SIZE, int(marks[lane]))
         self.review()
 
     def count(self, active: NDArray, multiply_adds: int = 0) -> None:

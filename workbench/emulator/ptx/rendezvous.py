@@ -8,13 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.core.dtypes import I32, U32
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.emulator.ptx.micro_ops import Slot, encode
 from workbench.emulator.ptx.resident import Resident
 from workbench.emulator.ptx.stop import lanes_in
 from workbench.emulator.ptx.vm import state as s
 
-_SLOT_BYTES = 8 * PLANE
+_SLOT_BYTES = 8 * WARP_SIZE
 
 
 def groups_by_pc(resident: Resident, warp: int, lanes: int) -> dict[int, int]:

@@ -13,7 +13,7 @@ from workbench.core.dtypes import I64, POISON, DType, NDArray
 from workbench.core.errors import Unavailable
 from workbench.core.launch import Geometry
 from workbench.core.layouts import Layout, ceil_div, round_up
-from workbench.core.targets import PLANE, Target
+from workbench.core.targets import WARP_SIZE, Target
 from workbench.emulator.emulation import reordered
 from workbench.emulator.machine.memory import Region
 from workbench.emulator.ptx.program import Program
@@ -45,9 +45,9 @@ def _addresses(array: NDArray) -> NDArray:
 class Resident:
     def __init__(self, program: Program, geometry: Geometry, target: Target) -> None:
         self.program, self.geometry = program, geometry
-        blocks, self.warps_per_block = geometry.cluster_shape.size, ceil_div(geometry.block.size, PLANE)
+        blocks, self.warps_per_block = geometry.cluster_shape.size, ceil_div(geometry.block.size, WARP_SIZE)
         count = blocks * self.warps_per_block
-        self.size = count * (2 * program.register_bytes + PLANE * program.local_bytes)
+        self.size = count * (2 * program.register_bytes + WARP_SIZE * program.local_bytes)
         if self.size > MAX_RESIDENT_BYTES:
             raise Unavailable(
                 f"the registers and local memory of {blocks * geometry.block.size:,} threads take {self.size:,} bytes "
@@ -61,7 +61,7 @@ class Resident:
         self.registers = _aligned((count, round_up(program.register_bytes, 64)))
         shared_end = max(array.start + array.size if array.size else 0 for array in self.shared_arrays)
         self.shared = _aligned((blocks, round_up(max(shared_end, s.RESERVED_SHARED), 64)))
-        self.local = _aligned((count, PLANE * program.local_bytes))
+        self.local = _aligned((count, WARP_SIZE * program.local_bytes))
         self._copies = np.zeros((count, s.MAX_COPIES * ("copies" in program.features)), s.COPY)
         self._barriers = np.zeros((blocks, s.BARRIERS), s.BARRIER)
         self._pages = self._page_table()
@@ -74,7 +74,7 @@ class Resident:
         self._link()
         self._parameter_slots = [(fixed, slot) for fixed, slot in program.fixed.items() if fixed.source == "parameter"]
         ranks = np.arange(count)[:, None] // self.warps_per_block
-        threads = np.arange(count * PLANE).reshape(count, PLANE) % (self.warps_per_block * PLANE)
+        threads = np.arange(count * WARP_SIZE).reshape(count, WARP_SIZE) % (self.warps_per_block * WARP_SIZE)
         self._place = ThreadPlace(geometry, target, program.shared.static_bytes, ranks, threads)
         self.registers[...] = POISON
         for fixed, slot in program.fixed.items():
@@ -89,7 +89,7 @@ class Resident:
 
     def lanes(self, slot: int, dtype: DType) -> NDArray:
         """A view of one register, with a row for each warp."""
-        return self.registers[:, slot : slot + PLANE * dtype.itemsize].view(dtype)
+        return self.registers[:, slot : slot + WARP_SIZE * dtype.itemsize].view(dtype)
 
     def _value(self, fixed: Fixed) -> Any:
         key = fixed.key
@@ -129,10 +129,10 @@ class Resident:
         Nothing from an earlier launch shows, even to a kernel that reads what it never wrote.
         """
         self.registers[...] = self._fresh_registers
-        self.local[:, : PLANE * self.program.local_bytes * (not self.program.recursive)] = POISON
+        self.local[:, : WARP_SIZE * self.program.local_bytes * (not self.program.recursive)] = POISON
         for fixed, slot in self._parameter_slots:
             value = parameters[fixed.key : fixed.key + fixed.size].tobytes()
-            self.registers[:, slot : slot + PLANE * fixed.size] = np.frombuffer(value * PLANE, np.uint8)
+            self.registers[:, slot : slot + WARP_SIZE * fixed.size] = np.frombuffer(value * WARP_SIZE, np.uint8)
         self.warps["regions"], self.warps["region_count"] = regions.ctypes.data, len(regions)
         self._order[:] = reordered(self.warp_addresses, seed)
         cluster = self.cluster
@@ -163,9 +163,11 @@ class Resident:
             for region in self.shared_regions(source, rank):
                 monitor.areas.add(region, check and shared_marks + region.address - self.shared.ctypes.data)
         if check:
-            self.lanes(program.shadow + s.LOCATED, I64)[...] = monitor.state["marks"] + LANE_BYTES * np.arange(PLANE)
+            self.lanes(program.shadow + s.LOCATED, I64)[...] = monitor.state["marks"] + LANE_BYTES * np.arange(
+                WARP_SIZE
+            )
         if program.local_bytes:
-            layout, copies = Layout.dense((program.local_bytes,), self.local.dtype), len(self.warps) * PLANE
+            layout, copies = Layout.dense((program.local_bytes,), self.local.dtype), len(self.warps) * WARP_SIZE
             local = Region("local memory", "local", layout, self.local, 0, program.local_bytes, copies, untyped=True)
             monitor.areas.add(local, local_marks)
             self.warps["local_marks"] = _addresses(self._marks[1]) if check else 0

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from workbench.core.dtypes import NDArray
 from workbench.core.launch import Geometry
 from workbench.core.layouts import ceil_div, round_up
-from workbench.core.targets import PLANE, Target
+from workbench.core.targets import WARP_SIZE, Target
 from workbench.emulator.machine.addresses import WORKSPACE, base_address
 from workbench.emulator.ptx.vm import state as s
 
@@ -38,15 +38,15 @@ SPECIAL_REGISTERS: dict[str, Callable[[ThreadPlace], Any]] = {
     "%cluster_ctarank": lambda p: p.rank,
     "%cluster_nctarank": lambda p: p.geometry.cluster_shape.size,
     "%is_explicit_cluster": lambda p: p.geometry.cluster is not None,
-    "%laneid": lambda p: p.thread % PLANE,
-    "%nwarpid": lambda p: p.target.architecture.resident_threads // PLANE,
+    "%laneid": lambda p: p.thread % WARP_SIZE,
+    "%nwarpid": lambda p: p.target.architecture.resident_threads // WARP_SIZE,
     "%nsmid": lambda p: p.target.multiprocessors,
     "%gridid": lambda p: 1,
-    "%lanemask_eq": lambda p: 1 << p.thread % PLANE,
-    "%lanemask_lt": lambda p: (1 << p.thread % PLANE) - 1,
-    "%lanemask_le": lambda p: (2 << p.thread % PLANE) - 1,
-    "%lanemask_ge": lambda p: -1 << p.thread % PLANE,
-    "%lanemask_gt": lambda p: -2 << p.thread % PLANE,
+    "%lanemask_eq": lambda p: 1 << p.thread % WARP_SIZE,
+    "%lanemask_lt": lambda p: (1 << p.thread % WARP_SIZE) - 1,
+    "%lanemask_le": lambda p: (2 << p.thread % WARP_SIZE) - 1,
+    "%lanemask_ge": lambda p: -1 << p.thread % WARP_SIZE,
+    "%lanemask_gt": lambda p: -2 << p.thread % WARP_SIZE,
     "%clock_hi": lambda p: 0,
     "%globaltimer_hi": lambda p: 0,
     "%dynamic_smem_size": lambda p: p.geometry.shared_bytes,
@@ -57,8 +57,8 @@ SPECIAL_REGISTERS: dict[str, Callable[[ThreadPlace], Any]] = {
     "%reserved_smem_offset_end": lambda p: s.RESERVED_SHARED,
     "%reserved_smem_offset_cap": lambda p: s.RESERVED_SHARED,
     # PTX has no names for a warp's index in its block, and for the block's count of warps.
-    "warp": lambda p: p.thread // PLANE,
-    "warps": lambda p: ceil_div(p.geometry.block.size, PLANE),
+    "warp": lambda p: p.thread // WARP_SIZE,
+    "warps": lambda p: ceil_div(p.geometry.block.size, WARP_SIZE),
     # Cooperative groups find the workspace of a grid-wide barrier in these two.
     **{f"%envreg{number}": lambda p: 0 for number in range(32)},
     "%envreg1": lambda p: base_address(WORKSPACE) >> 32 if p.geometry.cooperative else 0,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from workbench.core.dtypes import NDArray
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.emulator.ptx.resident import Resident
 from workbench.emulator.ptx.source import SourceMap
 from workbench.emulator.sanitizer.watch import Lines, Stepper
@@ -42,7 +42,9 @@ class _PausedBlock:
         self._warps, held_at = slice(first, first + resident.warps_per_block), resident.warps["held_at"][warp]
         self.lines: Lines = source.lines(program.micro_ops[(held_at - program.words.ctypes.data) // 4].instruction)
         own = resident.warps[self._warps]
-        self.active = self._per_thread((own["held"] * (own["held_at"] == held_at))[:, None] >> np.arange(PLANE) & 1 > 0)
+        self.active = self._per_thread(
+            (own["held"] * (own["held_at"] == held_at))[:, None] >> np.arange(WARP_SIZE) & 1 > 0
+        )
 
     def _per_thread(self, lanes: NDArray) -> NDArray:
         return lanes.ravel()[: self._resident.geometry.block.size].copy()

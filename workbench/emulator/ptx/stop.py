@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.core.dtypes import DType, NDArray
 from workbench.core.errors import FaultKind, KernelFault, Unavailable
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.emulator.machine.addresses import LOCAL, NUMBER_SHIFT, SHARED, host_bytes
 from workbench.emulator.machine.faults import kernel_fault
 from workbench.emulator.machine.mbarriers import phase_of
@@ -37,7 +37,7 @@ class LaunchContext:
 
 @functools.lru_cache(1024)
 def lanes_in(mask: int) -> tuple[int, ...]:
-    return tuple(lane for lane in range(PLANE) if mask >> lane & 1)
+    return tuple(lane for lane in range(WARP_SIZE) if mask >> lane & 1)
 
 
 class StoppedWarp:
@@ -51,7 +51,7 @@ class StoppedWarp:
         return self._resident is other._resident and self._index == other._index
 
     def register(self, slot: int, dtype: DType) -> NDArray:
-        return self._resident.registers[self._index, slot : slot + PLANE * dtype.itemsize].view(dtype)
+        return self._resident.registers[self._index, slot : slot + WARP_SIZE * dtype.itemsize].view(dtype)
 
     def read(self, slot: int, dtype: DType, lane: int) -> int:
         """One lane's value of a register. The sanitizer reports it if it is undefined."""
@@ -133,7 +133,7 @@ class StoppedWarp:
     def fault(self, kind: FaultKind, what: str, lane: int, others: tuple[Instruction, ...] = ()) -> KernelFault:
         resident = self._resident
         lines = [line for each in (self.micro_op.instruction, *others) for line in self.source_lines(each)]
-        thread = resident.geometry.block.unravel(int(self._warp["index"]) * PLANE + lane)
+        thread = resident.geometry.block.unravel(int(self._warp["index"]) * WARP_SIZE + lane)
         return kernel_fault(kind, what, lines, resident.block_index(int(self._warp["rank"])), thread)
 
     def source_lines(self, instruction: Instruction) -> Lines:

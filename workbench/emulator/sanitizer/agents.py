@@ -11,7 +11,7 @@ import numpy as np
 from workbench.core.dtypes import NDArray
 from workbench.core.launch import Geometry
 from workbench.core.layouts import ceil_div
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.clocks import STAMP_BITS, TIME_SHIFT, clock_bytes
 
@@ -23,7 +23,7 @@ class Agents:
     def __init__(self, geometry: Geometry, total: int, clusters: Sequence[int] | NDArray | None) -> None:
         """The launch runs `total` clusters. `clusters` has their flat indices, or is None if all run in order."""
         self.geometry, self._clusters = geometry, clusters
-        self.per_block, blocks = ceil_div(geometry.block.size, PLANE), geometry.cluster_shape.size
+        self.per_block, blocks = ceil_div(geometry.block.size, WARP_SIZE), geometry.cluster_shape.size
         self.warps = blocks * self.per_block
         self.readers = self.warps + blocks * ceil_div(self.per_block, _GROUP)
         self.count = self.readers + blocks * m.SIGNALS_PER_BLOCK
@@ -42,7 +42,7 @@ class Agents:
     def thread(self, agent: int, lane: int) -> tuple[Any, Any]:
         """Returns the coordinates of a lane's block, and of its thread in that block."""
         block, warp = self.block_and_warp(agent)
-        return tuple(map(int, block)), self.geometry.block.unravel(warp * PLANE + lane)
+        return tuple(map(int, block)), self.geometry.block.unravel(warp * WARP_SIZE + lane)
 
 
 class WatchedWarps:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import KernelFault, KernelWarning, Unavailable, warn
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.emulator.machine.faults import line_numbers
 from workbench.emulator.machine.memory import Region
 from workbench.emulator.sanitizer.agents import Agents, WatchedWarps
@@ -73,10 +73,10 @@ class Monitor:
         self.held: _Held | None = None
         self._allowed: dict[tuple[object, ...], KernelFault] = {}
         self._buffers = buffers = {
-            "marks": np.zeros(PLANE * m.LANE_BYTES, np.uint8),
-            "values": np.zeros(PLANE * m.LANE_BYTES, np.uint8),
-            "lengths": np.zeros(PLANE, np.uint8),
-            "spare": np.zeros(4 * PLANE**2 + 3 * clock_bytes(agents.count), np.uint8),
+            "marks": np.zeros(WARP_SIZE * m.LANE_BYTES, np.uint8),
+            "values": np.zeros(WARP_SIZE * m.LANE_BYTES, np.uint8),
+            "lengths": np.zeros(WARP_SIZE, np.uint8),
+            "spare": np.zeros(4 * WARP_SIZE**2 + 3 * clock_bytes(agents.count), np.uint8),
             "findings": np.empty(m.MAX_FINDINGS, m.FINDING),
             "origins": np.empty(m.SUSPECT, m.FINDING),
         }
@@ -140,7 +140,7 @@ class Monitor:
     def _judge(self, finding: Finding, stray: Callable[[], str]) -> None:
         reports, held = self._reports, self.held
         if held and finding.kind == m.UNDEFINED and finding.other == m.SUSPECT:
-            held.verdict = held.verdict or reports.verdict(finding)
+            held.verdict = held.verdict or reports.verdict(finding, held.finding)
         elif reports.is_harmless(finding) or self.tolerates(
             fault := reports.fault(finding, stray() if finding.kind == m.STRAY else "")
         ):
@@ -180,6 +180,7 @@ class Monitor:
         if not (held := self.held):
             return
         anywhere = held.unwritten and self.areas.regions[held.unwritten.area][0].space == "global"
+        anywhere = anywhere or (held.followed and not held.verdict)  # Another block may use what this line loads.
         if positions is None or (not anywhere and held.finding.agent // self.agents.count in positions):
             self.held = None
             raise held.raised("The value is never used. To go on with a warning, name the line in allow=.")

@@ -6,7 +6,7 @@ from pathlib import PurePath
 import numpy as np
 
 from workbench.core.dtypes import NDArray
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.emulator.sanitizer.agents import Agents
 from workbench.emulator.sanitizer.areas import Areas
 from workbench.emulator.sanitizer.events import state as m
@@ -34,7 +34,7 @@ def trace_records(touches: NDArray, agents: Agents, areas: Areas, lines_of: Call
     columns = {
         "step": touches["step"],
         "block": (z * grid.y + y) * grid.x + x,
-        "thread": (warp * PLANE + lane).astype(np.int32),
+        "thread": (warp * WARP_SIZE + lane).astype(np.int32),
         "warp": warp.astype(np.int32),
         "lane": lane.astype(np.int32),
         "op": np.array(m.TRACED)[what >> 8 & 7],

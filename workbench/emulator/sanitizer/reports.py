@@ -83,7 +83,7 @@ class Reports:
         elif finding.kind == m.UNDEFINED:
             origin = self.origin(finding)
             if origin and origin.kind == m.RACE:
-                return self.fault(origin, stray).adding(self.verdict(finding))
+                return self.fault(origin, stray).adding(self.verdict(finding, finding))
             kind = "bad_shuffle" if origin and origin.kind == m.ABSENT else "uninitialized"
             what = f"{self._use(finding)} depends on {self._source(origin)}."
             sites = [origin.site, finding.site] if origin else sites
@@ -117,9 +117,11 @@ class Reports:
         origin = self.origin(finding) if finding.kind == m.UNDEFINED else None
         return origin is not None and origin.kind == m.UNSET and finding.how not in (m.TO_GLOBAL, m.TO_ATOMIC)
 
-    def verdict(self, finding: Finding) -> str:
-        line = line_numbers(self._lines_of(finding.site))[0]
-        return f"The value is used: {self._use(finding)} on line {line} depends on it."
+    def verdict(self, use: Finding, load: Finding) -> str:
+        line = line_numbers(self._lines_of(use.site))[0]
+        is_own = use.agent // self._agents.count == load.agent // self._agents.count
+        subject = "The value" if is_own else "In another block this line has the same fault, and its value"
+        return f"{subject} is used: {self._use(use)} on line {line} depends on it."
 
     def within_warp(self, finding: Finding) -> bool:
         """Whether it is a race between the lanes of one warp, in a launch whose blocks or clusters have other warps."""
@@ -138,7 +140,7 @@ class Reports:
             region = self._areas.holder(origin.area, origin.place)[0]
             cure = "Write it first, or pass it without wb.Out" if region.is_out else "Write it first"
             if region.space == "global" and not region.is_out:
-                cure = "An earlier launch had it in wb.Out, and left that part unwritten"
+                cure = "An earlier launch had it in wb.Out and left that part unwritten, or it is newly allocated"
             example = self._areas.name(origin.area, origin.place)
             return f"memory that nothing has written, such as {example}. {cure}"
         return {

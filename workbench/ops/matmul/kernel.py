@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from workbench.core.launch import Dim3, Geometry, Schedule
-from workbench.core.targets import MAX_THREADS, PLANE, Target
+from workbench.core.targets import MAX_THREADS, WARP_SIZE, Target
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.matrices import Matrices
 from workbench.ops.matmul.request import Request
@@ -44,7 +44,7 @@ class MatmulKernel:
 
 def block_rules(b: Blueprint, warps: int, target: Target, detail: str, cure: str) -> Iterator[str]:
     """Checks the block's size and occupancy. `detail` and `cure` complete the message for too many threads."""
-    if (threads := warps * PLANE) > MAX_THREADS:
+    if (threads := warps * WARP_SIZE) > MAX_THREADS:
         yield (
             f"stage {b.stage} {detail} makes a block of {threads:,} threads, but it may have {MAX_THREADS:,}. "
             f"Use a smaller stage and {cure}."

@@ -10,7 +10,7 @@ from workbench.core.configs.matmul import LINE_BYTES, WARPGROUP, Size
 from workbench.core.layouts import VECTOR_BYTES, ceil_div, round_up
 from workbench.core.precision import Precision
 from workbench.core.stages import StageLayout
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.ops.matmul.blueprint import Blueprint, Writer
 
 
@@ -38,7 +38,7 @@ class DerivedSizes:
         """How many threads compute one tile, and so one partition."""
         tile = self.blueprint.tile
         if isinstance(tile, str):
-            return {"register": 1, "wgmma": WARPGROUP}.get(tile, PLANE)
+            return {"register": 1, "wgmma": WARPGROUP}.get(tile, WARP_SIZE)
         return getattr(tile, "units", 0)
 
     @property
@@ -47,7 +47,7 @@ class DerivedSizes:
 
     @property
     def compute_warps(self) -> int:
-        return ceil_div(self.compute_threads, PLANE)
+        return ceil_div(self.compute_threads, WARP_SIZE)
 
     @property
     def load_warps(self) -> int:
@@ -57,7 +57,7 @@ class DerivedSizes:
         if self.blueprint.schedule != "specialized" or self.blueprint.load_planes:
             return self.blueprint.load_planes or 0
         shares = math.gcd(*(_shares(self._side(name, warps=1)) for name in ("lhs", "rhs")))
-        divisors = (count for count in range(PLANE, 0, -1) if shares % count == 0)
+        divisors = (count for count in range(WARP_SIZE, 0, -1) if shares % count == 0)
         return min(divisors, key=lambda count: abs(count - self.compute_warps))
 
     @property
@@ -130,5 +130,5 @@ class DerivedSizes:
 
 def _shares(side: Side) -> int:
     """The most warps among which a loader can share its work equally."""
-    rounds = ceil_div(side.slots, PLANE)
+    rounds = ceil_div(side.slots, WARP_SIZE)
     return math.gcd(rounds, math.prod(side.stage.tiles)) if side.loader in ("tilewise", "ordered") else rounds

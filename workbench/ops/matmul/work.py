@@ -10,7 +10,7 @@ from collections import defaultdict
 from workbench.core.configs.matmul import LINE_BYTES
 from workbench.core.launch import Dim3, Geometry
 from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div
-from workbench.core.targets import PLANE, SECTOR_BYTES, Target
+from workbench.core.targets import SECTOR_BYTES, WARP_SIZE, Target
 from workbench.ops.matmul.matrices import Matrices, widest_vector
 from workbench.ops.matmul.sizes import DerivedSizes
 
@@ -19,7 +19,7 @@ Work = dict[str, dict[str, float]]
 
 def resident_blocks(target: Target, warps: int, registers: float, shared_bytes: int) -> int:
     """The occupancy: how many such blocks fit on an SM at once."""
-    geometry = Geometry(Dim3(1), Dim3(PLANE, warps), shared_bytes)
+    geometry = Geometry(Dim3(1), Dim3(WARP_SIZE, warps), shared_bytes)
     return max(geometry.blocks_per_multiprocessor(target, registers=min(int(registers), 255)), 1)
 
 

@@ -13,7 +13,7 @@ from workbench.core.errors import InvalidConfig, KernelFault, KernelWarning, Pas
 from workbench.core.launch import Dim3, Geometry, as_dim3
 from workbench.core.layouts import Layout
 from workbench.core.signature import POINTER, Buffer, Parameter
-from workbench.core.targets import PLANE, Target
+from workbench.core.targets import WARP_SIZE, Target
 from workbench.gpu.device import Gpu
 from workbench.runtime.arguments import buffers_in, describe_all, device_of, unwrapped
 from workbench.runtime.arrays.base import NUMPY
@@ -35,7 +35,7 @@ class _Variant(NamedTuple):
     def geometry(self, programs: Dim3) -> Geometry:
         about = self.compiled.metadata
         cluster = Dim3(about.num_ctas) if about.num_ctas > 1 else None
-        grid, block = programs._replace(x=programs.x * about.num_ctas), Dim3(PLANE * about.num_warps)
+        grid, block = programs._replace(x=programs.x * about.num_ctas), Dim3(WARP_SIZE * about.num_warps)
         return Geometry(grid, block, about.shared, cluster, about.launch_cooperative_grid, about.launch_pdl)
 
 

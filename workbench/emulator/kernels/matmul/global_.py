@@ -1,7 +1,7 @@
 """The global layer: the loop over k for one output tile; the twin of gpu/kernels/matmul/global.cuh."""
 
 from workbench.core.configs.layered import LayeredConfig
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE as PLANE
 from workbench.emulator.kernels.matmul.layouts import Matrix
 from workbench.emulator.kernels.matmul.loaders import Reader
 from workbench.emulator.kernels.matmul.stage import Partition

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from workbench.core.configs.layered import LayeredConfig
 from workbench.core.dtypes import F32, F64
 from workbench.core.fragments import accumulator_fragment
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE as PLANE
 from workbench.emulator.kernels.matmul.layouts import Window, per_lane, widest
 from workbench.emulator.kernels.sums import multiply_add
 from workbench.emulator.lanes import Value, Warp

@@ -1,7 +1,7 @@
 """The epilogue: writers round the accumulators and store them; the twin of gpu/kernels/matmul/writers.cuh."""
 
 from workbench.core.configs.layered import LayeredConfig
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE as PLANE
 from workbench.emulator.kernels.matmul.layouts import Matrix, per_lane, widest
 from workbench.emulator.kernels.matmul.stage import Partition
 from workbench.emulator.kernels.matmul.tile import Tile

@@ -20,7 +20,7 @@ from workbench.core.configs.matmul import LINE_BYTES, MMA_BYTES, Size
 from workbench.core.dtypes import NDArray, struct_of
 from workbench.core.launch import Dim3, Geometry, Schedule
 from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div, power_of_two_below, round_up
-from workbench.core.targets import BANK_BYTES, BANKS, MAX_GRID, PLANE, Target
+from workbench.core.targets import BANK_BYTES, BANKS, MAX_GRID, WARP_SIZE, Target
 from workbench.ops.copies import schedule_copies
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.kernel import MatmulKernel, block_rules
@@ -164,7 +164,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
     argument = struct_of(fields, blocks, (share.last.strides[2], *bias.strides[-2:]), share.last.extent, matrices.m)
     config = CompactConfig(
         **matrices.constants(sizes.types, index, argument),
-        units=sizes.compute_warps * PLANE,
+        units=sizes.compute_warps * WARP_SIZE,
         tile=str(b.tile),
         tile_size=tile,
         steps_at_once=max(_UNROLLED // (math.prod(tile) // sizes.tile_threads + tile.m + tile.n), 1),
@@ -181,7 +181,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
         rhs_span=share.spans[1],
         out_span=share.spans[2],
     )
-    geometry = Geometry(Dim3(positions(share.axes)), Dim3(PLANE, sizes.compute_warps), share.shared_bytes)
+    geometry = Geometry(Dim3(positions(share.axes)), Dim3(WARP_SIZE, sizes.compute_warps), share.shared_bytes)
     return schedule.add("matmul.compact.compact", geometry, *matrices.pointers, argument, C=config)
 
 
@@ -193,7 +193,7 @@ def _wavefronts(starts: NDArray, size: int) -> int:
 
 def _tile_work(sizes: DerivedSizes, matrices: Matrices, share: BlockShare) -> dict[str, float]:
     """What a warp does for one mma tile, or for one register tile in each lane."""
-    b, (m, n, k), lane = sizes.blueprint, sizes.blueprint.tile_size, np.arange(PLANE)
+    b, (m, n, k), lane = sizes.blueprint, sizes.blueprint.tile_size, np.arange(WARP_SIZE)
     down, across, steps = ceil_div(share.rows, m), ceil_div(matrices.n, n), ceil_div(matrices.k, k)
     matrix, row, column = lane // (down * across), lane // across % down * m, lane % across * n
     places = (row, 0 * lane), (0 * lane, column), (row, column)
@@ -220,8 +220,8 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     assert share
     tile, words = _tile_work(sizes, matrices, share), sizes.types.accumulator.itemsize // 4
     in_block = min(share.matrices, share.last.extent) * ceil_div(share.rows, m) * ceil_div(matrices.n, n)
-    tiles = in_block * sizes.tile_threads / PLANE  # counted in warps
-    registers = 32 + (1.5 * m * n / PLANE if sizes.tile_threads > 1 else words * (m * n + k * (m + n)) / 1.5)
+    tiles = in_block * sizes.tile_threads / WARP_SIZE  # counted in warps
+    registers = 32 + (1.5 * m * n / WARP_SIZE if sizes.tile_threads > 1 else words * (m * n + k * (m + n)) / 1.5)
     blocks, resident = positions(share.axes), resident_blocks(target, warps, registers, share.shared_bytes)
     own, waves = ceil_div(blocks, target.multiprocessors), waves_of(blocks, target.multiprocessors * resident)
     turns, together = math.ceil(tiles / warps), min(own, resident)

@@ -7,7 +7,7 @@ from workbench.core.configs.direct import DirectConfig, Patch
 from workbench.core.configs.matmul import LINE_BYTES, Size
 from workbench.core.launch import Dim3, Geometry, Schedule
 from workbench.core.layouts import Layout, ceil_div
-from workbench.core.targets import PLANE, Target
+from workbench.core.targets import WARP_SIZE, Target
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.kernel import MatmulKernel
 from workbench.ops.matmul.matrices import Matrices, by_lines, widest_vector
@@ -75,7 +75,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
         bias_access=patch_of(bias, tile.m, tile.n),
         out=patch_of(out, tile.m, tile.n),
     )
-    geometry = Geometry(Dim3(ceil_div(count, THREADS)), Dim3(PLANE, THREADS // PLANE))
+    geometry = Geometry(Dim3(ceil_div(count, THREADS)), Dim3(WARP_SIZE, THREADS // WARP_SIZE))
     schedule.add("matmul.direct.direct", geometry, *matrices.pointers, argument, C=config)
 
 
@@ -83,7 +83,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     """Each SM runs `warps` warps, whose threads each take `steps` steps along k."""
     m, n, k = sizes.blueprint.tile_size
     down, across, steps = ceil_div(matrices.m, m), ceil_div(matrices.n, n), ceil_div(matrices.k, k)
-    warps = matrices.batches * down * across / PLANE / target.multiprocessors
+    warps = matrices.batches * down * across / WARP_SIZE / target.multiprocessors
     words = sizes.types.accumulator.itemsize // 4
 
     def traffic(layout: Layout, rows: int, columns: int, spread: tuple[bool, bool]) -> tuple[float, float]:
@@ -92,7 +92,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
         `spread` says whether threads that differ in m, and in n, access different elements.
         """
         patch, size = patch_of(layout, rows, columns), layout.dtype.itemsize
-        accesses, lanes, lines = rows * columns / (patch.down * patch.across), float(PLANE), 1.0
+        accesses, lanes, lines = rows * columns / (patch.down * patch.across), float(WARP_SIZE), 1.0
         steps = (columns * layout.strides[-1] * spread[1], rows * layout.strides[-2] * spread[0])
         batch_step = max(map(abs, (0, *layout.strides[:-2])))
         for count, step in zip((across, down, matrices.batches), (*steps, batch_step), strict=True):
@@ -109,7 +109,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
         "start": {
             "launch": 1,
             "line not hidden": warps * lines,
-            "busy SM": min(warps * PLANE / THREADS, 1),
+            "busy SM": min(warps * WARP_SIZE / THREADS, 1),
             "load of a thread": loads,
             "fma of a thread": steps * m * n * k * words,
             "line of a warp": lines + store_lines,

@@ -23,7 +23,7 @@ from workbench.core.launch import Dim3, Geometry, Mapped, Operand, Schedule
 from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div, round_up
 from workbench.core.precision import Precision
 from workbench.core.stages import Major
-from workbench.core.targets import MAX_CLUSTER, MAX_THREADS, PLANE, RESERVED_SHARED, SCHEDULERS, Target
+from workbench.core.targets import MAX_CLUSTER, MAX_THREADS, RESERVED_SHARED, SCHEDULERS, WARP_SIZE, Target
 from workbench.core.tensor_maps import DESCRIPTOR, MAX_BOX, Tiling
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.kernel import MatmulKernel
@@ -139,7 +139,7 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
         )
     if max(sizes.block_tile[:2]) > MAX_BOX:
         yield f"TMA loads up to {MAX_BOX} lines, but a stage has {max(sizes.block_tile[:2])}. Use a smaller stage."
-    if (warpgroups := math.prod(b.stage)) > (most := (MAX_THREADS - PLANE) // WARPGROUP):
+    if (warpgroups := math.prod(b.stage)) > (most := (MAX_THREADS - WARP_SIZE) // WARPGROUP):
         yield f"stage {b.stage} has {warpgroups} warpgroups, but a block has room for {most}. Use a smaller stage."
     if sizes.stages < 2:
         yield "the persistent schedule has two buffers or more. Use stages=2."
@@ -172,7 +172,7 @@ def tile_widths(rhs_layout: Major, across: int) -> tuple[int, ...]:
 def _registers(sizes: DerivedSizes) -> int:
     """The registers per thread, on the scheduler that has the most warps."""
     warps = ceil_div(sizes.warps * sizes.blueprint.occupancy, SCHEDULERS)
-    return min(HOPPER.registers // SCHEDULERS // PLANE // warps // 8 * 8, 232)
+    return min(HOPPER.registers // SCHEDULERS // WARP_SIZE // warps // 8 * 8, 232)
 
 
 def staged_lines(sizes: DerivedSizes) -> int:
@@ -278,7 +278,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
     clusters = min(counts.size, schedule.target.clusters(blocks) * b.occupancy)
     geometry = Geometry(
         Dim3(clusters * blocks),
-        Dim3(PLANE, sizes.warps),
+        Dim3(WARP_SIZE, sizes.warps),
         shared_bytes(sizes, sizes.stages),
         Dim3(blocks) if blocks > 1 else None,
     )

@@ -11,7 +11,7 @@ from workbench.core.dtypes import I64, short_name, struct_of
 from workbench.core.launch import Dim3, Geometry, Schedule
 from workbench.core.layouts import VECTOR_BYTES, ceil_div, power_of_two_above, round_up
 from workbench.core.precision import Precision
-from workbench.core.targets import MAX_CLUSTER, PLANE, Target
+from workbench.core.targets import MAX_CLUSTER, WARP_SIZE, Target
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.kernel import MatmulKernel, block_rules
 from workbench.ops.matmul.matrices import Matrices, has_whole_vectors, natural_layout
@@ -44,7 +44,7 @@ def recipe(request: Request) -> Iterator[Blueprint]:
     if request.batch_invariant and vector < 8 and layout == "row_major":
         rows = min(rows, 4)  # more rows of a wide type would not fit in registers
     for (columns, depth), (across, slices) in _shapes(request, layout == "col_major", vector):
-        warps, few_loads = across * slices, columns * depth <= 8 * vector * PLANE
+        warps, few_loads = across * slices, columns * depth <= 8 * vector * WARP_SIZE
         lean = few_loads and (vector == 8 or rows <= 4)  # it fits in 128 registers
         spills = not lean and (warps > 8 or (rows > 4 and vector < 8 and not few_loads))
         idle = (across > 1 and across * columns >= 2 * matrices.n) or (slices > 2 and slices * depth >= 2 * matrices.k)
@@ -95,7 +95,7 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
             f"a skinny tile has up to {MAX_ROWS} rows, and each lane loads whole vectors of rhs, but tile_size is "
             f"{b.tile_size} of {b.rhs_layout} {short_name(types.stage)}. Use tile_size={whole}."
         )
-    if (loads := n * k // (vector * PLANE)) > MAX_LOADS:
+    if (loads := n * k // (vector * WARP_SIZE)) > MAX_LOADS:
         yield f"tile_size {b.tile_size} gives a lane {loads} vectors, but it may hold {MAX_LOADS}. Use a smaller tile."
     if (b.stage[0], b.lhs_layout) != (1, "row_major"):
         yield (
@@ -117,7 +117,7 @@ def sums_in_cluster(matrices: Matrices, target: Target) -> bool:
 def shared_bytes(sizes: DerivedSizes, cluster: int) -> int:
     b = sizes.blueprint
     rows, columns = b.tile_size[0], b.tile_size[1] * b.stage[1]
-    inbox = round_up(rows * columns, PLANE * cluster) if cluster > 1 else 0
+    inbox = round_up(rows * columns, WARP_SIZE * cluster) if cluster > 1 else 0
     return (b.slices * rows * sums_pitch(columns) + inbox) * sizes.types.accumulator.itemsize
 
 
@@ -150,7 +150,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
         occupancy=b.occupancy,
     )
     spans = struct_of([("of", I64, (2, 2))], [(side.span.start, side.span.stop) for side in (lhs, rhs)])
-    block = Dim3(PLANE, config.units // PLANE)
+    block = Dim3(WARP_SIZE, config.units // WARP_SIZE)
     geometry = Geometry(grid, block, shared_bytes(sizes, cluster), Dim3(cluster) if cluster > 1 else None)
     schedule.add("matmul.skinny.skinny", geometry, *matrices.pointers, argument, spans, C=config)
 
@@ -166,10 +166,10 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     along = "k" if b.rhs_layout == "col_major" else "n"
     aligned = has_whole_vectors(weights, vector)
     lhs_aligned, steps = has_whole_vectors(matrices.lhs.layout, vector), depth // (GROUP * vector)
-    loads, lhs_loads = columns * depth // (vector * PLANE), steps * (ceil_div(rows, 8) if size == 2 else rows)
+    loads, lhs_loads = columns * depth // (vector * WARP_SIZE), steps * (ceil_div(rows, 8) if size == 2 else rows)
     sums = columns // GROUPS * (4 if size == 2 else rows * size // 4)
     registers = 34 + sums + 4.5 * loads * (1 if aligned else 1.8) + 3 * lhs_loads * (1 if lhs_aligned else 1.5)
-    registers = min(registers, target.architecture.registers // (PLANE * warps * b.occupancy))
+    registers = min(registers, target.architecture.registers // (WARP_SIZE * warps * b.occupancy))
     waves = waves_of(blocks, sms * resident_blocks(target, warps, registers, shared_bytes(sizes, cluster)))
     own, turns = ceil_div(blocks, sms), ceil_div(matrices.share, depth * b.slices)
     chunks = own * b.stage[1] * matrices.share / depth
@@ -189,7 +189,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "line of lhs": chunks * steps * min(rows, matrices.m) * (size == 2),
             "fma": chunks * products,
             "warp": own * warps,
-            "sum": own * (outputs * b.slices / PLANE + warps * sums * (size > 2)),
+            "sum": own * (outputs * b.slices / WARP_SIZE + warps * sums * (size > 2)),
         },
         "latency": {
             "wave": waves,
@@ -197,7 +197,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "wave of clusters": waves * (cluster > 1),
             "turn": waves * turns,
             "load in a turn": waves * turns * (loads + lhs_loads) * (1 if aligned else 3),
-            "output": waves * outputs / (warps * PLANE),
+            "output": waves * outputs / (warps * WARP_SIZE),
             "byte of a burst": weights.distinct_bytes / sms * warps * loads,  # its warps all wait at once
         },
         "memory": {

@@ -12,7 +12,7 @@ from workbench.core.configs.matmul import LINE_BYTES, MMA_BYTES
 from workbench.core.dtypes import F32
 from workbench.core.launch import Dim3, Geometry
 from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div, power_of_two_above
-from workbench.core.targets import PLANE, RESERVED_SHARED
+from workbench.core.targets import RESERVED_SHARED, WARP_SIZE
 from workbench.ops.matmul.blueprint import Blueprint, ScheduleName
 from workbench.ops.matmul.kernel import Recipe
 from workbench.ops.matmul.matrices import by_lines, natural_layout, share_of, widest_vector
@@ -61,7 +61,7 @@ def vecmat(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
         vector = math.gcd(vector, *matrices.lhs.layout.strides[:-1])
     yield Blueprint(
         tile="vecmat",
-        tile_size=(1, math.gcd(VECTOR_BYTES // types.out.itemsize, matrices.n), PLANE * vector),
+        tile_size=(1, math.gcd(VECTOR_BYTES // types.out.itemsize, matrices.n), WARP_SIZE * vector),
         stage=(1, 1),
         schedule=schedule,
         rhs_layout="col_major",
@@ -98,7 +98,7 @@ def unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
     )
     is_outer = (draft.lhs_layout, draft.rhs_layout) == ("col_major", "row_major")
     k, words = 1 if is_outer else _unit_vector(request), request.types.accumulator.itemsize // 4
-    all_rows = [(8, n, ceil_div(matrices.m, 8), PLANE) for n in (2, 4) if 4 < matrices.m <= 64]
+    all_rows = [(8, n, ceil_div(matrices.m, 8), WARP_SIZE) for n in (2, 4) if 4 < matrices.m <= 64]
     for m, n, *stage in request.among([*all_rows, *_UNIT_SIZES[schedule == "simple" :]], _RARE_UNIT_SIZES):
         narrow = matrices.k <= 32 and stage[1] < 16 and matrices.n > 16 * n  # short runs of stores
         if unit_registers(m, n, k, words) <= _MOST_REGISTERS and not narrow:
@@ -183,7 +183,7 @@ def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
             **loading("lhs", lhs_layout == "row_major", m * down, m),
             **loading("rhs", rhs_layout == "col_major", n * across, tile_n),
         )
-        registers = m * n * request.types.accumulator.itemsize // (4 * PLANE)
+        registers = m * n * request.types.accumulator.itemsize // (4 * WARP_SIZE)
         for blueprint in _pipelined(draft, request, most_stages=4 if schedule == "specialized" else 8):
             both = blueprint.lhs_async and blueprint.rhs_async
             if registers <= (128 if both or (ordered and blueprint.rhs_async) else 64):  # plain loads need registers

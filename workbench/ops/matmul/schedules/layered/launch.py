@@ -5,7 +5,7 @@ from workbench.core.configs.matmul import Size
 from workbench.core.cubes import CubeOrder, plan_grid
 from workbench.core.launch import Dim3, Geometry, Schedule
 from workbench.core.layouts import Layout
-from workbench.core.targets import PLANE
+from workbench.core.targets import WARP_SIZE
 from workbench.ops.matmul.matrices import Matrices, by_lines, has_whole_vectors, widest_vector
 from workbench.ops.matmul.sizes import DerivedSizes
 
@@ -52,7 +52,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
         global_order=CubeOrder(blueprint.global_order, blueprint.global_order_width).fitted(counts),
         occupancy=blueprint.occupancy,
     )
-    geometry = Geometry(grid, Dim3(PLANE, sizes.warps), sizes.shared_bytes)
+    geometry = Geometry(grid, Dim3(WARP_SIZE, sizes.warps), sizes.shared_bytes)
     schedule.add("matmul.batch.matmul", geometry, *matrices.pointers, argument, C=config)
 
 
@@ -79,7 +79,7 @@ def _input(sizes: DerivedSizes, side: Side, layout: Layout, start: int, share: i
     return InputConfig(
         **vars(side),
         start=start,
-        units=sizes.loading_warps * PLANE,
+        units=sizes.loading_warps * WARP_SIZE,
         access=side.vector if side.asynchronous else widest_vector(lines, side.vector),
         whole_vectors=lines.shape[-1] % side.vector == 0,
         check_lines=ragged["lines"],

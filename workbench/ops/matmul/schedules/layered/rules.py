@@ -8,7 +8,7 @@ from workbench.core.configs.layered import Side
 from workbench.core.configs.matmul import MMA_BYTES
 from workbench.core.dtypes import F32, short_name
 from workbench.core.layouts import VECTOR_BYTES, power_of_two_below, round_up
-from workbench.core.targets import PLANE, Target
+from workbench.core.targets import WARP_SIZE, Target
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.kernel import block_rules
 from workbench.ops.matmul.sizes import DerivedSizes
@@ -38,7 +38,7 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
 def _tile_rules(sizes: DerivedSizes) -> Iterator[str]:
     b, stage_type = sizes.blueprint, sizes.precision.stage
     m, n, k = b.tile_size
-    if sizes.tile_threads not in (1, PLANE):
+    if sizes.tile_threads not in (1, WARP_SIZE):
         yield f"tile={name_of(b.tile)} does not say how many threads share a tile. Give it `units = 1` or `units = 32`."
     if b.tile == "mma":
         if not sizes.precision.fits_tensor_cores:
@@ -59,11 +59,12 @@ def _tile_rules(sizes: DerivedSizes) -> Iterator[str]:
                 f"{b.tile_size}. Use tile_size={whole}."
             )
     if b.tile == "vecmat":
-        vector = power_of_two_below(min(k // PLANE, VECTOR_BYTES // stage_type.itemsize))
-        if (m, k) != (1, PLANE * vector):
+        vector = power_of_two_below(min(k // WARP_SIZE, VECTOR_BYTES // stage_type.itemsize))
+        if (m, k) != (1, WARP_SIZE * vector):
             yield (
                 "a vecmat tile has one row, and gives each of 32 lanes a vector along k of 1, 2, 4, 8 or 16 bytes, "
-                f"but tile_size is {b.tile_size} of {short_name(stage_type)}. Use tile_size={(1, n, PLANE * vector)}."
+                f"but tile_size is {b.tile_size} of {short_name(stage_type)}. "
+                f"Use tile_size={(1, n, WARP_SIZE * vector)}."
             )
     if (b.lhs_layout, b.rhs_layout) != ("row_major", "col_major") and (
         b.tile == "vecmat" or (b.tile == "mma" and stage_type.itemsize not in EITHER_LAYOUT)
@@ -81,11 +82,11 @@ def _stage_rules(sizes: DerivedSizes) -> Iterator[str]:
     for name in ("partition", "stage", "global_partition"):
         if max(counts := getattr(b, name)) > MAX_COUNT:
             yield f"{name} is {counts}, but may count up to {MAX_COUNT} along an axis. Use larger tiles."
-    if sizes.compute_threads % PLANE:
-        whole = (round_up(b.stage[0], PLANE // math.gcd(PLANE, b.stage[1])), b.stage[1])
+    if sizes.compute_threads % WARP_SIZE:
+        whole = (round_up(b.stage[0], WARP_SIZE // math.gcd(WARP_SIZE, b.stage[1])), b.stage[1])
         yield (
             f"stage {b.stage} has {sizes.compute_threads} partitions for a thread each, which is not a multiple of "
-            f"{PLANE}. Use stage={whole}."
+            f"{WARP_SIZE}. Use stage={whole}."
         )
     if b.partition_buffering == "double" and b.partition[1] < 2:
         yield (
@@ -146,7 +147,8 @@ def _loader_rules(sizes: DerivedSizes, side: Side) -> Iterator[str]:
     if side.loader in ("tilewise", "ordered") and (short_by := side.depth_for_equal_shares(warps)) > 1:
         yield (
             f"the {side.loader} loader gives each warp whole tiles and each lane as many vectors, but {name} has "
-            f"{tiles} tiles and {side.slots} vectors for {warps} warps of {PLANE} lanes. Use {name}_loader='cyclic', "
+            f"{tiles} tiles and {side.slots} vectors for {warps} warps of {WARP_SIZE} lanes. "
+            f"Use {name}_loader='cyclic', "
             f"or a partition with {short_by} times the k."
         )
     if side.asynchronous and side.dtype != sizes.precision.stage:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from workbench.core.configs.layered import Side
 from workbench.core.configs.matmul import LINE_BYTES
 from workbench.core.layouts import VECTOR_BYTES, ceil_div
-from workbench.core.targets import PLANE, SCHEDULERS, SECTOR_BYTES, Target
+from workbench.core.targets import SCHEDULERS, SECTOR_BYTES, WARP_SIZE, Target
 from workbench.ops.matmul.matrices import Matrices, by_lines, widest_vector
 from workbench.ops.matmul.schedules.layered.candidates import unit_registers
 from workbench.ops.matmul.sizes import DerivedSizes
@@ -39,7 +39,7 @@ def _warp_step(sizes: DerivedSizes, matrices: Matrices) -> dict[str, float]:
         step["f64 fragment" if size == 8 else "fragment"] = (rows + columns) * k * size / 512
     else:
         step["fma"] = rows * columns * k * sizes.precision.accumulator.itemsize / 4
-        lanes = max(PLANE // b.stage[1], 1), min(b.stage[1], PLANE)
+        lanes = max(WARP_SIZE // b.stage[1], 1), min(b.stage[1], WARP_SIZE)
         for reads in map(_register_reads, sizes.sides, b.tile_size, (rows, columns), lanes, [b.interleaved] * 2):
             step |= {item: step[item] + count for item, count in reads.items()}
     for side, layout in zip(sizes.sides, matrices.layouts, strict=False):
@@ -80,9 +80,9 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     own, waves = ceil_div(blocks, target.multiprocessors), waves_of(blocks, target.multiprocessors * resident)
     step, run = _warp_step(sizes, matrices), (b.tile_size[1] if b.interleaved else own_size[1]) * types.out.itemsize
     width = store_width(matrices)
-    stores = m * n * types.out.itemsize / min(width, run) / PLANE
+    stores = m * n * types.out.itemsize / min(width, run) / WARP_SIZE
     scattered = stores * (b.tile != "mma") * max(min(run, SECTOR_BYTES) / width - 1, 0)
-    side_by_side = run * (1 if b.tile == "mma" else min(b.stage[1], PLANE))  # bytes that a warp stores in a row
+    side_by_side = run * (1 if b.tile == "mma" else min(b.stage[1], WARP_SIZE))  # bytes that a warp stores in a row
     runs = m * n * types.out.itemsize / min(side_by_side, LINE_BYTES)
     ragged = matrices.n * types.out.itemsize % SECTOR_BYTES > 0
     return {
