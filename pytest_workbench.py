@@ -1,8 +1,9 @@
-"""The pytest plugin of warp-workbench: backend fixtures, the `gpu` marker and `--require-gpu`.
+"""The pytest plugin of warp-workbench: `--emulate`, backend fixtures, the `gpu` marker and `--require-gpu`.
 
 pytest loads it into every suite in the environment. It lies outside the package, so that those do not import it.
 """
 
+import copy
 import sys
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
@@ -44,20 +45,64 @@ def compiled_backend(request: pytest.FixtureRequest) -> Any:
     return _required(request)
 
 
+def _count(text: str) -> int:
+    return int(float(text))
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("workbench").addoption(
-        "--require-gpu", action="store_true", help="fail the tests that need a GPU, where they would be skipped"
+    option = parser.getgroup("workbench").addoption
+    option("--require-gpu", action="store_true", help="fail the tests that need a GPU, where they would be skipped")
+    option(
+        "--emulate",
+        nargs="?",
+        const="",
+        metavar="=TARGET",
+        help="let the suite's own code see a GPU, whose kernels run on the CPU under the sanitizer (default: H100)",
     )
+    option("--emulate-survey", action="store_true", default=None, help="go on after faults, and list each at the end")
+    option("--emulate-all-configs", action="store_true", default=None, help="check every autotuned configuration")
+    option("--emulate-max-steps", type=_count, metavar="N", help="skip tests that need more work; 0 for no limit")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
+    """Installs the emulated GPU before any conftest.py can look for one."""
+    if "--emulate" in args:  # It would take a path that follows it for its target.
+        args[:] = ["--emulate=" if arg == "--emulate" else arg for arg in args]
+        early_config.known_args_namespace = parser.parse_known_args(args, copy.copy(early_config.option))
+    options = early_config.known_args_namespace
+    if options.emulate is None:
+        return
+    from workbench.dropin.install import install
+    from workbench.dropin.settings import settings_for
+    from workbench.dropin.suite import EmulatedSuite
+
+    try:
+        settings = settings_for(
+            early_config.rootpath,
+            target=options.emulate or None,
+            survey=options.emulate_survey,
+            all_configs=options.emulate_all_configs,
+            max_steps=options.emulate_max_steps,
+        )
+    except ValueError as error:
+        raise pytest.UsageError(str(error)) from None
+    early_config.pluginmanager.register(EmulatedSuite(install(settings)))
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
     config.stash[_MARKER_IS_THE_SUITES] = any(line.partition(":")[0] == "gpu" for line in config.getini("markers"))
     config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU; skipped without one, unless --require-gpu is given")
+    config.addinivalue_line(
+        "markers", "allow_fault(kind, kernel, file, line): under --emulate, go on from these faults"
+    )
 
 
 def _needs_gpu(item: pytest.Item) -> bool:
     """Whether a test needs our GPU backend. In a suite that declares its own `gpu` marker, that may mean any GPU."""
+    if item.config.getoption("emulate") is not None and not {"backend", "compiled_backend"} & {*item.fixturenames}:  # type: ignore[attr-defined]
+        return False
     foreign = item.config.stash[_MARKER_IS_THE_SUITES] and "workbench" not in sys.modules
     return item.get_closest_marker("gpu") is not None and (item.config.getoption("require_gpu") or not foreign)
 

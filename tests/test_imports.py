@@ -11,7 +11,7 @@ LAYERS = [
     {"__init__", "__main__"},
     {"cli"},
     {"viz", "lab"},
-    {"testing", "bench"},
+    {"testing", "bench", "dropin"},
     {"ops"},
     {"runtime"},
     {"emulator", "gpu", "compilers"},

@@ -7,6 +7,7 @@ from workbench.core.errors import CompileError, CompileWarning, InvalidConfig, K
 from workbench.core.fragments import accumulator_fragment, lhs_fragment, rhs_fragment
 from workbench.core.stages import StageLayout, TiledLayout
 from workbench.core.targets import Target
+from workbench.dropin.install import emulate
 from workbench.ops.api import Plan, algorithms, gemv_ordered, matmul, plan_gemv, plan_matmul, plan_powi, powi
 from workbench.ops.gemv import GemvBlueprint
 from workbench.ops.gemv_staging import GemvTiling
@@ -44,6 +45,7 @@ __all__ = [
     "Unavailable",
     "accumulator_fragment",
     "algorithms",
+    "emulate",
     "explore",
     "gemv_ordered",
     "lhs_fragment",

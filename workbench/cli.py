@@ -11,6 +11,8 @@ from rich.console import Console
 
 from workbench.bench.run import SUITES, bench
 from workbench.core.errors import Unavailable
+from workbench.dropin.script import run_script
+from workbench.dropin.settings import settings_for
 from workbench.lab import copy_notebooks, lab_command
 
 
@@ -23,6 +25,12 @@ def _positive(text: str) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="workbench", description="Explore, test and time GPU kernels.")
     commands = parser.add_subparsers(dest="command", required=True)
+
+    run = commands.add_parser("run", help="run a Python script, or build and run a CUDA program, on an emulated GPU")
+    run.add_argument("--target", help="the GPU to emulate (default: H100)")
+    run.add_argument("--survey", action="store_true", default=None, help="go on after faults, and list each at the end")
+    run.add_argument("--all-configs", action="store_true", default=None, help="check every autotuned configuration")
+    run.add_argument("words", nargs=argparse.REMAINDER, help="script.py [ARGS], or a.cu [b.cu ... OPTIONS] [-- ARGS]")
 
     verify = commands.add_parser("verify", help="property-test every kernel on every backend that this machine has")
     verify.add_argument("--examples", type=_positive, default=200, help="distinct cases per operation (default: 200)")
@@ -53,6 +61,20 @@ def _lab(parser: argparse.ArgumentParser, folder: Path, options: Sequence[str]) 
     os.execv(command[0], command)  # so that Ctrl-C reaches JupyterLab alone
 
 
+def _run(parser: argparse.ArgumentParser, args: argparse.Namespace) -> int:
+    if not args.words:
+        parser.error("name a Python script or a CUDA file to run")
+    if not (file := Path(args.words[0])).is_file():
+        parser.error(f"there is no file {file}")
+    try:
+        settings = settings_for(
+            file.resolve().parent, target=args.target, survey=args.survey, all_configs=args.all_configs
+        )
+    except ValueError as error:
+        parser.error(str(error))
+    return run_script(file, args.words[1:], settings)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     args, options = parser.parse_known_args(argv)
@@ -60,6 +82,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         _lab(parser, args.folder, options)
     if options:
         parser.error(f"unrecognized arguments: {' '.join(options)}")
+    if args.command == "run":
+        return _run(parser, args)
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 140  # a log file has no width of its own

@@ -135,9 +135,7 @@ class Specialised(NamedTuple):
         except (triton.TritonError, RuntimeError) as error:  # Its later passes raise the second.
             kind = RuledOut if isinstance(error, CompileTimeAssertionFailure | PTXASError) else CompileError
             raise kind(f"{self.source.name} does not compile:\n{error}") from error
-        # By name alone: Triton's cache may hold the path that a file had on another day.
-        texts = {Path(file).name: "".join(linecache.getlines(file)) for file in reversed(self.files)}
-        return TritonBinary(kernel.asm["ptx"], kernel.metadata, self.source.signature, texts)
+        return TritonBinary(kernel.asm["ptx"], kernel.metadata, self.source.signature, self.files)
 
 
 class Binder:
@@ -185,7 +183,12 @@ class TritonBinary(NamedTuple):
     ptx: str
     metadata: Any
     signature: Mapping[str, Any]
-    texts: dict[str, str]
+    files: Sequence[str]  # of the user's functions
+
+    @property
+    def texts(self) -> dict[str, str]:
+        """By name alone, since Triton's cache may hold the path that a file had on another day."""
+        return {Path(file).name: "".join(linecache.getlines(file)) for file in reversed(self.files)}
 
     def arguments(self, values: Mapping[str, Any]) -> Iterator[tuple[str, Type, Any]]:
         """The name, type and value of each parameter of the PTX, up to the scratch memory that Triton appends."""

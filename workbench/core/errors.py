@@ -20,6 +20,7 @@ FaultKind = Literal[
     "deadlock",
     "trap",
     "budget",
+    "tuning",
 ]
 
 
@@ -49,12 +50,14 @@ class KernelFault(RuntimeError):
         lines: tuple[int, ...],
         block: tuple[int, int, int],
         thread: tuple[int, int, int],
+        places: tuple[tuple[str, int], ...] = (),
     ) -> None:
-        super().__init__(message, kind, lines, block, thread)  # all of them, so that a fault pickles
+        super().__init__(message, kind, lines, block, thread, places)  # all of them, so that a fault pickles
         self.kind = kind
         self.lines = lines
         self.block = block
         self.thread = thread
+        self.places = places  # The file and the number of every line that the report shows.
 
     def __str__(self) -> str:
         return str(self.args[0])
@@ -65,7 +68,7 @@ class KernelFault(RuntimeError):
     def adding(self, sentence: str) -> "KernelFault":
         """The same fault, with more said before its source lines."""
         what, newline, lines = str(self).partition("\n")
-        return KernelFault(f"{what} {sentence}{newline}{lines}", self.kind, self.lines, self.block, self.thread)
+        return KernelFault(f"{what} {sentence}{newline}{lines}", *self.args[1:])
 
 
 class KernelWarning(UserWarning):

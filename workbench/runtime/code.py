@@ -127,7 +127,7 @@ class Code:
         return program
 
     def registers(self, target: Target) -> int:
-        """Of one thread; 0 where there is no assembler to ask."""
+        """Returns one thread's register count, or 0 if there is no assembler to ask."""
         try:
             return self.module.assembled(target.arch).registers(self.symbol)
         except Unavailable:

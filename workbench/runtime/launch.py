@@ -25,9 +25,14 @@ _Saved = tuple[NDArray, NDArray, object]  # memory, its old contents, and what k
 _undo_log = contextvars.ContextVar[list[_Saved] | None]("undo log", default=None)
 
 
-def launch(code: Code, geometry: Geometry, arguments: Sequence[Bytes], where: Gpu | Emulation) -> Run:
-    """The caller has seen to it that the target accepts this geometry."""
-    buffers = list(dict.fromkeys(buffer for argument in arguments for buffer in argument.buffers()))
+def launch(
+    code: Code, geometry: Geometry, arguments: Sequence[Bytes], where: Gpu | Emulation, reachable: Sequence[Buffer] = ()
+) -> Run:
+    """Runs a compiled kernel. The caller has seen to it that the target accepts this geometry.
+
+    reachable: further arrays, which the kernel may reach through their host addresses.
+    """
+    buffers = [*dict.fromkeys(buffer for argument in arguments for buffer in argument.buffers()), *reachable]
     roles, device = roles_of(code.pointer_uses, arguments), device_for(where)
     for buffer in roles.written:
         buffer.array.refuse_hidden_copy(buffer.name)
@@ -68,7 +73,7 @@ def launch_on_spec(
     constants: Mapping[str, Any],
     how: Emulation,
 ) -> Run:
-    """`args` has a Buffer for each array."""
+    """Runs a spec kernel. `args` has a Buffer for each array."""
     from workbench.emulator.lanes.launch import Argument, launch_spec
 
     buffers = list(dict.fromkeys(buffers_in(list(args))))

@@ -13,7 +13,7 @@ from workbench.core.errors import InvalidConfig, Unavailable
 from workbench.core.launch import Dim3, Geometry
 from workbench.core.targets import H100, Target, as_target
 from workbench.emulator.emulation import Emulation
-from workbench.emulator.sanitizer.watch import Watch, Watchpoint, allowed_lines
+from workbench.emulator.sanitizer.watch import Supervisor, Watch, Watchpoint, allowed_lines
 from workbench.gpu.device import Gpu, current_gpu, get_gpu
 from workbench.runtime.backends import Backend, choose_backend
 from workbench.runtime.debugger import Control
@@ -33,6 +33,7 @@ class Options:
     budget: int | None = None
     target: Target | str = H100
     stepper: Control | None = None
+    supervisor: Supervisor | None = None
 
     def __post_init__(self) -> None:
         integer("seed", self.seed)
@@ -58,7 +59,7 @@ class Options:
             if clusters is not None and _cluster_of(geometry, place) not in clusters:
                 raise InvalidConfig(f"in_block is {stepper.in_block!r}, which blocks= leaves out. Name one that runs.")
             stepper.block, stepper.own_file = _flat(grid, *place), file
-        watch = Watch(bool(self.check), allowed_lines(self.allow), bool(self.count), trace, stepper)
+        watch = Watch(bool(self.check), allowed_lines(self.allow), bool(self.count), trace, stepper, self.supervisor)
         return Emulation(as_target(self.target), watch, clusters, int(self.seed) % 2**64, self.budget)
 
     def for_grids(self, grids: Sequence[Dim3]) -> list["Options"]:

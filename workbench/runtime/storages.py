@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.dtypes import poison
 from workbench.core.layouts import Layout
 from workbench.core.signature import Buffer
 from workbench.emulator.machine.addresses import host_bytes
@@ -58,7 +59,7 @@ class Storage:
         )
 
     def settle(self) -> None:
-        """Call it after a launch. A record with nothing to tell is dropped."""
+        """After a launch, keeps this record only if it has undefined bytes or a home."""
         if self.unwritten or self._homes:
             _remembered[self._key] = self
         else:
@@ -108,9 +109,18 @@ def storage_of(array: Array, *, create: bool) -> Storage | None:
 
 
 def homes_on(device: object) -> Mapping[int, Home]:
-    """By their addresses."""
+    """Returns the homes on a device, keyed by their addresses."""
     return _homes[device]
 
 
 def _covers(whole: range, part: range) -> bool:
     return whole.start <= part.start and part.stop <= whole.stop
+
+
+def make_undefined(array: Array) -> None:
+    """Poisons a new host array, which then counts as unwritten until a kernel or the host writes it."""
+    if array.host is not None and array.layout.size and (storage := storage_of(array, create=True)):
+        poison(array.host)
+        storage.unwritten.mark(array.address, array.layout)
+        storage.unwritten.update(array.byte_span, exact=True)
+        storage.settle()

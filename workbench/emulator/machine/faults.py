@@ -27,10 +27,14 @@ def line_numbers(lines: Sequence[SourceLine]) -> tuple[int, ...]:
     return tuple(line.number for line in lines if line.file == lines[-1].file)
 
 
+def places_of(lines: Sequence[SourceLine]) -> tuple[tuple[str, int], ...]:
+    return tuple((line.file, line.number) for line in lines)
+
+
 def kernel_fault(
     kind: FaultKind, what: str, lines: Sequence[SourceLine], block: tuple[int, int, int], thread: tuple[int, int, int]
 ) -> KernelFault:
     # A caller that both sides share is shown once, last.
     lines = [line for at, line in enumerate(lines) if line not in lines[at + 1 :]]
     message = "\n".join([f"{kind} in block {block}, thread {thread}: {what}", *map(str, lines)])
-    return KernelFault(message, kind, line_numbers(lines), block, thread)
+    return KernelFault(message, kind, line_numbers(lines), block, thread, places_of(lines))

@@ -81,7 +81,7 @@ class Execution:
             )
         if how.seed:
             self._chosen = reordered(np.arange(self._count) if self._chosen is None else self._chosen, how.seed)
-        self._stopping = threading.Event()
+        self._stopping, self._steps = threading.Event(), 0
         self._stops: dict[Resident, Stops] = {}
         # The monitor knows these residents' memory, so it must not be freed and reused.
         self._watched: list[Resident] = []
@@ -118,6 +118,8 @@ class Execution:
         for _ in worker:
             if independent and queue["stop"][0] - queue["next"][0] > 1:
                 return self._spread(worker, queue, workers)
+        if supervisor := self._watch.supervisor:
+            supervisor.meter(self._steps, self._steps)
         return None
 
     def _spread(self, first: Iterator[None], queue: NDArray, workers: int) -> None:
@@ -183,6 +185,7 @@ class Execution:
                     residents.remove(resident)
                     self._retire(resident)
                 elif status == s.FUEL:
+                    self._meter(queue, residents)
                     yield
                 stayed = resident.cluster["current"] == before[0] >= 0
                 polling = status == s.FUEL and stayed and resident.cluster["yields"] > before[1]
@@ -212,6 +215,12 @@ class Execution:
                 patience = min(2 * patience, 2**14)
                 seen.add(state)
 
+    def _meter(self, queue: NDArray, residents: Sequence[Resident]) -> None:
+        """Extrapolates from the clusters that have ended, so that an endless one is not taken for a large launch."""
+        if (supervisor := self._watch.supervisor) and (ended := int(queue["next"][0]) - len(residents)) > 0:
+            steps = self._steps - sum(int(resident.cluster["steps"]) for resident in residents)
+            supervisor.meter(steps, steps * self._count // ended)
+
     def _advance(self, resident: Resident, patience: int) -> int:
         """Runs a resident until it is out of work or fuel, or waits for another cluster. Returns the status."""
         cluster = resident.cluster
@@ -223,6 +232,7 @@ class Execution:
                 stops.arm()
             cluster["patience"] = 0 if resident.when_idle else patience
             status = run(resident.address, fuel)
+            self._steps += fuel - int(cluster["fuel"]) + _PYTHON_STEPS
             if status in (s.TRAP, s.FAULT):
                 index = int(cluster["stopped_warp"] - resident.warp_addresses[0]) // s.WARP_BYTES
                 pc, mask = int(resident.warps["pc"][index]), int(resident.warps["mask"][index])

@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.core.errors import KernelFault, KernelWarning, Unavailable, warn
 from workbench.core.targets import WARP_SIZE
-from workbench.emulator.machine.faults import line_numbers
+from workbench.emulator.machine.faults import line_numbers, places_of
 from workbench.emulator.machine.memory import Region
 from workbench.emulator.sanitizer.agents import Agents, WatchedWarps
 from workbench.emulator.sanitizer.areas import Areas
@@ -82,7 +82,7 @@ class Monitor:
         }
         if watch.count:
             buffers["counters"] = np.zeros((m.MAX_SITES, m.COUNTER_COUNT), np.int64)
-        if watch.allow:
+        if watch.allow or watch.supervisor:
             buffers["allowed"] = np.zeros(m.MAX_SITES, np.uint8)
         if watch.trace is not False:
             buffers["trace"] = np.empty(MAX_TRACE, m.TOUCH)
@@ -106,9 +106,10 @@ class Monitor:
         """Tells the monitor how many sites there now are, and looks up which faults are allowed at the new ones."""
         if count > m.MAX_SITES:
             raise Unavailable(f"at most {m.MAX_SITES:,} lines of a kernel can be watched. Pass check=False.")
-        for site in range(self._site_count, count if self.watch.allow else 0):
-            lines = line_numbers(self._lines_of(site))
-            races, strays = (self.watch.allows(kind, lines) for kind in ("race", "out_of_bounds"))
+        for site in range(self._site_count, count if "allowed" in self._buffers else 0):
+            lines = self._lines_of(site)
+            where = line_numbers(lines), places_of(lines)
+            races, strays = (self.watch.allows(kind, *where) for kind in ("race", "out_of_bounds"))
             self._buffers["allowed"][site] = races << m.RACE | strays << m.STRAY
         self._site_count = count
 
@@ -138,6 +139,7 @@ class Monitor:
             )
 
     def _judge(self, finding: Finding, stray: Callable[[], str]) -> None:
+        """Holds a finding as the fault to report, or lets it improve the held one. Raises that once it is settled."""
         reports, held = self._reports, self.held
         if held and finding.kind == m.UNDEFINED and finding.other == m.SUSPECT:
             held.verdict = held.verdict or reports.verdict(finding, held.finding)
@@ -161,7 +163,7 @@ class Monitor:
 
     def tolerates(self, fault: KernelFault) -> bool:
         """Whether the fault is allowed. If it is, it becomes a warning at the end of the launch."""
-        if allowed := self.watch.allows(fault.kind, fault.lines):
+        if allowed := self.watch.allows(fault.kind, fault.lines, fault.places):
             self._allowed.setdefault((fault.kind, *sorted(fault.lines)), fault)
         return allowed
 
@@ -237,6 +239,6 @@ def observe(
         finally:
             monitor.areas.close()
     seen = monitor.seen()
-    for fault in seen.allowed:
+    for fault in () if watch.supervisor else seen.allowed:
         warn(KernelWarning(f"allowed: {fault}"))
     return seen

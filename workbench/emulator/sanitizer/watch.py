@@ -41,6 +41,15 @@ class Stepper(Protocol):
         """Hands the block to the user, and returns when the launch is to go on."""
 
 
+class Supervisor(Protocol):
+    """Decides for a launch that comes from a user's own code, which passes none of our keywords."""
+
+    def allows(self, kind: str, places: Sequence[tuple[str, int]]) -> bool: ...
+
+    def meter(self, steps: int, expected: int) -> None:
+        """Hears how many steps the launch has taken, and how many it will take at this rate. It may raise."""
+
+
 class Watchpoint(NamedTuple):
     """As `trace=`, this keeps only the last write to one byte of an argument, however long the launch is."""
 
@@ -54,6 +63,7 @@ class Watch:
     count: bool = False
     trace: bool | Watchpoint | Sequence[int] = False  # or the flat indices of the blocks to trace
     stepper: Stepper | None = None
+    supervisor: Supervisor | None = None
 
     def __bool__(self) -> bool:
         return bool(self.check or self.allow or self.count or self.trace is not False or self.stepper)
@@ -63,7 +73,9 @@ class Watch:
         """Whether a load from out of bounds is passed to the monitor. Otherwise it faults at once."""
         return self.check or "out_of_bounds" in self.allow
 
-    def allows(self, kind: str, lines: Iterable[int]) -> bool:
+    def allows(self, kind: str, lines: Iterable[int], places: Sequence[tuple[str, int]]) -> bool:
+        if self.supervisor and kind in ALLOWABLE and self.supervisor.allows(kind, places):
+            return True
         return not self.allow.get(kind, frozenset()).isdisjoint(lines)
 
 

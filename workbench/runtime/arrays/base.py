@@ -126,7 +126,7 @@ class Library:
         return Array(layout, address, self, owner, None, data, offset, data.flags.writeable)
 
     def _on_device(self, owner: Any, address: int, device: int, shape: Shape, strides: Shape, dtype: DType) -> Array:
-        """`strides` count bytes."""
+        """Describes an array on a GPU. `strides` count bytes."""
         size = dtype.itemsize
         if not dtype.isnative or any(count % size for count in (address, *strides)):
             raise ValueError(f"a device array of {dtype} is not aligned to its {size}-byte elements. Copy it first.")

@@ -28,6 +28,11 @@ def _is_traced() -> bool:
     return bool(by_jit or before_dispatch or torch._C._get_dispatch_mode(_PROXY))
 
 
+def _is_on_gpu(tensor: Any) -> bool:
+    """Under `wb.emulate`, `is_cuda` is also true of tensors in host memory."""
+    return bool(torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.CUDA))
+
+
 def _is_intercepted(tensor: Any) -> bool:
     """Whether torch must see an operation on this tensor: for autograd, autocast, a tracer, a mode or a subclass."""
     return bool(
@@ -36,6 +41,7 @@ def _is_intercepted(tensor: Any) -> bool:
         or torch._C._len_torch_dispatch_stack()
         or _is_traced()
         or tensor.is_meta
+        or tensor.is_cuda != _is_on_gpu(tensor)
         or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
         or torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
     )
@@ -96,7 +102,8 @@ class Torch(Library):
     def __init__(self) -> None:
         self.mark_written = torch.autograd.graph.increment_version  # type: ignore[method-assign]
         self.address_of = torch.Tensor.data_ptr  # type: ignore[method-assign]
-        if torch.version.cuda:  # torch.cuda.current_stream takes longer than a launch; Triton uses this one too.
+        # torch.cuda.current_stream takes longer than a launch. Triton uses this one too.
+        if hasattr(torch._C, "_cuda_getCurrentRawStream"):
             self.current_stream = torch._C._cuda_getCurrentRawStream  # type: ignore[method-assign]
 
     def describe(self, array: Any, name: str) -> Array:
@@ -113,7 +120,7 @@ class Torch(Library):
         dtype = numpy_type(array, name)
         if array.numel() and not array.data_ptr():
             raise TypeError(f"{name} has no memory: it wraps other tensors, or was freed. Pass a plain tensor.")
-        if array.is_cuda:
+        if _is_on_gpu(array):
             strides = tuple(stride * dtype.itemsize for stride in array.stride())
             return self._on_device(array, array.data_ptr(), array.get_device(), tuple(array.shape), strides, dtype)
         return self._on_host(_as_numpy(array, dtype), array)

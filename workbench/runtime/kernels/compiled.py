@@ -13,7 +13,7 @@ from workbench.compilers.cuda import CudaSource
 from workbench.core.cxx import source_name
 from workbench.core.errors import CompileError
 from workbench.core.launch import Dim3, Geometry
-from workbench.core.signature import POINTER, Bytes, Parameter, encode_arguments, require_count
+from workbench.core.signature import POINTER, Buffer, Bytes, Parameter, encode_arguments, require_count
 from workbench.core.targets import H100, Target
 from workbench.emulator.ptx.entry import constrained, declared_parameters
 from workbench.gpu.device import Gpu
@@ -44,8 +44,9 @@ def launch_built(
     options: Options,
     where: Gpu | Target,
     variables: Variables | None = None,
+    reachable: Sequence[Buffer] = (),
 ) -> Run:
-    """`described` has a Buffer in place of each array."""
+    """Checks a launch and packs its arguments, then runs it. `described` has a Buffer in place of each array."""
     code, parameters, defaults = built
     if not 0 <= (missing := len(parameters) - len(described)) <= len(defaults):
         require_count(name, [parameter.name for parameter in parameters], len(described))
@@ -57,7 +58,7 @@ def launch_built(
     code.require_launchable(geometry, how)
     if variables is not None:
         variables.go_to(code.module, device_for(how))
-    return replace(launch(code, geometry, arguments, how), kernel=name)
+    return replace(launch(code, geometry, arguments, how, reachable), kernel=name)
 
 
 class Compiled:

@@ -2,14 +2,14 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.compilers import triton
-from workbench.core.errors import InvalidConfig, KernelFault, KernelWarning, PassedOver, warn
+from workbench.core.errors import InvalidConfig, KernelWarning, PassedOver, warn
 from workbench.core.launch import Dim3, Geometry, as_dim3
 from workbench.core.layouts import Layout
 from workbench.core.signature import POINTER, Buffer, Parameter
@@ -19,7 +19,7 @@ from workbench.runtime.arguments import buffers_in, describe_all, device_of, unw
 from workbench.runtime.arrays.base import NUMPY
 from workbench.runtime.code import Code, Module
 from workbench.runtime.kernels.compiled import Built, launch_built
-from workbench.runtime.kernels.tuning import Rehearsal
+from workbench.runtime.kernels.tuning import Rehearsal, Trial
 from workbench.runtime.options import Options, target_of
 from workbench.runtime.runs import Run
 
@@ -28,9 +28,12 @@ class _TooLarge(InvalidConfig, PassedOver):
     """A configuration needs more shared memory or registers than the target has."""
 
 
-class _Variant(NamedTuple):
-    compiled: triton.TritonBinary
-    code: Code
+class Variant:
+    """A kernel as Triton has compiled it for one set of types, constants and options."""
+
+    def __init__(self, compiled: triton.TritonBinary) -> None:
+        self.compiled = compiled
+        self.code = Code(Module(compiled.ptx, None, compiled.texts, triton=True), compiled.metadata.name)
 
     def geometry(self, programs: Dim3) -> Geometry:
         about = self.compiled.metadata
@@ -38,13 +41,24 @@ class _Variant(NamedTuple):
         grid, block = programs._replace(x=programs.x * about.num_ctas), Dim3(WARP_SIZE * about.num_warps)
         return Geometry(grid, block, about.shared, cluster, about.launch_cooperative_grid, about.launch_pdl)
 
+    def bind(
+        self, geometry: Geometry, described: Mapping[str, Any], allocate: Callable[[str, int], Buffer]
+    ) -> tuple[Built, list[Any]]:
+        """The PTX's parameters and their values. `allocate` makes the scratch memory that Triton appends to them."""
+        arguments = list(self.compiled.arguments(described))
+        for kind in ("global", "profile"):
+            size = geometry.grid.size * getattr(self.compiled.metadata, f"{kind}_scratch_size")
+            arguments.append((f"{kind} scratch", POINTER, allocate(f"{kind} scratch", size) if size else None))
+        parameters = [Parameter(name, declared) for name, declared, _ in arguments]
+        return Built(self.code, parameters), [value for *_, value in arguments]
+
 
 class Triton:
     def __init__(self, function: Any) -> None:
         self.wrapped = triton.Wrapped(function)
         self.function, self.name = self.wrapped.function, str(self.wrapped.function.__name__)
         self._binder = functools.cache(functools.partial(triton.Binder, self.function))
-        self._variants: dict[tuple[str, int], _Variant] = {}
+        self._variants: dict[tuple[str, int], Variant] = {}
 
     def launch(self, grid: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Run:
         names = self.function.arg_names
@@ -70,19 +84,17 @@ class Triton:
         bound.apply_defaults()
         return dict(bound.arguments)
 
-    def variant(self, values: dict[str, Any], options: dict[str, Any], target: Target) -> _Variant:
+    def variant(self, values: dict[str, Any], options: dict[str, Any], target: Target) -> Variant:
         specialised = self._binder(target.capability).specialise(values, options)
         if (key := (specialised.key, target.capability)) not in self._variants:
-            compiled = specialised.compile()
-            module = Module(compiled.ptx, None, compiled.texts, triton=True)
-            self._variants[key] = _Variant(compiled, Code(module, compiled.metadata.name))
+            self._variants[key] = Variant(specialised.compile())
         return self._variants[key]
 
 
 class _Prepared(NamedTuple):
     """A launch under one configuration, whose hooks have run."""
 
-    variant: _Variant
+    variant: Variant
     values: dict[str, Any]  # of all parameters, as the caller's callbacks see them
     described: dict[str, Any]  # the same, with a Buffer for each array
 
@@ -148,15 +160,11 @@ class _Launch:
         return prepared.variant.geometry(as_dim3("grid", grid))
 
     def _issue(self, prepared: _Prepared, options: Options) -> Run:
-        (compiled, code), geometry, name = prepared.variant, self._geometry(prepared), self._kernel.name
+        geometry, name = self._geometry(prepared), self._kernel.name
         if min(geometry.grid) == 0:  # Triton launches nothing.
             return Run(name, "gpu" if isinstance(self._where, Gpu) else "ptx", geometry.grid, geometry.block)
-        arguments = list(compiled.arguments(prepared.described))
-        for kind in ("global", "profile"):
-            size = geometry.grid.size * getattr(compiled.metadata, f"{kind}_scratch_size")
-            arguments.append((f"{kind} scratch", POINTER, self._scratch(f"{kind} scratch", size) if size else None))
-        built = Built(code, [Parameter(name, declared) for name, declared, _ in arguments])
-        return launch_built(name, built, geometry, [value for *_, value in arguments], options, self._where)
+        built, values = prepared.variant.bind(geometry, prepared.described, self._scratch)
+        return launch_built(name, built, geometry, values, options, self._where)
 
     def _scratch(self, name: str, size: int) -> Buffer:
         like = next((buffer.array for buffer in buffers_in(list(self._arrays.values()))), None)
@@ -168,38 +176,16 @@ class _Launch:
         """Does what the tuner would, once `first` has run alone. Says how that changes the result, if it does."""
         quiet = replace(self._options, count=False, trace=False)
 
-        def issue(prepared: _Prepared, *, check: bool) -> None:
-            options = replace(quiet, check=check).within(self._geometry(prepared).grid)
-            if options.blocks != []:
-                self._issue(prepared, options)
+        def trial_of(config: Any) -> Trial:
+            prepared = self._prepare(config)
 
-        with rehearsal.keeping_results():
-            for config in (first, *others):
-                rehearsal.start_over()
-                try:
-                    prepared = self._prepare(config)
-                except PassedOver:
-                    continue
-                try:
-                    with rehearsal.trial(prepared.values | config.all_kwargs()):
-                        issue(prepared, check=config is not first)
-                except KernelFault as fault:
-                    raise fault.adding(
-                        f"This is under the configuration ({config}), which the tuner also runs."
-                    ) from None
-            rehearsal.finish(self._prepare(first).values | first.all_kwargs())
-            try:
-                issue(self._prepare(first), check=False)
-                fault_after = ""
-            except KernelFault as fault:
-                fault_after = f" The launch after the tuning then faults: {fault}"
-            corrupted = rehearsal.corrupted(surely=bool(fault_after))
-        message = ""
-        if corrupted:
-            message = (
-                f"Triton's tuner would corrupt {' and '.join(corrupted)}: it runs {self._kernel.name} many times on "
-                "the same arguments, and the launch after that gives another result. Pass autotune "
-                f"restore_value={corrupted!r}, or reset_to_zero for a sum that starts from zero.{fault_after}"
-            )
+            def issue(check: bool) -> None:
+                options = replace(quiet, check=check).within(self._geometry(prepared).grid)
+                if options.blocks != []:
+                    self._issue(prepared, options)
+
+            return Trial(prepared.values | config.all_kwargs(), issue)
+
+        if message := rehearsal.perform(self._kernel.name, first, others, trial_of):
             warn(KernelWarning(message))
         return message

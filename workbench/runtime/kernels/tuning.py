@@ -6,15 +6,23 @@ zeroes the arguments in `reset_to_zero` and restores those in `restore_value`, o
 
 import contextlib
 import io
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.core.dtypes import NDArray, bits_type
+from workbench.core.errors import KernelFault, PassedOver
 from workbench.runtime.arguments import buffers_in
 from workbench.runtime.arrays.base import Array
 from workbench.runtime.transfers import on_host
+
+
+class Trial(NamedTuple):
+    """A launch under one configuration, whose own hook has run."""
+
+    values: dict[str, Any]  # for the tuner's hooks
+    issue: Callable[[bool], None]  # Its argument says whether to check.
 
 
 class Rehearsal:
@@ -28,35 +36,49 @@ class Rehearsal:
         self._tuned = [bits.copy() for bits in self._before]
         self._results: list[NDArray] = []
 
-    @contextlib.contextmanager
-    def keeping_results(self) -> Iterator[None]:
-        """The arrays end with the values that they have now. What the trials print is dropped."""
-        self._results = self._read()
-        try:
-            with contextlib.redirect_stdout(io.StringIO()):
-                yield
-        finally:
-            self._write(self._results)
+    def perform(self, kernel: str, first: Any, others: Sequence[Any], trial_of: Callable[[Any], Trial]) -> str:
+        """Does what the tuner would, once `first` has run alone. Says how that changes the result, if it does.
 
-    def start_over(self) -> None:
-        self._write(self._before)
+        The arrays end with the values that they have now. What the trials print is dropped.
+        """
+        self._results, fault_after = self._read(), ""
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._write, self._results)
+            stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+            for config in (first, *others):
+                self._write(self._before)
+                try:
+                    self._try(trial_of(config), check=config is not first)
+                except PassedOver:
+                    continue
+                except KernelFault as fault:
+                    raise fault.adding(
+                        f"This is under the configuration ({config}), which the tuner also runs."
+                    ) from None
+            self._write(self._tuned)
+            self._reset(trial_of(first).values, reset_only=True)
+            try:
+                trial_of(first).issue(False)
+            except KernelFault as fault:
+                fault_after = f" The launch after the tuning then faults: {fault}"
+            if not (corrupted := self._corrupted(surely=bool(fault_after))):
+                return ""
+        return (
+            f"Triton's tuner would corrupt {' and '.join(corrupted)}: it runs {kernel} many times on "
+            "the same arguments, and the launch after that gives another result. Pass autotune "
+            f"restore_value={corrupted!r}, or reset_to_zero for a sum that starts from zero.{fault_after}"
+        )
 
-    @contextlib.contextmanager
-    def trial(self, values: dict[str, Any]) -> Iterator[None]:
-        self._reset(values)
-        yield
+    def _try(self, trial: Trial, *, check: bool) -> None:
+        self._reset(trial.values)
+        trial.issue(check)
         if self._tuner.user_defined_post_hook:
-            self._tuner.post_hook(values, exception=None)
+            self._tuner.post_hook(trial.values, exception=None)
         for (name, _), tuned, before, after in zip(self._arrays, self._tuned, self._before, self._read(), strict=True):
             if name not in self._tuner.restore_value:
                 np.copyto(tuned, after, where=after != before)
 
-    def finish(self, values: dict[str, Any]) -> None:
-        """Leaves the arrays as the launch after the tuning would find them."""
-        self._write(self._tuned)
-        self._reset(values, reset_only=True)
-
-    def corrupted(self, *, surely: bool) -> list[str]:
+    def _corrupted(self, *, surely: bool) -> list[str]:
         """The arguments that the trials have changed, if the launch after them has given other results or `surely`."""
         declared = {*self._tuner.reset_to_zero, *self._tuner.restore_value}
         changed, wrong = dict[str, None](), dict[str, None]()

@@ -1,0 +1,135 @@
+"""The account of a project's launches: the faults that they may survive, what they found, and the work they did."""
+
+import collections
+import os
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from workbench.core.errors import KernelFault
+from workbench.dropin.settings import Allowance, Settings
+from workbench.runtime.options import Options
+from workbench.runtime.runs import Run
+
+_LIBRARIES = (str(Path(__file__).parents[1]), *(f"-packages{os.sep}{x}{os.sep}" for x in ("triton", "torch", "numba")))
+
+
+class TooMuchWork(BaseException):
+    """A test is too large to emulate. It is no Exception, so that the code under test cannot catch it by accident."""
+
+
+class Sighting(NamedTuple):
+    """One distinct fault."""
+
+    report: str
+    is_allowed: bool
+    launches: int
+
+
+@dataclass
+class Findings:
+    """What a process has to report at its end. It holds plain data, so that workers can send theirs."""
+
+    launches: collections.Counter[str] = field(default_factory=collections.Counter)  # by kernel
+    untried: dict[str, int] = field(default_factory=dict)  # the configurations not checked, by kernel
+    faults: dict[str, Sighting] = field(default_factory=dict)  # by kernel, kind and lines
+
+    def note(self, key: str, new: Sighting) -> None:
+        old = self.faults.get(key, new._replace(launches=0))
+        self.faults[key] = Sighting(old.report, old.is_allowed and new.is_allowed, old.launches + new.launches)
+
+    def merge(self, other: "Findings") -> None:
+        self.launches += other.launches
+        self.untried |= other.untried
+        for key, sighting in other.faults.items():
+            self.note(key, sighting)
+
+    @property
+    def has_faults(self) -> bool:
+        return not all(sighting.is_allowed for sighting in self.faults.values())
+
+    def fault_reports(self) -> list[str]:
+        return [
+            f"{x.report}\n  Launches with this fault: {x.launches:,}" for x in self.faults.values() if not x.is_allowed
+        ]
+
+    def totals(self) -> str:
+        allowed = sum(sighting.is_allowed for sighting in self.faults.values())
+        text = (
+            f"Launches: {self.launches.total():,}. Kernels: {len(self.launches):,}. "
+            f"Distinct faults: {len(self.faults) - allowed:,}{f', and {allowed:,} allowed' * bool(allowed)}."
+        )
+        untried = sum(self.untried.values())
+        return text + f" Autotuned configurations not tried: {untried:,}." * bool(untried)
+
+
+class Ledger:
+    """`allowances`, `max_steps` and `steps` are those of the test that is running."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.findings = settings, Findings()
+        self.allowances: Sequence[Allowance] = settings.allow
+        self.max_steps = self.steps = 0
+        self.raised: list[KernelFault] = []  # The user's code may have caught these.
+
+    def launch(self, kernel: str, issue: Callable[[Options], Run], *, is_repeat: bool = False) -> None:
+        """A repeat of a launch that has been checked is neither checked nor counted."""
+        __tracebackhide__ = True
+        if is_repeat:
+            issue(Options("ptx", check=False, target=self.settings.target))
+            return
+        supervisor = _Supervisor(self, kernel)
+        self.findings.launches[kernel] += 1
+        try:
+            run = issue(Options("ptx", self.settings.check, target=self.settings.target, supervisor=supervisor))
+        except KernelFault as fault:
+            raise self._noted(kernel, fault, is_fatal=True) from None
+        finally:
+            self.steps += supervisor.steps
+        for survived in run.allowed:
+            self._noted(kernel, survived, is_fatal=False)
+
+    def report(self, kernel: str, fault: KernelFault) -> None:
+        """Takes a fault that was found after its launch, and raises it unless it may be survived."""
+        __tracebackhide__ = True
+        is_fatal = not self.survives(kernel, fault.kind, fault.places)
+        fault = self._noted(kernel, fault, is_fatal=is_fatal)
+        if is_fatal:
+            raise fault
+
+    def survives(self, kernel: str, kind: str, places: Sequence[tuple[str, int]]) -> bool:
+        return self.settings.survey or any(rule.covers(kernel, kind, places) for rule in self.allowances)
+
+    def _noted(self, kernel: str, fault: KernelFault, *, is_fatal: bool) -> KernelFault:
+        fault = KernelFault(f"{fault}\n{_launch_site(kernel)}", *fault.args[1:])
+        is_allowed = not is_fatal and any(rule.covers(kernel, fault.kind, fault.places) for rule in self.allowances)
+        self.findings.note(repr((kernel, fault.kind, sorted(fault.places))), Sighting(str(fault), is_allowed, 1))
+        self.raised += [fault] * is_fatal
+        return fault
+
+
+class _Supervisor:
+    def __init__(self, ledger: Ledger, kernel: str) -> None:
+        self._ledger, self._kernel, self.steps = ledger, kernel, 0
+
+    def allows(self, kind: str, places: Sequence[tuple[str, int]]) -> bool:
+        return self._ledger.survives(self._kernel, kind, places)
+
+    def meter(self, steps: int, expected: int) -> None:
+        self.steps, total, most = steps, self._ledger.steps + expected, self._ledger.max_steps
+        if most and total > most and expected > steps:
+            raise TooMuchWork(
+                f"too large to emulate: with this launch of {self._kernel} it needs about {total:.2g} steps, "
+                f"and max_steps is {most:.2g}"
+            )
+
+
+def _launch_site(kernel: str) -> str:
+    """The innermost line of Python outside this package and the libraries that launch for the user."""
+    stack = traceback.extract_stack()
+    frame = next((x for x in reversed(stack) if not any(part in x.filename for part in _LIBRARIES)), stack[0])
+    return (
+        f'{kernel} was launched from\n  File "{frame.filename}", line {frame.lineno}, in {frame.name}\n    {frame.line}'
+    )

@@ -1,0 +1,80 @@
+"""Where each torch tensor pretends to be. All lie in host memory, and a mark on the storage says where it counts as."""
+
+import bisect
+import contextlib
+import contextvars
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from workbench.core.dtypes import NDArray
+
+Place = Literal["host", "pinned", "device"]
+
+_MARK = "_workbench_place"
+# Autograd makes gradients where no mode sees it. They are wherever the backward pass started.
+_unmarked = contextvars.ContextVar[Place]("the place of a storage that has no mark", default="host")
+_exposed = weakref.WeakValueDictionary[int, Any]()  # the storages whose addresses Python has read, by their starts
+
+
+def _storage(tensor: Any) -> Any:
+    """The storage that carries the tensor's mark; None on the meta device."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    if not tensor.is_cpu:
+        return None
+    if tensor.layout == torch.strided:
+        return tensor.untyped_storage()
+    return tensor  # A sparse or jagged tensor has no storage of its own.
+
+
+def place_of(tensor: Any, default: Place | None = None) -> Place | None:
+    """The first look at a storage settles its place. Call it with torch functions disabled."""
+    storage = _storage(tensor)
+    return None if storage is None else mark(storage, default or _unmarked.get())
+
+
+def mark(storage: Any, default: Place) -> Place:
+    place: Place = vars(storage).setdefault(_MARK, default)
+    return place
+
+
+def marked_place(storage: Any) -> Place | None:
+    return getattr(storage, _MARK, None)
+
+
+@contextlib.contextmanager
+def unmarked_on(place: Place) -> Iterator[None]:
+    token = _unmarked.set(place)
+    try:
+        yield
+    finally:
+        _unmarked.reset(token)
+
+
+def tensors_in(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            yield value
+        elif isinstance(value, tuple | list) and value and not isinstance(value[0], float):
+            yield from tensors_in(value)
+
+
+def expose(tensor: Any) -> None:
+    """Python has read this tensor's address, and may hand it to a kernel as a number."""
+    if place_of(tensor) in ("device", "pinned") and tensor.layout == torch.strided:
+        _exposed[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+
+def pointed_to(numbers: NDArray) -> list[Any]:
+    """The exposed storages that these addresses lie in, each as a tensor of bytes."""
+    storages = sorted(_exposed.items(), key=lambda item: item[0])
+    addresses = np.unique(numbers[numbers >= storages[0][0]]).tolist() if storages else []
+    return [
+        torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+        for start, storage in storages
+        if bisect.bisect_left(addresses, start) < bisect.bisect_left(addresses, start + storage.nbytes())
+    ]

@@ -1,0 +1,197 @@
+"""The torch function mode under which `device="cuda"` works. torch's own operations run on the CPU."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.utils._device
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from workbench.dropin.residence import Place, expose, place_of, tensors_in
+from workbench.runtime.arrays import as_array
+from workbench.runtime.storages import make_undefined
+
+CUDA = torch.device("cuda", 0)
+_EMPTY = {torch.empty, torch.empty_like, torch.empty_strided, torch.empty_permuted, Tensor.new_empty}
+_EMPTY.add(Tensor.new_empty_strided)
+_MAY_SHARE = {torch.as_tensor, torch.asarray}
+# A GPU refuses a host tensor in far more operations, but a few take one on purpose. These never do.
+_ON_ONE_DEVICE = frozenset(
+    [
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "true_divide",
+        "truediv",
+        "pow",
+        "matmul",
+        "mm",
+        "bmm",
+        "addmm",
+        "baddbmm",
+        "linear",
+        "einsum",
+        "cat",
+        "concat",
+        "stack",
+        "where",
+        "maximum",
+        "minimum",
+        "eq",
+        "ne",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+        "equal",
+        "allclose",
+        "isclose",
+        "gather",
+        "scatter",
+        "scatter_add",
+        "embedding",
+        "conv1d",
+        "conv2d",
+        "layer_norm",
+        "rms_norm",
+        "cross_entropy",
+        "scaled_dot_product_attention",
+    ]
+)
+
+
+def _place_named(device: Any) -> Place | None:
+    """None for a device that is neither the host nor a GPU, such as meta."""
+    device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+    if device.type == "cuda" and device.index:
+        raise RuntimeError(f"CUDA error: invalid device ordinal. {device} was asked for, and one GPU is emulated.")
+    places: dict[str, Place] = {"cuda": "device", "cpu": "host"}
+    return places.get(device.type)
+
+
+def _placed(result: Any, place: Place) -> Any:
+    for tensor in tensors_in([result]):
+        place_of(tensor, place)
+    return result
+
+
+def _moved(tensor: Tensor, place: Place, **options: Any) -> Any:
+    """What `Tensor.to` gives, which is a copy if the tensor crosses between the host and the device."""
+    crosses = (place_of(tensor) == "device") != (place == "device")
+    return _placed(tensor.to("cpu", **options | ({"copy": True} if crosses else {})), place)
+
+
+def _to(tensor: Tensor, *args: Any, copy: bool = False, **keywords: Any) -> Any:
+    if len(flags := [x for x in args if isinstance(x, bool)]) == 2:
+        args, copy = args[:-1], flags[1]
+    device, dtype, _, memory_format = _parse_to(*args, **keywords)
+    place = place_of(tensor) if device is None else _place_named(device)
+    if place is None:
+        return tensor.to(*args, copy=copy, **keywords)
+    return _moved(tensor, place, dtype=dtype, copy=copy, memory_format=memory_format or torch.preserve_format)
+
+
+def _parse_to(*args: Any, **keywords: Any) -> Any:
+    like = next(tensors_in([*args, *keywords.values()]), None)
+    if like is not None:
+        return _device(like), like.dtype, False, keywords.get("memory_format")
+    if args and type(args[0]) is int:
+        args = (torch.device("cuda", args[0]), *args[1:])
+    return torch._C._nn._parse_to(*args, **keywords)
+
+
+def _cuda(tensor: Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> Any:
+    return _moved(tensor, _place_named(CUDA if device is None else device) or "device", **options)
+
+
+def _device(tensor: Tensor) -> Any:
+    return CUDA if place_of(tensor) == "device" else tensor.device
+
+
+def _on_host_only(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(tensor: Tensor, *args: Any, **keywords: Any) -> Any:
+        if place_of(tensor) != "device":
+            return function(tensor, *args, **keywords)
+        if keywords.get("force"):
+            return function(tensor.clone(), *args, **keywords)
+        raise TypeError(
+            "can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() to copy it to host memory first."
+        )
+
+    return call
+
+
+def _data_ptr(tensor: Tensor) -> int:
+    expose(tensor)
+    return int(tensor.data_ptr())
+
+
+_SPECIAL: dict[Any, Callable[..., Any]] = {
+    Tensor.device.__get__: _device,
+    Tensor.is_cuda.__get__: lambda tensor: place_of(tensor) == "device",
+    Tensor.is_cpu.__get__: lambda tensor: place_of(tensor) in ("host", "pinned"),
+    Tensor.get_device: lambda tensor: 0 if place_of(tensor) == "device" else -1,
+    Tensor.data_ptr: _data_ptr,
+    Tensor.to: _to,
+    torch._C._nn._parse_to: _parse_to,
+    Tensor.type_as: lambda tensor, other: _to(tensor, other),
+    Tensor.cuda: _cuda,
+    Tensor.cpu: lambda tensor, **options: _moved(tensor, "host", **options),
+    Tensor.pin_memory: lambda tensor: tensor if place_of(tensor) == "pinned" else _placed(tensor.clone(), "pinned"),
+    Tensor.is_pinned: lambda tensor: place_of(tensor) == "pinned",
+    Tensor.record_stream: lambda tensor, stream: None,
+    Tensor.numpy: _on_host_only(Tensor.numpy),
+    Tensor.__array__: _on_host_only(Tensor.__array__),
+    torch.device: torch.device,
+}
+
+
+def _require_one_device(function: Any, inputs: Sequence[Tensor], places: Sequence[Place | None]) -> None:
+    name = getattr(function, "__name__", "")
+    name = name[2:-2] if name.startswith("__") else name.rstrip("_")
+    if (name in _ON_ONE_DEVICE or (name[:1] in "ir" and name[1:] in _ON_ONE_DEVICE)) and any(
+        place in ("host", "pinned") and tensor.dim() and tensor.numel()
+        for tensor, place in zip(inputs, places, strict=True)
+    ):
+        raise RuntimeError(
+            "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
+        )
+
+
+def _requested_place(function: Any, keywords: dict[str, Any]) -> Place | None:
+    """Where a factory is to make its tensor. This rewrites `keywords` for the CPU."""
+    device = keywords.get("device")
+    if device is None and function in torch.utils._device._device_constructors():
+        device = torch.utils._device.CURRENT_DEVICE
+    place = None if device is None else _place_named(device)
+    if place:
+        keywords["device"] = "cpu"
+    return "pinned" if keywords.pop("pin_memory", False) else place
+
+
+class EmulatedCuda(TorchFunctionMode):  # type: ignore[misc]
+    def __torch_function__(self, function: Any, _: Any, args: Sequence[Any] = (), keywords: Any = None) -> Any:
+        __tracebackhide__ = True
+        keywords = dict(keywords or {})
+        if special := _SPECIAL.get(function):
+            return special(*args, **keywords)
+        requested = _requested_place(function, keywords)
+        inputs = [*tensors_in(args), *tensors_in(keywords.values())]
+        with torch._C.DisableTorchFunction():
+            places = [*map(place_of, inputs)]
+            if "device" in places and len(set(places)) > 1:
+                _require_one_device(function, inputs, places)
+        place = requested or ("device" if "device" in places else "host" if places else None)
+        result = function(*args, **keywords)
+        with torch._C.DisableTorchFunction():
+            if function in _MAY_SHARE and requested and (requested == "device") != ("device" in places):
+                result = result.clone()
+            if function in _EMPTY and place == "device" and "out" not in keywords and _has_plain_memory(result):
+                make_undefined(as_array(torch.empty(0, dtype=torch.uint8).set_(result.untyped_storage()), "a tensor"))
+            return _placed(result, place or "host")
+
+
+def _has_plain_memory(tensor: Any) -> bool:
+    return type(tensor) is Tensor and tensor.is_cpu and torch._C._has_storage(tensor) and tensor.numel()

@@ -1,0 +1,146 @@
+"""Installs the emulated GPU in torch, and covers the ways in that a torch function mode does not see."""
+
+import collections
+import contextlib
+import functools
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch._dynamo  # It keeps tables of torch.cuda's own classes, so it must come before they are replaced.
+from torch.overrides import _get_current_function_mode_stack
+
+from workbench.dropin import torch_cuda
+from workbench.dropin.ledger import Ledger
+from workbench.dropin.residence import mark, marked_place, place_of, tensors_in, unmarked_on
+from workbench.dropin.torch_mode import CUDA, EmulatedCuda
+
+_OWN_OPERATORS = ("aten", "prims", "warp_workbench")
+
+
+def install(ledger: Ledger) -> None:
+    for name, replacement in torch_cuda.replacements(ledger.settings.target).items():
+        for module in (torch.cuda, torch.accelerator):
+            if hasattr(module, name):
+                setattr(module, name, replacement)
+    torch.accelerator.current_accelerator = lambda check_available=False: torch.device("cuda")
+    torch.backends.cuda.is_built = lambda: True
+    torch.version.cuda = torch.version.cuda or "13.0"
+    torch._dynamo.config.disable = True
+    torch.serialization.register_package(0, _saved_location, _restored)
+    torch.Generator = _Generator
+    _patch_backward()
+    _patch_threads()
+    _patch_custom_operators()
+    _patch_autocast()
+    EmulatedCuda().__enter__()
+
+
+def _in_mode() -> Any:
+    """A mode is off in a new thread, and in any Python that runs beneath a call which the mode has passed on."""
+    is_on = any(isinstance(mode, EmulatedCuda) for mode in _get_current_function_mode_stack())
+    return contextlib.nullcontext() if is_on else EmulatedCuda()
+
+
+def _is_on_device(values: Any) -> bool:
+    with torch._C.DisableTorchFunction():
+        return "device" in map(place_of, tensors_in(values))
+
+
+def _patch_backward() -> None:
+    run = torch.autograd._engine_run_backward
+
+    def run_backward(outputs: Any, *args: Any, **keywords: Any) -> Any:
+        __tracebackhide__ = True
+        with _in_mode(), unmarked_on("device" if _is_on_device(outputs) else "host"):
+            return run(outputs, *args, **keywords)
+
+    torch.autograd._engine_run_backward = run_backward
+
+
+def _patch_threads() -> None:
+    start = threading.Thread.start
+
+    def start_in_mode(thread: threading.Thread) -> None:
+        run = thread.run
+
+        def run_in_mode() -> None:
+            del thread.run
+            with _in_mode():
+                run()
+
+        thread.run = run_in_mode  # type: ignore[method-assign]
+        start(thread)
+
+    threading.Thread.start = start_in_mode  # type: ignore[method-assign, assignment]
+
+
+def _patch_custom_operators() -> None:
+    """The dispatcher sees CPU tensors, so an operator's CPU kernel chooses between the user's for CPU and for CUDA."""
+    register = torch.library.Library.impl
+    known = weakref.WeakKeyDictionary[Any, dict[str, dict[str, Callable[..., Any]]]]()
+
+    def impl(library: Any, name: Any, function: Callable[..., Any], dispatch_key: str = "", **options: Any) -> None:
+        key = dispatch_key or library.dispatch_key or "CompositeImplicitAutograd"
+        if library.ns in _OWN_OPERATORS or not (key in ("CPU", "CUDA") or key.startswith("Composite")):
+            return register(library, name, function, dispatch_key, **options)  # type: ignore[no-any-return]
+        kernels = known.setdefault(library, collections.defaultdict(dict))[str(name)]
+        is_new, kernels[key] = key.startswith("Composite") or not kernels.keys() & {"CPU", "CUDA"}, function
+
+        def dispatch(*args: Any, **keywords: Any) -> Any:
+            __tracebackhide__ = True
+            wanted = "CUDA" if _is_on_device([*args, *keywords.values()]) else "CPU"
+            if not (
+                kernel := kernels.get(wanted) or next((kernels[x] for x in kernels if x not in ("CPU", "CUDA")), None)
+            ):
+                raise NotImplementedError(f"Could not run '{name}' with arguments from the '{wanted}' backend.")
+            with _in_mode():
+                return kernel(*args, **keywords)
+
+        if is_new:
+            register(library, name, dispatch, "CPU" if key == "CUDA" else key, **options)
+        return None
+
+    torch.library.Library.impl = impl
+
+
+def _patch_autocast() -> None:
+    """Autocast for CUDA also turns on the CPU's, which is the one that these tensors meet."""
+    enter, leave = torch.autocast.__enter__, torch.autocast.__exit__
+
+    def enter_both(context: Any) -> Any:
+        if context.device == "cuda":
+            twin = torch.autocast("cpu", context.fast_dtype, context._enabled and context.fast_dtype.itemsize == 2)
+            vars(context).setdefault("_twins", []).append(enter(twin))
+        return enter(context)
+
+    def leave_both(context: Any, *error: object) -> Any:
+        leave(context, *error)
+        return context.device == "cuda" and leave(context._twins.pop(), *error)
+
+    torch.autocast.__enter__, torch.autocast.__exit__ = enter_both, leave_both
+
+
+def _saved_location(storage: Any) -> str | None:
+    return str(CUDA) if marked_place(storage) == "device" else None
+
+
+def _restored(storage: Any, location: str) -> Any:
+    return storage if location.startswith("cuda") and mark(storage, "device") else None
+
+
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    __instancecheck__ = staticmethod(functools.partial(type.__instancecheck__, torch.Generator))
+
+
+class _Generator(torch.Generator, metaclass=_AnyGenerator):  # type: ignore[misc]
+    def __new__(cls, device: Any = "cpu") -> Any:
+        generator = super().__new__(cls, "cpu")
+        generator._device = torch.device(device)
+        return generator
+
+    @property
+    def device(self) -> Any:
+        return self._device

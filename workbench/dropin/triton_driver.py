@@ -1,0 +1,225 @@
+"""A driver for Triton. Triton binds, specialises, compiles and caches as on a GPU, and hands each launch to us."""
+
+import contextlib
+import contextvars
+import copy
+import re
+import struct
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.driver import CudaDriver
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime import Autotuner, _allocation
+from triton.runtime.cache import get_cache_manager
+from triton.runtime.errors import OutOfResources, PTXASError
+
+from workbench.compilers.triton import TritonBinary
+from workbench.compilers.triton_sources import Sources
+from workbench.core.dtypes import I64, U64
+from workbench.core.errors import KernelFault, PassedOver
+from workbench.core.launch import Dim3
+from workbench.core.layouts import round_up
+from workbench.core.signature import Buffer
+from workbench.core.targets import MAX_THREADS, SCHEDULERS, WARP_SIZE
+from workbench.dropin.ledger import Ledger
+from workbench.dropin.settings import TUNING
+from workbench.runtime.arguments import buffers_in, describe, same_kind
+from workbench.runtime.kernels.compiled import launch_built
+from workbench.runtime.kernels.triton import Variant
+from workbench.runtime.kernels.tuning import Rehearsal, Trial
+
+_is_repeat = contextvars.ContextVar("whether the launch repeats one that has been checked", default=False)
+
+
+def install(ledger: Ledger) -> None:
+    triton.runtime.driver.set_active(_Driver(ledger))
+    triton.knobs.compilation.store_binary_only = False
+    run = Autotuner.run
+    Autotuner.run = lambda tuner, *args, **keywords: _Tuning(ledger, tuner, args, keywords).run(run)
+    # Made-up timings must not reach the cache on disk, which a real GPU would read.
+    Autotuner.check_disk_cache = lambda tuner, key, configs, benchmark: benchmark()
+
+
+class _Driver(CudaDriver):  # type: ignore[misc]
+    def __init__(self, ledger: Ledger) -> None:
+        self._target, self.utils = ledger.settings.target, self
+        self.launcher_cls = lambda source, metadata: _Launcher(ledger, source, metadata)
+
+    def get_current_target(self) -> Any:
+        return GPUTarget("cuda", self._target.capability, WARP_SIZE)
+
+    def get_device_capability(self, device: int = 0) -> tuple[int, int]:
+        return divmod(self._target.capability, 10)
+
+    def get_current_device(self, *_: object) -> int:
+        return 0
+
+    get_current_stream = set_current_device = unload_module = set_printf_fifo_size = get_current_device
+
+    def get_device_properties(self, device: int) -> dict[str, int]:
+        return {
+            "max_shared_mem": self._target.shared_bytes,
+            "max_num_regs": self._target.architecture.registers,
+            "multiprocessor_count": self._target.multiprocessors,
+            "warpSize": WARP_SIZE,
+        }
+
+    def load_binary(self, name: str, cubin: bytes, shared: int, device: int) -> tuple[Any, ...]:
+        """A module, a function, the registers of a thread, its spills, and the most threads that a block can have."""
+        # EIATTR_REGCOUNT is attribute 0x2F of .nv.info, whose eight bytes are a symbol's index and its count.
+        found = re.findall(rb"\x04\x2f\x08\x00.{4}(.\0{3})", cubin, re.DOTALL)
+        registers = max((struct.unpack("<I", count)[0] for count in found), default=1)
+        warps = self._target.architecture.registers // SCHEDULERS // (round_up(registers, 8) * WARP_SIZE) * SCHEDULERS
+        return name, name, registers, 0, min(warps * WARP_SIZE, MAX_THREADS)
+
+    def get_empty_cache_for_benchmark(self) -> Any:
+        return sys.modules["torch"].empty(1, device="cuda")
+
+
+@contextlib.contextmanager
+def _seeing_host_memory() -> Iterator[None]:
+    with sys.modules["torch"]._C.DisableTorchFunction() if "torch" in sys.modules else contextlib.nullcontext():
+        yield
+
+
+def _described(name: str, value: Any) -> Any:
+    """Triton does not tell autograd what a kernel writes, so a tensor goes as its `data`."""
+
+    def detached(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return same_kind(value, [*map(detached, value)])
+        if hasattr(value, "untyped_storage"):
+            from workbench.dropin.residence import place_of
+
+            if place_of(value) not in ("device", "pinned") and value.data_ptr():
+                raise ValueError(f"Pointer argument {name} cannot be accessed from Triton (cpu tensor?)")
+            return value.data
+        if hasattr(getattr(value, "base", None), "untyped_storage"):  # a descriptor, or `triton.reinterpret`
+            value = copy.copy(value)
+            value.base = detached(value.base)
+        return value
+
+    return describe(name, detached(value), strided=True)
+
+
+def _pointed_to(described: Sequence[Any]) -> list[Buffer]:
+    """The tensors whose `data_ptr()` is among these arguments, or in one of their tables."""
+    tables = [x.array.host.reshape(-1).view(U64) for x in buffers_in(list(described)) if x.layout.dtype in (I64, U64)]
+    numbers = np.concatenate([np.array([x for x in described if type(x) is int and x >= 2**16], U64), *tables])
+    if "torch" not in sys.modules or not numbers.size:
+        return []
+    from workbench.dropin.residence import pointed_to
+
+    return [describe("a tensor that a pointer leads to", tensor) for tensor in pointed_to(numbers)]
+
+
+class _Launcher:
+    """What Triton calls in place of `cuLaunchKernel`. There is one for each compiled variant."""
+
+    def __init__(self, ledger: Ledger, source: Any, metadata: Any) -> None:
+        sources = Sources()
+        sources.fingerprint([getattr(source, "fn", None), getattr(source, "constants", None)])
+        ptx = Path(get_cache_manager(metadata.hash).get_file(f"{source.name[:150]}.ptx")).read_text("utf-8")
+        signature = {str(name): kind for name, kind in source.signature.items()}
+        self._ledger, self._variant = ledger, Variant(TritonBinary(ptx, metadata, signature, list(sources.files)))
+
+    def __call__(self, x: int, y: int, z: int, stream: int, function: Any, packed: Any, about: Any, *rest: Any) -> None:
+        __tracebackhide__ = True
+        on_enter, on_exit, *values = rest
+        if on_enter is not None:
+            on_enter(about)
+        if min(x, y, z) > 0:
+            self._launch(Dim3(int(x), int(y), int(z)), values, stream)
+        if on_exit is not None:
+            on_exit(about)
+
+    def _launch(self, programs: Dim3, values: Sequence[Any], stream: int) -> None:
+        __tracebackhide__ = True
+        variant, target = self._variant, self._ledger.settings.target
+        geometry, metadata, name = variant.geometry(programs), variant.compiled.metadata, variant.compiled.metadata.name
+        size = geometry.grid.size * metadata.global_scratch_size
+        scratch = _allocation._allocator.get()(size, metadata.global_scratch_align, stream) if size else None
+        with _seeing_host_memory():
+            given = zip(variant.compiled.signature.items(), values, strict=True)
+            described = {key: x if kind == "constexpr" else _described(key, x) for (key, kind), x in given}
+            built, arguments = variant.bind(
+                geometry, described, lambda name, _: replace(_described(name, scratch), is_scratch=True)
+            )
+            reachable = _pointed_to(arguments)
+            self._ledger.launch(
+                name,
+                lambda options: launch_built(name, built, geometry, arguments, options, target, reachable=reachable),
+                is_repeat=_is_repeat.get(),
+            )
+
+
+class _Unfit(PassedOver):
+    pass
+
+
+class _Tuning:
+    """One call of an autotuned kernel. Nothing is timed: the first configuration that fits wins."""
+
+    def __init__(self, ledger: Ledger, tuner: Any, args: Sequence[Any], keywords: dict[str, Any]) -> None:
+        self._ledger, self._tuner, self._args, self._keywords = ledger, tuner, args, keywords
+        self._values = dict(zip(tuner.arg_names, args, strict=False)) | keywords
+        self._configs: list[Any] = []  # the winner, and those after it
+        self._rehearsal: Rehearsal | None = None
+
+    def run(self, tuners_run: Any) -> Any:
+        __tracebackhide__ = True
+        tuner, ledger = self._tuner, self._ledger
+        tuner._bench = self._rank
+        result = tuners_run(tuner, *self._args, **self._keywords)
+        del tuner._bench
+        if self._rehearsal:
+            (first, *others), function = self._configs, tuner.base_fn
+            if not ledger.settings.all_configs:
+                ledger.findings.untried[function.__name__], others = len(others), []
+            if message := self._rehearsal.perform(function.__name__, first, others, self._trial):
+                place = function.__code__.co_filename, function.__code__.co_firstlineno
+                fault = KernelFault(f"{TUNING}: {message}", "tuning", place[1:], (0, 0, 0), (0, 0, 0), (place,))
+                ledger.report(function.__name__, fault)
+        return result
+
+    def _rank(self, *_: Any, config: Any, **keywords: Any) -> list[float]:
+        """Takes the place of the tuner's timing of a configuration."""
+        if conflicts := keywords.keys() & config.kwargs.keys():
+            raise ValueError(f"Conflicting meta-parameters: {', '.join(conflicts)}. The tuner sets them.")
+        if not self._configs:
+            try:
+                self._trial(config)
+            except _Unfit:
+                return [float("inf")] * 3
+            if self._ledger.settings.check and not keywords.get("warmup"):
+                with _seeing_host_memory():
+                    arrays = {name: _described(name, x) for name, x in self._values.items() if name != "grid"}
+                self._rehearsal = Rehearsal(self._tuner, arrays)
+        self._configs.append(config)
+        return [float(len(self._configs))] * 3
+
+    def _trial(self, config: Any) -> Trial:
+        keywords, values = self._keywords | config.all_kwargs(), self._values | config.all_kwargs()
+        if config.pre_hook:  # It may set a descriptor's block shape, which the compiler needs.
+            config.pre_hook(values)
+        try:
+            compiled = self._tuner.fn.run(*self._args, **keywords | {"warmup": True})
+            compiled.run  # noqa: B018  This loads it, and so tests its resources.
+        except (OutOfResources, CompileTimeAssertionFailure, PTXASError):
+            raise _Unfit from None
+
+        def issue(check: bool) -> None:
+            token = _is_repeat.set(not check)
+            try:
+                self._tuner.fn.run(*self._args, **keywords)
+            finally:
+                _is_repeat.reset(token)
+
+        return Trial(values, issue)
