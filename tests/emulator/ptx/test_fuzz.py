@@ -17,6 +17,7 @@ from workbench.core.targets import H100
 from workbench.emulator.emulation import Emulation
 from workbench.emulator.ptx.vm import handlers
 from workbench.emulator.sanitizer.watch import Watch
+from workbench.runtime.code import Code
 
 TOKEN = re.compile(r"[%.]?[\w$]+(?:::\w+)*|\S")
 OPERAND = re.compile(r"(?<=[ \t,])(?:\[[^]\n]*\]|\{[^}\n]*\}|[%\w$.-]+)(?=[,;])")
@@ -96,6 +97,7 @@ def fuzz(seeds, launched):
         assert try_mutant(cases[name], texts[name], True) in ("ran", "faulted")
     # Compiling would take all the time, so from here on new handlers are hollow, and their kernels are not launched.
     handlers.Callback = lambda *_: SimpleNamespace(address=0)
+    Code.registers = lambda *_: 0  # As on a machine with no assembler, which would refuse many mutants before they run.
     for seed in seeds:
         print("seed", seed, file=sys.stderr)
         faulthandler.dump_traceback_later(120, exit=True)
