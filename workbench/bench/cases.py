@@ -81,6 +81,6 @@ def powi_families(seed: int) -> dict[str, list[TimedPowi]]:
 
 
 def drawn_extent(draw: random.Random, lowest: int, highest: int) -> int:
-    """Log-uniform, and a multiple of 64 as often as not."""
+    """Draws a log-uniform extent, and rounds half of the draws to a multiple of 64."""
     multiple = draw.choice([64, 64, 8, 1])
     return round(math.exp(draw.uniform(math.log(lowest), math.log(highest))) / multiple) * multiple

@@ -194,7 +194,7 @@ class CudaSource:
         )
 
     def together(self, names: Sequence[str], arch: str) -> Binary:
-        """One module with all these kernels, whose names are complete."""
+        """Compiles these kernels into one module. Their names must be complete."""
         return self._compile(arch, *map(address_of, names))
 
     def variable(self, name: str) -> tuple[Type, Shape, bool]:

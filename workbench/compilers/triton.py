@@ -149,7 +149,7 @@ class Binder:
         self._bind = create_function_from_signature(function.signature, function.params, self._backend)
 
     def specialise(self, values: Mapping[str, Any], options: Mapping[str, Any]) -> Specialised:
-        """`values` are those of all parameters, with a Buffer for each array."""
+        """Specialises the kernel for `values`, which has every parameter's value, with a Buffer for each array."""
         function, knobs = self._function, triton.knobs
         options = {name: x.item() if isinstance(x, np.generic) else x for name, x in options.items()}
         for name in ("num_warps", "num_ctas"):

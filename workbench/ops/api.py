@@ -256,7 +256,7 @@ def plan_powi(x: Any, exponent: Any, *, precise: bool = True, target: Target | s
 
 
 def _untracked(*operands: Any) -> list[Any]:
-    """Planning reads no values, so it loses no gradient."""
+    """Detaches tensors from autograd. Planning reads no values, so no gradient is lost."""
     return [operand.detach() if getattr(operand, "requires_grad", False) else operand for operand in operands]
 
 

@@ -49,7 +49,7 @@ def matmul(
     backend: str | None = None,
     check: bool = False,
 ) -> Tensor:
-    """`blueprint` is its JSON."""
+    """Runs `wb.matmul` as a torch op, which takes the blueprint as JSON."""
     options = algorithm, blueprint and _blueprint_from(blueprint), out_dtype, batch_invariant, tf32, backend
     return _run(eager.matmul, a, b, () if bias is None else (bias,), options, check)
 
@@ -76,7 +76,7 @@ def powi(
     backend: str | None = None,
     check: bool = False,
 ) -> Tensor:
-    """`exponent` counts if there are no `exponents`."""
+    """Runs `wb.powi` as a torch op. It uses the scalar `exponent` if `exponents` is None."""
     return _run(eager.powi, x, exponent if exponents is None else exponents, (), ("powi", precise, backend), check)
 
 

@@ -26,7 +26,7 @@ def random_bits(random: Random, shape: Shape, dtype: DType) -> NDArray:
 
 
 def random_floats(random: Random, shape: Shape, dtype: DType, style: FloatStyle, special_odds: int = 4) -> NDArray:
-    """Random floats in a style.
+    """Draws an array of floats in the given style.
 
     "tiny" values have products near the smallest subnormal. In the style "special", one value in `special_odds` is a
     zero, an infinity, a NaN or the like.

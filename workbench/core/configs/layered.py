@@ -50,9 +50,9 @@ class Side:
         """Whether its lines run along k."""
         return (self.name == "lhs") == (self.stage.layout == "row_major")
 
-    def depth_for_equal_shares(self, planes: int) -> int:
+    def depth_for_equal_shares(self, warps: int) -> int:
         """The factor by which the stage must deepen for warps to get equal tiles, and lanes equal vectors."""
-        shared = ((math.prod(self.stage.tiles), planes), (self.slots, WARP_SIZE * planes))
+        shared = ((math.prod(self.stage.tiles), warps), (self.slots, WARP_SIZE * warps))
         return math.lcm(*(sharers // math.gcd(sharers, count) for count, sharers in shared))
 
 

@@ -128,7 +128,7 @@ def division(operation: str, dtype: DType) -> Meaning:
 
     @inline
     def quotient_in_f64(a: Any, b: Any) -> Any:
-        """Exact for 32 bits, and unlike an integer division it vectorises."""
+        """Divides in f64, which is exact for 32 bits and, unlike an integer division, vectorises."""
         return unsigned(i64(np.float64(a) / np.float64(b)))
 
     divide = quotient if dtype.itemsize == 8 else quotient_in_f64

@@ -280,7 +280,7 @@ class Warp:
         self._barriers.arrive(current_flow(), barrier, count, wait=True)
 
     def arrive(self, barrier: Operand, units: int) -> None:
-        """Count toward a named barrier without waiting for it."""
+        """Counts toward a named barrier without waiting for it."""
         self._barriers.arrive(current_flow(), barrier, operator.index(units), wait=False)
 
     def mbarrier(self, count: int) -> MBarrier:
@@ -289,7 +289,7 @@ class Warp:
         return MBarrier(self._chunk, self._barriers, operator.index(count), self._mbarriers)
 
     def fence(self, scope: Literal["gpu", "block"] = "gpu") -> None:
-        """`__threadfence`.
+        """Orders this lane's accesses, as `__threadfence` does.
 
         A thread that sees this lane's next atomic or volatile store also sees its earlier writes.
         """

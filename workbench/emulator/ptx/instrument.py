@@ -170,7 +170,7 @@ class Instrumenter:
         return self._fence() if self._op.effects.order in ("release", "acq_rel") else []
 
     def _watch_access(self, how: int, mover: Handler | None) -> MicroOp:
-        """`mover` is the handler that moves the access's marks."""
+        """Makes the watcher of a load or store. `mover` is the handler that moves the access's marks."""
         effects, address = self._op.effects, mover.code.address if mover else 0
         how |= m.WRITE * effects.writes | self._replicated()
         return self._watcher(accesses.watch_access(), how=how, size=effects.size, lanes=effects.lanes, mover=address)

@@ -20,6 +20,12 @@ _GROUP = 4  # warps in a warpgroup
 
 
 class Agents:
+    """Numbers the agents of a launch, cluster by cluster.
+
+    A cluster has `count` agents. The first `warps` are its warps, and the first `readers` include its warpgroups too.
+    The rest stand for the copies that signal its mbarriers.
+    """
+
     def __init__(self, geometry: Geometry, total: int, clusters: Sequence[int] | NDArray | None) -> None:
         """The launch runs `total` clusters. `clusters` has their flat indices, or is None if all run in order."""
         self.geometry, self._clusters = geometry, clusters

@@ -42,7 +42,7 @@ class Areas:
         self._table = np.empty((2, 0), np.int64)
 
     def add_arguments(self, regions: Iterable[Region], eager_bytes: float, written: Collection[int]) -> None:
-        """Adds a launch's global arrays.
+        """Adds a launch's global arrays. Those that overlap are joined, then cut into areas of up to `_PIECE` bytes.
 
         Reads are remembered from the start in arrays of up to `eager_bytes`, and in those whose numbers are in
         `written`.

@@ -14,6 +14,7 @@ from workbench.emulator.sanitizer.watch import Lines
 
 
 def trace_records(touches: NDArray, agents: Agents, areas: Areas, lines_of: Callable[[int], Lines]) -> NDArray:
+    """Unpacks `touches`, whose layout is `TOUCH` of `events/state.py`."""
     what, place, grid = touches["what"], touches["place"], agents.geometry.grid
     (x, y, z), warp = agents.block_and_warp(touches["agent"])
     lane, area = what & 31, what >> 40

@@ -26,7 +26,7 @@ class Finding(NamedTuple):
 
     @property
     def other_site(self) -> int:
-        """For a race, the site of the other access."""
+        """The site of a race's other access."""
         return self.other >> clocks.SITE_SHIFT & m.MAX_SITES - 1
 
     def repeats(self, race: "Finding") -> bool:
@@ -152,9 +152,10 @@ class Reports:
         }[origin.kind]
 
     def _race(self, finding: Finding) -> str:
+        """Describes both accesses of a race, and its cure. `finding.other` is the stamp of the earlier access."""
         agents, how = self._agents, finding.how
         agent, time = divmod(finding.other >> clocks.TIME_SHIFT, 1 << agents.time_bits)
-        writes = not how & m.WRITE or bool(how & m.OTHER_WRITES)
+        other_writes = not how & m.WRITE or bool(how & m.OTHER_WRITES)
         mine = "atomic on" if how & m.ATOMIC else "store to" if how & m.WRITE else "load of"
         mine = "wgmma read of" if how & m.BY_GROUP else mine
         mine = f"copy {'to' if how & m.WRITE else 'from'}" if how & m.ASYNCHRONOUS and not how & m.BY_GROUP else mine
@@ -166,9 +167,9 @@ class Reports:
         (block, thread), (own_block, _) = (agents.thread(x, finding.other & 31) for x in (agent, finding.agent))
         who = f"thread {thread}" + (f" of block {block}" if block != own_block else "")
         if time == (1 << agents.time_bits) - 1:
-            return f"{what} a copy {'to' if writes else 'from'} it by {who}, still in flight. Wait for that copy."
+            return f"{what} a copy {'to' if other_writes else 'from'} it by {who}, still in flight. Wait for that copy."
         store = "an atomic or volatile store" if finding.other & clocks.STRONG else "a store"
-        theirs = store if writes else "a load"
+        theirs = store if other_writes else "a load"
         one_line = block == own_block and self._lines_of(finding.site) == self._lines_of(finding.other_site)
         atomic = " If threads are meant to update one element, use an atomic." * one_line
         return f"{what} {theirs} by {who}. {self._cure(agent, finding, block == own_block)}{atomic}"

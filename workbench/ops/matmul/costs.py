@@ -44,7 +44,10 @@ def estimate(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Estimat
 
 
 def work_of(sizes: DerivedSizes, matrices: Matrices, target: Target) -> tuple[Work, int]:
-    """The kernel's work plus memory traffic, packing and split-K launches; and the most scratch bytes they need."""
+    """Adds memory traffic, packing and split-K launches to the kernel's own work.
+
+    Returns that work, and the scratch bytes that those launches need if the operands are misaligned.
+    """
     b, kernel, sms = sizes.blueprint, SCHEDULES[sizes.blueprint.schedule], target.multiprocessors
     read, out = matrices.read_bytes, matrices.out.layout
     packed = _packed(kernel, sizes, matrices)

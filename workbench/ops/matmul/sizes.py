@@ -83,6 +83,7 @@ class DerivedSizes:
         return self._side("lhs", self.loading_warps), self._side("rhs", self.loading_warps)
 
     def _side(self, name: Literal["lhs", "rhs"], warps: int) -> Side:
+        """Gathers the blueprint's fields for one operand, and lays out its stage for `warps` loading warps."""
         layout, loader, order, swizzle, vector, asynchronous = (
             getattr(self.blueprint, f"{name}_{field}")
             for field in ("layout", "loader", "order", "swizzle", "vector", "async")

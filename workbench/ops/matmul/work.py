@@ -1,4 +1,4 @@
-"""Counting a kernel's work for the cost model: the helpers that the modules in `schedules/` share.
+"""The helpers with which the modules in `schedules/` count a kernel's work for the cost model.
 
 A kernel's `work` function counts what it asks of the busiest SM, as {resource: {item: count}}. `costs.py` multiplies
 each count by the item's price in microseconds. The resource "start" runs first, and the others overlap.

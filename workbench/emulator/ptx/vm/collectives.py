@@ -43,7 +43,7 @@ def shuffle(source: Meaning) -> Body:
 
 @handler_family(_COLLECTIVE, members="control", d="result", a="data")
 def vote(mode: str) -> Body:
-    """vote.sync, in the mode "all", "any", "uni" or "ballot"."""
+    """Runs `vote.sync` in the mode "all", "any", "uni" or "ballot"."""
     result = u32 if mode == "ballot" else u8
     counts, on_any, on_all = mode == "ballot", mode == "any", mode == "all"
 
@@ -62,7 +62,7 @@ def vote(mode: str) -> Body:
 
 @handler_family(_COLLECTIVE, members="control", d="result", p="result", a="data")
 def match(dtype: DType, on_all: bool) -> Body:
-    """match.any.sync and match.all.sync."""
+    """Runs `match.any.sync`, or `match.all.sync` if `on_all`."""
     value_type = dtype.type
 
     def compare(warp: Any, op: Any, registers: int, mask: int) -> int:
@@ -84,7 +84,7 @@ def match(dtype: DType, on_all: bool) -> Body:
 
 @handler_family(_COLLECTIVE, members="control", d="result", a="data")
 def reduce(combine: Meaning) -> Body:
-    """redux.sync."""
+    """Runs `redux.sync`, which combines the members' values."""
     function, value_type = combine.function, combine.result.type
 
     def fold(warp: Any, op: Any, registers: int, mask: int) -> int:
@@ -107,7 +107,7 @@ def reduce(combine: Meaning) -> Body:
 
 @handler(_COLLECTIVE, members="control", d="defined result", p="defined result")
 def elect(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """elect.sync. The member with the lowest lane number is elected."""
+    """Runs `elect.sync`, which elects the member with the lowest lane number."""
     leaders, leads = scratch(32, u32), scratch(32, u8)
     for lane in range(32):
         leaders[lane] = count_trailing_zeros(at(registers + op.members, u32)[lane] & mask)

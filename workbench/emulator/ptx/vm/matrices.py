@@ -246,7 +246,7 @@ def multiply_described(operand: DType, accumulator: DType) -> Body:
 
 @handler(Effects("wait", "tensor", completion="wgmma group"), "groups_left")
 def wait_for_warpgroup(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """wgmma.wait_group.
+    """Runs `wgmma.wait_group`.
 
     It waits until all four warps have done their part, because kernels let one thread free a stage after it. Only the
     sanitizer reads `groups_left`.

@@ -16,7 +16,7 @@ from workbench.emulator.ptx.vm.state import OK, fail, note_progress
 
 @handler_family(Effects("mbarrier_init", "load/store", writes=True), count="control")
 def initialise(valid: bool) -> Body:
-    """mbarrier.init, or mbarrier.inval if not `valid`."""
+    """Runs `mbarrier.init`, or `mbarrier.inval` if not `valid`."""
 
     def write(warp: Any, op: Any, registers: int, mask: int) -> int:
         located = at(registers + s.LOCATED, i64)

@@ -70,7 +70,8 @@ WARP = fields(
     *("copies", "copy_count", "wgmmas", "spinning", "clock", "forced"),  # forced: lanes that stop waiting for members
     *("pc", "mask", "fault", "fault_lane", "fault_address", "fault_width", "fault_space"),  # for Python, when it stops
     # For the watchers: the monitor's record of this warp, the distance from a register to its marks, and whether any
-    # mark may be set. `landed` is the latest group of wgmmas that the warp has waited for.
+    # mark may be set. `strays` is the mask of the lanes whose latest load was out of bounds, and `landed` is the latest
+    # group of wgmmas that the warp has waited for.
     *("watched", "shadow", "tainted", "local_marks", "strays", "stray_address", "landed", "barrier_watcher"),
     *("stepped", "held", "held_at", "released"),  # for the debugger's stops
 )

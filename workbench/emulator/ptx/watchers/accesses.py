@@ -34,7 +34,7 @@ AT_WAIT, AT_ISSUE, AT_SIGNAL = range(3)
 
 
 @inline
-def _stage_values(warp: Any, store: int, registers: int, mask: int, values: int) -> None:
+def _capture_stored_values(warp: Any, store: int, registers: int, mask: int, values: int) -> None:
     """Runs a store with its addresses pointing into the monitor's buffer, so that the monitor sees the values."""
     located, real = at(registers + s.LOCATED, i64), scratch(32, i64)
     for lane in range(hidden(32)):
@@ -44,7 +44,7 @@ def _stage_values(warp: Any, store: int, registers: int, mask: int, values: int)
 
 
 @outlined
-def _require_owners(warp: Any, lanes: int, site: int) -> None:
+def _report_exited_owners(warp: Any, lanes: int, site: int) -> None:
     """Reports an access to the shared memory of a block whose threads have all exited."""
     cluster = record(warp.cluster, s.CLUSTER)
     for lane in range(32 if cluster.block_count > 1 else 0):
@@ -56,15 +56,16 @@ def _require_owners(warp: Any, lanes: int, site: int) -> None:
 
 @watcher("site", "how", "size", "lanes", mover="callback")
 def watch_access(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """Reports a load or a store. `mover` is the handler that moves its marks, or 0.
+    """Reports the load or store that comes next, and moves marks as it will move the data.
 
-    In the shadow of the register file, the located addresses always point into the monitor's buffer of marks. So a load
-    or store that runs there moves marks between that buffer and the registers.
+    `lanes` is how many lanes give an address, or 0 if the active ones do. `mover` is a load or store handler, or 0 if
+    no marks move. It is called on the registers' marks in place of the registers. The located addresses there always
+    point into `monitor.marks`, so it moves marks between that buffer and the registers.
     """
     main = next_op(address_of(op))
     monitor, how = monitor_of(warp.watched), i64(op.how)
     if how & m.WRITE and monitor.check:
-        _stage_values(warp, main, registers, mask, monitor.values)
+        _capture_stored_values(warp, main, registers, mask, monitor.values)
         if warp.tainted and op.mover:
             call(op.mover, (address_of(warp), main, registers + warp.shadow, mask))
             how |= m.MARKED
@@ -72,7 +73,7 @@ def watch_access(warp: Any, op: Any, registers: int, mask: int) -> int:
         sync_warp(warp)
     monitor.strays, warp.strays = warp.strays, 0
     lanes = (1 << op.lanes) - 1 if op.lanes else mask
-    _require_owners(warp, lanes, i64(op.site))
+    _report_exited_owners(warp, lanes, i64(op.site))
     marked = access(warp.watched, registers + s.LOCATED, lanes, op.size, how, op.site)
     if how & m.MATRIX:
         sync_warp(warp)
@@ -90,7 +91,7 @@ def watch_atomic(warp: Any, op: Any, registers: int, mask: int) -> int:
 
     That is a fault, unless the atomic only `exchanges` the value.
     """
-    _require_owners(warp, mask, i64(op.site))
+    _report_exited_owners(warp, mask, i64(op.site))
     marked = access(warp.watched, registers + s.LOCATED, mask, op.size, op.how, op.site)
     warp.tainted |= marked
     for lane in range(32 if warp.tainted else 0):
@@ -107,20 +108,21 @@ def watch_atomic(warp: Any, op: Any, registers: int, mask: int) -> int:
 def _watch_copies(warp: Any, first: int, lanes: int, groups_left: int, how: int) -> None:
     """Reports the copies that `finish_copies` would choose, from `first` on in the queue.
 
-    The copies of one instruction are reported together.
+    The queue has an entry for each lane's copy. Consecutive entries of one instruction are gathered into one access. A
+    new access starts where the site or size changes, or the lane's number does not rise.
     """
     targets, sources, lengths = scratch(32, i64), scratch(32, i64), at(monitor_of(warp.watched).lengths, u8)
     gathered = site = size = 0
     for index in range(first, warp.copy_count + 1):
         entry = record(warp.copies + min(index, warp.copy_count - 1) * s.COPY_BYTES, s.COPY)
-        last = index == warp.copy_count
-        if gathered and (last or gathered >> entry.lane or entry.site != site or entry.size != size):
+        past_end = index == warp.copy_count  # This extra round reports the final access.
+        if gathered and (past_end or gathered >> entry.lane or entry.site != site or entry.size != size):
             copy(warp.watched, address_of(targets), address_of(sources), i64(32), size, how | m.RAGGED, site)
             gathered = 0
-        if not last and has_lane(lanes, entry.lane) and entry.group > groups_left:
+        if not past_end and has_lane(lanes, entry.lane) and entry.group > groups_left:
             for lane in range(0 if gathered else 32):
                 targets[lane] = sources[lane] = 0
-            stray = entry.source == warp.registers + s.SINK
+            stray = entry.source == warp.registers + s.SINK  # `locate` points a load from out of bounds at the sink.
             targets[entry.lane], lengths[entry.lane] = entry.to, entry.present
             sources[entry.lane] = 0 if not entry.present else STRAY if stray else entry.source
             gathered, site, size = gathered | 1 << entry.lane, entry.site, entry.size

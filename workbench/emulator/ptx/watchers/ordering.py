@@ -54,7 +54,7 @@ def _begin_cluster(cluster: Any, register_bytes: int, frame_bytes: int) -> None:
 
 @watcher("register_bytes", "frame_bytes")
 def begin(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """The first warp of a cluster to run prepares them all.
+    """Prepares all the warps of a cluster for the monitor, when the first of them runs.
 
     The operands are the sizes of a warp's register file and of a thread's stack frames.
     """
@@ -121,9 +121,10 @@ def watch_exit(warp: Any, op: Any, registers: int, mask: int) -> int:
 
 @watcher("site", "over")
 def watch_mbarrier(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """Reports arrivals at mbarriers, or successful tests if `over` is the register of a test's result.
+    """Reports arrivals at mbarriers, or the tests that find an mbarrier's phase over.
 
-    A test changes nothing, so the watcher runs it early to learn the result.
+    `over` is the register of a test's result, or 0 for an arrival. A test changes nothing, so the watcher runs it early
+    to learn the result.
     """
     located, left = at(registers + s.LOCATED, i64), mask
     if op.over:

@@ -79,13 +79,17 @@ def watch_multiply(warp: Any, op: Any, registers: int, mask: int) -> int:
 
 
 @outlined
-def _read_described(
-    warp: Any, of_lines: Any, descriptor: int, first: int, count: int, k_major: bool, size: int, site: int
+def _watch_shared_operand(
+    warp: Any, line_marks: Any, descriptor: int, first: int, count: int, k_major: bool, size: int, site: int
 ) -> None:
-    """Reports a wgmma's reads of one matrix in shared memory. `of_lines` gets the highest mark in each line."""
+    """Reports a wgmma's reads of the matrix that a descriptor places in shared memory.
+
+    A line is a row of A or a column of B. The warp reads `count` lines from line `first` on, as two 16-byte pieces for
+    each line. `line_marks` gets the highest mark in each line.
+    """
     hosts, lines, how = scratch(32, i64), scratch(32, i64), m.BY_GROUP | m.ASYNCHRONOUS | m.BYTES_ONLY
     for line in range(count):
-        of_lines[line] = 0
+        line_marks[line] = 0
     for start in range(0, 2 * count, 32):
         pieces = min(2 * count - start, 32)
         for lane in range(pieces):
@@ -97,7 +101,7 @@ def _read_described(
         warp.tainted |= marked
         for byte in range(m.LANE_BYTES * pieces if marked else 0):
             line = lines[byte >> 4] + (0 if k_major else (byte & 15) // size)
-            of_lines[line] = max(of_lines[line], at(monitor_of(warp.watched).marks, u8)[byte])
+            line_marks[line] = max(line_marks[line], at(monitor_of(warp.watched).marks, u8)[byte])
 
 
 @watcher("site", "operand_size", "accumulator_size", "count", flights=["number"])
@@ -112,9 +116,9 @@ def watch_described_multiply(warp: Any, op: Any, registers: int, mask: int) -> i
     sync_warp(warp)
     if main.a_descriptor:
         descriptor, first = at(registers + main.a_descriptor, i64)[0], warp.index % 4 * ROWS
-        _read_described(warp, a, descriptor, first, i64(ROWS), main.a_k_major != 0, size, site)
+        _watch_shared_operand(warp, a, descriptor, first, i64(ROWS), main.a_k_major != 0, size, site)
     descriptor = at(registers + main.b_descriptor, i64)[0]
-    _read_described(warp, b, descriptor, i64(0), columns, main.b_k_major != 0, size, site)
+    _watch_shared_operand(warp, b, descriptor, i64(0), columns, main.b_k_major != 0, size, site)
     if warp.tainted:
         in_registers = 0 if main.a_descriptor else 32 // size * ROWS
         _gather_marks(a, marks, table(main, main.a), in_registers, size)

@@ -63,7 +63,7 @@ def stamp_of(monitor: Any, agent: int, time: int) -> Any:
 
 
 @inline
-def _later(monitor: Any, time: int) -> Any:
+def _next_time(monitor: Any, time: int) -> Any:
     if time + 2 >= pending_time(monitor):
         halt(monitor, m.TOO_LONG)
     return time + 1
@@ -93,7 +93,7 @@ def _new_node(monitor: Any, first: int, second: int, base: int) -> Any:
 
 
 @outlined
-def _both(monitor: Any, a: int, b: int) -> Any:
+def _joined_node(monitor: Any, a: int, b: int) -> Any:
     """A node that stands for all that two nodes do."""
     if not a or not b or a == b:
         return a or b
@@ -107,7 +107,7 @@ def _both(monitor: Any, a: int, b: int) -> Any:
 def _join(monitor: Any, into: int, other: int) -> None:
     """Adds to the clock `into` all that the clock `other` knows."""
     ours, theirs = record(into, _CLOCK), record(other, _CLOCK)
-    ours.node, ours.fenced = _both(monitor, ours.node, theirs.node), ours.fenced | theirs.fenced
+    ours.node, ours.fenced = _joined_node(monitor, ours.node, theirs.node), ours.fenced | theirs.fenced
     _raise_to(rows(into), rows(other), monitor.agents * (3 if theirs.fenced else 1))
 
 
@@ -144,7 +144,7 @@ def sync_lanes(monitor: Any, warp: Any, mask: int, whole: bool) -> None:
                 own = at(warp.lanes + 128 * count_trailing_zeros(left), i32)
                 left &= left - 1
                 _raise_to(known if gathers else own, own if gathers else known, 32)
-    warp.time = _later(monitor, warp.time)
+    warp.time = _next_time(monitor, warp.time)
 
 
 @outlined
@@ -168,7 +168,7 @@ def arrive(monitor: Any, warp: Any, number: int, phase: int) -> None:
     arrivals = _gate(monitor, warp, number, phase) + _GATE_BYTES
     _join(monitor, arrivals, warp.clock)
     rows(arrivals)[warp.index] = warp.time
-    warp.time = _later(monitor, warp.time)
+    warp.time = _next_time(monitor, warp.time)
 
 
 @inline
@@ -188,7 +188,7 @@ def signal(monitor: Any, warp: Any, number: int, phase: int, also_waited_for: bo
     if not gate.signal:
         gate.signal = monitor.readers + times[monitor.agents] % (monitor.agents - monitor.readers)
         times[monitor.agents] += 1
-    warp.signal, warp.signal_time = gate.signal, _later(monitor, times[gate.signal])
+    warp.signal, warp.signal_time = gate.signal, _next_time(monitor, times[gate.signal])
     times[gate.signal] = rows(address + _GATE_BYTES)[gate.signal] = warp.signal_time
     if also_waited_for:
         at(warp.copied, i32)[gate.signal] = warp.signal_time
@@ -202,7 +202,7 @@ def wait_for_copied(monitor: Any, warp: Any) -> None:
 
 @inline
 def commit_group(monitor: Any, warp: Any) -> None:
-    warp.committed = _later(monitor, warp.committed)
+    warp.committed = _next_time(monitor, warp.committed)
 
 
 @inline
@@ -218,7 +218,7 @@ def fence(monitor: Any, warp: Any, for_the_gpu: bool) -> None:
         _raise_to(fenced, rows(warp.clock), monitor.agents)
         fenced[warp.index] = warp.time
     record(warp.clock, _CLOCK).fenced, warp.published = 1, 0
-    warp.time = _later(monitor, warp.time)
+    warp.time = _next_time(monitor, warp.time)
 
 
 @outlined
@@ -245,7 +245,7 @@ def acquire(monitor: Any, warp: Any, node: int) -> None:
     if not node or node == warp.acquired:
         return
     clock = record(warp.clock, _CLOCK)
-    clock.node, warp.acquired, warp.published = _both(monitor, clock.node, node), node, 0
+    clock.node, warp.acquired, warp.published = _joined_node(monitor, clock.node, node), node, 0
     if record(node, _NODE).base == warp.base:
         clock.fenced = 1
         _raise_to(rows(warp.clock), at(node + _NODE_BYTES, i32), monitor.agents)

@@ -36,10 +36,11 @@ def count_instructions(monitor: Any, site: int, count: int, lanes: int, multiply
 
 
 @outlined
-def _busiest(places: Any, lanes: int, shift: int, bins: int, repeats: bool) -> int:
-    """The most granules of 1 << shift bytes that fall in any one of `bins`, which is how banks conflict.
+def _busiest_bank(places: Any, lanes: int, shift: int, bins: int, count_repeats: bool) -> int:
+    """Returns how many accesses the busiest bank must serve.
 
-    Lanes in the same granule count once, unless `repeats`.
+    Memory is cut into granules of 1 << shift bytes, which are dealt out in turn to `bins` banks. Lanes that access the
+    same granule count once, unless `count_repeats` is set.
     """
     # `newest` and `older` form a linked list of lanes for each bin.
     load, newest, older, most = scratch(32, i32), scratch(32, i32), scratch(32, i32), 0
@@ -51,7 +52,7 @@ def _busiest(places: Any, lanes: int, shift: int, bins: int, repeats: bool) -> i
         granule = places[lane] >> shift
         bin = granule & bins - 1
         other = newest[bin]
-        while other >= 0 and (repeats or places[other] >> shift != granule):
+        while other >= 0 and (count_repeats or places[other] >> shift != granule):
             other = older[other]
         if other < 0:
             older[lane], newest[bin], load[bin] = newest[bin], lane, load[bin] + 1
@@ -74,7 +75,7 @@ def _sectors(places: Any, lanes: int, atomic: bool) -> Any:
     while lanes:
         sector = _lanes_with(places, lanes, _SECTOR_SHIFT, count_trailing_zeros(lanes))
         lanes &= ~sector
-        count += _busiest(places, sector, i64(0), i64(32), atomic) if atomic else 1
+        count += _busiest_bank(places, sector, i64(0), i64(32), atomic) if atomic else 1
     return count
 
 
@@ -123,7 +124,7 @@ def count_access(monitor: Any, site: int, space: int, places: Any, lanes: int, w
     granule, group = max(width, BANK_BYTES), served_together(space, places, lanes, width, how)
     for first in range(0, 32, group):
         members = lanes & (1 << group) - 1 << first
-        wavefronts = _busiest(
+        wavefronts = _busiest_bank(
             places, members, count_trailing_zeros(granule), BANK_BYTES * BANKS // granule, how & m.ATOMIC != 0
         )
         counters[2] += wavefronts
@@ -131,7 +132,9 @@ def count_access(monitor: Any, site: int, space: int, places: Any, lanes: int, w
 
 
 @outlined
-def touch(monitor: Any, warp: Any, op: int, site: int, lane: int, place: tuple[int, int, int], later: Any) -> None:
+def touch(
+    monitor: Any, warp: Any, op: int, site: int, lane: int, place: tuple[int, int, int], asynchronous: Any
+) -> None:
     """Adds a record to the trace. `op` is an index in `TRACED` plus the size of the lane's group.
 
     Past the trace's limit it only counts on, so that Python can tell.
@@ -143,7 +146,7 @@ def touch(monitor: Any, warp: Any, op: int, site: int, lane: int, place: tuple[i
         monitor.traced = 0
     if monitor.traced < monitor.trace_limit:
         entry = record(monitor.trace + monitor.traced * m.TOUCH_BYTES, m.TOUCH)
-        entry.what = place[0] << 40 | site << 24 | place[2] << 16 | op << 8 | later << 7 | lane
+        entry.what = place[0] << 40 | site << 24 | place[2] << 16 | op << 8 | asynchronous << 7 | lane
         entry.step, entry.agent, entry.place = monitor.steps, warp.base + warp.index, place[1]
     else:
         monitor.attention = 1

@@ -93,7 +93,7 @@ def _sanitize(
 
 
 @outlined
-def _strays(monitor: Any, warp: Any, lanes: int, site: int, marked: int) -> Any:
+def _report_strays(monitor: Any, warp: Any, lanes: int, site: int, marked: int) -> Any:
     """Records a load from out of bounds, and marks the values of its lanes as undefined."""
     lane = count_trailing_zeros(lanes)
     note(monitor, warp, i64(m.STRAY), site, lane, i64(0), i64(0), NOWHERE)
@@ -144,7 +144,7 @@ def _access(warp: Any, addresses_at: int, mask: int, width: int, how: int, site:
     for space, lanes in ((m.GLOBAL, in_global), (m.SHARED, in_shared)):
         if lanes and monitor.counters:
             count_access(monitor, site, space, places, lanes, width, how)
-    return int(_strays(monitor, warp, strays, site, marked) if strays else marked)
+    return int(_report_strays(monitor, warp, strays, site, marked) if strays else marked)
 
 
 def _event(warp: Any, what: int, a: int, b: int, c: int, d: int) -> int:
@@ -166,7 +166,7 @@ def _event(warp: Any, what: int, a: int, b: int, c: int, d: int) -> int:
         clocks.sync_lanes(monitor, warp, a, b != 0)
     elif what == m.ARRIVE:  # a gate, and its phase before the arrival
         clocks.arrive(monitor, warp, a, b)
-    elif what == m.PASS:  # a gate, its phase now, and whether the warp has waited since it arrived
+    elif what == m.PASS:  # a gate, its phase now, and whether the whole warp has only waited since it arrived
         clocks.pass_gate(monitor, warp, a, b, c != 0)
     elif what == m.SIGNAL:  # a gate, its phase, and whether WAIT_COPIED covers the copies too
         clocks.signal(monitor, warp, a, b, c != 0)

@@ -6,7 +6,8 @@ the strong writes, or writes of the same value, since then; a mask of the warps 
 strong writes published; and pairs of stamps for reads. Shared memory has a pair of reads for each warp and each
 warpgroup, and global memory has one pair in all.
 
-A *pair* keeps the latest access and one that is unordered with it, preferring one from further away.
+A *pair* keeps the latest access and one that is unordered with it, preferring one from further away: another
+cluster over another warp, and another warp over another lane. `clocks.py` defines stamps and nodes.
 """
 
 from typing import Any
@@ -90,7 +91,7 @@ def forget(monitor: Any, area: Any) -> None:
 def drop_empty_reads(monitor: Any, area: Any) -> None:
     """Frees an area's layers of reads if they are empty.
 
-    They are after a kernel that works in place, since each write clears the reads before it.
+    A kernel that works in place leaves them empty, since each write clears the reads before it.
     """
     for number in (_READS + 1, _READS):
         layer, left = at(area.layers, i64)[number] if area.layers else 0, 0
@@ -121,7 +122,7 @@ def _stamp(monitor: Any, warp: Any, how: int, site: int) -> Any:
 
 
 @outlined
-def _keep(monitor: Any, warp: Any, area: Any, pair: int, cell: int, mine: int) -> None:
+def _remember_in_pair(monitor: Any, warp: Any, area: Any, pair: int, cell: int, mine: int) -> None:
     """Remembers an access in a pair."""
     latest, lane, in_shared = get(area, pair, cell), mine & 31, area.space == m.SHARED
     away = clocks.distance(monitor, warp, lane, latest, in_shared) if (latest ^ mine) & ~_SITE and latest else 0
@@ -142,7 +143,7 @@ def _conflict(monitor: Any, warp: Any, area: Any, pair: int, cell: int, mine: in
 
 
 @outlined
-def _write_under_read(monitor: Any, warp: Any, area: Any, cell: int, mine: int, how: int) -> Any:
+def _racing_write(monitor: Any, warp: Any, area: Any, cell: int, mine: int, how: int) -> Any:
     """Returns the stamp of a write that races with this read, or 0."""
     written, lane, in_shared = get(area, WRITE, cell), mine & 31, area.space == m.SHARED
     other = 0 if ordered(monitor, warp, lane, written, in_shared) else written
@@ -164,7 +165,7 @@ def _write_under_read(monitor: Any, warp: Any, area: Any, cell: int, mine: int, 
 
 @outlined
 def _observe(monitor: Any, warp: Any, area: Any, cell: int, how: int) -> None:
-    """A strong read has seen the strong writes, so what follows it cannot race with them."""
+    """Forgets the strong writes that a strong read has seen, since what follows the read cannot race with them."""
     for number in range(_OTHER_WRITES, _OTHER_WRITES + 2):
         if get(area, number, cell) & STRONG:
             _put(monitor, area, number, cell, i64(0))
@@ -240,7 +241,8 @@ def read_shared_quickly(
 def read(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int) -> Any:
     """Checks and remembers a read.
 
-    Returns a mask of the lanes whose values get a mark, with that mark from bit 32 up.
+    The value of a load that races may get a mark, so that its use can be followed. The result's low 32 bits are the
+    lanes whose values get one, and the bits above them are the mark.
     """
     stamp, racing = _stamp(monitor, warp, how, site), 0
     pair = _note_shared_read(monitor, warp, how, stamp) if area.space == m.SHARED else _READS
@@ -250,19 +252,19 @@ def read(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: 
         lanes &= lanes - 1
         mine = stamp | (monitor.lane if how & m.ONE_LANE else lane)
         for cell in cells_of(monitor, area, addresses[lane], lane, width, how):
-            if how & m.COMPLETES:
+            if how & m.COMPLETES:  # A copy's read was checked when it started. Now it only gets its real time.
                 for number in range(pair, pair + 2):
                     if get(area, number, cell) & (-(1 << TIME_SHIFT) | 31) == in_flight | mine & 31:
                         _put(monitor, area, number, cell, mine)
                 continue
             written = get(area, WRITE, cell)
             if written & SEVERAL or not before_warp(monitor, warp, written, area.space == m.SHARED):
-                other = _write_under_read(monitor, warp, area, cell, mine, how)
+                other = _racing_write(monitor, warp, area, cell, mine, how)
                 mark = _report(monitor, warp, area, addresses[lane], width, mine, other, how) if other else 0
                 if mark:
                     racing = max(racing >> 32, mark) << 32 | racing & 0xFFFFFFFF | 1 << lane
             if not how & m.PEEK:
-                _keep(monitor, warp, area, pair, cell, mine)
+                _remember_in_pair(monitor, warp, area, pair, cell, mine)
     return racing
 
 
@@ -280,19 +282,19 @@ def _same_value(monitor: Any, area: Any, addresses: Any, lanes: int, lane: int, 
 
 
 @inline
-def _warps(monitor: Any, warp: Any, stamp: int) -> Any:
+def _warp_bits(monitor: Any, warp: Any, stamp: int) -> Any:
     """A mask with a bit for this warp and one for the stamp's warp. If that is in another cluster, all bits are set."""
     other = clocks.agent_of(monitor, stamp) - warp.base
     return 1 << (other & 63) | 1 << (warp.index & 63) if 0 <= other < monitor.agents else -1
 
 
 @outlined
-def _write_too(monitor: Any, warp: Any, area: Any, cell: int, mine: int) -> None:
+def _remember_same_value(monitor: Any, warp: Any, area: Any, cell: int, mine: int) -> None:
     """Remembers a plain write that stores the value which the cell already holds."""
     written = get(area, WRITE, cell)
-    _put(monitor, area, i64(_WRITERS), cell, get(area, _WRITERS, cell) | _warps(monitor, warp, written))
+    _put(monitor, area, i64(_WRITERS), cell, get(area, _WRITERS, cell) | _warp_bits(monitor, warp, written))
     _put(monitor, area, i64(WRITE), cell, written | SEVERAL)
-    _keep(monitor, warp, area, i64(_OTHER_WRITES), cell, mine)
+    _remember_in_pair(monitor, warp, area, i64(_OTHER_WRITES), cell, mine)
 
 
 @outlined
@@ -302,8 +304,8 @@ def _write_strongly(monitor: Any, warp: Any, area: Any, cell: int, mine: int, ho
     if how & m.OBSERVES:
         _observe(monitor, warp, area, cell, how)
     _put(monitor, area, i64(WRITE), cell, get(area, WRITE, cell) | SEVERAL)
-    _put(monitor, area, i64(_WRITERS), cell, writers | _warps(monitor, warp, latest) if joins else 0)
-    _keep(monitor, warp, area, i64(_OTHER_WRITES), cell, mine)
+    _put(monitor, area, i64(_WRITERS), cell, writers | _warp_bits(monitor, warp, latest) if joins else 0)
+    _remember_in_pair(monitor, warp, area, i64(_OTHER_WRITES), cell, mine)
     if how & m.SIGNALS:
         monitor.signalled = 1
         node = clocks.release(monitor, warp, get(area, _NODE, cell) if how & m.ATOMIC else 0)
@@ -380,7 +382,7 @@ def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: 
             plain = not in_flight and not how & m.STRONG
             if repeats and plain and _same_value(monitor, area, addresses, mask, lane, cell, written):
                 if not how & m.PENDING:
-                    _write_too(monitor, warp, area, cell, mine)
+                    _remember_same_value(monitor, warp, area, cell, mine)
                 continue
             if written & SEVERAL:
                 other = other or _conflict(monitor, warp, area, i64(_OTHER_WRITES), cell, mine, i64(0))

@@ -37,8 +37,12 @@ TAKE_SEAT, LEAVE_SEAT = range(12, 14)
 CLUSTER_GATE, FIRST_MBARRIER_GATE = 256, 257
 SIGNALS_PER_BLOCK = 16  # The copies of this many mbarriers are told apart. Further mbarriers share their clocks.
 
-# The kinds of findings. Those from STRAY, a load from out of bounds, on are also origins of undefined values.
+# The kinds of findings: the use of an undefined value; a lane that is not in its own member mask; members that pass
+# different masks; a warp whose lanes wait at different barrier instructions; the use of a wgmma's result before its
+# wait; and an access to the shared memory of a block that has exited.
 UNDEFINED, OWN_LANE_MISSING, MASKS_DIFFER, SPLIT_BARRIER, IN_FLIGHT, OWNER_GONE = range(6)
+# These kinds are also origins of undefined values: a load from out of bounds; a race; memory that nothing has written;
+# a shuffle from an absent lane; a spec kernel's value made while its lane was masked off; and a register never set.
 STRAY, RACE, UNWRITTEN, ABSENT, MASKED, UNSET = range(6, 12)
 # The uses at which an undefined value is reported.
 TO_GLOBAL, TO_ADDRESS, TO_BRANCH, TO_ATOMIC, TO_OPERAND = range(5)
@@ -50,8 +54,8 @@ RUN_AGAIN, NO_MEMORY, TOO_LONG = range(1, 4)
 UNKNOWN_ORIGIN, SUSPECT, NEVER_WRITTEN = 1, 254, 255
 
 MAX_SITES = 2**16  # A site is a number that stands for a source line.
-MAX_FINDINGS = 64  # that can wait for Python's next review
-LANE_BYTES = 16  # for each lane in `monitor.marks` and `monitor.values`
+MAX_FINDINGS = 64  # This many findings can wait for Python's next review.
+LANE_BYTES = 16  # the bytes for each lane in `monitor.marks` and `monitor.values`
 
 TRACED = ("load", "store", "atomic", "shuffle", "syncwarp", "barrier", "arrive", "wait")
 COUNTERS = (

@@ -76,7 +76,11 @@ def _mark_at_launch(area: Any, address: int) -> Any:
 def load(
     monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int, marked: int
 ) -> Any:
-    """Puts the marks of a load's bytes in `monitor.marks`. Returns `marked` with the lanes that load any added."""
+    """Puts the marks of a load's bytes in `monitor.marks`. Returns `marked` plus the lanes that load undefined bytes.
+
+    An area without marks of its own is global memory. A byte there keeps the mark that it had at the launch until the
+    shadow memory shows a write to it.
+    """
     if _all_defined(area, addresses, lanes, width) if area.marks else not area.unwritten:
         return marked
     unwritten = 0

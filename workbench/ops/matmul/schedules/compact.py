@@ -112,7 +112,10 @@ def fallback(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Bluepri
 
 
 def block_share(sizes: DerivedSizes, matrices: Matrices, target: Target) -> BlockShare | None:
-    """None if the share would not fit in shared memory, or would be mostly gaps. The output must be dense."""
+    """Works out which matrices or rows a block computes, and where their memory lies in shared memory.
+
+    Returns None if that memory would not fit, or would be mostly gaps between elements. The output must be dense.
+    """
     b, (lhs, rhs, bias, out) = sizes.blueprint, matrices.layouts
     if not (0 < matrices.k <= target.shared_bytes and out.size):  # a broadcast K may fit, but is too deep to unroll
         return None

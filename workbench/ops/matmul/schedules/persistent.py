@@ -72,6 +72,7 @@ def candidates(request: Request) -> Iterator[Blueprint]:
 
 
 def recipe(request: Request) -> Iterator[Blueprint]:
+    """Proposes the tile sizes that suit the problem, each with the clusters and splits of K that may pay."""
     matrices, size = request.matrices, request.types.stage.itemsize
     lhs, rhs, *_ = matrices.layouts
     lhs_layout = natural_layout(lhs, "row_major") if size == 2 else "row_major"

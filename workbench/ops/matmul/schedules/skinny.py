@@ -37,6 +37,7 @@ def candidates(request: Request) -> Iterator[Blueprint]:
 
 
 def recipe(request: Request) -> Iterator[Blueprint]:
+    """Proposes the sizes that neither spill registers nor leave warps idle, each with its useful splits of K."""
     if request.matrices.n < request.matrices.m and request.matrices.n <= 2 * MAX_ROWS:
         request = request.arranged(transposed=not request.batch_invariant)
     matrices, vector = request.matrices, VECTOR_BYTES // request.types.stage.itemsize

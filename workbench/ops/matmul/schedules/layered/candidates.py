@@ -22,15 +22,15 @@ from workbench.ops.matmul.schedules.layered.rules import EITHER_LAYOUT
 # An operand is packed to align it, or to transpose it, only if each of its elements is used this often.
 WORTH_PACKING, WORTH_TRANSPOSING = 64, 1024
 _SHALLOW = 256  # up to this K, the stores matter as much as the loop over k
-_MOST_REGISTERS = 208  # the limit on `unit_registers`
+_MOST_REGISTERS = 208  # the limit on `thread_registers`
 
 # The sizes to try: the (m, n) outputs of a partition, then the (m, n) partitions of a stage.
-_UNIT_SIZES = [
+_THREAD_SIZES = [
     *((16, 8, 16, 16), (8, 8, 16, 8), (8, 8, 8, 16), (8, 8, 4, 32), (8, 8, 8, 8), (8, 4, 8, 16), (8, 4, 16, 8)),
     *((8, 4, 4, 16), (8, 4, 4, 32), (16, 2, 4, 32), (8, 2, 8, 16), (4, 4, 8, 8), (8, 1, 2, 32), (2, 2, 8, 8)),
     *((1, 4, 32, 1), (1, 1, 4, 8)),
 ]
-_RARE_UNIT_SIZES = [(8, 8, 16, 16), (4, 4, 16, 16), (4, 4, 32, 4), (4, 1, 1, 32), (1, 1, 1, 32), (1, 1, 32, 1)]
+_RARE_THREAD_SIZES = [(8, 8, 16, 16), (4, 4, 16, 16), (4, 4, 32, 4), (4, 1, 1, 32), (1, 1, 1, 32), (1, 1, 32, 1)]
 _MMA_FOUR_WARPS = [(64, 64, 2, 2), (32, 64, 2, 2), (16, 32, 2, 2), (16, 16, 1, 4), (16, 8, 1, 4), (16, 8, 4, 1)]
 _MMA_SIZES = {
     "simple": _MMA_FOUR_WARPS,  # only another block on its SM can hide a block's loads
@@ -50,11 +50,11 @@ def candidates(request: Request) -> Iterator[Blueprint]:
     if k >= 1024 and min(m, n) <= 32 and not on_tensor_cores:  # a deep K makes up for the scattered stores
         ways.append(request.arranged(transposed=True))
     for way, packs in itertools.product(ways, packing):
-        yield from (mma if on_tensor_cores else unit)("double", replace(way, splits=True, packs=packs))
+        yield from (mma if on_tensor_cores else register_tiles)("double", replace(way, splits=True, packs=packs))
 
 
 def vecmat(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
-    """One warp computes one vector of outputs. Each lane multiplies one vector of lhs at a time."""
+    """Proposes a vecmat tile: a warp computes a vector of outputs, and a lane multiplies a vector of lhs at a time."""
     matrices, types = request.matrices, request.types
     vector = math.gcd(VECTOR_BYTES // types.stage.itemsize, matrices.k)
     if matrices.lhs.layout.has_adjacent_last_axis and not request.batch_invariant:  # strides vary with the batch
@@ -74,13 +74,13 @@ def vecmat(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
     )
 
 
-def unit_registers(m: int, n: int, k: int, words: int) -> int:
+def thread_registers(m: int, n: int, k: int, words: int) -> int:
     """Estimates the registers of a thread with m x n accumulators of `words` registers, which reads k at a time."""
     return 40 + words * (m * n + max(k, 2) * (m + min(n, 4)))
 
 
-def unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
-    """Register tiles.
+def register_tiles(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
+    """Proposes register tiles, in which each thread computes its own outputs.
 
     They are fastest as outer products (column-major lhs, row-major rhs), so reuse pays for packing.
     """
@@ -97,16 +97,16 @@ def unit(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
         global_order="swizzle_row",
     )
     is_outer = (draft.lhs_layout, draft.rhs_layout) == ("col_major", "row_major")
-    k, words = 1 if is_outer else _unit_vector(request), request.types.accumulator.itemsize // 4
+    k, words = 1 if is_outer else _thread_vector(request), request.types.accumulator.itemsize // 4
     all_rows = [(8, n, ceil_div(matrices.m, 8), WARP_SIZE) for n in (2, 4) if 4 < matrices.m <= 64]
-    for m, n, *stage in request.among([*all_rows, *_UNIT_SIZES[schedule == "simple" :]], _RARE_UNIT_SIZES):
+    for m, n, *stage in request.among([*all_rows, *_THREAD_SIZES[schedule == "simple" :]], _RARE_THREAD_SIZES):
         narrow = matrices.k <= 32 and stage[1] < 16 and matrices.n > 16 * n  # short runs of stores
-        if unit_registers(m, n, k, words) <= _MOST_REGISTERS and not narrow:
+        if thread_registers(m, n, k, words) <= _MOST_REGISTERS and not narrow:
             form = _one_tile if is_outer and matrices.k > _SHALLOW else _interleaved
             yield from form(draft.replace(tile_size=(m, n, k), stage=stage), request)
 
 
-def _unit_vector(request: Request) -> int:
+def _thread_vector(request: Request) -> int:
     return min(VECTOR_BYTES // request.types.stage.itemsize, 4)
 
 
@@ -119,8 +119,11 @@ def _one_tile(draft: Blueprint, request: Request) -> Iterator[Blueprint]:
 
 
 def _interleaved(draft: Blueprint, request: Request) -> Iterator[Blueprint]:
-    """Cuts a thread's share into small interleaved tiles, for conflict-free reads along k and coalesced stores."""
-    matrices, (m, n, k), vector = request.matrices, draft.tile_size, _unit_vector(request)
+    """Cuts a thread's outputs into small interleaved tiles, for conflict-free reads along k and coalesced stores.
+
+    The draft's `tile_size` holds all of a thread's m x n outputs, and the k that it reads at a time.
+    """
+    matrices, (m, n, k), vector = request.matrices, draft.tile_size, _thread_vector(request)
     depth = max(min(power_of_two_above(matrices.k), 16 if m * n >= 32 else 32), k)
     swizzle = _swizzle(depth * request.types.stage.itemsize)
     draft = draft.replace(
@@ -130,17 +133,19 @@ def _interleaved(draft: Blueprint, request: Request) -> Iterator[Blueprint]:
     )
     height = min(m, vector) if draft.lhs_layout == "col_major" else 1
     widths = {min(n, vector) if draft.rhs_layout == "row_major" else 1}
-    registers = unit_registers(m, n, k, request.types.accumulator.itemsize // 4)
+    registers = thread_registers(m, n, k, request.types.accumulator.itemsize // 4)
     for width in sorted(widths | {1} if matrices.n % vector and matrices.k <= _SHALLOW else widths):
         sized = draft.replace(tile_size=(height, width, k), partition=(m // height, n // width, depth // k))
         for b in _pipelined(sized, request, most_stages=2 if m * n > 32 else 3 if m * n == 32 else 8):
-            # Without an occupancy, the compiler spends every register on early loads, which only help without cp.async.
+            # `occupancy` becomes the launch bound that limits registers. Without it the compiler spends every register
+            # on early loads, which only help without cp.async.
             wanted = max(registers + 24 * bool(b.lhs_vector or b.rhs_vector), 96)
             fitting = Geometry(Dim3(1), Dim3(*b.stage)).blocks_per_multiprocessor(request.target, registers=wanted)
             yield b.replace(occupancy=max(fitting, 1) if b.lhs_async and b.rhs_async else 1)
 
 
 def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
+    """Proposes mma tiles, in which each warp computes its outputs on the tensor cores."""
     matrices, size = request.matrices, request.types.stage.itemsize
     ordered = schedule == "ordered"
     k = MMA_BYTES // size * (2 if ordered else 1)  # the ordered loader reads lhs tile by tile
@@ -224,8 +229,8 @@ def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Iter
 ALGORITHMS: dict[str, Recipe] = {
     "simple_vecmat": functools.partial(vecmat, "simple"),
     "double_vecmat": functools.partial(vecmat, "double"),
-    "simple_unit": functools.partial(unit, "simple"),
-    "double_unit": functools.partial(unit, "double"),
+    "simple_unit": functools.partial(register_tiles, "simple"),
+    "double_unit": functools.partial(register_tiles, "double"),
     "simple_mma": functools.partial(mma, "simple"),
     "double_mma": functools.partial(mma, "double"),
     "ordered_mma": functools.partial(mma, "ordered"),

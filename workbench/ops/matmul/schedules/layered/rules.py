@@ -36,6 +36,7 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
 
 
 def _tile_rules(sizes: DerivedSizes) -> Iterator[str]:
+    """Yields a message for each rule of the tile that the blueprint breaks, with a change that mends it."""
     b, stage_type = sizes.blueprint, sizes.precision.stage
     m, n, k = b.tile_size
     if sizes.tile_threads not in (1, WARP_SIZE):

@@ -8,7 +8,7 @@ from workbench.core.configs.matmul import LINE_BYTES
 from workbench.core.layouts import VECTOR_BYTES, ceil_div
 from workbench.core.targets import SCHEDULERS, SECTOR_BYTES, WARP_SIZE, Target
 from workbench.ops.matmul.matrices import Matrices, by_lines, widest_vector
-from workbench.ops.matmul.schedules.layered.candidates import unit_registers
+from workbench.ops.matmul.schedules.layered.candidates import thread_registers
 from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.ops.matmul.work import Work, resident_blocks, short_runs, stage_lines, store_width, waves_of
 
@@ -75,7 +75,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     blocks, steps = matrices.tile_counts(m, n).size, ceil_div(matrices.share, k)
     sums = m * n * types.accumulator.itemsize / 4 / sizes.compute_threads
     own_size = m // b.stage[0], n // b.stage[1], b.tile_size[2]
-    registers = 50 + 1.6 * sums if b.tile == "mma" else unit_registers(*own_size, types.accumulator.itemsize // 4) - 8
+    registers = 50 + 1.6 * sums if b.tile == "mma" else thread_registers(*own_size, types.accumulator.itemsize // 4) - 8
     resident = resident_blocks(target, warps, registers, sizes.shared_bytes)
     own, waves = ceil_div(blocks, target.multiprocessors), waves_of(blocks, target.multiprocessors * resident)
     step, run = _warp_step(sizes, matrices), (b.tile_size[1] if b.interleaved else own_size[1]) * types.out.itemsize
