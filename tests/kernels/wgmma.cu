@@ -30,7 +30,7 @@ __device__ uint64_t describe(const void* tile, int span, int step, bool transpos
 }
 
 template <Form FORM>
-__global__ void __launch_bounds__(128) product(const uint32_t* a, const uint32_t* b, uint32_t* out) {
+__global__ void __launch_bounds__(128) product(const uint32_t* a, const uint32_t* b, void* out) {
   __shared__ alignas(1024) uint32_t tiles[2][2048];
   int span = 16 << blockIdx.x, row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4, column = threadIdx.x % 4;
   for (int i = threadIdx.x; i < 2048; i += 128) {
@@ -58,5 +58,5 @@ __global__ void __launch_bounds__(128) product(const uint32_t* a, const uint32_t
     asm volatile("wgmma.wait_group.sync.aligned 0;" : EIGHT(0), EIGHT(8), EIGHT(16), EIGHT(24)::"memory");
   }
   for (int i = 0; i < 32; i++)
-    out[(blockIdx.x * 64 + row + i / 2 % 2 * 8) * 64 + i / 4 * 8 + 2 * column + i % 2] = d[i];
+    static_cast<uint32_t*>(out)[(blockIdx.x * 64 + row + i / 2 % 2 * 8) * 64 + i / 4 * 8 + 2 * column + i % 2] = d[i];
 }

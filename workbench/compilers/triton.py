@@ -6,6 +6,7 @@ This module holds all that we use of Triton's private names. It is imported only
 import copy
 import dataclasses
 import linecache
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -185,10 +186,18 @@ class TritonBinary(NamedTuple):
     signature: Mapping[str, Any]
     files: Sequence[str]  # of the user's functions
 
-    @property
-    def texts(self) -> dict[str, str]:
-        """By name alone, since Triton's cache may hold the path that a file had on another day."""
-        return {Path(file).name: "".join(linecache.getlines(file)) for file in reversed(self.files)}
+    def texts(self, *, by_path: bool) -> dict[str, str]:
+        """The text of each file. It goes by its bare name, unless that is ambiguous or `by_path` is set."""
+        recorded, names = re.findall(r'^\s*\.file\s+\d+\s+"(.*)"', self.ptx, re.MULTILINE), [*map(Path, self.files)]
+
+        def key(file: Path) -> str:
+            # Triton's cache may hold the path that a file had on another day, and then only its end agrees.
+            ends = (Path(*file.parts[at:]).as_posix() for at in range(len(file.parts)))
+            is_clear = not by_path and [other.name for other in names].count(file.name) == 1
+            found = (end for end in ends if any(f"/{path}".endswith(f"/{end}") for path in recorded))
+            return file.name if is_clear else next(found, file.as_posix())
+
+        return {key(file): "".join(linecache.getlines(str(file))) for file in names}
 
     def arguments(self, values: Mapping[str, Any]) -> Iterator[tuple[str, Type, Any]]:
         """The name, type and value of each parameter of the PTX, up to the scratch memory that Triton appends."""

@@ -142,7 +142,7 @@ class Geometry:
     def _validate_cluster(self, target: Target, cluster: Dim3) -> None:
         if "clusters" not in target.architecture.features:
             raise Unavailable(f"clusters need sm_90 or later, and {target.name} is sm_{target.capability}.")
-        if min(cluster) < 1 or cluster.size > (largest := target.architecture.largest_cluster):
+        if cluster.size > (largest := target.architecture.largest_cluster) or min(cluster) < 1:
             raise InvalidConfig(f"cluster {cluster} must have 1 to {largest} blocks. Use a smaller one.")
         if any(map(operator.mod, self.grid, cluster)):
             raise InvalidConfig(

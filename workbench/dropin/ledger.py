@@ -1,12 +1,14 @@
 """The account of a project's launches: the faults that they may survive, what they found, and the work they did."""
 
 import collections
+import contextlib
 import os
+import sys
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from workbench.core.errors import KernelFault
 from workbench.dropin.settings import Allowance, Settings
@@ -124,6 +126,11 @@ class _Supervisor:
                 f"too large to emulate: with this launch of {self._kernel} it needs about {total:.2g} steps, "
                 f"and max_steps is {most:.2g}"
             )
+
+
+def seeing_host_memory() -> Any:
+    """A context in which torch's tensors are the CPU tensors that they really are, as a launch needs them."""
+    return sys.modules["torch"]._C.DisableTorchFunction() if "torch" in sys.modules else contextlib.nullcontext()
 
 
 def _launch_site(kernel: str) -> str:

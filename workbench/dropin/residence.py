@@ -34,12 +34,13 @@ def _storage(tensor: Any) -> Any:
 def place_of(tensor: Any, default: Place | None = None) -> Place | None:
     """The first look at a storage settles its place. Call it with torch functions disabled."""
     storage = _storage(tensor)
-    return None if storage is None else mark(storage, default or _unmarked.get())
-
-
-def mark(storage: Any, default: Place) -> Place:
-    place: Place = vars(storage).setdefault(_MARK, default)
+    place: Place | None = None if storage is None else vars(storage).setdefault(_MARK, default or _unmarked.get())
     return place
+
+
+def mark(storage: Any, place: Place) -> Any:
+    setattr(storage, _MARK, place)
+    return storage
 
 
 def marked_place(storage: Any) -> Place | None:

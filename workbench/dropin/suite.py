@@ -2,12 +2,18 @@
 
 import collections
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from workbench.dropin.ledger import Findings, Ledger, Sighting, TooMuchWork
 from workbench.dropin.settings import Allowance
+
+
+def _catcher(error: BaseException) -> Path | None:
+    """The file in which an exception was caught, which is the outermost in its traceback."""
+    return error.__traceback__ and Path(error.__traceback__.tb_frame.f_code.co_filename)
 
 
 class EmulatedSuite:
@@ -30,24 +36,23 @@ class EmulatedSuite:
             0,
             ledger.settings.max_steps,
         )
-        return (yield from self._within_budget())
+        return (yield from self._within_budget(item))
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self) -> Generator[None, Any, Any]:
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:
         __tracebackhide__ = True
-        return (yield from self._within_budget())
+        return (yield from self._within_budget(item))
 
-    def _within_budget(self) -> Generator[None, Any, Any]:
-        """Skips a test that is too large. A fault fails it even if its code has caught that, as a fallback may."""
+    def _within_budget(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        """Skips a test that is too large. A fault fails it even if a library has caught that, as a fallback may."""
         __tracebackhide__ = True
         raised = self._ledger.raised = []
         try:
             result = yield
         except TooMuchWork as reason:
             raise pytest.skip.Exception(str(reason), _use_item_location=True) from None
-        # A test may expect a device-side assertion, which a GPU also reports as an error.
-        if hidden := [fault for fault in raised if fault.kind != "trap"]:
-            pytest.fail(f"The test's code caught a kernel's fault and went on.\n{hidden[0]}", pytrace=False)
+        if hidden := [fault for fault in raised if _catcher(fault) != item.path]:
+            pytest.fail(f"The code under test caught a kernel's fault and went on.\n{hidden[0]}", pytrace=False)
         return result
 
     @pytest.hookimpl(optionalhook=True)

@@ -51,6 +51,9 @@ class Stream:
         event.record(self)
         return event
 
+    def is_capturing(self) -> bool:
+        return False
+
     def __enter__(self) -> "Stream":
         _streams.append(self)
         return self

@@ -128,7 +128,7 @@ def _saved_location(storage: Any) -> str | None:
 
 
 def _restored(storage: Any, location: str) -> Any:
-    return storage if location.startswith("cuda") and mark(storage, "device") else None
+    return mark(storage, "device") if location.startswith("cuda") else None
 
 
 class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]

@@ -1,12 +1,11 @@
 """A driver for Triton. Triton binds, specialises, compiles and caches as on a GPU, and hands each launch to us."""
 
-import contextlib
 import contextvars
 import copy
 import re
 import struct
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,7 +27,7 @@ from workbench.core.launch import Dim3
 from workbench.core.layouts import round_up
 from workbench.core.signature import Buffer
 from workbench.core.targets import MAX_THREADS, SCHEDULERS, WARP_SIZE
-from workbench.dropin.ledger import Ledger
+from workbench.dropin.ledger import Ledger, seeing_host_memory
 from workbench.dropin.settings import TUNING
 from workbench.runtime.arguments import buffers_in, describe, same_kind
 from workbench.runtime.kernels.compiled import launch_built
@@ -42,7 +41,12 @@ def install(ledger: Ledger) -> None:
     triton.runtime.driver.set_active(_Driver(ledger))
     triton.knobs.compilation.store_binary_only = False
     run = Autotuner.run
-    Autotuner.run = lambda tuner, *args, **keywords: _Tuning(ledger, tuner, args, keywords).run(run)
+
+    def run_untimed(tuner: Any, /, *args: Any, **keywords: Any) -> Any:
+        __tracebackhide__ = True
+        return _Tuning(ledger, tuner, args, keywords).run(run)
+
+    Autotuner.run = run_untimed
     # Made-up timings must not reach the cache on disk, which a real GPU would read.
     Autotuner.check_disk_cache = lambda tuner, key, configs, benchmark: benchmark()
 
@@ -81,12 +85,6 @@ class _Driver(CudaDriver):  # type: ignore[misc]
 
     def get_empty_cache_for_benchmark(self) -> Any:
         return sys.modules["torch"].empty(1, device="cuda")
-
-
-@contextlib.contextmanager
-def _seeing_host_memory() -> Iterator[None]:
-    with sys.modules["torch"]._C.DisableTorchFunction() if "torch" in sys.modules else contextlib.nullcontext():
-        yield
 
 
 def _described(name: str, value: Any) -> Any:
@@ -128,7 +126,8 @@ class _Launcher:
         sources.fingerprint([getattr(source, "fn", None), getattr(source, "constants", None)])
         ptx = Path(get_cache_manager(metadata.hash).get_file(f"{source.name[:150]}.ptx")).read_text("utf-8")
         signature = {str(name): kind for name, kind in source.signature.items()}
-        self._ledger, self._variant = ledger, Variant(TritonBinary(ptx, metadata, signature, list(sources.files)))
+        compiled = TritonBinary(ptx, metadata, signature, list(sources.files))
+        self._ledger, self._variant = ledger, Variant(compiled, by_path=True)
 
     def __call__(self, x: int, y: int, z: int, stream: int, function: Any, packed: Any, about: Any, *rest: Any) -> None:
         __tracebackhide__ = True
@@ -146,7 +145,7 @@ class _Launcher:
         geometry, metadata, name = variant.geometry(programs), variant.compiled.metadata, variant.compiled.metadata.name
         size = geometry.grid.size * metadata.global_scratch_size
         scratch = _allocation._allocator.get()(size, metadata.global_scratch_align, stream) if size else None
-        with _seeing_host_memory():
+        with seeing_host_memory():
             given = zip(variant.compiled.signature.items(), values, strict=True)
             described = {key: x if kind == "constexpr" else _described(key, x) for (key, kind), x in given}
             built, arguments = variant.bind(
@@ -199,7 +198,7 @@ class _Tuning:
             except _Unfit:
                 return [float("inf")] * 3
             if self._ledger.settings.check and not keywords.get("warmup"):
-                with _seeing_host_memory():
+                with seeing_host_memory():
                     arrays = {name: _described(name, x) for name, x in self._values.items() if name != "grid"}
                 self._rehearsal = Rehearsal(self._tuner, arrays)
         self._configs.append(config)

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import math
 
 import numpy as np
 import pytest
@@ -42,3 +43,29 @@ def test_a_repeated_load_does_not_race_with_a_second_write():
     for seed in range(4):
         kernel.launch(1, x := np.ones(64, "i4"), np.ones(64, "i4"), 20_000, seed=seed)
         assert (x == 20_001).all()
+
+
+def test_a_branch_on_a_repeated_load_counts_only_if_the_author_wrote_it():
+    wb.Kernel.from_triton(tritons.squash).launch(1, x := np.ones(32, "f4"))
+    np.testing.assert_allclose(x, math.erf(math.tanh(1)), 1e-6)
+    with pytest.raises(wb.KernelFault, match="race"):
+        wb.Kernel.from_triton(tritons.count_down).launch(1, np.ones(1, "i4"), np.zeros(128, "i4"))
+
+
+def test_copies_of_a_sum_may_differ_by_a_rounding():
+    x, weights = np.split(np.random.default_rng(0).random(80, "f4"), [16])
+    wb.Kernel.from_triton(tritons.weighted_rows).launch(1, x, weights, y := np.zeros(16, "f4"), num_warps=1)
+    np.testing.assert_allclose(y, (x[:, None] + weights[:32]) @ weights[32:], 1e-5)
+
+
+def test_the_waits_of_a_dot_are_not_the_authors():
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 64, 64)).astype("float8_e4m3fn")
+    wb.Kernel.from_triton(tritons.promoted_dot).launch(1, a, b, c := np.zeros((64, 64), "f4"))
+    assert (c == a.astype("f4") @ b.astype("f4")).all()
+
+
+def test_one_warp_loads_before_it_stores():
+    x, kernel = np.arange(256, dtype="i4"), wb.Kernel.from_triton(tritons.shift_in_place)
+    kernel.launch(1, x, np.zeros(256, "i4"), np.zeros(256, "i4"), MENDED=False, num_warps=1)
+    kernel.launch(1, expected := np.arange(256, dtype="i4"), np.zeros(256, "i4"), np.zeros(256, "i4"), MENDED=True)
+    assert (x == expected).all()

@@ -1,5 +1,6 @@
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 
 @triton.jit
@@ -60,3 +61,31 @@ def write_twice(x, y, rounds):
     for _ in range(rounds):
         values += tl.load(y + at, volatile=True)
     tl.store(x + at, values)
+
+
+@triton.jit
+def squash(x):
+    at = x + tl.arange(0, 32)
+    tl.store(at, libdevice.erf(libdevice.tanh(tl.load(at))))
+
+
+@triton.jit
+def count_down(x, y):
+    if tl.load(x) > 0:
+        tl.store(y + tl.arange(0, 128), 1)
+    tl.store(x, 0)
+
+
+@triton.jit
+def weighted_rows(x, weights, y):
+    rows, columns = tl.arange(0, 16), tl.arange(0, 32)
+    terms = (tl.load(x + rows)[:, None] + tl.load(weights + columns)[None, :]) * tl.load(weights + 32 + columns)[
+        None, :
+    ]
+    tl.store(y + rows, tl.sum(terms, 1))
+
+
+@triton.jit
+def promoted_dot(a, b, c):
+    at = 64 * tl.arange(0, 64)[:, None] + tl.arange(0, 64)[None, :]
+    tl.store(c + at, tl.dot(tl.load(a + at), tl.load(b + at), max_num_imprecise_acc=32))

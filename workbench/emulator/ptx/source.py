@@ -20,7 +20,7 @@ class SourceMap:
         self.triton = triton  # Triton replicates small tensors across threads, which the sanitizer must allow for.
         names = [PurePath(file).name for file in texts]
         self._shown = {
-            file: name if PurePath(file).is_absolute() and names.count(name) == 1 else file
+            file: name if PurePath(file).is_absolute() and names.count(name) == 1 and not triton else file
             for file, name in zip(texts, names, strict=True)
         }
         self._texts = {self._shown[file]: text for file, text in texts.items()}
@@ -51,7 +51,7 @@ class SourceMap:
     def _file_name(self, number: int) -> str:
         """The name to show for a `.file`. The compiler puts its working directory before the name of a source text."""
         file = self._module.files.get(number, "?")
-        if (path := os.path.realpath(file)) in self._shown:
+        if (path := file if file in self._shown else os.path.realpath(file)) in self._shown:
             return self._shown[path]
         return next((name for name in self._shown if file.replace("\\", "/").endswith(f"/{name}")), file)
 

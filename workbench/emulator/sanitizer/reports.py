@@ -1,5 +1,6 @@
 """Turns a finding into a fault that says what happened, where, and how to mend it."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -115,7 +116,30 @@ class Reports:
     def is_harmless(self, finding: Finding) -> bool:
         """Compilers branch on unset registers where either path is right. Only stores and atomics count for those."""
         origin = self.origin(finding) if finding.kind == m.UNDEFINED else None
-        return origin is not None and origin.kind == m.UNSET and finding.how not in (m.TO_GLOBAL, m.TO_ATOMIC)
+        is_unset = origin is not None and origin.kind == m.UNSET and finding.how not in (m.TO_GLOBAL, m.TO_ATOMIC)
+        return is_unset or (self._words is TRITON and self._is_tritons_idiom(finding, origin))
+
+    def _is_tritons_idiom(self, finding: Finding, origin: Finding | None) -> bool:
+        """Whether it is something that Triton's generated code relies on, which a kernel's author cannot mend."""
+        if finding.kind == m.RACE and finding.how & m.WRITE and not finding.how & m.ASYNCHRONOUS:
+            if finding.how & m.OTHER_WRITES:
+                # A change of layout stores the threads' copies of a value, which may be a rounding apart, to one word.
+                is_shared = self._areas.holder(finding.area, finding.place)[0].space == "shared"
+                return is_shared and finding.site == finding.other_site
+            # A warp's lanes run in step, so all of them have loaded before any stores.
+            return finding.other >> clocks.TIME_SHIFT + self._agents.time_bits == finding.agent
+        if finding.kind == m.IN_FLIGHT:
+            # Triton leaves some waits of `tl.dot` to the assembler. In Gluon the waits are the author's.
+            return self._comes_from(finding.other, r"\bdot\b")
+        if origin and origin.kind == m.RACE and finding.how == m.TO_BRANCH:
+            # A spare thread's value may go through a function that branches, such as tanh, and still be dropped.
+            lines = [line.source for line in self._lines_of(finding.site)]
+            return any(lines) and not self._comes_from(finding.site, r"\b(if|elif|for|while|\w*assert)\b")
+        return False
+
+    def _comes_from(self, site: int, pattern: str) -> bool:
+        """Whether the innermost line of source that made an instruction has this pattern."""
+        return bool(re.search(pattern, next(filter(None, (line.source for line in self._lines_of(site))), "")))
 
     def verdict(self, use: Finding, load: Finding) -> str:
         line = line_numbers(self._lines_of(use.site))[0]

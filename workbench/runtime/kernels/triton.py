@@ -31,9 +31,10 @@ class _TooLarge(InvalidConfig, PassedOver):
 class Variant:
     """A kernel as Triton has compiled it for one set of types, constants and options."""
 
-    def __init__(self, compiled: triton.TritonBinary) -> None:
+    def __init__(self, compiled: triton.TritonBinary, *, by_path: bool = False) -> None:
         self.compiled = compiled
-        self.code = Code(Module(compiled.ptx, None, compiled.texts, triton=True), compiled.metadata.name)
+        module = Module(compiled.ptx, None, compiled.texts(by_path=by_path), triton=True)
+        self.code = Code(module, compiled.metadata.name)
 
     def geometry(self, programs: Dim3) -> Geometry:
         about = self.compiled.metadata

@@ -1,0 +1,165 @@
+"""What works on a GPU, and what a GPU refuses. All of these pass under --emulate."""
+
+import copy
+import io
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+
+import kernels
+import numpy as np
+import pytest
+import torch
+import triton
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+import workbench as wb
+
+CUDA = torch.device("cuda", 0)
+
+
+def ramp(n=100):
+    return torch.arange(n, dtype=torch.float32, device="cuda")
+
+
+def test_a_kernel_runs():
+    torch.testing.assert_close(kernels.scale(ramp(), 2.0), 2 * ramp())
+    compiled = kernels.scale_kernel.warmup(ramp(), ramp(), 2.0, 100, BLOCK=128, grid=(1,))
+    compiled[1, 1, 1](ramp(), y := ramp(), 4.0, 100, 128, True)
+    assert y.equal(4 * ramp())
+    assert 4 <= compiled.n_regs <= 32
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.ones(2).cuda(),
+        lambda: torch.ones(2).to(0),
+        lambda: torch.ones(2).to("cuda", torch.half, True),
+        lambda: torch.ones(2).to(ramp()),
+        lambda: torch.ones(2).type_as(ramp()),
+        lambda: torch.as_tensor(np.ones(2), device="cuda"),
+        lambda: torch.randn(2, device=CUDA, generator=torch.Generator("cuda").manual_seed(1)),
+        lambda: torch.cat([ramp(), ramp()]).sort().indices[torch.tensor([1])] * torch.tensor(2),
+        lambda: ramp().new_zeros(2).to(torch.half),
+        lambda: copy.deepcopy(torch.nn.Linear(2, 2).to("cuda")).weight,
+        lambda: torch.nn.Linear(2, 2, device="cuda").bias,
+        lambda: torch.vmap(lambda x: x + torch.ones(1, device=x.device))(ramp()),
+    ],
+)
+def test_a_tensor_is_on_the_device(make):
+    tensor = make()
+    assert (tensor.device, tensor.is_cuda, tensor.get_device(), tensor.cpu().is_cuda) == (CUDA, True, 0, False)
+
+
+def test_the_default_device_and_saved_tensors():
+    with torch.device("cuda"):
+        tensors = [torch.ones(2), torch.ones(2, device="cpu")]
+    torch.save(tensors, file := io.BytesIO())
+    for location, expected in ((None, [True, False]), ("cpu", [False, False]), ("cuda", [True, True])):
+        assert [x.is_cuda for x in torch.load(io.BytesIO(file.getvalue()), map_location=location)] == expected
+
+
+def test_crossing_copies():
+    host = np.ones(2, "f4")
+    device = torch.as_tensor(host, device="cuda")
+    device.cpu().zero_()
+    torch.from_numpy(host).cuda().zero_()
+    assert (device.add_(1).tolist(), host.tolist(), device.cuda() is device) == ([2, 2], [1, 1], True)
+
+
+def test_a_tensor_left_on_the_host_is_refused():
+    with pytest.raises(ValueError, match="cannot be accessed from Triton"):
+        kernels.scale(torch.ones(4), 2.0)
+    with pytest.raises(RuntimeError, match="same device"):
+        ramp(4) + torch.ones(4)
+    with pytest.raises(TypeError, match=r"Tensor.cpu\(\)"):
+        ramp().numpy()
+    with pytest.raises(RuntimeError, match="invalid device ordinal"):
+        torch.ones(1, device="cuda:1")
+    kernels.scale_kernel[(1,)](torch.ones(4, pin_memory=True), y := ramp(4), 2.0, 4, BLOCK=128)
+    assert y.tolist() == [2] * 4
+
+
+def test_autograd_autocast_and_an_optimiser():
+    layer = torch.nn.Linear(4, 4).cuda()
+    with torch.autocast("cuda"):
+        assert layer(ramp(4)).dtype == torch.half
+    before = layer.bias.detach().clone()
+    kernels.Scale.apply(layer(ramp(4))).sum().backward()
+    assert (layer.bias.grad.device, layer.bias.grad.tolist()) == (CUDA, [3] * 4)
+    torch.optim.AdamW(layer.parameters()).step()
+    assert (layer.bias < before).all()
+    (host := torch.ones(2, requires_grad=True)).sum().backward()
+    assert not host.grad.is_cuda
+
+
+def test_a_custom_operator():
+    assert kernels.triple(ramp()).equal(3 * ramp())
+    with pytest.raises(NotImplementedError, match="CPU"):
+        kernels.triple(torch.ones(2))
+
+
+def doubled_sum():
+    return kernels.scale(ramp(), 2.0).sum().item()
+
+
+@pytest.mark.parametrize("pool", [ThreadPoolExecutor, lambda n: ProcessPoolExecutor(n, get_context("spawn"))])
+def test_other_threads_and_processes(pool):
+    with pool(1) as workers:
+        assert workers.submit(doubled_sum).result() == 9900
+
+
+def test_streams_and_events():
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        assert (torch.cuda.current_stream(), doubled_sum()) == (stream, 9900)
+    torch.cuda.current_stream().wait_stream(stream)
+    end.record()
+    assert start.elapsed_time(end) > 0
+
+
+def test_a_table_of_addresses():
+    tensors = [ramp()[at:] for at in (3, 5, 7)]
+    kernels.gather_firsts[(3,)](torch.tensor([x.data_ptr() for x in tensors], device="cuda"), y := ramp(3))
+    assert y.tolist() == [3, 5, 7]
+
+
+def test_descriptors_from_the_host_and_from_the_kernel():
+    x, y = ramp(512).view(32, 16), torch.empty(16, 16, device="cuda")
+    triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
+    kernels.copy_tile[(1,)](TensorDescriptor.from_tensor(x, [16, 16]), y)
+    assert y.equal(x[16:])
+
+
+def test_the_tuner_takes_the_first_configuration_that_compiles():
+    assert kernels.tuned_sum(ramp(), reset_to_zero=["total"]) == 4950
+
+
+def test_what_the_host_has_written_is_defined():
+    x = torch.empty(100, device="cuda")
+    x[:50], x[50:] = 1, ramp(50)
+    assert kernels.scale(x, 2.0).equal(2 * x)
+
+
+def test_allowed_faults():
+    kernels.tolerated_last_wins[(2,)](y := torch.zeros(1, dtype=torch.int32, device="cuda"))
+    assert y.item() == 1
+
+
+@pytest.mark.allow_fault("race", kernel="last_wins")
+def test_a_marker_allows_a_fault():
+    kernels.last_wins[(2,)](y := torch.zeros(1, dtype=torch.int32, device="cuda"))
+    assert y.item() == 1
+
+
+def test_a_test_may_expect_a_fault():
+    with pytest.raises(wb.KernelFault, match="out_of_bounds"):
+        kernels.scale(ramp(), 2.0, GUARDED=False)
+
+
+def test_the_workbenchs_own_calls():
+    result = wb.matmul(ramp(4).view(2, 2), ramp(2))
+    assert (result.device, result.tolist()) == (CUDA, [1, 3])
+    wb.Kernel.from_triton(kernels.scale_kernel).launch(1, ramp(4), y := ramp(4), 2.0, 4, BLOCK=128)
+    assert y.tolist() == [0, 2, 4, 6]
