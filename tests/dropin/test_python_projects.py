@@ -28,7 +28,9 @@ def suite(folder, *words, **environment):
     """The process, and the outcome and message of each test."""
     done = run("pytest", "-p", "no:cacheprovider", "--junitxml", folder / "report.xml", *words, **environment)
     cases = ElementTree.parse(folder / "report.xml").iter("testcase")
-    return done, {x.get("name"): f"{x[0].tag}: {x[0].get('message')}" if len(x) else "passed" for x in cases}
+    return done, {
+        x.get("name"): f"{x[0].tag}: {x[0].get('message')} {x[0].text}" if len(x) else "passed" for x in cases
+    }
 
 
 @needs("torch", "triton")

@@ -128,7 +128,7 @@ def _as_declared(arg: Any, declared: Any) -> Any:
     if isinstance(declared, cuda.types.Number | cuda.types.Boolean):
         return np.dtype(str(declared)).type(arg)
     is_array = isinstance(declared, cuda.types.Array)
-    if is_array and (getattr(found := cuda.typeof(arg), "dtype", None), np.ndim(arg)) != (
+    if is_array and (getattr(found := cuda.typing.typeof.typeof(arg), "dtype", None), np.ndim(arg)) != (
         declared.dtype,
         declared.ndim,
     ):

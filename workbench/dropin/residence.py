@@ -64,6 +64,18 @@ def tensors_in(values: Iterable[Any]) -> Iterator[Any]:
             yield from tensors_in(value)
 
 
+def placed(result: Any, place: Place) -> Any:
+    """Settles the place of the new tensors in a result."""
+    for tensor in tensors_in([result]):
+        place_of(tensor, place)
+    return result
+
+
+def is_on_device(values: Iterable[Any]) -> bool:
+    with torch._C.DisableTorchFunction():
+        return "device" in map(place_of, tensors_in(values))
+
+
 def expose(tensor: Any) -> None:
     """Python has read this tensor's address, and may hand it to a kernel as a number."""
     if place_of(tensor) in ("device", "pinned") and tensor.layout == torch.strided:

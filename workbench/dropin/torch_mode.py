@@ -8,13 +8,14 @@ import torch.utils._device
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from workbench.dropin.residence import Place, expose, place_of, tensors_in
+from workbench.dropin.residence import Place, expose, place_of, placed, tensors_in
 from workbench.runtime.arrays import as_array
 from workbench.runtime.storages import make_undefined
 
 CUDA = torch.device("cuda", 0)
 _EMPTY = {torch.empty, torch.empty_like, torch.empty_strided, torch.empty_permuted, Tensor.new_empty}
 _EMPTY.add(Tensor.new_empty_strided)
+_LOG_SOFTMAX = {torch.nn.functional.cross_entropy, torch.nn.functional.log_softmax}
 _MAY_SHARE = {torch.as_tensor, torch.asarray}
 # A GPU refuses a host tensor in far more operations, but a few take one on purpose. These never do.
 _ON_ONE_DEVICE = frozenset(
@@ -71,16 +72,10 @@ def _place_named(device: Any) -> Place | None:
     return places.get(device.type)
 
 
-def _placed(result: Any, place: Place) -> Any:
-    for tensor in tensors_in([result]):
-        place_of(tensor, place)
-    return result
-
-
 def _moved(tensor: Tensor, place: Place, **options: Any) -> Any:
     """What `Tensor.to` gives, which is a copy if the tensor crosses between the host and the device."""
     crosses = (place_of(tensor) == "device") != (place == "device")
-    return _placed(tensor.to("cpu", **options | ({"copy": True} if crosses else {})), place)
+    return placed(tensor.to("cpu", **options | ({"copy": True} if crosses else {})), place)
 
 
 def _to(tensor: Tensor, *args: Any, copy: bool = False, **keywords: Any) -> Any:
@@ -139,7 +134,7 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     Tensor.type_as: lambda tensor, other: _to(tensor, other),
     Tensor.cuda: _cuda,
     Tensor.cpu: lambda tensor, **options: _moved(tensor, "host", **options),
-    Tensor.pin_memory: lambda tensor: tensor if place_of(tensor) == "pinned" else _placed(tensor.clone(), "pinned"),
+    Tensor.pin_memory: lambda tensor: tensor if place_of(tensor) == "pinned" else placed(tensor.clone(), "pinned"),
     Tensor.is_pinned: lambda tensor: place_of(tensor) == "pinned",
     Tensor.record_stream: lambda tensor, stream: None,
     Tensor.numpy: _on_host_only(Tensor.numpy),
@@ -171,10 +166,38 @@ def _requested_place(function: Any, keywords: dict[str, Any]) -> Place | None:
     return "pinned" if keywords.pop("pin_memory", False) else place
 
 
+def _traced(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """What Dynamo records of a call. It cannot follow the marks, so in a graph every tensor is on the CPU."""
+    if function is Tensor.cuda:
+        return args[0]
+    if function is Tensor.to:
+        args = [_as_cpu(arg) for arg in args]
+    if "device" in keywords:
+        keywords["device"] = _as_cpu(keywords["device"])
+    return function(*args, **keywords)
+
+
+def _as_cpu(value: Any) -> Any:
+    return "cpu" if isinstance(value, str | torch.device) and torch.device(value).type == "cuda" else value
+
+
+def _summed_in_f32(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """For 16-bit floats, the CPU's kernel rounds a sum that a GPU's keeps in f32. That can cost several percent."""
+    narrow = args[0].dtype
+
+    def widened(value: Any) -> Any:
+        return value.float() if isinstance(value, Tensor) and value.dtype == narrow else value
+
+    result = function(*map(widened, args), **{name: widened(value) for name, value in keywords.items()})
+    return result if torch.is_autocast_enabled("cuda") or keywords.get("dtype") else result.to(narrow)
+
+
 class EmulatedCuda(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, _: Any, args: Sequence[Any] = (), keywords: Any = None) -> Any:
         __tracebackhide__ = True
         keywords = dict(keywords or {})
+        if torch.compiler.is_dynamo_compiling():
+            return _traced(function, args, keywords)
         if special := _SPECIAL.get(function):
             return special(*args, **keywords)
         requested = _requested_place(function, keywords)
@@ -184,13 +207,14 @@ class EmulatedCuda(TorchFunctionMode):  # type: ignore[misc]
             if "device" in places and len(set(places)) > 1:
                 _require_one_device(function, inputs, places)
         place = requested or ("device" if "device" in places else "host" if places else None)
-        result = function(*args, **keywords)
+        is_narrow = function in _LOG_SOFTMAX and place == "device" and args and args[0].itemsize == 2
+        result = _summed_in_f32(function, args, keywords) if is_narrow else function(*args, **keywords)
         with torch._C.DisableTorchFunction():
             if function in _MAY_SHARE and requested and (requested == "device") != ("device" in places):
                 result = result.clone()
             if function in _EMPTY and place == "device" and "out" not in keywords and _has_plain_memory(result):
                 make_undefined(as_array(torch.empty(0, dtype=torch.uint8).set_(result.untyped_storage()), "a tensor"))
-            return _placed(result, place or "host")
+            return placed(result, place or "host")
 
 
 def _has_plain_memory(tensor: Any) -> bool:

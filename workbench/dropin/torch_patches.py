@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import importlib.util
 import threading
 import weakref
 from collections.abc import Callable
@@ -12,23 +13,24 @@ import torch
 import torch._dynamo  # It keeps tables of torch.cuda's own classes, so it must come before they are replaced.
 from torch.overrides import _get_current_function_mode_stack
 
-from workbench.dropin import torch_cuda
+from workbench.dropin import inductor, torch_cuda
 from workbench.dropin.ledger import Ledger
-from workbench.dropin.residence import mark, marked_place, place_of, tensors_in, unmarked_on
+from workbench.dropin.residence import is_on_device, mark, marked_place, unmarked_on
 from workbench.dropin.torch_mode import CUDA, EmulatedCuda
 
 _OWN_OPERATORS = ("aten", "prims", "warp_workbench")
 
 
 def install(ledger: Ledger) -> None:
-    for name, replacement in torch_cuda.replacements(ledger.settings.target).items():
-        for module in (torch.cuda, torch.accelerator):
+    for module in (torch.cuda, torch.accelerator):  # Dynamo needs each module to have functions of its own.
+        for name, replacement in torch_cuda.replacements(ledger.settings.target).items():
             if hasattr(module, name):
                 setattr(module, name, replacement)
     torch.accelerator.current_accelerator = lambda check_available=False: torch.device("cuda")
     torch.backends.cuda.is_built = lambda: True
     torch.version.cuda = torch.version.cuda or "13.0"
-    torch._dynamo.config.disable = True
+    if importlib.util.find_spec("triton"):
+        inductor.install()
     torch.serialization.register_package(0, _saved_location, _restored)
     torch.Generator = _Generator
     _patch_backward()
@@ -44,17 +46,12 @@ def _in_mode() -> Any:
     return contextlib.nullcontext() if is_on else EmulatedCuda()
 
 
-def _is_on_device(values: Any) -> bool:
-    with torch._C.DisableTorchFunction():
-        return "device" in map(place_of, tensors_in(values))
-
-
 def _patch_backward() -> None:
     run = torch.autograd._engine_run_backward
 
     def run_backward(outputs: Any, *args: Any, **keywords: Any) -> Any:
         __tracebackhide__ = True
-        with _in_mode(), unmarked_on("device" if _is_on_device(outputs) else "host"):
+        with _in_mode(), unmarked_on("device" if is_on_device(outputs) else "host"):
             return run(outputs, *args, **keywords)
 
     torch.autograd._engine_run_backward = run_backward
@@ -91,7 +88,7 @@ def _patch_custom_operators() -> None:
 
         def dispatch(*args: Any, **keywords: Any) -> Any:
             __tracebackhide__ = True
-            wanted = "CUDA" if _is_on_device([*args, *keywords.values()]) else "CPU"
+            wanted = "CUDA" if is_on_device([*args, *keywords.values()]) else "CPU"
             if not (
                 kernel := kernels.get(wanted) or next((kernels[x] for x in kernels if x not in ("CPU", "CUDA")), None)
             ):

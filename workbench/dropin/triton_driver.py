@@ -34,6 +34,7 @@ from workbench.runtime.kernels.compiled import launch_built
 from workbench.runtime.kernels.triton import Variant
 from workbench.runtime.kernels.tuning import Rehearsal, Trial
 
+_BY_INDUCTOR = re.compile(r"triton_\w{3}_fused")  # Here Inductor writes Triton for tensors on the host too.
 _is_repeat = contextvars.ContextVar("whether the launch repeats one that has been checked", default=False)
 
 
@@ -87,7 +88,7 @@ class _Driver(CudaDriver):  # type: ignore[misc]
         return sys.modules["torch"].empty(1, device="cuda")
 
 
-def _described(name: str, value: Any) -> Any:
+def _described(name: str, value: Any, *, takes_host: bool = False) -> Any:
     """Triton does not tell autograd what a kernel writes, so a tensor goes as its `data`."""
 
     def detached(value: Any) -> Any:
@@ -96,7 +97,7 @@ def _described(name: str, value: Any) -> Any:
         if hasattr(value, "untyped_storage"):
             from workbench.dropin.residence import place_of
 
-            if place_of(value) not in ("device", "pinned") and value.data_ptr():
+            if place_of(value) not in ("device", "pinned") and value.data_ptr() and not takes_host:
                 raise ValueError(f"Pointer argument {name} cannot be accessed from Triton (cpu tensor?)")
             return value.data
         if hasattr(getattr(value, "base", None), "untyped_storage"):  # a descriptor, or `triton.reinterpret`
@@ -147,7 +148,10 @@ class _Launcher:
         scratch = _allocation._allocator.get()(size, metadata.global_scratch_align, stream) if size else None
         with seeing_host_memory():
             given = zip(variant.compiled.signature.items(), values, strict=True)
-            described = {key: x if kind == "constexpr" else _described(key, x) for (key, kind), x in given}
+            takes_host = bool(_BY_INDUCTOR.match(name))
+            described = {
+                key: x if kind == "constexpr" else _described(key, x, takes_host=takes_host) for (key, kind), x in given
+            }
             built, arguments = variant.bind(
                 geometry, described, lambda name, _: replace(_described(name, scratch), is_scratch=True)
             )

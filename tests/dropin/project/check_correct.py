@@ -163,3 +163,21 @@ def test_the_workbenchs_own_calls():
     assert (result.device, result.tolist()) == (CUDA, [1, 3])
     wb.Kernel.from_triton(kernels.scale_kernel).launch(1, ramp(4), y := ramp(4), 2.0, 4, BLOCK=128)
     assert y.tolist() == [0, 2, 4, 6]
+
+
+def test_torch_compile_generates_kernels_and_takes_the_users():
+    def loss(x):
+        return (
+            (kernels.scale(x.detach(), 2.0, GUARDED=True) * x.sin() + torch.ones(100, device="cuda"))
+            .softmax(0)[:7]
+            .sum()
+        )
+
+    x, y = (ramp().div(50).requires_grad_() for _ in range(2))
+    results = [torch.compile(loss, fullgraph=True)(x), loss(y)]
+    for result in results:
+        result.backward()
+    torch.testing.assert_close((results[0], x.grad), (results[1], y.grad))
+    assert x.grad.is_cuda
+    on_host = torch.compile(lambda x: x.cos() + 1)(torch.zeros(3))
+    assert on_host.numpy().tolist() == [2, 2, 2]

@@ -1,0 +1,53 @@
+"""Runs the kernels that `torch.compile` generates on the emulated device.
+
+Dynamo sees the CPU tensors that are really there. Inductor is told to write Triton for them, and to compile that for
+the emulated GPU.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch._inductor.config
+from torch._dynamo.device_interface import CudaInterface
+from torch._dynamo.output_graph import OutputGraph
+from torch._inductor.runtime import cache_dir_utils, hints, triton_helpers
+
+from workbench.dropin.residence import Place, is_on_device, placed, unmarked_on
+from workbench.dropin.torch_mode import CUDA
+
+_ASKED_OF_CUDA = ("current_device", "set_device", "device_count", "synchronize", "get_device_properties", "device")
+
+
+def install() -> None:
+    config = torch._inductor.config
+    config.cpu_backend, config.compile_threads, config.use_static_cuda_launcher = "triton", 1, False
+    # Inductor keeps the configurations that it has timed, and a real GPU must not find ours.
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.join(cache_dir_utils.cache_dir(), "emulated")  # noqa: PTH118
+    config.autotune_remote_cache = config.fx_graph_remote_cache = config.triton.autotune_pointwise = False
+    config.dynamic_scale_rblock = False
+    triton_helpers.set_driver_to_cpu = triton_helpers.set_driver_to_gpu = lambda: None
+    for name in _ASKED_OF_CUDA:  # This class holds torch.cuda's original functions.
+        setattr(CudaInterface, name, staticmethod(getattr(torch.cuda, name)))
+    CudaInterface.exchange_device = CudaInterface.maybe_exchange_device = staticmethod(lambda device: 0)
+    CudaInterface.get_raw_stream = staticmethod(lambda device: 0)
+    describe = hints.DeviceProperties.create
+    hints.DeviceProperties.create = lambda device: describe(CUDA)
+    compile_graph = OutputGraph.call_user_compiler
+    OutputGraph.call_user_compiler = lambda *args: _following_its_inputs(compile_graph(*args))
+
+
+def _following_its_inputs(graph: Callable[..., Any]) -> Callable[..., Any]:
+    """No mode sees a compiled graph's operations, so its results are placed where its inputs are."""
+
+    @functools.wraps(graph)
+    def run(*args: Any) -> Any:
+        place: Place = "device" if is_on_device(args) else "host"
+        with unmarked_on(place):
+            result = graph(*args)
+        with torch._C.DisableTorchFunction():
+            return placed(result, place)
+
+    return run
