@@ -1,6 +1,6 @@
-"""Numbers the agents of a launch, which are what makes accesses, and allocates each warp's clocks.
+"""Numbers the agents of a launch, and allocates each warp's vector clock.
 
-`events/clocks.py` explains agents and clocks.
+An agent is whatever makes accesses. `events/clocks.py` explains agents and clocks.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from workbench.core.targets import WARP_SIZE
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.clocks import STAMP_BITS, TIME_SHIFT, clock_bytes
 
-_TIME_BITS = range(10, 32)
+_TIME_BITS = range(10, 32)  # the widths that a stamp's time may have
 _GROUP = 4  # warps in a warpgroup
 
 
@@ -37,7 +37,7 @@ class Agents:
         self.time_bits = min(max(spare_bits, _TIME_BITS[0]), _TIME_BITS[-1])
 
     def block_and_warp(self, agent: Any) -> tuple[Any, Any]:
-        """For a warp's agent number, or an array of them, returns its block's coordinates and its index there."""
+        """Returns the coordinates of a warp's block, and its index in that block. `agent` may be an array."""
         position, index = divmod(agent, self.count)
         rank, warp = divmod(index, self.per_block)
         geometry = self.geometry
@@ -52,11 +52,16 @@ class Agents:
 
 
 class WatchedWarps:
-    """The monitor's state for the warps of some resident clusters."""
+    """The monitor's state for the warps of some resident clusters.
+
+    Each resident cluster takes a *cluster slot*, numbered from `first_slot`. Later clusters reuse the slot and its
+    state.
+    """
 
     def __init__(self, agents: Agents, monitor: int, first_slot: int, clusters: int) -> None:
         count, size = clusters * agents.warps, clock_bytes(agents.count)
         self.records = np.zeros(count, m.WATCHED_WARP)
+        # Each warp has two buffers of the size of a clock, `clock` and `copied`. Each cluster has one, `times`.
         self._clocks = np.zeros((2 * count + clusters) * size, np.uint8)
         number, clocks = np.arange(count), self._clocks.ctypes.data
         slot, index = np.divmod(number, agents.warps)

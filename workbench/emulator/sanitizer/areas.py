@@ -31,9 +31,14 @@ def _padding(dtype: DType) -> NDArray:
 
 
 class Areas:
+    """The areas of one launch: their native records, and the arrays (regions) that they cover.
+
+    Each array, or group of overlapping arguments, has a *number*, which all the areas cut from it share.
+    """
+
     def __init__(self, state: Any, address: int) -> None:
         self._state, self._address = state, address
-        self.regions: list[list[Region]] = [[]]  # By area number. Arguments that overlap share a number.
+        self.regions: list[list[Region]] = [[]]  # By number. Number 0 stands for no area.
         self._numbers: dict[Hashable, int] = {}
         self._records: list[NDArray] = []
         self._paddings: list[NDArray] = []
@@ -48,12 +53,13 @@ class Areas:
         `written`.
         """
         groups: list[list[Region]] = []
-        reached = 0
+        # An array that starts before this address overlaps the last group.
+        furthest_end = 0
         for region in sorted((r for r in regions if r.stop > r.start), key=lambda r: r.address + r.start):
-            if region.address + region.start >= reached:
+            if region.address + region.start >= furthest_end:
                 groups.append([])
             groups[-1].append(region)
-            reached = max(reached, region.address + region.stop)
+            furthest_end = max(furthest_end, region.address + region.stop)
         for group in groups:
             first, number = group[0], len(self.regions)
             self.regions.append(group)
@@ -61,6 +67,7 @@ class Areas:
             unwritten = next((region.unwritten for region in group if region.unwritten), None)
             writable = any(region.host.flags.writeable for region in group)
             tracked = bool(unwritten) or (writable and (stop - start <= eager_bytes or number in written))
+            # An untracked array may force the launch to start again, and `restore` then needs the old bytes.
             self._state["keeps_old"] |= writable and not tracked
             cuts = range(start - (first.offset + first.start) % _PIECE + _PIECE, stop, _PIECE)
             records = self._add(first, number, [start, *cuts], [*cuts, stop], tracked=tracked)
@@ -81,9 +88,12 @@ class Areas:
             self._add(region, number, [region.address], [stop], tracked=True)["marks"] = marks
 
     def _add(self, region: Region, number: int, starts: list[int], stops: list[int], *, tracked: bool) -> NDArray:
+        """Makes and returns the records of one area for each start and stop."""
         self._records.append(records := np.zeros(len(starts), m.AREA))
         records["start"], records["stop"], records["tracked"] = starts, stops, tracked
         records["space"], records["number"], records["in_step"] = _SPACES[region.space], number, region.in_step
+        # Subtracting `origin` gives an address the alignment that the kernel sees. It also puts the number from bit 48
+        # up, so that different arrays never share a sector.
         records["origin"] = (region.address - region.offset) % 256 - (number << 48)
         records["pitch"] = region.pitch or region.stop
         if region.layout.dtype.names:
@@ -104,6 +114,7 @@ class Areas:
         self._state["starts"], self._state["areas"], self._state["area_count"] = address, address + 8 * count, count
 
     def forget_all_but_arguments(self) -> None:
+        """Removes the shared and local areas, and frees their shadow memory."""
         gone = {records.ctypes.data for records in self._records if records["space"][0] != m.GLOBAL}
         drop(self._address, np.array([*gone], np.int64), False)
         self._records = [records for records in self._records if records.ctypes.data not in gone]
@@ -123,15 +134,18 @@ class Areas:
         """Tells later launches which of the undefined bytes this one has written."""
         for unwritten, records in self._unwritten:
             for start, stop, shift, layers in records[["start", "stop", "shift", "layers"]].tolist():
+                # A cell has been written if it has a stamp in the WRITE layer of the shadow memory.
                 if layers and (writes := int(host_bytes(layers, 8 * (WRITE + 1)).view(np.int64)[WRITE])):
                     cells = host_bytes(writes, 8 * ceil_div(stop - start, 1 << shift)).view(np.int64)
                     unwritten.marks.clear(start + unwritten.shift, (cells != 0).repeat(1 << shift)[: stop - start])
 
     def close(self) -> None:
+        """Frees all shadow memory, and the rest of the monitor's heap."""
         drop(self._address, np.array([address for _, address in self._sorted], np.int64), True)
         self._sorted = []
 
     def number_at(self, address: int) -> int | None:
+        """The number of the first array that holds a host address, or None."""
         groups = enumerate(self.regions)
         return next((number for number, group in groups if any(r.holds(np.array([address]))[0] for r in group)), None)
 
@@ -144,6 +158,7 @@ class Areas:
         return region, place - region.address
 
     def name(self, number: int, place: int) -> str:
+        """Names a place for a report, as `x[3, 5]`, `x[17]` or `byte 68 of x`."""
         region, byte = self.holder(number, place)
         if region.untyped:
             return f"byte {byte:,} of {region.name}"

@@ -18,19 +18,21 @@ def trace_records(touches: NDArray, agents: Agents, areas: Areas, lines_of: Call
     what, place, grid = touches["what"], touches["place"], agents.geometry.grid
     (x, y, z), warp = agents.block_and_warp(touches["agent"])
     lane, area = what & 31, what >> 40
-    sites, site = np.unique(what >> 24 & m.MAX_SITES - 1, return_inverse=True)
+    sites, site = np.unique((what >> 24) & (m.MAX_SITES - 1), return_inverse=True)
     lines = [lines_of(number)[0] for number in sites.tolist()]
 
-    arrays, array, byte = [("", "", 1, 0, 0)], np.zeros(len(what), np.intp), place.copy()
+    # Find the array of each record. Entry 0 is for records that access no memory. Where arguments overlap, the first
+    # that holds the place wins, since it is assigned last.
+    arrays, array_index, byte = [("", "", 1, 0, 0)], np.zeros(len(what), np.intp), place.copy()
     for number in np.unique(area[area > 0]).tolist():
-        inside = np.flatnonzero(area == number)
+        in_area = np.flatnonzero(area == number)
         for region in reversed(group := areas.regions[number]):
-            own = inside if region is group[-1] else inside[region.holds(place[inside])]
-            array[own] = len(arrays)
+            held = in_area if region is group[-1] else in_area[region.holds(place[in_area])]
+            array_index[held] = len(arrays)
             origin = region.address * (region.space == "global")
             arrays.append((region.name, region.space, region.layout.dtype.itemsize, origin, region.offset))
     names, spaces, sizes, origins, offsets = map(np.array, zip(*arrays, strict=True))
-    byte -= origins[array]
+    byte -= origins[array_index]
 
     columns = {
         "step": touches["step"],
@@ -38,15 +40,15 @@ def trace_records(touches: NDArray, agents: Agents, areas: Areas, lines_of: Call
         "thread": (warp * WARP_SIZE + lane).astype(np.int32),
         "warp": warp.astype(np.int32),
         "lane": lane.astype(np.int32),
-        "op": np.array(m.TRACED)[what >> 8 & 7],
-        "space": spaces[array],
-        "array": names[array],
-        "index": byte // sizes[array],
+        "op": np.array(m.TRACED)[(what >> 8) & 7],
+        "space": spaces[array_index],
+        "array": names[array_index],
+        "index": byte // sizes[array_index],
         "byte": byte * (area > 0),
-        "address": byte * (area > 0) + offsets[array],
-        "group": (what >> 8 & 248).astype(np.int32),
-        "size": (what >> 16 & 255).astype(np.int32),
-        "asynchronous": what & 128 > 0,
+        "address": byte * (area > 0) + offsets[array_index],
+        "group": ((what >> 8) & 0xF8).astype(np.int32),
+        "size": ((what >> 16) & 255).astype(np.int32),
+        "asynchronous": (what & 128) > 0,
         "file": np.array([PurePath(line.file).name for line in lines], str)[site],
         "line": np.array([line.number for line in lines], np.int32)[site],
     }

@@ -14,6 +14,8 @@ from workbench.emulator.sanitizer.watch import Lines
 
 
 class Finding(NamedTuple):
+    """What native code records of a fault: a copy of `FINDING` in `events/state.py`, which explains the fields."""
+
     kind: int
     site: int
     other: int
@@ -27,9 +29,10 @@ class Finding(NamedTuple):
     @property
     def other_site(self) -> int:
         """The site of a race's other access."""
-        return self.other >> clocks.SITE_SHIFT & m.MAX_SITES - 1
+        return (self.other >> clocks.SITE_SHIFT) & (m.MAX_SITES - 1)
 
     def repeats(self, race: "Finding") -> bool:
+        """Whether this finding is of the same kind as `race`, and between the same two sites."""
         return (self.kind, self.site, self.other_site) == (race.kind, race.site, race.other_site)
 
 
@@ -47,11 +50,11 @@ SPEC = Words("w.sync_plane()", "w.sync()", "w.fence()")
 
 _USES = {m.TO_ADDRESS: "an address", m.TO_BRANCH: "a branch"}
 _USES |= {m.TO_ATOMIC: "an atomic", m.TO_OPERAND: "a count or a mask"}
-_PLAIN: dict[int, tuple[FaultKind, str]] = {
+_FIXED_MESSAGES: dict[int, tuple[FaultKind, str]] = {
     m.OWN_LANE_MISSING: ("bad_shuffle", "this lane runs an instruction whose mask does not name it. Mend the mask."),
     m.MASKS_DIFFER: (
         "bad_shuffle",
-        "this lane's mask names a lane that passes another mask. Give all that take part the same.",
+        "this lane's mask names a lane that passes a different mask. Give the same mask to all lanes that take part.",
     ),
     m.SPLIT_BARRIER: (
         "divergent_barrier",
@@ -66,6 +69,8 @@ _PLAIN: dict[int, tuple[FaultKind, str]] = {
 
 
 class Reports:
+    """Words the findings of one launch. `origins` holds an example access for each mark of an undefined value."""
+
     def __init__(
         self, state: Any, agents: Agents, areas: Areas, origins: NDArray, lines_of: Callable[[int], Lines], words: Words
     ) -> None:
@@ -73,7 +78,7 @@ class Reports:
         self._agents, self._areas, self._origins, self._lines_of, self._words = agents, areas, origins, lines_of, words
 
     def fault(self, finding: Finding, stray: str) -> KernelFault:
-        """The fault for a finding. If that is a load from out of bounds, `stray` describes it."""
+        """Builds the fault for a finding. For a load from out of bounds, `stray` is the message."""
         kind: FaultKind
         sites = [finding.site]
         if finding.kind == m.RACE:
@@ -88,7 +93,7 @@ class Reports:
             what = f"{self._use(finding)} depends on {self._source(origin)}."
             sites = [origin.site, finding.site] if origin else sites
         else:
-            kind, what = _PLAIN[finding.kind]
+            kind, what = _FIXED_MESSAGES[finding.kind]
             sites = [finding.other, finding.site] if finding.kind in (m.SPLIT_BARRIER, m.IN_FLIGHT) else sites
         lines = [line for site in sites for line in self._lines_of(site)]
         return kernel_fault(kind, what, lines, *self._agents.thread(finding.agent, finding.lane))
@@ -105,7 +110,7 @@ class Reports:
             return f"no thread wrote {element}."
         what, agent = int(touches["what"][0]), int(touches["agent"][0])
         block, thread = self._agents.thread(agent, what & 31)
-        lines = self._lines_of(what >> 24 & m.MAX_SITES - 1)
+        lines = self._lines_of((what >> 24) & (m.MAX_SITES - 1))
         return "\n".join([f"{element} was last written by block {block}, thread {thread}:", *map(str, lines)])
 
     def origin(self, finding: Finding) -> Finding | None:
@@ -113,27 +118,34 @@ class Reports:
         return Finding(*self._origins[finding.other].tolist()) if m.UNKNOWN_ORIGIN < finding.other < m.SUSPECT else None
 
     def is_harmless(self, finding: Finding) -> bool:
-        """Compilers branch on unset registers where either path is right. Only stores and atomics count for those."""
+        """Whether the finding is a use of an unset register that needs no report.
+
+        Compilers branch on unset registers where either path is right. So such a value is a fault only if it reaches a
+        global store or an atomic.
+        """
         origin = self.origin(finding) if finding.kind == m.UNDEFINED else None
         return origin is not None and origin.kind == m.UNSET and finding.how not in (m.TO_GLOBAL, m.TO_ATOMIC)
 
     def verdict(self, use: Finding, load: Finding) -> str:
+        """The sentence that says where a faulty load's value is used."""
         line = line_numbers(self._lines_of(use.site))[0]
-        is_own = use.agent // self._agents.count == load.agent // self._agents.count
-        subject = "The value" if is_own else "In another block this line has the same fault, and its value"
+        same_cluster = use.agent // self._agents.count == load.agent // self._agents.count
+        subject = "The value" if same_cluster else "In another block this line has the same fault, and its value"
         return f"{subject} is used: {self._use(use)} on line {line} depends on it."
 
     def within_warp(self, finding: Finding) -> bool:
         """Whether it is a race between the lanes of one warp, in a launch whose blocks or clusters have other warps."""
-        other = finding.other >> clocks.TIME_SHIFT + self._agents.time_bits
-        return finding.kind == m.RACE and other == finding.agent and self._agents.warps > 1
+        other_agent = finding.other >> (clocks.TIME_SHIFT + self._agents.time_bits)
+        return finding.kind == m.RACE and other_agent == finding.agent and self._agents.warps > 1
 
     def _use(self, finding: Finding) -> str:
+        """Names what an undefined value was used for."""
         if finding.how == m.TO_GLOBAL:
             return f"the value stored to {self._areas.name(finding.area, finding.place)}"
         return _USES[finding.how]
 
     def _source(self, origin: Finding | None) -> str:
+        """Says where an undefined value came from, and how to mend that."""
         if origin is None:
             return "an undefined value"
         if origin.kind == m.UNWRITTEN:
@@ -156,27 +168,36 @@ class Reports:
         agents, how = self._agents, finding.how
         agent, time = divmod(finding.other >> clocks.TIME_SHIFT, 1 << agents.time_bits)
         other_writes = not how & m.WRITE or bool(how & m.OTHER_WRITES)
-        mine = "atomic on" if how & m.ATOMIC else "store to" if how & m.WRITE else "load of"
-        mine = "wgmma read of" if how & m.BY_GROUP else mine
-        mine = f"copy {'to' if how & m.WRITE else 'from'}" if how & m.ASYNCHRONOUS and not how & m.BY_GROUP else mine
-        what = f"this {mine} {self._areas.name(finding.area, finding.place)} races with"
+        this_access = "atomic on" if how & m.ATOMIC else "store to" if how & m.WRITE else "load of"
+        this_access = "wgmma read of" if how & m.BY_GROUP else this_access
+        this_access = (
+            f"copy {'to' if how & m.WRITE else 'from'}"
+            if how & m.ASYNCHRONOUS and not how & m.BY_GROUP
+            else this_access
+        )
+        what = f"this {this_access} {self._areas.name(finding.area, finding.place)} races with"
+        # A cluster's agents are its warps, then its warpgroups, and then its mbarriers' copies.
         if agent % agents.count >= agents.readers:
             return f"{what} a copy to it. Wait for the right phase of the copy's mbarrier."
         if agent % agents.count >= agents.warps:
-            return f"{what} a wgmma that reads it. Free a stage only after the wait for its wgmma, and wait for that."
+            return (
+                f"{what} a wgmma that reads it. Wait for the wgmma before its stage is freed, and write to the stage "
+                "only once it is free."
+            )
         (block, thread), (own_block, _) = (agents.thread(x, finding.other & 31) for x in (agent, finding.agent))
         who = f"thread {thread}" + (f" of block {block}" if block != own_block else "")
-        if time == (1 << agents.time_bits) - 1:
+        if time == (1 << agents.time_bits) - 1:  # `clocks.pending_time`
             return f"{what} a copy {'to' if other_writes else 'from'} it by {who}, still in flight. Wait for that copy."
         store = "an atomic or volatile store" if finding.other & clocks.STRONG else "a store"
-        theirs = store if other_writes else "a load"
+        other_access = store if other_writes else "a load"
         one_line = block == own_block and self._lines_of(finding.site) == self._lines_of(finding.other_site)
-        atomic = " If threads are meant to update one element, use an atomic." * one_line
-        return f"{what} {theirs} by {who}. {self._cure(agent, finding, block == own_block)}{atomic}"
+        atomic_hint = " If threads are meant to update one element, use an atomic." * one_line
+        return f"{what} {other_access} by {who}. {self._cure(agent, finding, block == own_block)}{atomic_hint}"
 
     def _cure(self, agent: int, finding: Finding, same_block: bool) -> str:
+        """Suggests the synchronisation that would order the access of `agent` and that of the finding."""
         words = self._words
-        hint = f" If a lock or a flag is to order them, put {words.fence} before it is freed or set."
+        hint = f" If a lock or a flag should order them, put {words.fence} before freeing the lock or setting the flag."
         fence = hint if self._state["signalled"] else ""
         if agent == finding.agent:
             return f"Lanes do not run in step: put {words.sync_warp} between the two.{fence}"

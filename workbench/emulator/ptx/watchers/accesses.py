@@ -58,9 +58,11 @@ def _report_exited_owners(warp: Any, lanes: int, site: int) -> None:
 def watch_access(warp: Any, op: Any, registers: int, mask: int) -> int:
     """Reports the load or store that comes next, and moves marks as it will move the data.
 
-    `lanes` is how many lanes give an address, or 0 if the active ones do. `mover` is a load or store handler, or 0 if
-    no marks move. It is called on the registers' marks in place of the registers. The located addresses there always
-    point into `monitor.marks`, so it moves marks between that buffer and the registers.
+    `lanes` is how many lanes give an address, or 0 if the active ones do.
+
+    `mover` is a load or store handler, or 0 if no marks move. It runs on the register file's marks in place of the
+    register file. There, the addresses that `locate` would have set always point into `monitor.marks`. So it moves
+    marks between that buffer and the registers' marks.
     """
     main = next_op(address_of(op))
     monitor, how = monitor_of(warp.watched), i64(op.how)
@@ -79,6 +81,7 @@ def watch_access(warp: Any, op: Any, registers: int, mask: int) -> int:
         sync_warp(warp)
     if not how & m.WRITE and (marked or warp.tainted):
         warp.tainted = 1
+        # If the loaded bytes are all defined, zeros must still replace the old marks of the results.
         for word in range(0 if marked else 4 * m.LANE_BYTES):
             at(monitor.marks, i64)[word] = 0
         call(op.mover, (address_of(warp), main, registers + warp.shadow, mask))
@@ -87,9 +90,9 @@ def watch_access(warp: Any, op: Any, registers: int, mask: int) -> int:
 
 @watcher("site", "how", "size", "old", "old_size", "exchanges")
 def watch_atomic(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """Reports an atomic, and marks the register `old` if the memory was undefined.
+    """Reports an atomic, and gives its result, the register `old`, the mark of the memory that it reads.
 
-    That is a fault, unless the atomic only `exchanges` the value.
+    An atomic on undefined memory is a fault, unless it only `exchanges` the value.
     """
     _report_exited_owners(warp, mask, i64(op.site))
     marked = access(warp.watched, registers + s.LOCATED, mask, op.size, op.how, op.site)
@@ -100,7 +103,7 @@ def watch_atomic(warp: Any, op: Any, registers: int, mask: int) -> int:
             mark = highest(staged, op.size) if has_lane(marked, lane) else 0
             set_mark(registers + warp.shadow + op.old, op.old_size, lane, mark)
             if mark and not op.exchanges:
-                event(warp.watched, m.NOTE, m.UNDEFINED | m.TO_ATOMIC << 8, op.site, lane, mark)
+                event(warp.watched, m.NOTE, m.UNDEFINED | (m.TO_ATOMIC << 8), op.site, lane, mark)
     return status(warp)
 
 

@@ -35,11 +35,15 @@ def _begin_cluster(cluster: Any, register_bytes: int, frame_bytes: int) -> None:
     for rank in range(cluster.block_count):
         marks = cluster.marks + rank * cluster.shared_size
         _fill(marks, cluster.shared_size if cluster.marks else 0, m.NEVER_WRITTEN)
+        # The reserved bytes at the start count as defined.
         _fill(marks, s.RESERVED_SHARED if cluster.marks else 0, 0)
         for index in range(cluster.warps_per_block):
             warp = warp_of(block_of(cluster, rank), index)
-            where = at(warp.registers + s.BLOCK_INDEX, u32)
-            block = (i64(where[64]) * queue.grid_y * queue.size_y + where[32]) * queue.grid_x * queue.size_x + where[0]
+            # The block's x, y and z are three registers of 32 lanes. `block` is its flat index in the grid.
+            block_xyz = at(warp.registers + s.BLOCK_INDEX, u32)
+            block = (
+                i64(block_xyz[64]) * queue.grid_y * queue.size_y + block_xyz[32]
+            ) * queue.grid_x * queue.size_x + block_xyz[0]
             event(warp.watched, m.BEGIN, cluster.position, block, 0, 0)
             if cluster.seats:
                 event(warp.watched, m.TAKE_SEAT, cluster.position % cluster.seats, 0, 0, 0)
@@ -67,11 +71,13 @@ def begin(warp: Any, op: Any, registers: int, mask: int) -> int:
 
 @inline
 def _phase(warp: Any, number: int) -> Any:
+    """The phase of the block's barrier with this number."""
     return record(record(warp.block, s.BLOCK).barriers + number * s.BARRIER_BYTES, s.BARRIER).phase
 
 
 @outlined
 def _trace(warp: Any, kind: int, site: int, lanes: int, number: int) -> None:
+    """Traces a synchronisation by these lanes, with the number of its barrier or gate."""
     if record(warp.watched, m.WATCHED_WARP).traced:
         numbers = scratch(32, i64)
         for lane in range(32):
@@ -83,10 +89,11 @@ def _trace(warp: Any, kind: int, site: int, lanes: int, number: int) -> None:
 def watch_barrier(warp: Any, op: Any, registers: int, mask: int) -> int:
     """Reports an arrival at the barrier whose number is in the register `number`, or that the warp has `passed` it."""
     lane = count_trailing_zeros(mask)
-    number, site = i64(at(registers + op.number, u32)[lane]) & s.BARRIERS - 1, i64(op.site)
+    number, site = i64(at(registers + op.number, u32)[lane]) & (s.BARRIERS - 1), i64(op.site)
     if op.passed:
         event(warp.watched, m.PASS, s.BARRIERS * warp.rank + number, _phase(warp, number), mask == warp.live, 0)
         return status(warp)
+    # An aligned barrier needs all lanes at one instruction, but some of them already wait at another.
     if op.waits and op.aligned and warp.blocked and warp.barrier_watcher != address_of(op):
         other_site = record(warp.barrier_watcher, _AT_BARRIER).site
         event(warp.watched, m.NOTE, m.SPLIT_BARRIER, site, lane, other_site)
@@ -109,7 +116,7 @@ def watch_cluster_barrier(warp: Any, op: Any, registers: int, mask: int) -> int:
 
 @watcher()
 def watch_exit(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """Lanes that exit count as having arrived at the next barrier of their block, and at that of their cluster."""
+    """Reports lanes that exit as arrivals at barrier 0 of their block, and at the barrier of their cluster."""
     cluster = record(warp.cluster, s.CLUSTER)
     event(warp.watched, m.ARRIVE, s.BARRIERS * warp.rank, _phase(warp, 0), 0, 0)
     if cluster.block_count > 1:
@@ -121,7 +128,7 @@ def watch_exit(warp: Any, op: Any, registers: int, mask: int) -> int:
 
 @watcher("site", "over")
 def watch_mbarrier(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """Reports arrivals at mbarriers, or the tests that find an mbarrier's phase over.
+    """Reports arrivals at mbarriers, or the tests that find that an mbarrier's phase has ended.
 
     `over` is the register of a test's result, or 0 for an arrival. A test changes nothing, so the watcher runs it early
     to learn the result.
@@ -133,8 +140,9 @@ def watch_mbarrier(warp: Any, op: Any, registers: int, mask: int) -> int:
     while left:
         mbarrier, lanes = located[count_trailing_zeros(left)], 0
         for lane in range(32):
-            lanes |= i64(located[lane] == mbarrier) << lane & left
+            lanes |= (i64(located[lane] == mbarrier) << lane) & left
         left &= ~lanes
+        # Check, for the lowest of these lanes, that the mbarrier's initialisation is ordered before this use.
         access(warp.watched, registers + s.LOCATED, lanes & -lanes, 8, m.PEEK | m.STRONG | m.UNSEEN, op.site)
         gate, phase = gate_of(warp, mbarrier), phase_of(at(mbarrier, i64)[0])
         _trace(warp, _WAIT if op.over else _ARRIVE, i64(op.site), lanes, gate)

@@ -17,8 +17,8 @@ from workbench.emulator.ptx.watchers.support import any_marks, mark_of, next_op,
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.dispatch import event
 
-ROUTED = 0  # As `parts`, this says that an operation only picks and moves bits.
-_SLOT = 256  # bytes of the widest register
+ROUTED = 0  # As the operand `parts` of `propagate`, this says that an operation only picks and moves bits.
+_REGISTER_BYTES = 256  # the widest register: 32 lanes of 8 bytes
 _LANEWISE = DECLARED["lanewise"].record
 # A collective's watcher names its registers, so that `rendezvous.py` can gather them as it does the collective's own.
 _TOGETHER = Effects("collective", "none", converges=True)
@@ -33,8 +33,13 @@ def _route(warp: Any, op: Any, registers: int, mask: int) -> None:
     The undefined bytes are all zeros the first time, and all ones the second. Bytes that differ are undefined.
     """
     trial = scratch(1536, u8)  # a register file with the two results, and then the four sources
-    copy = record(address_of(scratch(16, i32)), _LANEWISE)
-    copy.a, copy.b, copy.c, copy.d = 2 * _SLOT, 3 * _SLOT, 4 * _SLOT, 5 * _SLOT
+    trial_op = record(address_of(scratch(16, i32)), _LANEWISE)
+    trial_op.a, trial_op.b, trial_op.c, trial_op.d = (
+        2 * _REGISTER_BYTES,
+        3 * _REGISTER_BYTES,
+        4 * _REGISTER_BYTES,
+        5 * _REGISTER_BYTES,
+    )
     sources, sizes, size, shadow = table(op, op.sources), table(op, op.sizes), i64(op.size), warp.shadow
     operation = record(next_op(address_of(op)), s.HEADER).handler
     for ones in range(2):
@@ -43,18 +48,19 @@ def _route(warp: Any, op: Any, registers: int, mask: int) -> None:
             filler = 1 if width == 1 and size == 1 else 255  # A predicate holds 0 or 1.
             for byte in range(32 * width):
                 value = ones * filler if at(source + shadow, u8)[byte] else at(source, u8)[byte]
-                trial[_SLOT * (2 + position) + byte] = value
-        copy.result = _SLOT * ones
-        call(operation, (address_of(warp), address_of(copy), address_of(trial), s.ALL_LANES))
+                trial[_REGISTER_BYTES * (2 + position) + byte] = value
+        trial_op.result = _REGISTER_BYTES * ones
+        call(operation, (address_of(warp), address_of(trial_op), address_of(trial), s.ALL_LANES))
     for lane in range(32):
         if has_lane(mask, lane):
-            mark = control = 0
+            mark = selector_mark = 0
             for position in range(op.count):
                 found = mark_of(registers + shadow + sources[position], sizes[position], lane)
-                mark, control = max(mark, found), max(control, found if position >= op.data_count else 0)
+                mark, selector_mark = max(mark, found), max(selector_mark, found if position >= op.data_count else 0)
             for byte in range(size * lane, size * lane + size):
-                differs = trial[byte] != trial[_SLOT + byte]
-                at(registers + shadow + op.result, u8)[byte] = mark if differs or control else 0
+                # An undefined selector makes the whole result undefined.
+                differs = trial[byte] != trial[_REGISTER_BYTES + byte]
+                at(registers + shadow + op.result, u8)[byte] = mark if differs or selector_mark else 0
 
 
 @watcher("result", "size", "parts", "count", "data_count", sources=["number"], sizes=["number"])
@@ -87,7 +93,8 @@ def propagate(warp: Any, op: Any, registers: int, mask: int) -> int:
 def require(warp: Any, op: Any, registers: int, mask: int) -> int:
     """Reports an undefined value in a register.
 
-    `use` is what the kernel uses it for, and `lanes` is as in `Effects`.
+    `use` is what the kernel uses it for, such as `TO_ADDRESS`. The first `lanes` lanes are checked, or the active ones
+    if that is 0.
     """
     marks = registers + warp.shadow + op.register
     if not warp.tainted or not any_marks(marks, i64(op.size)):
@@ -97,7 +104,7 @@ def require(warp: Any, op: Any, registers: int, mask: int) -> int:
         mark = mark_of(marks, i64(op.size), lane) if has_lane(lanes, lane) else 0
         if mark and mark != reported:
             reported = mark
-            event(warp.watched, m.NOTE, m.UNDEFINED | op.use << 8, op.site, lane, mark)
+            event(warp.watched, m.NOTE, m.UNDEFINED | (op.use << 8), op.site, lane, mark)
     return status(warp)
 
 
@@ -106,7 +113,7 @@ def mark_unset(warp: Any, op: Any, registers: int, mask: int) -> int:
     """Marks the registers that may be read before they are written. `sites` has a line that reads each."""
     for position in range(op.count):
         mark = event(warp.watched, m.ORIGIN, m.UNSET, table(op, op.sites)[position], 0, 0)
-        if mark != m.UNKNOWN_ORIGIN:  # That mark would pass for another kind of origin, with stricter rules.
+        if mark != m.UNKNOWN_ORIGIN:  # That mark would hide the kind UNSET, most of whose uses are harmless.
             warp.tainted |= mark
             marks = registers + warp.shadow + table(op, op.unset)[position]
             set_mark(marks, 32 * i64(table(op, op.sizes)[position]), 0, mark)
@@ -145,6 +152,7 @@ def _check_members(warp: Any, members: Any, mask: int, site: int) -> None:
     first, differences = members[count_trailing_zeros(mask)], u32(0)
     for lane in range(hidden(32)):
         differences |= members[lane] ^ first if has_lane(mask, lane) else u32(0)
+    # Usually all active lanes pass one mask that names them all, and this loop is skipped.
     for lane in range(32 if differences or mask & ~i64(first) else 0):
         if has_lane(mask, lane) and not has_lane(members[lane], lane):
             event(warp.watched, m.NOTE, m.OWN_LANE_MISSING, site, lane, 0)
@@ -169,7 +177,11 @@ def _check_members(warp: Any, members: Any, mask: int, site: int) -> None:
     c="data",
 )
 def watch_shuffle(source: Meaning) -> Body:
-    """Traces a shuffle. With `check` it also moves the marks, and marks a value that comes from an absent lane."""
+    """Traces a shuffle. With `check` it also moves the marks, and marks a value that comes from an absent lane.
+
+    The operands have the PTX manual's names: `a` is the value, `b` and `c` select its lane, and `d` and `p` are the
+    results. `source` computes the lane to read from.
+    """
     source_of = source.function
 
     def watch(warp: Any, op: Any, registers: int, mask: int) -> int:
@@ -188,9 +200,11 @@ def watch_shuffle(source: Meaning) -> Body:
         mark = event(warp.watched, m.ORIGIN, m.ABSENT, site, 0, 0) if absent & mask else 0
         warp.tainted |= mark
         for lane in range(32 if warp.tainted else 0):
-            control = max(mark_of(registers + op.b_marks, 4, lane), mark_of(registers + op.c_marks, 4, lane))
-            whole = max(control, mark if has_lane(absent, lane) else 0)
-            results[lane] = whole * 0x01010101 if whole else at(registers + op.a_marks, u32)[sources[lane]]
+            selector_mark = max(mark_of(registers + op.b_marks, 4, lane), mark_of(registers + op.c_marks, 4, lane))
+            for_all_bytes = max(selector_mark, mark if has_lane(absent, lane) else 0)
+            results[lane] = (
+                for_all_bytes * 0x01010101 if for_all_bytes else at(registers + op.a_marks, u32)[sources[lane]]
+            )
         for lane in range(32 if warp.tainted else 0):
             if has_lane(mask, lane):
                 at(registers + op.d_marks, u32)[lane], at(registers + op.p_marks, u8)[lane] = results[lane], 0
@@ -223,7 +237,8 @@ def watch_collective(has_result: bool, has_source: bool) -> Body:
             marks[lane] = mark_of(registers + op.a_marks, op.a_size, lane) if has_source and warp.tainted else 0
         left = mask
         while left and (warp.tainted or not has_result):
-            lanes, mark = (i64(members[count_trailing_zeros(left)]) | left & -left) & mask, 0
+            # Each round takes the lowest lane that is left, and the active members of its mask.
+            lanes, mark = (i64(members[count_trailing_zeros(left)]) | (left & -left)) & mask, 0
             left &= ~lanes
             if not has_result:
                 event(warp.watched, m.SYNC_LANES, lanes, lanes == warp.live, 0, 0)

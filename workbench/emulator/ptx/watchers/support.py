@@ -26,6 +26,7 @@ def next_op(op: int) -> Any:
 
 @inline
 def run_op(op: int, warp: Any, registers: int, mask: int) -> None:
+    """Runs the micro-op at the address `op` on these registers, and ignores its status."""
     call(record(op, s.HEADER).handler, (address_of(warp), op, registers, mask))
 
 
@@ -43,12 +44,14 @@ def mark_of(marks: int, size: int, lane: int) -> Any:
 
 @inline
 def set_mark(marks: int, size: int, lane: int, mark: int) -> None:
+    """Gives a mark to all `size` bytes of one lane's value."""
     for byte in range(size):
         at(marks + size * lane, u8)[byte] = mark
 
 
 @inline
 def any_marks(marks: int, size: int) -> Any:
+    """Whether any lane of a register has a mark. Its 32 values of `size` bytes make `4 * size` words."""
     found = 0
     for word in range(4 * size):
         found |= at(marks, i64)[word]
@@ -63,4 +66,5 @@ def sync_warp(warp: Any) -> None:
 
 @inline
 def gate_of(warp: Any, mbarrier: int) -> Any:
+    """The gate's number for the mbarrier at this host address."""
     return m.mbarrier_gate(mbarrier - record(warp.cluster, s.CLUSTER).shared)

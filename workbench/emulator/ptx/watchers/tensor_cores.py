@@ -23,24 +23,24 @@ _FRAGMENT, _MMA, _WGMMA = (DECLARED[name].record for name in ("move_fragment", "
 @watcher("site", "how", "size")
 def watch_fragment(warp: Any, op: Any, registers: int, mask: int) -> int:
     """Reports a wmma.load or wmma.store, as one access for each of the values that a lane holds."""
-    main, hosts = record(next_op(address_of(op)), _FRAGMENT), scratch(32, i64)
+    main, host_addresses = record(next_op(address_of(op)), _FRAGMENT), scratch(32, i64)
     elements, lines, positions = table(main, main.elements), table(main, main.lines), table(main, main.positions)
     monitor, how, size, values = monitor_of(warp.watched), i64(op.how), i64(op.size), main.count // 32
-    staged_marks, staged_values, writes = at(monitor.marks, u8), at(monitor.values, u8), how & m.WRITE != 0
+    staged_marks, staged_values, writes = at(monitor.marks, u8), at(monitor.values, u8), (how & m.WRITE) != 0
     sync_warp(warp)
     for value in range(values):
         if value and lines[value] == lines[0] and positions[value] == positions[0]:
             how |= m.UNSEEN  # From here on the fragment repeats its elements.
         for lane in range(32):
             address = fragment_address(main, registers, lane * values + value, size)
-            hosts[lane] = host_address(warp, lane, address, size, size, main.space, writes)
-            if not hosts[lane]:
+            host_addresses[lane] = host_address(warp, lane, address, size, size, main.space, writes)
+            if not host_addresses[lane]:
                 return OK  # The access itself will report the fault.
-            held = at(registers + elements[lane * values + value], u8)
+            element = at(registers + elements[lane * values + value], u8)
             for byte in range(size if writes and monitor.check else 0):
-                staged_values[m.LANE_BYTES * lane + byte] = held[byte]
-                staged_marks[m.LANE_BYTES * lane + byte] = held[warp.shadow + byte]
-        marked = access(warp.watched, address_of(hosts), s.ALL_LANES, size, how, op.site)
+                staged_values[m.LANE_BYTES * lane + byte] = element[byte]
+                staged_marks[m.LANE_BYTES * lane + byte] = element[warp.shadow + byte]
+        marked = access(warp.watched, address_of(host_addresses), s.ALL_LANES, size, how, op.site)
         warp.tainted |= marked
         for lane in range(32 if warp.tainted and not writes else 0):
             mark = highest(at(monitor.marks + m.LANE_BYTES * lane, u8), size) if marked else 0
@@ -57,18 +57,18 @@ def _gather_marks(matrix: Any, marks: int, places: Any, count: int, size: int) -
 
 
 @outlined
-def _mark_sums(a: Any, b: Any, marks: int, before: Any, after: Any, depth: int, columns: int, size: int) -> None:
-    """Sets the marks of D from those of A, B and C. `before` and `after` are the tables of C and D."""
+def _mark_sums(a: Any, b: Any, marks: int, c_places: Any, d_places: Any, depth: int, columns: int, size: int) -> None:
+    """Sets the marks of D = A B + C. `c_places` and `d_places` say where each element lies in the register file."""
     c = scratch(C_SIZE, u8)
-    _gather_marks(c, marks, before, columns * ROWS, size)
+    _gather_marks(c, marks, c_places, columns * ROWS, size)
     mark_product(a, b, c, depth, columns)
     for i in range(columns * ROWS):
-        set_mark(marks + after[i], size, 0, i64(c[i]))
+        set_mark(marks + d_places[i], size, 0, i64(c[i]))
 
 
 @watcher("operand_size", "accumulator_size")
 def watch_multiply(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """Carries marks through an mma. The operands are the sizes of its elements."""
+    """Carries marks through an mma. The watcher's two operands are sizes of elements, in bytes."""
     if warp.tainted:
         main, marks, size = record(next_op(address_of(op)), _MMA), registers + warp.shadow, i64(op.operand_size)
         a, b, depth, columns = scratch(A_SIZE, u8), scratch(A_SIZE, u8), i64(main.depth), i64(main.columns)

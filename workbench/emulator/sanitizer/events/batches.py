@@ -58,6 +58,7 @@ def bulk_copy(warp: int, lane: int, targets: NDArray, sources: NDArray, width: i
 def copy_all(
     warps: NDArray, targets: NDArray, sources: NDArray, lengths: NDArray, width: int, how: int, site: int
 ) -> None:
+    """Reports the start or the end of one copy by each warp. The other arrays have 32 entries for each warp."""
     for number, warp in enumerate(warps):
         for lane in range(32):
             at(monitor_of(warp).lengths, u8)[lane] = lengths[32 * number + lane]
@@ -76,36 +77,39 @@ def access_all(warps: NDArray, addresses: NDArray, values: NDArray, marks: NDArr
     count, size, any_marked = values.shape[0], values.shape[2], False
     for number, warp in enumerate(warps):
         monitor, first = monitor_of(warp), 32 * number
-        where = i64(addresses.ctypes.data) + 8 * first
-        mask, staged = _present(warp, where, 32), at(monitor.marks, u8)
+        warp_addresses = i64(addresses.ctypes.data) + 8 * first
+        mask, monitor_marks = _present(warp, warp_addresses, 32), at(monitor.marks, u8)
         for lane in range(32 if mask and how & m.WRITE else 0):
             for element in range(count):
                 for byte in range(size):
                     offset = m.LANE_BYTES * lane + element * size + byte
                     at(monitor.values, u8)[offset] = values[element, first + lane, byte]
-                    staged[offset] = marks[element, first + lane]
-        if mask and access(warp, where, mask, count * size, how, site):
+                    monitor_marks[offset] = marks[element, first + lane]
+        if mask and access(warp, warp_addresses, mask, count * size, how, site):
             any_marked = True
             for lane in range(32):
                 for byte in range(count * size):
-                    mark = staged[m.LANE_BYTES * lane + byte]
+                    mark = monitor_marks[m.LANE_BYTES * lane + byte]
                     marks[byte // size, first + lane] = max(marks[byte // size, first + lane], mark)
     return any_marked
 
 
 @native
 def one_event(warp: int, what: int, a: int, b: int, c: int, d: int) -> int:
+    """Lets Python report one event of one warp."""
     return int(event(warp, what, a, b, c, d))
 
 
 @native
 def event_all(warps: NDArray, chosen: NDArray, what: int, a: NDArray, b: NDArray, c: int) -> None:
+    """Reports an event for each `chosen` warp. The arguments `a` and `b` have an entry for each warp."""
     for number in np.flatnonzero(chosen):
         event(warps[number], what, a[number], b[number], c, 0)
 
 
 @native
 def trace_all(warps: NDArray, masks: NDArray, op: int, site: int, details: NDArray) -> None:
+    """Traces a shuffle or a synchronisation for the lanes in `masks`. `details` has a number for each lane."""
     own = scratch(32, i64)
     for number in np.flatnonzero(masks):
         for lane in range(32):
@@ -122,4 +126,5 @@ def mark_products(a: NDArray, b: NDArray, c: NDArray, depth: int, columns: int) 
 
 @native
 def tally(monitor: int, site: int, count: int, lanes: int, multiply_adds: int) -> None:
+    """Lets Python count instructions."""
     count_instructions(record(monitor, m.MONITOR), site, count, lanes, multiply_adds)

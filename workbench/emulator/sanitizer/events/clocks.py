@@ -20,24 +20,35 @@ from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.heap import GATE, LEARNED, entry, halt, reserve
 
 # A *stamp* describes one access, or none if it is 0. From its top bit down it holds the agent's number in the launch,
-# the time, the site, two flags and the lane.
+# the time, the site, two flags and the lane. So `stamp & 31` is the lane.
 TIME_SHIFT, SITE_SHIFT, STAMP_BITS = 24, 8, 63
-STRONG, SEVERAL = 32, 64  # the flags; SEVERAL says that the cell has further writes in other layers
+STRONG, SEVERAL = 32, 64  # the flags; SEVERAL says that the cell has further writes: see `races.py`
 
-_CLOCK = fields("node", "fenced")  # The three rows follow.
-_NODE = fields("first", "second", "search", "below", "serial", "base")  # Two rows follow, unless `base` is -1.
-# Two clocks follow: one joins all arrivals, and the other those of the phases that are over.
+# A clock's header: the node for all that it has acquired, and whether its fenced rows hold anything. Its three rows
+# follow, each with an i32 for every agent.
+_CLOCK = fields("node", "fenced")
+# A node's header. The two fenced rows follow, unless the node only joins two others.
+_NODE = fields(
+    *("first", "second"),  # the nodes that it links to, the newer one second
+    *("search", "below"),  # for `_reaches`: the last search that met it, and the next node on that search's stack
+    "serial",  # its place in the order in which nodes were made
+    "base",  # the first agent of its writer's cluster, or -1 if it only joins two nodes
+)
+# A gate's header: the cluster that uses it, its phase, and the agent of its copies or 0. Two clocks follow. The first
+# joins all arrivals so far, and the second joins those of the phases that are over.
 _GATE = fields("base", "phase", "signal")
 _CLOCK_BYTES, _NODE_BYTES, _GATE_BYTES = _CLOCK.itemsize, _NODE.itemsize, _GATE.itemsize
 
 
 @inline
 def clock_bytes(agents: int) -> int:
-    return _CLOCK_BYTES + (12 * agents + 7 & -8)
+    """The size of a clock: its header and three rows of i32, rounded up to whole words."""
+    return _CLOCK_BYTES + ((12 * agents + 7) & -8)
 
 
 @inline
 def rows(clock: int) -> Any:
+    """A clock's rows as one array. Indexed by an agent, it gives the first row's time for that agent."""
     return at(clock + _CLOCK_BYTES, i32)
 
 
@@ -49,21 +60,23 @@ def pending_time(monitor: Any) -> Any:
 
 @inline
 def time_of(monitor: Any, stamp: int) -> Any:
-    return stamp >> TIME_SHIFT & pending_time(monitor)
+    return (stamp >> TIME_SHIFT) & pending_time(monitor)
 
 
 @inline
 def agent_of(monitor: Any, stamp: int) -> Any:
-    return stamp >> TIME_SHIFT + monitor.time_bits
+    return stamp >> (TIME_SHIFT + monitor.time_bits)
 
 
 @inline
 def stamp_of(monitor: Any, agent: int, time: int) -> Any:
-    return (agent << monitor.time_bits | time) << TIME_SHIFT
+    """A stamp with only its agent and time filled in."""
+    return ((agent << monitor.time_bits) | time) << TIME_SHIFT
 
 
 @inline
 def _next_time(monitor: Any, time: int) -> Any:
+    """Returns `time + 1`, and halts the monitor if that comes too close to `pending_time`."""
     if time + 2 >= pending_time(monitor):
         halt(monitor, m.TOO_LONG)
     return time + 1
@@ -77,12 +90,14 @@ def _zero(address: int, size: int) -> None:
 
 @inline
 def _raise_to(ours: Any, theirs: Any, count: int) -> None:
+    """Sets `ours` to the elementwise maximum of two rows of times."""
     for agent in range(count):
         ours[agent] = max(ours[agent], theirs[agent])
 
 
 @outlined
 def _new_node(monitor: Any, first: int, second: int, base: int) -> Any:
+    """Makes a node that links to two others, either of which may be 0. Its rows start as zeros."""
     address = reserve(monitor, _NODE_BYTES + (8 * monitor.agents if base >= 0 else 0))
     node = record(address, _NODE)
     monitor.nodes += 1
@@ -94,7 +109,7 @@ def _new_node(monitor: Any, first: int, second: int, base: int) -> Any:
 
 @outlined
 def _joined_node(monitor: Any, a: int, b: int) -> Any:
-    """A node that stands for all that two nodes do."""
+    """Returns a node that stands for both `a` and `b`. It reuses one of them if that links to the other."""
     if not a or not b or a == b:
         return a or b
     for newer, older in ((a, b), (b, a)):
@@ -113,7 +128,8 @@ def _join(monitor: Any, into: int, other: int) -> None:
 
 @inline
 def begin(monitor: Any, warp: Any, base: int) -> None:
-    if base + monitor.agents >> STAMP_BITS - TIME_SHIFT - monitor.time_bits:
+    """Resets a warp's clocks for a new cluster, whose first agent has the number `base`."""
+    if (base + monitor.agents) >> (STAMP_BITS - TIME_SHIFT - monitor.time_bits):
         halt(monitor, m.TOO_LONG)
     warp.base, warp.time = base, 1
     warp.split = warp.committed = warp.acquired = warp.published = warp.area = 0
@@ -137,7 +153,8 @@ def sync_lanes(monitor: Any, warp: Any, mask: int, whole: bool) -> None:
             _zero(warp.lanes, 4 * 32 * 32)
         known = scratch(32, i32)
         for lane in range(32):
-            known[lane] = warp.time if mask >> lane & 1 else 0
+            known[lane] = warp.time if (mask >> lane) & 1 else 0
+        # The first pass joins the clocks of the lanes into `known`, and the second hands that back to each.
         for gathers in (True, False):
             left = mask
             while left:
@@ -149,11 +166,15 @@ def sync_lanes(monitor: Any, warp: Any, mask: int, whole: bool) -> None:
 
 @outlined
 def _gate(monitor: Any, warp: Any, number: int, phase: int) -> Any:
-    """The address of a gate's record. A gate learns that a phase is over only when it is next used."""
-    found, size = entry(monitor, GATE | warp.slot << 32 | number), clock_bytes(monitor.agents)
+    """Returns the address of a gate's record, after bringing it up to `phase`.
+
+    Nothing tells a gate when a phase ends. So at its first use in a new phase, all arrivals so far are copied to the
+    clock of the phases that are over.
+    """
+    found, size = entry(monitor, GATE | (warp.slot << 32) | number), clock_bytes(monitor.agents)
     address = found[1] = found[1] or reserve(monitor, _GATE_BYTES + 2 * size)
     gate = record(address, _GATE)
-    if gate.base != warp.base:
+    if gate.base != warp.base:  # The record is new, or an earlier cluster left it.
         _zero(address, _GATE_BYTES + 2 * size)
         gate.base = warp.base
     if gate.phase != phase:
@@ -165,6 +186,7 @@ def _gate(monitor: Any, warp: Any, number: int, phase: int) -> Any:
 
 @inline
 def arrive(monitor: Any, warp: Any, number: int, phase: int) -> None:
+    """Adds the warp's accesses so far, and all that its clock knows, to a gate's arrivals."""
     arrivals = _gate(monitor, warp, number, phase) + _GATE_BYTES
     _join(monitor, arrivals, warp.clock)
     rows(arrivals)[warp.index] = warp.time
@@ -182,10 +204,14 @@ def pass_gate(monitor: Any, warp: Any, number: int, phase: int, just_arrived: bo
 
 @inline
 def signal(monitor: Any, warp: Any, number: int, phase: int, also_waited_for: bool) -> None:
-    """Call this just before copies complete. A warp that sees this phase of the mbarrier end is ordered after them."""
+    """Picks the agent and time for copies that are about to complete on an mbarrier, and counts them as an arrival.
+
+    A warp that sees this phase end is then ordered after them. With `also_waited_for`, so is this warp after its next
+    `wait_for_copied`.
+    """
     address, times = _gate(monitor, warp, number, phase), at(warp.times, i32)
     gate = record(address, _GATE)
-    if not gate.signal:
+    if not gate.signal:  # Mbarriers take the copies' agents in turn. The last entry of `times` counts them.
         gate.signal = monitor.readers + times[monitor.agents] % (monitor.agents - monitor.readers)
         times[monitor.agents] += 1
     warp.signal, warp.signal_time = gate.signal, _next_time(monitor, times[gate.signal])
@@ -202,6 +228,7 @@ def wait_for_copied(monitor: Any, warp: Any) -> None:
 
 @inline
 def commit_group(monitor: Any, warp: Any) -> None:
+    """Closes a group of wgmmas. A warpgroup's time is the number of the group that a wgmma belongs to."""
     warp.committed = _next_time(monitor, warp.committed)
 
 
@@ -213,6 +240,7 @@ def wait_for_group(warp: Any, groups_left: int) -> None:
 
 @inline
 def fence(monitor: Any, warp: Any, for_the_gpu: bool) -> None:
+    """Copies all that the warp knows to its row fenced for the cluster, and with `for_the_gpu` to the GPU's too."""
     for row in range(1, 2 + for_the_gpu):
         fenced = rows(warp.clock + 4 * row * monitor.agents)
         _raise_to(fenced, rows(warp.clock), monitor.agents)
@@ -223,13 +251,15 @@ def fence(monitor: Any, warp: Any, for_the_gpu: bool) -> None:
 
 @outlined
 def release(monitor: Any, warp: Any, previous: int) -> Any:
-    """Returns the node that a strong write leaves in memory.
+    """Returns the node that a strong write leaves in memory, which publishes the warp's fenced rows.
 
-    An atomic also keeps what the `previous` node published.
+    `previous` is the node that was there if the write is an atomic, and otherwise 0. The new node links to it, so that
+    a chain of atomics hands on all that they published.
     """
     clock = record(warp.clock, _CLOCK)
     if not clock.fenced and not clock.node:
         return previous
+    # Reuse the warp's last node if it has learned nothing since, and that node already covers `previous`.
     if not warp.published or (previous != warp.published and previous != warp.published_after):
         warp.published, warp.published_after = _new_node(monitor, previous, clock.node, warp.base), previous
         published = at(warp.published + _NODE_BYTES, i32)
@@ -246,7 +276,7 @@ def acquire(monitor: Any, warp: Any, node: int) -> None:
         return
     clock = record(warp.clock, _CLOCK)
     clock.node, warp.acquired, warp.published = _joined_node(monitor, clock.node, node), node, 0
-    if record(node, _NODE).base == warp.base:
+    if record(node, _NODE).base == warp.base:  # Rows from this cluster fit the warp's clock, so they are joined now.
         clock.fenced = 1
         _raise_to(rows(warp.clock), at(node + _NODE_BYTES, i32), monitor.agents)
         _raise_to(rows(warp.clock + 4 * monitor.agents), at(node + _NODE_BYTES, i32), 2 * monitor.agents)
@@ -254,6 +284,7 @@ def acquire(monitor: Any, warp: Any, node: int) -> None:
 
 @inline
 def _push(monitor: Any, address: int) -> None:
+    """Puts a node on the stack of the current search, unless that search has met it."""
     if address and record(address, _NODE).search != monitor.searches:
         node = record(address, _NODE)
         node.search, node.below, monitor.search_top = monitor.searches, monitor.search_top, address
@@ -261,25 +292,29 @@ def _push(monitor: Any, address: int) -> None:
 
 @outlined
 def _reaches(monitor: Any, warp: Any, agent: int, time: int) -> bool:
-    """Searches the warp's nodes for one that orders an agent's access before it.
+    """Whether the nodes that a warp has acquired order an agent's access at `time` before the warp.
 
-    Each search resumes where the last one stopped, so a block that reads the results of all others takes linear time.
+    This is a depth-first search, which notes in the hash table the latest time that it has found for each agent. While
+    the warp's node stays the same, each call resumes the last search. So a block that reads the results of all others
+    takes linear time.
     """
     root = record(warp.clock, _CLOCK).node
     if root != monitor.search_root or warp.base != monitor.search_base:
         monitor.search_root, monitor.search_base, monitor.search_top = root, warp.base, 0
         monitor.searches += 1
         _push(monitor, root)
-    while entry(monitor, LEARNED | agent)[1] < monitor.searches << 32 | time:
+    # The search's number lies above each time, so that what earlier searches noted compares as less.
+    while entry(monitor, LEARNED | agent)[1] < ((monitor.searches << 32) | time):
         if not monitor.search_top:
             return False
         node = record(monitor.search_top, _NODE)
+        # A node from this cluster gives its row fenced for the cluster. Any other gives that for the GPU.
         times = at(monitor.search_top + _NODE_BYTES + (0 if node.base == warp.base else 4 * monitor.agents), i32)
         monitor.search_top = node.below
         for other in range(monitor.agents if node.base >= 0 else 0):
             if times[other]:
-                learned = entry(monitor, LEARNED | node.base + other)
-                learned[1] = max(learned[1], monitor.searches << 32 | times[other])
+                learned = entry(monitor, LEARNED | (node.base + other))
+                learned[1] = max(learned[1], (monitor.searches << 32) | times[other])
         _push(monitor, node.first)
         _push(monitor, node.second)
     return True
@@ -287,14 +322,15 @@ def _reaches(monitor: Any, warp: Any, agent: int, time: int) -> bool:
 
 @inline
 def before_warp(monitor: Any, warp: Any, stamp: int, in_shared: bool) -> Any:
-    """Whether the warp's clock alone orders an access before all of its lanes.
+    """Whether an access happens before all lanes of the warp, judged by the warp's clock without searching nodes.
 
-    Shared memory is reused from cluster to cluster, so a stamp there from another cluster is out of date.
+    Clusters reuse the same shared memory, so a stamp there from another cluster is stale and counts as ordered. So does
+    a stamp with no agent and time, which records no access.
     """
     agent = agent_of(monitor, stamp) - warp.base
     if 0 <= agent < monitor.agents:
         return time_of(monitor, stamp) <= rows(warp.clock)[agent]
-    return in_shared or stamp >> TIME_SHIFT == 0
+    return in_shared or (stamp >> TIME_SHIFT) == 0
 
 
 @outlined
@@ -308,7 +344,7 @@ def distance(monitor: Any, warp: Any, lane: int, stamp: int, in_shared: bool) ->
     agent, time = agent_of(monitor, stamp) - warp.base, time_of(monitor, stamp)
     if agent != warp.index:
         return 2 if 0 <= agent < monitor.agents else 3
-    if time != pending_time(monitor) and stamp & 31 == lane:
+    if time != pending_time(monitor) and (stamp & 31) == lane:
         return 0
     return 0 if warp.split and time <= at(warp.lanes, i32)[32 * lane + (stamp & 31)] else 1
 

@@ -23,6 +23,7 @@ def operation(how: int) -> Any:
 
 @inline
 def _counters(monitor: Any, site: int, first: int) -> Any:
+    """Points to a site's counters, from the one with the index `first` in `COUNTERS` on."""
     return at(monitor.counters + 8 * (site * m.COUNTER_COUNT + first), i64)
 
 
@@ -36,35 +37,36 @@ def count_instructions(monitor: Any, site: int, count: int, lanes: int, multiply
 
 
 @outlined
-def _busiest_bank(places: Any, lanes: int, shift: int, bins: int, count_repeats: bool) -> int:
+def _busiest_bank(places: Any, lanes: int, shift: int, banks: int, count_repeats: bool) -> int:
     """Returns how many accesses the busiest bank must serve.
 
-    Memory is cut into granules of 1 << shift bytes, which are dealt out in turn to `bins` banks. Lanes that access the
+    Memory is cut into granules of 1 << shift bytes, which are dealt out in turn to the banks. Lanes that access the
     same granule count once, unless `count_repeats` is set.
     """
-    # `newest` and `older` form a linked list of lanes for each bin.
+    # For each bank, `load` counts its accesses, and `newest` and `older` form a linked list of their lanes.
     load, newest, older, most = scratch(32, i32), scratch(32, i32), scratch(32, i32), 0
-    for bin in range(hidden(32)):
-        load[bin], newest[bin] = 0, -1
+    for bank in range(hidden(32)):
+        load[bank], newest[bank] = 0, -1
     while lanes:
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
         granule = places[lane] >> shift
-        bin = granule & bins - 1
-        other = newest[bin]
-        while other >= 0 and (count_repeats or places[other] >> shift != granule):
+        bank = granule & (banks - 1)
+        other = newest[bank]
+        while other >= 0 and (count_repeats or (places[other] >> shift) != granule):
             other = older[other]
         if other < 0:
-            older[lane], newest[bin], load[bin] = newest[bin], lane, load[bin] + 1
-            most = max(most, load[bin])
+            older[lane], newest[bank], load[bank] = newest[bank], lane, load[bank] + 1
+            most = max(most, load[bank])
     return most
 
 
 @inline
 def _lanes_with(places: Any, lanes: int, shift: int, lane: int) -> Any:
+    """The mask of those `lanes` that access the same granule of 1 << shift bytes as `lane`."""
     same, granule = scratch(32, i64), places[lane] >> shift
     for other in range(hidden(32)):
-        same[other] = places[other] >> shift == granule
+        same[other] = (places[other] >> shift) == granule
     return ballot(same) & lanes
 
 
@@ -84,13 +86,17 @@ def _in_pairs(places: Any, lanes: int, distance: int) -> Any:
     """Whether every two active lanes whose numbers differ by the bit `distance` have the same address."""
     paired = True
     for lane in range(32):
-        paired &= not lanes >> lane & lanes >> (lane ^ distance) & 1 or places[lane] == places[lane ^ distance]
+        paired &= not (lanes >> lane) & (lanes >> (lane ^ distance)) & 1 or places[lane] == places[lane ^ distance]
     return paired
 
 
 @inline
 def served_together(space: int, places: Any, lanes: int, width: int, how: int) -> Any:
-    """How many consecutive lanes the hardware serves as a group: 8, 16 or 32. It is 0 if only bytes are counted."""
+    """How many consecutive lanes the hardware serves as a group: 8, 16 or 32. It is 0 if only bytes are counted.
+
+    In shared memory a group is as many lanes as fill all banks once. A load of 8 or 16 bytes doubles that if its lanes
+    read the same addresses in pairs.
+    """
     if how & m.BYTES_ONLY:
         return 0
     granule = max(width, BANK_BYTES) if space == m.SHARED else BANK_BYTES
@@ -110,22 +116,24 @@ def count_access(monitor: Any, site: int, space: int, places: Any, lanes: int, w
 
     Shared memory serves a group of lanes in as many wavefronts as the group's busiest bank has words.
     """
+    # Shared memory has a fourth operation, the asynchronous store. An operation's counters are requests [0], bytes [1],
+    # and then sectors [2] in global memory, or wavefronts [2] and bank conflicts [3] in shared memory.
     op = 3 if space == m.SHARED and how & m.ASYNCHRONOUS and how & m.WRITE else operation(how)
     counters = _counters(monitor, site, _GLOBAL + 3 * op if space == m.GLOBAL else _SHARED + 4 * op)
     for lane in range(32 if how & m.RAGGED else 0):
-        counters[1] -= (width - at(monitor.lengths, u8)[lane]) * (lanes >> lane & 1)
+        counters[1] -= (width - at(monitor.lengths, u8)[lane]) * ((lanes >> lane) & 1)
     counters[1] += width * count_ones(lanes)
     if how & m.BYTES_ONLY:
         return
     counters[0] += 1
     if space == m.GLOBAL:
-        counters[2] += _sectors(places, lanes, how & m.ATOMIC != 0)
+        counters[2] += _sectors(places, lanes, (how & m.ATOMIC) != 0)
         return
     granule, group = max(width, BANK_BYTES), served_together(space, places, lanes, width, how)
     for first in range(0, 32, group):
-        members = lanes & (1 << group) - 1 << first
+        members = lanes & (((1 << group) - 1) << first)
         wavefronts = _busiest_bank(
-            places, members, count_trailing_zeros(granule), BANK_BYTES * BANKS // granule, how & m.ATOMIC != 0
+            places, members, count_trailing_zeros(granule), BANK_BYTES * BANKS // granule, (how & m.ATOMIC) != 0
         )
         counters[2] += wavefronts
         counters[3] += max(wavefronts - 1, 0)
@@ -135,18 +143,19 @@ def count_access(monitor: Any, site: int, space: int, places: Any, lanes: int, w
 def touch(
     monitor: Any, warp: Any, op: int, site: int, lane: int, place: tuple[int, int, int], asynchronous: Any
 ) -> None:
-    """Adds a record to the trace. `op` is an index in `TRACED` plus the size of the lane's group.
+    """Adds a record to the trace.
 
-    Past the trace's limit it only counts on, so that Python can tell.
+    `op` has an index in `TRACED` in its low three bits, ORed with the result of `served_together`. Past the trace's
+    limit records are only counted, so that Python can tell that it overflowed.
     """
     if monitor.watchpoint:
-        # It is a load, or it misses the watchpoint.
+        # Skip a load, or an access that misses the watchpoint. Any other replaces the trace's one record.
         if not op & 7 or not place[1] <= monitor.watchpoint < place[1] + place[2]:
             return
         monitor.traced = 0
     if monitor.traced < monitor.trace_limit:
         entry = record(monitor.trace + monitor.traced * m.TOUCH_BYTES, m.TOUCH)
-        entry.what = place[0] << 40 | site << 24 | place[2] << 16 | op << 8 | asynchronous << 7 | lane
+        entry.what = (place[0] << 40) | (site << 24) | (place[2] << 16) | (op << 8) | (asynchronous << 7) | lane
         entry.step, entry.agent, entry.place = monitor.steps, warp.base + warp.index, place[1]
     else:
         monitor.attention = 1

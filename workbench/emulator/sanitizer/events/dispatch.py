@@ -15,6 +15,7 @@ from workbench.emulator.sanitizer.events.counting import count_access, operation
 from workbench.emulator.sanitizer.events.findings import NOWHERE, is_suspect, note, origin, place_in
 from workbench.emulator.sanitizer.events.heap import SEAT, entry, give_back_all, halt, take
 
+# An access with any of these flags cannot take `races.read_shared_quickly`.
 _UNUSUAL = m.WRITE | m.STRONG | m.PEEK | m.ONE_LANE | m.PENDING | m.COMPLETES | m.RAGGED
 
 
@@ -28,7 +29,7 @@ def _area_of(monitor: Any, warp: Any, address: int) -> Any:
         return warp.area
     low, high = 0, monitor.area_count
     while low < high:
-        middle = low + high >> 1
+        middle = (low + high) >> 1
         low, high = (middle + 1, high) if at(monitor.starts, i64)[middle] <= address else (low, middle)
     warp.area = at(monitor.areas, i64)[low - 1] if low else 0
     return warp.area if warp.area and address < record(warp.area, m.AREA).stop else 0
@@ -36,9 +37,10 @@ def _area_of(monitor: Any, warp: Any, address: int) -> Any:
 
 @outlined
 def _begin_writing(monitor: Any, area: Any) -> None:
-    """Starts to track a global area at its first write.
+    """Prepares a global area for a write. Only the first call for an area has any effect.
 
-    Reads of a large array are not remembered until then. If any were missed, the launch must start again.
+    Reads of a large array are not remembered until it is written. If any were missed, the launch must start again, so
+    the area's old bytes are saved.
     """
     if area.was_read:
         halt(monitor, m.RUN_AGAIN)
@@ -57,7 +59,7 @@ def _sanitize(
 ) -> Any:
     """Checks the lanes of an access that fall in one area for undefined values and races.
 
-    Returns the lanes that load marks.
+    Returns the mask `marked`, plus the lanes whose loaded values get a mark.
     """
     if area.space == m.GLOBAL:
         how |= m.STRONG if how & m.VOLATILE else 0
@@ -67,17 +69,19 @@ def _sanitize(
             area.was_read = 1
             return marked
     if area.space != m.LOCAL:
-        bits, start = width, area.start
-        for lane in range(hidden(32) if area.origin - start & width - 1 or area.space == m.GLOBAL else 0):
-            bits |= addresses[lane] - start if lanes >> lane & 1 else 0
+        # A cell must divide every width and offset. So OR them together, and take the lowest set bit. Offsets in shared
+        # memory are already multiples of the width, if the area's start is aligned.
+        sizes_and_offsets, start = width, area.start
+        for lane in range(hidden(32) if (area.origin - start) & (width - 1) or area.space == m.GLOBAL else 0):
+            sizes_and_offsets |= addresses[lane] - start if (lanes >> lane) & 1 else 0
         for lane in range(32 if how & m.RAGGED else 0):
-            bits |= at(monitor.lengths, u8)[lane] if lanes >> lane & 1 else 0
-        if not area.layers or count_trailing_zeros(bits) < area.shift:
-            races.narrow(monitor, area, count_trailing_zeros(bits))
+            sizes_and_offsets |= at(monitor.lengths, u8)[lane] if (lanes >> lane) & 1 else 0
+        if not area.layers or count_trailing_zeros(sizes_and_offsets) < area.shift:
+            races.narrow(monitor, area, count_trailing_zeros(sizes_and_offsets))
     if monitor.halt:
         return marked
-    plain = area.space == m.SHARED and not how & _UNUSUAL
-    if plain and races.read_shared_quickly(monitor, warp, area, addresses, lanes, width, how, site):
+    usual = area.space == m.SHARED and not how & _UNUSUAL
+    if usual and races.read_shared_quickly(monitor, warp, area, addresses, lanes, width, how, site):
         return marked
     if not how & m.WRITE or how & m.ATOMIC:
         marked = undefined.load(monitor, warp, area, addresses, lanes, width, how, site, marked)
@@ -99,7 +103,7 @@ def _report_strays(monitor: Any, warp: Any, lanes: int, site: int, marked: int) 
     note(monitor, warp, i64(m.STRAY), site, lane, i64(0), i64(0), NOWHERE)
     if not monitor.check:
         return marked
-    allowed = monitor.allowed != 0 and at(monitor.allowed, u8)[site] >> m.STRAY & 1 != 0
+    allowed = monitor.allowed != 0 and ((at(monitor.allowed, u8)[site] >> m.STRAY) & 1) != 0
     if not allowed and is_suspect(monitor, m.STRAY, site):
         return undefined.mark_lanes(monitor, marked, lanes, i64(m.SUSPECT))
     return undefined.mark_lanes(monitor, marked, lanes, origin(monitor, warp, i64(m.STRAY), site, lane, NOWHERE))
@@ -111,9 +115,10 @@ def _access(warp: Any, addresses_at: int, mask: int, width: int, how: int, site:
     The bytes of a write are in `monitor.values`.
     """
     monitor, addresses = record(warp.monitor, m.MONITOR), at(addresses_at, i64)
-    strays, places, inside = monitor.strays & mask, scratch(32, i64), scratch(32, i64)
+    # `places` gets each lane's address as the counters see it, aligned as the kernel's is.
+    strays, places, per_lane = monitor.strays & mask, scratch(32, i64), scratch(32, i64)
     left, marked, in_global, in_shared, monitor.strays = mask & ~strays, 0, 0, 0, 0
-    while left:
+    while left:  # Each round takes the lanes that fall in one area.
         found = _area_of(monitor, warp, addresses[count_trailing_zeros(left)])
         if not found:
             left &= left - 1
@@ -121,26 +126,26 @@ def _access(warp: Any, addresses_at: int, mask: int, width: int, how: int, site:
         area = record(found, m.AREA)
         start, stop = area.start, area.stop
         for lane in range(hidden(32)):
-            inside[lane] = (addresses[lane] >= start) & (addresses[lane] < stop)
-        lanes = ballot(inside) & left
+            per_lane[lane] = (addresses[lane] >= start) & (addresses[lane] < stop)
+        lanes = ballot(per_lane) & left
         left &= ~lanes
         if (monitor.counters or warp.traced) and area.space != m.LOCAL and not how & m.UNSEEN:
             in_global |= lanes if area.space == m.GLOBAL else 0
             in_shared |= lanes if area.space == m.SHARED else 0
-            modelled = area.origin
+            area_origin = area.origin
             for lane in range(hidden(32)):
-                inside[lane] = addresses[lane] - modelled
-            blend(places, inside, lanes)
+                per_lane[lane] = addresses[lane] - area_origin
+            blend(places, per_lane, lanes)
             group = served_together(area.space, places, lanes, width, how) if warp.traced else 0
             for lane in range(32 if warp.traced else 0):
-                if lanes >> lane & 1:
+                if (lanes >> lane) & 1:
                     length = i64(at(monitor.lengths, u8)[lane]) if how & m.RAGGED else width
                     place = place_in(area, addresses[lane], length)
                     thread = monitor.lane if how & m.ONE_LANE else lane
-                    touch(monitor, warp, operation(how) | group, site, thread, place, how & m.ASYNCHRONOUS != 0)
+                    touch(monitor, warp, operation(how) | group, site, thread, place, (how & m.ASYNCHRONOUS) != 0)
         if monitor.check:
             marked = _sanitize(monitor, warp, area, addresses, lanes, width, how, site, marked)
-    monitor.steps += i64(warp.traced != 0 and in_global | in_shared != 0)
+    monitor.steps += i64(warp.traced != 0 and (in_global | in_shared) != 0)
     for space, lanes in ((m.GLOBAL, in_global), (m.SHARED, in_shared)):
         if lanes and monitor.counters:
             count_access(monitor, site, space, places, lanes, width, how)
@@ -150,19 +155,19 @@ def _access(warp: Any, addresses_at: int, mask: int, width: int, how: int, site:
 def _event(warp: Any, what: int, a: int, b: int, c: int, d: int) -> int:
     """Handles anything but an access. The comment on each case lists its arguments."""
     monitor = record(warp.monitor, m.MONITOR)
-    if what == m.BEGIN:  # the cluster's place among those of the launch, and the flat index of the warp's block
+    if what == m.BEGIN:  # the cluster's position in the launch, and the flat index of the warp's block
         clocks.begin(monitor, warp, a * monitor.agents)
         warp.traced, chosen = i64(monitor.trace != 0 and not monitor.trace_blocks), at(monitor.trace_blocks, i64)
         for index in range(chosen[0] if monitor.trace_blocks else 0):
             warp.traced |= i64(chosen[1 + index] == b)
     elif what == m.TRACE:  # an op, a site, lanes, and the address of a number for each
         for lane in range(32 if warp.traced else 0):
-            if c >> lane & 1:
+            if (c >> lane) & 1:
                 touch(monitor, warp, a, b, lane, (0, at(d, i64)[lane], 0), bool_(False))
         monitor.steps += warp.traced
-    elif not monitor.check or monitor.halt:
+    elif not monitor.check or monitor.halt:  # The remaining events matter only to the sanitizer.
         pass
-    elif what == m.SYNC_LANES:  # lanes, and whether they are all that the warp has left
+    elif what == m.SYNC_LANES:  # a mask of lanes, and whether they are all of the warp's live lanes
         clocks.sync_lanes(monitor, warp, a, b != 0)
     elif what == m.ARRIVE:  # a gate, and its phase before the arrival
         clocks.arrive(monitor, warp, a, b)
@@ -180,11 +185,11 @@ def _event(warp: Any, what: int, a: int, b: int, c: int, d: int) -> int:
         clocks.wait_for_group(warp, a)
     elif what == m.TAKE_SEAT:  # a seat on an SM, which a block gets only after the one before it has exited
         clocks.acquire(monitor, warp, entry(monitor, SEAT | a)[1])
-    elif what == m.LEAVE_SEAT:
+    elif what == m.LEAVE_SEAT:  # a seat
         clocks.fence(monitor, warp, True)
         node = clocks.release(monitor, warp, entry(monitor, SEAT | a)[1])
         entry(monitor, SEAT | a)[1] = node
-    elif what == m.NOTE:  # a kind with its use above bit 8, a site, a lane, and an origin or a second site
+    elif what == m.NOTE:  # kind | (use << 8), a site, a lane, and a mark or a second site
         note(monitor, warp, a & 255, b, c, d, a >> 8, NOWHERE)
     elif what == m.ORIGIN:  # a kind, a site and a lane; returns the mark
         return int(origin(monitor, warp, a, b, c, NOWHERE))
@@ -193,6 +198,7 @@ def _event(warp: Any, what: int, a: int, b: int, c: int, d: int) -> int:
 
 @functools.cache
 def entry_points() -> tuple[Callback, Callback]:
+    """Compiles `_access` and `_event`. Native code calls them by address, through `access` and `event`."""
     return Callback(_access, "access", [m.WATCHED_WARP]), Callback(_event, "event", [m.WATCHED_WARP])
 
 

@@ -8,7 +8,7 @@ from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.clocks import SITE_SHIFT, agent_of
 from workbench.emulator.sanitizer.events.heap import FINDING, ORIGIN, entry
 
-NOWHERE = (0, 0, 0)
+NOWHERE = (0, 0, 0)  # the place of a finding that involves no memory
 
 
 @inline
@@ -23,6 +23,7 @@ def place_in(area: Any, address: int, width: int) -> tuple[int, int, int]:
 
 @inline
 def _fill(address: int, warp: Any, kind: int, site: int, lane: int, place: tuple[int, int, int]) -> Any:
+    """Writes the fields that all findings have to the record at `address`, and returns that record."""
     finding = record(address, m.FINDING)
     finding.kind, finding.site, finding.agent, finding.lane = kind, site, warp.base + warp.index, lane
     finding.area, finding.place, finding.width = place
@@ -39,8 +40,10 @@ def note(
     """
     second = other
     if kind == m.RACE:  # A race between warps needs a different cure from one between lanes, so both are kept.
-        second = other >> SITE_SHIFT & m.MAX_SITES - 1 | (agent_of(monitor, other) == warp.base + warp.index) << 16
-    seen = entry(monitor, FINDING | kind << 48 | site << 24 | second)
+        second = ((other >> SITE_SHIFT) & (m.MAX_SITES - 1)) | (
+            (agent_of(monitor, other) == warp.base + warp.index) << 16
+        )
+    seen = entry(monitor, FINDING | (kind << 48) | (site << 24) | second)
     if not seen[1] and monitor.finding_count < m.MAX_FINDINGS:
         finding = _fill(monitor.findings + monitor.finding_count * m.FINDING_BYTES, warp, kind, site, lane, place)
         finding.other, finding.how = other, how
@@ -50,11 +53,12 @@ def note(
 
 @outlined
 def origin(monitor: Any, warp: Any, kind: int, site: int, lane: int, place: tuple[int, int, int]) -> Any:
-    """Returns the mark for the undefined values that a site gets from an area.
+    """Returns the mark for the undefined values of one kind that a site gets from one area.
 
-    The first such access is kept as an example for the report.
+    The mark is an index in `monitor.origins`, where the first such access is kept as an example for the report. Once
+    the marks run out, it is UNKNOWN_ORIGIN.
     """
-    known = entry(monitor, ORIGIN | kind << 48 | site << 24 | place[0])
+    known = entry(monitor, ORIGIN | (kind << 48) | (site << 24) | place[0])
     if not known[1]:
         known[1] = m.UNKNOWN_ORIGIN
         if monitor.origin_count + 1 < m.SUSPECT:
@@ -69,7 +73,7 @@ def race_origin(
 ) -> Any:
     """Returns the mark for a load whose race is reported only if its value is used."""
     count, mark = monitor.origin_count, origin(monitor, warp, i64(m.RACE), site, lane, place)
-    if mark > count:
+    if mark > count:  # The origin is new.
         example = record(monitor.origins + mark * m.FINDING_BYTES, m.FINDING)
         example.other, example.how = other, how
     return mark
@@ -77,7 +81,10 @@ def race_origin(
 
 @inline
 def is_suspect(monitor: Any, kind: int, site: int) -> Any:
-    """Whether this is the faulty load that will be reported. Its value is followed, to say whether it is used."""
+    """Whether this is the faulty load that will be reported, which is the first one to ask.
+
+    Its value gets the mark SUSPECT, so that the report can say whether the value is used.
+    """
     if not monitor.suspect:
-        monitor.suspect = kind << 24 | site
-    return monitor.suspect == kind << 24 | site
+        monitor.suspect = (kind << 24) | site
+    return monitor.suspect == ((kind << 24) | site)

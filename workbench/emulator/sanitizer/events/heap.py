@@ -10,7 +10,7 @@ from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.sanitizer.events import state as m
 
 _CHUNK_BYTES = 2**14
-_HEADER_BYTES = 16
+_HEADER_BYTES = 16  # before each allocation, to hold its size
 # The top bits of a key in the hash table say what it stands for.
 LEARNED, GATE, ORIGIN, FINDING, SEAT = (tag << 60 for tag in range(1, 6))
 
@@ -36,6 +36,7 @@ def take(monitor: Any, size: int) -> Any:
 
 @outlined
 def give_back(monitor: Any, address: int) -> None:
+    """Frees what `take` returned. An address of 0 is ignored."""
     if address:
         monitor.held -= at(address - _HEADER_BYTES, i64)[0]
         free(address - _HEADER_BYTES)
@@ -47,11 +48,11 @@ def reserve(monitor: Any, size: int) -> Any:
 
     Pieces come from chunks, and each chunk starts with the address of the one before.
     """
-    size = size + 7 & -8
+    size = (size + 7) & -8  # rounds up to whole words
     if monitor.chunk_left < size:
         chunk = take(monitor, 8 + size + _CHUNK_BYTES)
         if not chunk:
-            return monitor.spare
+            return monitor.spare  # The monitor has halted, but the caller still needs somewhere to write.
         at(chunk, i64)[0], monitor.chunk, monitor.chunk_left = monitor.chunk, chunk, size + _CHUNK_BYTES
     monitor.chunk_left -= size
     return monitor.chunk + 8 + monitor.chunk_left
@@ -59,15 +60,19 @@ def reserve(monitor: Any, size: int) -> Any:
 
 @inline
 def _probe(table: int, size: int, key: int) -> Any:
-    index = (key ^ key >> 24) * 0x1E3779B97F4A7C15 >> 24 & size - 1
+    """Finds by linear probing the (key, value) pair that holds a key, or the empty one where it belongs."""
+    index = (((key ^ (key >> 24)) * 0x1E3779B97F4A7C15) >> 24) & (size - 1)
     while at(table, i64)[2 * index] != key and at(table, i64)[2 * index]:
-        index = index + 1 & size - 1
+        index = (index + 1) & (size - 1)
     return at(table + 16 * index, i64)
 
 
 @outlined
 def entry(monitor: Any, key: int) -> Any:
-    """Points to a key and its value in the hash table. A new key's value is 0, and the next call may move the entry."""
+    """Points to a key's (key, value) pair in the hash table, and adds the key with the value 0 if it is new.
+
+    The table may grow, so the pointer is valid only until the next call.
+    """
     if 2 * monitor.table_count >= monitor.table_size:
         size = max(2 * monitor.table_size, 64)
         table, old = take(monitor, 16 * size), at(monitor.table, i64)
@@ -86,6 +91,7 @@ def entry(monitor: Any, key: int) -> Any:
 
 @inline
 def give_back_all(monitor: Any) -> None:
+    """Frees the hash table and all that `reserve` has handed out."""
     give_back(monitor, monitor.table)
     while monitor.chunk:
         chunk, monitor.chunk = monitor.chunk, at(monitor.chunk, i64)[0]

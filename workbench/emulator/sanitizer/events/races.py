@@ -1,13 +1,18 @@
 """Finds data races, with shadow memory that remembers the latest accesses to each place.
 
-An area is cut into *cells* as narrow as its narrowest access. Each *layer* of its shadow has one word for each cell,
-and is allocated when first needed. The layers hold, in order: the stamp of the latest plain write; a pair of stamps for
-the strong writes, or writes of the same value, since then; a mask of the warps that wrote that value; the node that
-strong writes published; and pairs of stamps for reads. Shared memory has a pair of reads for each warp and each
-warpgroup, and global memory has one pair in all.
+An area is cut into *cells* as narrow as its narrowest access. Its shadow memory is a set of *layers*, each with one
+word for every cell. A layer is allocated when it is first needed.
 
-A *pair* keeps the latest access and one that is unordered with it, preferring one from further away: another
-cluster over another warp, and another warp over another lane. `clocks.py` defines stamps and nodes.
+    WRITE           the stamp of the latest plain write. Its flag SEVERAL says that the next three entries are in use.
+    _OTHER_WRITES   a pair of stamps for the writes since then that were strong, or that stored the same value
+    _WRITERS        a mask of the warps that stored that same value
+    _NODE           the node that the strong writes published
+    _READS          pairs of stamps for reads: in shared memory one for each warp and warpgroup, and otherwise just one
+
+A *pair* is two adjacent layers. It keeps the latest access, and an earlier one that is unordered with it. For the
+earlier one it prefers the furthest away: another cluster over another warp, and another warp over another lane.
+
+`clocks.py` defines stamps and nodes. Below, `mine` is the stamp of the access that is being checked.
 """
 
 from typing import Any
@@ -25,8 +30,10 @@ from workbench.emulator.sanitizer.events.findings import is_suspect, note, place
 from workbench.emulator.sanitizer.events.heap import give_back, take
 
 WRITE, _OTHER_WRITES, _WRITERS, _NODE, _READS = 0, 1, 3, 4, 5
-_SITE = m.MAX_SITES - 1 << SITE_SHIFT
+# Masks for parts of a stamp: its site; its agent, time and SEVERAL; and its agent, time and lane.
+_SITE = (m.MAX_SITES - 1) << SITE_SHIFT
 _WHO_AND_WHEN = -(1 << TIME_SHIFT) | SEVERAL
+_LANE_AND_WHEN = -(1 << TIME_SHIFT) | 31
 
 
 @inline
@@ -36,7 +43,8 @@ def _layer_count(monitor: Any, area: Any) -> Any:
 
 @inline
 def _cell_count(area: Any, shift: int) -> Any:
-    return (area.stop - area.start + m.LANE_BYTES >> shift) + 1
+    """The length of a layer. It has spare cells, for an access that runs past the area's end."""
+    return ((area.stop - area.start + m.LANE_BYTES) >> shift) + 1
 
 
 @outlined
@@ -47,17 +55,20 @@ def _new_layer(monitor: Any, area: Any, number: int) -> Any:
 
 @inline
 def _layer(monitor: Any, area: Any, number: int) -> Any:
+    """The address of a layer, which is allocated on first use. It is 0 if there is no memory."""
     return at(area.layers, i64)[number] or _new_layer(monitor, area, i64(number))
 
 
 @inline
 def get(area: Any, number: int, cell: int) -> Any:
+    """What layer `number` holds for a cell. A layer that is not allocated holds zeros."""
     layer = at(area.layers, i64)[number]
     return at(layer, i64)[cell] if layer else 0
 
 
 @inline
 def _put(monitor: Any, area: Any, number: int, cell: int, value: int) -> None:
+    """Sets a cell's word in layer `number`. Storing 0 allocates no layer."""
     if get(area, number, cell) != value and _layer(monitor, area, number):
         at(at(area.layers, i64)[number], i64)[cell] = value
 
@@ -71,8 +82,8 @@ def narrow(monitor: Any, area: Any, shift: int) -> None:
         if old:
             new = at(area.layers, i64)[number] = take(monitor, 8 * _cell_count(area, shift))
             for cell in range(_cell_count(area, shift) if new else 0):
-                if at(old, i64)[cell >> area.shift - shift]:
-                    at(new, i64)[cell] = at(old, i64)[cell >> area.shift - shift]
+                if at(old, i64)[cell >> (area.shift - shift)]:
+                    at(new, i64)[cell] = at(old, i64)[cell >> (area.shift - shift)]
             give_back(monitor, old)
     area.shift = shift
 
@@ -106,8 +117,9 @@ def drop_empty_reads(monitor: Any, area: Any) -> None:
 
 @inline
 def cells_of(monitor: Any, area: Any, address: int, lane: int, width: int, how: int) -> Any:
+    """The range of the cells that one lane's access covers."""
     length = at(monitor.lengths, u8)[lane] if how & m.RAGGED else width
-    return range(address - area.start >> area.shift, address - area.start + length >> area.shift)
+    return range((address - area.start) >> area.shift, (address - area.start + length) >> area.shift)
 
 
 @inline
@@ -118,12 +130,16 @@ def _stamp(monitor: Any, warp: Any, how: int, site: int) -> Any:
         agent, time = warp.group, warp.committed + 1
     elif how & m.BY_SIGNAL:
         agent, time = warp.signal, warp.signal_time
-    return clocks.stamp_of(monitor, warp.base + agent, time) | site << SITE_SHIFT | (STRONG if how & m.STRONG else 0)
+    return clocks.stamp_of(monitor, warp.base + agent, time) | (site << SITE_SHIFT) | (STRONG if how & m.STRONG else 0)
 
 
 @outlined
 def _remember_in_pair(monitor: Any, warp: Any, area: Any, pair: int, cell: int, mine: int) -> None:
-    """Remembers an access in a pair."""
+    """Makes `mine` the latest access of a pair.
+
+    The one that it displaces takes the second place, if it is unordered with `mine` and at least as far away as the
+    access there.
+    """
     latest, lane, in_shared = get(area, pair, cell), mine & 31, area.space == m.SHARED
     away = clocks.distance(monitor, warp, lane, latest, in_shared) if (latest ^ mine) & ~_SITE and latest else 0
     if away and away >= clocks.distance(monitor, warp, lane, get(area, pair + 1, cell), in_shared):
@@ -136,7 +152,7 @@ def _conflict(monitor: Any, warp: Any, area: Any, pair: int, cell: int, mine: in
     """Returns the stamp in a pair that races with this access, or 0. Only stamps with the flags `needs` count."""
     for number in range(pair, pair + 2):
         other = get(area, number, cell)
-        races = other != 0 and other & needs == needs and not other & mine & STRONG
+        races = other != 0 and (other & needs) == needs and not other & mine & STRONG
         if races and not ordered(monitor, warp, mine & 31, other, area.space == m.SHARED):
             return other
     return 0
@@ -151,13 +167,14 @@ def _racing_write(monitor: Any, warp: Any, area: Any, cell: int, mine: int, how:
         return other
     writers = get(area, _WRITERS, cell)
     if writers:  # If several writes stored the same value, it is enough to be ordered after one.
-        any_before = writers >> (warp.index & 63) & 1 != 0
+        any_before = ((writers >> (warp.index & 63)) & 1) != 0
         for number in range(_OTHER_WRITES, _OTHER_WRITES + 2):
             also = get(area, number, cell)
             any_before |= also != 0 and ordered(monitor, warp, lane, also, in_shared)
         if any_before and not how & m.STRONG:
             return 0
     if not how & m.STRONG:
+        # A plain read races with strong writes too.
         return other or _conflict(monitor, warp, area, _OTHER_WRITES, cell, mine, i64(STRONG))
     _observe(monitor, warp, area, cell, how)
     return other
@@ -165,7 +182,10 @@ def _racing_write(monitor: Any, warp: Any, area: Any, cell: int, mine: int, how:
 
 @outlined
 def _observe(monitor: Any, warp: Any, area: Any, cell: int, how: int) -> None:
-    """Forgets the strong writes that a strong read has seen, since what follows the read cannot race with them."""
+    """Lets a strong read see a cell's strong writes, and acquire what they published.
+
+    Their stamps are forgotten, since what follows the read cannot race with them.
+    """
     for number in range(_OTHER_WRITES, _OTHER_WRITES + 2):
         if get(area, number, cell) & STRONG:
             _put(monitor, area, number, cell, i64(0))
@@ -176,15 +196,19 @@ def _observe(monitor: Any, warp: Any, area: Any, cell: int, how: int) -> None:
 @outlined
 def _report(monitor: Any, warp: Any, area: Any, address: int, width: int, mine: int, other: int, how: int) -> Any:
     """Records a race. Returns the mark to give to a load's value, or 0."""
-    site, place = mine >> SITE_SHIFT & m.MAX_SITES - 1, place_in(area, address, width)
+    site, place = (mine >> SITE_SHIFT) & (m.MAX_SITES - 1), place_in(area, address, width)
     agent = clocks.agent_of(monitor, other) - warp.base
     if area.in_step and agent == warp.index:
         return 0
+    # A Triton thread may repeat another's load and drop the value. So within a cluster, a load that races with an
+    # earlier write is only marked, and is reported if its value is used. A write that races with an earlier load is let
+    # pass.
     if how & m.REPLICATED and not how & m.OTHER_WRITES and area.space == m.GLOBAL and 0 <= agent < monitor.readers:
         return 0 if how & m.WRITE else race_origin(monitor, warp, site, mine & 31, other, how, place)
     note(monitor, warp, i64(m.RACE), site, mine & 31, other, how, place)
     allowed = at(monitor.allowed, u8)
-    if monitor.allowed and (allowed[site] | allowed[other >> SITE_SHIFT & m.MAX_SITES - 1]) >> m.RACE & 1:
+    # If the user allows races at either site, the loaded value is not followed.
+    if monitor.allowed and ((allowed[site] | allowed[(other >> SITE_SHIFT) & (m.MAX_SITES - 1)]) >> m.RACE) & 1:
         return 0
     return m.SUSPECT if not how & (m.WRITE | m.ASYNCHRONOUS | m.PEEK) and is_suspect(monitor, m.RACE, site) else 0
 
@@ -201,40 +225,49 @@ def _note_shared_read(monitor: Any, warp: Any, how: int, stamp: int) -> Any:
 def read_shared_quickly(
     monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int
 ) -> Any:
-    """The fast path for the usual shared read, whose bytes are all defined and ordered after their writes.
+    """Checks and remembers the usual shared read, whose bytes are all defined and ordered after their writes.
 
-    For any other read it returns False, and `read` takes over.
+    This is the fast path. For any other read it returns False, and `read` takes over.
     """
     stamp = _stamp(monitor, warp, how, site)
     pair, layers = _note_shared_read(monitor, warp, how, stamp), at(area.layers, i64)
     if not (layers[WRITE] and layers[pair] and _layer(monitor, area, pair + 1)):
         return False
     writes, latest, earlier = at(layers[WRITE], i64), at(layers[pair], i64), at(layers[pair + 1], i64)
-    # The range of this warp's stamps since its lanes last synchronised. Those of copies in flight come last.
-    first = clocks.stamp_of(monitor, warp.base + warp.index, clocks.rows(warp.clock)[warp.index] + 1)
-    in_flight = clocks.stamp_of(monitor, warp.base + warp.index, clocks.pending_time(monitor)) - first
-    start, shift, marks, low, high, trusted, before, same = area.start, area.shift, area.marks, 0, 0, 0, 0, 0
+    # This warp's stamps since its lanes last synchronised start at `unsynced`. Those of its copies in flight are the
+    # highest, and start `to_in_flight` above that.
+    unsynced = clocks.stamp_of(monitor, warp.base + warp.index, clocks.rows(warp.clock)[warp.index] + 1)
+    to_in_flight = clocks.stamp_of(monitor, warp.base + warp.index, clocks.pending_time(monitor)) - unsynced
+    start, shift, marks = area.start, area.shift, area.marks
+    low_marks = high_marks = checked_write = last_address = run_length = 0
     for lane in range(hidden(32)):
-        offset, repeats = addresses[lane] - start, addresses[lane] == before
-        same, before = same + 1 if repeats else 0, addresses[lane]
-        if same > 1 or not lanes >> lane & 1:  # A pair has room for only two lanes that read one address.
+        offset, repeats = addresses[lane] - start, addresses[lane] == last_address
+        run_length, last_address = run_length + 1 if repeats else 0, addresses[lane]
+        if run_length > 1 or not (lanes >> lane) & 1:  # A pair has room for only two lanes that read one address.
             continue
-        low, high, cell = low | at(marks + offset, i64)[0], high | at(marks + offset, i64)[1], offset >> shift
+        low_marks, high_marks, cell = (
+            low_marks | at(marks + offset, i64)[0],
+            high_marks | at(marks + offset, i64)[1],
+            offset >> shift,
+        )
         while True:
-            if writes[cell] & _WHO_AND_WHEN != trusted:
-                trusted = writes[cell] & _WHO_AND_WHEN
-                if trusted & SEVERAL or not before_warp(monitor, warp, trusted, True):
+            # Neighbouring cells mostly have the same writer and time, which need only one check.
+            if (writes[cell] & _WHO_AND_WHEN) != checked_write:
+                checked_write = writes[cell] & _WHO_AND_WHEN
+                if checked_write & SEVERAL or not before_warp(monitor, warp, checked_write, True):
                     return False
-            kept = latest[cell]
-            if u64(kept - first) < u64(in_flight + (1 << TIME_SHIFT)):
-                if kept - first >= in_flight:
+            displaced = latest[cell]
+            # If another lane has read the cell since the warp synchronised, that read stays in the pair.
+            if u64(displaced - unsynced) < u64(to_in_flight + (1 << TIME_SHIFT)):
+                if displaced - unsynced >= to_in_flight:
                     return False
-                if kept & 31 != lane:
-                    earlier[cell] = kept
+                if (displaced & 31) != lane:
+                    earlier[cell] = displaced
             latest[cell], cell = stamp | lane, cell + 1
-            if cell << shift >= offset + width:
+            if (cell << shift) >= offset + width:
                 break
-    return low << 8 * (8 - min(width, 8)) == 0 and (width <= 8 or high == 0)
+    # Sixteen marks were read for each lane. Those past `width` do not count.
+    return (low_marks << (8 * (8 - min(width, 8)))) == 0 and (width <= 8 or high_marks == 0)
 
 
 @inline
@@ -254,7 +287,7 @@ def read(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: 
         for cell in cells_of(monitor, area, addresses[lane], lane, width, how):
             if how & m.COMPLETES:  # A copy's read was checked when it started. Now it only gets its real time.
                 for number in range(pair, pair + 2):
-                    if get(area, number, cell) & (-(1 << TIME_SHIFT) | 31) == in_flight | mine & 31:
+                    if (get(area, number, cell) & _LANE_AND_WHEN) == (in_flight | (mine & 31)):
                         _put(monitor, area, number, cell, mine)
                 continue
             written = get(area, WRITE, cell)
@@ -262,7 +295,7 @@ def read(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: 
                 other = _racing_write(monitor, warp, area, cell, mine, how)
                 mark = _report(monitor, warp, area, addresses[lane], width, mine, other, how) if other else 0
                 if mark:
-                    racing = max(racing >> 32, mark) << 32 | racing & 0xFFFFFFFF | 1 << lane
+                    racing = (max(racing >> 32, mark) << 32) | (racing & 0xFFFFFFFF) | (1 << lane)
             if not how & m.PEEK:
                 _remember_in_pair(monitor, warp, area, pair, cell, mine)
     return racing
@@ -270,10 +303,15 @@ def read(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: 
 
 @outlined
 def _same_value(monitor: Any, area: Any, addresses: Any, lanes: int, lane: int, cell: int, earlier: int) -> bool:
-    """Whether a lane writes to a cell what is there, or what an earlier lane of this access is about to put there."""
-    offset, other = area.start + (cell << area.shift) - addresses[lane], earlier & 31
-    together = other < lane and lanes >> other & 1 != 0 and addresses[other] == addresses[lane]
-    old = at((monitor.values + m.LANE_BYTES * other if together else addresses[lane]) + offset, u8)
+    """Whether a lane's write leaves a cell's value as the write with the stamp `earlier` made it.
+
+    That value is in memory, unless `earlier` is a lower lane of this same access, which has not been carried out yet.
+    """
+    offset, earlier_lane = area.start + (cell << area.shift) - addresses[lane], earlier & 31
+    same_access = (
+        earlier_lane < lane and ((lanes >> earlier_lane) & 1) != 0 and addresses[earlier_lane] == addresses[lane]
+    )
+    old = at((monitor.values + m.LANE_BYTES * earlier_lane if same_access else addresses[lane]) + offset, u8)
     new = at(monitor.values + m.LANE_BYTES * lane + offset, u8)
     differences = 0
     for byte in range(1 << area.shift):
@@ -285,7 +323,7 @@ def _same_value(monitor: Any, area: Any, addresses: Any, lanes: int, lane: int, 
 def _warp_bits(monitor: Any, warp: Any, stamp: int) -> Any:
     """A mask with a bit for this warp and one for the stamp's warp. If that is in another cluster, all bits are set."""
     other = clocks.agent_of(monitor, stamp) - warp.base
-    return 1 << (other & 63) | 1 << (warp.index & 63) if 0 <= other < monitor.agents else -1
+    return (1 << (other & 63)) | (1 << (warp.index & 63)) if 0 <= other < monitor.agents else -1
 
 
 @outlined
@@ -299,7 +337,11 @@ def _remember_same_value(monitor: Any, warp: Any, area: Any, cell: int, mine: in
 
 @outlined
 def _write_strongly(monitor: Any, warp: Any, area: Any, cell: int, mine: int, how: int, joins: bool) -> None:
-    """Remembers a strong write. It `joins` the earlier ones if it stores the same value and is unordered with them."""
+    """Remembers a strong write, and publishes its node.
+
+    `joins` says that it stores the same value as the earlier writes and is unordered with them, so that a reader need
+    be ordered after only one of them.
+    """
     writers, latest, monitor.has_atomics = get(area, _WRITERS, cell), get(area, _OTHER_WRITES, cell), 1
     if how & m.OBSERVES:
         _observe(monitor, warp, area, cell, how)
@@ -316,9 +358,10 @@ def _write_strongly(monitor: Any, warp: Any, area: Any, cell: int, mine: int, ho
 
 @inline
 def _unsettled_reads(monitor: Any, warp: Any, area: Any) -> Any:
-    """Lists in `monitor.spare` the pairs that may hold a read which is unordered with this warp, and counts them.
+    """Lists the pairs that may hold a read which is unordered with this warp, and returns how many there are.
 
-    Most readers of shared memory have been waited for since their last read.
+    The list is in `monitor.spare`. It saves a write from checking every reader of shared memory, since most have been
+    waited for since their last read.
     """
     in_shared, count = area.space == m.SHARED, 0
     for reader in range(monitor.readers if in_shared else 1):
@@ -331,16 +374,22 @@ def _unsettled_reads(monitor: Any, warp: Any, area: Any) -> Any:
 
 @inline
 def _decided_later(monitor: Any, written: int, mine: int, how: int) -> Any:
-    """Whether two threads' copies are both in flight. Only their completion shows if they bring the same value."""
-    both_in_flight = clocks.time_of(monitor, written) == clocks.pending_time(monitor) and how & m.PENDING != 0
-    return both_in_flight and (written ^ mine) & (-(1 << TIME_SHIFT) | 31) != 0
+    """Whether this write and the earlier one are copies by different threads, and both are in flight.
+
+    They do not race if they bring the same value, which only their completion shows.
+    """
+    both_in_flight = clocks.time_of(monitor, written) == clocks.pending_time(monitor) and (how & m.PENDING) != 0
+    return both_in_flight and ((written ^ mine) & _LANE_AND_WHEN) != 0
 
 
 @inline
 def _is_lone_read(monitor: Any, warp: Any, area: Any, pair: int, cell: int) -> Any:
-    """Whether a pair's read cannot be Triton's repeat of another. A recent write may have cleared that other one."""
+    """Whether a pair's read is surely the only one, so that it cannot be a Triton thread's repeat of another's.
+
+    An empty second place does not prove that if there was a recent write, which may have cleared the other read.
+    """
     written = get(area, WRITE, cell)
-    recent = written & SEVERAL != 0 or not before_warp(monitor, warp, written, area.space == m.SHARED)
+    recent = (written & SEVERAL) != 0 or not before_warp(monitor, warp, written, area.space == m.SHARED)
     return not recent and not get(area, pair + 1, cell)
 
 
@@ -369,16 +418,17 @@ def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: 
         lanes &= lanes - 1
         mine = stamp | (monitor.lane if how & m.ONE_LANE else lane)
         for cell in cells_of(monitor, area, addresses[lane], lane, width, how & ~m.RAGGED):
+            # First, the earlier writes. `other` becomes the stamp of one that races.
             written, other = writes[cell], 0
             in_flight = clocks.time_of(monitor, written) == clocks.pending_time(monitor)
-            if in_flight and how & m.COMPLETES:
+            if in_flight and how & m.COMPLETES:  # The copy was checked when it started, and now gets its real time.
                 writes[cell] = mine
                 continue
             if not before_warp(monitor, warp, written, in_shared) and not _decided_later(monitor, written, mine, how):
                 other = 0 if ordered(monitor, warp, mine & 31, written, in_shared) else written
 
             # Unordered writes of the same value are no race.
-            repeats = other != 0 or (written & SEVERAL != 0 and get(area, _WRITERS, cell) != 0)
+            repeats = other != 0 or ((written & SEVERAL) != 0 and get(area, _WRITERS, cell) != 0)
             plain = not in_flight and not how & m.STRONG
             if repeats and plain and _same_value(monitor, area, addresses, mask, lane, cell, written):
                 if not how & m.PENDING:
@@ -388,10 +438,12 @@ def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: 
                 other = other or _conflict(monitor, warp, area, i64(_OTHER_WRITES), cell, mine, i64(0))
             if other:
                 _report(monitor, warp, area, addresses[lane], width, mine, other, how | m.OTHER_WRITES)
-            latest = get(area, _OTHER_WRITES, cell) if how & (m.STRONG | m.ATOMIC) == m.STRONG else 0
+            # A strong store, but not an atomic, may join earlier writes of the same value: see `_write_strongly`.
+            latest = get(area, _OTHER_WRITES, cell) if (how & (m.STRONG | m.ATOMIC)) == m.STRONG else 0
             joins = latest != 0 and _same_value(monitor, area, addresses, mask, lane, cell, latest)
             joins = joins and (repeats or not ordered(monitor, warp, mine & 31, latest, in_shared))
 
+            # Second, the earlier reads. A plain write takes their place, so it clears them.
             for index in range(0 if joins else pair_count):
                 pair = i64(at(monitor.spare, i32)[index])
                 settled = in_shared and before_warp(monitor, warp, get(area, pair, cell), in_shared)
@@ -404,6 +456,7 @@ def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: 
                 if other or not how & m.STRONG:
                     _clear(area, pair, pair + 2, cell)
 
+            # Third, remember this write.
             if how & m.STRONG:
                 _write_strongly(monitor, warp, area, cell, mine, how, joins)
                 continue

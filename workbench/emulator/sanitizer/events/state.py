@@ -10,7 +10,7 @@ STRONG = 2  # It is atomic, relaxed, acquiring or releasing. Two strong accesses
 VOLATILE = 4  # It is strong if it turns out to be to global memory.
 ATOMIC = 8
 OBSERVES = 16  # It is an atomic whose result is used, so the thread learns of earlier strong writes.
-SIGNALS = 32  # It is strong and may hand data over. That excludes only an atomic on floats whose result is dropped.
+SIGNALS = 32  # It may hand data to other threads. Any strong access may, but a float atomic whose result is unused.
 # An asynchronous access is reported twice, when it starts and when it completes.
 PENDING = 64  # This is the start.
 COMPLETES = 128  # This is the completion.
@@ -27,26 +27,40 @@ MATRIX = 4096  # The addresses are the rows of an ldmatrix or stmatrix.
 BYTES_ONLY = 16384  # Only its bytes are counted, since the hardware's requests are not documented.
 UNSEEN = 32768  # It is neither counted nor traced.
 PEEK = 65536  # It is checked against earlier writes, but not remembered.
-REPLICATED = 524288  # It is Triton's, whose threads may repeat each other's loads and drop what they get.
+REPLICATED = 524288  # It is in a Triton kernel, where a thread may repeat another's load and drop the value.
 OTHER_WRITES = 1048576  # Only in a finding: the access that this write races with is a write too.
 
 # The events other than accesses. `dispatch._event` describes their arguments.
 BEGIN, SYNC_LANES, ARRIVE, PASS, FENCE, COMMIT_GROUP, WAIT_GROUP, SIGNAL, WAIT_COPIED, NOTE, ORIGIN, TRACE = range(12)
+# A seat is the room for one cluster on the GPU. Clusters that take the same seat run one after another. Seats are
+# modelled only for a kernel that reads %smid or %warpid.
 TAKE_SEAT, LEAVE_SEAT = range(12, 14)
 # A gate is any barrier or mbarrier. A named barrier's gate is 16 * rank + number; an mbarrier's is `mbarrier_gate`.
 CLUSTER_GATE, FIRST_MBARRIER_GATE = 256, 257
 SIGNALS_PER_BLOCK = 16  # The copies of this many mbarriers are told apart. Further mbarriers share their clocks.
 
-# The kinds of findings: the use of an undefined value; a lane that is not in its own member mask; members that pass
-# different masks; a warp whose lanes wait at different barrier instructions; the use of a wgmma's result before its
-# wait; and an access to the shared memory of a block that has exited.
-UNDEFINED, OWN_LANE_MISSING, MASKS_DIFFER, SPLIT_BARRIER, IN_FLIGHT, OWNER_GONE = range(6)
-# These kinds are also origins of undefined values: a load from out of bounds; a race; memory that nothing has written;
-# a shuffle from an absent lane; a spec kernel's value made while its lane was masked off; and a register never set.
-STRAY, RACE, UNWRITTEN, ABSENT, MASKED, UNSET = range(6, 12)
+# The kinds of findings.
+(
+    UNDEFINED,  # the use of an undefined value
+    OWN_LANE_MISSING,  # a lane that is not in its own member mask
+    MASKS_DIFFER,  # members that pass different masks
+    SPLIT_BARRIER,  # a warp whose lanes wait at different barrier instructions
+    IN_FLIGHT,  # the use of a wgmma's result before its wait
+    OWNER_GONE,  # an access to the shared memory of a block that has exited
+) = range(6)
+# These kinds are also origins of undefined values.
+(
+    STRAY,  # a load from out of bounds
+    RACE,
+    UNWRITTEN,  # memory that nothing has written
+    ABSENT,  # a shuffle from a lane that takes no part
+    MASKED,  # a spec kernel's value that was made while its lane was masked off
+    UNSET,  # a register that was never set
+) = range(6, 12)
 # The uses at which an undefined value is reported.
 TO_GLOBAL, TO_ADDRESS, TO_BRANCH, TO_ATOMIC, TO_OPERAND = range(5)
-# The reasons for which the monitor halts.
+# The reasons for which the monitor halts: it missed reads of an array that is now written; its heap cannot grow; or a
+# time or an agent's number no longer fits in a stamp.
 RUN_AGAIN, NO_MEMORY, TOO_LONG = range(1, 4)
 
 # Each byte of a value has a mark. It is 0 if the byte is defined, and otherwise the number of its origin or one of
@@ -70,36 +84,58 @@ COUNTERS = (
 
 MONITOR = fields(
     *("access", "event"),  # the entry points
-    *("check", "counters", "trace", "traced", "trace_limit", "trace_blocks", "watchpoint", "steps", "allowed"),
+    *("check", "counters"),  # whether it sanitizes; the table of counters, or 0
+    *("trace", "traced", "trace_limit"),  # the trace, its length so far, and its capacity
+    *("trace_blocks", "watchpoint"),  # if set, only these blocks are traced, or only the last write to this address
+    "steps",  # numbers the traced instructions
+    "allowed",  # for each site, a bit for each kind of finding that the user allows there
     # A cluster's agents are its warps, its warpgroups and its mbarriers' copies, in that order. The first `readers` of
     # them, the warps and warpgroups, each have their own record of reads from shared memory.
     *("agents", "readers", "time_bits"),
-    *("starts", "areas", "area_count", "keeps_old"),  # the areas, in the order of their starts
+    *("starts", "areas", "area_count"),  # the areas, in the order of their starts
+    "keeps_old",  # whether an area's bytes are saved before its first write, in case the launch must start again
     *("marks", "values", "lengths", "lane", "strays"),  # details of the access that is being reported
-    *("findings", "finding_count", "origins", "origin_count", "suspect", "halt", "attention"),
+    *("findings", "finding_count", "origins", "origin_count"),
+    "suspect",  # the kind and site of the faulty load whose value is being followed
+    *("halt", "attention"),  # the reason for which the monitor has halted; whether Python must review it
     *("signalled", "has_atomics"),  # whether any strong write may have handed data over; whether there was any
     *("table", "table_size", "table_count", "chunk", "chunk_left", "spare", "held", "most_held"),  # the heap
     *("nodes", "search_root", "search_base", "search_top", "searches"),  # for `clocks._reaches`
 )
 WATCHED_WARP = fields(
-    # `base` is the launch-wide number of its cluster's first agent, and `index` and `group` are its own and its
-    # warpgroup's numbers in the cluster.
-    *("monitor", "slot", "index", "group", "base", "traced"),
-    # `times` has the time of each agent's latest shared read, or latest copy.
-    *("time", "clock", "copied", "times", "lanes", "split"),
-    *("committed", "signal", "signal_time", "acquired", "published", "published_after", "area"),
+    *("monitor", "slot"),  # `slot` tells the resident clusters apart. It is not a register's slot.
+    *("index", "group"),  # its own and its warpgroup's agent numbers within the cluster
+    "base",  # the launch-wide number of its cluster's first agent
+    "traced",  # whether its block is traced
+    *("time", "clock"),  # its own time, and its vector clock
+    "copied",  # for each mbarrier's agent, the time of the latest `cp.async` of this warp that it has completed
+    "times",  # shared by the cluster: the time of each agent's latest shared read, or latest copy
+    *("lanes", "split"),  # a clock for each lane, and whether those are in use: see `clocks.sync_lanes`
+    "committed",  # how many groups of wgmmas it has committed
+    *("signal", "signal_time"),  # the agent and the time of the copies that are completing
+    *("acquired", "published", "published_after"),  # its latest nodes, kept to save work: see `clocks.release`
+    "area",  # the area of its latest access, which is tried first
 )
-# An area is a stretch of watched host memory. Its addresses minus `origin` are aligned as the kernel's are.
+# An area is a stretch of watched host memory.
 AREA = fields(
-    *("start", "stop", "space", "origin", "pitch", "number", "marks", "in_step"),
+    *("start", "stop", "space"),
+    "origin",  # Host addresses minus this are aligned as the kernel's addresses are.
+    "pitch",  # the bytes from one block's or thread's copy of the array to the next
+    "number",  # its index in `Areas.regions`
+    "marks",  # the marks of its bytes, or 0 in global memory
+    "in_step",  # whether the lanes of one warp are taken not to race in it
     *("unwritten", "unwritten_start", "unwritten_count"),  # a bit for each byte from that address on: see `Unwritten`
     *("item_bytes", "padding"),  # For an array of structs: which addresses, modulo the struct's size, are in no field.
-    *("tracked", "was_read", "old", "shift", "layers"),  # A cell has 1 << shift bytes: see `races.py`.
-    "behind",  # the area two before this one in the same argument, until this one is written
+    *("tracked", "was_read"),  # whether its reads are remembered; whether it was read while they were not
+    "old",  # a copy of its bytes from before its first write, or 0
+    *("shift", "layers"),  # its shadow memory, whose cells have 1 << shift bytes: see `races.py`
+    "behind",  # the area two before it in the same argument. Its own first write frees that one's empty read layers.
 )
+# `other` is the stamp of a race's earlier access, the mark of an undefined value, or a second site. `how` is a race's
+# access flags, or the use (TO_*) of an undefined value. The last three fields are those of `findings.place_in`.
 FINDING = fields("kind", "site", "other", "how", "agent", "lane", "area", "place", "width")
-# A touch is one record of the trace. From its top bit down, `what` holds the area, the site, the size, the operation,
-# whether it is asynchronous, and the lane.
+# A touch is one record of the trace. `what` holds the area's number from bit 40, the site from bit 24, the size from
+# bit 16, the operation from bit 8 (see `counting.touch`), whether it is asynchronous in bit 7, and the lane from bit 0.
 TOUCH = fields("step", "what", "agent", "place")
 
 WATCHED_WARP_BYTES, FINDING_BYTES, TOUCH_BYTES, COUNTER_COUNT = (
@@ -112,7 +148,7 @@ WATCHED_WARP_BYTES, FINDING_BYTES, TOUCH_BYTES, COUNTER_COUNT = (
 
 def atomic(*, used: bool, on_floats: bool) -> int:
     """The access flags of an atomic, given whether its result is `used`."""
-    return WRITE | ATOMIC | STRONG | OBSERVES * used | SIGNALS * (used or not on_floats)
+    return WRITE | ATOMIC | STRONG | (OBSERVES * used) | (SIGNALS * (used or not on_floats))
 
 
 @inline

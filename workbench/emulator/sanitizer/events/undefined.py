@@ -16,6 +16,7 @@ from workbench.emulator.sanitizer.events.races import WRITE, cells_of, get
 
 @inline
 def highest(marks: Any, count: int) -> Any:
+    """The highest of `count` marks, which is 0 only if all those bytes are defined."""
     mark = 0
     for byte in range(count):
         mark = max(mark, i64(marks[byte]))
@@ -29,17 +30,18 @@ def mark_lanes(monitor: Any, marked: int, lanes: int, mark: int) -> Any:
     The first call for an access clears the marks of the other lanes.
     """
     for lane in range(32):
-        if lanes >> lane & 1 or not marked:
+        if (lanes >> lane) & 1 or not marked:
             for byte in range(m.LANE_BYTES):
-                at(monitor.marks, u8)[m.LANE_BYTES * lane + byte] = mark if lanes >> lane & 1 else 0
+                at(monitor.marks, u8)[m.LANE_BYTES * lane + byte] = mark if (lanes >> lane) & 1 else 0
     return marked | lanes
 
 
 @outlined
 def mark_product(a: Any, b: Any, c: Any, depth: int, columns: int) -> None:
-    """Adds the marks of A B to those of C. An undefined element affects only its own row or column of the product.
+    """Marks each element of C that an undefined element of A or B reaches in C += A B.
 
-    The matrices have one mark for each element, in column-major order. A and C have 16 rows.
+    An element of A reaches its row of C, and one of B its column. The matrices have one mark for each element, in
+    column-major order. A and C have 16 rows.
     """
     of_rows = scratch(16, u8)
     for row in range(16):
@@ -60,7 +62,7 @@ def _all_defined(area: Any, addresses: Any, lanes: int, width: int) -> Any:
         marks = at(addresses[count_trailing_zeros(lanes)] + to_marks, i64)
         lanes &= lanes - 1
         low, high = low | marks[0], high | marks[1]
-    return low << 8 * (8 - min(width, 8)) == 0 and (width <= 8 or high == 0)
+    return (low << (8 * (8 - min(width, 8)))) == 0 and (width <= 8 or high == 0)
 
 
 @inline
@@ -68,7 +70,7 @@ def _mark_at_launch(area: Any, address: int) -> Any:
     """The mark of a global byte when the launch began."""
     bit = address - area.unwritten_start
     return m.NEVER_WRITTEN * (
-        0 <= bit < area.unwritten_count and at(area.unwritten, u8)[bit >> 3] >> (bit & 7) & 1 != 0
+        0 <= bit < area.unwritten_count and ((at(area.unwritten, u8)[bit >> 3] >> (bit & 7)) & 1) != 0
     )
 
 
@@ -83,15 +85,16 @@ def load(
     """
     if _all_defined(area, addresses, lanes, width) if area.marks else not area.unwritten:
         return marked
-    unwritten = 0
+    unwritten_mark = 0
     while lanes:
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
         address, length = addresses[lane], width
         if not area.marks:
+            # Look only as far as the end of the last cell that has not been written.
             length = 0
             for cell in cells_of(monitor, area, address, lane, width, how):
-                length = length if get(area, WRITE, cell) else area.start + (cell + 1 << area.shift) - address
+                length = length if get(area, WRITE, cell) else area.start + ((cell + 1) << area.shift) - address
         for byte in range(length):
             offset = address + byte - area.start
             mark = i64(at(area.marks, u8)[offset]) if area.marks else _mark_at_launch(area, address + byte)
@@ -99,8 +102,8 @@ def load(
                 continue
             if mark == m.NEVER_WRITTEN:
                 place = place_in(area, address + byte, 1)
-                mark = unwritten = unwritten or origin(monitor, warp, i64(m.UNWRITTEN), site, lane, place)
-            if not marked >> lane & 1:
+                mark = unwritten_mark = unwritten_mark or origin(monitor, warp, i64(m.UNWRITTEN), site, lane, place)
+            if not (marked >> lane) & 1:
                 marked = mark_lanes(monitor, marked, 1 << lane, i64(0))
             at(monitor.marks, u8)[m.LANE_BYTES * lane + byte] = mark
         # Atomics on one address take turns, so the later lanes find this lane's value.
@@ -111,20 +114,20 @@ def load(
 
 @inline
 def store(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int) -> None:
-    """Keeps a store's marks in shared or local memory.
+    """Copies the marks of a store's bytes to shared or local memory.
 
-    In global memory an undefined byte is a finding, unless it is padding.
+    Global memory keeps no marks. There, storing an undefined byte is a finding, unless the byte is a struct's padding.
     """
     while lanes and (area.marks or how & m.MARKED):
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
-        marks, kept = at(monitor.marks + m.LANE_BYTES * lane, u8), area.marks + addresses[lane] - area.start
+        marks, destination = at(monitor.marks + m.LANE_BYTES * lane, u8), area.marks + addresses[lane] - area.start
         if area.marks and not how & m.MARKED:  # Clear whole words, since a loop over bytes would become a call.
-            at(kept, i64)[0] &= -1 << 8 * width if width < 8 else 0
-            at(kept, i64)[1] &= -i64(width <= 8)
+            at(destination, i64)[0] &= -1 << (8 * width) if width < 8 else 0
+            at(destination, i64)[1] &= -i64(width <= 8)
         elif area.marks:
             for byte in range(width):
-                at(kept, u8)[byte] = marks[byte]
+                at(destination, u8)[byte] = marks[byte]
         else:
             mark = 0
             for byte in range(width):
