@@ -34,10 +34,12 @@ class Matmul:
         return self.problem(*inputs).result
 
     def for_spec(self) -> Self:
+        """The operation that gives the same bits on the spec backend."""
         b = self.blueprint
         return replace(self, blueprint=SCHEDULES[b.schedule].for_spec(b), clusters=self.clusters and b.split_k == 1)
 
     def schedule(self, schedule: Schedule, *operands: Operand) -> None:
+        """Adds the call's launches to `schedule`. The last operand is the output."""
         b, target, (*inputs, out) = self.blueprint, schedule.target, operands
         problem = self.problem(*(operand.layout for operand in inputs))
         validate(sizes := DerivedSizes(b, problem.precision), target)

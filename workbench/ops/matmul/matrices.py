@@ -44,11 +44,16 @@ def widest_vector(lines: Layout, most: int = VECTOR_BYTES) -> int:
 
 
 def has_whole_vectors(lines: Layout, vector: int) -> bool:
+    """Whether every line starts at a multiple of `vector` elements, and is a multiple of that long."""
     return math.gcd(lines.line_alignment, lines.shape[-1]) % vector == 0
 
 
 def natural_layout(operand: Layout, along_k: Major) -> Major:
-    """The layout in which an operand needs no packing, or keeps its broadcast when packed. `along_k` wins a tie."""
+    """The layout, row-major or column-major, in which to read an operand.
+
+    It is `along_k`, whose lines run along k, unless only the other layout needs no packing, or lets a packed copy stay
+    broadcast.
+    """
     other: Major = "row_major" if along_k == "col_major" else "col_major"
     lines = by_lines(operand, along_k)
     across, along = lines.strides[-2:]
@@ -82,7 +87,11 @@ class Matrices:
 
     @staticmethod
     def of(problem: Problem, result: Operand | None = None) -> "Matrices":
-        """The inputs take the call's slots in order. Without `result`, the output is a new dense array."""
+        """The matrices of a problem. Without `result`, the output is a new dense array.
+
+        An operand's slot is its position among the call's arguments: lhs, rhs, the bias if there is one, and the
+        output.
+        """
         result = result or Operand(2 + bool(problem.bias), problem.result)
         bias = Operand(2, problem.as_matrices(problem.bias)) if problem.bias else None
         out = result.seen_as(problem.as_matrices(result.layout))
@@ -122,10 +131,12 @@ class Matrices:
 
     @functools.cached_property
     def share(self) -> int:
+        """The depth of one part of K, which is all of K unless it is split."""
         return share_of(self.k, self.split_k)
 
     @functools.cached_property
     def parts(self) -> int:
+        """How many parts K is cut into. Rounding their depth up may leave fewer than `split_k`."""
         return ceil_div(self.k, self.share) if self.k else 1
 
     @functools.cached_property
@@ -162,11 +173,15 @@ class Matrices:
         return replace(matrices.transposed() if blueprint.transposed else matrices, split_k=blueprint.split_k)
 
     def transposed(self) -> Self:
+        """The product that gives the transposed result: out.T = rhs.T @ lhs.T + bias.T."""
         turned = self._viewed(lambda layout, _: by_lines(layout, "col_major"))
         return replace(turned, factors=turned.factors[::-1])
 
     def folded(self) -> Self:
-        """Joins to M the batch axes that rhs is broadcast along, and likewise to N, where the strides allow it."""
+        """Merges batch axes into M or N, where the strides allow it.
+
+        An axis that rhs is broadcast along becomes more rows, and one that lhs is broadcast along becomes more columns.
+        """
         return self._with_more_rows().transposed()._with_more_rows().transposed() if self.batches > 1 else self
 
     def _with_more_rows(self) -> Self:
@@ -193,7 +208,7 @@ class Matrices:
         return Dim3(ceil_div(self.m, rows), ceil_div(self.n, columns), ceil_div(self.batches * self.parts, matrices))
 
     def index_type(self, furthest: int) -> DType:
-        """The narrowest type that reaches every element, and counts to `furthest`."""
+        """The narrowest integer type that can index every element, and count up to `furthest`."""
         return index_type(*self.layouts, count=max(furthest, self.parts * self.part_stride))
 
     def batch_axes(self, layouts: Sequence[Layout] | None = None) -> list[Axis]:
@@ -202,6 +217,7 @@ class Matrices:
     def argument(self, counts: Dim3, index: DType, layouts: Sequence[Layout] | None = None) -> np.void:
         """The struct `Problem` of gpu/kernels/matmul/problem.cuh. `layouts` overrides the operands' strides."""
         layouts = layouts or self.layouts
+        # An axis has a stride for each operand, and a last one that advances the first k of the part.
         parts = Axis(self.parts, (*self._part_strides(layouts), self.share))
         axes = [Axis(axis.extent, (*axis.strides, 0)) for axis in self.batch_axes(layouts)]
         batches = axes_argument([*axes, parts], index)
@@ -217,6 +233,7 @@ class Matrices:
         """The struct `Tiles` of gpu/kernels/matmul/problem.cuh. The parts of K vary fastest, then the columns."""
         layouts = self.layouts
         axes = [
+            # An axis has a stride for each operand, and three more that advance the tile's row, column and first k.
             *(Axis(axis.extent, (*axis.strides, 0, 0, 0)) for axis in self.batch_axes()),
             Axis(self.m, (*_strides_along("m", layouts), 1, 0, 0)).in_steps_of(rows),
             Axis(self.n, (*_strides_along("n", layouts), 0, 1, 0)).in_steps_of(columns),

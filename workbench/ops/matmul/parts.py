@@ -8,11 +8,12 @@ from workbench.core.layouts import Layout, ceil_div, index_type
 from workbench.core.precision import Precision
 from workbench.ops.matmul.matrices import Epilogue, Matrices
 
-CHAINS = 32  # up to this many parts are added in turn; more are dealt out to this many chains
+CHAINS = 32  # one thread adds up to this many parts of an output; more are dealt out to this many threads
 _THREADS = 256
 
 
 def with_scratch_for_parts(schedule: Schedule, matrices: Matrices, types: Precision) -> Matrices:
+    """Redirects the output to new scratch memory, with one dense result for each part and no bias."""
     shape = matrices.out.layout.shape
     scratch = schedule.allocate(Layout.dense((matrices.parts, *shape), types.accumulator))
     first = scratch.seen_as(Layout.dense(shape, types.accumulator))
@@ -20,6 +21,7 @@ def with_scratch_for_parts(schedule: Schedule, matrices: Matrices, types: Precis
 
 
 def schedule_sum(schedule: Schedule, scratch: Operand, matrices: Matrices, types: Precision) -> None:
+    """Adds the launch that sums the parts in `scratch`, adds the bias, and stores the output of `matrices`."""
     layouts, parts, count = matrices.layouts[len(matrices.factors) :], matrices.parts, scratch.layout.size
     chains = 1 if parts <= CHAINS else CHAINS
     block = Dim3(_THREADS // chains, chains)

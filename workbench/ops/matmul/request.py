@@ -52,15 +52,22 @@ class Request:
         return [*likely, *unlikely] if self.thorough else [*likely]
 
     def arranged(self, **fields: bool) -> Self:
+        """The same request, with `folded` or `transposed` set for all its candidates."""
         return replace(self, base=self.base.replace(**fields))
 
-    def parts_for(self, blocks: int, loads: Sequence[int]) -> list[int]:
-        """Values of `split_k` that give each SM one of these `loads` of blocks, or that even out a few waves."""
+    def parts_for(self, blocks: int, blocks_per_sm: Sequence[int]) -> list[int]:
+        """The values of `split_k` worth trying for a grid of `blocks` blocks. They always include 1."""
         k, sms = self.matrices.k, self.target.multiprocessors
         if self.batch_invariant or k < 4 * PART_MULTIPLE or not blocks:
             return [1]
-        wanted = [min(load * sms // blocks, k // (2 * PART_MULTIPLE)) for load in loads]
-        wanted += (parts for parts in (2, 3, 4) if sms / 2 < blocks < 3 * max(loads) * sms / parts and k >= 512 * parts)
+        # Splits that give each SM one of the counts in `blocks_per_sm`, but no part less than 2 * PART_MULTIPLE deep.
+        wanted = [min(count * sms // blocks, k // (2 * PART_MULTIPLE)) for count in blocks_per_sm]
+        # Small splits that even out the waves, if the grid fills over half of the SMs, the split grid takes under three
+        # waves, and each part is at least 512 deep.
+        wanted += (
+            parts for parts in (2, 3, 4) if sms / 2 < blocks < 3 * max(blocks_per_sm) * sms / parts and k >= 512 * parts
+        )
+        # Parts are rounded up in depth, so fewer may cover K than were wanted.
         return sorted({1, *(ceil_div(k, share_of(k, parts)) for parts in wanted if parts)})
 
     def sizes(self, blueprint: Blueprint) -> DerivedSizes:

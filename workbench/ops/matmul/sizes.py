@@ -51,12 +51,15 @@ class DerivedSizes:
 
     @property
     def load_warps(self) -> int:
-        """How many warps only load. The default shares the loads equally, and is nearest to `compute_warps`."""
+        """How many warps only load.
+
+        The specialized schedule's default is the count nearest to `compute_warps` that can share the loads equally.
+        """
         if self.blueprint.tile == "wgmma":
             return 1
         if self.blueprint.schedule != "specialized" or self.blueprint.load_planes:
             return self.blueprint.load_planes or 0
-        shares = math.gcd(*(_shares(self._side(name, warps=1)) for name in ("lhs", "rhs")))
+        shares = math.gcd(*(_most_equal_shares(self._side(name, warps=1)) for name in ("lhs", "rhs")))
         divisors = (count for count in range(WARP_SIZE, 0, -1) if shares % count == 0)
         return min(divisors, key=lambda count: abs(count - self.compute_warps))
 
@@ -71,6 +74,7 @@ class DerivedSizes:
 
     @property
     def stages(self) -> int:
+        """How many buffers the operands have in shared memory."""
         return self.blueprint.stages or (1 if self.blueprint.schedule == "simple" else 2)
 
     @property
@@ -110,17 +114,19 @@ class DerivedSizes:
 
     @property
     def scratch(self) -> StageLayout:
-        """The plane writer's buffer. Each warp has one, in the shared memory that the stages have left."""
+        """The layout of the plane writer's buffer. Each warp has one, which reuses the stages' shared memory."""
         size, swizzle = self.precision.out.itemsize, self.blueprint.out_swizzle
         return StageLayout(self.blueprint.tile_size[:2], (1, 1), ident="out", itemsize=size, swizzle=swizzle)
 
     @property
     def rhs_start(self) -> int:
+        """The offset of rhs's buffers in shared memory. They follow lhs's, aligned to the swizzle's period."""
         lhs, rhs = (side.stage for side in self.sides)
         return round_up(lhs.buffers * lhs.bytes, rhs.period)
 
     @property
     def stage_bytes(self) -> int:
+        """The shared memory of all buffers of both operands."""
         rhs = self.sides[1].stage
         return self.rhs_start + rhs.buffers * rhs.bytes
 
@@ -129,7 +135,7 @@ class DerivedSizes:
         return max(self.stage_bytes, self.compute_warps * self.scratch.bytes if self.writer == "plane" else 0)
 
 
-def _shares(side: Side) -> int:
+def _most_equal_shares(side: Side) -> int:
     """The most warps among which a loader can share its work equally."""
     rounds = ceil_div(side.slots, WARP_SIZE)
     return math.gcd(rounds, math.prod(side.stage.tiles)) if side.loader in ("tilewise", "ordered") else rounds

@@ -50,34 +50,42 @@ class BlockShare(NamedTuple):
 
 
 def candidates(request: Request) -> Iterator[Blueprint]:
+    """Offers the schedule to `auto` for small matrices, if there are many in all and a block's share of them fits."""
     matrices = request.matrices
     m, n, k = matrices.m, matrices.n, matrices.k
+    # The last term counts the elements of lhs and of the output.
     are_many_and_small = min(m, n) <= 256 and k <= 128 and matrices.batches * m * (n + k) >= 2**17
     if are_many_and_small and (request.types.sums_halves or not request.needs_tensor_cores):
         yield from (b for b in recipe(request) if block_share(request.sizes(b), matrices, request.target))
 
 
 def recipe(request: Request) -> Iterator[Blueprint]:
-    """Sizes a block so that its tiles add up to about _COMPACT_BYTES of operands."""
+    """Proposes register and mma tiles, in blocks whose tiles add up to about _COMPACT_BYTES of operands."""
     matrices, size = request.matrices, request.types.stage.itemsize
     m, n, k = (max(extent, 1) for extent in (matrices.m, matrices.n, matrices.k))
     drafts: list[Blueprint] = []
-    filled = m * n * k / (round_up(m, 16) * round_up(n, 8) * round_up(k, 16))  # the useful share of mma work
-    if not request.types.sums_halves or (not request.batch_invariant and (request.thorough or filled < 0.2)):
+    useful_share = m * n * k / (round_up(m, 16) * round_up(n, 8) * round_up(k, 16))  # of an mma's work
+    # Register tiles are for types without an mma tile, and for shapes where mma would be over 80% padding.
+    if not request.types.sums_halves or (not request.batch_invariant and (request.thorough or useful_share < 0.2)):
         drafts += direct.recipe(request)
         largest = max(math.prod(b.tile_size[:2]) for b in drafts)
+        # Keep the tiles with at least a sixth of the outputs of the largest.
         drafts = [b for b in drafts if 6 * math.prod(b.tile_size[:2]) >= largest]
     if request.types.sums_halves:
         heights = {min(round_up(m, 16), most) for most in (16, 32)}
+        # Cut N into equal tiles of at most 24 columns, and of at most 48.
         widths = {round_up(ceil_div(n, ceil_div(n, most)), 8) for most in (24, 48)}
         tiles = itertools.product(sorted(heights), sorted(widths), [MMA_BYTES // size])
         drafts += (request.base.replace(tile="mma", tile_size=tile) for tile in tiles)
     for draft in drafts:
         (rows, columns, _), by_threads = draft.tile_size, draft.tile == "register"
-        each = size * (m * k + k * n + m * n) / (ceil_div(m, rows) * ceil_div(n, columns))  # bytes of a tile
-        for sharers in request.among([64, 128], [256]) if by_threads else request.among([2, 4], [8]):
-            for turns in sorted({min(power_of_two_below(wanted / (each * sharers)), 8) for wanted in _COMPACT_BYTES}):
-                yield draft.replace(schedule="compact", stage=(sharers, 1), partition=(turns, 1, 1))
+        tile_bytes = size * (m * k + k * n + m * n) / (ceil_div(m, rows) * ceil_div(n, columns))
+        # A block has this many threads, or warps for the mma tile. Each computes `turns` tiles.
+        for workers in request.among([64, 128], [256]) if by_threads else request.among([2, 4], [8]):
+            for turns in sorted(
+                {min(power_of_two_below(wanted / (tile_bytes * workers)), 8) for wanted in _COMPACT_BYTES}
+            ):
+                yield draft.replace(schedule="compact", stage=(workers, 1), partition=(turns, 1, 1))
 
 
 def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
@@ -107,6 +115,7 @@ def plain_twin(b: Blueprint) -> Blueprint:
 
 
 def fallback(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Blueprint | None:
+    """The plain twin, if a block's share of these operands does not suit shared memory."""
     dense = matrices.out.seen_as(Layout.dense(matrices.out.layout.shape, matrices.out.layout.dtype))
     return None if block_share(sizes, matrices.storing_to(dense), target) else plain_twin(sizes.blueprint)
 
@@ -120,24 +129,32 @@ def block_share(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Bloc
     if not (0 < matrices.k <= target.shared_bytes and out.size):  # a broadcast K may fit, but is too deep to unroll
         return None
     (m, n, _), (*outer, last) = b.tile_size, matrices.batch_axes()
-    down, wanted = ceil_div(matrices.m, m), max(math.prod(b.stage) * b.partition[0] // ceil_div(matrices.n, n), 1)
-    count, rows = max(wanted // down, 1) if last.extent > 1 else 1, min(wanted * m, matrices.m)
+    # The block has room for `tile_rows` rows of tiles. Those make `count` whole matrices, or `rows` rows of one.
+    tile_rows_per_matrix, tile_rows = (
+        ceil_div(matrices.m, m),
+        max(math.prod(b.stage) * b.partition[0] // ceil_div(matrices.n, n), 1),
+    )
+    count, rows = max(tile_rows // tile_rows_per_matrix, 1) if last.extent > 1 else 1, min(tile_rows * m, matrices.m)
     axes = [
+        # An axis has a stride for each operand, and two more that advance the block's first matrix and first row.
         *(Axis(axis.extent, (*axis.strides, 0, 0)) for axis in outer),
         Axis(last.extent, (*last.strides, 1, 0)).in_steps_of(count),
         Axis(matrices.m, (lhs.strides[-2], 0, bias.strides[-2], out.strides[-2], 0, 1)).in_steps_of(rows),
     ]
     spans: list[SharedImage] = []
+    # The operands are numbered as in OPERAND_AXES. The bias, number 2, is not copied to shared memory.
     for operand, layout, height in ((0, lhs, rows), (1, rhs, matrices.k), (3, out, rows)):
-        own = Layout((count, height, layout.shape[-1]), (last.strides[operand], *layout.strides[-2:]), layout.dtype)
-        size, length, start = layout.dtype.itemsize, len(own.span), spans[-1].stop if spans else 0
-        if own.span.start < 0 or length * size > 2 * own.distinct_bytes:
+        block_part = Layout(
+            (count, height, layout.shape[-1]), (last.strides[operand], *layout.strides[-2:]), layout.dtype
+        )
+        size, length, start = layout.dtype.itemsize, len(block_part.span), spans[-1].stop if spans else 0
+        if block_part.span.start < 0 or length * size > 2 * block_part.distinct_bytes:
             return None
         steps = (axis.strides[operand] * size for axis in axes if axis.extent > 1)
         aligned = math.gcd(layout.alignment, *steps) == VECTOR_BYTES
-        swizzled = b.tile == "mma" and max(own.byte_strides[1:]) % MMA_BYTES == 0
+        swizzled = b.tile == "mma" and max(block_part.byte_strides[1:]) % MMA_BYTES == 0
         stop = start + round_up(length * size + VECTOR_BYTES * (not aligned), LINE_BYTES)
-        by_matrix, by_row, by_column = own.strides
+        by_matrix, by_row, by_column = block_part.strides
         spans.append(SharedImage(by_matrix, by_row, by_column, length, aligned, swizzled, start, stop))
     fits = spans[-1].stop <= target.shared_bytes and positions(axes) <= MAX_GRID[0]
     return BlockShare(count, rows, axes, last, spans) if fits else None
@@ -195,16 +212,17 @@ def _wavefronts(starts: NDArray, size: int) -> int:
 
 
 def _tile_work(sizes: DerivedSizes, matrices: Matrices, share: BlockShare) -> dict[str, float]:
-    """What a warp does for one mma tile, or for one register tile in each lane."""
+    """Counts what a warp does for one mma tile, or for one register tile in each lane."""
     b, (m, n, k), lane = sizes.blueprint, sizes.blueprint.tile_size, np.arange(WARP_SIZE)
     down, across, steps = ceil_div(share.rows, m), ceil_div(matrices.n, n), ceil_div(matrices.k, k)
     matrix, row, column = lane // (down * across), lane // across % down * m, lane % across * n
+    # Each lane's first (row, column) in lhs, rhs and the output, from which the bank conflicts follow.
     places = (row, 0 * lane), (0 * lane, column), (row, column)
     tile: dict[str, float] = defaultdict(float, tile=1)
     if b.tile == "mma":
         matrix, line, pair = 0 * lane, lane // 4, lane % 4 * 2
         places = (line, pair), (pair, line), (line, pair)
-        tile["mma"] = steps * m * n / 128
+        tile["mma"] = steps * m * n / 128  # an instruction makes 16x8 outputs
     else:
         tile["fma"] = steps * m * n * k * sizes.types.accumulator.itemsize / 4
         tile["conversion"] = steps * k * (m + n) * (sizes.types.stage.itemsize < 4)
@@ -218,31 +236,36 @@ def _tile_work(sizes: DerivedSizes, matrices: Matrices, share: BlockShare) -> di
 
 
 def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
-    """The busiest SM runs `own` blocks, and each warp of a block computes `turns` tiles one after another."""
+    """The busiest SM runs `own_blocks` blocks, and each warp of a block computes `turns` tiles one after another.
+
+    A tile's items are counted four ways: for throughput, for latency, and under "start" for the last wave and the last
+    block, which no later work overlaps.
+    """
     (m, n, k), warps, share = sizes.blueprint.tile_size, sizes.compute_warps, block_share(sizes, matrices, target)
     assert share
     tile, words = _tile_work(sizes, matrices, share), sizes.types.accumulator.itemsize // 4
     in_block = min(share.matrices, share.last.extent) * ceil_div(share.rows, m) * ceil_div(matrices.n, n)
-    tiles = in_block * sizes.tile_threads / WARP_SIZE  # counted in warps
+    tiles = in_block * sizes.tile_threads / WARP_SIZE  # 32 register tiles count as one, since a warp does them at once
+    # An estimate: a base, and a share for the accumulators and operands of a thread.
     registers = 32 + (1.5 * m * n / WARP_SIZE if sizes.tile_threads > 1 else words * (m * n + k * (m + n)) / 1.5)
     blocks, resident = positions(share.axes), resident_blocks(target, warps, registers, share.shared_bytes)
-    own, waves = ceil_div(blocks, target.multiprocessors), waves_of(blocks, target.multiprocessors * resident)
-    turns, together = math.ceil(tiles / warps), min(own, resident)
+    own_blocks, waves = ceil_div(blocks, target.multiprocessors), waves_of(blocks, target.multiprocessors * resident)
+    turns, blocks_at_once = math.ceil(tiles / warps), min(own_blocks, resident)
     misaligned = not all(span.aligned for span in share.spans)
     return {
         "start": {
             "launch": 1,
-            **{f"{item}, in the last wave": together * tiles * count for item, count in tile.items()},
+            **{f"{item}, in the last wave": blocks_at_once * tiles * count for item, count in tile.items()},
             **{f"{item}, in the last block": turns * count for item, count in tile.items()},
             "wave that nothing hides": waves / resident,
-            "misaligned late wave": (own > resident) * misaligned * tile["wavefront"] * turns,
-            "misaligned warp": own * warps * misaligned,
-            "first use of an access": own * warps * tile["access of the mma tile"],
+            "misaligned late wave": (own_blocks > resident) * misaligned * tile["wavefront"] * turns,
+            "misaligned warp": own_blocks * warps * misaligned,
+            "first use of an access": own_blocks * warps * tile["access of the mma tile"],
             "byte per warp": share.shared_bytes / warps,
         },
         "instructions": {
-            **{item: own * math.ceil(tiles) * count for item, count in tile.items()},
-            "byte staged": own * share.shared_bytes,
+            **{item: own_blocks * math.ceil(tiles) * count for item, count in tile.items()},
+            "byte staged": own_blocks * share.shared_bytes,
         },
         "latency": {"wave": waves, **{f"{item} in turn": waves * turns * count for item, count in tile.items()}},
         "memory": {},

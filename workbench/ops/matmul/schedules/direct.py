@@ -20,6 +20,7 @@ MAX_PATCH = 64  # the most elements of one operand, or of the output, that a thr
 
 
 def candidates(request: Request) -> Iterator[Blueprint]:
+    """Offers the schedule to `auto` if M or N is small and K is too. With very many tiny matrices K may be deeper."""
     matrices = request.matrices
     narrow, k = min(matrices.m, matrices.n), matrices.k
     is_tiny = (narrow <= 64 and k <= 64) or (narrow <= 4 and k <= 256 and matrices.batches >= 1024)
@@ -28,7 +29,8 @@ def candidates(request: Request) -> Iterator[Blueprint]:
 
 
 def recipe(request: Request) -> Iterator[Blueprint]:
-    matrices, most = request.matrices, MAX_PATCH * 4 // request.types.accumulator.itemsize
+    """Proposes the tiles whose operands and sums fit in a thread's registers. Only the two deepest k are tried."""
+    matrices, most_elements = request.matrices, MAX_PATCH * 4 // request.types.accumulator.itemsize
 
     def extents(extent: int) -> list[int]:
         """Tile extents to try along one axis: whole vectors if they divide it, and otherwise those that pad least."""
@@ -38,7 +40,7 @@ def recipe(request: Request) -> Iterator[Blueprint]:
         return sorted({ceil_div(extent, ceil_div(extent, size)) for size in (1, 2, 3, 4, 6, 9)})
 
     for m, n, k in itertools.product(extents(matrices.m), extents(matrices.n), extents(matrices.k)[-2:]):
-        if m * n + k * (m + n) <= 2 * most and max(m * n, m * k, k * n) <= most:
+        if m * n + k * (m + n) <= 2 * most_elements and max(m * n, m * k, k * n) <= most_elements:
             yield request.base.replace(schedule="direct", tile_size=(m, n, k))
 
 
@@ -52,7 +54,10 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
 
 
 def patch_of(layout: Layout, rows: int, columns: int) -> Patch:
-    """The widest vectors in which a thread can access `rows` x `columns` elements of a matrix."""
+    """How a thread accesses `rows` x `columns` elements of a matrix.
+
+    That is its widest vectors, the edges that it must check, and the strides that are small enough to compile in.
+    """
     across = widest_vector(layout, columns)
     down = widest_vector(by_lines(layout, "col_major"), rows) if across == 1 else 1
     ragged = layout.shape[-2] % rows != 0, layout.shape[-1] % columns != 0
@@ -95,6 +100,8 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
         accesses, lanes, lines = rows * columns / (patch.down * patch.across), float(WARP_SIZE), 1.0
         steps = (columns * layout.strides[-1] * spread[1], rows * layout.strides[-2] * spread[0])
         batch_step = max(map(abs, (0, *layout.strides[:-2])))
+        # A warp's lanes run along n, then m, then the batch. Along each axis, `among` lanes multiply the lines touched,
+        # or add fewer if their elements are so close that they share lines.
         for count, step in zip((across, down, matrices.batches), (*steps, batch_step), strict=True):
             among, lanes = min(count, lanes), max(lanes / count, 1)
             lines = min(lines * among, lines + (among - 1) * abs(step) * size / LINE_BYTES)
@@ -103,13 +110,14 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     lhs, rhs = traffic(matrices.lhs.layout, m, k, (True, False)), traffic(matrices.rhs.layout, k, n, (False, True))
     loads, lines = (steps * (a + b) for a, b in zip(lhs, rhs, strict=True))
     stores, store_lines = traffic(matrices.out.layout, m, n, (True, True))
-    resident = resident_blocks(target, 1, 20 + words * (m * n + k * (m + n)), 0) * 2
-    waves = max(warps / resident, 1)
+    # The warps that an SM holds, from an estimate of a thread's registers.
+    resident_warps = resident_blocks(target, 1, 20 + words * (m * n + k * (m + n)), 0) * 2
+    waves = max(warps / resident_warps, 1)
     return {
         "start": {
             "launch": 1,
             "line not hidden": warps * lines,
-            "busy SM": min(warps * WARP_SIZE / THREADS, 1),
+            "busy SM": min(warps * WARP_SIZE / THREADS, 1),  # the share of the SMs that get a block
             "load of a thread": loads,
             "fma of a thread": steps * m * n * k * words,
             "line of a warp": lines + store_lines,
@@ -121,6 +129,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
         },
         "L1": {"line written": warps * store_lines},
         "latency": {"step": waves * steps},
+        # If K takes several steps, each row of lhs is read in pieces.
         "memory": {"byte read in steps": (steps > 1) * matrices.lhs.layout.nbytes / target.multiprocessors},
     }
 

@@ -13,7 +13,7 @@ from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.ops.naive import default_width, schedule_naive
 from workbench.ops.problem import Product
 
-MAX_CHAINS = 32
+MAX_CHAINS = 32  # A chain is one of the partial sums along k that a thread keeps. The tile's k is their number.
 
 
 def recipe(request: Request) -> Iterator[Blueprint]:

@@ -1,4 +1,9 @@
-"""The skinny schedule, for a few rows as in decoding: rhs streams from global memory straight into registers."""
+"""The skinny schedule, for a few rows as in decoding: rhs streams from global memory straight into registers.
+
+A warp multiplies a *chunk* of k at a time, which is the tile's k. A block has `stage[1]` warps side by side along n,
+times `slices` warps that take the chunks in turn. The slices' sums are then added up in shared memory. A *vector* is 16
+bytes, so it has 8 elements of f16 or bf16, which run on the tensor cores, and fewer of the wider types.
+"""
 
 import itertools
 import math
@@ -30,6 +35,7 @@ def takes_types(types: Precision) -> bool:
 
 
 def candidates(request: Request) -> Iterator[Blueprint]:
+    """Offers the schedule to `auto` if M or N is at most two tiles high."""
     matrices = request.matrices
     has_few_lines = min(matrices.m, matrices.n) <= 2 * MAX_ROWS
     if has_few_lines and matrices.k >= 16 and takes_types(request.types) and not request.batch_invariant:
@@ -45,9 +51,11 @@ def recipe(request: Request) -> Iterator[Blueprint]:
     if request.batch_invariant and vector < 8 and layout == "row_major":
         rows = min(rows, 4)  # more rows of a wide type would not fit in registers
     for (columns, depth), (across, slices) in _shapes(request, layout == "col_major", vector):
-        warps, few_loads = across * slices, columns * depth <= 8 * vector * WARP_SIZE
-        lean = few_loads and (vector == 8 or rows <= 4)  # it fits in 128 registers
-        spills = not lean and (warps > 8 or (rows > 4 and vector < 8 and not few_loads))
+        warps = across * slices
+        few_loads = columns * depth <= 8 * vector * WARP_SIZE  # a lane holds at most 8 vectors of rhs
+        fits_128_registers = few_loads and (vector == 8 or rows <= 4)
+        spills = not fits_128_registers and (warps > 8 or (rows > 4 and vector < 8 and not few_loads))
+        # Half of the warps or more would have no columns, or no chunk.
         idle = (across > 1 and across * columns >= 2 * matrices.n) or (slices > 2 and slices * depth >= 2 * matrices.k)
         if spills or (idle and not request.batch_invariant):
             continue
@@ -57,12 +65,14 @@ def recipe(request: Request) -> Iterator[Blueprint]:
             stage=(1, across),
             slices=slices,
             rhs_layout=layout,
-            occupancy=_RESIDENT_WARPS // warps if lean and request.target.architecture is HOPPER else 1,
+            occupancy=_RESIDENT_WARPS // warps if fits_128_registers and request.target.architecture is HOPPER else 1,
         )
         yield draft
         blocks = matrices.tile_counts(rows, across * columns).size
+        # Splits that a cluster adds up are tried up to 16 blocks per SM. Larger ones need a second launch.
         in_clusters = [parts for parts in (2, 4, 8) if blocks * parts <= 16 * request.target.multiprocessors]
         for parts in (*in_clusters, *(parts for parts in request.parts_for(blocks, (1, 2, 4)) if parts > MAX_CLUSTER)):
+            # One chunk for every slice of every part may overshoot K by at most a quarter.
             if parts * slices * depth <= 1.25 * matrices.k and not request.batch_invariant:
                 yield draft.replace(split_k=parts)
 
@@ -77,8 +87,8 @@ def _shapes(request: Request, k_major: bool, vector: int) -> Iterator[tuple[tupl
         tiles = [(GROUPS * vector, ceil_div(count, vector) * step) for count in request.among([8], [16])]
     if request.batch_invariant:  # the same order of summation for every problem
         return iter([((tiles[0][0], 4 * step), (1, 8))])
-    shapes = request.among([(1, 2), (1, 4), (1, 8), (1, 16), (4, 1)], [(2, 2), (2, 4), (2, 8), (4, 2), (4, 4)])
-    return itertools.product(tiles, shapes)
+    warp_grids = request.among([(1, 2), (1, 4), (1, 8), (1, 16), (4, 1)], [(2, 2), (2, 4), (2, 8), (4, 2), (4, 4)])
+    return itertools.product(tiles, warp_grids)
 
 
 def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
@@ -116,6 +126,7 @@ def sums_in_cluster(matrices: Matrices, target: Target) -> bool:
 
 
 def shared_bytes(sizes: DerivedSizes, cluster: int) -> int:
+    """The sums of each slice, and in a cluster an inbox for the sums that other blocks send."""
     b = sizes.blueprint
     rows, columns = b.tile_size[0], b.tile_size[1] * b.stage[1]
     inbox = round_up(rows * columns, WARP_SIZE * cluster) if cluster > 1 else 0
@@ -123,6 +134,7 @@ def shared_bytes(sizes: DerivedSizes, cluster: int) -> int:
 
 
 def packing(sizes: DerivedSizes, matrices: Matrices) -> list[int]:
+    """Packs a factor only if its lines are not contiguous. The kernel reads any alignment."""
     return [lines.size > 0 and not lines.has_adjacent_last_axis for lines in matrices.lines(sizes.blueprint)]
 
 
@@ -157,54 +169,62 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
 
 
 def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
-    """The busiest SM runs `own` blocks, and each warp loads `turns` chunks of k one after another."""
+    """The busiest SM runs `own_blocks` blocks, and each warp loads `turns` chunks of k one after another.
+
+    For each chunk, a lane makes `loads` loads of rhs and `lhs_loads` of lhs. Loads are "shifted" if the lines are not
+    whole, aligned vectors. A lane's accumulators take `sums` registers.
+    """
     b, size = sizes.blueprint, sizes.types.stage.itemsize
     (rows, columns, depth), warps, vector = b.tile_size, b.stage[1] * b.slices, VECTOR_BYTES // size
-    width, weights = columns * b.stage[1], matrices.lines(b)[1]
+    width, rhs_lines = columns * b.stage[1], matrices.lines(b)[1]
     cluster = matrices.parts if sums_in_cluster(matrices, target) else 1
     blocks = matrices.tile_counts(rows, width).size
-    sms = target.clusters(cluster) * cluster
+    sms = target.clusters(cluster) * cluster  # the SMs that clusters of this size can use
     along = "k" if b.rhs_layout == "col_major" else "n"
-    aligned = has_whole_vectors(weights, vector)
+    aligned = has_whole_vectors(rhs_lines, vector)
     lhs_aligned, steps = has_whole_vectors(matrices.lhs.layout, vector), depth // (GROUP * vector)
     loads, lhs_loads = columns * depth // (vector * WARP_SIZE), steps * (ceil_div(rows, 8) if size == 2 else rows)
     sums = columns // GROUPS * (4 if size == 2 else rows * size // 4)
+    # An estimate: a base, the accumulators, and the loads in flight, which take more if they are shifted.
     registers = 34 + sums + 4.5 * loads * (1 if aligned else 1.8) + 3 * lhs_loads * (1 if lhs_aligned else 1.5)
     registers = min(registers, target.architecture.registers // (WARP_SIZE * warps * b.occupancy))
     waves = waves_of(blocks, sms * resident_blocks(target, warps, registers, shared_bytes(sizes, cluster)))
-    own, turns = ceil_div(blocks, sms), ceil_div(matrices.share, depth * b.slices)
-    chunks = own * b.stage[1] * matrices.share / depth
-    products = 0 if size == 2 else loads * vector * rows * size // 4
+    own_blocks, turns = ceil_div(blocks, sms), ceil_div(matrices.share, depth * b.slices)
+    chunks = own_blocks * b.stage[1] * matrices.share / depth
+    fmas = 0 if size == 2 else loads * vector * rows * size // 4
     outputs = rows * width
-    ragged = weights.byte_strides[-2] % LINE_BYTES > 0  # then neighbouring blocks share cache lines
-    shared = ragged * (along == "n") * weights.distinct_bytes / sms / b.stage[1]
+    ragged = rhs_lines.byte_strides[-2] % LINE_BYTES > 0  # then neighbouring blocks share cache lines
+    straddling_bytes = ragged * (along == "n") * rhs_lines.distinct_bytes / sms / b.stage[1]
     return {
         "start": {
             "launch": 1,
             "ramp to full bandwidth": min(matrices.read_bytes / _RAMP_BYTES, 1),
+            # Misaligned operands whose last chunk is partial.
             "step at an edge": steps * (not (aligned and lhs_aligned)) * (matrices.k % depth > 0),
             "sum of a part": waves * sums * (b.split_k > 1),
         },
         "loads": {
             f"{'aligned' if aligned else 'shifted'} along {along}": chunks * loads,
             "line of lhs": chunks * steps * min(rows, matrices.m) * (size == 2),
-            "fma": chunks * products,
-            "warp": own * warps,
-            "sum": own * (outputs * b.slices / WARP_SIZE + warps * sums * (size > 2)),
+            "fma": chunks * fmas,
+            "warp": own_blocks * warps,
+            "sum": own_blocks * (outputs * b.slices / WARP_SIZE + warps * sums * (size > 2)),
         },
         "latency": {
             "wave": waves,
-            "byte from L2": own * (min(rows, matrices.m) + min(width, matrices.n)) * matrices.share * size,
+            "byte from L2": own_blocks * (min(rows, matrices.m) + min(width, matrices.n)) * matrices.share * size,
             "wave of clusters": waves * (cluster > 1),
             "turn": waves * turns,
             "load in a turn": waves * turns * (loads + lhs_loads) * (1 if aligned else 3),
             "output": waves * outputs / (warps * WARP_SIZE),
-            "byte of a burst": weights.distinct_bytes / sms * warps * loads,  # its warps all wait at once
+            "byte of a burst": rhs_lines.distinct_bytes / sms * warps * loads,  # its warps all wait at once
         },
         "memory": {
-            **short_runs(weights, target, size * (depth * b.slices if along == "k" else width)),
-            "byte off a cache line, between clusters": shared * math.log2(cluster),
-            "cluster in the way": own * math.log2(cluster),
+            **short_runs(rhs_lines, target, size * (depth * b.slices if along == "k" else width)),
+            "byte off a cache line, between clusters": straddling_bytes * math.log2(cluster),
+            # A cost for each block, which grows with the size of its cluster.
+            "cluster in the way": own_blocks * math.log2(cluster),
+            # One block's bytes of rhs, counted if the grid takes more than one wave.
             "tail": min(waves - 1, 1) * matrices.share * width * size,
         },
     }

@@ -19,12 +19,15 @@ from workbench.ops.matmul.matrices import by_lines, natural_layout, share_of, wi
 from workbench.ops.matmul.request import Request
 from workbench.ops.matmul.schedules.layered.rules import EITHER_LAYOUT
 
-# An operand is packed to align it, or to transpose it, only if each of its elements is used this often.
+# An operand is packed to align it, or to transpose it, only if each of its elements is used at least this often.
 WORTH_PACKING, WORTH_TRANSPOSING = 64, 1024
 _SHALLOW = 256  # up to this K, the stores matter as much as the loop over k
 _MOST_REGISTERS = 208  # the limit on `thread_registers`
+_LOAD_REGISTERS = 24  # allowed on top of `thread_registers` if cp.async copies narrowed vectors
+_FEWEST_REGISTERS = 96  # an interleaved tile's `occupancy` leaves each thread at least this many
 
-# The sizes to try: the (m, n) outputs of a partition, then the (m, n) partitions of a stage.
+# The sizes to try: the (m, n) outputs of a partition, then the (m, n) partitions of a stage. A partition is a thread's
+# share with register tiles, and a warp's with mma tiles. Only the tuner tries the rare sizes.
 _THREAD_SIZES = [
     *((16, 8, 16, 16), (8, 8, 16, 8), (8, 8, 8, 16), (8, 8, 4, 32), (8, 8, 8, 8), (8, 4, 8, 16), (8, 4, 16, 8)),
     *((8, 4, 4, 16), (8, 4, 4, 32), (16, 2, 4, 32), (8, 2, 8, 16), (4, 4, 8, 8), (8, 1, 2, 32), (2, 2, 8, 8)),
@@ -45,6 +48,7 @@ def candidates(request: Request) -> Iterator[Blueprint]:
     """`auto` tries the double schedule, on tensor cores if it may, with and without packing."""
     matrices, on_tensor_cores = request.matrices, request.on_tensor_cores
     m, n, k = matrices.m, matrices.n, matrices.k
+    # Types of one or two bytes, with extents that are all multiples of 8, are tried only with packing allowed.
     packing = (True, False) if request.types.stage.itemsize > 2 or any(extent % 8 for extent in (m, n, k)) else (True,)
     ways = [request]
     if k >= 1024 and min(m, n) <= 32 and not on_tensor_cores:  # a deep K makes up for the scattered stores
@@ -82,7 +86,8 @@ def thread_registers(m: int, n: int, k: int, words: int) -> int:
 def register_tiles(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
     """Proposes register tiles, in which each thread computes its own outputs.
 
-    They are fastest as outer products (column-major lhs, row-major rhs), so reuse pays for packing.
+    They are fastest as outer products, with a column-major lhs and a row-major rhs. So an operand is packed into that
+    layout if each of its elements is used often enough.
     """
     matrices, lhs, rhs = request.matrices, *request.matrices.layouts[:2]
     draft = request.base.replace(
@@ -98,15 +103,19 @@ def register_tiles(schedule: ScheduleName, request: Request) -> Iterator[Bluepri
     )
     is_outer = (draft.lhs_layout, draft.rhs_layout) == ("col_major", "row_major")
     k, words = 1 if is_outer else _thread_vector(request), request.types.accumulator.itemsize // 4
+    # For a small M, add sizes in which one block covers all the rows.
     all_rows = [(8, n, ceil_div(matrices.m, 8), WARP_SIZE) for n in (2, 4) if 4 < matrices.m <= 64]
+    # The simple schedule skips the first and largest of _THREAD_SIZES.
     for m, n, *stage in request.among([*all_rows, *_THREAD_SIZES[schedule == "simple" :]], _RARE_THREAD_SIZES):
-        narrow = matrices.k <= 32 and stage[1] < 16 and matrices.n > 16 * n  # short runs of stores
-        if thread_registers(m, n, k, words) <= _MOST_REGISTERS and not narrow:
+        # With so small a K the stores dominate, and fewer than 16 threads along n would store short runs.
+        short_stores = matrices.k <= 32 and stage[1] < 16 and matrices.n > 16 * n
+        if thread_registers(m, n, k, words) <= _MOST_REGISTERS and not short_stores:
             form = _one_tile if is_outer and matrices.k > _SHALLOW else _interleaved
             yield from form(draft.replace(tile_size=(m, n, k), stage=stage), request)
 
 
 def _thread_vector(request: Request) -> int:
+    """How many elements a thread reads from shared memory at a time."""
     return min(VECTOR_BYTES // request.types.stage.itemsize, 4)
 
 
@@ -134,12 +143,13 @@ def _interleaved(draft: Blueprint, request: Request) -> Iterator[Blueprint]:
     height = min(m, vector) if draft.lhs_layout == "col_major" else 1
     widths = {min(n, vector) if draft.rhs_layout == "row_major" else 1}
     registers = thread_registers(m, n, k, request.types.accumulator.itemsize // 4)
+    # If N is no multiple of the vector and the stores matter, also try tiles that are one column wide.
     for width in sorted(widths | {1} if matrices.n % vector and matrices.k <= _SHALLOW else widths):
         sized = draft.replace(tile_size=(height, width, k), partition=(m // height, n // width, depth // k))
         for b in _pipelined(sized, request, most_stages=2 if m * n > 32 else 3 if m * n == 32 else 8):
             # `occupancy` becomes the launch bound that limits registers. Without it the compiler spends every register
             # on early loads, which only help without cp.async.
-            wanted = max(registers + 24 * bool(b.lhs_vector or b.rhs_vector), 96)
+            wanted = max(registers + _LOAD_REGISTERS * bool(b.lhs_vector or b.rhs_vector), _FEWEST_REGISTERS)
             fitting = Geometry(Dim3(1), Dim3(*b.stage)).blocks_per_multiprocessor(request.target, registers=wanted)
             yield b.replace(occupancy=max(fitting, 1) if b.lhs_async and b.rhs_async else 1)
 
@@ -188,22 +198,28 @@ def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
             **loading("lhs", lhs_layout == "row_major", m * down, m),
             **loading("rhs", rhs_layout == "col_major", n * across, tile_n),
         )
+        # A thread's accumulators may take 128 registers, or 64 if synchronous loads need registers too.
         registers = m * n * request.types.accumulator.itemsize // (4 * WARP_SIZE)
         for blueprint in _pipelined(draft, request, most_stages=4 if schedule == "specialized" else 8):
             both = blueprint.lhs_async and blueprint.rhs_async
-            if registers <= (128 if both or (ordered and blueprint.rhs_async) else 64):  # plain loads need registers
+            if registers <= (128 if both or (ordered and blueprint.rhs_async) else 64):
                 yield blueprint.replace(partition_buffering="deferred" if both else "single")
 
 
 def _swizzle(line_bytes: int) -> int:
+    """The swizzle in bytes for lines of this length. A line of one vector needs none."""
     return min(line_bytes, LINE_BYTES) if line_bytes > VECTOR_BYTES else 0
 
 
 def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Iterator[Blueprint]:
-    """Adds cp.async for each operand that it can read or that is worth packing, and then as many stages as fit."""
+    """Completes a blueprint with cp.async, its number of stages, and each split of K that is worth trying.
+
+    An operand gets cp.async if that can read it in place, or if it is worth packing. If both do, there are as many
+    stages as fit in shared memory, up to `most_stages`.
+    """
     matrices, target, sizes = request.matrices, request.target, request.sizes(blueprint)
 
-    def loading(side: Side, operand: Layout, uses: int) -> dict[str, Any]:
+    def async_fields(side: Side, operand: Layout, uses: int) -> dict[str, Any]:
         lines, vector = by_lines(operand, side.stage.layout), side.vector
         if lines.has_adjacent_last_axis and not (request.packs and uses >= WORTH_PACKING):
             vector = widest_vector(lines, vector)
@@ -211,14 +227,17 @@ def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Iter
             return {}
         return {f"{side.name}_async": True, f"{side.name}_vector": vector if vector < side.vector else None}
 
-    lhs, rhs = map(loading, sizes.sides, matrices.layouts, (matrices.n, matrices.m))
+    lhs, rhs = map(async_fields, sizes.sides, matrices.layouts, (matrices.n, matrices.m))
     blueprint = blueprint.replace(**lhs, **rhs)
     blocks = matrices.tile_counts(sizes.block_tile.m, sizes.block_tile.n).size
     accumulators = sizes.block_tile.m * sizes.block_tile.n * request.types.accumulator.itemsize // 4
-    by_registers = max(target.architecture.registers // (2 * accumulators * sizes.warps // sizes.compute_warps), 1)
+    # How many blocks an SM's registers hold, if a thread needs twice its accumulators. At most 4 are planned for.
+    blocks_by_registers = max(
+        target.architecture.registers // (2 * accumulators * sizes.warps // sizes.compute_warps), 1
+    )
     stage_bytes = sum(side.stage.bytes for side in sizes.sides)
-    for parts in request.parts_for(blocks, range(1, min(by_registers, 4) + 1)) if request.splits else [1]:
-        resident = max(min(ceil_div(blocks * parts, target.multiprocessors), by_registers, 4), 1)
+    for parts in request.parts_for(blocks, range(1, min(blocks_by_registers, 4) + 1)) if request.splits else [1]:
+        resident = max(min(ceil_div(blocks * parts, target.multiprocessors), blocks_by_registers, 4), 1)
         fitting = (target.shared_bytes // resident - RESERVED_SHARED) // stage_bytes
         stages = max(min(fitting, most_stages, ceil_div(share_of(matrices.k, parts), sizes.block_tile.k)), 2)
         yield blueprint.replace(

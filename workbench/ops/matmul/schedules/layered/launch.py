@@ -57,10 +57,11 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
 
 
 def packing(sizes: DerivedSizes, matrices: Matrices) -> list[int]:
-    """Packs an operand in the wrong layout, or one that cp.async cannot read in whole, aligned vectors.
+    """For each factor, 0 to read it in place, or the multiple of elements at which a packed copy's lines start.
 
-    A synchronous loader narrows its accesses to fit any alignment. cp.async cannot, and even a line's last vector must
-    be whole, because compute-sanitizer counts a shortened copy at its full size.
+    A factor is packed if it has the wrong layout, or if cp.async cannot read it in whole, aligned vectors. A
+    synchronous loader narrows its accesses to fit any alignment. cp.async cannot, and even a line's last vector must be
+    whole, because compute-sanitizer counts a shortened copy at its full size.
     """
 
     def multiple(lines: Layout, side: Side) -> int:
@@ -71,10 +72,14 @@ def packing(sizes: DerivedSizes, matrices: Matrices) -> list[int]:
 
 
 def _input(sizes: DerivedSizes, side: Side, layout: Layout, start: int, share: int) -> InputConfig:
+    """The constants for loading one operand, whose buffers begin at the byte `start` of shared memory.
+
+    `share` is the depth of a part of K. An axis is ragged, and needs bounds checks, if stages do not cover it exactly.
+    """
     stage, lines = side.stage, by_lines(layout, side.stage.layout)
     count, length = (stage.rows, stage.columns)[:: 1 if stage.layout == "row_major" else -1]
     ragged = {"lines": lines.shape[-2] % count != 0, "along": lines.shape[-1] % length != 0}
-    if share < (k := lines.shape[-1 if side.k_major else -2]):
+    if share < (k := lines.shape[-1 if side.k_major else -2]):  # K is split
         ragged["along" if side.k_major else "lines"] = k % share != 0 or share % sizes.block_tile.k != 0
     return InputConfig(
         **vars(side),

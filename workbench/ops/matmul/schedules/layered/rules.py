@@ -15,7 +15,7 @@ from workbench.ops.matmul.sizes import DerivedSizes
 
 MAX_COUNT = 255  # the most tiles or partitions along one axis
 MAX_ACCUMULATORS = 256  # registers per thread
-MAX_HANDED_OVER = 7  # stages of the specialized schedule: each takes two of the 15 named barriers
+MAX_SPECIALIZED_STAGES = 7  # each takes two of the 15 named barriers
 EITHER_LAYOUT = (2, 4, 8)  # the element sizes that the mma tile can read in either layout
 
 
@@ -113,10 +113,10 @@ def _schedule_rules(sizes: DerivedSizes) -> Iterator[str]:
             f"load_planes is {b.load_planes}, but in the {b.schedule} schedule every warp computes. "
             "Use load_planes=None, or schedule='specialized'."
         )
-    if b.schedule == "specialized" and sizes.stages > MAX_HANDED_OVER:
+    if b.schedule == "specialized" and sizes.stages > MAX_SPECIALIZED_STAGES:
         yield (
             f"{sizes.stages} stages need {2 * sizes.stages} named barriers, two for each, but a block has 15. "
-            f"Use stages={MAX_HANDED_OVER}."
+            f"Use stages={MAX_SPECIALIZED_STAGES}."
         )
     if b.schedule == "ordered" and (b.lhs_loader, b.lhs_async, b.stage[1]) != ("ordered", False, 1):
         yield (
@@ -168,15 +168,17 @@ def _hardware_rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
     b = sizes.blueprint
     yield from block_rules(b, sizes.warps, target, f"with {sizes.load_warps} load warps", "a larger partition")
     if sizes.shared_bytes > target.shared_bytes:
-        each = sum(side.stage.bytes for side in sizes.sides)
+        one_stage = sum(side.stage.bytes for side in sizes.sides)
         if sizes.shared_bytes > sizes.stage_bytes:
-            parts, cure = f"{sizes.compute_warps} scratch tiles x {sizes.scratch.bytes:,}", "writer='unit'"
+            breakdown, cure = f"{sizes.compute_warps} scratch tiles x {sizes.scratch.bytes:,}", "writer='unit'"
         else:
-            fitting = target.shared_bytes // each
-            parts = f"{sizes.stages} x {each:,}" if b.schedule != "ordered" else f"{sizes.stages} buffers of rhs"
+            fitting = target.shared_bytes // one_stage
+            breakdown = (
+                f"{sizes.stages} x {one_stage:,}" if b.schedule != "ordered" else f"{sizes.stages} buffers of rhs"
+            )
             cure = f"stages={fitting}" if fitting > 1 else "a smaller partition"
         yield (
             f"a stage of {'x'.join(map(str, sizes.block_tile))} ({short_name(sizes.precision.stage)}) needs "
-            f"{sizes.shared_bytes:,} bytes of shared memory ({parts}), but {target.name} allows "
+            f"{sizes.shared_bytes:,} bytes of shared memory ({breakdown}), but {target.name} allows "
             f"{target.shared_bytes:,} per block. Use {cure}, or smaller tiles."
         )

@@ -22,6 +22,7 @@ def _register_reads(side: Side, tile: int, lines: int, lanes: int, interleaved: 
     depth = stage.columns if side.name == "lhs" else stage.rows
     vector = min((depth if side.k_major else tile) * stage.itemsize, VECTOR_BYTES)
     reads = lines * depth * stage.itemsize / vector
+    # Interleaved tiles put neighbouring lanes in different banks. Otherwise a lane's tiles are adjacent, and conflict.
     conflicts = 1 if interleaved else min(lanes, 4 if side.k_major else ceil_div(lines * stage.itemsize, vector))
     return {
         "read": reads,
@@ -35,8 +36,8 @@ def _warp_step(sizes: DerivedSizes, matrices: Matrices) -> dict[str, float]:
     rows, columns = sizes.block_tile.m // b.stage[0], sizes.block_tile.n // b.stage[1]
     step: dict[str, float] = defaultdict(float, step=1)
     if b.tile == "mma":
-        step["f64 mma" if size == 8 else "mma"] = rows * columns * k * size / 4096
-        step["f64 fragment" if size == 8 else "fragment"] = (rows + columns) * k * size / 512
+        step["f64 mma" if size == 8 else "mma"] = rows * columns * k * size / 4096  # 16x8 outputs, 32 bytes of k
+        step["f64 fragment" if size == 8 else "fragment"] = (rows + columns) * k * size / 512  # 16 bytes for each lane
     else:
         step["fma"] = rows * columns * k * sizes.precision.accumulator.itemsize / 4
         lanes = max(WARP_SIZE // b.stage[1], 1), min(b.stage[1], WARP_SIZE)
@@ -44,8 +45,9 @@ def _warp_step(sizes: DerivedSizes, matrices: Matrices) -> dict[str, float]:
             step |= {item: step[item] + count for item, count in reads.items()}
     for side, layout in zip(sizes.sides, matrices.layouts, strict=False):
         lines = by_lines(layout, side.stage.layout)
-        whole = side.asynchronous or not lines.has_adjacent_last_axis
-        access = side.vector if whole else widest_vector(lines, side.vector)
+        # cp.async and packed operands are read in full vectors. Other loads narrow to fit the alignment.
+        full_vectors = side.asynchronous or not lines.has_adjacent_last_axis
+        access = side.vector if full_vectors else widest_vector(lines, side.vector)
         accesses = side.stage.elements / access / sizes.compute_threads
         step["cp.async" if side.asynchronous else "load"] += accesses
         step["narrow access"] += accesses * (access * size < VECTOR_BYTES)
@@ -58,31 +60,37 @@ def _stage_runs(sizes: DerivedSizes, matrices: Matrices, target: Target) -> dict
     is_lhs = lhs.distinct_bytes > rhs.distinct_bytes
     operand, major, runs = (lhs, b.lhs_layout, (k, m)) if is_lhs else (rhs, b.rhs_layout, (n, k))
     run = runs[major == "col_major"]
-    whole = by_lines(operand, major).shape[-1] <= run
+    spans_lines = by_lines(operand, major).shape[-1] <= run
     written = out.size / n / target.multiprocessors * (matrices.n > n)
-    return short_runs(operand, target, 8 * LINE_BYTES if whole else run * operand.dtype.itemsize) | {
+    # If a stage spans whole lines of the operand, they count as one long run.
+    return short_runs(operand, target, 8 * LINE_BYTES if spans_lines else run * operand.dtype.itemsize) | {
         "run written": written,
         "run written off a cache line": written * (matrices.n * out.dtype.itemsize % LINE_BYTES > 0),
     }
 
 
 def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
-    """The busiest SM runs `own` blocks in `waves` waves, and each block takes `steps` steps along k.
-
-    An item "in turn" is the same instruction counted for its latency: one warp's, wave after wave.
-    """
+    """The busiest SM runs `own_blocks` blocks in `waves` waves, and each block takes `steps` steps along k."""
     b, (m, n, k), types, warps = sizes.blueprint, sizes.block_tile, sizes.precision, sizes.compute_warps
     blocks, steps = matrices.tile_counts(m, n).size, ceil_div(matrices.share, k)
     sums = m * n * types.accumulator.itemsize / 4 / sizes.compute_threads
-    own_size = m // b.stage[0], n // b.stage[1], b.tile_size[2]
-    registers = 50 + 1.6 * sums if b.tile == "mma" else thread_registers(*own_size, types.accumulator.itemsize // 4) - 8
+    partition_size = m // b.stage[0], n // b.stage[1], b.tile_size[2]
+    # An estimate of a thread's registers, of which `sums` are accumulators.
+    registers = (
+        50 + 1.6 * sums if b.tile == "mma" else thread_registers(*partition_size, types.accumulator.itemsize // 4) - 8
+    )
     resident = resident_blocks(target, warps, registers, sizes.shared_bytes)
-    own, waves = ceil_div(blocks, target.multiprocessors), waves_of(blocks, target.multiprocessors * resident)
-    step, run = _warp_step(sizes, matrices), (b.tile_size[1] if b.interleaved else own_size[1]) * types.out.itemsize
-    width = store_width(matrices)
-    stores = m * n * types.out.itemsize / min(width, run) / WARP_SIZE
-    scattered = stores * (b.tile != "mma") * max(min(run, SECTOR_BYTES) / width - 1, 0)
-    side_by_side = run * (1 if b.tile == "mma" else min(b.stage[1], WARP_SIZE))  # bytes that a warp stores in a row
+    own_blocks, waves = ceil_div(blocks, target.multiprocessors), waves_of(blocks, target.multiprocessors * resident)
+    step = _warp_step(sizes, matrices)
+    # How much of a row of the output one tile, or one partition of adjacent tiles, covers.
+    run_bytes = (b.tile_size[1] if b.interleaved else partition_size[1]) * types.out.itemsize
+    store_bytes = store_width(matrices)
+    stores = m * n * types.out.itemsize / min(store_bytes, run_bytes) / WARP_SIZE
+    # A thread whose run takes several stores fills a sector only piece by piece.
+    scattered = stores * (b.tile != "mma") * max(min(run_bytes, SECTOR_BYTES) / store_bytes - 1, 0)
+    side_by_side = run_bytes * (
+        1 if b.tile == "mma" else min(b.stage[1], WARP_SIZE)
+    )  # bytes that a warp stores in a row
     runs = m * n * types.out.itemsize / min(side_by_side, LINE_BYTES)
     ragged = matrices.n * types.out.itemsize % SECTOR_BYTES > 0
     return {
@@ -91,25 +99,28 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "ramp to full bandwidth": math.sqrt(matrices.read_bytes / target.multiprocessors),
             "byte of the first stage": (m + n) * k * types.stage.itemsize,
             "first copy": min(steps, sizes.stages) * step.get("cp.async", 0),
-            "store of the last wave": min(own, resident) * (stores + scattered),
+            "store of the last wave": min(own_blocks, resident) * (stores + scattered),
         },
         "instructions": {
             "register of a wave": waves * registers,
-            **{item: own * steps * warps * count for item, count in step.items()},
-            "instruction of the busiest scheduler": ceil_div(own * warps, SCHEDULERS) * steps * sum(step.values()),
-            "stage": own * steps * sizes.stages,
-            "store": own * stores,
+            **{item: own_blocks * steps * warps * count for item, count in step.items()},
+            "instruction of the busiest scheduler": ceil_div(own_blocks * warps, SCHEDULERS)
+            * steps
+            * sum(step.values()),
+            "stage": own_blocks * steps * sizes.stages,
+            "store": own_blocks * stores,
             "byte stored": matrices.out.layout.distinct_bytes / target.multiprocessors,
-            "scattered store": own * scattered,
-            "run that nothing hides": own * runs * (1 + ragged) / resident,
+            "scattered store": own_blocks * scattered,
+            "run that nothing hides": own_blocks * runs * (1 + ragged) / resident,
         },
         "loads": {
-            **{item: own * steps * count for item, count in stage_lines(sizes, matrices).items()},
-            "run of stores": own * runs,
+            **{item: own_blocks * steps * count for item, count in stage_lines(sizes, matrices).items()},
+            "run of stores": own_blocks * runs,
         },
         "latency": {
             **{f"{item} in turn": waves * steps * count for item, count in step.items()},
             "block": blocks / target.multiprocessors,
+            # Waits for global memory. With cp.async, the loads of all stages but one are in flight together.
             "round trip": waves * steps / (1 if "load" in step else max(sizes.stages - 1, 1)),
         },
         "memory": _stage_runs(sizes, matrices, target),
