@@ -87,7 +87,7 @@ class Reports:
             kind, what = "out_of_bounds", stray
         elif finding.kind == m.UNDEFINED:
             origin = self.origin(finding)
-            if origin and origin.kind == m.RACE:
+            if origin and origin.kind == m.RACE:  # This race counts only now that its load's value is used.
                 return self.fault(origin, stray).adding(self.verdict(finding, finding))
             kind = "bad_shuffle" if origin and origin.kind == m.ABSENT else "uninitialized"
             what = f"{self._use(finding)} depends on {self._source(origin)}."

@@ -40,14 +40,13 @@ def _begin_cluster(cluster: Any, register_bytes: int, frame_bytes: int) -> None:
         for index in range(cluster.warps_per_block):
             warp = warp_of(block_of(cluster, rank), index)
             # The block's x, y and z are three registers of 32 lanes. `block` is its flat index in the grid.
-            block_xyz = at(warp.registers + s.BLOCK_INDEX, u32)
-            block = (
-                i64(block_xyz[64]) * queue.grid_y * queue.size_y + block_xyz[32]
-            ) * queue.grid_x * queue.size_x + block_xyz[0]
+            xyz = at(warp.registers + s.BLOCK_INDEX, u32)
+            block = (i64(xyz[64]) * queue.grid_y * queue.size_y + xyz[32]) * queue.grid_x * queue.size_x + xyz[0]
             event(warp.watched, m.BEGIN, cluster.position, block, 0, 0)
             if cluster.seats:
                 event(warp.watched, m.TAKE_SEAT, cluster.position % cluster.seats, 0, 0, 0)
-            # The words that `follow_flight` keeps lie after the marks, and are always cleared.
+            # The register file holds the registers, their marks, and then the words of `follow_flight`. Those words are
+            # always cleared, and the marks only if the previous cluster may have left some.
             first = warp.shadow + s.FIRST_REGISTER if warp.tainted else 2 * warp.shadow
             _fill(warp.registers + first, register_bytes - first if warp.shadow else 0, 0)
             for lane in range(32 if warp.local_marks else 0):

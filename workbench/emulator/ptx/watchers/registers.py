@@ -202,6 +202,7 @@ def watch_shuffle(source: Meaning) -> Body:
         for lane in range(32 if warp.tainted else 0):
             selector_mark = max(mark_of(registers + op.b_marks, 4, lane), mark_of(registers + op.c_marks, 4, lane))
             for_all_bytes = max(selector_mark, mark if has_lane(absent, lane) else 0)
+            # Multiplying by 0x01010101 repeats a mark in all four bytes.
             results[lane] = (
                 for_all_bytes * 0x01010101 if for_all_bytes else at(registers + op.a_marks, u32)[sources[lane]]
             )

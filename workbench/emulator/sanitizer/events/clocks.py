@@ -25,7 +25,7 @@ TIME_SHIFT, SITE_SHIFT, STAMP_BITS = 24, 8, 63
 STRONG, SEVERAL = 32, 64  # the flags; SEVERAL says that the cell has further writes: see `races.py`
 
 # A clock's header: the node for all that it has acquired, and whether its fenced rows hold anything. Its three rows
-# follow, each with an i32 for every agent.
+# follow, each with an i32 for every agent. So `rows(clock + 4 * agents)` starts at the two fenced rows.
 _CLOCK = fields("node", "fenced")
 # A node's header. The two fenced rows follow, unless the node only joins two others.
 _NODE = fields(
@@ -259,10 +259,11 @@ def release(monitor: Any, warp: Any, previous: int) -> Any:
     clock = record(warp.clock, _CLOCK)
     if not clock.fenced and not clock.node:
         return previous
-    # Reuse the warp's last node if it has learned nothing since, and that node already covers `previous`.
+    # A new node is needed if the warp has learned something since its last one, or if that does not cover `previous`.
     if not warp.published or (previous != warp.published and previous != warp.published_after):
         warp.published, warp.published_after = _new_node(monitor, previous, clock.node, warp.base), previous
         published = at(warp.published + _NODE_BYTES, i32)
+        # Copy the two fenced rows. Those of a previous node from the same cluster are joined to them.
         _raise_to(published, rows(warp.clock + 4 * monitor.agents), 2 * monitor.agents)
         if previous and record(previous, _NODE).base == warp.base:
             _raise_to(published, at(previous + _NODE_BYTES, i32), 2 * monitor.agents)

@@ -158,7 +158,7 @@ def _event(warp: Any, what: int, a: int, b: int, c: int, d: int) -> int:
     if what == m.BEGIN:  # the cluster's position in the launch, and the flat index of the warp's block
         clocks.begin(monitor, warp, a * monitor.agents)
         warp.traced, chosen = i64(monitor.trace != 0 and not monitor.trace_blocks), at(monitor.trace_blocks, i64)
-        for index in range(chosen[0] if monitor.trace_blocks else 0):
+        for index in range(chosen[0] if monitor.trace_blocks else 0):  # The list of blocks starts with its length.
             warp.traced |= i64(chosen[1 + index] == b)
     elif what == m.TRACE:  # an op, a site, lanes, and the address of a number for each
         for lane in range(32 if warp.traced else 0):
@@ -183,7 +183,7 @@ def _event(warp: Any, what: int, a: int, b: int, c: int, d: int) -> int:
         clocks.commit_group(monitor, warp)
     elif what == m.WAIT_GROUP:  # the groups that may stay in flight
         clocks.wait_for_group(warp, a)
-    elif what == m.TAKE_SEAT:  # a seat on an SM, which a block gets only after the one before it has exited
+    elif what == m.TAKE_SEAT:  # a seat, which orders this cluster after the last one that held it
         clocks.acquire(monitor, warp, entry(monitor, SEAT | a)[1])
     elif what == m.LEAVE_SEAT:  # a seat
         clocks.fence(monitor, warp, True)

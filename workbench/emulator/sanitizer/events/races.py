@@ -197,7 +197,7 @@ def _observe(monitor: Any, warp: Any, area: Any, cell: int, how: int) -> None:
 def _report(monitor: Any, warp: Any, area: Any, address: int, width: int, mine: int, other: int, how: int) -> Any:
     """Records a race. Returns the mark to give to a load's value, or 0."""
     site, place = (mine >> SITE_SHIFT) & (m.MAX_SITES - 1), place_in(area, address, width)
-    agent = clocks.agent_of(monitor, other) - warp.base
+    agent = clocks.agent_of(monitor, other) - warp.base  # the other agent, numbered within this cluster
     if area.in_step and agent == warp.index:
         return 0
     # A Triton thread may repeat another's load and drop the value. So within a cluster, a load that races with an

@@ -10,7 +10,7 @@ STRONG = 2  # It is atomic, relaxed, acquiring or releasing. Two strong accesses
 VOLATILE = 4  # It is strong if it turns out to be to global memory.
 ATOMIC = 8
 OBSERVES = 16  # It is an atomic whose result is used, so the thread learns of earlier strong writes.
-SIGNALS = 32  # It may hand data to other threads. Any strong access may, but a float atomic whose result is unused.
+SIGNALS = 32  # It may hand data over. Every strong access may, except a float atomic whose result is unused.
 # An asynchronous access is reported twice, when it starts and when it completes.
 PENDING = 64  # This is the start.
 COMPLETES = 128  # This is the completion.
@@ -94,12 +94,16 @@ MONITOR = fields(
     *("agents", "readers", "time_bits"),
     *("starts", "areas", "area_count"),  # the areas, in the order of their starts
     "keeps_old",  # whether an area's bytes are saved before its first write, in case the launch must start again
-    *("marks", "values", "lengths", "lane", "strays"),  # details of the access that is being reported
+    # Details of the access that is being reported: each lane's marks, stored bytes and length; the lane of a ONE_LANE
+    # access; and the mask of the lanes that are out of bounds.
+    *("marks", "values", "lengths", "lane", "strays"),
     *("findings", "finding_count", "origins", "origin_count"),
     "suspect",  # the kind and site of the faulty load whose value is being followed
     *("halt", "attention"),  # the reason for which the monitor has halted; whether Python must review it
-    *("signalled", "has_atomics"),  # whether any strong write may have handed data over; whether there was any
-    *("table", "table_size", "table_count", "chunk", "chunk_left", "spare", "held", "most_held"),  # the heap
+    *("signalled", "has_atomics"),  # whether there has been a write with SIGNALS; and one with STRONG
+    *("table", "table_size", "table_count", "chunk", "chunk_left"),  # for `heap.entry` and `heap.reserve`
+    "spare",  # a buffer for temporary use
+    *("held", "most_held"),  # the bytes that the heap holds now, and at its peak
     *("nodes", "search_root", "search_base", "search_top", "searches"),  # for `clocks._reaches`
 )
 WATCHED_WARP = fields(

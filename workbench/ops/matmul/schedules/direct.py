@@ -98,13 +98,13 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
         """
         patch, size = patch_of(layout, rows, columns), layout.dtype.itemsize
         accesses, lanes, lines = rows * columns / (patch.down * patch.across), float(WARP_SIZE), 1.0
-        steps = (columns * layout.strides[-1] * spread[1], rows * layout.strides[-2] * spread[0])
-        batch_step = max(map(abs, (0, *layout.strides[:-2])))
+        lane_strides = (columns * layout.strides[-1] * spread[1], rows * layout.strides[-2] * spread[0])
+        batch_stride = max(map(abs, (0, *layout.strides[:-2])))
         # A warp's lanes run along n, then m, then the batch. Along each axis, `among` lanes multiply the lines touched,
         # or add fewer if their elements are so close that they share lines.
-        for count, step in zip((across, down, matrices.batches), (*steps, batch_step), strict=True):
+        for count, stride in zip((across, down, matrices.batches), (*lane_strides, batch_stride), strict=True):
             among, lanes = min(count, lanes), max(lanes / count, 1)
-            lines = min(lines * among, lines + (among - 1) * abs(step) * size / LINE_BYTES)
+            lines = min(lines * among, lines + (among - 1) * abs(stride) * size / LINE_BYTES)
         return accesses, accesses * lines
 
     lhs, rhs = traffic(matrices.lhs.layout, m, k, (True, False)), traffic(matrices.rhs.layout, k, n, (False, True))

@@ -171,8 +171,10 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
 def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     """The busiest SM runs `own_blocks` blocks, and each warp loads `turns` chunks of k one after another.
 
-    For each chunk, a lane makes `loads` loads of rhs and `lhs_loads` of lhs. Loads are "shifted" if the lines are not
-    whole, aligned vectors. A lane's accumulators take `sums` registers.
+    A chunk has `steps` steps, in each of which a group of 4 lanes covers 4 vectors along k. For each chunk, a lane
+    makes `loads` loads of rhs and `lhs_loads` of lhs. Loads are "shifted" if the lines are not whole, aligned vectors.
+    A lane's accumulators take `sums` registers. Elements whose `size` is 2 use the tensor cores, and wider ones use
+    fma.
     """
     b, size = sizes.blueprint, sizes.types.stage.itemsize
     (rows, columns, depth), warps, vector = b.tile_size, b.stage[1] * b.slices, VECTOR_BYTES // size

@@ -79,7 +79,10 @@ def vecmat(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
 
 
 def thread_registers(m: int, n: int, k: int, words: int) -> int:
-    """Estimates the registers of a thread with m x n accumulators of `words` registers, which reads k at a time."""
+    """Estimates a thread's registers: a base, m x n accumulators, and operands that are read k deep at a time.
+
+    Each value takes `words` registers.
+    """
     return 40 + words * (m * n + max(k, 2) * (m + min(n, 4)))
 
 
@@ -214,8 +217,8 @@ def _swizzle(line_bytes: int) -> int:
 def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Iterator[Blueprint]:
     """Completes a blueprint with cp.async, its number of stages, and each split of K that is worth trying.
 
-    An operand gets cp.async if that can read it in place, or if it is worth packing. If both do, there are as many
-    stages as fit in shared memory, up to `most_stages`.
+    An operand gets cp.async if that can read it in place, or if it is worth packing. If both operands get it, there
+    are as many stages as fit in shared memory, up to `most_stages`.
     """
     matrices, target, sizes = request.matrices, request.target, request.sizes(blueprint)
 
@@ -224,7 +227,7 @@ def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Iter
         if lines.has_adjacent_last_axis and not (request.packs and uses >= WORTH_PACKING):
             vector = widest_vector(lines, vector)
         if side.dtype != request.types.stage or side.loader == "ordered" or vector * side.dtype.itemsize < 4:
-            return {}
+            return {}  # cp.async cannot convert types, fill the ordered loader's registers, or copy under 4 bytes.
         return {f"{side.name}_async": True, f"{side.name}_vector": vector if vector < side.vector else None}
 
     lhs, rhs = map(async_fields, sizes.sides, matrices.layouts, (matrices.n, matrices.m))
