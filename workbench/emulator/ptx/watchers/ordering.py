@@ -102,6 +102,7 @@ def watch_barrier(warp: Any, op: Any, registers: int, mask: int) -> int:
     return status(warp)
 
 
+# The layout of that watcher's own operands, through which it reads the site of another barrier.
 _AT_BARRIER = DECLARED["watch_barrier"].record
 
 

@@ -24,6 +24,7 @@ _FRAGMENT, _MMA, _WGMMA = (DECLARED[name].record for name in ("move_fragment", "
 def watch_fragment(warp: Any, op: Any, registers: int, mask: int) -> int:
     """Reports a wmma.load or wmma.store, as one access for each of the values that a lane holds."""
     main, host_addresses = record(next_op(address_of(op)), _FRAGMENT), scratch(32, i64)
+    # For each value of each lane: its offset in the register file, and its line and position in the matrix.
     elements, lines, positions = table(main, main.elements), table(main, main.lines), table(main, main.positions)
     monitor, how, size, values = monitor_of(warp.watched), i64(op.how), i64(op.size), main.count // 32
     staged_marks, staged_values, writes = at(monitor.marks, u8), at(monitor.values, u8), (how & m.WRITE) != 0

@@ -129,7 +129,7 @@ def _join(monitor: Any, into: int, other: int) -> None:
 @inline
 def begin(monitor: Any, warp: Any, base: int) -> None:
     """Resets a warp's clocks for a new cluster, whose first agent has the number `base`."""
-    if (base + monitor.agents) >> (STAMP_BITS - TIME_SHIFT - monitor.time_bits):
+    if (base + monitor.agents) >> (STAMP_BITS - TIME_SHIFT - monitor.time_bits):  # The agents overflow a stamp.
         halt(monitor, m.TOO_LONG)
     warp.base, warp.time = base, 1
     warp.split = warp.committed = warp.acquired = warp.published = warp.area = 0

@@ -43,6 +43,7 @@ def note(
         second = ((other >> SITE_SHIFT) & (m.MAX_SITES - 1)) | (
             (agent_of(monitor, other) == warp.base + warp.index) << 16
         )
+    # `entry` gives a (key, value) pair. The value is 1 once this finding has been recorded.
     seen = entry(monitor, FINDING | (kind << 48) | (site << 24) | second)
     if not seen[1] and monitor.finding_count < m.MAX_FINDINGS:
         finding = _fill(monitor.findings + monitor.finding_count * m.FINDING_BYTES, warp, kind, site, lane, place)

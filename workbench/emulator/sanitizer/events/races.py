@@ -257,7 +257,8 @@ def read_shared_quickly(
                 if checked_write & SEVERAL or not before_warp(monitor, warp, checked_write, True):
                     return False
             displaced = latest[cell]
-            # If another lane has read the cell since the warp synchronised, that read stays in the pair.
+            # One unsigned comparison asks whether this warp made the displaced read since it last synchronised. A copy
+            # in flight is then left to `read`, and another lane's read moves to the pair's second place.
             if u64(displaced - unsynced) < u64(to_in_flight + (1 << TIME_SHIFT)):
                 if displaced - unsynced >= to_in_flight:
                     return False
@@ -427,10 +428,11 @@ def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: 
             if not before_warp(monitor, warp, written, in_shared) and not _decided_later(monitor, written, mine, how):
                 other = 0 if ordered(monitor, warp, mine & 31, written, in_shared) else written
 
-            # Unordered writes of the same value are no race.
-            repeats = other != 0 or ((written & SEVERAL) != 0 and get(area, _WRITERS, cell) != 0)
+            # Unordered writes of the same value are no race. The values are compared only if the cell is contested:
+            # this write races, or several writes already share the cell.
+            contested = other != 0 or ((written & SEVERAL) != 0 and get(area, _WRITERS, cell) != 0)
             plain = not in_flight and not how & m.STRONG
-            if repeats and plain and _same_value(monitor, area, addresses, mask, lane, cell, written):
+            if contested and plain and _same_value(monitor, area, addresses, mask, lane, cell, written):
                 if not how & m.PENDING:
                     _remember_same_value(monitor, warp, area, cell, mine)
                 continue
@@ -438,10 +440,11 @@ def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: 
                 other = other or _conflict(monitor, warp, area, i64(_OTHER_WRITES), cell, mine, i64(0))
             if other:
                 _report(monitor, warp, area, addresses[lane], width, mine, other, how | m.OTHER_WRITES)
-            # A strong store, but not an atomic, may join earlier writes of the same value: see `_write_strongly`.
+            # A strong store that is no atomic *joins* the earlier writes if it is unordered with them and stores the
+            # same value. It changes nothing that a read could see, so it is not checked against the reads.
             latest = get(area, _OTHER_WRITES, cell) if (how & (m.STRONG | m.ATOMIC)) == m.STRONG else 0
             joins = latest != 0 and _same_value(monitor, area, addresses, mask, lane, cell, latest)
-            joins = joins and (repeats or not ordered(monitor, warp, mine & 31, latest, in_shared))
+            joins = joins and (contested or not ordered(monitor, warp, mine & 31, latest, in_shared))
 
             # Second, the earlier reads. A plain write takes their place, so it clears them.
             for index in range(0 if joins else pair_count):
@@ -451,6 +454,7 @@ def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: 
                     continue
                 other = _conflict(monitor, warp, area, pair, cell, mine, i64(0))
                 if other:
+                    # `_report` excuses a race with a load that Triton may have repeated, but a lone read is no repeat.
                     flags = how & ~m.REPLICATED if _is_lone_read(monitor, warp, area, pair, cell) else how
                     _report(monitor, warp, area, addresses[lane], width, mine, other, flags)
                 if other or not how & m.STRONG:

@@ -162,6 +162,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
         cluster=cluster,
         occupancy=b.occupancy,
     )
+    # The range of elements that each factor's memory covers, beyond which the kernel must not read.
     spans = struct_of([("of", I64, (2, 2))], [(side.span.start, side.span.stop) for side in (lhs, rhs)])
     block = Dim3(WARP_SIZE, config.units // WARP_SIZE)
     geometry = Geometry(grid, block, shared_bytes(sizes, cluster), Dim3(cluster) if cluster > 1 else None)
@@ -219,7 +220,8 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "turn": waves * turns,
             "load in a turn": waves * turns * (loads + lhs_loads) * (1 if aligned else 3),
             "output": waves * outputs / (warps * WARP_SIZE),
-            "byte of a burst": rhs_lines.distinct_bytes / sms * warps * loads,  # its warps all wait at once
+            # Bytes of rhs, weighted by the loads that a block issues together, since its warps all wait at once.
+            "byte of a burst": rhs_lines.distinct_bytes / sms * warps * loads,
         },
         "memory": {
             **short_runs(rhs_lines, target, size * (depth * b.slices if along == "k" else width)),

@@ -149,6 +149,7 @@ def _interleaved(draft: Blueprint, request: Request) -> Iterator[Blueprint]:
     # If N is no multiple of the vector and the stores matter, also try tiles that are one column wide.
     for width in sorted(widths | {1} if matrices.n % vector and matrices.k <= _SHALLOW else widths):
         sized = draft.replace(tile_size=(height, width, k), partition=(m // height, n // width, depth // k))
+        # The more outputs a thread has, the fewer stages it gets.
         for b in _pipelined(sized, request, most_stages=2 if m * n > 32 else 3 if m * n == 32 else 8):
             # `occupancy` becomes the launch bound that limits registers. Without it the compiler spends every register
             # on early loads, which only help without cp.async.
@@ -163,7 +164,9 @@ def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
     ordered = schedule == "ordered"
     k = MMA_BYTES // size * (2 if ordered else 1)  # the ordered loader reads lhs tile by tile
     depth = max(min(power_of_two_above(matrices.share), LINE_BYTES // size), k)
-    in_place = size in EITHER_LAYOUT and not (size == 4 and request.packs)  # f32 is read across k by elements
+    # Whether operands keep their own layouts. f32 that lies across k is read element by element, so it is packed along
+    # k if that is allowed.
+    in_place = size in EITHER_LAYOUT and not (size == 4 and request.packs)
     lhs_layout = natural_layout(matrices.lhs.layout, "row_major") if in_place else "row_major"
     rhs_layout = natural_layout(matrices.rhs.layout, "col_major") if in_place else "col_major"
 

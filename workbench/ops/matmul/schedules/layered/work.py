@@ -88,9 +88,8 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     stores = m * n * types.out.itemsize / min(store_bytes, run_bytes) / WARP_SIZE
     # A thread whose run takes several stores fills a sector only piece by piece.
     scattered = stores * (b.tile != "mma") * max(min(run_bytes, SECTOR_BYTES) / store_bytes - 1, 0)
-    side_by_side = run_bytes * (
-        1 if b.tile == "mma" else min(b.stage[1], WARP_SIZE)
-    )  # bytes that a warp stores in a row
+    # The adjacent bytes of one row that a warp stores together.
+    side_by_side = run_bytes * (1 if b.tile == "mma" else min(b.stage[1], WARP_SIZE))
     runs = m * n * types.out.itemsize / min(side_by_side, LINE_BYTES)
     ragged = matrices.n * types.out.itemsize % SECTOR_BYTES > 0
     return {
@@ -98,19 +97,22 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "launch": 1,
             "ramp to full bandwidth": math.sqrt(matrices.read_bytes / target.multiprocessors),
             "byte of the first stage": (m + n) * k * types.stage.itemsize,
-            "first copy": min(steps, sizes.stages) * step.get("cp.async", 0),
+            "first copy": min(steps, sizes.stages) * step.get("cp.async", 0),  # the copies that fill the pipeline
             "store of the last wave": min(own_blocks, resident) * (stores + scattered),
         },
         "instructions": {
+            # A cost for each wave, which grows with the registers of a thread.
             "register of a wave": waves * registers,
             **{item: own_blocks * steps * warps * count for item, count in step.items()},
+            # An SM's warps are dealt out to its warp schedulers, and the one with the most sets the pace.
             "instruction of the busiest scheduler": ceil_div(own_blocks * warps, SCHEDULERS)
             * steps
             * sum(step.values()),
-            "stage": own_blocks * steps * sizes.stages,
+            "stage": own_blocks * steps * sizes.stages,  # a cost for each step, which grows with the number of buffers
             "store": own_blocks * stores,
             "byte stored": matrices.out.layout.distinct_bytes / target.multiprocessors,
             "scattered store": own_blocks * scattered,
+            # Runs of stores, which count less the more blocks share the SM, and double if rows straddle sectors.
             "run that nothing hides": own_blocks * runs * (1 + ragged) / resident,
         },
         "loads": {
