@@ -245,8 +245,7 @@ class Execution:
                 else:
                     raise stop.reported_fault()
             elif status == s.FINISHED:
-                for pending in resident.drain():
-                    pending()
+                resident.drain()
                 cluster["pending"] = 0
                 if monitor:
                     monitor.ended([cluster["position"]])

@@ -277,7 +277,7 @@ class Instrumenter:
         yield op
 
     def _on_copy(self, op: MicroOp) -> Iterator[MicroOp]:
-        op.operands = op.operands._replace(forgives=self._variant.forgives)
+        op.operands = op.operands._replace(forgives=self._variant.forgives, site=self._site)
         yield from self._checker(accesses.watch_ending_copies, when=accesses.AT_ISSUE, groups_left=-1)
         yield op
         yield self._watcher(accesses.watch_issued_copies())
@@ -288,8 +288,8 @@ class Instrumenter:
             yield from self._checker(ordering.tell, event=m.COMMIT_GROUP, argument=0)
 
     def _on_wait(self, op: MicroOp) -> Iterable[MicroOp]:
-        if op.in_python:
-            return self._on_python(op)
+        if op.effects.pipe == "tma":  # A bulk copy reports its own end.
+            return [op]
         completion, groups_left = op.effects.completion, op.operands.groups_left
         if completion == "wgmma group":
             return [op, *self._checker(ordering.tell, event=m.WAIT_GROUP, argument=groups_left)]

@@ -4,7 +4,7 @@ In a launch without clusters, each block is a cluster of its own.
 """
 
 import collections
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,7 @@ class Resident:
         shared_end = max(array.start + array.size if array.size else 0 for array in self.shared_arrays)
         self.shared = _aligned((blocks, round_up(max(shared_end, s.RESERVED_SHARED), 64)))
         self.local = _aligned((count, WARP_SIZE * program.local_bytes))
-        self._copies = np.zeros((count, s.MAX_COPIES * ("copies" in program.features)), s.COPY)
+        self.queues = list(np.zeros((count, s.MAX_COPIES * ("copies" in program.features)), s.COPY))
         self._barriers = np.zeros((blocks, s.BARRIERS), s.BARRIER)
         self._pages = self._page_table()
         self.warps, self.blocks = np.zeros(count, s.WARP), np.zeros(blocks, s.BLOCK)
@@ -83,9 +83,9 @@ class Resident:
                 self.lanes(slot, dtype)[...] = np.asarray(self._value(fixed)).astype(dtype)
         self.registers[:, program.shadow or program.register_bytes :] = 0
         self._fresh_registers = self.registers.copy()
-        self.when_idle: collections.deque[Pending] = collections.deque()
-        # Each thread's bulk groups, by warp and lane. The last group is still open.
-        self.bulk_groups: dict[tuple[int, int], list[list[Pending]]] = {}
+        # These functions carry out the bulk copies that signal an mbarrier, and those that are in a warp's queue.
+        self.when_idle = collections.deque[Pending]()
+        self.bulk_copies: dict[int, Pending] = {}
 
     def lanes(self, slot: int, dtype: DType) -> NDArray:
         """A view of one register, with a row for each warp."""
@@ -112,7 +112,7 @@ class Resident:
         warps, blocks, cluster, program = self.warps, self.blocks, self.cluster, self.program
         warps["rank"], warps["index"] = np.divmod(np.arange(len(warps)), self.warps_per_block)
         warps["registers"], warps["local"] = _addresses(self.registers), _addresses(self.local)
-        warps["copies"] = _addresses(self._copies)
+        warps["copies"] = [queue.ctypes.data for queue in self.queues]
         warps["block"], warps["cluster"] = _addresses(blocks)[warps["rank"]], self.address
         warps["pages"], warps["local_size"] = self._pages.ctypes.data, program.local_bytes
         blocks["warps"], blocks["barriers"] = self.warp_addresses[:: self.warps_per_block], _addresses(self._barriers)
@@ -137,8 +137,6 @@ class Resident:
         self._order[:] = reordered(self.warp_addresses, seed)
         cluster = self.cluster
         cluster["queue"], cluster["current"], cluster["pending"], cluster["progress"] = queue, -1, 0, 0
-        self.when_idle.clear()
-        self.bulk_groups.clear()
 
     def shared_regions(self, source: SourceMap, rank: int) -> list[Region]:
         regions, names = [], collections.Counter[str]()
@@ -173,13 +171,12 @@ class Resident:
             self.warps["local_marks"] = _addresses(self._marks[1]) if check else 0
         monitor.areas.publish()
 
-    def drain(self) -> Iterator[Pending]:
-        """Yields the bulk copies that are still queued."""
-        while self.when_idle:
-            yield self.when_idle.popleft()
-        while self.bulk_groups:
-            for group in self.bulk_groups.popitem()[1]:
-                yield from group
+    def drain(self) -> None:
+        """Carries out the bulk copies that are left when a cluster ends."""
+        for finish in *self.when_idle, *self.bulk_copies.values():
+            finish()
+        self.when_idle.clear()
+        self.bulk_copies.clear()
 
     def block_index(self, rank: int) -> tuple[int, int, int]:
         x, y, z = self.registers[rank * self.warps_per_block, s.BLOCK_INDEX :].view(np.uint32)[:96:32].tolist()

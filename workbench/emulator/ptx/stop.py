@@ -10,9 +10,10 @@ from workbench.core.dtypes import DType, NDArray
 from workbench.core.errors import FaultKind, KernelFault, Unavailable
 from workbench.core.targets import WARP_SIZE
 from workbench.emulator.machine.addresses import LOCAL, NUMBER_SHIFT, SHARED, host_bytes
+from workbench.emulator.machine.boxes import Copy
 from workbench.emulator.machine.faults import kernel_fault
-from workbench.emulator.machine.mbarriers import phase_of
-from workbench.emulator.ptx.resident import Pending, Resident
+from workbench.emulator.machine.mbarriers import complete_bytes, phase_of
+from workbench.emulator.ptx.resident import Resident
 from workbench.emulator.ptx.source import SourceMap
 from workbench.emulator.ptx.space import AddressSpace, describe_unmapped
 from workbench.emulator.ptx.syntax import Instruction, as_signed
@@ -91,20 +92,47 @@ class StoppedWarp:
             self._resident.cluster["progress"] = 1
         return host_bytes(host, size)
 
-    def when_idle(self, copy: Pending) -> None:
-        """Queues a copy, to be carried out when no warp can run."""
-        self._resident.when_idle.append(copy)
-        self._resident.cluster["pending"] = 1
+    def start_bulk_copy(self, lane: int, copy: Copy, how: int, mbarrier: NDArray | None) -> None:
+        """Queues a copy, and tells the monitor of its start and later of its end. `how` has its access flags."""
+        resident, pieces = self._resident, self._context.monitor and copy.pieces()
 
-    def bulk_groups(self, lane: int) -> list[list[Pending]]:
-        self._resident.cluster["pending"] = 1
-        return self._resident.bulk_groups.setdefault((self._index, lane), [[]])
+        def tell_copy(stage: int) -> None:
+            if pieces:
+                bulk_copy(self._warp["watched"], lane, *pieces, how | stage, self.micro_op.site)
+                self.review()
+
+        def tell_mbarrier(what: int) -> None:
+            if pieces and mbarrier is not None:
+                gate = m.mbarrier_gate(mbarrier.ctypes.data - resident.shared.ctypes.data)
+                self.tell(what, gate, phase_of(int(mbarrier.view(np.int64)[0])))
+
+        def finish() -> None:
+            tell_mbarrier(m.SIGNAL)
+            tell_copy(m.COMPLETES | m.BY_SIGNAL * (mbarrier is not None))
+            copy.carry_out()
+            if mbarrier is not None and not complete_bytes(mbarrier.ctypes.data, copy.size):
+                what = "this copy's mbarrier is not initialised, or counts too many bytes."
+                raise self.fault("uninitialized", what, lane)
+
+        tell_copy(m.PENDING)
+        tell_mbarrier(m.ARRIVE)  # Whoever waits for the copy is also ordered after what came before it.
+        resident.cluster["pending"] = 1
+        if mbarrier is not None:
+            return resident.when_idle.append(finish)
+        queue, count = resident.queues[self._index], self._warp["copy_count"]
+        if count + WARP_SIZE >= len(queue):  # A `cp.async` cannot grow the queue, so leave room for one.
+            queue = resident.queues[self._index] = np.resize(queue, 2 * (count + WARP_SIZE))
+        key = lane << 48 | int(resident.cluster["steps"])  # Keys sort by lane, and then by the time of issue.
+        queue[count], resident.bulk_copies[key] = (key, lane, True, 0, 0, 0, 0, 0), finish
+        self._warp["copies"], self._warp["copy_count"] = queue.ctypes.data, count + 1
+
+    def finish_bulk_copies(self) -> None:
+        """Carries out the copies that a wait has just taken out of the queue."""
+        ended = self._resident.queues[self._index][self._warp["copy_count"] : self._warp["ended_stop"]]
+        for key in sorted(ended["to"].tolist()):
+            self._resident.bulk_copies.pop(key)()
 
     # The monitor.
-
-    @property
-    def watched(self) -> bool:
-        return self._context.monitor is not None
 
     def review(self) -> None:
         """Lets the monitor raise what native code has found."""
@@ -115,14 +143,6 @@ class StoppedWarp:
 
     def tell(self, what: int, a: int, b: int, c: int = 0, d: int = 0) -> None:
         one_event(self._warp["watched"], what, a, b, c, d)
-        self.review()
-
-    def tell_mbarrier(self, what: int, mbarrier: NDArray) -> None:
-        gate = m.mbarrier_gate(mbarrier.ctypes.data - self._resident.shared.ctypes.data)
-        self.tell(what, gate, phase_of(int(mbarrier.view(np.int64)[0])))
-
-    def tell_copy(self, lane: int, targets: NDArray, sources: NDArray, width: int, how: int) -> None:
-        bulk_copy(self._warp["watched"], lane, targets, sources, width, how, self.micro_op.site)
         self.review()
 
     # Messages.

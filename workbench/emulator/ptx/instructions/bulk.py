@@ -2,7 +2,7 @@
 
 Issuing a copy only queues it, so a kernel that omits a wait reads stale data. A copy that signals an mbarrier is
 carried out when no warp can run, and one in a bulk group at the wait that covers it. The rest are carried out when the
-block ends.
+block ends. Bulk groups are committed and awaited as those of `cp.async` are, in `memory.py`.
 """
 
 import math
@@ -16,7 +16,6 @@ from workbench.core.tensor_maps import DESCRIPTOR, ELEMENT_TYPES, MAX_BOX
 from workbench.emulator.arithmetic.atomics import atomic_update
 from workbench.emulator.arithmetic.meaning import held_as
 from workbench.emulator.machine.boxes import Box, Combine, Copy, decoded, plain_copy
-from workbench.emulator.machine.mbarriers import complete_bytes
 from workbench.emulator.machine.memory import read_modify_write
 from workbench.emulator.ptx.emitter import SPACES, Emitter
 from workbench.emulator.ptx.instructions.memory import ATOMICS, without_cache_policy
@@ -72,35 +71,9 @@ def _queue(op: Emitter, transfer: Transfer, effects: Effects, sources: list[Slot
             for rank in [None] if chosen is None else [rank for rank in range(16) if chosen >> rank & 1]:
                 copy = transfer(stop, lane, rank)
                 word = barrier.memory(stop, lane, 8, 8, write=True, rank=rank) if barrier else None
-                finish = _started(stop, lane, copy, how, word)
-                if barrier:
-                    stop.when_idle(finish)
-                else:
-                    stop.bulk_groups(lane)[-1].append(finish)
+                stop.start_bulk_copy(lane, copy, how, word)
 
     op.in_python(issue, effects, [*sources, *filter(None, [barrier and barrier.slot, ranks])])
-
-
-def _started(stop: StoppedWarp, lane: int, copy: Copy, how: int, barrier: NDArray | None) -> Callable[[], None]:
-    """Tells the monitor that a copy has started, and returns the function that finishes it."""
-    pieces = copy.pieces() if stop.watched else None
-    if pieces:
-        stop.tell_copy(lane, *pieces, how | m.PENDING)
-    if pieces and barrier is not None:
-        stop.tell_mbarrier(m.ARRIVE, barrier)  # Whoever waits for the copy is also ordered after what came before it.
-
-    def finish() -> None:
-        if pieces and barrier is not None:
-            stop.tell_mbarrier(m.SIGNAL, barrier)
-        if pieces:
-            stop.tell_copy(lane, *pieces, how | m.COMPLETES | m.BY_SIGNAL * (barrier is not None))
-        copy.carry_out()
-        if barrier is not None and not complete_bytes(barrier.ctypes.data, copy.size):
-            raise stop.fault(
-                "uninitialized", "this copy's mbarrier is not initialised, or counts too many bytes.", lane
-            )
-
-    return finish
 
 
 def _modifiers(op: Emitter, count: int) -> tuple[Effects, list[Operand]]:
@@ -196,30 +169,6 @@ def _box(stop: StoppedWarp, lane: int, fields: Any, corner: list[int], *, write:
         return stop.memory(lane, address, reach, 16, s.IN_GLOBAL, write=write, ends_only=size)
 
     return Box(fields, corner, memory)
-
-
-@instruction("cp.async.bulk.commit_group")
-def commit(op: Emitter) -> None:
-    def close_group(stop: StoppedWarp) -> None:
-        for lane in stop.lanes:
-            stop.bulk_groups(lane).append([])
-
-    op.operands(0)
-    op.in_python(close_group, Effects("commit", "tma", completion="bulk group"))
-
-
-@instruction("cp.async.bulk.wait_group")
-def wait(op: Emitter) -> None:
-    left = op.immediate(op.operands(1)[0], range(2**16))
-
-    def finish_groups(stop: StoppedWarp) -> None:
-        for groups in map(stop.bulk_groups, stop.lanes):
-            while len(groups) > left + 1:  # The last group is still open.
-                for pending in groups.pop(0):
-                    pending()
-
-    effects = Effects("wait", "tma", completion="bulk group read" if op.flag("read") else "bulk group")
-    op.in_python(finish_groups, effects)
 
 
 @instruction("tensormap.replace")

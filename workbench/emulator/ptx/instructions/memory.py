@@ -12,6 +12,7 @@ from workbench.emulator.ptx.instructions.registry import BITS, FLOATS, INTEGERS,
 from workbench.emulator.ptx.instructions.synchronisation import emit_arrival
 from workbench.emulator.ptx.micro_ops import CodeLabel, Slot
 from workbench.emulator.ptx.scope import Fixed
+from workbench.emulator.ptx.stop import StoppedWarp
 from workbench.emulator.ptx.syntax import TYPES, Address, Name, Operand
 from workbench.emulator.ptx.vm import memory
 from workbench.emulator.ptx.vm import state as s
@@ -212,19 +213,22 @@ def copy_asynchronously(op: Emitter) -> None:
     op.builder.features.add("copies")
     facts = op.locate(to, s.IN_SHARED, size, write=True)
     handler = memory.issue_copy()
-    op.emit(handler, facts, base=base, displacement=displacement, size=size, present=present, forgives=False)
+    op.emit(handler, facts, base=base, displacement=displacement, size=size, present=present, forgives=False, site=0)
 
 
-@instruction("cp.async.commit_group")
+@instruction("cp.async.commit_group", "cp.async.bulk.commit_group")
 def commit_copies(op: Emitter) -> None:
     op.operands(0)
-    op.emit(memory.commit_copies())
+    bulk = "bulk" in op.name
+    op.emit(memory.commit_copies(), {"pipe": "tma", "completion": "bulk group"} if bulk else None, bulk=bulk)
 
 
-@instruction("cp.async.wait_group", "cp.async.wait_all")
+@instruction("cp.async.wait_group", "cp.async.wait_all", "cp.async.bulk.wait_group")
 def wait_for_copies(op: Emitter) -> None:
-    operands = op.operands(op.name.endswith("group"))
-    op.emit(memory.wait_for_copies(), groups_left=op.immediate(operands[0], range(2**16)) if operands else -1)
+    operands, bulk = op.operands(op.name.endswith("group")), "bulk" in op.name
+    left = op.immediate(operands[0], range(2**16)) if operands else -1
+    facts = {"pipe": "tma", "completion": "bulk group" + " read" * op.flag("read")} if bulk else None
+    op.emit(memory.wait_for_copies(), facts, bulk=bulk, groups_left=left).in_python = StoppedWarp.finish_bulk_copies
 
 
 @instruction("prefetch", "prefetchu", "applypriority", "discard", "cp.async.bulk.prefetch")

@@ -1,4 +1,4 @@
-"""Handlers for loads, stores, atomics and `cp.async`.
+"""Handlers for loads, stores, atomics, `cp.async`, and the queue that it shares with bulk copies.
 
 An access takes two micro-ops. `locate` turns the kernel's addresses into checked host addresses, which it leaves at
 LOCATED in the register file, and the next micro-op moves the data.
@@ -13,6 +13,7 @@ from numpy import uint32 as u32
 from workbench.core.dtypes import DType, bits_type
 from workbench.emulator.arithmetic.meaning import Meaning, held_as
 from workbench.emulator.intrinsics import (
+    address_of,
     at,
     ballot,
     blend,
@@ -267,15 +268,29 @@ def atomic(in_shared: Meaning, in_global: Meaning) -> Body:
 
 
 @inline
-def finish_copies(warp: Any, lanes: int, groups_left: int) -> None:
-    """Carries out these lanes' copies, except those in their newest `groups_left` groups.
+def queued(warp: Any, index: int) -> Any:
+    return record(warp.copies + index * s.COPY_BYTES, s.COPY)
 
-    With -1 it also carries out the copies that are not committed yet.
+
+@inline
+def is_covered(copy: Any, bulk: int, lanes: int, groups_left: int) -> Any:
+    """Whether a copy is of this kind, belongs to one of these lanes, and is older than its newest `groups_left` groups.
+
+    With -1, copies that are not committed yet are covered too.
+    """
+    return has_lane(lanes, copy.lane) & (copy.bulk == bulk) & (copy.group > groups_left)
+
+
+@inline
+def finish_copies(warp: Any, bulk: int, lanes: int, groups_left: int) -> None:
+    """Takes the covered copies out of the queue, and carries out those of `cp.async`.
+
+    The others keep their order. The records taken out are left behind them, from `copy_count` up to `ended_stop`.
     """
     kept = 0
     for index in range(warp.copy_count):
-        copy = record(warp.copies + index * s.COPY_BYTES, s.COPY)
-        if has_lane(lanes, copy.lane) and copy.group > groups_left:
+        copy = queued(warp, index)
+        if is_covered(copy, bulk, lanes, groups_left):
             to, source = at(copy.to, u8), at(copy.source, u8)
             if copy.present == 16:
                 at(copy.to, i64)[0], at(copy.to, i64)[1] = at(copy.source, i64)[0], at(copy.source, i64)[1]
@@ -284,13 +299,14 @@ def finish_copies(warp: Any, lanes: int, groups_left: int) -> None:
                     to[byte] = source[byte] if byte < copy.present else 0
             note_progress(warp)
         else:
+            front, back = at(warp.copies + kept * s.COPY_BYTES, i64), at(address_of(copy), i64)
             for word in range(s.COPY_BYTES // 8):
-                at(warp.copies + kept * s.COPY_BYTES, i64)[word] = at(warp.copies + index * s.COPY_BYTES, i64)[word]
+                front[word], back[word] = back[word], front[word]
             kept += 1
-    warp.copy_count = kept
+    warp.copy_count, warp.ended_stop = kept, warp.copy_count
 
 
-@handler(_COPY, "displacement", "size", "forgives", base="address", present="control")
+@handler(_COPY, "displacement", "size", "forgives", "site", base="address", present="control")
 def issue_copy(warp: Any, op: Any, registers: int, mask: int) -> int:
     """Queues a `cp.async` for each lane.
 
@@ -299,13 +315,13 @@ def issue_copy(warp: Any, op: Any, registers: int, mask: int) -> int:
     located = at(registers + s.LOCATED, i64)
     sources, size, present = at(registers + op.base, i64), i64(op.size), at(registers + op.present, u32)
     if warp.copy_count + 32 > s.MAX_COPIES:
-        finish_copies(warp, s.ALL_LANES, -1)
+        finish_copies(warp, 0, s.ALL_LANES, -1)
     while mask:
         lane = count_trailing_zeros(mask)
         mask &= mask - 1
-        copy = record(warp.copies + warp.copy_count * s.COPY_BYTES, s.COPY)
+        copy = queued(warp, warp.copy_count)
         copy.to, copy.size, copy.present = located[lane], size, min(present[lane], size)
-        copy.lane, copy.group = lane, 0
+        copy.lane, copy.bulk, copy.group, copy.site = lane, 0, 0, op.site
         if copy.present:  # A copy of no bytes may name any address.
             source = sources[lane] + op.displacement
             copy.source = _host_or_sink(warp, lane, source, copy.present, size, s.IN_GLOBAL, False, op.forgives != 0)
@@ -315,16 +331,15 @@ def issue_copy(warp: Any, op: Any, registers: int, mask: int) -> int:
     return OK
 
 
-@handler(Effects("commit", "load/store", completion="cp.async group"))
+@handler(Effects("commit", "load/store", completion="cp.async group"), "bulk")
 def commit_copies(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """cp.async.commit_group. A copy's `group` counts the commits since it was issued."""
     for index in range(warp.copy_count):
-        copy = record(warp.copies + index * s.COPY_BYTES, s.COPY)
-        copy.group += has_lane(mask, copy.lane)
+        queued(warp, index).group += is_covered(queued(warp, index), op.bulk, mask, -1)
     return OK
 
 
-@handler(Effects("wait", "load/store", completion="cp.async group"), "groups_left")
+@handler(Effects("wait", "load/store", completion="cp.async group"), "bulk", "groups_left")
 def wait_for_copies(warp: Any, op: Any, registers: int, mask: int) -> int:
-    finish_copies(warp, mask, i64(op.groups_left))
-    return OK
+    """After a wait for bulk copies, Python must carry out those that have left the queue."""
+    finish_copies(warp, op.bulk, mask, i64(op.groups_left))
+    return s.TRAP if op.bulk else OK

@@ -22,6 +22,7 @@ from workbench.emulator.machine.mbarriers import phase_of
 from workbench.emulator.machine.memory import STRAY
 from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.ptx.vm import state as s
+from workbench.emulator.ptx.vm.memory import is_covered, queued
 from workbench.emulator.ptx.vm.state import block_of, has_lane
 from workbench.emulator.ptx.watchers.support import gate_of, next_op, run_op, set_mark, status, sync_warp, watcher
 from workbench.emulator.sanitizer.events import state as m
@@ -106,7 +107,7 @@ def watch_atomic(warp: Any, op: Any, registers: int, mask: int) -> int:
 
 @outlined
 def _watch_copies(warp: Any, first: int, lanes: int, groups_left: int, how: int) -> None:
-    """Reports the copies that `finish_copies` would choose, from `first` on in the queue.
+    """Reports the `cp.async` copies that `finish_copies` would choose, from `first` on in the queue.
 
     The queue has an entry for each lane's copy. Consecutive entries of one instruction are gathered into one access. A
     new access starts where the site or size changes, or the lane's number does not rise.
@@ -114,12 +115,12 @@ def _watch_copies(warp: Any, first: int, lanes: int, groups_left: int, how: int)
     targets, sources, lengths = scratch(32, i64), scratch(32, i64), at(monitor_of(warp.watched).lengths, u8)
     gathered = site = size = 0
     for index in range(first, warp.copy_count + 1):
-        entry = record(warp.copies + min(index, warp.copy_count - 1) * s.COPY_BYTES, s.COPY)
+        entry = queued(warp, min(index, warp.copy_count - 1))
         past_end = index == warp.copy_count  # This extra round reports the final access.
         if gathered and (past_end or gathered >> entry.lane or entry.site != site or entry.size != size):
             copy(warp.watched, address_of(targets), address_of(sources), i64(32), size, how | m.RAGGED, site)
             gathered = 0
-        if not past_end and has_lane(lanes, entry.lane) and entry.group > groups_left:
+        if not past_end and is_covered(entry, 0, lanes, groups_left):
             for lane in range(0 if gathered else 32):
                 targets[lane] = sources[lane] = 0
             stray = entry.source == warp.registers + s.SINK  # `locate` points a load from out of bounds at the sink.
@@ -128,13 +129,11 @@ def _watch_copies(warp: Any, first: int, lanes: int, groups_left: int, how: int)
             gathered, site, size = gathered | 1 << entry.lane, entry.site, entry.size
 
 
-@watcher("site")
+@watcher()
 def watch_issued_copies(warp: Any, op: Any, registers: int, mask: int) -> int:
     """Runs after a `cp.async`, and reports that its copies have started."""
-    first, warp.strays = warp.copy_count - count_ones(mask), 0
-    for index in range(first, warp.copy_count):
-        record(warp.copies + index * s.COPY_BYTES, s.COPY).site = op.site
-    _watch_copies(warp, first, mask, i64(-1), i64(m.PENDING))
+    warp.strays = 0
+    _watch_copies(warp, warp.copy_count - count_ones(mask), mask, i64(-1), i64(m.PENDING))
     return status(warp)
 
 
