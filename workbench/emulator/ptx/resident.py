@@ -83,9 +83,9 @@ class Resident:
                 self.lanes(slot, dtype)[...] = np.asarray(self._value(fixed)).astype(dtype)
         self.registers[:, program.shadow or program.register_bytes :] = 0
         self._fresh_registers = self.registers.copy()
-        # These functions carry out the bulk copies that signal an mbarrier, and those that are in a warp's queue.
+        # These functions carry out the bulk copies that signal an mbarrier, and those in each warp's queue.
         self.when_idle = collections.deque[Pending]()
-        self.bulk_copies: dict[int, Pending] = {}
+        self.bulk_copies = collections.defaultdict[int, dict[int, Pending]](dict)
 
     def lanes(self, slot: int, dtype: DType) -> NDArray:
         """A view of one register, with a row for each warp."""
@@ -173,10 +173,11 @@ class Resident:
 
     def drain(self) -> None:
         """Carries out the bulk copies that are left when a cluster ends."""
-        for finish in *self.when_idle, *self.bulk_copies.values():
-            finish()
-        self.when_idle.clear()
-        self.bulk_copies.clear()
+        while self.when_idle:
+            self.when_idle.popleft()()
+        while self.bulk_copies:
+            for finish in self.bulk_copies.popitem()[1].values():
+                finish()
 
     def block_index(self, rank: int) -> tuple[int, int, int]:
         x, y, z = self.registers[rank * self.warps_per_block, s.BLOCK_INDEX :].view(np.uint32)[:96:32].tolist()

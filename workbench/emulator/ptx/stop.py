@@ -92,45 +92,40 @@ class StoppedWarp:
             self._resident.cluster["progress"] = 1
         return host_bytes(host, size)
 
-    def start_bulk_copy(self, lane: int, copy: Copy, how: int, mbarrier: NDArray | None) -> None:
-        """Queues a copy, and tells the monitor of its start and later of its end. `how` has its access flags."""
+    def start_bulk_copy(self, lane: int, copy: Copy, mbarrier: NDArray | None) -> None:
+        """Queues a copy, and tells the monitor of its start and later of its end."""
         resident, pieces = self._resident, self._context.monitor and copy.pieces()
 
-        def tell_copy(stage: int) -> None:
-            if pieces:
-                bulk_copy(self._warp["watched"], lane, *pieces, how | stage, self.micro_op.site)
-                self.review()
-
-        def tell_mbarrier(what: int) -> None:
-            if pieces and mbarrier is not None:
-                gate = m.mbarrier_gate(mbarrier.ctypes.data - resident.shared.ctypes.data)
-                self.tell(what, gate, phase_of(int(mbarrier.view(np.int64)[0])))
-
         def finish() -> None:
-            tell_mbarrier(m.SIGNAL)
-            tell_copy(m.COMPLETES | m.BY_SIGNAL * (mbarrier is not None))
+            if pieces:
+                self._tell_mbarrier(m.SIGNAL, mbarrier)
+                self._tell_copy(lane, pieces, m.COMPLETES | m.BY_SIGNAL * (mbarrier is not None))
             copy.carry_out()
             if mbarrier is not None and not complete_bytes(mbarrier.ctypes.data, copy.size):
                 what = "this copy's mbarrier is not initialised, or counts too many bytes."
                 raise self.fault("uninitialized", what, lane)
 
-        tell_copy(m.PENDING)
-        tell_mbarrier(m.ARRIVE)  # Whoever waits for the copy is also ordered after what came before it.
+        if pieces:
+            self._tell_copy(lane, pieces, m.PENDING)
+            # Whoever waits for the copy is also ordered after what came before it.
+            self._tell_mbarrier(m.ARRIVE, mbarrier)
         resident.cluster["pending"] = 1
         if mbarrier is not None:
             return resident.when_idle.append(finish)
-        queue, count = resident.queues[self._index], self._warp["copy_count"]
+        queue, count = resident.queues[self._index], int(self._warp["copy_count"])
         if count + WARP_SIZE >= len(queue):  # A `cp.async` cannot grow the queue, so leave room for one.
             queue = resident.queues[self._index] = np.resize(queue, 2 * (count + WARP_SIZE))
-        key = lane << 48 | int(resident.cluster["steps"])  # Keys sort by lane, and then by the time of issue.
-        queue[count], resident.bulk_copies[key] = (key, lane, True, 0, 0, 0, 0, 0), finish
-        self._warp["copies"], self._warp["copy_count"] = queue.ctypes.data, count + 1
+            self._warp["copies"] = queue.ctypes.data
+        # Keys sort by lane and then by time, and lie above the host addresses of the queue's other copies.
+        key = WARP_SIZE + lane << 57 | int(resident.cluster["steps"])
+        queue[count], resident.bulk_copies[self._index][key] = (key, WARP_SIZE + lane, 0, 0, 0, 0, 0), finish
+        self._warp["copy_count"] = count + 1
 
     def finish_bulk_copies(self) -> None:
         """Carries out the copies that a wait has just taken out of the queue."""
-        ended = self._resident.queues[self._index][self._warp["copy_count"] : self._warp["ended_stop"]]
-        for key in sorted(ended["to"].tolist()):
-            self._resident.bulk_copies.pop(key)()
+        copies, queue = self._resident.bulk_copies[self._index], self._resident.queues[self._index]
+        for key in sorted(copies.keys() - queue["to"][: self._warp["copy_count"]].tolist()):
+            copies.pop(key)()
 
     # The monitor.
 
@@ -143,6 +138,17 @@ class StoppedWarp:
 
     def tell(self, what: int, a: int, b: int, c: int = 0, d: int = 0) -> None:
         one_event(self._warp["watched"], what, a, b, c, d)
+        self.review()
+
+    def _tell_mbarrier(self, what: int, mbarrier: NDArray | None) -> None:
+        if mbarrier is not None:
+            gate = m.mbarrier_gate(mbarrier.ctypes.data - self._resident.shared.ctypes.data)
+            self.tell(what, gate, phase_of(int(mbarrier.view(np.int64)[0])))
+
+    def _tell_copy(self, lane: int, pieces: tuple[NDArray, NDArray, int], how: int) -> None:
+        effects = self.micro_op.effects
+        how |= m.FROM_SHARED * (effects.source_space != s.IN_GLOBAL) | (m.STRONG | m.ATOMIC) * bool(effects.operation)
+        bulk_copy(self._warp["watched"], lane, *pieces, how, self.micro_op.site)
         self.review()
 
     # Messages.

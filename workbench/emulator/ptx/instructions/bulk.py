@@ -25,7 +25,6 @@ from workbench.emulator.ptx.stop import StoppedWarp
 from workbench.emulator.ptx.syntax import TYPES, Address, Operand
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.effects import Effects
-from workbench.emulator.sanitizer.events import state as m
 
 _SIGNALS, _GROUP = "mbarrier::complete_tx::bytes", "bulk_group"
 _U16 = TYPES["u16"]
@@ -63,7 +62,6 @@ def _queue(op: Emitter, transfer: Transfer, effects: Effects, sources: list[Slot
     """
     barrier = _pointer(op, rest[0], effects.space) if effects.completion == "mbarrier" else None
     ranks = op.source(rest[1], _U16) if len(rest) > 1 else None
-    how = m.FROM_SHARED * (effects.source_space != s.IN_GLOBAL) | (m.STRONG | m.ATOMIC) * bool(effects.operation)
 
     def issue(stop: StoppedWarp) -> None:
         for lane in stop.lanes:
@@ -71,7 +69,7 @@ def _queue(op: Emitter, transfer: Transfer, effects: Effects, sources: list[Slot
             for rank in [None] if chosen is None else [rank for rank in range(16) if chosen >> rank & 1]:
                 copy = transfer(stop, lane, rank)
                 word = barrier.memory(stop, lane, 8, 8, write=True, rank=rank) if barrier else None
-                stop.start_bulk_copy(lane, copy, how, word)
+                stop.start_bulk_copy(lane, copy, word)
 
     op.in_python(issue, effects, [*sources, *filter(None, [barrier and barrier.slot, ranks])])
 

@@ -13,7 +13,6 @@ from numpy import uint32 as u32
 from workbench.core.dtypes import DType, bits_type
 from workbench.emulator.arithmetic.meaning import Meaning, held_as
 from workbench.emulator.intrinsics import (
-    address_of,
     at,
     ballot,
     blend,
@@ -273,24 +272,21 @@ def queued(warp: Any, index: int) -> Any:
 
 
 @inline
-def is_covered(copy: Any, bulk: int, lanes: int, groups_left: int) -> Any:
-    """Whether a copy is of this kind, belongs to one of these lanes, and is older than its newest `groups_left` groups.
+def is_covered(copy: Any, owners: int, groups_left: int) -> Any:
+    """Whether a copy belongs to one of these owners, and is older than its newest `groups_left` groups.
 
     With -1, copies that are not committed yet are covered too.
     """
-    return has_lane(lanes, copy.lane) & (copy.bulk == bulk) & (copy.group > groups_left)
+    return owners >> copy.owner & 1 != 0 and copy.group > groups_left
 
 
 @inline
-def finish_copies(warp: Any, bulk: int, lanes: int, groups_left: int) -> None:
-    """Takes the covered copies out of the queue, and carries out those of `cp.async`.
-
-    The others keep their order. The records taken out are left behind them, from `copy_count` up to `ended_stop`.
-    """
+def finish_copies(warp: Any, owners: int, groups_left: int) -> None:
+    """Takes the covered copies out of the queue, and carries out those of `cp.async`."""
     kept = 0
     for index in range(warp.copy_count):
         copy = queued(warp, index)
-        if is_covered(copy, bulk, lanes, groups_left):
+        if is_covered(copy, owners, groups_left):
             to, source = at(copy.to, u8), at(copy.source, u8)
             if copy.present == 16:
                 at(copy.to, i64)[0], at(copy.to, i64)[1] = at(copy.source, i64)[0], at(copy.source, i64)[1]
@@ -299,11 +295,10 @@ def finish_copies(warp: Any, bulk: int, lanes: int, groups_left: int) -> None:
                     to[byte] = source[byte] if byte < copy.present else 0
             note_progress(warp)
         else:
-            front, back = at(warp.copies + kept * s.COPY_BYTES, i64), at(address_of(copy), i64)
             for word in range(s.COPY_BYTES // 8):
-                front[word], back[word] = back[word], front[word]
+                at(warp.copies + kept * s.COPY_BYTES, i64)[word] = at(warp.copies + index * s.COPY_BYTES, i64)[word]
             kept += 1
-    warp.copy_count, warp.ended_stop = kept, warp.copy_count
+    warp.copy_count = kept
 
 
 @handler(_COPY, "displacement", "size", "forgives", "site", base="address", present="control")
@@ -315,13 +310,13 @@ def issue_copy(warp: Any, op: Any, registers: int, mask: int) -> int:
     located = at(registers + s.LOCATED, i64)
     sources, size, present = at(registers + op.base, i64), i64(op.size), at(registers + op.present, u32)
     if warp.copy_count + 32 > s.MAX_COPIES:
-        finish_copies(warp, 0, s.ALL_LANES, -1)
+        finish_copies(warp, s.ALL_LANES, -1)
     while mask:
         lane = count_trailing_zeros(mask)
         mask &= mask - 1
         copy = queued(warp, warp.copy_count)
         copy.to, copy.size, copy.present = located[lane], size, min(present[lane], size)
-        copy.lane, copy.bulk, copy.group, copy.site = lane, 0, 0, op.site
+        copy.owner, copy.group, copy.site = lane, 0, op.site
         if copy.present:  # A copy of no bytes may name any address.
             source = sources[lane] + op.displacement
             copy.source = _host_or_sink(warp, lane, source, copy.present, size, s.IN_GLOBAL, False, op.forgives != 0)
@@ -333,13 +328,15 @@ def issue_copy(warp: Any, op: Any, registers: int, mask: int) -> int:
 
 @handler(Effects("commit", "load/store", completion="cp.async group"), "bulk")
 def commit_copies(warp: Any, op: Any, registers: int, mask: int) -> int:
+    owners = mask << 32 * op.bulk
     for index in range(warp.copy_count):
-        queued(warp, index).group += is_covered(queued(warp, index), op.bulk, mask, -1)
+        copy = queued(warp, index)
+        copy.group += owners >> copy.owner & 1
     return OK
 
 
 @handler(Effects("wait", "load/store", completion="cp.async group"), "bulk", "groups_left")
 def wait_for_copies(warp: Any, op: Any, registers: int, mask: int) -> int:
     """After a wait for bulk copies, Python must carry out those that have left the queue."""
-    finish_copies(warp, op.bulk, mask, i64(op.groups_left))
+    finish_copies(warp, mask << 32 * op.bulk, i64(op.groups_left))
     return s.TRAP if op.bulk else OK

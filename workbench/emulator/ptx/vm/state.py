@@ -58,10 +58,11 @@ HEADER, WITH_TARGET, WITH_MEMBERS = micro_op_record(), micro_op_record(target=4)
 REGION = fields("start", "stop", "to_host", "read_only", "gaps", "written")
 PAGE = fields("start", "stop")  # the bounds of the shared array in a page
 BARRIER = fields("arrived", "expected", "true_lanes", "all_lanes", "phase")
-# One lane's copy in its warp's queue. `group` counts the commits of its kind since it was issued. A `cp.async` reads
-# `present` of its `size` bytes, and fills the rest with zeros. A `bulk` copy has a size of 0, because a Python function
-# carries it out, and `to` is that function's key in `Resident.bulk_copies`.
-COPY = fields("to", "lane", "bulk", "group", "source", "size", "present", "site")
+# One lane's copy in its warp's queue. Its `owner` is that lane, plus 32 for a bulk copy, so that one 64-bit mask
+# selects both lanes and a kind. `group` counts the owner's commits since it was issued. A `cp.async` reads `present` of
+# its `size` bytes, and fills the rest with zeros. A bulk copy has a size of 0, because a Python function carries it
+# out, and `to` is that function's key in `Resident.bulk_copies`.
+COPY = fields("to", "owner", "group", "source", "size", "present", "site")
 
 WARP = fields(
     # Masks of lanes: not exited; at a barrier; done for this round; waiting for other lanes; seen polling memory.
@@ -69,8 +70,7 @@ WARP = fields(
     *("registers", "block", "cluster", "index"),  # three addresses, and the warp's index in its block
     *("regions", "region_count", "pages", "rank", "local", "local_size"),  # what `locate` needs, kept together
     *("barrier", "counted", "true_lanes", "all_lanes", "cluster_waiting"),  # its barrier, and the last bar.red's votes
-    *("copies", "copy_count", "ended_stop"),  # its queue of copies, which `finish_copies` explains
-    *("wgmmas", "spinning", "clock", "forced"),  # forced: lanes that stop waiting for members
+    *("copies", "copy_count", "wgmmas", "spinning", "clock", "forced"),  # forced: lanes that stop waiting for members
     *("pc", "mask", "fault", "fault_lane", "fault_address", "fault_width", "fault_space"),  # for Python, when it stops
     # For the watchers: the monitor's record of this warp, the distance from a register to its marks, and whether any
     # mark may be set. `strays` is the mask of the lanes whose latest load was out of bounds, and `landed` is the latest

@@ -117,16 +117,16 @@ def _watch_copies(warp: Any, first: int, lanes: int, groups_left: int, how: int)
     for index in range(first, warp.copy_count + 1):
         entry = queued(warp, min(index, warp.copy_count - 1))
         past_end = index == warp.copy_count  # This extra round reports the final access.
-        if gathered and (past_end or gathered >> entry.lane or entry.site != site or entry.size != size):
+        if gathered and (past_end or gathered >> entry.owner or entry.site != site or entry.size != size):
             copy(warp.watched, address_of(targets), address_of(sources), i64(32), size, how | m.RAGGED, site)
             gathered = 0
-        if not past_end and is_covered(entry, 0, lanes, groups_left):
+        if not past_end and is_covered(entry, lanes, groups_left):
             for lane in range(0 if gathered else 32):
                 targets[lane] = sources[lane] = 0
             stray = entry.source == warp.registers + s.SINK  # `locate` points a load from out of bounds at the sink.
-            targets[entry.lane], lengths[entry.lane] = entry.to, entry.present
-            sources[entry.lane] = 0 if not entry.present else STRAY if stray else entry.source
-            gathered, site, size = gathered | 1 << entry.lane, entry.site, entry.size
+            targets[entry.owner], lengths[entry.owner] = entry.to, entry.present
+            sources[entry.owner] = 0 if not entry.present else STRAY if stray else entry.source
+            gathered, site, size = gathered | 1 << entry.owner, entry.site, entry.size
 
 
 @watcher()
