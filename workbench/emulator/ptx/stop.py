@@ -10,9 +10,10 @@ from workbench.core.dtypes import DType, NDArray
 from workbench.core.errors import FaultKind, KernelFault, Unavailable
 from workbench.core.targets import WARP_SIZE
 from workbench.emulator.machine.addresses import LOCAL, NUMBER_SHIFT, SHARED, host_bytes
+from workbench.emulator.machine.boxes import Copy
 from workbench.emulator.machine.faults import kernel_fault
-from workbench.emulator.machine.mbarriers import phase_of
-from workbench.emulator.ptx.resident import Pending, Resident
+from workbench.emulator.machine.mbarriers import complete_bytes, phase_of
+from workbench.emulator.ptx.resident import Resident
 from workbench.emulator.ptx.source import SourceMap
 from workbench.emulator.ptx.space import AddressSpace, describe_unmapped
 from workbench.emulator.ptx.syntax import Instruction, as_signed
@@ -91,20 +92,42 @@ class StoppedWarp:
             self._resident.cluster["progress"] = 1
         return host_bytes(host, size)
 
-    def when_idle(self, copy: Pending) -> None:
-        """Queues a copy, to be carried out when no warp can run."""
-        self._resident.when_idle.append(copy)
-        self._resident.cluster["pending"] = 1
+    def start_bulk_copy(self, lane: int, copy: Copy, mbarrier: NDArray | None) -> None:
+        """Queues a copy, and tells the monitor of its start and later of its end."""
+        resident, pieces = self._resident, self._context.monitor and copy.pieces()
 
-    def bulk_groups(self, lane: int) -> list[list[Pending]]:
-        self._resident.cluster["pending"] = 1
-        return self._resident.bulk_groups.setdefault((self._index, lane), [[]])
+        def finish() -> None:
+            if pieces:
+                self._tell_mbarrier(m.SIGNAL, mbarrier)
+                self._tell_copy(lane, pieces, m.COMPLETES | m.BY_SIGNAL * (mbarrier is not None))
+            copy.carry_out()
+            if mbarrier is not None and not complete_bytes(mbarrier.ctypes.data, copy.size):
+                what = "this copy's mbarrier is not initialised, or counts too many bytes."
+                raise self.fault("uninitialized", what, lane)
+
+        if pieces:
+            self._tell_copy(lane, pieces, m.PENDING)
+            # Whoever waits for the copy is also ordered after what came before it.
+            self._tell_mbarrier(m.ARRIVE, mbarrier)
+        resident.cluster["pending"] = 1
+        if mbarrier is not None:
+            return resident.when_idle.append(finish)
+        queue, count = resident.queues[self._index], int(self._warp["copy_count"])
+        if count + WARP_SIZE >= len(queue):  # A `cp.async` cannot grow the queue, so leave room for one.
+            queue = resident.queues[self._index] = np.resize(queue, 2 * (count + WARP_SIZE))
+            self._warp["copies"] = queue.ctypes.data
+        # Keys sort by lane and then by time, and lie above the host addresses of the queue's other copies.
+        key = WARP_SIZE + lane << 57 | int(resident.cluster["steps"])
+        queue[count], resident.bulk_copies[self._index][key] = (key, WARP_SIZE + lane, 0, 0, 0, 0, 0), finish
+        self._warp["copy_count"] = count + 1
+
+    def finish_bulk_copies(self) -> None:
+        """Carries out the copies that a wait has just taken out of the queue."""
+        copies, queue = self._resident.bulk_copies[self._index], self._resident.queues[self._index]
+        for key in sorted(copies.keys() - queue["to"][: self._warp["copy_count"]].tolist()):
+            copies.pop(key)()
 
     # The monitor.
-
-    @property
-    def watched(self) -> bool:
-        return self._context.monitor is not None
 
     def review(self) -> None:
         """Lets the monitor raise what native code has found."""
@@ -117,12 +140,15 @@ class StoppedWarp:
         one_event(self._warp["watched"], what, a, b, c, d)
         self.review()
 
-    def tell_mbarrier(self, what: int, mbarrier: NDArray) -> None:
-        gate = m.mbarrier_gate(mbarrier.ctypes.data - self._resident.shared.ctypes.data)
-        self.tell(what, gate, phase_of(int(mbarrier.view(np.int64)[0])))
+    def _tell_mbarrier(self, what: int, mbarrier: NDArray | None) -> None:
+        if mbarrier is not None:
+            gate = m.mbarrier_gate(mbarrier.ctypes.data - self._resident.shared.ctypes.data)
+            self.tell(what, gate, phase_of(int(mbarrier.view(np.int64)[0])))
 
-    def tell_copy(self, lane: int, targets: NDArray, sources: NDArray, width: int, how: int) -> None:
-        bulk_copy(self._warp["watched"], lane, targets, sources, width, how, self.micro_op.site)
+    def _tell_copy(self, lane: int, pieces: tuple[NDArray, NDArray, int], how: int) -> None:
+        effects = self.micro_op.effects
+        how |= m.FROM_SHARED * (effects.source_space != s.IN_GLOBAL) | (m.STRONG | m.ATOMIC) * bool(effects.operation)
+        bulk_copy(self._warp["watched"], lane, *pieces, how, self.micro_op.site)
         self.review()
 
     # Messages.

@@ -1,4 +1,4 @@
-"""Handlers for loads, stores, atomics and `cp.async`.
+"""Handlers for loads, stores, atomics, `cp.async`, and the queue that it shares with bulk copies.
 
 An access takes two micro-ops. `locate` turns the kernel's addresses into checked host addresses, which it leaves at
 LOCATED in the register file, and the next micro-op moves the data.
@@ -267,15 +267,26 @@ def atomic(in_shared: Meaning, in_global: Meaning) -> Body:
 
 
 @inline
-def finish_copies(warp: Any, lanes: int, groups_left: int) -> None:
-    """Carries out these lanes' copies, except those in their newest `groups_left` groups.
+def queued(warp: Any, index: int) -> Any:
+    return record(warp.copies + index * s.COPY_BYTES, s.COPY)
 
-    With -1 it also carries out the copies that are not committed yet.
+
+@inline
+def is_covered(copy: Any, owners: int, groups_left: int) -> Any:
+    """Whether a copy belongs to one of these owners, and is older than its newest `groups_left` groups.
+
+    With -1, copies that are not committed yet are covered too.
     """
+    return owners >> copy.owner & 1 != 0 and copy.group > groups_left
+
+
+@inline
+def finish_copies(warp: Any, owners: int, groups_left: int) -> None:
+    """Takes the covered copies out of the queue, and carries out those of `cp.async`."""
     kept = 0
     for index in range(warp.copy_count):
-        copy = record(warp.copies + index * s.COPY_BYTES, s.COPY)
-        if has_lane(lanes, copy.lane) and copy.group > groups_left:
+        copy = queued(warp, index)
+        if is_covered(copy, owners, groups_left):
             to, source = at(copy.to, u8), at(copy.source, u8)
             if copy.present == 16:
                 at(copy.to, i64)[0], at(copy.to, i64)[1] = at(copy.source, i64)[0], at(copy.source, i64)[1]
@@ -290,7 +301,7 @@ def finish_copies(warp: Any, lanes: int, groups_left: int) -> None:
     warp.copy_count = kept
 
 
-@handler(_COPY, "displacement", "size", "forgives", base="address", present="control")
+@handler(_COPY, "displacement", "size", "forgives", "site", base="address", present="control")
 def issue_copy(warp: Any, op: Any, registers: int, mask: int) -> int:
     """Queues a `cp.async` for each lane.
 
@@ -303,9 +314,9 @@ def issue_copy(warp: Any, op: Any, registers: int, mask: int) -> int:
     while mask:
         lane = count_trailing_zeros(mask)
         mask &= mask - 1
-        copy = record(warp.copies + warp.copy_count * s.COPY_BYTES, s.COPY)
+        copy = queued(warp, warp.copy_count)
         copy.to, copy.size, copy.present = located[lane], size, min(present[lane], size)
-        copy.lane, copy.group = lane, 0
+        copy.owner, copy.group, copy.site = lane, 0, op.site
         if copy.present:  # A copy of no bytes may name any address.
             source = sources[lane] + op.displacement
             copy.source = _host_or_sink(warp, lane, source, copy.present, size, s.IN_GLOBAL, False, op.forgives != 0)
@@ -315,16 +326,17 @@ def issue_copy(warp: Any, op: Any, registers: int, mask: int) -> int:
     return OK
 
 
-@handler(Effects("commit", "load/store", completion="cp.async group"))
+@handler(Effects("commit", "load/store", completion="cp.async group"), "bulk")
 def commit_copies(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """cp.async.commit_group. A copy's `group` counts the commits since it was issued."""
+    owners = mask << 32 * op.bulk
     for index in range(warp.copy_count):
-        copy = record(warp.copies + index * s.COPY_BYTES, s.COPY)
-        copy.group += has_lane(mask, copy.lane)
+        copy = queued(warp, index)
+        copy.group += owners >> copy.owner & 1
     return OK
 
 
-@handler(Effects("wait", "load/store", completion="cp.async group"), "groups_left")
+@handler(Effects("wait", "load/store", completion="cp.async group"), "bulk", "groups_left")
 def wait_for_copies(warp: Any, op: Any, registers: int, mask: int) -> int:
-    finish_copies(warp, mask, i64(op.groups_left))
-    return OK
+    """After a wait for bulk copies, Python must carry out those that have left the queue."""
+    finish_copies(warp, mask << 32 * op.bulk, i64(op.groups_left))
+    return s.TRAP if op.bulk else OK
