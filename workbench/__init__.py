@@ -3,7 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from workbench.core.errors import CompileError, CompileWarning, InvalidConfig, KernelFault, KernelWarning, Unavailable
+from workbench.core.errors import (
+    CompileError,
+    CompileWarning,
+    HostFault,
+    InvalidConfig,
+    KernelFault,
+    KernelWarning,
+    Unavailable,
+)
 from workbench.core.fragments import accumulator_fragment, lhs_fragment, rhs_fragment
 from workbench.core.stages import StageLayout, TiledLayout
 from workbench.core.targets import Target
@@ -19,6 +27,7 @@ from workbench.runtime.runs import Run
 if TYPE_CHECKING:
     from workbench import testing as testing
     from workbench import viz as viz
+    from workbench.dropin.programs.library import Library
     from workbench.ops.tuner import tune
     from workbench.viz.explorer import explore
 
@@ -29,10 +38,12 @@ __all__ = [
     "Debugger",
     "GemvBlueprint",
     "GemvTiling",
+    "HostFault",
     "InvalidConfig",
     "Kernel",
     "KernelFault",
     "KernelWarning",
+    "Library",
     "Out",
     "Plan",
     "Run",
@@ -58,9 +69,11 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """These load matplotlib, rich or hypothesis, so they wait until they are asked for."""
+    """These load numba, matplotlib, rich or hypothesis, so they wait until they are asked for."""
     if name == "tune":
         return importlib.import_module("workbench.ops.tuner").tune
+    if name == "Library":
+        return importlib.import_module("workbench.dropin.programs.library").Library
     if name == "explore":
         return importlib.import_module("workbench.viz.explorer").explore
     if name in ("testing", "viz"):

@@ -36,6 +36,11 @@ class Binary(NamedTuple):
         found = re.search(rf"entry function '{re.escape(entry)}'.*?Used (\d+) registers", self.log, re.DOTALL)
         return int(found[1]) if found else 0
 
+    def stack_bytes(self, entry: str) -> int:
+        """The local memory that one thread of the kernel needs; 0 if the log does not say."""
+        found = re.search(rf"for {re.escape(entry)}\s.*?(\d+) bytes stack frame", self.log, re.DOTALL)
+        return int(found[1]) if found else 0
+
     def spills(self, entry: str) -> tuple[int, int]:
         """The bytes of a thread's spill stores, and of its spill loads."""
         found = re.search(rf"for {re.escape(entry)}\s.*?(\d+) bytes spill stores, (\d+)", self.log, re.DOTALL)

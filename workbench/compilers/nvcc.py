@@ -46,12 +46,9 @@ def require_nvcc() -> tuple[str, str]:
 
 def compile_with_nvcc(source: Source, flags: Flags, folder: Path, headers: Collection[str], arch: str) -> Binary:
     """Compiles a source that lies in `folder` and includes `headers`. The cubin has just the kernels asked for."""
-    if odd := [option for option in flags.others if shlex.quote(option) != option]:
-        raise ValueError(
-            f"nvcc would hand the option {odd[0]!r} to a shell. Give each word as an item of its own; only -D, -U, -I "
-            "and -include may hold spaces, quotes and the like."
-        )
-    options, words = for_architecture((*_OPTIONS, *flags.others), arch), _for_preprocessor(flags, folder)
+    require_plain(flags.others)
+    options = for_architecture((*_OPTIONS, *flags.others), arch)
+    words = for_preprocessor(flags, folder, "cuda_runtime.h", OURS / "describe_types.h")
     if with_torch := any(map(TORCH.match, headers)):
         options += ("-std=c++20",) * (not any(option.startswith(("-std", "--std")) for option in options))
         words[:0] = _FOR_TORCH
@@ -66,11 +63,46 @@ def compile_with_nvcc(source: Source, flags: Flags, folder: Path, headers: Colle
                     raise
             return job.compile([*_NO_HALF_OPERATORS, *words])
 
-        settings = require_nvcc()[1], *map(os.environ.get, _SETTINGS)
-        return cached((source, options, words, settings, job.preprocess(words)), make)
+        return cached((source, options, words, nvcc_settings(), job.preprocess(words)), make)
 
 
-def _for_preprocessor(flags: Flags, folder: Path) -> list[str]:
+def nvcc_settings() -> tuple[str | None, ...]:
+    """What decides nvcc's output beside its arguments and its files, for the key of a cache."""
+    return require_nvcc()[1], *map(os.environ.get, _SETTINGS)
+
+
+def require_plain(options: Sequence[str]) -> None:
+    if odd := [option for option in options if shlex.quote(option) != option]:
+        raise ValueError(
+            f"nvcc would hand the option {odd[0]!r} to a shell. Give each word as an item of its own; only -D, -U, -I "
+            "and -include may hold spaces, quotes and the like."
+        )
+
+
+def response_file(words: Sequence[str]) -> str:
+    """The text of a file from which the host's compiler reads these words as they are."""
+    return "\n".join(re.sub(r"""[\s'"\\]""", r"\\\g<0>", word) for word in words)
+
+
+def named_as(file: str, text: str) -> str:
+    """A copy of a source, whose messages and line information name the original."""
+    return f"#line 1 {json.dumps(file, ensure_ascii=False)}\n{text}"
+
+
+def run_nvcc(arguments: Sequence[str], folder: Path, copy: str, file: str) -> str:
+    """Runs nvcc in a temporary `folder`, and returns its log, in which `file` is named in place of its `copy`."""
+    command, environment = [require_nvcc()[0], *arguments], os.environ | {"TMPDIR": ".", "LC_ALL": "C"}
+    done = subprocess.run(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
+    log = (done.stdout + done.stderr).decode(errors="replace").replace(copy, file)
+    if "Failed to preprocess host compiler properties" in log:
+        raise Unavailable(f"nvcc needs a C++ compiler for the host, such as g++:\n{log}")
+    if done.returncode:
+        raise CompileError(f"{file} does not compile:\n{log}")
+    return log
+
+
+def for_preprocessor(flags: Flags, folder: Path, *first: str | Path) -> list[str]:
+    """The options for a source that lies in `folder`. The headers `first` are included ahead of the user's."""
     libraries = in_package("nvidia", "cu13/include", "cudnn/include", "nccl/include")
     libraries += in_package("cutlass_library", "source/include", "source/tools/util/include")
     libraries += in_package("torch", "include", "include/torch/csrc/api/include")
@@ -78,7 +110,7 @@ def _for_preprocessor(flags: Flags, folder: Path) -> list[str]:
         ("-iquote", folder),
         *(("-I", path) for path in flags.folders),
         *(("-idirafter", path) for path in (*libraries, sysconfig.get_path("include"))),
-        *(("-include", path) for path in ("cuda_runtime.h", OURS / "describe_types.h", *flags.included)),
+        *(("-include", path) for path in (*first, *flags.included)),
     ]
     return [*flags.macros, *(str(word) for pair in pairs for word in pair)]
 
@@ -88,7 +120,7 @@ class _Job:
         self._folder, self._file, self._options = folder, source.file, options
         # Taking a kernel's address instantiates it, and storing the address puts its mangled name in the PTX.
         kept = ", ".join(f"(void*){expression}" for expression in source.expressions)
-        text = f"#line 1 {json.dumps(source.file, ensure_ascii=False)}\n{source.text}"
+        text = named_as(source.file, source.text)
         self._write("cu", text + f"__device__ void* workbench_kept[] = {{{kept}}};\n" * bool(kept))
 
     def preprocess(self, words: Sequence[str]) -> bytes:
@@ -111,18 +143,11 @@ class _Job:
         return Binary(names, ptx, log, self._read("cubin"))
 
     def _on_source(self, words: Sequence[str], *args: str) -> str:
-        self._write("flags", "\n".join(re.sub(r"""[\s'"\\]""", r"\\\g<0>", word) for word in words))
+        self._write("flags", response_file(words))
         return self._run(*args, "--compiler-options=@workbench.flags", "workbench.cu")
 
     def _run(self, *args: str) -> str:
-        command, environment = [require_nvcc()[0], *self._options, *args], os.environ | {"TMPDIR": ".", "LC_ALL": "C"}
-        done = subprocess.run(command, cwd=self._folder, env=environment, capture_output=True)
-        log = (done.stdout + done.stderr).decode(errors="replace").replace("workbench.cu", self._file)
-        if "Failed to preprocess host compiler properties" in log:
-            raise Unavailable(f"nvcc needs a C++ compiler for the host, such as g++:\n{log}")
-        if done.returncode:
-            raise CompileError(f"{self._file} does not compile:\n{log}")
-        return log
+        return run_nvcc([*self._options, *args], self._folder, "workbench.cu", self._file)
 
     def _write(self, suffix: str, text: str) -> None:
         (self._folder / f"workbench.{suffix}").write_text(text, "utf-8")

@@ -68,6 +68,14 @@ class KernelFault(RuntimeError):
         return KernelFault(f"{what} {sentence}{newline}{lines}", self.kind, self.lines, self.block, self.thread)
 
 
+class HostFault(RuntimeError):
+    """The host code of a CUDA program misused memory, crashed or exited. The message starts with the `kind`."""
+
+    @property
+    def kind(self) -> str:
+        return str(self).partition(":")[0]
+
+
 class KernelWarning(UserWarning):
     """A fault that `allow=` lets a kernel go on from, or an argument that Triton's tuner would corrupt."""
 

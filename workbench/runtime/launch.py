@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,12 +21,24 @@ from workbench.runtime.placement import Placement, in_emulator, in_gpu, on_cpu
 from workbench.runtime.roles import roles_of
 from workbench.runtime.runs import Run
 
+if TYPE_CHECKING:
+    from workbench.emulator.machine.memory import Region
+
 _Saved = tuple[NDArray, NDArray, object]  # memory, its old contents, and what keeps it alive
 _undo_log = contextvars.ContextVar[list[_Saved] | None]("undo log", default=None)
 
 
-def launch(code: Code, geometry: Geometry, arguments: Sequence[Bytes], where: Gpu | Emulation) -> Run:
-    """The caller has seen to it that the target accepts this geometry."""
+def launch(
+    code: Code,
+    geometry: Geometry,
+    arguments: Sequence[Bytes],
+    where: Gpu | Emulation,
+    allocated: Sequence[tuple[int, "Region"]] = (),
+) -> Run:
+    """The caller has seen to it that the target accepts this geometry.
+
+    `allocated` is memory that the caller has placed on the emulated device itself, as cudaMalloc does.
+    """
     buffers = list(dict.fromkeys(buffer for argument in arguments for buffer in argument.buffers()))
     roles, device = roles_of(code.pointer_uses, arguments), device_for(where)
     for buffer in roles.written:
@@ -50,7 +62,7 @@ def launch(code: Code, geometry: Geometry, arguments: Sequence[Bytes], where: Gp
     others = [*(np.frombuffer(argument.data, np.uint8) for argument in arguments), *(x.host for _, x in variables)]
     with in_emulator(buffers, roles, emulator(), others, checked=where.watch.check) as placement:
         values = packed(placement)
-        memory = [*placement.memory, *variables, *((table.address, table.region) for table in tables)]
+        memory = [*allocated, *placement.memory, *variables, *((table.address, table.region) for table in tables)]
         if (log := _undo_log.get()) is not None:
             hosts = [*(region.host for _, region in variables), *(buffer.array.host for buffer in placement.earlier)]
             log += [(host, host.copy(), placement.earlier) for host in hosts if host.flags.writeable]

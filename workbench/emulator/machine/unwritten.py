@@ -59,6 +59,18 @@ class Unwritten:
             bits, marks = self._aligned(address + skipped, written[skipped : max(self.span.stop - address, 0)])
             bits &= ~marks
 
+    def flags(self, address: int, size: int) -> NDArray:
+        """Whether each byte from `address` on is marked."""
+        first, shift = divmod(address - self.span.start, 8)
+        return np.unpackbits(self.bits[first:], count=shift + size, bitorder="little")[shift:].view(bool)
+
+    def mark_where(self, address: int, flags: NDArray) -> None:
+        """Marks the bytes into which undefined ones were copied. `flags` has one for each byte from `address` on."""
+        with self._lock:
+            bits, marks = self._aligned(address, flags)
+            bits |= marks
+            self._checksums.update(dict.fromkeys(self._pages(range(address, address + len(flags)))))
+
     def update(self, span: range, *, exact: bool = False) -> None:
         """Takes account of all writes since the last update. Pass `exact` if `clear` has been told of every one."""
         with self._lock:

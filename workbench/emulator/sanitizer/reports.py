@@ -139,7 +139,7 @@ class Reports:
         if origin.kind == m.UNWRITTEN:
             region = self._areas.holder(origin.area, origin.place)[0]
             cure = "Write it first, or pass it without wb.Out" if region.is_out else "Write it first"
-            if region.space == "global" and not region.is_out:
+            if region.space == "global" and not (region.is_out or region.untyped):
                 cure = "An earlier launch had it in wb.Out and left that part unwritten, or it is newly allocated"
             example = self._areas.name(origin.area, origin.place)
             return f"memory that nothing has written, such as {example}. {cure}"

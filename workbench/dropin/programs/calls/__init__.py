@@ -1,0 +1,17 @@
+"""The functions of CUDA and cuBLAS that are served, in a module for each family."""
+
+import re
+
+from workbench.core.errors import Unavailable
+from workbench.dropin.programs.calls import allocation, blas, copies, device, launches, modules, streams, tensor_maps
+from workbench.dropin.programs.calls.registry import CALLS, Call
+
+__all__ = ["allocation", "blas", "copies", "device", "find_call", "launches", "modules", "streams", "tensor_maps"]
+
+
+def find_call(symbol: str) -> tuple[str, Call]:
+    """The name that the user wrote, and what serves it. The headers add suffixes for versions and default streams."""
+    name = re.sub(r"(_v2)?(_ptsz|_ptds)?$", "", symbol)
+    if name not in CALLS:
+        raise Unavailable(f"the emulator does not model {name}. docs/cuda-programs.md lists the calls that it serves.")
+    return name, CALLS[name]

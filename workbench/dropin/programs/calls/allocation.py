@@ -1,0 +1,124 @@
+"""Allocating and freeing device, managed and pinned memory."""
+
+from workbench.core.layouts import round_up
+from workbench.dropin.programs.calls.registry import Int, serves, store
+from workbench.dropin.programs.context import Context, Stream
+from workbench.dropin.programs.memory import CAPACITY, Kind
+from workbench.dropin.programs.status import Misuse, Status, require
+
+PITCH_ALIGNMENT = 512
+_FREED_BY = {"device": "cudaFree", "managed": "cudaFree", "pinned": "cudaFreeHost", "registered": "cudaHostUnregister"}
+# The values of cudaMemoryType. Both sides can reach an array that is passed to a library, as they can managed memory.
+_MEMORY_TYPES = {"pinned": 1, "registered": 1, "device": 2, "variable": 2, "managed": 3, "argument": 3}
+_NO_DEVICE = -2  # cudaInvalidDeviceId
+
+
+def _allocate(context: Context, kind: Kind, out: int, size: int) -> None:
+    store(out, "P", 0)
+    store(out, "P", context.memory.allocate(kind, size, context.stack))
+
+
+@serves("cudaMalloc")
+def malloc(context: Context, out: int, size: int) -> None:
+    _allocate(context, "device", out, size)
+
+
+@serves("cudaMallocAsync")
+def malloc_in_stream(context: Context, out: int, size: int, stream: Stream) -> None:
+    malloc(context, out, size)
+
+
+@serves("cudaMallocPitch")
+def malloc_pitch(context: Context, out: int, pitch_out: int, width: int, height: int) -> None:
+    store(pitch_out, "N", pitch := round_up(width, PITCH_ALIGNMENT) % 2**64)
+    malloc(context, out, pitch * height)
+
+
+@serves("cudaMallocManaged")
+def malloc_managed(context: Context, out: int, size: int) -> None:
+    _allocate(context, "managed", out, size)
+
+
+@serves("cudaMallocHost", "cudaHostAlloc")
+def malloc_host(context: Context, out: int, size: int) -> None:
+    _allocate(context, "pinned", out, size)
+
+
+def _free(context: Context, address: int, call: str) -> None:
+    if not address:
+        return
+    allocation = context.memory.find(address)
+    if not allocation or allocation.kind not in _FREED_BY:
+        raise Misuse("invalid_free", f"was given {address:#x}, which CUDA did not allocate.")
+    if allocation.freed is not None:
+        raise Misuse("double_free", f"was given {allocation.name}, which has been freed already.")
+    if offset := address - allocation.address:
+        raise Misuse("invalid_free", f"was given byte {offset:,} of {allocation.name}. Pass its start.")
+    if (right := _FREED_BY[allocation.kind]) != call:
+        raise Misuse("invalid_free", f"was given {allocation.name}, which is {allocation.kind} memory. Use {right}.")
+    context.memory.free(allocation, context.stack)
+
+
+@serves("cudaFree")
+def free(context: Context, address: int) -> None:
+    _free(context, address, "cudaFree")
+
+
+@serves("cudaFreeAsync")
+def free_in_stream(context: Context, address: int, stream: Stream) -> None:
+    free(context, address)
+
+
+@serves("cudaFreeHost")
+def free_host(context: Context, address: int) -> None:
+    _free(context, address, "cudaFreeHost")
+
+
+@serves("cudaHostRegister")
+def register(context: Context, address: int, size: int) -> None:
+    require(size)
+    spans = (allocation.span for allocation in context.memory.live.values())
+    overlaps = any(span.start < address + size and address < span.stop for span in spans)
+    require(not overlaps, Status.HOST_MEMORY_ALREADY_REGISTERED)
+    context.memory.adopt("registered", context.memory.piece(address, size, write=False).data, context.stack)
+
+
+@serves("cudaHostUnregister")
+def unregister(context: Context, address: int) -> None:
+    live = context.memory.live
+    require(address in live and live[address].kind == "registered", Status.HOST_MEMORY_NOT_REGISTERED)
+    context.memory.remove(live[address])
+
+
+@serves("cudaHostGetDevicePointer")
+def device_pointer(context: Context, out: int, address: int) -> None:
+    allocation = context.memory.find(address)
+    require(allocation and allocation.is_on_host)
+    store(out, "P", address)
+
+
+@serves("cudaPointerGetAttributes")
+def pointer_attributes(context: Context, out: int, address: int) -> None:
+    allocation = context.memory.find(address)
+    if allocation and allocation.freed is None and address in allocation.span:
+        store(out, "iiPP", _MEMORY_TYPES[allocation.kind], 0, address, address * allocation.is_on_host)
+    else:
+        store(out, "iiPP", 0, _NO_DEVICE, 0, address)
+
+
+@serves("cudaMemPrefetchAsync", "cudaMemAdvise")
+def advise(context: Context, address: int, size: int) -> None:
+    """Managed memory is always where it is needed, so only the range is checked."""
+    allocation = context.memory.piece(address, size, write=False).allocation
+    require(allocation and _MEMORY_TYPES[allocation.kind] == _MEMORY_TYPES["managed"])
+
+
+@serves("cudaStreamAttachMemAsync")
+def attach(context: Context, stream: Stream, address: int, size: int, flags: Int) -> None:
+    advise(context, address, size)
+
+
+@serves("cudaMemGetInfo")
+def memory_info(context: Context, available_out: int, total_out: int) -> None:
+    store(available_out, "N", context.memory.available)
+    store(total_out, "N", CAPACITY)

@@ -1,0 +1,112 @@
+"""Streams and events. Work runs to its end as soon as it is issued, so there is never anything to wait for."""
+
+import ctypes
+import time
+
+from workbench.dropin.programs.calls.registry import Int, serves, store
+from workbench.dropin.programs.context import Context, Event, Stream
+from workbench.dropin.programs.status import Status, require
+
+_LEAST_PRIORITY, _GREATEST_PRIORITY = 0, -5
+_DISABLE_TIMING = 2  # cudaEventDisableTiming
+
+
+@serves("cudaStreamCreateWithPriority")
+def create_stream_with_priority(context: Context, out: int, flags: Int, priority: Int) -> None:
+    require(flags in (0, 1))
+    store(out, "P", handle := next(context.handles))
+    context.streams[handle] = Stream(flags, max(_GREATEST_PRIORITY, min(priority, _LEAST_PRIORITY)))
+
+
+@serves("cudaStreamCreateWithFlags")
+def create_stream_with_flags(context: Context, out: int, flags: Int) -> None:
+    create_stream_with_priority(context, out, flags, Int(0))
+
+
+@serves("cudaStreamCreate")
+def create_stream(context: Context, out: int) -> None:
+    create_stream_with_flags(context, out, Int(0))
+
+
+@serves("cudaStreamDestroy")
+def destroy_stream(context: Context, handle: int) -> None:
+    context.destroy_stream(handle)
+
+
+@serves("cudaStreamGetFlags")
+def stream_flags(context: Context, stream: Stream, out: int) -> None:
+    store(out, "I", stream.flags)
+
+
+@serves("cudaStreamGetPriority")
+def stream_priority(context: Context, stream: Stream, out: int) -> None:
+    store(out, "i", stream.priority)
+
+
+@serves("cudaDeviceGetStreamPriorityRange")
+def priority_range(context: Context, least_out: int, greatest_out: int) -> None:
+    for out, priority in ((least_out, _LEAST_PRIORITY), (greatest_out, _GREATEST_PRIORITY)):
+        if out:
+            store(out, "i", priority)
+
+
+@serves("cudaStreamIsCapturing")
+def is_capturing(context: Context, stream: Stream, out: int) -> None:
+    store(out, "i", 0)  # cudaStreamBeginCapture is refused.
+
+
+@serves("cudaStreamSynchronize", "cudaStreamQuery")
+def wait_for_stream(context: Context, stream: Stream) -> None:
+    """Only the handle is checked."""
+
+
+@serves("cudaStreamWaitEvent")
+def order(context: Context, stream: Stream, event: int) -> None:
+    context.event(event)
+
+
+@serves("cudaLaunchHostFunc")
+def run_host_function(context: Context, stream: Stream, function: int, data: int) -> None:
+    require(function)
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(function)(data)
+
+
+@serves("cudaStreamAddCallback")
+def run_callback(context: Context, stream: int, function: int, data: int) -> None:
+    context.stream(stream)
+    require(function)
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(function)(stream, Status.SUCCESS, data)
+
+
+@serves("cudaEventCreateWithFlags")
+def create_event_with_flags(context: Context, out: int, flags: Int) -> None:
+    store(out, "P", handle := next(context.handles))
+    context.events[handle] = Event(is_timed=not flags & _DISABLE_TIMING)
+
+
+@serves("cudaEventCreate")
+def create_event(context: Context, out: int) -> None:
+    create_event_with_flags(context, out, Int(0))
+
+
+@serves("cudaEventDestroy")
+def destroy_event(context: Context, event: int) -> None:
+    context.event(event)
+    del context.events[event]
+
+
+@serves("cudaEventRecord", "cudaEventRecordWithFlags")
+def record_event(context: Context, event: int, stream: Stream) -> None:
+    context.event(event).recorded = time.perf_counter()
+
+
+@serves("cudaEventSynchronize", "cudaEventQuery")
+def wait_for_event(context: Context, event: int) -> None:
+    context.event(event)
+
+
+@serves("cudaEventElapsedTime")
+def elapsed_time(context: Context, out: int, start: int, end: int) -> None:
+    times = [x.recorded for x in map(context.event, (start, end)) if x.is_timed and x.recorded is not None]
+    require(len(times) == 2, Status.INVALID_RESOURCE_HANDLE)
+    store(out, "f", 1e3 * (times[1] - times[0]))

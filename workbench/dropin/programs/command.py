@@ -1,0 +1,70 @@
+"""Reads an nvcc command line: its sources, the architecture that the target would run, and the other options."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from workbench.compilers.flags import Flags
+from workbench.compilers.nvcc import require_plain
+from workbench.core.errors import InvalidConfig, Unavailable
+from workbench.core.targets import Target
+
+_SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
+_ARCHITECTURE = ("-arch", "--gpu-architecture", "-gencode", "--generate-code", "-code", "--gpu-code")
+_LINKING = ("-rdc", "--relocatable-device-code")
+_IGNORED = ("-o", "--output-file", "-cudart", "--cudart")
+_FOLDER, _LIBRARY = ("-L", "--library-path"), ("-l", "--library")
+_NO_PROGRAM = re.compile(r"--?(c|compile|dc|device-c|ptx|cubin|fatbin|E|preprocess|lib|run|dlink|device-link)")
+_NVIDIAS = re.compile(r"cu(da|dart|dart_static|dadevrt|blas|blasLt|rand|fft|sparse|solver|dnn)|nvrtc|nccl|nvidia-ml")
+
+
+class Command(NamedTuple):
+    sources: tuple[Path, ...]
+    flags: Flags
+    arch: str  # of the PTX, such as "compute_90a"
+    library_folders: tuple[Path, ...]
+    libraries: tuple[str, ...]  # without NVIDIA's, whose functions are served or refused by name
+
+    @staticmethod
+    def of(options: str | Sequence[str], target: Target, *first: Path) -> "Command":
+        flags = Flags.of(options)
+        sources, others, named, folders, libraries = [*first], [], [], [], []
+        words = iter(flags.others)
+        for word in words:
+            option, _, value = word.partition("=")
+            if word.startswith(("-L", "-l")) and word not in ("-lineinfo", "-lib"):
+                option, value = word[:2], word[2:].removeprefix("=")
+            if option in (*_ARCHITECTURE, *_LINKING, *_IGNORED, *_FOLDER, *_LIBRARY):
+                if not (value := value or next(words, "")):
+                    raise ValueError(f"the option {word} needs a value after it.")
+                if option in _LINKING and value != "false":
+                    raise Unavailable(f"the emulator does not link device code. Leave {option} out.")
+                named += [value] * (option in _ARCHITECTURE)
+                folders += [Path(value).absolute()] * (option in _FOLDER)
+                libraries += [f"-l{x}" for x in value.split(",") if option in _LIBRARY and not _NVIDIAS.fullmatch(x)]
+            elif _NO_PROGRAM.fullmatch(word) or (word.endswith((".o", ".a")) and not word.startswith("-")):
+                raise ValueError(f"the program is built from its sources in one step. Name them, and leave {word} out.")
+            elif word.endswith(_SOURCES) and not word.startswith("-"):
+                sources.append(Path(word))
+            else:
+                others.append(word)
+        if not sources:
+            raise ValueError(f"there is no source to build. Name a file that ends in {', '.join(_SOURCES)}.")
+        if missing := [source for source in sources if not source.is_file()]:
+            raise FileNotFoundError(f"there is no file {missing[0]}.")
+        require_plain([*others, *libraries])
+        paths, flags = tuple(source.absolute() for source in sources), flags._replace(others=tuple(others))
+        return Command(paths, flags, _architecture(named, target), tuple(folders), tuple(libraries))
+
+
+def _architecture(named: Sequence[str], target: Target) -> str:
+    """The newest of the architectures named that the target can run. Without any, as with `native`, the target's."""
+    found = {(int(sm), suffix) for sm, suffix in re.findall(r"(?:sm|compute)_(\d+)([af]?)", " ".join(named))}
+    if not found:
+        return target.arch.replace("sm_", "compute_")
+    if runnable := [x for x in found if x[0] == target.capability or (x[0] < target.capability and not x[1])]:
+        return "compute_{}{}".format(*max(runnable))
+    raise InvalidConfig(
+        f"{target.name} cannot run code for {' '.join(named)}. Compile for {target.arch}, or choose another target."
+    )

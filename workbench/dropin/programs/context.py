@@ -1,0 +1,119 @@
+"""All that the CUDA runtime remembers for one program."""
+
+import collections
+import functools
+import itertools
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from workbench.core.launch import Geometry
+from workbench.core.targets import Target
+from workbench.dropin.programs.images import Stack, is_users
+from workbench.dropin.programs.memory import Memory
+from workbench.dropin.programs.status import Failure, Status, require
+from workbench.runtime.code import Code, Module
+
+_DEFAULT_STREAMS = (0, 1, 2)  # the null stream, cudaStreamLegacy and cudaStreamPerThread
+
+
+class Unit:
+    """The device code of one source file. It is not parsed until the program uses it."""
+
+    def __init__(self, ptx: str) -> None:
+        self._ptx = ptx
+
+    @functools.cached_property
+    def module(self) -> Module:
+        module = Module(self._ptx)
+        files = (Path(file).resolve() for file in module.syntax.files.values() if is_users(file))
+        module.texts = {str(file): file.read_text("utf-8", "replace") for file in files}
+        return module
+
+
+@dataclass(eq=False)
+class Function:
+    """A kernel, with what cudaFuncSetAttribute has allowed it."""
+
+    unit: Unit
+    symbol: str
+    most_dynamic_shared: int | None = None
+    allows_large_clusters: bool = False
+
+    @functools.cached_property
+    def code(self) -> Code:
+        return Code(self.unit.module, self.symbol)
+
+
+@dataclass
+class Stream:
+    flags: int = 0
+    priority: int = 0
+
+
+@dataclass
+class Event:
+    is_timed: bool
+    recorded: float | None = None  # in seconds
+
+
+@dataclass
+class BlasHandle:
+    math_mode: int = 0
+
+
+@dataclass
+class HostThread:
+    last_error: Failure | None = None
+    configurations: list[tuple[Geometry, int]] = field(default_factory=list)  # from <<<...>>>, with their streams
+
+
+class Context:
+    def __init__(self, target: Target) -> None:
+        self.target, self.memory = target, Memory()
+        self.units: list[Unit] = []
+        self.functions: dict[int, Function] = {}  # by the address of the host function that stands for each
+        self.variables: dict[int, tuple[Unit, str]] = {}  # by the address of the host variable that stands for each
+        self.streams: dict[int, Stream] = {handle: Stream() for handle in _DEFAULT_STREAMS}
+        self.events: dict[int, Event] = {}
+        self.blas: dict[int, BlasHandle] = {}
+        self.handles = itertools.count(0x1000, 16)  # None is given out twice, so a destroyed one stays invalid.
+        self.limits: dict[int, int] = {}
+        self.sticky_error = Status.SUCCESS  # After a kernel's fault, every call fails with this.
+        self.launched: dict[object, bytes | None] = {}  # for each launch, a state of memory that it does not change
+        self.encode_tensor_map = 0  # the address of the stub for cuTensorMapEncodeTiled
+        self.stack: Stack = ()  # of the call that is being served
+        # A threading.local would not do: Python forgets a thread of the program's each time that a call returns.
+        self._threads = collections.defaultdict[int, HostThread](HostThread)
+
+    @property
+    def thread(self) -> HostThread:
+        return self._threads[threading.get_native_id()]
+
+    def function(self, address: int) -> Function:
+        require(address in self.functions, Status.INVALID_DEVICE_FUNCTION)
+        return self.functions[address]
+
+    def stream(self, handle: int) -> Stream:
+        require(handle in self.streams, Status.INVALID_RESOURCE_HANDLE)
+        return self.streams[handle]
+
+    def event(self, handle: int) -> Event:
+        require(handle in self.events, Status.INVALID_RESOURCE_HANDLE)
+        return self.events[handle]
+
+    def destroy_stream(self, handle: int) -> None:
+        require(handle in self.streams and handle not in _DEFAULT_STREAMS, Status.INVALID_RESOURCE_HANDLE)
+        del self.streams[handle]
+
+    def reset(self) -> None:
+        for allocation in list(self.memory.live.values()):
+            if allocation.kind in ("device", "managed", "pinned"):
+                self.memory.free(allocation, self.stack)
+            elif allocation.kind != "argument":
+                self.memory.remove(allocation)
+        for unit in self.units:
+            vars(unit).pop("module", None)
+        self.functions = {address: Function(x.unit, x.symbol) for address, x in self.functions.items()}
+        self.streams, self.events, self.limits = {handle: Stream() for handle in _DEFAULT_STREAMS}, {}, {}
+        self.sticky_error = Status.SUCCESS

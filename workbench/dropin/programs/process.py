@@ -1,0 +1,60 @@
+"""The process in which a program's `main` runs."""
+
+import ctypes
+import os
+import signal
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+from workbench.core.errors import CompileError, HostFault, KernelFault, Unavailable
+from workbench.core.targets import Target, as_target
+from workbench.dropin.programs import bridge
+from workbench.dropin.programs.images import Image
+from workbench.dropin.programs.memory import LIBC
+from workbench.dropin.programs.program import REFUSED, REPORTED, Notes, say
+from workbench.dropin.programs.server import Server
+
+_PR_SET_PDEATHSIG = 1
+
+
+class _ProgramServer(Server):
+    def __init__(self, target: Target, notes: Notes) -> None:
+        super().__init__(target)
+        self._notes, self._said = notes, set[str]()
+
+    def attach(self, image: Image, encode_tensor_map: int) -> None:
+        super().attach(image, encode_tensor_map)
+        self._notes.code_start, self._notes.code_stop = image.code.start, image.code.stop
+
+    def explain(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            LIBC.fflush(None)
+            say(message)
+
+    def report(self, fault: KernelFault | HostFault) -> None:
+        self._notes.reports += 1
+        self.explain(str(fault))
+
+    def stop(self, error: BaseException) -> NoReturn:
+        if isinstance(error, KernelFault | HostFault | Unavailable | CompileError):
+            self.explain(str(error))
+        else:
+            self.explain(f"this is our bug, and not the program's:\n{''.join(traceback.format_exception(error))}")
+        os._exit(REPORTED if isinstance(error, KernelFault | HostFault) else REFUSED)
+
+
+def main(folder: str, target: str, *argv: str) -> None:
+    # The program meets signals as it would without Python, and does not outlive the command that started it.
+    for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    notes = Notes.in_folder(Path(folder))
+    server = _ProgramServer(as_target(target), notes)
+    bridge.watch_for_crashes(Path(folder), notes.ending)
+    program = bridge.load(Path(folder), server)
+    words = [ctypes.create_string_buffer(os.fsencode(word)) for word in argv]
+    pointers = (ctypes.c_void_p * (len(words) + 1))(*map(ctypes.addressof, words))
+    # C's exit runs the program's destructors while Python can still serve their calls.
+    LIBC.exit(program.main(len(words), pointers, ctypes.c_void_p.in_dll(LIBC, "environ")))
