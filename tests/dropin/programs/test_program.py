@@ -1,0 +1,144 @@
+import functools
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.dropin.programs.support import SOURCES, line_of
+from tests.helpers import ROOT
+from tests.runtime.kernels.support import needs_nvcc
+from workbench.dropin.programs import run_program
+from workbench.dropin.programs.calls.registry import CALLS
+
+pytestmark = needs_nvcc
+line = functools.partial(line_of, "faulty.cu")
+
+
+@pytest.fixture
+def run(capfd):
+    """Gives the exit status, the lines of output, and our messages."""
+
+    def run(*arguments, target="H100"):
+        status = run_program([*map(str, arguments)], target)
+        out, err = capfd.readouterr()
+        messages = re.split(r"(?m)^workbench: ", err)[1:]
+        return status, out.splitlines(), [x for x in messages if not x.startswith("compiling")]
+
+    return run
+
+
+@pytest.fixture
+def run_faulty(run):
+    return functools.partial(run, SOURCES / "faulty.cu", "--")
+
+
+def assert_report(report, kind, *parts):
+    assert report.startswith(kind)
+    assert [part for part in parts if part not in report] == []
+
+
+def test_a_correct_program_of_two_files_gives_its_output_and_status(run):
+    options = ["-O2", "-arch", "sm_90", "-lcublas", "-o", "unused"]
+    status, out, messages = run(SOURCES / "correct.cu", SOURCES / "blas.cpp", *options, "--", "a b", "--")
+    assert out == ["host", *["device"] * 4, "a b", "--", "freed: 0"]
+    assert status == 3
+    assert all(" fails" in message for message in messages)
+    assert_report(messages[0], "the launch of fill fails", "1,025", "fill<<<1, 1025>>>")
+
+
+def test_thrust_and_cub_run(run):
+    assert run(SOURCES / "algorithms.cu") == (0, ["4950"], [])
+
+
+def test_misused_memory_is_reported_at_the_users_line_and_the_program_goes_on(run_faulty):
+    status, out, reports = run_faulty("memory")
+    assert (status, out) == (1, ["began", "ended"])
+    expected = [
+        ("out_of_bounds: cudaMemcpy writes 32 bytes at byte 4", line("copies too much"), line("allocates")),
+        ("out_of_bounds: cudaMemset writes 4 bytes at byte -4", line("fills too early")),
+        ("out_of_bounds: cudaMemcpy writes 4 bytes at 0x1000", line("copies to nowhere")),
+        ("invalid_free", line("frees the middle")),
+        ("invalid_free", line("frees pinned"), "Use cudaFreeHost"),
+        ("use_after_free", line("copies freed"), line("allocates"), line("frees first")),
+        ("double_free", line("frees again"), line("frees first")),
+    ]
+    for report, parts in zip(reports, expected, strict=True):
+        assert_report(report, *parts)
+
+
+def test_a_kernels_fault_is_reported_and_fails_later_calls(run_faulty):
+    status, out, (overrun, freed, assertion) = run_faulty("kernels")
+    assert (status, out) == (1, ["began", "ended"])
+    assert_report(overrun, "out_of_bounds", line("stores"), line("launches too many"), line("allocates"))
+    assert overrun.count(line("stores")) == 1
+    assert_report(freed, "out_of_bounds", "use_after_free", line("launches on freed"), line("resets"))
+    assert_report(assertion, "trap", line("asserts"))
+
+
+def test_memory_is_undefined_until_written_and_stays_so_through_a_copy(run_faulty):
+    status, out, [report] = run_faulty("undefined")
+    assert (status, out) == (1, ["began"])
+    assert_report(report, "uninitialized", line("doubles"), line("launches on undefined"), line("allocates the copy"))
+    assert "wb.Out" not in report
+
+
+def test_a_race_ends_the_program(run_faulty):
+    status, out, [report] = run_faulty("race")
+    assert (status, out) == (1, ["began"])
+    assert_report(report, "race", line("collides"))
+
+
+def test_a_crash_is_the_programs_own(run_faulty):
+    status, _, [report] = run_faulty("crash")
+    assert status == 128 + signal.SIGSEGV
+    assert_report(report, "crash: the host code died of SIGSEGV", line("crashes"))
+
+
+def test_exit_gives_the_status(run_faulty):
+    assert run_faulty("exit") == (42, ["began"], [])
+
+
+def test_another_call_is_refused_by_name(run_faulty):
+    status, out, [message] = run_faulty("graph")
+    assert (status, out) == (2, ["began"])
+    assert_report(message, "the emulator does not model cudaGraphCreate", line("makes a graph"))
+
+
+def test_paths_and_macros_stay_text_and_an_edited_header_is_noticed(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (folder := Path("it's $(touch made) \"here\"")).mkdir()
+    source = folder / "a b.cpp"
+    source.write_text('#include <cstdio>\n#include "value.h"\nint main() { puts(TEXT); return VALUE; }\n')
+    for value in (4, 5):
+        (folder / "value.h").write_text(f"#define VALUE {value}\n")
+        assert run(source, '-DTEXT="`id` $HOME"') == (value, ["`id` $HOME"], [])
+    monkeypatch.setattr("workbench.dropin.programs.build.run_nvcc", None)
+    assert run(source, '-DTEXT="`id` $HOME"')[0] == 5
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("int main() { return oops; }", [], "a.cpp:1"),
+        ("int helper() { return 0; }", [], "has no main"),
+        ("int absent(); int main() { return absent(); }", [], "undefined reference to `absent()'"),
+        ("", ["b.cu"], "there is no file b.cu"),
+        ("", ["-rdc=true"], "does not link device code"),
+        ("", ["-c"], "leave -c out"),
+        ("", ["-arch=sm_100a"], "H100 cannot run code for sm_100a"),
+        ("", ["-arch"], "needs a value"),
+        ("", ["-O2;id"], "would hand the option"),
+    ],
+)
+def test_what_cannot_be_built_is_refused(run, tmp_path, text, options, message):
+    (tmp_path / "a.cpp").write_text(text)
+    status, _, [said] = run(tmp_path / "a.cpp", *options)
+    assert status == 2
+    assert message in said
+
+
+def test_the_docs_list_the_calls_that_are_served():
+    section = (ROOT / "docs" / "cuda-programs.md").read_text("utf-8").partition("## The calls")[2].partition("\n## ")[0]
+    rows = "".join(row for row in section.splitlines() if row.startswith("|"))
+    assert set(re.findall(r"`(cu\w+)`", rows)) == {name for name in CALLS if not name.startswith("__")}
