@@ -15,6 +15,7 @@ from workbench.core.errors import (
 from workbench.core.fragments import accumulator_fragment, lhs_fragment, rhs_fragment
 from workbench.core.stages import StageLayout, TiledLayout
 from workbench.core.targets import Target
+from workbench.dropin.install import emulate
 from workbench.ops.api import Plan, algorithms, gemv_ordered, matmul, plan_gemv, plan_matmul, plan_powi, powi
 from workbench.ops.gemv import GemvBlueprint
 from workbench.ops.gemv_staging import GemvTiling
@@ -55,6 +56,7 @@ __all__ = [
     "Unavailable",
     "accumulator_fragment",
     "algorithms",
+    "emulate",
     "explore",
     "gemv_ordered",
     "lhs_fragment",

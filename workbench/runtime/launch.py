@@ -33,13 +33,15 @@ def launch(
     geometry: Geometry,
     arguments: Sequence[Bytes],
     where: Gpu | Emulation,
+    reachable: Sequence[Buffer] = (),
     allocated: Sequence[tuple[int, "Region"]] = (),
 ) -> Run:
-    """The caller has seen to it that the target accepts this geometry.
+    """Runs a compiled kernel. The caller has seen to it that the target accepts this geometry.
 
-    `allocated` is memory that the caller has placed on the emulated device itself, as cudaMalloc does.
+    reachable: further arrays, which the kernel may reach through their host addresses.
+    allocated: memory that the caller has placed on the emulated device itself, as cudaMalloc does.
     """
-    buffers = list(dict.fromkeys(buffer for argument in arguments for buffer in argument.buffers()))
+    buffers = [*dict.fromkeys(buffer for argument in arguments for buffer in argument.buffers()), *reachable]
     roles, device = roles_of(code.pointer_uses, arguments), device_for(where)
     for buffer in roles.written:
         buffer.array.refuse_hidden_copy(buffer.name)
@@ -80,7 +82,7 @@ def launch_on_spec(
     constants: Mapping[str, Any],
     how: Emulation,
 ) -> Run:
-    """`args` has a Buffer for each array."""
+    """Runs a spec kernel. `args` has a Buffer for each array."""
     from workbench.emulator.lanes.launch import Argument, launch_spec
 
     buffers = list(dict.fromkeys(buffers_in(list(args))))

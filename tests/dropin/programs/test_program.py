@@ -95,6 +95,13 @@ def test_a_crash_is_the_programs_own(run_faulty):
     assert_report(report, "crash: the host code died of SIGSEGV", line("crashes"))
 
 
+def test_a_crash_in_plain_cpp_has_its_line_too(run, tmp_path):
+    (tmp_path / "a.cpp").write_text("#include <cassert>\nint main() {\n  assert(false);\n}\n")
+    status, _, [report] = run(tmp_path / "a.cpp")
+    assert status == 128 + signal.SIGABRT
+    assert_report(report, "crash: the host code died of SIGABRT", 'a.cpp", line 3, in main')
+
+
 def test_exit_gives_the_status(run_faulty):
     assert run_faulty("exit") == (42, ["began"], [])
 
@@ -107,7 +114,7 @@ def test_another_call_is_refused_by_name(run_faulty):
 
 def test_paths_and_macros_stay_text_and_an_edited_header_is_noticed(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (folder := Path("it's $(touch made) \"here\"")).mkdir()
+    (folder := Path('it\'s $(touch made) "here"')).mkdir()
     source = folder / "a b.cpp"
     source.write_text('#include <cstdio>\n#include "value.h"\nint main() { puts(TEXT); return VALUE; }\n')
     for value in (4, 5):
@@ -117,10 +124,18 @@ def test_paths_and_macros_stay_text_and_an_edited_header_is_noticed(run, tmp_pat
     assert run(source, '-DTEXT="`id` $HOME"')[0] == 5
 
 
+def test_an_edit_behind_a_header_from_the_command_line_is_noticed(run, tmp_path):
+    (tmp_path / "a.cpp").write_text("int main() { return VALUE; }")
+    (tmp_path / "outer.h").write_text('#include "inner.h"\n')
+    for value in (4, 5):
+        (tmp_path / "inner.h").write_text(f"#define VALUE {value}\n")
+        assert run(tmp_path / "a.cpp", "-include", tmp_path / "outer.h")[0] == value
+
+
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("int main() { return oops; }", [], "a.cpp:1"),
+        ("#include <cstdio>\nint main() { return oops; }", [], "a.cpp:2"),
         ("int helper() { return 0; }", [], "has no main"),
         ("int absent(); int main() { return absent(); }", [], "undefined reference to `absent()'"),
         ("", ["b.cu"], "there is no file b.cu"),
@@ -136,6 +151,7 @@ def test_what_cannot_be_built_is_refused(run, tmp_path, text, options, message):
     status, _, [said] = run(tmp_path / "a.cpp", *options)
     assert status == 2
     assert message in said
+    assert "stdio.h" not in said
 
 
 def test_the_docs_list_the_calls_that_are_served():

@@ -36,7 +36,6 @@ class Ending(ctypes.Structure):
     _fields_ = (
         ("how", c_int64),
         ("code", c_int64),
-        ("address", c_uint64),
         ("text", c_char * 256),
         ("depth", c_int64),
         ("frames", c_uint64 * _FRAMES),
@@ -56,8 +55,6 @@ class Ending(ctypes.Structure):
             what = f"{name} inside the stand-in for {text}. Check its host pointers; if they are sound, it is our bug."
         elif self.code == signal.SIGSEGV:
             what += " It may have used a null, freed or device pointer, or run out of stack."
-        # The third frame is the instruction that crashed, and not the one after a call.
-        stack[2:3] = [address + 1 for address in stack[2:3]]
         return HostFault(f"crash: {what}{image.quoted('', stack)}")
 
 

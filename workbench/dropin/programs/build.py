@@ -15,7 +15,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from workbench.compilers.binary import cache_folder
-from workbench.compilers.headers import where_to_get
+from workbench.compilers.headers import included_by, where_to_get
 from workbench.compilers.nvcc import for_preprocessor, named_as, nvcc_settings, require_nvcc, response_file, run_nvcc
 from workbench.core.cache import digest, read_entry, write_entry
 from workbench.core.errors import CompileError, Unavailable
@@ -28,8 +28,10 @@ _CUDA_FUNCTION = re.compile(rf"__cuda\w+|(cu(da|{_LIBRARIES})?|nccl|nvrtc|nvJitL
 _SHARED = ("--shared", "--cudart=none", "--cudadevrt=none", "--no-device-link", "--compiler-options=-fPIC")
 # The PTX is read back from the library, so it must not be compressed. It is assembled when a kernel is first launched.
 _DEVICE = ("-lineinfo", "--no-compress", "--expt-relaxed-constexpr", "--extended-lambda", "--ptxas-options=--version")
-# A report finds the user's line on the stack, where a tail call would leave no frame.
-_HOST = ("-fPIC", "-g", "-fno-optimize-sibling-calls")
+# A report finds the user's line on the stack, where a tail call would leave no frame. With DWARF 5, binutils can name
+# the wrong file. -H lists the headers that are read, which nvcc's own -MD does not do for every path.
+_HOST = ("-fPIC", "-gdwarf-4", "-fno-optimize-sibling-calls", "-H")
+_HEADER_LIST = re.compile(r"^(\.+ .*|Multiple include guards.*(\n(?!.*(: |\(\d+\):))\S.*)*)\n", re.MULTILINE)
 # The program's names must not give way to those of the process that loads it.
 _LINKER = ("-Bsymbolic", "--no-undefined", "--wrap=exit")
 
@@ -49,7 +51,8 @@ def build(command: Command, into: Path) -> None:
             try:
                 headers = _digests(_compile_and_link(command, words, Path(scratch)))
             except CompileError as error:
-                raise Unavailable(f"{hint}.") if (hint := where_to_get(str(error))) else error from None
+                hint = where_to_get(log := _HEADER_LIST.sub("", str(error)))
+                raise Unavailable(f"{hint}.") if hint else CompileError(log) from None
             entry = [json.dumps(headers).encode(), *(Path(scratch, name).read_bytes() for name in (PROGRAM, BRIDGE))]
         write_entry(path, dict(zip(("headers", PROGRAM, BRIDGE), entry, strict=True)))
     for name, content in zip((PROGRAM, BRIDGE), entry[1:], strict=True):
@@ -79,17 +82,13 @@ def _compile_and_link(command: Command, words: Sequence[Sequence[str]], folder: 
         (folder / "flags").write_text(response_file([*own_words, *_HOST]), "utf-8")
         objects.append(f"workbench{number}.o")
         options = [*_DEVICE, f"-gencode=arch={command.arch},code={command.arch}", "--compiler-options=@flags"]
-        options += ["-MD", "-MF", "rule", *command.flags.others, "-c", copy, "-o", objects[-1]]
-        run_nvcc(options, folder, copy, str(source))
-        headers |= _prerequisites(os.fsdecode((folder / "rule").read_bytes()))
+        log = run_nvcc([*options, *command.flags.others, "-c", copy, "-o", objects[-1]], folder, copy, str(source))
+        headers.update(re.findall(r"(?m)^\.+ (/.*)", log))
     _link(command, objects, folder)
+    for name in command.flags.included:  # -H leaves out what -include brings in.
+        for source in command.sources:
+            headers.update(map(str, included_by(f'#include "{name}"', source.parent, command.flags.folders).files))
     return sorted(headers)
-
-
-def _prerequisites(rule: str) -> set[str]:
-    """The files with absolute paths in a rule for make, of which nvcc writes one to a line."""
-    lines = (line.strip().removesuffix(" \\") for line in rule.splitlines()[1:])
-    return {line.replace("\\ ", " ") for line in lines if line.startswith("/")}
 
 
 def _link(command: Command, objects: Sequence[str], folder: Path) -> None:

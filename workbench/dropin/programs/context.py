@@ -22,6 +22,7 @@ class Unit:
 
     def __init__(self, ptx: str) -> None:
         self._ptx = ptx
+        self.has_managed = False  # The host points to some of its variables, so a reset must not load it afresh.
 
     @functools.cached_property
     def module(self) -> Module:
@@ -113,7 +114,8 @@ class Context:
             elif allocation.kind != "argument":
                 self.memory.remove(allocation)
         for unit in self.units:
-            vars(unit).pop("module", None)
+            if not unit.has_managed:
+                vars(unit).pop("module", None)
         self.functions = {address: Function(x.unit, x.symbol) for address, x in self.functions.items()}
         self.streams, self.events, self.limits = {handle: Stream() for handle in _DEFAULT_STREAMS}, {}, {}
         self.sticky_error = Status.SUCCESS

@@ -49,6 +49,13 @@ class Allocation:
         """Whether host code can reach it, and so write to it unseen."""
         return self.address == self.region.address
 
+    @property
+    def surroundings(self) -> range:
+        """The addresses at which the program can mean nothing else. Registered memory may have close neighbours."""
+        if (number := self.address >> NUMBER_SHIFT) >= FIRST_ALLOCATION:
+            return range(number << NUMBER_SHIFT, number + 1 << NUMBER_SHIFT)
+        return range(self.span.start, self.span.stop + {"registered": 0, "argument": 1}.get(self.kind, mmap.PAGESIZE))
+
     def digest(self) -> bytes:
         """Stands for its contents and for which of them are undefined."""
         if self._digest is None or self.is_on_host or self.kind == "variable":
@@ -150,12 +157,9 @@ class Memory:
         allocation.freed, allocation.region = stack, _no_memory()
 
     def find(self, address: int) -> Allocation | None:
-        """The allocation, freed or not, that an address lies in. A device address may also lie beside it."""
+        """The allocation, freed or not, that an address lies in or was surely meant for."""
         after = bisect.bisect(self._known, address, key=_start)
-        for near in self._known[max(after - 1, 0) : after + 1]:
-            if address in near.span or address >> NUMBER_SHIFT == near.address >> NUMBER_SHIFT >= FIRST_ALLOCATION:
-                return near
-        return None
+        return next((x for x in self._known[max(after - 1, 0) : after + 1][::-1] if address in x.surroundings), None)
 
     def piece(self, address: int, size: int, *, write: bool) -> Piece:
         verb = f"{'writes' if write else 'reads'} {size:,} bytes"

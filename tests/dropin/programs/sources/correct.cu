@@ -10,6 +10,7 @@
 const int N = 64;
 __constant__ int factors[2];
 __device__ int total;
+__managed__ int everywhere = 2;
 
 struct Span {
   int* data;
@@ -21,6 +22,7 @@ __global__ void scale(Span span) {
 }
 __global__ void add_up(int** table) { atomicAdd(&total, table[0][threadIdx.x]); }
 __global__ void fill(int* out, int value) { out[blockIdx.x * blockDim.x + threadIdx.x] = value; }
+__global__ void increment() { ++everywhere; }
 __global__ void greet() { printf("device\n"); }
 __global__ void __launch_bounds__(64) staged(int* out) {
   extern __shared__ int stage[];
@@ -61,12 +63,16 @@ void use_memory(int* data) {
   OK(cudaMallocHost(&pinned, 4));
   OK(cudaHostRegister(host, sizeof host, 0));
   FAILS(cudaHostRegister(host + 1, 4, 0), cudaErrorHostMemoryAlreadyRegistered);
-  for (int* both : {managed, pinned, host}) {
+  EXPECT(everywhere == 2);
+  for (int* both : {managed, pinned, host, &everywhere}) {
     *both = 5;
     scale<<<1, N>>>({both, 1});
     OK(cudaDeviceSynchronize());
     EXPECT(*both == 15);
   }
+  increment<<<1, 1>>>();
+  OK(cudaDeviceSynchronize());
+  EXPECT(everywhere == 16);
   OK(cudaHostUnregister(host));
   cudaPointerAttributes found;
   EXPECT(!cudaPointerGetAttributes(&found, managed) && found.type == cudaMemoryTypeManaged);

@@ -31,7 +31,7 @@ extern "C" float last_doubled(const float* host, size_t n) {
 
 double weigh(int8_t a, float b, int c, long d, bool e, unsigned f, short g, int h, double i, float j, float k, float l,
              float m, float n, float o, float p, int q) {
-  return a + b + c + d + e + f + g + 10 * h + i + j + k + l + m + n + o + 100 * p + 1000 * q;
+  return (double)a + b + c + d + e + f + g + 10 * h + i + j + k + l + m + n + o + 100 * p + 1000 * q;
 }
 
 void set_on_host(__half* const* rows, int n) {

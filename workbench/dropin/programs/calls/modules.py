@@ -3,7 +3,6 @@
 import ctypes
 
 from workbench.compilers.binary import c_text
-from workbench.core.errors import Unavailable
 from workbench.dropin.programs.calls.registry import load, serves, store
 from workbench.dropin.programs.context import Context, Function, Unit
 from workbench.dropin.programs.memory import Allocation
@@ -44,8 +43,15 @@ def register_variable(context: Context, unit: int, address: int, _: int, name: i
 
 
 @serves("__cudaRegisterManagedVar", needs_device=False)
-def register_managed_variable(context: Context) -> None:
-    raise Unavailable("the emulator does not model __managed__ variables. Use cudaMallocManaged.")
+def register_managed_variable(context: Context, unit: int, pointer: int, _: int, name: int) -> None:
+    """Host code reaches the variable through a pointer, so the device too must know it by its address on the host."""
+    owner, symbol = context.units[unit - 1], ctypes.string_at(name).decode()
+    loaded = owner.module.on(emulator())
+    loaded.variable(symbol)
+    placed, owner.has_managed = loaded.allocations[symbol], True
+    placed.address = context.memory.add(Allocation("variable", placed.region.address, placed.region))
+    context.variables[placed.address] = owner, symbol
+    store(pointer, "P", placed.address)
 
 
 def variable(context: Context, symbol: int) -> Allocation:

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdio.h>
 
+#include <algorithm>
 #include <exception>
 
 enum { FRAMES = 48 };
@@ -14,7 +15,6 @@ enum How { RETURNED, STOPPED, EXITED, CRASHED, THREW };
 // How the user's code ended. bridge.py has the same struct.
 struct Ending {
   int64_t how, code;  // The code is an exit status or a signal.
-  Word address;       // that a crash tried to reach
   char text[256];     // an exception's message, or the CUDA call in which the crash happened
   int64_t depth;
   void* frames[FRAMES];
@@ -40,9 +40,11 @@ static void note(How how, int code) {
 // Python's own frames must never be jumped over.
 static bool can_leave() { return guard && !serving; }
 
-static void on_crash(int signal, siginfo_t* info, void*) {
+static void on_crash(int signal, siginfo_t*, void* context) {
   note(CRASHED, signal);
-  ending->address = (Word)info->si_addr;
+  // The other frames are return addresses, which lie after their instructions. This one is made to look the same.
+  char* instruction = (char*)((ucontext_t*)context)->uc_mcontext.gregs[REG_RIP];
+  std::replace(ending->frames, ending->frames + FRAMES, (void*)instruction, (void*)(instruction + 1));
   snprintf(ending->text, sizeof ending->text, "%s", serving ? serving : "");
   if (can_leave()) siglongjmp(*guard, 1);
   sigaction(signal, &previous[signal], nullptr);
