@@ -6,9 +6,8 @@ extern "C" __attribute__((visibility("hidden"))) const char __ehdr_start, _etext
 // CUDA's functions take only integers, pointers and small structs of them, and none takes more than 24 words. A stub
 // passes that many on, and Python ignores those that the caller did not give. Stubs are hidden, so that a real CUDA
 // runtime in the same process neither replaces them nor is replaced.
-#define WORDS(T)                                                                                                      \
-  T a, T b, T c, T d, T e, T f, T g, T h, T i, T j, T k, T l, T m, T n, T o, T p, T q, T r, T s, T t, T u, T v, T w, \
-      T x
+#define WORDS(T) \
+  T a, T b, T c, T d, T e, T f, T g, T h, T i, T j, T k, T l, T m, T n, T o, T p, T q, T r, T s, T t, T u, T v, T w, T x
 #define STUB(name)                                                          \
   extern "C" __attribute__((visibility("hidden"))) Word name(WORDS(Word)) { \
     const Word arguments[] = {WORDS()};                                     \
