@@ -1,8 +1,12 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 import workbench as wb
 from tests.dropin.programs.support import SOURCES, line_of
+from tests.helpers import ROOT
 from tests.runtime.kernels.support import needs_nvcc
 
 pytestmark = needs_nvcc
@@ -82,6 +86,12 @@ def test_python_outlives_the_host_code(library, how, error, text):
     with pytest.raises(error, match=f"(?s){text}"):
         library.leave(how, None)
     assert library.leave(3, np.int32([8])) == 8
+
+
+def test_python_ends_cleanly_although_the_library_calls_cuda_after_it(library):
+    script = f"import workbench as wb; kept = wb.Library({str(SOURCES / 'launchers.cu')!r}, ['-O2'])"
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_a_wrong_call_is_refused(library, scale):

@@ -1,5 +1,6 @@
 """Python's side of `glue/bridge.cpp`: loads a user's library, serves its CUDA calls, and calls its functions."""
 
+import atexit
 import ctypes
 import enum
 import signal
@@ -66,6 +67,7 @@ class _Bridge:
         words = POINTER(c_uint64)
         self._callback = ctypes.CFUNCTYPE(c_bool, c_uint64, c_char_p, words, words, c_int, words)(self._serve)
         self.native.workbench_connect(self._callback)
+        atexit.register(self.native.workbench_connect, None)
 
     def _serve(self, image: int, name: bytes, words: Any, frames: Any, depth: int, result: Any) -> bool:
         if name:

@@ -63,7 +63,10 @@ def _run(folder: Path, target: str, argv: Sequence[str]) -> int:
     notes = Notes.in_folder(folder)
     # The process must import this copy of the package, and nothing from the folder that the user is in.
     start = f"import sys; sys.path[:] = {sys.path!a}; from {__package__}.process import main; main(*sys.argv[1:])"
-    status = subprocess.run([sys.executable, "-P", "-c", start, folder, target, *argv]).returncode
+    try:
+        status = subprocess.run([sys.executable, "-P", "-c", start, folder, target, *argv]).returncode
+    except KeyboardInterrupt:
+        status = -signal.SIGINT
     if status >= 0:
         return status or REPORTED * bool(notes.reports)
     image = Image(folder / PROGRAM, range(notes.code_start, notes.code_stop))

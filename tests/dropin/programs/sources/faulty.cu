@@ -11,15 +11,15 @@ __global__ void insist(int value) { assert(value); }                     // asse
 
 void misuse_memory(int* data) {
   int host[16] = {}, *pinned;
-  FAILS(cudaMemcpy(data + 1, host, 32, cudaMemcpyHostToDevice), cudaErrorInvalidValue);  // copies too much
-  FAILS(cudaMemset(data - 1, 0, 4), cudaErrorInvalidValue);                              // fills too early
+  FAILS(cudaMemcpy(data + 1, host, 32, cudaMemcpyHostToDevice), cudaErrorInvalidValue);    // copies too much
+  FAILS(cudaMemset(data - 1, 0, 4), cudaErrorInvalidValue);                                // fills too early
   FAILS(cudaMemcpy((void*)4096, data, 4, cudaMemcpyDeviceToHost), cudaErrorInvalidValue);  // copies to nowhere
-  FAILS(cudaFree(data + 1), cudaErrorInvalidValue);                                      // frees the middle
+  FAILS(cudaFree(data + 1), cudaErrorInvalidValue);                                        // frees the middle
   OK(cudaMallocHost(&pinned, 4));
-  FAILS(cudaFree(pinned), cudaErrorInvalidValue);                                        // frees pinned
-  OK(cudaFree(data));                                                                    // frees first
-  FAILS(cudaMemcpy(host, data, 4, cudaMemcpyDeviceToHost), cudaErrorInvalidValue);       // copies freed
-  FAILS(cudaFree(data), cudaErrorInvalidValue);                                          // frees again
+  FAILS(cudaFree(pinned), cudaErrorInvalidValue);                                   // frees pinned
+  OK(cudaFree(data));                                                               // frees first
+  FAILS(cudaMemcpy(host, data, 4, cudaMemcpyDeviceToHost), cudaErrorInvalidValue);  // copies freed
+  FAILS(cudaFree(data), cudaErrorInvalidValue);                                     // frees again
 }
 
 void misuse_kernels(int* data) {

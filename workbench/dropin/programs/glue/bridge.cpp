@@ -54,6 +54,7 @@ static void on_crash(int signal, siginfo_t*, void* context) {
 extern "C" void workbench_connect(Server* to) { server = to; }
 
 extern "C" Word workbench_serve(const void* image, const char* name, const Word* arguments) {
+  if (!server) return 0;  // Python has ended, and a library's destructors are freeing what is gone already.
   void* frames[FRAMES];
   Word result = 0;
   const char* outer = serving;
