@@ -83,6 +83,20 @@ def test_memory_is_undefined_until_written_and_stays_so_through_a_copy(run_fault
     assert "wb.Out" not in report
 
 
+def test_cublas_may_not_read_undefined_memory(run_faulty):
+    status, _, [report] = run_faulty("blas")
+    assert status == 1
+    assert_report(report, "uninitialized: cublasSgemm", line("multiplies"), line("allocates"))
+
+
+def test_the_target_decides_the_code_and_the_properties(run, tmp_path):
+    (tmp_path / "a.cpp").write_text(
+        '#include <cstdio>\n__global__ void show() {\n#ifdef __CUDA_ARCH__\nprintf("%d\\n", __CUDA_ARCH__);\n#endif\n}\n'
+        "int main() { cudaDeviceProp card; cudaGetDeviceProperties(&card, 0); show<<<1, 1>>>(); return card.minor; }"
+    )
+    assert run(tmp_path / "a.cpp", "-x", "cu", target="L40S") == (9, ["890"], [])
+
+
 def test_a_race_ends_the_program(run_faulty):
     status, out, [report] = run_faulty("race")
     assert (status, out) == (1, ["began"])

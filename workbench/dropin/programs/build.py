@@ -82,7 +82,8 @@ def _compile_and_link(command: Command, words: Sequence[Sequence[str]], folder: 
         (folder / "flags").write_text(response_file([*own_words, *_HOST]), "utf-8")
         objects.append(f"workbench{number}.o")
         options = [*_DEVICE, f"-gencode=arch={command.arch},code={command.arch}", "--compiler-options=@flags"]
-        log = run_nvcc([*options, *command.flags.others, "-c", copy, "-o", objects[-1]], folder, copy, str(source))
+        options += [*command.language, *command.flags.others]
+        log = run_nvcc([*options, "-c", copy, "-o", objects[-1]], folder, copy, str(source))
         headers.update(re.findall(r"(?m)^\.+ (/.*)", log))
     _link(command, objects, folder)
     for name in command.flags.included:  # -H leaves out what -include brings in.

@@ -14,6 +14,7 @@ _SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 _ARCHITECTURE = ("-arch", "--gpu-architecture", "-gencode", "--generate-code", "-code", "--gpu-code")
 _LINKING = ("-rdc", "--relocatable-device-code")
 _IGNORED = ("-o", "--output-file", "-cudart", "--cudart")
+_LANGUAGE = ("-x", "--x")
 _FOLDER, _LIBRARY = ("-L", "--library-path"), ("-l", "--library")
 _NO_PROGRAM = re.compile(r"--?(c|compile|dc|device-c|ptx|cubin|fatbin|E|preprocess|lib|run|dlink|device-link)")
 _NVIDIAS = re.compile(r"cu(da|dart|dart_static|dadevrt|blas|blasLt|rand|fft|sparse|solver|dnn)|nvrtc|nccl|nvidia-ml")
@@ -23,6 +24,7 @@ class Command(NamedTuple):
     sources: tuple[Path, ...]
     flags: Flags
     arch: str  # of the PTX, such as "compute_90a"
+    language: tuple[str, ...]  # the option -x, which the linking step must not see
     library_folders: tuple[Path, ...]
     libraries: tuple[str, ...]  # without NVIDIA's, whose functions are served or refused by name
 
@@ -30,16 +32,17 @@ class Command(NamedTuple):
     def of(options: str | Sequence[str], target: Target, *first: Path) -> "Command":
         flags = Flags.of(options)
         sources, others, named, folders, libraries = [*first], [], [], [], []
-        words = iter(flags.others)
+        words, language = iter(flags.others), list[str]()
         for word in words:
             option, _, value = word.partition("=")
-            if word.startswith(("-L", "-l")) and word not in ("-lineinfo", "-lib"):
+            if word.startswith(("-L", "-l")) and word not in ("-lineinfo", "-lib", "-link"):
                 option, value = word[:2], word[2:].removeprefix("=")
-            if option in (*_ARCHITECTURE, *_LINKING, *_IGNORED, *_FOLDER, *_LIBRARY):
+            if option in (*_ARCHITECTURE, *_LINKING, *_IGNORED, *_LANGUAGE, *_FOLDER, *_LIBRARY):
                 if not (value := value or next(words, "")):
                     raise ValueError(f"the option {word} needs a value after it.")
                 if option in _LINKING and value != "false":
                     raise Unavailable(f"the emulator does not link device code. Leave {option} out.")
+                language = [f"--x={value}"] if option in _LANGUAGE else language
                 named += [value] * (option in _ARCHITECTURE)
                 folders += [Path(value).absolute()] * (option in _FOLDER)
                 libraries += [f"-l{x}" for x in value.split(",") if option in _LIBRARY and not _NVIDIAS.fullmatch(x)]
@@ -53,9 +56,9 @@ class Command(NamedTuple):
             raise ValueError(f"there is no source to build. Name a file that ends in {', '.join(_SOURCES)}.")
         if missing := [source for source in sources if not source.is_file()]:
             raise FileNotFoundError(f"there is no file {missing[0]}.")
-        require_plain([*others, *libraries])
+        require_plain([*others, *libraries, *language])
         paths, flags = tuple(source.absolute() for source in sources), flags._replace(others=tuple(others))
-        return Command(paths, flags, _architecture(named, target), tuple(folders), tuple(libraries))
+        return Command(paths, flags, _architecture(named, target), tuple(language), tuple(folders), tuple(libraries))
 
 
 def _architecture(named: Sequence[str], target: Target) -> str:

@@ -42,6 +42,16 @@ void use_undefined(int* data) {
   twice<<<1, 8>>>(copy);  // launches on undefined
 }
 
+extern "C" int cublasCreate_v2(void**);
+extern "C" int cublasSgemm_v2(void*, int, int, int, int, int, float*, float*, int, float*, int, float*, float*, int);
+
+void multiply_undefined(float* data) {
+  void* handle;
+  float one = 1, zero = 0;
+  cublasCreate_v2(&handle);
+  cublasSgemm_v2(handle, 0, 0, 1, 1, 1, &one, data, 1, data, 1, &zero, data + 1, 1);  // multiplies
+}
+
 int main(int, char** words) {
   auto is = [=](const char* name) { return !strcmp(words[1], name); };
   int* data;
@@ -50,6 +60,7 @@ int main(int, char** words) {
   if (is("memory")) misuse_memory(data);
   if (is("kernels")) misuse_kernels(data);
   if (is("undefined")) use_undefined(data);
+  if (is("blas")) multiply_undefined((float*)data);
   if (is("race")) collide<<<1, 64>>>(data);
   if (is("crash")) *data = 1;  // crashes
   if (is("exit")) exit(42);
