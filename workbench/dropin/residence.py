@@ -34,12 +34,13 @@ def _storage(tensor: Any) -> Any:
 def place_of(tensor: Any, default: Place | None = None) -> Place | None:
     """The first look at a storage settles its place. Call it with torch functions disabled."""
     storage = _storage(tensor)
-    return None if storage is None else mark(storage, default or _unmarked.get())
-
-
-def mark(storage: Any, default: Place) -> Place:
-    place: Place = vars(storage).setdefault(_MARK, default)
+    place: Place | None = None if storage is None else vars(storage).setdefault(_MARK, default or _unmarked.get())
     return place
+
+
+def mark(storage: Any, place: Place) -> Any:
+    setattr(storage, _MARK, place)
+    return storage
 
 
 def marked_place(storage: Any) -> Place | None:
@@ -61,6 +62,18 @@ def tensors_in(values: Iterable[Any]) -> Iterator[Any]:
             yield value
         elif isinstance(value, tuple | list) and value and not isinstance(value[0], float):
             yield from tensors_in(value)
+
+
+def placed(result: Any, place: Place) -> Any:
+    """Settles the place of the new tensors in a result."""
+    for tensor in tensors_in([result]):
+        place_of(tensor, place)
+    return result
+
+
+def is_on_device(values: Iterable[Any]) -> bool:
+    with torch._C.DisableTorchFunction():
+        return "device" in map(place_of, tensors_in(values))
 
 
 def expose(tensor: Any) -> None:
