@@ -2,138 +2,7 @@
 // Order:  that of the mma tile: tensor-core instructions in rising k, from the bias.
 // Launch: blocks of (32, 4 * consumers + 1), in clusters, as many as the GPU holds. Each takes output tiles in
 //         turn. The last plane loads, and runs ahead into the next tile while the warpgroups write this one.
-#include "hopper.cuh"
-#include "matmul/problem.cuh"
-
-constexpr u32 LINE_BYTES = 128;  // the width of every TMA box, and of its swizzle
-
-// One operand's stages. A line is a row of lhs or a column of rhs.
-template <class C, class Input>
-struct TmaLoader {
-  static constexpr u32 RUN = LINE_BYTES / sizeof(typename C::element), BYTES = Input::stage::bytes;
-
-  static DEVICE u32 buffer(u32 stage) { return shared_start() + Input::start + stage * BYTES; }
-
-  // The cubes that share the operand each load their share of every box, for all of them.
-  static DEVICE void fetch(const TensorMap& map, u32 stage, u32 line, u32 k, u32 batch, u32 full, u32 sharer,
-                           u16 cubes) {
-    const u32 first = sharer * Input::box_lines, to = buffer(stage) + first * LINE_BYTES;
-    if constexpr (Input::k_major) {
-      load_box<Input::sharers>(to, map, {k, line + first, batch}, full, cubes);
-    } else {
-#pragma unroll
-      for (u32 run = 0; run < Input::lines; run += RUN)
-        load_box<Input::sharers>(to + run * LINE_BYTES, map, {line + run, k + first, batch}, full, cubes);
-    }
-  }
-
-  // For wgmma: the low word of the descriptor of stage 0, from `line` on.
-  static DEVICE u32 locate(u32 line) {
-    constexpr u32 BETWEEN_RUNS = RUN * LINE_BYTES;
-    return pinned((BETWEEN_RUNS / 16 << 16) + (buffer(0) + line * LINE_BYTES & 0x3ffff) / 16);
-  }
-
-  // The wgmma descriptor of a stage, moved on by some lines, at the k of instruction `part`.
-  static DEVICE u64 describe(u32 located, u32 stage, u32 lines, u32 part) {
-    constexpr u64 BETWEEN_EIGHTS = 8 * LINE_BYTES, SWIZZLED = 1;
-    const u32 offset = lines * LINE_BYTES + part * (Input::k_major ? 32 : 16 * LINE_BYTES);
-    return SWIZZLED << 62 | BETWEEN_EIGHTS / 16 << 32 | located + stage * (BYTES / 16) + offset / 16;
-  }
-};
-
-// Where a producer or a consumer is in the ring of stages.
-template <class C>
-struct Ring {
-  u32 stage = 0, parity = 0;
-
-  static DEVICE u32 full(u32 stage) { return shared_start() + C::barriers_start + 8 * stage; }
-  static DEVICE u32 empty(u32 stage) { return full(C::stages + stage); }
-
-  DEVICE void advance() {
-    if (++stage == C::stages) stage = 0, parity ^= 1;
-  }
-};
-
-// The epilogue. A plane passes its 16 rows through two shared-memory buffers of its own, a run of columns at a time.
-// If TMA writes a column-major output, the buffers are column-major too.
-template <class C>
-struct Writer {
-  using Out = typename C::out;
-  static constexpr bool BY_COLUMNS = C::by_tma && !C::adjacent;
-  static constexpr u32 COLUMNS = C::out_columns, BYTES = 16 * LINE_BYTES,
-                       LINE = BY_COLUMNS ? 16 * sizeof(Out) : LINE_BYTES;
-  bool leads;
-  u32 turn = 0;
-
-  DEVICE u32 address(u32 row, u32 column) const {
-    const u32 buffer = shared_start() + C::scratch_start + (2 * threadIdx.y + turn % 2) * BYTES;
-    const u32 line = BY_COLUMNS ? column : row, along = BY_COLUMNS ? row : column;
-    return buffer + line * LINE + (along * sizeof(Out) ^ line * LINE / LINE_BYTES * 16 % LINE);
-  }
-
-  DEVICE void stage(const f32* acc) const {
-    const u32 lane = threadIdx.x;
-    if constexpr (sizeof(Out) == 2) {
-#pragma unroll
-      for (u32 column = 0; column < COLUMNS; column += 16) {
-        u32 pairs[4];
-#pragma unroll
-        for (u32 i = 0; i < 4; ++i) pairs[i] = pair_of<Out>(acc[column / 2 + 2 * i], acc[column / 2 + 2 * i + 1]);
-        const u32 line = BY_COLUMNS ? lane % 8 : 0;
-        store_matrices<BY_COLUMNS>(address(lane % 16 - line, column + lane / 16 * 8 + line), pairs);
-      }
-    } else {
-#pragma unroll
-      for (u32 i = 0; i < COLUMNS / 2; i += 2) {
-        const u32 row = lane / 4 + i % 4 * 4, column = i / 4 * 8 + lane % 4 * 2;
-        if (!BY_COLUMNS) shared_at<Vector<f32, 2>>(address(row, column)) = {acc[i], acc[i + 1]};
-        if (BY_COLUMNS)
-          shared_at<f32>(address(row, column)) = acc[i], shared_at<f32>(address(row, column + 1)) = acc[i + 1];
-      }
-    }
-  }
-
-  // Neighbouring lanes store neighbouring elements: along a row, or if those are apart, down the 16 rows.
-  template <bool CHECKS, class Index>
-  DEVICE void copy_out(Matrix<Out, Index> out) const {
-    using Values = Bits<C::access * sizeof(Out)>;
-    constexpr u32 MOST = C::adjacent ? PLANE : PLANE / 16, VECTORS = COLUMNS / C::access;
-    constexpr u32 ACROSS = VECTORS < MOST ? VECTORS : MOST, DOWN = PLANE / ACROSS, ROUNDS = VECTORS / ACROSS;
-    if (C::adjacent) out.column_stride = 1;
-#pragma unroll(CHECKS ? 2 : 8)
-    for (u32 i = 0; i < 16 / DOWN * ROUNDS; ++i) {
-      const Place place = {i / ROUNDS * DOWN + threadIdx.x / ACROSS,
-                           (i % ROUNDS * ACROSS + threadIdx.x % ACROSS) * C::access};
-      const Values values = shared_at<Values>(address(place.row, place.column));
-      if (out.template holds<CHECKS, CHECKS>(place)) *reinterpret_cast<Values*>(out.at(place)) = values;
-    }
-  }
-
-  template <class Index>
-  DEVICE void write(const f32* acc, const TensorMap& map, Matrix<Out, Index> out, u32 row, u32 column, u32 batch) {
-    if (C::by_tma && leads) wait_for_stores<1>();
-    __syncwarp();  // this buffer has been read
-    stage(acc);
-    if (C::by_tma) fence_proxy_async();
-    __syncwarp();  // this buffer has been written
-    if constexpr (C::by_tma) {
-      if (leads) store_box(map, BY_COLUMNS ? Corner{row, column, batch} : Corner{column, row, batch}, address(0, 0));
-    } else {
-      if (row + 16 <= out.rows && column + COLUMNS <= out.columns) {
-        copy_out<false>(out.from(row, column));
-      } else if (row < out.rows && column < out.columns) {
-        copy_out<true>(out.from(row, column));
-      }
-    }
-    ++turn;
-  }
-};
-
-template <class Offsets>
-struct OutputTile {
-  u32 row, column, steps;
-  Offsets at;
-};
+#include "matmul/pipeline.cuh"
 
 template <class C>
 __global__ void __launch_bounds__(C::units, C::occupancy)
@@ -141,119 +10,28 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
                const BiasOf<C>* __restrict__ bias, typename C::out* __restrict__ out,
                const __grid_constant__ TensorMap out_map, Problem<typename C::index, C::rank> problem,
                typename C::index out_batch_stride) {
-  using Index = typename C::index;
-  using Lhs = TmaLoader<C, typename C::lhs>;
-  using Rhs = TmaLoader<C, typename C::rhs>;
-  constexpr u32 DOWN = C::rhs::sharers, ACROSS = C::lhs::sharers, CUBES = DOWN * ACROSS, DEPTH = Lhs::RUN;
-  constexpr u32 TILES = C::partition, N = C::tile_n;
+  constexpr u32 SUMS = C::partition * C::tile_n / 2;
   constexpr bool HAS_BIAS = !SAME<typename C::bias, void>;
-  const u32 plane = __shfl_sync(ALL_LANES, threadIdx.y, 0);  // tells the compiler that it is warp-uniform
-  const bool produces = plane == 4 * C::consumers;
-  const u32 rank = blockIdx.x % CUBES, down = rank % DOWN, across = rank / DOWN;
-
-  if (produces && elected()) prefetch(lhs), prefetch(rhs);
-  if (plane == 0 && elected()) {
+  const auto sum = [&](f32* acc, Consumer<C>& consumer, OutputTile<C> tile) {
+    if constexpr (HAS_BIAS) {
 #pragma unroll
-    for (u32 stage = 0; stage < C::stages; ++stage) {
-      initialise(Ring<C>::full(stage), 1);
-      initialise(Ring<C>::empty(stage), C::consumers * CUBES);
+      for (u32 i = 0; i < SUMS; ++i) acc[i] = tile.bias_of(i, bias, problem);
     }
-    publish_barriers();
-  }
-  if (C::by_tma && plane == 1 && elected()) prefetch(out_map);
-  __syncwarp();
-  if (CUBES > 1) cluster_announce();
-
-  // Batch offsets count steps along a TMA descriptor's last axis, except the bias's. The first tile is located before
-  // the barrier, which hides the latency of loading the parameters.
-  const auto find = [&](u32 index) {
-    const auto cube = problem.template tile<typename C::global_order>(index);
-    auto at = problem.batches.offsets(cube.z);
-    const u32 steps = (problem.depth_from(at.of[4]) + DEPTH - 1) / DEPTH;
-    return OutputTile<decltype(at)>{(cube.x * DOWN + down) * C::lhs::lines, (cube.y * ACROSS + across) * C::rhs::lines,
-                                    steps, at};
+    u32 previous = 0;
+#pragma unroll 1
+    for (bool is_first = true; tile.steps > 0; --tile.steps, is_first = false, consumer.ring.advance()) {
+      consumer.wait();
+      begin_products();
+      consumer.multiply(consumer.ring.stage, consumer.ring.stage, acc, HAS_BIAS || !is_first);
+      commit_products();
+      wait_for_products<1>();
+      if (!is_first) consumer.release(previous);
+      previous = consumer.ring.stage;
+    }
+    wait_for_products<0>();
+#pragma unroll
+    for (u32 i = 0; i < SUMS; ++i) hold(acc[i]);
+    consumer.release(previous);
   };
-  auto current = find(blockIdx.x / CUBES);
-  hold(current.row), hold(current.column), hold(current.steps);
-  CUBES > 1 ? cluster_wait() : __syncthreads();  // the mbarriers are initialised
-
-  const auto for_each_tile = [&](auto work) {
-#pragma unroll 1
-    for (u32 index = blockIdx.x / CUBES;; current = find(index)) {
-      work(current.row, current.column, current.at, current.steps);
-      if ((index += gridDim.x / CUBES) >= problem.cubes[0] * problem.cubes[1] * problem.cubes[2]) break;
-    }
-  };
-
-  Ring<C> ring;
-  if (produces) {
-    constexpr u32 A_COLUMN = (1 << DOWN) - 1, A_ROW = ((1 << CUBES) - 1) / A_COLUMN;  // multicast masks
-    if (elected()) {
-      for_each_tile([&](u32 row, u32 column, auto at, u32 steps) {
-#pragma unroll 1
-        for (u32 k = at.of[4]; steps > 0; --steps, k += DEPTH, ring.advance()) {
-          const u32 full = ring.full(ring.stage);
-          wait_for_phase(ring.empty(ring.stage), ring.parity ^ 1);
-          arrive_expecting(full, (C::lhs::loaded + C::rhs::loaded) * LINE_BYTES);
-          Lhs::fetch(lhs, ring.stage, row, k, at.of[0], full, across, A_ROW << down);
-          Rhs::fetch(rhs, ring.stage, column, k, at.of[1], full, down, A_COLUMN << across * DOWN);
-        }
-      });
-    }
-  } else {
-    const u32 own_row = plane / 4 / C::across * TILES * 64, own_column = plane / 4 % C::across * N;
-    const auto release = [&](u32 stage) {  // one unit's wait covers its warpgroup
-      arrive_if(plane % 4 == 0 && threadIdx.x < CUBES, in_cube(ring.empty(stage), threadIdx.x % CUBES));
-    };
-    Writer<C> writer = {elected()};
-    const u32 rows = Lhs::locate(own_row), columns = Rhs::locate(own_column);
-    for_each_tile([&](u32 row, u32 column, auto at, u32 steps) {
-      row += own_row + plane % 4 * 16, column += own_column;
-      f32 acc[TILES][N / 2];
-      if constexpr (HAS_BIAS) {
-        const Matrix start = {bias + at.of[2], problem.strides[2][0], problem.strides[2][1], problem.m, problem.n};
-#pragma unroll
-        for (u32 i = 0; i < TILES * N / 2; ++i) {
-          const u32 tile = i / (N / 2), value = i % (N / 2);
-          const Place place = {row + 64 * tile + threadIdx.x / 4 + value / 2 % 2 * 8,
-                               column + value / 4 * 8 + threadIdx.x % 4 * 2 + value % 2};
-          acc[tile][value] = start.template holds<true, true>(place) ? cast<f32>(*start.at(place)) : 0;
-        }
-      }
-      u32 previous = 0;
-#pragma unroll 1
-      for (bool is_first = true; steps > 0; --steps, is_first = false, ring.advance()) {
-        wait_for_phase(ring.full(ring.stage), ring.parity);
-        begin_products();
-#pragma unroll
-        for (u32 part = 0; part < LINE_BYTES / 32; ++part) {
-#pragma unroll
-          for (u32 tile = 0; tile < TILES; ++tile)
-            wgmma<typename C::element, N, !C::lhs::k_major, !C::rhs::k_major>(
-                Lhs::describe(rows, ring.stage, 64 * tile, part), Rhs::describe(columns, ring.stage, 0, part),
-                acc[tile], HAS_BIAS || part > 0 || !is_first);
-        }
-        commit_products();
-        wait_for_products<1>();
-        if (!is_first) release(previous);
-        previous = ring.stage;
-      }
-      wait_for_products<0>();
-#pragma unroll
-      for (u32 i = 0; i < TILES * N / 2; ++i) hold(acc[i / (N / 2)][i % (N / 2)]);
-      release(previous);
-
-      const Matrix to = {out + at.of[3] * out_batch_stride, problem.strides[3][0], problem.strides[3][1], problem.m,
-                         problem.n};
-#pragma unroll
-      for (u32 first = 0; first < TILES * N; first += writer.COLUMNS)
-        writer.write(acc[first / N] + first % N / 2, out_map, to, row + first / N * 64, column + first % N, at.of[3]);
-    });
-    if (C::by_tma && writer.leads) wait_for_stores<0>();
-  }
-  if constexpr (CUBES > 1) {  // the others may still arrive at this cube's barriers
-    __syncwarp();
-    cluster_announce();
-    cluster_wait();
-  }
+  pipeline<C>(lhs, rhs, out, out_map, problem, out_batch_stride, sum);
 }

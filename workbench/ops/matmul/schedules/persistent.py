@@ -34,7 +34,7 @@ from workbench.ops.matmul.work import Work, stage_lines, store_width
 
 COLUMNS = (16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256)
 MAX_EXTENT = 2**31 - 2**12  # TMA coordinates are i32
-_SPARE_REGISTERS = 30  # what a thread needs beside its accumulators
+SPARE_REGISTERS = 30  # what a thread needs beside its accumulators
 LAYERS: dict[str, Any] = {  # the values that this schedule requires
     "tile": "wgmma",
     "lhs_loader": "tma",
@@ -101,12 +101,12 @@ def recipe(request: Request) -> Iterator[Blueprint]:
             clusters, blocks = matrices.tile_counts(m * cluster[0], n * cluster[1]), math.prod(cluster)
             shares = all(map(operator.ge, counts, cluster)) and occupancy == 1 and matrices.k >= 128 * blocks
             if blocks == 1 or (shares and (blocks == 2 or clusters.size <= request.target.clusters(blocks))):
-                order = _order(clusters.x, clusters.y, m * cluster[0])
+                order = tile_order(clusters.x, clusters.y, m * cluster[0])
                 for parts in request.parts_for(counts.size, sorted({1, occupancy})) if blocks <= 2 else [1]:
                     yield draft.replace(stages=stages, cluster=cluster, split_k=parts, **order)
 
 
-def _order(down: int, across: int, rows: int) -> dict[str, object]:
+def tile_order(down: int, across: int, rows: int) -> dict[str, object]:
     """Chooses the order of the output tiles, so that a wave covers a square whose operands stay in L2."""
     widths = range(max(1024 // rows, 2), 4096 // rows + 1)
     for name, count in (("swizzle_row", down), ("swizzle_col", across)):
@@ -118,11 +118,11 @@ def _order(down: int, across: int, rows: int) -> dict[str, object]:
 def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
     b, types = sizes.blueprint, sizes.types
     if "wgmma" not in target.architecture.features:
-        yield f"the persistent schedule needs sm_90, but {target.name} is sm_{target.capability}. Use 'double_mma'."
+        yield f"the {b.schedule} schedule needs sm_90, but {target.name} is sm_{target.capability}. Use 'double_mma'."
     if wrong := [f"{name}={value!r}" for name, value in LAYERS.items() if getattr(b, name) != value]:
-        yield f"the persistent schedule has TMA feed wgmma through swizzled stages. Use {', '.join(wrong)}."
+        yield f"the {b.schedule} schedule has TMA feed wgmma through swizzled stages. Use {', '.join(wrong)}."
     if sizes.writer == "unit":
-        yield "the persistent schedule writes through shared memory. Use writer='tma' or writer='plane'."
+        yield f"the {b.schedule} schedule writes through shared memory. Use writer='tma' or writer='plane'."
     if not takes_types(types):
         yield f"the wgmma tile sums two operands of f16, bf16 or f32 in f32, but these are {types}. Use 'auto'."
     if types.stage == F32 and not b.tf32:
@@ -150,8 +150,8 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
             f"the {b.cluster[0]} blocks in a column of the cluster each load a multiple of 8 lines of rhs, but a stage "
             f"has {n}. Use cluster={(math.gcd(b.cluster[0], n // 8), b.cluster[1])}."
         )
-    needed = b.partition[0] * b.tile_size[1] // 2 + _SPARE_REGISTERS
-    if needed > (most := _registers(sizes)):
+    needed = b.partition[0] * b.tile_size[1] // 2 + SPARE_REGISTERS
+    if needed > (most := registers(sizes)):
         yield (
             f"partition {b.partition} of {b.tile_size} needs {needed} registers, but a thread of stage {b.stage} at "
             f"occupancy {b.occupancy} has {most}. Use a smaller tile, partition, stage or occupancy."
@@ -169,7 +169,7 @@ def tile_widths(rhs_layout: Major, across: int) -> tuple[int, ...]:
     return tuple(n for n in COLUMNS if rhs_layout == "col_major" or across == 1 or n % ROWS == 0)
 
 
-def _registers(sizes: DerivedSizes) -> int:
+def registers(sizes: DerivedSizes) -> int:
     """The registers per thread, on the scheduler that has the most warps."""
     warps = ceil_div(sizes.warps * sizes.blueprint.occupancy, SCHEDULERS)
     return min(HOPPER.registers // SCHEDULERS // PLANE // warps // 8 * 8, 232)
@@ -228,14 +228,29 @@ def _boxes(side: Side, start: int, lines: int, sharers: int, extent: int) -> Box
 
 
 def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
-    b, tile, (lhs_side, rhs_side) = sizes.blueprint, sizes.block_tile, sizes.sides
+    require_reach(sizes.blueprint, matrices)
+    matrices = matrices.packed(schedule, sizes.blueprint, packing(sizes, matrices))
+    geometry, arguments, config = pipeline(sizes, matrices, schedule.target, (matrices.m, matrices.n))
+    schedule.add("matmul.persistent.persistent", geometry, *arguments, C=config)
+
+
+def require_reach(b: Blueprint, matrices: Matrices) -> None:
     if not reaches(matrices):
         raise InvalidConfig(
-            f"the persistent schedule counts lines and tiles up to {MAX_EXTENT:,}, which is too few for "
+            f"the {b.schedule} schedule counts lines and tiles up to {MAX_EXTENT:,}, which is too few for "
             f"{matrices.batches * matrices.parts:,} x {matrices.m:,} x {matrices.n:,} outputs with K of "
             f"{matrices.k:,}. Use 'auto'."
         )
-    matrices = matrices.packed(schedule, b, packing(sizes, matrices))
+
+
+def pipeline(
+    sizes: DerivedSizes, matrices: Matrices, target: Target, needed: tuple[int, int]
+) -> tuple[Geometry, list[Operand | Mapped | np.generic], PersistentConfig]:
+    """What gpu/kernels/matmul/pipeline.cuh needs, for operands that TMA can read.
+
+    A stage of lhs, and one of rhs, may be left undefined beyond the `needed` lines.
+    """
+    b, tile, (lhs_side, rhs_side) = sizes.blueprint, sizes.block_tile, sizes.sides
     lhs, rhs, out = matrices.lhs, matrices.rhs, matrices.out
     stored_lines = lines_to_store(sizes, out.layout)
 
@@ -254,8 +269,8 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
         partition=b.partition[0],
         tile_n=b.tile_size[1],
         stages=sizes.stages,
-        lhs=_boxes(lhs_side, 0, tile.m, b.cluster[1], matrices.m),
-        rhs=_boxes(rhs_side, sizes.rhs_start, tile.n, b.cluster[0], matrices.n),
+        lhs=_boxes(lhs_side, 0, tile.m, b.cluster[1], needed[0]),
+        rhs=_boxes(rhs_side, sizes.rhs_start, tile.n, b.cluster[0], needed[1]),
         scratch_start=sizes.stage_bytes,
         by_tma=stored_lines is not None,
         adjacent=out.layout.has_adjacent_last_axis,
@@ -275,20 +290,15 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
             box, swizzle = (1, config.out_columns, PLANE_ROWS), PLANE_ROWS * out.layout.dtype.itemsize
         stored = Mapped(out.slot, Tiling(out_batches.tensor(stored_lines), box, swizzle))
     blocks = math.prod(b.cluster)
-    clusters = min(counts.size, schedule.target.clusters(blocks) * b.occupancy)
+    clusters = min(counts.size, target.clusters(blocks) * b.occupancy)
     geometry = Geometry(
         Dim3(clusters * blocks),
         Dim3(PLANE, sizes.warps),
         shared_bytes(sizes, sizes.stages),
         Dim3(blocks) if blocks > 1 else None,
     )
-    return schedule.add(
-        "matmul.persistent.persistent",
-        geometry,
-        *(loaded(lhs, lhs_batches, config.lhs), loaded(rhs, rhs_batches, config.rhs), *matrices.pointers[2:], stored),
-        *(argument, index.type(out_batches.stride)),
-        C=config,
-    )
+    factors = loaded(lhs, lhs_batches, config.lhs), loaded(rhs, rhs_batches, config.rhs)
+    return geometry, [*factors, *matrices.pointers[2:], stored, argument, index.type(out_batches.stride)], config
 
 
 @dataclass(frozen=True)

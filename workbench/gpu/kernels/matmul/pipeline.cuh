@@ -1,0 +1,263 @@
+// What the kernels for Hopper share: a TMA producer, a ring of stages, wgmma consumers and their epilogue. The twin of
+// emulator/kernels/matmul/pipeline.py. A kernel supplies the loop that sums one output tile.
+#pragma once
+
+#include "hopper.cuh"
+#include "matmul/problem.cuh"
+
+constexpr u32 LINE_BYTES = 128;  // the width of every TMA box, and of its swizzle
+
+// One operand's stages. A line is a row of lhs or a column of rhs.
+template <class C, class Input>
+struct TmaLoader {
+  static constexpr u32 RUN = LINE_BYTES / sizeof(typename C::element), BYTES = Input::stage::bytes;
+
+  static DEVICE u32 buffer(u32 stage) { return shared_start() + Input::start + stage * BYTES; }
+
+  // The cubes that share the operand each load their share of every box, for all of them.
+  static DEVICE void fetch(const TensorMap& map, u32 stage, u32 line, u32 k, u32 batch, u32 full, u32 sharer,
+                           u16 cubes) {
+    const u32 first = sharer * Input::box_lines, to = buffer(stage) + first * LINE_BYTES;
+    if constexpr (Input::k_major) {
+      load_box<Input::sharers>(to, map, {k, line + first, batch}, full, cubes);
+    } else {
+#pragma unroll
+      for (u32 run = 0; run < Input::lines; run += RUN)
+        load_box<Input::sharers>(to + run * LINE_BYTES, map, {line + run, k + first, batch}, full, cubes);
+    }
+  }
+
+  // For wgmma: the low word of the descriptor of stage 0, from `line` on.
+  static DEVICE u32 locate(u32 line) {
+    constexpr u32 BETWEEN_RUNS = RUN * LINE_BYTES;
+    return pinned((BETWEEN_RUNS / 16 << 16) + (buffer(0) + line * LINE_BYTES & 0x3ffff) / 16);
+  }
+
+  // The wgmma descriptor of a stage, moved on by some lines, at the k of instruction `part`.
+  static DEVICE u64 describe(u32 located, u32 stage, u32 lines, u32 part) {
+    constexpr u64 BETWEEN_EIGHTS = 8 * LINE_BYTES, SWIZZLED = 1;
+    const u32 offset = lines * LINE_BYTES + part * (Input::k_major ? 32 : 16 * LINE_BYTES);
+    return SWIZZLED << 62 | BETWEEN_EIGHTS / 16 << 32 | located + stage * (BYTES / 16) + offset / 16;
+  }
+};
+
+// Where a producer or a consumer is in the ring of stages.
+template <class C>
+struct Ring {
+  u32 stage = 0, parity = 0;
+
+  static DEVICE u32 full(u32 stage) { return shared_start() + C::barriers_start + 8 * stage; }
+  static DEVICE u32 empty(u32 stage) { return full(C::stages + stage); }
+
+  DEVICE void advance() {
+    if (++stage == C::stages) stage = 0, parity ^= 1;
+  }
+};
+
+// The epilogue. A plane passes its 16 rows through two shared-memory buffers of its own, a run of columns at a time.
+// If TMA writes a column-major output, the buffers are column-major too.
+template <class C>
+struct Writer {
+  using Out = typename C::out;
+  static constexpr bool BY_COLUMNS = C::by_tma && !C::adjacent;
+  static constexpr u32 COLUMNS = C::out_columns, BYTES = 16 * LINE_BYTES,
+                       LINE = BY_COLUMNS ? 16 * sizeof(Out) : LINE_BYTES;
+  bool leads;
+  u32 turn = 0;
+
+  DEVICE u32 address(u32 row, u32 column) const {
+    const u32 buffer = shared_start() + C::scratch_start + (2 * threadIdx.y + turn % 2) * BYTES;
+    const u32 line = BY_COLUMNS ? column : row, along = BY_COLUMNS ? row : column;
+    return buffer + line * LINE + (along * sizeof(Out) ^ line * LINE / LINE_BYTES * 16 % LINE);
+  }
+
+  DEVICE void stage(const f32* acc) const {
+    const u32 lane = threadIdx.x;
+    if constexpr (sizeof(Out) == 2) {
+#pragma unroll
+      for (u32 column = 0; column < COLUMNS; column += 16) {
+        u32 pairs[4];
+#pragma unroll
+        for (u32 i = 0; i < 4; ++i) pairs[i] = pair_of<Out>(acc[column / 2 + 2 * i], acc[column / 2 + 2 * i + 1]);
+        const u32 line = BY_COLUMNS ? lane % 8 : 0;
+        store_matrices<BY_COLUMNS>(address(lane % 16 - line, column + lane / 16 * 8 + line), pairs);
+      }
+    } else {
+#pragma unroll
+      for (u32 i = 0; i < COLUMNS / 2; i += 2) {
+        const u32 row = lane / 4 + i % 4 * 4, column = i / 4 * 8 + lane % 4 * 2;
+        if (!BY_COLUMNS) shared_at<Vector<f32, 2>>(address(row, column)) = {acc[i], acc[i + 1]};
+        if (BY_COLUMNS)
+          shared_at<f32>(address(row, column)) = acc[i], shared_at<f32>(address(row, column + 1)) = acc[i + 1];
+      }
+    }
+  }
+
+  // Neighbouring lanes store neighbouring elements: along a row, or if those are apart, down the 16 rows.
+  template <bool CHECKS, class Index>
+  DEVICE void copy_out(Matrix<Out, Index> out) const {
+    using Values = Bits<C::access * sizeof(Out)>;
+    constexpr u32 MOST = C::adjacent ? PLANE : PLANE / 16, VECTORS = COLUMNS / C::access;
+    constexpr u32 ACROSS = VECTORS < MOST ? VECTORS : MOST, DOWN = PLANE / ACROSS, ROUNDS = VECTORS / ACROSS;
+    if (C::adjacent) out.column_stride = 1;
+#pragma unroll(CHECKS ? 2 : 8)
+    for (u32 i = 0; i < 16 / DOWN * ROUNDS; ++i) {
+      const Place place = {i / ROUNDS * DOWN + threadIdx.x / ACROSS,
+                           (i % ROUNDS * ACROSS + threadIdx.x % ACROSS) * C::access};
+      const Values values = shared_at<Values>(address(place.row, place.column));
+      if (out.template holds<CHECKS, CHECKS>(place)) *reinterpret_cast<Values*>(out.at(place)) = values;
+    }
+  }
+
+  template <class Index>
+  DEVICE void write(const f32* acc, const TensorMap& map, Matrix<Out, Index> out, u32 row, u32 column, u32 batch) {
+    if (C::by_tma && leads) wait_for_stores<1>();
+    __syncwarp();  // this buffer has been read
+    stage(acc);
+    if (C::by_tma) fence_proxy_async();
+    __syncwarp();  // this buffer has been written
+    if constexpr (C::by_tma) {
+      if (leads) store_box(map, BY_COLUMNS ? Corner{row, column, batch} : Corner{column, row, batch}, address(0, 0));
+    } else {
+      if (row + 16 <= out.rows && column + COLUMNS <= out.columns) {
+        copy_out<false>(out.from(row, column));
+      } else if (row < out.rows && column < out.columns) {
+        copy_out<true>(out.from(row, column));
+      }
+    }
+    ++turn;
+  }
+};
+
+// A warpgroup's end of the ring.
+template <class C>
+struct Consumer {
+  using Lhs = TmaLoader<C, typename C::lhs>;
+  using Rhs = TmaLoader<C, typename C::rhs>;
+  static constexpr u32 CUBES = C::lhs::sharers * C::rhs::sharers;
+  Ring<C> ring;
+  u32 plane, rows, columns;
+
+  DEVICE void wait() const { wait_for_phase(ring.full(ring.stage), ring.parity); }
+
+  // Starts one stage of lhs times one stage of rhs, in rising k. Unless it `adds`, the sums start from zero.
+  DEVICE void multiply(u32 lhs_stage, u32 rhs_stage, f32* sums, bool adds) const {
+#pragma unroll
+    for (u32 part = 0; part < LINE_BYTES / 32; ++part) {
+#pragma unroll
+      for (u32 tile = 0; tile < C::partition; ++tile)
+        wgmma<typename C::element, C::tile_n, !C::lhs::k_major, !C::rhs::k_major>(
+            Lhs::describe(rows, lhs_stage, 64 * tile, part), Rhs::describe(columns, rhs_stage, 0, part),
+            sums + tile * C::tile_n / 2, part > 0 || adds);
+    }
+  }
+
+  DEVICE void release(u32 stage) const {  // one unit's wait covers its warpgroup
+    arrive_if(plane % 4 == 0 && threadIdx.x < CUBES, in_cube(ring.empty(stage), threadIdx.x % CUBES));
+  }
+};
+
+// A cube's output tile, or a plane's share of it. `matrix` counts along the batch and the parts of K.
+template <class C>
+struct OutputTile {
+  u32 row, column, matrix, steps;
+  typename Axes<typename C::index, C::rank, 5>::Offsets at;
+
+  // Where a unit's accumulator `i` lies in the output.
+  DEVICE Place place(u32 i) const {
+    const u32 tile = i / (C::tile_n / 2), value = i % (C::tile_n / 2);
+    return {row + 64 * tile + threadIdx.x / 4 + value / 2 % 2 * 8,
+            column + value / 4 * 8 + threadIdx.x % 4 * 2 + value % 2};
+  }
+
+  DEVICE f32 bias_of(u32 i, const BiasOf<C>* bias, const Problem<typename C::index, C::rank>& problem) const {
+    const Matrix start = {bias + at.of[2], problem.strides[2][0], problem.strides[2][1], problem.m, problem.n};
+    return start.template holds<true, true>(place(i)) ? cast<f32>(*start.at(place(i))) : 0;
+  }
+};
+
+// For each output tile, `sum(acc, consumer, tile)` takes the tile's steps from the ring and leaves the result in acc.
+template <class C, class Sum>
+DEVICE void pipeline(const TensorMap& lhs, const TensorMap& rhs, typename C::out* out, const TensorMap& out_map,
+                     const Problem<typename C::index, C::rank>& problem, typename C::index out_batch_stride, Sum sum) {
+  using Lhs = TmaLoader<C, typename C::lhs>;
+  using Rhs = TmaLoader<C, typename C::rhs>;
+  constexpr u32 DOWN = C::rhs::sharers, ACROSS = C::lhs::sharers, CUBES = DOWN * ACROSS, DEPTH = Lhs::RUN;
+  constexpr u32 TILES = C::partition, N = C::tile_n;
+  const u32 plane = __shfl_sync(ALL_LANES, threadIdx.y, 0);  // tells the compiler that it is warp-uniform
+  const bool produces = plane == 4 * C::consumers;
+  const u32 rank = blockIdx.x % CUBES, down = rank % DOWN, across = rank / DOWN;
+
+  if (produces && elected()) prefetch(lhs), prefetch(rhs);
+  if (plane == 0 && elected()) {
+#pragma unroll
+    for (u32 stage = 0; stage < C::stages; ++stage) {
+      initialise(Ring<C>::full(stage), 1);
+      initialise(Ring<C>::empty(stage), C::consumers * CUBES);
+    }
+    publish_barriers();
+  }
+  if (C::by_tma && plane == 1 && elected()) prefetch(out_map);
+  __syncwarp();
+  if (CUBES > 1) cluster_announce();
+
+  // Batch offsets count steps along a TMA descriptor's last axis, except the bias's. The first tile is located before
+  // the barrier, which hides the latency of loading the parameters.
+  const auto find = [&](u32 index) {
+    const auto cube = problem.template tile<typename C::global_order>(index);
+    auto at = problem.batches.offsets(cube.z);
+    const u32 steps = (problem.depth_from(at.of[4]) + DEPTH - 1) / DEPTH;
+    return OutputTile<C>{(cube.x * DOWN + down) * C::lhs::lines, (cube.y * ACROSS + across) * C::rhs::lines, cube.z,
+                         steps, at};
+  };
+  auto current = find(blockIdx.x / CUBES);
+  hold(current.row), hold(current.column), hold(current.steps);
+  CUBES > 1 ? cluster_wait() : __syncthreads();  // the mbarriers are initialised
+
+  const auto for_each_tile = [&](auto work) {
+#pragma unroll 1
+    for (u32 index = blockIdx.x / CUBES;; current = find(index)) {
+      work(current);
+      if ((index += gridDim.x / CUBES) >= problem.cubes[0] * problem.cubes[1] * problem.cubes[2]) break;
+    }
+  };
+
+  if (produces) {
+    Ring<C> ring;
+    constexpr u32 A_COLUMN = (1 << DOWN) - 1, A_ROW = ((1 << CUBES) - 1) / A_COLUMN;  // multicast masks
+    if (elected()) {
+      for_each_tile([&](OutputTile<C> tile) {
+        auto [row, column, matrix, steps, at] = tile;
+#pragma unroll 1
+        for (u32 k = at.of[4]; steps > 0; --steps, k += DEPTH, ring.advance()) {
+          const u32 full = ring.full(ring.stage);
+          wait_for_phase(ring.empty(ring.stage), ring.parity ^ 1);
+          arrive_expecting(full, (C::lhs::loaded + C::rhs::loaded) * LINE_BYTES);
+          Lhs::fetch(lhs, ring.stage, row, k, at.of[0], full, across, A_ROW << down);
+          Rhs::fetch(rhs, ring.stage, column, k, at.of[1], full, down, A_COLUMN << across * DOWN);
+        }
+      });
+    }
+  } else {
+    const u32 own_row = plane / 4 / C::across * TILES * 64, own_column = plane / 4 % C::across * N;
+    Writer<C> writer = {elected()};
+    Consumer<C> consumer = {{}, plane, Lhs::locate(own_row), Rhs::locate(own_column)};
+    for_each_tile([&](OutputTile<C> tile) {
+      tile.row += own_row + plane % 4 * 16, tile.column += own_column;
+      f32 acc[TILES * N / 2];
+      sum(acc, consumer, tile);
+
+      const Matrix to = {out + tile.at.of[3] * out_batch_stride, problem.strides[3][0], problem.strides[3][1],
+                         problem.m, problem.n};
+#pragma unroll
+      for (u32 first = 0; first < TILES * N; first += writer.COLUMNS)
+        writer.write(acc + first / 2, out_map, to, tile.row + first / N * 64, tile.column + first % N, tile.at.of[3]);
+    });
+    if (C::by_tma && writer.leads) wait_for_stores<0>();
+  }
+  if constexpr (CUBES > 1) {  // the others may still arrive at this cube's barriers
+    __syncwarp();
+    cluster_announce();
+    cluster_wait();
+  }
+}
