@@ -77,7 +77,7 @@ def powi_case(number):
 
 
 def matmul_case(number):
-    layered, tuned = algorithms()[:9], algorithms()[9:]
+    layered, tuned = algorithms()[:9], algorithms()[9:13]
     random, algorithm = Random(number), cycled(layered if number < 27 else tuned, number)
     dtype = pick(random, ["bfloat16", "float16", "float32", "float64"][: 3 if algorithm.endswith("wgmma") else 4])
     m, n, k = pick(random, [1, 7, 40]), pick(random, [3, 24, 50]), pick(random, [38, 64, 200, 264])
@@ -109,6 +109,24 @@ def auto_case(number):
     )
 
 
+def split_case(number):
+    random = Random(number)
+    m, n, k = pick(random, [7, 40, 130]), pick(random, [3, 24, 50]), pick(random, [38, 64, 200, 264])
+    return MatmulCase(
+        "float32",
+        "float32",
+        (m, k),
+        (k, n),
+        "split_bf16" if number < len(FLOAT_STYLES) else "split_f16",
+        bias_type=pick(random, [None, "float32"]),
+        bias_shape=(n,),
+        seed=number,
+        style=cycled(FLOAT_STYLES, number),
+        a_view=pick_view(random, 2),
+        b_view=pick_view(random, 2),
+    )
+
+
 AUTO_PROBLEMS = [
     ("float32", (72, 264), (264, 136)),
     ("bfloat16", (4, 2048), (2048, 200)),
@@ -120,10 +138,12 @@ AUTO_PROBLEMS = [
     ("float64", (40, 300), (300, 50)),
     ("bfloat16", (2048, 17, 9), (2048, 9, 33)),
     ("float32", (500, 4, 4), (500, 4, 4)),
+    ("float32", (520, 456), (456, 512)),
 ]
 CASES = {f"gemv-{n}": gemv_case(n) for n in range(84)} | {f"powi-{n}": powi_case(n) for n in range(72)}
 CASES |= {f"matmul-{n}": matmul_case(n) for n in range(45)}
 CASES |= {f"auto-{n}": auto_case(n) for n in range(len(AUTO_PROBLEMS))}
+CASES |= {f"split-{n}": split_case(n) for n in range(2 * len(FLOAT_STYLES))}
 
 
 def digest(*arrays):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.helpers import ROOT
+from tests.helpers import FOR_HOPPER, ROOT
 from workbench.bench.matmul_cases import matmul_families
 from workbench.compilers.binary import cache_folder
 from workbench.compilers.nvrtc import compile_kernel
@@ -100,7 +100,7 @@ KNOWN_SPILLS = {
 
 @pytest.mark.parametrize(
     ("case", "arch"),
-    [(case, arch) for case in TIMED for arch in ("sm_80", "sm_90a")[case.algorithm == "persistent_wgmma" :]],
+    [(case, arch) for case in TIMED for arch in ("sm_80", "sm_90a")[case.algorithm in FOR_HOPPER :]],
     ids=str,
 )
 def test_every_timed_matmul_compiles_without_spills_or_warnings(case, arch):

@@ -72,6 +72,8 @@ def test_an_invalid_choice_shows_its_rule_and_can_be_undone(explorer, change, ru
 @pytest.mark.parametrize("algorithm", ["auto", *wb.algorithms()])
 def test_every_algorithm_is_drawn_at_full_size_without_operands_or_sockets(algorithm, monkeypatch):
     explorer = wb.explore(16, 16, 16, algorithm="naive")
+    if algorithm.startswith("split"):
+        explorer.set(dtype="f32")
     monkeypatch.setattr(socket, "socket", None)
     tracemalloc.start()
     explorer.set(m=2**16, n=2**16, k=2**16, algorithm=algorithm)

@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from workbench.bench.results import Measurement
-from workbench.core.dtypes import BF16, NDArray
+from workbench.core.configs.split import FORMATS
+from workbench.core.dtypes import BF16, F32, NDArray, short_name
 from workbench.ops.api import algorithms, gemv_ordered, matmul
 from workbench.runtime.backends import why_unavailable
 from workbench.runtime.kernel import Kernel
@@ -32,8 +33,11 @@ def time_spec() -> Iterator[Measurement]:
     a, b = random.standard_normal((2, 512, 512)).astype(BF16)
     for algorithm in algorithms():
         rows = a[:1] if algorithm.endswith("vecmat") else a
-        case = f"matmul {algorithm} bf16 {len(rows)}x512x512"
-        yield _time_and_peak(case, functools.partial(matmul, rows, b, algorithm=algorithm), 3)
+        dtype = F32 if algorithm in FORMATS else BF16
+        case = f"matmul {algorithm} {short_name(dtype)} {len(rows)}x512x512"
+        yield _time_and_peak(
+            case, functools.partial(matmul, rows.astype(dtype), b.astype(dtype), algorithm=algorithm), 3
+        )
 
 
 def _time_and_peak(case: str, run: Callable[[], object], repeat: int) -> Measurement:

@@ -11,6 +11,7 @@ import numpy as np
 from workbench.bench.cases import DECODE_SHAPES, drawn_extent
 from workbench.core.dtypes import NDArray
 from workbench.core.layouts import Shape
+from workbench.core.configs.split import FORMATS
 from workbench.ops.api import algorithms
 
 _PRINTED = re.compile(r"(\w+) (\w+) (?:(\d+) of |(\[[\d,]*]) by (\[[\d,]*]) of )?(\d+)x(\d+)x(\d+) ([NT]{2})")
@@ -129,6 +130,12 @@ FAMILIES = {
         _cube(4096, "tf32", "NT"),
     ],
 }
+_LARGE_F32 = [
+    *(_cube(n, "float32") for n in (2048, 4095, 8192)),
+    _cube(4096, "float32", "NT"),
+    *(TimedMatmul(3000, 5000, 2500, "float32", "TN"), TimedMatmul(6144, 2304, 7001, "float32", "TT")),
+    *(TimedMatmul(2560, 11008, 4096, "float32", "NT"), TimedMatmul(5555, 3333, 2222, "float32")),
+]
 
 
 def matmul_families(seed: int) -> dict[str, list[TimedMatmul]]:
@@ -137,7 +144,7 @@ def matmul_families(seed: int) -> dict[str, list[TimedMatmul]]:
             return TimedMatmul(1, 4096, 4096, layouts="NT")
         if algorithm in ("direct", "compact"):
             return _batch(65536, 8, 8, 8)
-        return _cube(4096, "float32" if algorithm.endswith("unit") else "bfloat16")
+        return _cube(4096, "float32" if algorithm.endswith("unit") or algorithm in FORMATS else "bfloat16")
 
     draw = random.Random(seed)
     families = FAMILIES | {
@@ -146,6 +153,7 @@ def matmul_families(seed: int) -> dict[str, list[TimedMatmul]]:
             *(_cube(2047, "float64"), TimedMatmul(1, 4096, 4096, "float64"), _batch(65536, 4, 4, 4, "float64")),
             *(TimedMatmul(32, 4096, 4096, "int8", "NT"), _cube(2048, "int8")),
         ],
+        **{f"f32 by {name}": [case._replace(algorithm=name) for case in _LARGE_F32] for name in FORMATS},
         "drawn shapes": [drawn_case(draw) for _ in range(48)],
         "every algorithm": [suited(algorithm)._replace(algorithm=algorithm) for algorithm in algorithms()],
     }

@@ -109,12 +109,15 @@ class MatmulCase(Case):
             if result.dtype not in FLOATS:
                 exact = np.asarray(sum(bias, a @ b)).astype(result.dtype)
                 return assert_same_bits(result, exact, ("the result", "exact arithmetic"))
-        least = 0.0
-        blueprint = self.plan().blueprint
-        if on_tensor_cores(DerivedSizes(blueprint, precision)):  # they truncate, by less than one rounding per k
+        least: float | tuple[NDArray, NDArray] = 0.0
+        blueprint, k = self.plan().blueprint, a.shape[-1]
+        if blueprint.schedule == "split_f16":
+            least = oracles.split_f16_least(a, b)
+        elif blueprint.schedule != "split_bf16" and on_tensor_cores(DerivedSizes(blueprint, precision)):
+            # Tensor cores truncate, by less than one rounding per k.
             least = float(ml_dtypes.finfo(precision.stage).smallest_normal)
             a, b = (oracles.as_tf32(side) if precision.stage == F32 else side for side in (a, b))
-        roundings = roundings_per_k * a.shape[-1] + MAX_CHAINS + blueprint.slices + blueprint.split_k
+        roundings = roundings_per_k * k + MAX_CHAINS + blueprint.slices + blueprint.split_k
         return assert_within_bound(
             result, a, b, roundings, bias=bias[0] if bias else 0.0, accumulator=precision.accumulator, least=least
         )

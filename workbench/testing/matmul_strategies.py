@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from workbench.core.configs.matmul import MMA_BYTES, Size
 from workbench.core.configs.persistent import ROWS
 from workbench.core.configs.skinny import GROUP, GROUPS
+from workbench.core.configs.split import FORMATS
 from workbench.core.cubes import CubeCount, GlobalOrder
 from workbench.core.dtypes import BF16, F16, F32, F64, FLOATS, INTEGERS, NUMBERS
 from workbench.core.layouts import VECTOR_BYTES, Layout, Shape
@@ -23,7 +24,7 @@ from workbench.core.tensor_maps import SWIZZLES
 from workbench.ops.matmul.algorithms import ALGORITHMS, ranked, request_for
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.matrices import PART_MULTIPLE
-from workbench.ops.matmul.schedules import broken_rules, persistent, skinny
+from workbench.ops.matmul.schedules import broken_rules, persistent, skinny, split
 from workbench.ops.matmul.schedules.layered.rules import EITHER_LAYOUT
 from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.testing.matmul_case import MatmulCase
@@ -34,8 +35,8 @@ MAX_OUTPUTS = 60_000  # per case
 MAX_TURNS = 12_000  # serial multiply-adds per thread; the spec backend spends a NumPy call on each
 MAX_UNROLLED = 64  # load tasks per thread; hundreds take the compiler many seconds
 
-Kind = Literal["layered", "tuned", "named"]
-KINDS: tuple[Kind, ...] = ("layered", "tuned", "layered", "tuned", "named")
+Kind = Literal["layered", "tuned", "split", "named"]
+KINDS: tuple[Kind, ...] = ("layered", "tuned", "layered", "tuned", "named", "split")
 
 _Pick = Callable[[Sequence[Any]], Any]
 _SMALLEST_TARGET = min(TARGETS, key=lambda target: target.shared_bytes)
@@ -89,6 +90,24 @@ def tuned_blueprints(draw: st.DrawFn, precision: Precision) -> Blueprint:
     blueprint = blueprint if "split_k" in blueprint.relevant else blueprint.replace(split_k=1)
     assume(not any(broken_rules(DerivedSizes(blueprint, precision), H100)))
     return cast(Blueprint, blueprint)
+
+
+@st.composite
+def split_blueprints(draw: st.DrawFn) -> Blueprint:
+    """Blueprints of the split schedules that are valid for f32 on an H100."""
+    pick = _picker(draw)
+    schedule = pick([*FORMATS])
+    return Blueprint(
+        schedule=schedule,
+        **split.LAYERS,
+        tile_size=(ROWS, pick([32, 16, 48, 64, 96, 128]), MMA_BYTES // 2),
+        stage=pick([(1, 1), (1, 1), (2, 1), (1, 2)]),
+        stages=FORMATS[schedule].pieces + pick([0, 1]),
+        writer=pick(["tma", "tma", "plane"]),
+        cluster=pick([(1, 1), (1, 1), (2, 1), (1, 2)]),
+        global_order=pick(get_args(GlobalOrder)),
+        global_order_width=2,
+    ).replace(**_arrangement(pick) | {"split_k": 1})
 
 
 def _arrangement(pick: _Pick) -> dict[str, Any]:
@@ -221,6 +240,14 @@ def matmul_cases(draw: st.DrawFn, kinds: Sequence[Kind] = KINDS) -> MatmulCase:
     if kind == "named":
         recipe = pick(["auto", "naive", pick([name for name in ALGORITHMS if suits(name, precision, tf32=tf32)])])
         reach, steps, turns = Size(pick([1, 8, 48]), pick([1, 8, 48]), 64), 3, 64
+    elif kind == "split":
+        precision = Precision.of(F32, F32, precision.bias, pick([F32, F32, F32, BF16, F16]))
+        (m, n, k), (down, across) = (
+            DerivedSizes(recipe := draw(split_blueprints()), precision).block_tile,
+            recipe.cluster,
+        )
+        reach, steps, turns = Size(m * down, n * across, k), 3, 1
+        target = replace(H100, multiprocessors=pick([1, 2, 132]))
     elif kind == "tuned":
         recipe = draw(tuned_blueprints(precision))
         reach, steps, turns = _reach(DerivedSizes(recipe, precision)), 6, 1

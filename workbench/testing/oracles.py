@@ -53,18 +53,20 @@ def outside_bound(
     *,
     bias: NDArray | float = 0.0,
     accumulator: DType = F32,
-    least: float = 0,
+    least: float | tuple[NDArray, NDArray] = 0,
 ) -> NDArray:
     """True for each element of `result` that is further from `a @ b + bias` than rounding can explain.
 
     The bound allows `roundings` successive roundings in the accumulator's type, and a last one to the result's. A
     nonzero operand counts as at least `least` in magnitude, because a tensor core does not normalise subnormals.
+    A pair gives that least magnitude for each element of `a` and of `b`.
     """
     info, sums, k = ml_dtypes.finfo(result.dtype), np.finfo(accumulator), a.shape[-1]
     with np.errstate(all="ignore"):
         got, left, right, start = (np.asarray(array, np.float64) for array in (result, a, b, bias))
         finite_left, finite_right, finite_start = (np.where(np.isfinite(x), x, 0) for x in (left, right, start))
-        sizes = [np.maximum(abs(side), least) * (side != 0) for side in (finite_left, finite_right)]
+        floors = least if isinstance(least, tuple) else (np.asarray(least),) * 2
+        sizes = [np.maximum(abs(side), floors[i]) * (side != 0) for i, side in enumerate((finite_left, finite_right))]
         exact, magnitude = finite_left @ finite_right + finite_start, sizes[0] @ sizes[1] + abs(finite_start)
         # The second term is the error of `exact`.
         growth = math.expm1(roundings * float(sums.eps) / 2 + (k + 1) * 2.0**-52)
@@ -76,6 +78,28 @@ def outside_bound(
         special = _special_products(left, right) + (start - finite_start)
         agrees = (got == special) | (np.isnan(got) & (np.isnan(special) | may_overflow))
         return np.asarray(~np.where(np.isfinite(special), fine, agrees))
+
+
+def split_roundings(algorithm: str, k: int) -> int:
+    """How many roundings bound the error of "split_bf16" or "split_f16", unless an output falls back to fma.
+
+    An instruction cuts its d products and the sum so far by half a rounding each, and truncates by two. That is under
+    3/4 for each k of a stretch, and 2 more for a last, short instruction. Each promotion rounds once, and so does the
+    bias. The small pieces' sums and the products that are left out take 2 more in bf16. In f16, what the pieces lose
+    of each operand and the product that is left out take 4 each.
+    """
+    return math.ceil(0.75 * min(k, 64)) + math.ceil(k / 64) + {"split_bf16": 5, "split_f16": 16}[algorithm]
+
+
+def split_f16_least(a: NDArray, b: NDArray) -> tuple[NDArray, NDArray]:
+    """`least` for "split_f16": 2**-17 of the largest element in the same 64 steps of a row or column, or 2**-120."""
+
+    def along_rows(rows: NDArray) -> NDArray:
+        sizes, k = np.where(np.isfinite(rows), abs(rows), 0).astype(np.float64), rows.shape[-1]
+        largest = np.maximum.reduceat(sizes, np.arange(0, k, 64), axis=-1).repeat(64, axis=-1)[..., :k]
+        return np.asarray(np.maximum(largest * 2.0**-17, 2.0**-120))
+
+    return along_rows(a), along_rows(b.mT).mT if b.ndim > 1 else along_rows(b)
 
 
 def as_tf32(values: NDArray) -> NDArray:

@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from workbench.core.checks import require_choice
 from workbench.core.configs.layered import InputConfig
 from workbench.core.configs.persistent import Boxes
+from workbench.core.configs.split import SplitConfig
 from workbench.core.dtypes import NDArray
 from workbench.core.layouts import Layout, ceil_div
 from workbench.core.targets import BANK_BYTES, BANKS, SECTOR_BYTES, Target
@@ -42,9 +43,10 @@ class TracedBlock:
         """Maps the thread that loads each element in one step: over the operand, and over its shared-memory buffer."""
         require_choice("side", side, SIDES)
         name = "ab"[SIDES.index(side)]
-        if not (config := config_of(self.plan)) or not self.steps:
+        config = config_of(self.plan)
+        if not config or not self.steps or isinstance(config, SplitConfig):  # its stages hold pieces, not elements
             nothing = Owners.nobody("This plan has no stage that can be drawn.")
-            read = name in dict(self.run.seen.arrays)  # False if the kernel reads a packed copy instead
+            read = name in dict(self.run.seen.arrays) and not config  # False if the kernel reads a packed copy instead
             return owners_in(self.run, name, op="load") if read else nothing, nothing
         if step not in range(self.steps):
             raise ValueError(f"step is {step!r}, but the traced block has the steps 0 to {self.steps - 1}.")

@@ -26,7 +26,8 @@ def plan(case, **options):
     [
         (TimedMatmul(4096, 4096, 4096), "persistent"),
         (TimedMatmul(4095, 4095, 4095, "tf32"), "persistent"),
-        (TimedMatmul(4096, 4096, 4096, "float32"), "double"),
+        (TimedMatmul(4096, 4096, 4096, "float32"), "split_bf16"),
+        (TimedMatmul(4096, 128, 4096, "float32"), "double"),
         (TimedMatmul(4, 4097, 4095, layouts="NT"), "skinny"),
         (TimedMatmul(4097, 4, 4095, layouts="NT"), "skinny"),
         (TimedMatmul(4, 4, 4, a_batch=(65536,), b_batch=(65536,)), "direct"),
@@ -62,7 +63,7 @@ def test_an_algorithm_names_the_types_that_it_does_not_take(algorithm, dtype, la
 @pytest.mark.parametrize("case", SOME, ids=str)
 def test_other_targets_get_portable_kernels(case):
     portable = plan(case, target="A10")
-    assert portable.blueprint.schedule != "persistent"
+    assert portable.blueprint.schedule not in ("persistent", "split_bf16")
     assert not any(launch.geometry.cluster for launch in portable.launches)
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
-from tests.helpers import DATA
+from tests.helpers import DATA, FOR_HOPPER
 from workbench.core.dtypes import BF16, F16, F32, FLOATS, INTEGERS
 from workbench.core.layouts import Layout
 from workbench.core.precision import Precision
@@ -23,6 +23,7 @@ UNIT = wb.Blueprint()
 MMA = wb.Blueprint(tile="mma", tile_size=(16, 16, 16), stage=(2, 2), partition=(1, 1, 2))
 VECMAT = wb.Blueprint(tile="vecmat", tile_size=(1, 2, 64), stage=(1, 1), rhs_layout="col_major")
 WGMMA = wb.Blueprint(schedule="persistent", **LAYERS, tile_size=(64, 64, 16), partition=(1, 1, 4), stage=(1, 1))
+SPLIT = WGMMA.replace(schedule="split_bf16", rhs_layout="col_major", stages=3)
 COMPACT = wb.Blueprint(schedule="compact")
 SKINNY = wb.Blueprint(schedule="skinny", tile_size=(4, 64, 32), stage=(1, 1))
 ALONG_K = MMA.replace(rhs_layout="col_major")
@@ -155,6 +156,9 @@ BROKEN = {
     "in the compact schedule a thread holds": (COMPACT.replace(tile_size=(16, 8, 1)), F16),
     "the adjacent rows of its partitions": (MMA.replace(lhs_loader="ordered", stage=(1, 1), interleaved=True), F16),
     "persistent schedule has two buffers": (WGMMA.replace(stages=1), F16),
+    "split_bf16 needs a stage for each piece": (SPLIT.replace(stages=2), "float32"),
+    "TMA feeds each warpgroup one wgmma tile": (SPLIT.replace(rhs_layout="row_major", partition=(2, 1, 4)), "float32"),
+    "30 stages of 64x64x64 need": (SPLIT.replace(stages=30), "float32"),
     "1, 2 or 4 along an axis": (WGMMA.replace(cluster=(3, 1)), F16),
     "20 stages of 64x64x64 need": (WGMMA.replace(stages=20), F16),
     "a skinny tile has up to 16 rows": (SKINNY.replace(tile_size=(17, 8, 8)), F16),
@@ -181,6 +185,9 @@ def test_a_broken_rule_is_named_with_a_change_that_works(rule):
         (UNIT.replace(stage=(256, 1)), F16, "may count up to 255"),
         (UNIT.replace(partition=(5, 4, 1)), F16, "need 320 registers"),
         (MMA.replace(stage=(8, 4), schedule="specialized", load_planes=1), F16, "a block of 1,056 threads"),
+        (SPLIT, F16, "sums two operands of f32 in f32, but these are f16 x f16"),
+        (SPLIT.replace(out_dtype="float64"), "float32", "but these are f32 x f32 in f64"),
+        (SPLIT.replace(tile_size=(64, 160, 16), stage=(2, 1)), "float32", "its stretch's sums need 190 registers"),
         (UNIT.replace(tile=dict), F16, "does not say how many threads"),
     ],
 )
@@ -224,7 +231,7 @@ def test_a_default_plan_is_valid_for_every_problem_and_target(extents, dtype, fl
         Layout.dense(s, dtype, range(len(s))[::-1] if t else None) for s, t in zip(shapes, transposed, strict=True)
     ]
     named = [name for name in wb.algorithms() if suits(name, Precision.of(dtype, dtype), tf32=tf32)]
-    named = [name for name in named if target.capability == 90 or name != "persistent_wgmma"]
+    named = [name for name in named if target.capability == 90 or name not in FOR_HOPPER]
     for algorithm in ["auto", *named * (target.shared_bytes > 1)]:
         planned = wb.Plan(select(inputs, target, algorithm, tf32=tf32), inputs, target)
         assert bool(planned.launches) == (planned.result.size > 0)

@@ -68,7 +68,8 @@ def test_f32_is_one_chain_of_fma(backend, algorithm):
 
 @pytest.mark.parametrize("algorithm", wb.algorithms())
 def test_every_algorithm_on_ragged_edges(backend, algorithm):
-    case = MatmulCase("float16", "float16", (2, 35, 203), (203, 27), algorithm, bias_type="float32", bias_shape=(27,))
+    dtype = "float32" if algorithm.startswith("split") else "float16"
+    case = MatmulCase(dtype, dtype, (2, 35, 203), (203, 27), algorithm, bias_type="float32", bias_shape=(27,))
     check_case(case, sorted({"spec", backend}))
 
 

@@ -18,7 +18,17 @@ FORMAT = 1
 FIELDS_READ: dict[str, frozenset[str]] = {}
 
 ScheduleName = Literal[
-    "simple", "double", "ordered", "specialized", "persistent", "skinny", "compact", "direct", "naive", "split_bf16", "split_f16"
+    "simple",
+    "double",
+    "ordered",
+    "specialized",
+    "persistent",
+    "skinny",
+    "compact",
+    "direct",
+    "naive",
+    "split_bf16",
+    "split_f16",
 ]
 TileName = Literal["register", "vecmat", "mma", "wgmma"]
 Buffering = Literal["single", "double", "deferred"]

@@ -5,10 +5,10 @@ then those of the second, and so on. So the persistent schedule's pipeline loads
 """
 
 import functools
-import math
 import operator
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from workbench.core.dtypes import BF16, F32, struct_of
 from workbench.core.launch import NULL, Dim3, Geometry, Operand, Schedule
 from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div, index_type, round_up
 from workbench.core.precision import Precision
-from workbench.core.targets import PLANE, Target
+from workbench.core.targets import WARP_SIZE, Target
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.kernel import MatmulKernel
 from workbench.ops.matmul.matrices import Matrices, by_lines, widest_vector
@@ -29,7 +29,7 @@ from workbench.ops.matmul.schedules import persistent
 from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.ops.matmul.work import Work
 
-LAYERS = persistent.LAYERS | {  # the values that these schedules require
+LAYERS: dict[str, Any] = persistent.LAYERS | {  # the values that these schedules require
     "partition": (1, 1, LINE_BYTES // MMA_BYTES),
     "lhs_layout": "row_major",
     "rhs_layout": "col_major",
@@ -37,10 +37,25 @@ LAYERS = persistent.LAYERS | {  # the values that these schedules require
 _SIZES = [(2, 128), (2, 112), (2, 96), (2, 64), (1, 64), (1, 32)]  # warpgroups along m, and the columns of a tile
 _CLUSTERS = [(1, 1), (2, 1), (1, 2)]
 _MOST_STRETCHES = 4  # in the ring at once
+_LEAST_EXTENT = 256  # for `auto`: with fewer rows or columns, splitting costs about as much as it saves
 
 
 def takes_types(types: Precision) -> bool:
     return types.lhs == types.rhs == types.accumulator == F32
+
+
+def candidates(request: Request) -> Iterator[Blueprint]:
+    """`auto` may take split_bf16, which is within the fma kernel's error bound for every input."""
+    matrices, form = request.matrices, FORMATS["split_bf16"]
+    is_allowed = takes_types(request.types) and not (request.batch_invariant or request.tf32)
+    if (
+        is_allowed
+        and "wgmma" in request.target.architecture.features
+        and min(matrices.m, matrices.n, matrices.k) >= _LEAST_EXTENT
+    ):
+        product = _product_of_pieces(matrices, form)
+        if product.read_bytes <= 2 * matrices.read_bytes and persistent.reaches(product):  # auto's limit on scratch
+            yield from recipe("split_bf16", request)
 
 
 def recipe(name: str, request: Request) -> Iterator[Blueprint]:
@@ -103,6 +118,12 @@ def _with_factors(matrices: Matrices, lhs: Operand, rhs: Operand) -> Matrices:
     return replace(matrices, factors=(lhs.seen_as(left), rhs.seen_as(by_lines(right, "col_major"))))
 
 
+def _product_of_pieces(matrices: Matrices, form: Format) -> Matrices:
+    """The product that the pipeline would load, for planning."""
+    both = matrices.lhs.layout, by_lines(matrices.rhs.layout, "col_major")
+    return _with_factors(matrices, *(Operand(0, _pieces_of(lines, form)) for lines in both))
+
+
 def _stretches(lines: Layout, form: Format) -> tuple[np.void, SplittingConfig, int]:
     """The struct `Stretches` of gpu/kernels/matmul/splitting.cu, its constants, and how many blocks it takes."""
     layouts = lines, pieces, scales = lines, _pieces_of(lines, form), _scales_of(lines, form)
@@ -140,7 +161,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
     (lhs, lhs_config, lhs_blocks), (rhs, rhs_config, rhs_blocks) = (_stretches(lines, form) for lines in both)
     schedule.add(
         "matmul.splitting.split_operands",
-        Geometry(Dim3(lhs_blocks + rhs_blocks), Dim3(PLANE, 4 * SPLIT_LINES // PLANE)),
+        Geometry(Dim3(lhs_blocks + rhs_blocks), Dim3(WARP_SIZE, 4 * SPLIT_LINES // WARP_SIZE)),
         *(matrices.lhs, pieces[0], scales[0], lhs),
         *(matrices.rhs, pieces[1], scales[1], rhs, np.uint32(lhs_blocks)),
         A=lhs_config,
@@ -158,8 +179,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
 def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     """The pipeline's work on the pieces, where each stage that is loaded is multiplied more than once."""
     form = FORMATS[sizes.blueprint.schedule]
-    pieces = (Operand(0, _pieces_of(lines, form)) for lines in matrices.lines(sizes.blueprint))
-    counted = persistent.work(_as_pieces(sizes), _with_factors(matrices, *pieces), target)
+    counted = persistent.work(_as_pieces(sizes), _product_of_pieces(matrices, form), target)
     for resource, item in (("tensor cores", "wgmma"), ("shared memory", "line read")):
         counted[resource][item] *= form.products / form.pieces
     return counted
@@ -168,7 +188,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
 KERNEL = MatmulKernel(
     fields=(*LAYERS, "stage", "stages", "writer", "cluster", "global_order", "global_order_width", "occupancy"),
     algorithms={name: functools.partial(recipe, name) for name in FORMATS},
-    candidates=lambda request: (),
+    candidates=candidates,
     rules=rules,
     launch=launch,
     work=work,
