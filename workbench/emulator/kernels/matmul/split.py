@@ -14,7 +14,10 @@ from workbench.emulator.lanes.boxes import BoundTensorMap
 
 
 def repair(w: Warp, acc: list[Value], tile: OutputTile, lhs: Matrix, rhs: Matrix) -> None:
-    """Infinities, NaNs and overflows all leave a total that is not finite. This sums it again, without pieces."""
+    """Infinities, NaNs and overflows all leave a total that is not finite. This sums it again, without pieces.
+
+    The CUDA kernel stops once the chains are NaN, which changes no bits.
+    """
     is_finite = [abs(total) < math.inf for total in acc]
     with w.where(~functools.reduce(Value.__and__, is_finite)) as taken:
         if taken:
