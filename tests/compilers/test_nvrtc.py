@@ -95,6 +95,7 @@ KNOWN_SPILLS = {
     ("auto bfloat16 1023x1023x1023 NN", "sm_80"): 8,
     ("auto bfloat16 4096 of 17x33x9 NN", "sm_90a"): 4,
     ("auto tf32 4095x4095x4095 NN", "sm_90a"): 48,
+    ("split_f16 float32 4095x4095x4095 NN", "sm_90a"): 4,
 }
 
 

@@ -16,31 +16,37 @@ struct Originals {
 // Infinities, NaNs and overflows all leave a total that is not finite. This sums such outputs again, without pieces.
 template <class C, class Index>
 DEVICE void repair(f32* acc, const OutputTile<C>& tile, Matrix<const f32, Index> lhs, Matrix<const f32, Index> rhs) {
-  constexpr u32 SUMS = C::tile_n % 32 ? 8 : 16;  // those that share their loads
+  constexpr u32 SUMS = 8;   // those that share their loads
+  constexpr u32 STEPS = 4;  // of k, whose loads are in flight together
   const auto is_finite = [](f32 total) { return fabsf(total) < __uint_as_float(0x7f800000); };
 #pragma unroll
   for (u32 first = 0; first < C::tile_n / 2; first += SUMS) {
-    // A chain that is NaN stays so, which ends the work early. Those that are not wanted start as NaN.
-    f32 chains[SUMS];
+    bool all_finite = true;
 #pragma unroll
-    for (u32 i = 0; i < SUMS; ++i) chains[i] = is_finite(acc[first + i]) ? __uint_as_float(0x7fffffff) : 0;
-#pragma unroll 1
-    for (Index k = 0; k < lhs.columns;) {
-      bool is_open = false;
+    for (u32 i = first; i < first + SUMS; ++i) all_finite &= is_finite(acc[i]);
+    if (all_finite) continue;
+    f32 chains[SUMS] = {};
+    const auto step = [&](Index k) {
 #pragma unroll
-      for (u32 i = 0; i < SUMS; ++i) is_open |= chains[i] == chains[i];
-      if (!is_open) break;
-#pragma unroll 4
-      for (const Index stop = min(k + C::format::stretch, lhs.columns); k < stop; ++k) {
-#pragma unroll
-        for (u32 i = 0; i < SUMS; ++i) {
-          const auto [row, column] = tile.place(first + i);
-          const f32 a = *lhs.from(min(Index(row), lhs.rows - 1), k).corner;
-          const f32 b = *rhs.from(min(Index(column), rhs.rows - 1), k).corner;
-          chains[i] = multiply_add(a, b, chains[i]);
-        }
+      for (u32 i = 0; i < SUMS; ++i) {
+        const auto [row, column] = tile.place(first + i);
+        const f32 a = *lhs.from(min(Index(row), lhs.rows - 1), k).corner;
+        const f32 b = *rhs.from(min(Index(column), rhs.rows - 1), k).corner;
+        chains[i] = multiply_add(a, b, chains[i]);
       }
+    };
+    Index k = 0;
+    bool is_open = true;  // a chain that is NaN stays so, which ends the work early
+#pragma unroll 1
+    for (; is_open && k + STEPS <= lhs.columns; k += STEPS) {
+#pragma unroll
+      for (u32 i = 0; i < STEPS; ++i) step(k + i);
+      is_open = false;
+#pragma unroll
+      for (u32 i = 0; i < SUMS; ++i) is_open |= !is_finite(acc[first + i]) & (chains[i] == chains[i]);
     }
+#pragma unroll 1
+    for (; is_open && k < lhs.columns; ++k) step(k);
 #pragma unroll
     for (u32 i = 0; i < SUMS; ++i) acc[first + i] = is_finite(acc[first + i]) ? acc[first + i] : chains[i];
   }
