@@ -6,6 +6,7 @@ This module holds all that we use of Triton's private names. It is imported only
 import copy
 import dataclasses
 import linecache
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -135,9 +136,7 @@ class Specialised(NamedTuple):
         except (triton.TritonError, RuntimeError) as error:  # Its later passes raise the second.
             kind = RuledOut if isinstance(error, CompileTimeAssertionFailure | PTXASError) else CompileError
             raise kind(f"{self.source.name} does not compile:\n{error}") from error
-        # By name alone: Triton's cache may hold the path that a file had on another day.
-        texts = {Path(file).name: "".join(linecache.getlines(file)) for file in reversed(self.files)}
-        return TritonBinary(kernel.asm["ptx"], kernel.metadata, self.source.signature, texts)
+        return TritonBinary(kernel.asm["ptx"], kernel.metadata, self.source.signature, self.files)
 
 
 class Binder:
@@ -149,7 +148,7 @@ class Binder:
         self._bind = create_function_from_signature(function.signature, function.params, self._backend)
 
     def specialise(self, values: Mapping[str, Any], options: Mapping[str, Any]) -> Specialised:
-        """`values` are those of all parameters, with a Buffer for each array."""
+        """Specialises the kernel for `values`, which has every parameter's value, with a Buffer for each array."""
         function, knobs = self._function, triton.knobs
         options = {name: x.item() if isinstance(x, np.generic) else x for name, x in options.items()}
         for name in ("num_warps", "num_ctas"):
@@ -185,7 +184,20 @@ class TritonBinary(NamedTuple):
     ptx: str
     metadata: Any
     signature: Mapping[str, Any]
-    texts: dict[str, str]
+    files: Sequence[str]  # of the user's functions
+
+    def texts(self, *, by_path: bool) -> dict[str, str]:
+        """The text of each file. It goes by its bare name, unless that is ambiguous or `by_path` is set."""
+        recorded, names = re.findall(r'^\s*\.file\s+\d+\s+"(.*)"', self.ptx, re.MULTILINE), [*map(Path, self.files)]
+
+        def key(file: Path) -> str:
+            # Triton's cache may hold the path that a file had on another day, and then only its end agrees.
+            ends = (Path(*file.parts[at:]).as_posix() for at in range(len(file.parts)))
+            is_clear = not by_path and [other.name for other in names].count(file.name) == 1
+            found = (end for end in ends if any(f"/{path}".endswith(f"/{end}") for path in recorded))
+            return file.name if is_clear else next(found, file.as_posix())
+
+        return {key(file): "".join(linecache.getlines(str(file))) for file in names}
 
     def arguments(self, values: Mapping[str, Any]) -> Iterator[tuple[str, Type, Any]]:
         """The name, type and value of each parameter of the PTX, up to the scratch memory that Triton appends."""

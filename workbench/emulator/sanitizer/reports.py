@@ -1,5 +1,6 @@
 """Turns a finding into a fault that says what happened, where, and how to mend it."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ class Finding(NamedTuple):
 
     @property
     def other_site(self) -> int:
-        """For a race, the site of the other access."""
+        """The site of a race's other access."""
         return self.other >> clocks.SITE_SHIFT & m.MAX_SITES - 1
 
     def repeats(self, race: "Finding") -> bool:
@@ -115,7 +116,30 @@ class Reports:
     def is_harmless(self, finding: Finding) -> bool:
         """Compilers branch on unset registers where either path is right. Only stores and atomics count for those."""
         origin = self.origin(finding) if finding.kind == m.UNDEFINED else None
-        return origin is not None and origin.kind == m.UNSET and finding.how not in (m.TO_GLOBAL, m.TO_ATOMIC)
+        is_unset = origin is not None and origin.kind == m.UNSET and finding.how not in (m.TO_GLOBAL, m.TO_ATOMIC)
+        return is_unset or (self._words is TRITON and self._is_tritons_idiom(finding, origin))
+
+    def _is_tritons_idiom(self, finding: Finding, origin: Finding | None) -> bool:
+        """Whether it is something that Triton's generated code relies on, which a kernel's author cannot mend."""
+        if finding.kind == m.RACE and finding.how & m.WRITE and not finding.how & m.ASYNCHRONOUS:
+            if finding.how & m.OTHER_WRITES:
+                # A change of layout stores the threads' copies of a value, which may be a rounding apart, to one word.
+                is_shared = self._areas.holder(finding.area, finding.place)[0].space == "shared"
+                return is_shared and finding.site == finding.other_site
+            # A warp's lanes run in step, so all of them have loaded before any stores.
+            return finding.other >> clocks.TIME_SHIFT + self._agents.time_bits == finding.agent
+        if finding.kind == m.IN_FLIGHT:
+            # Triton leaves some waits of `tl.dot` to the assembler. In Gluon the waits are the author's.
+            return self._comes_from(finding.other, r"\bdot\b")
+        if origin and origin.kind == m.RACE and finding.how == m.TO_BRANCH:
+            # A spare thread's value may go through a function that branches, such as tanh, and still be dropped.
+            lines = [line.source for line in self._lines_of(finding.site)]
+            return any(lines) and not self._comes_from(finding.site, r"\b(if|elif|for|while|\w*assert)\b")
+        return False
+
+    def _comes_from(self, site: int, pattern: str) -> bool:
+        """Whether the innermost line of source that made an instruction has this pattern."""
+        return bool(re.search(pattern, next(filter(None, (line.source for line in self._lines_of(site))), "")))
 
     def verdict(self, use: Finding, load: Finding) -> str:
         line = line_numbers(self._lines_of(use.site))[0]
@@ -152,9 +176,10 @@ class Reports:
         }[origin.kind]
 
     def _race(self, finding: Finding) -> str:
+        """Describes both accesses of a race, and its cure. `finding.other` is the stamp of the earlier access."""
         agents, how = self._agents, finding.how
         agent, time = divmod(finding.other >> clocks.TIME_SHIFT, 1 << agents.time_bits)
-        writes = not how & m.WRITE or bool(how & m.OTHER_WRITES)
+        other_writes = not how & m.WRITE or bool(how & m.OTHER_WRITES)
         mine = "atomic on" if how & m.ATOMIC else "store to" if how & m.WRITE else "load of"
         mine = "wgmma read of" if how & m.BY_GROUP else mine
         mine = f"copy {'to' if how & m.WRITE else 'from'}" if how & m.ASYNCHRONOUS and not how & m.BY_GROUP else mine
@@ -166,9 +191,9 @@ class Reports:
         (block, thread), (own_block, _) = (agents.thread(x, finding.other & 31) for x in (agent, finding.agent))
         who = f"thread {thread}" + (f" of block {block}" if block != own_block else "")
         if time == (1 << agents.time_bits) - 1:
-            return f"{what} a copy {'to' if writes else 'from'} it by {who}, still in flight. Wait for that copy."
+            return f"{what} a copy {'to' if other_writes else 'from'} it by {who}, still in flight. Wait for that copy."
         store = "an atomic or volatile store" if finding.other & clocks.STRONG else "a store"
-        theirs = store if writes else "a load"
+        theirs = store if other_writes else "a load"
         one_line = block == own_block and self._lines_of(finding.site) == self._lines_of(finding.other_site)
         atomic = " If threads are meant to update one element, use an atomic." * one_line
         return f"{what} {theirs} by {who}. {self._cure(agent, finding, block == own_block)}{atomic}"
