@@ -37,7 +37,7 @@ LAYERS: dict[str, Any] = persistent.LAYERS | {  # the values that these schedule
 _SIZES = [(2, 128), (2, 112), (2, 96), (2, 64), (1, 64), (1, 32)]  # warpgroups along m, and the columns of a tile
 _CLUSTERS = [(1, 1), (2, 1), (1, 2)]
 _MOST_STRETCHES = 4  # in the ring at once
-_LEAST_EXTENT = 256  # for `auto`: with fewer rows or columns, splitting costs about as much as it saves
+_LEAST_EXTENT = 256  # of M, N and K, for `auto`. Splitting pays where each element is used many times
 
 
 def takes_types(types: Precision) -> bool:
