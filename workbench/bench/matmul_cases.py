@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.bench.cases import DECODE_SHAPES, drawn_extent
+from workbench.core.configs.split import FORMATS
 from workbench.core.dtypes import NDArray
 from workbench.core.layouts import Shape
-from workbench.core.configs.split import FORMATS
 from workbench.ops.api import algorithms
 
 _PRINTED = re.compile(r"(\w+) (\w+) (?:(\d+) of |(\[[\d,]*]) by (\[[\d,]*]) of )?(\d+)x(\d+)x(\d+) ([NT]{2})")

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from workbench.core.checks import require_choice
 from workbench.core.configs.layered import InputConfig
 from workbench.core.configs.persistent import Boxes
-from workbench.core.configs.split import SplitConfig
+from workbench.core.configs.split import FORMATS, SplitConfig
 from workbench.core.dtypes import NDArray
 from workbench.core.layouts import Layout, ceil_div
 from workbench.core.targets import BANK_BYTES, BANKS, SECTOR_BYTES, Target
@@ -101,6 +101,8 @@ def trace_cube(plan: Plan) -> TracedBlock:
     m, n, k = sizes.block_tile if sizes else (SECTOR_BYTES,) * 3
     steps = max(sizes.stages + 1 if sizes else 0, _LEAST_STEPS)
     m, n, k = _cut(matrices.m, m, 1), _cut(matrices.n, n, 1), _cut(matrices.k, k, steps)
+    if plan.blueprint.schedule in FORMATS and sizes:  # every block will run, so leave one that multiplies
+        m, n = min(m, sizes.block_tile.m), min(n, sizes.block_tile.n)
     alone = plan.blueprint.replace(transposed=False, split_k=1, cluster=(1, 1))
     return _traced(alone, plan.target, _like(matrices.lhs.layout, m, k), _like(matrices.rhs.layout, k, n))
 
@@ -127,7 +129,8 @@ def order_of(layout: Layout) -> Literal["C", "F"]:
 def _traced(blueprint: Blueprint, target: Target, *layouts: Layout) -> TracedBlock:
     a, b = (np.zeros(layout.shape, layout.dtype, order_of(layout)) for layout in layouts)
     plan = Plan(blueprint, layouts, target)
-    runs = zip(plan.launches, plan.inspect(a, b, blocks=[0]), strict=True)
+    blocks = None if blueprint.schedule in FORMATS else [0]  # pieces that were left out would be repaired as NaNs
+    runs = zip(plan.launches, plan.inspect(a, b, trace=[0], blocks=blocks), strict=True)
     return TracedBlock(plan, next(run for launch, run in runs if launch is main_launch(plan)))
 
 

@@ -42,7 +42,8 @@ class Blueprint:
     In the names of fields and their values, a cube is a thread block, a plane is a warp, and a unit is a thread.
 
     The result's bits depend on `tile`, `tf32`, `out_dtype` and `split_k`. With the vecmat tile or the naive or skinny
-    schedule they also depend on the tile's k, and with the skinny schedule on `slices`. Each split schedule has bits of its own.
+    schedule they also depend on the tile's k, and with the skinny schedule on `slices`.
+    Each split schedule has bits of its own.
     """
 
     # Tile: one acc += lhs @ rhs in registers.
