@@ -18,7 +18,17 @@ FORMAT = 1
 FIELDS_READ: dict[str, frozenset[str]] = {}
 
 ScheduleName = Literal[
-    "simple", "double", "ordered", "specialized", "persistent", "skinny", "compact", "direct", "naive"
+    "simple",
+    "double",
+    "ordered",
+    "specialized",
+    "persistent",
+    "skinny",
+    "compact",
+    "direct",
+    "naive",
+    "split_bf16",
+    "split_f16",
 ]
 TileName = Literal["register", "vecmat", "mma", "wgmma"]
 Buffering = Literal["single", "double", "deferred"]
@@ -33,6 +43,7 @@ class Blueprint:
 
     The result's bits depend on `tile`, `tf32`, `out_dtype` and `split_k`. With the vecmat tile or the naive or skinny
     schedule they also depend on the tile's k, and with the skinny schedule on `slices`.
+    Each split schedule has bits of its own.
     """
 
     # Tile: one acc += lhs @ rhs in registers.
