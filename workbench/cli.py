@@ -11,6 +11,8 @@ from rich.console import Console
 
 from workbench.bench.run import SUITES, bench
 from workbench.core.errors import Unavailable
+from workbench.dropin.programs.command import SOURCE_SUFFIXES
+from workbench.dropin.programs.program import run_program
 from workbench.dropin.script import run_script
 from workbench.dropin.settings import settings_for
 from workbench.lab import copy_notebooks, lab_command
@@ -72,6 +74,8 @@ def _run(parser: argparse.ArgumentParser, args: argparse.Namespace) -> int:
         )
     except ValueError as error:
         parser.error(str(error))
+    if file.suffix in SOURCE_SUFFIXES:
+        return run_program(args.words, settings)
     return run_script(file, args.words[1:], settings)
 
 

@@ -10,6 +10,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.runtime.kernels.support import needs_nvcc
+
 PROJECT = Path(__file__).with_name("project")
 
 
@@ -66,6 +68,13 @@ def test_a_survey_lists_each_fault_once_also_from_workers(tmp_path):
         *("race", "out_of_bounds", "uninitialized", "tuning", "Launches")
     ]
     assert "Launches with this fault: 2" in done.stdout
+
+
+@needs("torch")
+@needs_nvcc
+def test_an_extension_runs_and_its_faults_are_found(tmp_path):
+    done, outcomes = suite(tmp_path, "--emulate", "check_extension.py")
+    assert (done.returncode, set(outcomes.values())) == (0, {"passed"}), done.stdout
 
 
 @needs("torch")

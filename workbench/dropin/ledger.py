@@ -68,13 +68,17 @@ class Findings:
 
 
 class Ledger:
-    """`allowances`, `max_steps` and `steps` are those of the test that is running."""
+    """`allowances`, `max_steps` and `steps` are those of the test that is running.
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings, self.findings = settings, Findings()
+    names_site: add the line of Python that launched a kernel to its faults.
+    """
+
+    def __init__(self, settings: Settings, *, names_site: bool = True) -> None:
+        self.settings, self.findings, self._names_site = settings, Findings(), names_site
         self.allowances: Sequence[Allowance] = settings.allow
         self.max_steps = self.steps = 0
         self.raised: list[KernelFault] = []  # The user's code may have caught these.
+        self.survived: list[KernelFault] = []  # each distinct fault that a survey has gone on from
 
     def launch(self, kernel: str, issue: Callable[[Options], Run], *, is_repeat: bool = False) -> None:
         """A repeat of a launch that has been checked is neither checked nor counted."""
@@ -105,9 +109,12 @@ class Ledger:
         return self.settings.survey or any(rule.covers(kernel, kind, places) for rule in self.allowances)
 
     def _noted(self, kernel: str, fault: KernelFault, *, is_fatal: bool) -> KernelFault:
-        fault = KernelFault(f"{fault}\n{_launch_site(kernel)}", *fault.args[1:])
+        if self._names_site:
+            fault = KernelFault(f"{fault}\n{_launch_site(kernel)}", *fault.args[1:])
         is_allowed = not is_fatal and any(rule.covers(kernel, fault.kind, fault.places) for rule in self.allowances)
-        self.findings.note(repr((kernel, fault.kind, sorted(fault.places))), Sighting(str(fault), is_allowed, 1))
+        key = repr((kernel, fault.kind, sorted(fault.places)))
+        self.survived += [fault] * (not (is_fatal or is_allowed or key in self.findings.faults))
+        self.findings.note(key, Sighting(str(fault), is_allowed, 1))
         self.raised += [fault] * is_fatal
         return fault
 

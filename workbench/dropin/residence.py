@@ -11,6 +11,8 @@ import numpy as np
 import torch
 
 from workbench.core.dtypes import NDArray
+from workbench.runtime.arrays import as_array
+from workbench.runtime.storages import make_undefined
 
 Place = Literal["host", "pinned", "device"]
 
@@ -76,6 +78,16 @@ def is_on_device(values: Iterable[Any]) -> bool:
         return "device" in map(place_of, tensors_in(values))
 
 
+def undefine(tensor: Any) -> None:
+    """Makes a new tensor's memory undefined until it is written."""
+    if type(tensor) is torch.Tensor and tensor.is_cpu and torch._C._has_storage(tensor) and tensor.numel():
+        make_undefined(as_array(_bytes_of(tensor.untyped_storage()), "a tensor"))
+
+
+def _bytes_of(storage: Any) -> Any:
+    return torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+
+
 def expose(tensor: Any) -> None:
     """Python has read this tensor's address, and may hand it to a kernel as a number."""
     if place_of(tensor) in ("device", "pinned") and tensor.layout == torch.strided:
@@ -87,7 +99,7 @@ def pointed_to(numbers: NDArray) -> list[Any]:
     storages = sorted(_exposed.items(), key=lambda item: item[0])
     addresses = np.unique(numbers[numbers >= storages[0][0]]).tolist() if storages else []
     return [
-        torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+        _bytes_of(storage)
         for start, storage in storages
         if bisect.bisect_left(addresses, start) < bisect.bisect_left(addresses, start + storage.nbytes())
     ]

@@ -8,9 +8,7 @@ import torch.utils._device
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from workbench.dropin.residence import Place, expose, place_of, placed, tensors_in
-from workbench.runtime.arrays import as_array
-from workbench.runtime.storages import make_undefined
+from workbench.dropin.residence import Place, expose, place_of, placed, tensors_in, undefine
 
 CUDA = torch.device("cuda", 0)
 _EMPTY = {torch.empty, torch.empty_like, torch.empty_strided, torch.empty_permuted, Tensor.new_empty}
@@ -18,52 +16,16 @@ _EMPTY.add(Tensor.new_empty_strided)
 _LOG_SOFTMAX = {torch.nn.functional.cross_entropy, torch.nn.functional.log_softmax}
 _MAY_SHARE = {torch.as_tensor, torch.asarray}
 # A GPU refuses a host tensor in far more operations, but a few take one on purpose. These never do.
-_ON_ONE_DEVICE = frozenset(
-    [
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "true_divide",
-        "truediv",
-        "pow",
-        "matmul",
-        "mm",
-        "bmm",
-        "addmm",
-        "baddbmm",
-        "linear",
-        "einsum",
-        "cat",
-        "concat",
-        "stack",
-        "where",
-        "maximum",
-        "minimum",
-        "eq",
-        "ne",
-        "lt",
-        "le",
-        "gt",
-        "ge",
-        "equal",
-        "allclose",
-        "isclose",
-        "gather",
-        "scatter",
-        "scatter_add",
-        "embedding",
-        "conv1d",
-        "conv2d",
-        "layer_norm",
-        "rms_norm",
-        "cross_entropy",
-        "scaled_dot_product_attention",
-    ]
-)
+_ON_ONE_DEVICE = {
+    *("add", "sub", "mul", "div", "true_divide", "truediv", "pow", "maximum", "minimum", "where"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "equal", "allclose", "isclose"),
+    *("matmul", "mm", "bmm", "addmm", "baddbmm", "linear", "einsum", "conv1d", "conv2d"),
+    *("cat", "concat", "stack", "gather", "scatter", "scatter_add", "embedding"),
+    *("layer_norm", "rms_norm", "cross_entropy", "scaled_dot_product_attention"),
+}
 
 
-def _place_named(device: Any) -> Place | None:
+def place_named(device: Any) -> Place | None:
     """None for a device that is neither the host nor a GPU, such as meta."""
     device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     if device.type == "cuda" and device.index:
@@ -82,7 +44,7 @@ def _to(tensor: Tensor, *args: Any, copy: bool = False, **keywords: Any) -> Any:
     if len(flags := [x for x in args if isinstance(x, bool)]) == 2:
         args, copy = args[:-1], flags[1]
     device, dtype, _, memory_format = _parse_to(*args, **keywords)
-    place = place_of(tensor) if device is None else _place_named(device)
+    place = place_of(tensor) if device is None else place_named(device)
     if place is None:
         return tensor.to(*args, copy=copy, **keywords)
     return _moved(tensor, place, dtype=dtype, copy=copy, memory_format=memory_format or torch.preserve_format)
@@ -98,7 +60,7 @@ def _parse_to(*args: Any, **keywords: Any) -> Any:
 
 
 def _cuda(tensor: Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> Any:
-    return _moved(tensor, _place_named(CUDA if device is None else device) or "device", **options)
+    return _moved(tensor, place_named(CUDA if device is None else device) or "device", **options)
 
 
 def _device(tensor: Tensor) -> Any:
@@ -160,7 +122,7 @@ def _requested_place(function: Any, keywords: dict[str, Any]) -> Place | None:
     device = keywords.get("device")
     if device is None and function in torch.utils._device._device_constructors():
         device = torch.utils._device.CURRENT_DEVICE
-    place = None if device is None else _place_named(device)
+    place = None if device is None else place_named(device)
     if place:
         keywords["device"] = "cpu"
     return "pinned" if keywords.pop("pin_memory", False) else place
@@ -212,10 +174,6 @@ class EmulatedCuda(TorchFunctionMode):  # type: ignore[misc]
         with torch._C.DisableTorchFunction():
             if function in _MAY_SHARE and requested and (requested == "device") != ("device" in places):
                 result = result.clone()
-            if function in _EMPTY and place == "device" and "out" not in keywords and _has_plain_memory(result):
-                make_undefined(as_array(torch.empty(0, dtype=torch.uint8).set_(result.untyped_storage()), "a tensor"))
+            if function in _EMPTY and place == "device" and "out" not in keywords:
+                undefine(result)
             return placed(result, place or "host")
-
-
-def _has_plain_memory(tensor: Any) -> bool:
-    return type(tensor) is Tensor and tensor.is_cpu and torch._C._has_storage(tensor) and tensor.numel()

@@ -13,7 +13,7 @@ import torch
 import torch._dynamo  # It keeps tables of torch.cuda's own classes, so it must come before they are replaced.
 from torch.overrides import _get_current_function_mode_stack
 
-from workbench.dropin import inductor, torch_cuda
+from workbench.dropin import inductor, torch_cuda, torch_extensions
 from workbench.dropin.ledger import Ledger
 from workbench.dropin.residence import is_on_device, mark, marked_place, unmarked_on
 from workbench.dropin.torch_mode import CUDA, EmulatedCuda
@@ -28,9 +28,12 @@ def install(ledger: Ledger) -> None:
                 setattr(module, name, replacement)
     torch.accelerator.current_accelerator = lambda check_available=False: torch.device("cuda")
     torch.backends.cuda.is_built = lambda: True
+    for name in ("_cuda_CUDAAllocator_AllocatorState", "_set_cached_tensors_enabled"):
+        vars(torch._C).setdefault(name, lambda *_: None)  # torch.compiler.reset imports these of a CUDA build.
     torch.version.cuda = torch.version.cuda or "13.0"
     if importlib.util.find_spec("triton"):
         inductor.install()
+    torch_extensions.install(ledger)
     torch.serialization.register_package(0, _saved_location, _restored)
     torch.Generator = _Generator
     _patch_backward()

@@ -8,8 +8,9 @@ import pytest
 from tests.dropin.programs.support import SOURCES, line_of
 from tests.helpers import ROOT
 from tests.runtime.kernels.support import needs_nvcc
-from workbench.dropin.programs import run_program
 from workbench.dropin.programs.calls.registry import CALLS
+from workbench.dropin.programs.program import run_program
+from workbench.dropin.settings import Settings
 
 pytestmark = needs_nvcc
 line = functools.partial(line_of, "faulty.cu")
@@ -19,8 +20,8 @@ line = functools.partial(line_of, "faulty.cu")
 def run(capfd):
     """Gives the exit status, the lines of output, and our messages."""
 
-    def run(*arguments, target="H100"):
-        status = run_program([*map(str, arguments)], target)
+    def run(*arguments, **settings):
+        status = run_program([*map(str, arguments)], Settings(**settings))
         out, err = capfd.readouterr()
         messages = re.split(r"(?m)^workbench: ", err)[1:]
         return status, out.splitlines(), [x for x in messages if not x.startswith("compiling")]
@@ -91,7 +92,8 @@ def test_cublas_may_not_read_undefined_memory(run_faulty):
 
 def test_the_target_decides_the_code_and_the_properties(run, tmp_path):
     (tmp_path / "a.cpp").write_text(
-        '#include <cstdio>\n__global__ void show() {\n#ifdef __CUDA_ARCH__\nprintf("%d\\n", __CUDA_ARCH__);\n#endif\n}\n'
+        "#include <cstdio>\n"
+        '__global__ void show() {\n#ifdef __CUDA_ARCH__\nprintf("%d\\n", __CUDA_ARCH__);\n#endif\n}\n'
         "int main() { cudaDeviceProp card; cudaGetDeviceProperties(&card, 0); show<<<1, 1>>>(); return card.minor; }"
     )
     assert run(tmp_path / "a.cpp", "-x", "cu", target="L40S") == (9, ["890"], [])
@@ -172,3 +174,11 @@ def test_the_docs_list_the_calls_that_are_served():
     section = (ROOT / "docs" / "cuda-programs.md").read_text("utf-8").partition("## The calls")[2].partition("\n## ")[0]
     rows = "".join(row for row in section.splitlines() if row.startswith("|"))
     assert set(re.findall(r"`(cu\w+)`", rows)) == {name for name in CALLS if not name.startswith("__")}
+
+
+def test_a_program_takes_the_projects_settings(run_faulty):
+    assert run_faulty("race", allow=[{"kind": "race", "kernel": "collide"}]) == (0, ["began", "ended"], [])
+    assert run_faulty("race", check=False) == (0, ["began", "ended"], [])
+    status, out, [report] = run_faulty("race", survey=True)
+    assert (status, out) == (1, ["began", "ended"])
+    assert_report(report, "race", line("collides"))

@@ -181,3 +181,4 @@ def test_torch_compile_generates_kernels_and_takes_the_users():
     assert x.grad.is_cuda
     on_host = torch.compile(lambda x: x.cos() + 1)(torch.zeros(3))
     assert on_host.numpy().tolist() == [2, 2, 2]
+    torch.compiler.reset()

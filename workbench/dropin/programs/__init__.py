@@ -3,7 +3,3 @@
 `build` links the user's code with a stub for each CUDA function that it calls. `bridge` carries those calls to Python,
 where the functions in `calls/` serve them from a `Context`.
 """
-
-from workbench.dropin.programs.program import run_program
-
-__all__ = ["run_program"]

@@ -6,7 +6,7 @@ import enum
 import signal
 import threading
 from collections.abc import Sequence
-from ctypes import POINTER, c_bool, c_char, c_char_p, c_int, c_int64, c_uint64
+from ctypes import POINTER, c_char, c_char_p, c_int, c_int64, c_uint64
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,13 +18,19 @@ _WORDS, _FRAMES = 24, 48
 _INTEGER_REGISTERS, _FLOAT_REGISTERS, _STACK_WORDS = 6, 8, 64
 
 
+class Next(enum.IntEnum):
+    """What the user's code does after a call: it goes on, is left by a jump, or gets a C++ exception."""
+
+    GO_ON, LEAVE, THROW = range(3)
+
+
 class Server(Protocol):
     """What serves the CUDA calls of one library."""
 
     def attach(self, image: Image, encode_tensor_map: int) -> None: ...
 
-    def serve(self, name: str, words: Sequence[int], stack: Stack) -> tuple[int, bool]:
-        """Returns the call's result, and whether the user's code must stop. It never raises."""
+    def serve(self, name: str, words: Sequence[int], stack: Stack) -> tuple[int, Next]:
+        """Returns the call's result, and what is to follow. It never raises."""
 
 
 class How(enum.IntEnum):
@@ -65,17 +71,17 @@ class _Bridge:
         self.servers: dict[int, Server] = {}  # by the address of their library
         self.loading: tuple[Path, Server]
         words = POINTER(c_uint64)
-        self._callback = ctypes.CFUNCTYPE(c_bool, c_uint64, c_char_p, words, words, c_int, words)(self._serve)
+        self._callback = ctypes.CFUNCTYPE(c_int, c_uint64, c_char_p, words, words, c_int, words)(self._serve)
         self.native.workbench_connect(self._callback)
         atexit.register(self.native.workbench_connect, None)
 
-    def _serve(self, image: int, name: bytes, words: Any, frames: Any, depth: int, result: Any) -> bool:
+    def _serve(self, image: int, name: bytes, words: Any, frames: Any, depth: int, result: Any) -> Next:
         if name:
-            result[0], stop = self.servers[image].serve(name.decode(), words[:_WORDS], frames[:depth])
-            return stop
+            result[0], following = self.servers[image].serve(name.decode(), words[:_WORDS], frames[:depth])
+            return following
         path, self.servers[image] = self.loading
         self.servers[image].attach(Image(path, range(image, words[0])), words[1])
-        return False
+        return Next.GO_ON
 
 
 _bridges: list[_Bridge] = []  # A process has one: the loader knows it by its name, and would not load a second.

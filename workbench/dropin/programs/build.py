@@ -33,7 +33,7 @@ _DEVICE = ("-lineinfo", "--no-compress", "--expt-relaxed-constexpr", "--extended
 _HOST = ("-fPIC", "-gdwarf-4", "-fno-optimize-sibling-calls", "-H")
 _HEADER_LIST = re.compile(r"^(\.+ .*|Multiple include guards.*(\n(?!.*(: |\(\d+\):))\S.*)*)\n", re.MULTILINE)
 # The program's names must not give way to those of the process that loads it.
-_LINKER = ("-Bsymbolic", "--no-undefined", "--wrap=exit")
+_LINKER = ("-Bsymbolic", "--wrap=exit")
 
 
 def build(command: Command, into: Path) -> None:
@@ -79,7 +79,8 @@ def _compile_and_link(command: Command, words: Sequence[Sequence[str]], folder: 
         copy = f"workbench{number}{source.suffix if source.suffix in ('.c', '.cpp', '.cc', '.cxx') else '.cu'}"
         text = named_as(str(source), source.read_text("utf-8-sig", "surrogateescape"))
         (folder / copy).write_text(text, "utf-8", "surrogateescape")
-        (folder / "flags").write_text(response_file([*own_words, *_HOST]), "utf-8")
+        only_lines = ["-g1"] * command.is_extension  # Describing torch's types would take long.
+        (folder / "flags").write_text(response_file([*own_words, *_HOST, *only_lines]), "utf-8")
         objects.append(f"workbench{number}.o")
         options = [*_DEVICE, f"-gencode=arch={command.arch},code={command.arch}", "--compiler-options=@flags"]
         options += [*command.language, *command.flags.others]
@@ -101,7 +102,8 @@ def _link(command: Command, objects: Sequence[str], folder: Path) -> None:
     (folder / "calls.inc").write_text("".join(f"STUB({name})\n" for name in sorted(called)))
     run_nvcc([*_SHARED, "bridge.cpp", f"-Xlinker=-soname={BRIDGE}", "-o", BRIDGE], folder, "bridge.cpp", "the bridge")
     searched = [word for path in command.library_folders for word in (f"-L{path}", f"-rpath={path}")]
-    words = [word for option in (*_LINKER, *searched) for word in ("-Xlinker", option)]
+    resolved = ["--no-undefined"] * (not command.is_extension)
+    words = [word for option in (*_LINKER, *resolved, *searched) for word in ("-Xlinker", option)]
     (folder / "flags").write_text(response_file(words), "utf-8")
     options = [*_SHARED, *command.flags.others, "--compiler-options=@flags", *objects, "stubs.cpp", BRIDGE]
     run_nvcc([*options, *command.libraries, "-o", PROGRAM], folder, PROGRAM, "the program")

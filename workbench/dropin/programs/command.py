@@ -10,7 +10,7 @@ from workbench.compilers.nvcc import require_plain
 from workbench.core.errors import InvalidConfig, Unavailable
 from workbench.core.targets import Target
 
-_SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
+SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 _ARCHITECTURE = ("-arch", "--gpu-architecture", "-gencode", "--generate-code", "-code", "--gpu-code")
 _LINKING = ("-rdc", "--relocatable-device-code")
 _IGNORED = ("-o", "--output-file", "-cudart", "--cudart")
@@ -27,6 +27,7 @@ class Command(NamedTuple):
     language: tuple[str, ...]  # the option -x, which the linking step must not see
     library_folders: tuple[Path, ...]
     libraries: tuple[str, ...]  # without NVIDIA's, whose functions are served or refused by name
+    is_extension: bool = False  # of Python, whose functions are found when it is loaded
 
     @staticmethod
     def of(options: str | Sequence[str], target: Target, *first: Path) -> "Command":
@@ -48,12 +49,12 @@ class Command(NamedTuple):
                 libraries += [f"-l{x}" for x in value.split(",") if option in _LIBRARY and not _NVIDIAS.fullmatch(x)]
             elif _NO_PROGRAM.fullmatch(word) or (word.endswith((".o", ".a")) and not word.startswith("-")):
                 raise ValueError(f"the program is built from its sources in one step. Name them, and leave {word} out.")
-            elif word.endswith(_SOURCES) and not word.startswith("-"):
+            elif word.endswith(SOURCE_SUFFIXES) and not word.startswith("-"):
                 sources.append(Path(word))
             else:
                 others.append(word)
         if not sources:
-            raise ValueError(f"there is no source to build. Name a file that ends in {', '.join(_SOURCES)}.")
+            raise ValueError(f"there is no source to build. Name a file that ends in {', '.join(SOURCE_SUFFIXES)}.")
         if missing := [source for source in sources if not source.is_file()]:
             raise FileNotFoundError(f"there is no file {missing[0]}.")
         require_plain([*others, *libraries, *language])

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from workbench.core.launch import Geometry
-from workbench.core.targets import Target
+from workbench.dropin.ledger import Ledger
 from workbench.dropin.programs.images import Stack, is_users
 from workbench.dropin.programs.memory import Memory
 from workbench.dropin.programs.status import Failure, Status, require
@@ -70,8 +70,8 @@ class HostThread:
 
 
 class Context:
-    def __init__(self, target: Target) -> None:
-        self.target, self.memory = target, Memory()
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger, self.target, self.memory = ledger, ledger.settings.target, Memory()
         self.units: list[Unit] = []
         self.functions: dict[int, Function] = {}  # by the address of the host function that stands for each
         self.variables: dict[int, tuple[Unit, str]] = {}  # by the address of the host variable that stands for each

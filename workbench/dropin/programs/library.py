@@ -6,56 +6,23 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from workbench.core.cxx import full_name, source_name
-from workbench.core.errors import HostFault, InvalidConfig, KernelFault
 from workbench.core.signature import Buffer, encode_arguments, require_count
 from workbench.core.targets import Target, as_target
+from workbench.dropin.ledger import Ledger
 from workbench.dropin.programs import bridge
 from workbench.dropin.programs.build import PROGRAM, build
 from workbench.dropin.programs.command import Command
-from workbench.dropin.programs.memory import Allocation
 from workbench.dropin.programs.prototypes import Prototype, Prototypes
-from workbench.dropin.programs.server import Server
-from workbench.dropin.programs.status import Status
+from workbench.dropin.programs.server import CallServer
+from workbench.dropin.settings import Settings
 from workbench.runtime.arguments import buffers_in, describe_all, device_of
-from workbench.runtime.placement import on_cpu
-
-
-class _LibraryServer(Server):
-    """Keeps what goes wrong until the user's function has returned."""
-
-    def __init__(self, target: Target) -> None:
-        super().__init__(target)
-        self._errors: list[BaseException] = []
-        self._explanation = ""
-
-    def explain(self, message: str) -> None:
-        self._explanation = message
-
-    def report(self, fault: KernelFault | HostFault) -> None:
-        self.stop(fault)
-
-    def stop(self, error: BaseException) -> None:
-        self._errors.append(error)
-
-    def raise_first_error(self, ending: HostFault | None = None) -> None:
-        """It leaves the device fit for the next call."""
-        context, errors, explanation = self.context, self._errors, self._explanation
-        ignored = context.thread.last_error
-        self._errors, self._explanation = [], ""
-        context.sticky_error, context.thread.last_error = Status.SUCCESS, None
-        if errors:
-            raise errors[0]
-        if ending:
-            raise ending from InvalidConfig(explanation) if explanation else None
-        if ignored and str(ignored):
-            raise InvalidConfig(explanation)
 
 
 class Library:
@@ -66,15 +33,21 @@ class Library:
 
     options: for nvcc. They may name more source files.
     target: the GPU to model.
+    check: as for a launch.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], options: str | Sequence[str] = (), *, target: Target | str = "H100"
+        self,
+        path: str | os.PathLike[str],
+        options: str | Sequence[str] = (),
+        *,
+        target: Target | str = "H100",
+        check: bool = True,
     ) -> None:
         self._path, folder = Path(path), Path(tempfile.mkdtemp())
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         build(Command.of(options, as_target(target), self._path), folder)
-        self._server = _LibraryServer(as_target(target))
+        self._server = CallServer(Ledger(Settings(as_target(target), check), names_site=False))
         self._native = bridge.load(folder, self._server)
         self._server.raise_first_error()
         self._prototypes = Prototypes(folder / PROGRAM, {x.symbol for x in self._server.context.functions.values()})
@@ -108,11 +81,12 @@ class Library:
         if device_of(described) is not None:
             raise ValueError(f"{name} runs on the emulator, so its arrays must be on the host.")
         written = [x for x, writes in zip(described, prototype.writes, strict=True) if writes and isinstance(x, Buffer)]
-        with self._lent([*buffers_in(described)], written) as address_of, contextlib.ExitStack() as tables:
+        lending = self._server.context.memory.lending
+        with lending([*buffers_in(described)], written) as address_of, contextlib.ExitStack() as tables:
 
             def place(name: str, data: bytes) -> int:
                 [table] = describe_all([name], [np.frombuffer(bytearray(data), np.uint8)])
-                return tables.enter_context(self._lent([table], []))(table)
+                return tables.enter_context(lending([table], []))(table)
 
             values = [
                 (x.type.kind == "float", _widened(argument.filled(address_of, _no_tensor_map, place), x.type.dtype))
@@ -124,18 +98,6 @@ class Library:
             self._server.raise_first_error(ending.fault(self._server.image))
         result = prototype.result
         return None if result is None else np.frombuffer(real if result.kind == "f" else integer, result)[0].item()
-
-    @contextlib.contextmanager
-    def _lent(self, buffers: Sequence[Buffer], written: Sequence[Buffer]) -> Iterator[Callable[[Buffer], int]]:
-        """Lets the device reach arrays where they lie. Host code may write to those `written` without our seeing it."""
-        memory = self._server.context.memory
-        with on_cpu(buffers, checked=False) as host, contextlib.ExitStack() as lent:
-            for group in host.groups([buffer for buffer in buffers if buffer.layout.size]):
-                region = host.region(*group)
-                region.written = any(buffer in written for buffer in group)
-                memory.add(allocation := Allocation("argument", region.address, region))
-                lent.callback(memory.remove, allocation)
-            yield lambda buffer: host.arrays[buffer].address
 
 
 def _widened(data: bytes, dtype: Any) -> bytes:

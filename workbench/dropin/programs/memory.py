@@ -1,12 +1,13 @@
 """The memory that a program has allocated: its bounds, which of its bytes are undefined, and who made and freed it."""
 
 import bisect
+import contextlib
 import ctypes
 import functools
 import hashlib
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -14,12 +15,14 @@ import numpy as np
 
 from workbench.core.dtypes import POISON, NDArray
 from workbench.core.layouts import Layout
+from workbench.core.signature import Buffer
 from workbench.dropin.programs.images import Stack
 from workbench.dropin.programs.status import Misuse, Status, require
 from workbench.emulator.machine.addresses import FIRST_ALLOCATION, NUMBER_SHIFT, host_bytes
 from workbench.emulator.machine.memory import Region
 from workbench.emulator.machine.unwritten import Unwritten, UnwrittenView
 from workbench.runtime.backends import emulator
+from workbench.runtime.placement import on_cpu
 
 LIBC = ctypes.CDLL(None)
 CAPACITY = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2  # The device's memory is half of the host's.
@@ -146,6 +149,17 @@ class Memory:
         """Forgets memory that belongs to someone else, who may reuse it."""
         del self.live[allocation.span.start]
         self._known.remove(allocation)
+
+    @contextlib.contextmanager
+    def lending(self, buffers: Sequence[Buffer], written: Sequence[Buffer]) -> Iterator[Callable[[Buffer], int]]:
+        """Lets the device reach arrays where they lie. Host code may write to those `written` without our seeing it."""
+        with on_cpu(buffers, checked=False) as host, contextlib.ExitStack() as lent:
+            for group in host.groups([buffer for buffer in buffers if buffer.layout.size]):
+                region = host.region(*group)
+                region.written = any(buffer in written for buffer in group)
+                self.add(allocation := Allocation("argument", region.address, region))
+                lent.callback(self.remove, allocation)
+            yield lambda buffer: host.arrays[buffer].address
 
     def free(self, allocation: Allocation, stack: Stack) -> None:
         """Its addresses are never used again, so that any later use is noticed. On the host, that use crashes."""

@@ -2,30 +2,40 @@
 
 import ctypes
 import os
+import pickle
 import signal
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
 from workbench.core.errors import CompileError, HostFault, KernelFault, Unavailable
-from workbench.core.targets import Target, as_target
+from workbench.dropin.ledger import Ledger
 from workbench.dropin.programs import bridge
 from workbench.dropin.programs.images import Image
 from workbench.dropin.programs.memory import LIBC
 from workbench.dropin.programs.program import REFUSED, REPORTED, Notes, say
 from workbench.dropin.programs.server import Server
+from workbench.dropin.settings import Settings
 
 _PR_SET_PDEATHSIG = 1
 
 
 class _ProgramServer(Server):
-    def __init__(self, target: Target, notes: Notes) -> None:
-        super().__init__(target)
+    def __init__(self, settings: Settings, notes: Notes) -> None:
+        super().__init__(Ledger(settings, names_site=False))
         self._notes, self._said = notes, set[str]()
 
     def attach(self, image: Image, encode_tensor_map: int) -> None:
         super().attach(image, encode_tensor_map)
         self._notes.code_start, self._notes.code_stop = image.code.start, image.code.stop
+
+    def result(self, name: str, words: Sequence[int]) -> int:
+        """A survey's faults are reported as they are found, since the program may end at any moment."""
+        ledger, result = self.context.ledger, super().result(name, words)
+        while ledger.survived:
+            self.report(ledger.survived.pop(0))
+        return result
 
     def explain(self, message: str) -> None:
         if message not in self._said:
@@ -45,13 +55,13 @@ class _ProgramServer(Server):
         os._exit(REPORTED if isinstance(error, KernelFault | HostFault) else REFUSED)
 
 
-def main(folder: str, target: str, *argv: str) -> None:
+def main(folder: str, *argv: str) -> None:
     # The program meets signals as it would without Python, and does not outlive the command that started it.
     for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     notes = Notes.in_folder(Path(folder))
-    server = _ProgramServer(as_target(target), notes)
+    server = _ProgramServer(pickle.loads(Path(folder, "settings").read_bytes()), notes)
     bridge.watch_for_crashes(Path(folder), notes.ending)
     program = bridge.load(Path(folder), server)
     words = [ctypes.create_string_buffer(os.fsencode(word)) for word in argv]

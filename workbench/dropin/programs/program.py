@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import pickle
 import signal
 import subprocess
 import sys
@@ -10,11 +11,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from workbench.core.errors import CompileError, Unavailable
-from workbench.core.targets import as_target
 from workbench.dropin.programs.bridge import Ending
 from workbench.dropin.programs.build import PROGRAM, binutil, build
 from workbench.dropin.programs.command import Command
 from workbench.dropin.programs.images import Image
+from workbench.dropin.settings import Settings
 
 REPORTED, REFUSED = 1, 2  # exit statuses: after a report, and for what cannot be built or run
 
@@ -40,7 +41,7 @@ def say(message: object) -> None:
     print(f"workbench: {message}", file=sys.stderr, flush=True)
 
 
-def run_program(arguments: Sequence[str], target: str) -> int:
+def run_program(arguments: Sequence[str], settings: Settings) -> int:
     """Builds and runs a program, and returns the exit status.
 
     `arguments` are its sources and nvcc's options, and after `--` the program's own.
@@ -49,22 +50,23 @@ def run_program(arguments: Sequence[str], target: str) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         try:
-            command = Command.of(arguments[:split], as_target(target))
+            command = Command.of(arguments[:split], settings.target)
             build(command, folder)
             if "main" not in binutil("nm", "-DP", "--defined-only", folder / PROGRAM).split():
                 raise CompileError("the program has no main. To call a file's functions from Python, use wb.Library.")
         except (ValueError, FileNotFoundError, CompileError, Unavailable) as error:
             say(error)
             return REFUSED
-        return _run(folder, target, [str(command.sources[0].with_suffix("")), *arguments[split + 1 :]])
+        (folder / "settings").write_bytes(pickle.dumps(settings))
+        return _run(folder, [str(command.sources[0].with_suffix("")), *arguments[split + 1 :]])
 
 
-def _run(folder: Path, target: str, argv: Sequence[str]) -> int:
+def _run(folder: Path, argv: Sequence[str]) -> int:
     notes = Notes.in_folder(folder)
     # The process must import this copy of the package, and nothing from the folder that the user is in.
     start = f"import sys; sys.path[:] = {sys.path!a}; from {__package__}.process import main; main(*sys.argv[1:])"
     try:
-        status = subprocess.run([sys.executable, "-P", "-c", start, folder, target, *argv]).returncode
+        status = subprocess.run([sys.executable, "-P", "-c", start, folder, *argv]).returncode
     except KeyboardInterrupt:
         status = -signal.SIGINT
     if status >= 0:

@@ -1,12 +1,14 @@
 """Serves a library's CUDA calls, and turns what goes wrong in them into error codes and reports."""
 
 import abc
+import ctypes
 import re
 import threading
 from collections.abc import Sequence
 
-from workbench.core.errors import HostFault, KernelFault, Unavailable
-from workbench.core.targets import Target
+from workbench.core.errors import HostFault, InvalidConfig, KernelFault, Unavailable
+from workbench.dropin.ledger import Ledger
+from workbench.dropin.programs.bridge import Next
 from workbench.dropin.programs.calls import find_call
 from workbench.dropin.programs.context import Context
 from workbench.dropin.programs.images import Image, Stack
@@ -22,9 +24,11 @@ _UNMAPPED = re.compile(r"(0x[0-9a-f]+), which is no argument or variable.*")
 class Server(abc.ABC):
     """A subclass says where reports go, and how the user's code is stopped."""
 
-    def __init__(self, target: Target) -> None:
+    on_error = Next.LEAVE
+
+    def __init__(self, ledger: Ledger) -> None:
         emulator()  # Its libraries load ahead of the user's, so that at exit they are finalised after it.
-        self.context, self._lock = Context(target), threading.RLock()
+        self.context, self._lock = Context(ledger), threading.RLock()
         self.image: Image
 
     @abc.abstractmethod
@@ -42,18 +46,20 @@ class Server(abc.ABC):
     def attach(self, image: Image, encode_tensor_map: int) -> None:
         self.image, self.context.encode_tensor_map = image, encode_tensor_map
 
-    def serve(self, name: str, words: Sequence[int], stack: Stack) -> tuple[int, bool]:
+    def serve(self, name: str, words: Sequence[int], stack: Stack) -> tuple[int, Next]:
         with self._lock:
             try:
                 self.context.stack = stack
-                return self._result(name, words), False
+                return self.result(name, words), Next.GO_ON
             except BaseException as error:  # ctypes would print it, and let the user's code go on.
                 if isinstance(error, Unavailable):
                     error = Unavailable(f"{error}{self.image.quoted('', stack)}")
                 self.stop(error)
-                return Status.LAUNCH_FAILURE, True
+                self._message = ctypes.create_string_buffer(str(error).encode(errors="replace"))
+                is_thrown = self.on_error == Next.THROW
+                return ctypes.addressof(self._message) if is_thrown else Status.LAUNCH_FAILURE, self.on_error
 
-    def _result(self, name: str, words: Sequence[int]) -> int:
+    def result(self, name: str, words: Sequence[int]) -> int:
         context, is_blas = self.context, name.startswith("cublas")
         name, call = find_call(name)
         try:
@@ -100,3 +106,35 @@ class Server(abc.ABC):
             text += self.image.quoted(f"{allocation.name} was made at:", allocation.made)
             text += self.image.quoted("It was freed at:", allocation.freed or ())
         return text
+
+
+class CallServer(Server):
+    """For functions that Python calls. It keeps what goes wrong until the function has returned."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self._errors: list[BaseException] = []
+        self._explanation = ""
+
+    def explain(self, message: str) -> None:
+        self._explanation = message
+
+    def report(self, fault: KernelFault | HostFault) -> None:
+        self.stop(fault)
+
+    def stop(self, error: BaseException) -> None:
+        self._errors.append(error)
+
+    def raise_first_error(self, ending: HostFault | None = None) -> None:
+        """It leaves the device fit for the next call."""
+        __tracebackhide__ = True
+        context, errors, explanation = self.context, self._errors, self._explanation
+        ignored = context.thread.last_error
+        self._errors, self._explanation = [], ""
+        context.sticky_error, context.thread.last_error = Status.SUCCESS, None
+        if errors:
+            raise errors[0] from None
+        if ending:
+            raise ending from InvalidConfig(explanation) if explanation else None
+        if ignored and str(ignored):
+            raise InvalidConfig(explanation)

@@ -91,7 +91,11 @@ def _run(context: Context, function: Function, geometry: Geometry, values: Seque
     arguments = [Bytes(x.name, bytearray(value)) for x, value in zip(code.entry.parameters, values, strict=True)]
     LIBC.fflush(None)  # The host's and the kernel's printf have separate buffers.
     try:
-        launch(code, geometry, arguments, _emulation(context), allocated=[*context.memory.for_launch()])
+        allocated = [*context.memory.for_launch()]
+        context.ledger.launch(
+            source_name(code.symbol),
+            lambda options: launch(code, geometry, arguments, options.emulation(geometry), allocated=allocated),
+        )
     finally:
         context.memory.after_launch()
         sys.stdout.flush()

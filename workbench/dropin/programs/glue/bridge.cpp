@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #include <algorithm>
-#include <exception>
+#include <stdexcept>
 
 enum { FRAMES = 48 };
 enum How { RETURNED, STOPPED, EXITED, CRASHED, THREW };
@@ -20,8 +20,8 @@ struct Ending {
   void* frames[FRAMES];
 };
 
-// It returns whether the user's code must stop.
-typedef bool Server(const void* image, const char* name, const Word* arguments, void** frames, int depth, Word* result);
+enum Next { GO_ON, LEAVE, THROW };
+typedef Next Server(const void* image, const char* name, const Word* arguments, void** frames, int depth, Word* result);
 
 static Server* server;
 static Ending* ending;
@@ -59,9 +59,10 @@ extern "C" Word workbench_serve(const void* image, const char* name, const Word*
   Word result = 0;
   const char* outer = serving;
   serving = name;
-  bool stop = server(image, name, arguments, frames, backtrace(frames, FRAMES), &result);
+  Next next = server(image, name, arguments, frames, backtrace(frames, FRAMES), &result);
   serving = outer;
-  if (stop && can_leave()) {
+  if (next == THROW) throw std::runtime_error((const char*)result);
+  if (next == LEAVE && can_leave()) {
     ending->how = STOPPED;
     siglongjmp(*guard, 1);
   }

@@ -1,0 +1,43 @@
+#include <ATen/cuda/CUDAContext.h>
+#include <c10/cuda/CUDAGuard.h>
+#include <torch/library.h>
+#include <torch/types.h>
+
+template <typename T>
+__global__ void twice_kernel(const T* x, T* y, int count) {
+  if (threadIdx.x < count) y[threadIdx.x] = x[threadIdx.x] + x[threadIdx.x];  // doubles
+}
+
+static void launch(const torch::Tensor& x, const torch::Tensor& y, int64_t count, int64_t threads = 128) {
+  AT_DISPATCH_FLOATING_TYPES_AND_HALF(x.scalar_type(), "twice", [&] {
+    twice_kernel<<<1, threads, 0, at::cuda::getCurrentCUDAStream()>>>(x.data_ptr<scalar_t>(), y.data_ptr<scalar_t>(),
+                                                                      count);
+  });
+}
+
+torch::Tensor twice(torch::Tensor x, int64_t count, int64_t threads) {
+  TORCH_CHECK(x.is_cuda() && x.type().is_cuda() && x.device().type() == torch::kCUDA, "x must be a CUDA tensor");
+  const at::cuda::OptionalCUDAGuard guard(device_of(x));
+  const at::OptionalDeviceGuard other_guard(x.device());
+  TORCH_CHECK(at::cuda::getCurrentDeviceProperties()->major == 9 && x.get_device() == 0);
+  auto y = torch::empty(x.sizes(), x.options());
+  launch(x.contiguous(), y, count, threads);
+  return y;
+}
+
+// The workspace outlasts the call that makes it.
+torch::Tensor remembered(torch::Tensor x) {
+  static torch::Tensor workspace = torch::zeros({4}, torch::kCUDA);
+  auto y = torch::empty_like(x);
+  launch(workspace, y, 4);
+  C10_CUDA_CHECK(cudaMemcpy(workspace.data_ptr(), x.data_ptr(), x.nbytes(), cudaMemcpyDeviceToDevice));
+  return y;
+}
+
+TORCH_LIBRARY(checked, library) { library.def("scale(Tensor x) -> Tensor"); }
+TORCH_LIBRARY_IMPL(checked, CUDA, library) {
+  library.impl("scale", [](torch::Tensor x) { return twice(x, x.numel(), 32); });
+}
+TORCH_LIBRARY_IMPL(checked, CPU, library) {
+  library.impl("scale", [](torch::Tensor x) { return x * 3; });
+}
