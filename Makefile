@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+NEWEST ?= .venv-newest
 BIN := $(VENV)/bin
 CUDA_SOURCES = $(shell git ls-files '*.cu' '*.cuh' '*.h' ':!tests/data')
 
@@ -26,6 +27,10 @@ notebooks: $(VENV)/.ready  ## Run every notebook, and the tour in Chromium; ARGS
 
 pictures: $(VENV)/.ready  ## Draw the README's pictures again
 	$(BIN)/python -m scripts.pictures
+
+.PHONY: newest
+newest: $(NEWEST)/.ready  ## Test --emulate with the newest torch and Triton that the docs name
+	$(NEWEST)/bin/pytest -n auto tests/dropin/test_python_projects.py $(ARGS)
 
 .PHONY: soak installs
 soak: $(VENV)/.ready  ## Memory over 100,000 launches and 500 kernels; cold, shared and truncated caches
@@ -54,4 +59,10 @@ $(VENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[lab,numba-cuda,nvcc,triton]' --group notebooks --group test --group lint
+	touch $@
+
+$(NEWEST)/.ready: pyproject.toml Makefile
+	$(PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/pip install --quiet --no-compile torch==2.14.1 --editable '.[nvcc]' pytest pytest-xdist
+	$(NEWEST)/bin/pip install --quiet --no-compile --no-deps triton==3.9.0
 	touch $@

@@ -1,6 +1,7 @@
 """docs/example, as the outside project that it stands for."""
 
 import shutil
+from importlib.util import find_spec
 
 import pytest
 
@@ -19,8 +20,8 @@ def example(suite):
 
 
 def test_it_passes(example):
-    skipped = 2 if why_unavailable("gpu") else 0
-    example().assert_outcomes(passed=5 - skipped, skipped=skipped)
+    skipped = 2 * bool(why_unavailable("gpu")) + (not all(map(find_spec, ("torch", "triton"))))
+    example("--emulate").assert_outcomes(passed=6 - skipped, skipped=skipped)
 
 
 def test_it_reports_a_bug_as_the_docs_say(example, suite):
@@ -28,7 +29,7 @@ def test_it_reports_a_bug_as_the_docs_say(example, suite):
     source.write_text(
         source.read_text("utf-8").replace("i < n; i += THREADS) total", "i < n - 1; i += THREADS) total"), "utf-8"
     )
-    result = example("-k", "spec and ptx")
+    result = example("test_softmax.py", "-k", "spec and ptx")
     result.assert_outcomes(failed=1, deselected=4)
     shown = (ROOT / "docs" / "testing-your-kernel.md").read_text("utf-8").split("```text\n")[1].split("```")[0]
     printed = result.stdout.str().replace(f"{suite.path.resolve()}/", "")

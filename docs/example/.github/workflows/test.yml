@@ -9,6 +9,7 @@ jobs:
     env:
       NUMBA_CACHE_DIR: ${{ github.workspace }}/.cache/numba # the emulator's instructions
       WORKBENCH_CACHE_DIR: ${{ github.workspace }}/.cache/kernels
+      TRITON_CACHE_DIR: ${{ github.workspace }}/.cache/triton
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -23,4 +24,4 @@ jobs:
           path: .cache
           key: workbench-${{ github.run_id }} # a key is saved once, so each run takes the latest and saves its own
           restore-keys: workbench-
-      - run: pytest # on a runner with a GPU, add --require-gpu
+      - run: pytest --emulate # on a runner with a GPU, pass --require-gpu instead
