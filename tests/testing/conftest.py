@@ -1,7 +1,7 @@
 import pytest
 
 from tests.helpers import ROOT
-from workbench.compilers.binary import cache_folder
+from workbench.core.cache import cache_folder
 
 
 @pytest.fixture

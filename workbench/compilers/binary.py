@@ -1,12 +1,11 @@
 """What goes into a compiler and what comes out, and the cache of results on disk."""
 
-import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
-from workbench.core.cache import digest, read_entry, write_entry
+from workbench.core.cache import entry_for, read_entry, write_entry
+from workbench.core.progress import Task, shown
 
 # Left to itself, the assembler fuses multiplies and adds that the PTX keeps apart, which changes bits.
 ASSEMBLER_OPTIONS = ("--ptxas-options=--fmad=false", "--ptxas-options=-v")
@@ -58,11 +57,6 @@ class Source(NamedTuple):
     included: str | None = ""  # a digest of what the compiler will read from the user's folders; None if not known
 
 
-def cache_folder() -> Path:
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("WORKBENCH_CACHE_DIR") or user_cache / "warp-workbench")
-
-
 def for_architecture(options: tuple[str, ...], arch: str) -> tuple[str, ...]:
     """Adds the option that selects the architecture, unless the user's options select one."""
     named = any(option.startswith(("-arch", "--gpu-architecture", "-gencode", "--generate-code")) for option in options)
@@ -74,10 +68,11 @@ def c_text(data: bytes | bytearray) -> str:
 
 
 def cached(inputs: object, make: Callable[[], Binary]) -> Binary:
-    path = cache_folder() / f"{digest(inputs)}.zip"
+    path = entry_for(inputs)
     if members := read_entry(path, *Binary._fields):
         names, ptx, log, cubin = members
         return Binary(tuple(names.decode().split()), ptx.decode(), log.decode(), cubin)
-    binary = make()
+    with shown(Task("compiling a kernel, once")):
+        binary = make()
     write_entry(path, binary._asdict() | {"names": " ".join(binary.names)})
     return binary

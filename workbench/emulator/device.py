@@ -18,8 +18,8 @@ from workbench.emulator.machine.addresses import FIRST_ALLOCATION, NUMBER_LIMIT,
 from workbench.emulator.machine.memory import AddressRange, Region
 from workbench.emulator.ptx import syntax
 from workbench.emulator.ptx.executor import Execution
-from workbench.emulator.ptx.lowering import lower
 from workbench.emulator.ptx.program import Program
+from workbench.emulator.ptx.saving import program_of
 from workbench.emulator.ptx.source import SourceMap
 from workbench.emulator.ptx.space import MappedRegion
 from workbench.emulator.ptx.variables import LoadedModule
@@ -90,7 +90,7 @@ class EmulatedModule(LoadedModule):
     def program(self, entry: str, architecture: Architecture, watch: Watch, *, triton: bool) -> Program:
         with self._lowering:
             if (key := (entry, architecture, Variant.of(watch, triton=triton))) not in self._programs:
-                self._programs[key] = lower(self, *key)
+                self._programs[key] = program_of(self, *key)
         return self._programs[key]
 
     def launch(

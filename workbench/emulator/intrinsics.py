@@ -1,7 +1,6 @@
 """LLVM operations that numba lacks. Those that take raw addresses are the emulator's only unchecked code."""
 
 import itertools
-import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -170,29 +169,10 @@ def call(_: Any, address: Any, arguments: Any) -> Any:
     """Calls a `Callback` with a tuple of integers."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        convention, operands = context.call_conv, [types.int64] * len(arguments)
-        function = builder.inttoptr(values[0], convention.get_function_type(types.int64, operands).as_pointer())
-        unpacked = cgutils.unpack_tuple(builder, values[1])
-        return convention.call_function(builder, function, types.int64, operands, unpacked)[1]
+        function = builder.inttoptr(values[0], ir.FunctionType(_I64, [_I64] * len(arguments)).as_pointer())
+        return builder.call(function, cgutils.unpack_tuple(builder, values[1]))
 
     return types.int64(types.int64, types.UniTuple(types.int64, len(arguments))), generate
-
-
-@_intrinsic
-def staggered(_: Any, value: Any) -> Any:
-    """Returns `value`, and moves the calling function to an offset in its page that depends on its name.
-
-    Every compiled function is loaded at the start of a page, where they would all share cache sets and confuse the
-    branch predictor.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        padding = zlib.crc32(builder.function.name.encode()) % 256 * 16
-        # llvmlite does not know this attribute, so its check is bypassed.
-        set.add(builder.function.attributes, f'"patchable-function-prefix"="{padding}"')
-        return values[0]
-
-    return value(value), generate
 
 
 def _as_lanes(context: Any, builder: Any, value: Any, pointer: Any) -> Any:

@@ -11,8 +11,8 @@ import numpy as np
 
 from workbench.core.dtypes import DType
 from workbench.emulator.graphs import closure
-from workbench.emulator.intrinsics import record, staggered
-from workbench.emulator.numba_internals import cached_dispatcher, cached_ufunc, numba, register_jitable
+from workbench.emulator.linking import Callback, call_when_needed, compiled
+from workbench.emulator.numba_internals import cached_dispatcher, cached_ufunc, numba, register_call, register_helper
 
 Jittable = TypeVar("Jittable", bound=Callable[..., Any])
 
@@ -25,15 +25,23 @@ _IMPORT = re.compile(rb"\nfrom (workbench[\w.]*) import (\([^)]*|.*)")
 
 def inline(function: Jittable) -> Jittable:
     """Marks a function that native code may call. Division by zero raises nothing there."""
-    return cast(Jittable, register_jitable(forceinline=True, error_model="numpy")(function))
+    return cast(Jittable, register_helper(function))
 
 
 def outlined(function: Jittable) -> Jittable:
-    """As `inline`, for a function that is large or seldom run.
+    """As `inline`, for a function that is large or seldom run. It is compiled when native code first calls it.
 
-    numba compiles it again for each literal argument, so pass `i64(0)` and not `0`.
+    It takes integers, pointers, records and tuples of those, and returns an integer, a `bool` or `None`.
     """
-    return cast(Jittable, register_jitable(error_model="numpy")(function))
+    result = {None: numba.void, bool: numba.boolean}.get(function.__annotations__["return"], numba.int64)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+        name = _unique(f"{function.__module__}.{function.__name__}", function)
+        word = call_when_needed(context, builder, name, function, signature.args, values)
+        return context.get_dummy_value() if result == numba.void else context.cast(builder, word, numba.int64, result)
+
+    register_call(function, result, emit)
+    return function
 
 
 def fields(*names: str) -> DType:
@@ -64,26 +72,23 @@ def _source_digest(file: str) -> str:
     return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(sources_of(Path(file)))))).hexdigest()[:10]
 
 
-def _cacheable(function: Jittable, name: str, records: Sequence[DType] = (), *, stagger: bool = False) -> Jittable:
-    """Wraps an `inline` function in an entry point that numba caches under `name` and the digest of its sources.
+def _unique(name: str, function: Callable[..., Any]) -> str:
+    return re.sub(r"\W", "_", f"{name}_{_source_digest(function.__code__.co_filename)}")
 
-    Left alone, numba watches only the defining file, and keys a closure by a pickle that varies between processes.
-    The first arguments are addresses of `records`, and the function receives the records themselves.
-    """
-    parameters = [f"a{position}" for position in range(function.__code__.co_argcount)]
-    record_types = {f"{parameter}_type": dtype for parameter, dtype in zip(parameters, records, strict=False)}
-    arguments = [f"record({each}, {each}_type)" if f"{each}_type" in record_types else each for each in parameters]
-    text = f"lambda {', '.join(parameters)}: {'staggered' * stagger}(body({', '.join(arguments)}))"
-    scope = {"body": function, "record": record, "staggered": staggered, "__name__": __name__, **record_types}
-    entry = eval(compile(text, __file__, "eval"), scope)
-    digest = _source_digest(function.__code__.co_filename)
-    entry.__name__ = entry.__qualname__ = re.sub(r"\W", "_", f"{name}_{digest}")
+
+def _cacheable(function: Jittable, name: str) -> Jittable:
+    """Wraps an `inline` function in an entry point that is cached under `name` and the digest of its sources."""
+    parameters = ", ".join(f"a{position}" for position in range(function.__code__.co_argcount))
+    entry = eval(
+        compile(f"lambda {parameters}: body({parameters})", __file__, "eval"), {"body": function, "__name__": __name__}
+    )
+    entry.__name__ = entry.__qualname__ = _unique(name, function)
     return cast(Jittable, entry)
 
 
 def native(function: Jittable, name: str | None = None) -> Jittable:
     """Makes a function that Python may call. It is compiled on first use and cached on disk."""
-    return cast(Jittable, cached_dispatcher(_cacheable(inline(function), name or function.__name__), nogil=True))
+    return cast(Jittable, cached_dispatcher(_cacheable(inline(function), name or function.__name__)))
 
 
 def ufunc(function: Callable[..., Any], name: str, result: DType, *operands: DType) -> Callable[..., Any]:
@@ -92,17 +97,10 @@ def ufunc(function: Callable[..., Any], name: str, result: DType, *operands: DTy
     return cast(Callable[..., Any], cached_ufunc(_cacheable(function, name), signature))
 
 
-class Callback:
-    """Native code with an `address`, for `intrinsics.call`. It takes and returns 64-bit integers, and must not raise.
+def callback(function: Callable[..., int], name: str, records: Sequence[DType] = ()) -> Callback:
+    """Native code with an address, for `intrinsics.call`. It takes and returns 64-bit integers, and must not raise.
 
-    A `cfunc` would do, but its wrapper is a second indirect call for every instruction.
+    The first arguments are addresses of `records`, and the function receives the records themselves.
     """
-
-    def __init__(self, function: Callable[..., int], name: str, records: Sequence[DType] = ()) -> None:
-        signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
-        entry = _cacheable(inline(function), name, records, stagger=True)
-        self.from_python = cached_dispatcher(entry, no_cfunc_wrapper=True)
-        self.from_python.compile(signature)
-        self.from_python.disable_compile()
-        compiled = self.from_python.overloads[signature.args]
-        self.address: int = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    operands = [*map(numba.from_dtype, records), *[numba.int64] * (function.__code__.co_argcount - len(records))]
+    return compiled(_unique(name, function), function, operands)

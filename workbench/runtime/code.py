@@ -20,8 +20,8 @@ from workbench.core.targets import MAX_REGISTERS, WARP_SIZE, Target
 from workbench.emulator.emulation import Emulation
 from workbench.emulator.ptx import syntax
 from workbench.emulator.ptx.entry import find_entry
-from workbench.emulator.ptx.parser import parse
-from workbench.emulator.ptx.pointers import PointerUses, pointer_uses
+from workbench.emulator.ptx.outlines import known_pointer_uses, outline
+from workbench.emulator.ptx.pointers import PointerUses
 from workbench.emulator.ptx.source import SourceMap
 from workbench.gpu.device import Gpu
 from workbench.gpu.driver import DEFAULT_STREAM
@@ -51,7 +51,7 @@ class Module:
     @functools.cached_property
     def syntax(self) -> syntax.ParsedModule:
         with self.judged():
-            return parse(self.ptx)
+            return outline(self.ptx)
 
     @functools.cached_property
     def is_huge(self) -> bool:
@@ -116,7 +116,7 @@ class Code:
 
     @functools.cached_property
     def pointer_uses(self) -> PointerUses:
-        return pointer_uses(self.module.syntax, self.entry)
+        return known_pointer_uses(self.module.syntax, self.entry)
 
     def program(self, how: Emulation) -> "Program":
         loaded = self.module.on(device_for(how))

@@ -14,11 +14,11 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from workbench.compilers.binary import cache_folder
 from workbench.compilers.headers import included_by, where_to_get
 from workbench.compilers.nvcc import for_preprocessor, named_as, nvcc_settings, require_nvcc, response_file, run_nvcc
-from workbench.core.cache import digest, read_entry, write_entry
+from workbench.core.cache import entry_for, read_entry, write_entry
 from workbench.core.errors import CompileError, Unavailable
+from workbench.core.progress import Task, shown
 from workbench.dropin.programs.command import Command
 
 PROGRAM, BRIDGE = "program.so", "libworkbench_bridge.so"
@@ -44,10 +44,13 @@ def build(command: Command, into: Path) -> None:
         raise Unavailable("CUDA host code needs the nvcc of CUDA 13. It comes with this project's `nvcc` extra.")
     words = [for_preprocessor(command.flags, source.parent) for source in command.sources]
     own = _digests([*command.sources, Path(__file__), *sorted(_GLUE.iterdir())])
-    path = cache_folder() / f"{digest((command, words, own, nvcc_settings()))}.zip"
+    path = entry_for((command, words, own, nvcc_settings()))
     entry = read_entry(path, "headers", PROGRAM, BRIDGE)
     if not entry or _digests(headers := json.loads(entry[0])) != headers:
-        with tempfile.TemporaryDirectory() as scratch:
+        task = Task(
+            f"compiling {command.sources[0].name}, once", (60 if command.is_extension else 5) * len(command.sources)
+        )
+        with tempfile.TemporaryDirectory() as scratch, shown(task):
             try:
                 headers = _digests(_compile_and_link(command, words, Path(scratch)))
             except CompileError as error:

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import torch
 
-from workbench.compilers.binary import cache_folder
-from workbench.core.cache import digest
+from workbench.core.cache import cache_folder, digest
 from workbench.core.errors import Unavailable
 
 TORCH = Path(torch.__file__).parent

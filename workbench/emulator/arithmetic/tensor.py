@@ -21,7 +21,7 @@ from workbench.emulator.arithmetic.floats import float_meaning
 from workbench.emulator.arithmetic.formats import FORMATS, Format, rounding, widening
 from workbench.emulator.arithmetic.integers import clamp
 from workbench.emulator.intrinsics import address_of, at, hidden, reinterpret, scratch
-from workbench.emulator.native import Callback, i64, inline
+from workbench.emulator.native import callback, i64, inline
 
 ROWS = 16  # rows of A in one call; callers split or pad other shapes
 # The largest A, B and C, in elements. They are constants because they size arrays on the stack.
@@ -50,7 +50,7 @@ def tensor_core(op: TensorOp) -> Any:
         function = (_through_f16 if op.rule.through_f16 else _on_floats)(op, op.rule)
     else:
         function = _on_f64(op) if op.c == "f64" else _on_integers(op)
-    return Callback(function, f"tensor.{op.a}.{op.b}.{op.c}.{digest(op)[:16]}")
+    return callback(function, f"tensor.{op.a}.{op.b}.{op.c}.{digest(op)[:16]}")
 
 
 def _on_f64(op: TensorOp) -> Callable[..., int]:

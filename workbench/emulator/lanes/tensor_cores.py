@@ -88,7 +88,7 @@ def _multiplied(flow: Flow, instruction: str, dtype: DType, a: _Pooled, b: _Pool
     sums, marks = _pooled(chunk, c, layout)
     name = _INPUTS[dtype]
     rule = chunk.target.architecture.sum_rule(instruction, name)
-    multiply = tensor_core(TensorOp(name, name, _SUMS[c[0].dtype], depth, rule)).from_python
+    multiply = tensor_core(TensorOp(name, name, _SUMS[c[0].dtype], depth, rule))
     warps = np.flatnonzero(flow.active[..., 0])
     starts = [(x.ctypes.data + warps * x.strides[0]).tolist() for x in (a.bits, b.bits, sums)]
     for addresses in zip(*starts, strict=True):

@@ -243,7 +243,7 @@ class Emitter:
         for function in builder.module.load(variable):
             builder.address_taken.add(function)
             builder.reach(function)
-        return self.constant(builder.module.address(variable.name), U64), 0
+        return builder.fixed_slot(Fixed("variable", variable.name, 8)), 0
 
     @property
     def stack_pointer(self) -> Slot:

@@ -4,6 +4,7 @@ It decides which clusters are resident, serves the native loop whenever that sto
 and spreads a long launch over host threads.
 """
 
+import contextlib
 import functools
 import itertools
 import os
@@ -13,9 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from workbench.core.cxx import source_name
 from workbench.core.dtypes import NDArray
 from workbench.core.errors import KernelFault, Unavailable
 from workbench.core.launch import Geometry
+from workbench.core.progress import Task, shown
 from workbench.emulator.emulation import REVERSED, Emulation, reordered
 from workbench.emulator.machine.addresses import PARAMETERS, WORKSPACE, base_address
 from workbench.emulator.machine.memory import Region
@@ -82,6 +85,8 @@ class Execution:
         if how.seed:
             self._chosen = reordered(np.arange(self._count) if self._chosen is None else self._chosen, how.seed)
         self._stopping, self._steps = threading.Event(), 0
+        self._task: Task | None = None
+        self._showing = contextlib.ExitStack()
         self._stops: dict[Resident, Stops] = {}
         # The monitor knows these residents' memory, so it must not be freed and reused.
         self._watched: list[Resident] = []
@@ -100,6 +105,7 @@ class Execution:
             seen = observe(self._run, self._watch, agents, context.space.regions, lines_of, words, _EAGER_BYTES)
             return seen._replace(in_any_order=False) if "seats" in self._program.features else seen
         finally:
+            self._showing.close()
             context.space.note_writes()
 
     @functools.cached_property
@@ -116,6 +122,7 @@ class Execution:
         workers = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 64)
         independent = not monitor and "ordered" not in self._program.features and workers > 1
         for _ in worker:
+            self._show_progress(queue)
             if independent and queue["stop"][0] - queue["next"][0] > 1:
                 return self._spread(worker, queue, workers)
         if supervisor := self._watch.supervisor:
@@ -139,12 +146,19 @@ class Execution:
         with ThreadPoolExecutor(workers - 1) as pool:
             try:
                 futures = [pool.submit(finish, worker) for worker in others]
-                finish(first)
+                for _ in first:
+                    self._show_progress(queue)
                 # Go in order, so that the fault raised is the one that a single thread would meet.
                 for future in futures:
                     future.result()
             finally:
                 self._stopping.set()
+
+    def _show_progress(self, queue: NDArray) -> None:
+        if not (self._task or self._watch.stepper):
+            self._task = self._showing.enter_context(shown(Task(f"emulating {source_name(self._program.entry.name)}")))
+        if self._task:
+            self._task.done = max(int(queue["next"][0]) - 1, 0) / max(int(queue["stop"][0]), 1)
 
     def _queue(self, start: int, stop: int) -> NDArray:
         chosen = 0 if self._chosen is None else self._chosen.ctypes.data
@@ -237,8 +251,8 @@ class Execution:
                 index = int(cluster["stopped_warp"] - resident.warp_addresses[0]) // s.WARP_BYTES
                 pc, mask = int(resident.warps["pc"][index]), int(resident.warps["mask"][index])
                 stop = StoppedWarp(resident, self._context, index, pc, mask)
-                if status == s.TRAP and stop.micro_op.in_python:
-                    stop.micro_op.in_python(stop)
+                if status == s.TRAP:
+                    stop.serve()
                 elif monitor and monitor.held:  # The other warps may yet show what caused the fault that is held back.
                     monitor.held.second = monitor.held.second or stop.reported_fault()
                     resident.warps["live"][index] = 0

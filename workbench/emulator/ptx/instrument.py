@@ -16,7 +16,6 @@ from workbench.emulator.ptx.dataflow import MOVES, Uses, read_unset
 from workbench.emulator.ptx.micro_ops import CodeLabel, Listing, MicroOp, Slot
 from workbench.emulator.ptx.program import StopPoint
 from workbench.emulator.ptx.scope import ProgramBuilder
-from workbench.emulator.ptx.stop import StoppedWarp
 from workbench.emulator.ptx.syntax import Instruction
 from workbench.emulator.ptx.variants import Variant
 from workbench.emulator.ptx.vm import memory
@@ -136,7 +135,7 @@ class Instrumenter:
         if "site" in handler.operands.make._fields and "site" not in operands:
             operands["site"] = self._site
         named, guard = handler.operands.make(**operands), self._op.guard if guarded else 0
-        return MicroOp(handler, named, handler.effects, self._op.instruction, guard, StoppedWarp.review)
+        return MicroOp(handler, named, handler.effects, self._op.instruction, guard)
 
     def _checker(self, family: Callable[[], Handler], **operands: Any) -> list[MicroOp]:
         """A watcher that only the sanitizer needs. Without it, the handler is not even compiled."""

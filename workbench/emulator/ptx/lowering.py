@@ -1,16 +1,17 @@
 """Lowering: turns a kernel's syntax into a program of micro-ops that the executor can run."""
 
-import functools
-import logging
+from dataclasses import replace
+from typing import Any, cast
 
 from workbench.core.architectures import Architecture, architecture_of
 from workbench.core.cxx import source_name
 from workbench.core.layouts import round_up
-from workbench.emulator.numba_internals import event
+from workbench.core.progress import Task, shown
+from workbench.emulator.linking import uncollected
 from workbench.emulator.ptx.instructions import calls, lower_instruction
 from workbench.emulator.ptx.instrument import Instrumenter
 from workbench.emulator.ptx.micro_ops import CodeLabel, Listing, assemble, in_flow_order
-from workbench.emulator.ptx.program import Program
+from workbench.emulator.ptx.program import Details, Program
 from workbench.emulator.ptx.scope import MAX_FRAME_BYTES, FunctionFrame, ProgramBuilder
 from workbench.emulator.ptx.syntax import (
     Instruction,
@@ -25,8 +26,7 @@ from workbench.emulator.ptx.variables import LoadedModule, SharedMemory
 from workbench.emulator.ptx.variants import Variant
 
 MODELLED_FEATURES = {"clusters", "wgmma"}
-
-log = logging.getLogger("workbench")
+_COLD_SECONDS = 10  # for a first kernel, when none of the handlers has been compiled
 
 
 def lower(module: LoadedModule, name: str, architecture: Architecture, variant: Variant | None = None) -> Program:
@@ -36,7 +36,7 @@ def lower(module: LoadedModule, name: str, architecture: Architecture, variant: 
         raise unmodelled(entry.line, f"sm_{module.syntax.capability}: compile for sm_80 to sm_90a")
     builder, done = ProgramBuilder(module, entry, architecture, variant is not None), 0
     builder.reach(entry)
-    with event.install_listener("numba:compile", _Notice(source_name(name))):
+    with shown(Task(f"compiling the instructions of {source_name(name)}, once", _COLD_SECONDS)), uncollected():
         while done < len(builder.frames):
             _lower_function(builder, list(builder.frames.values())[done])
             done += 1
@@ -50,8 +50,10 @@ def lower(module: LoadedModule, name: str, architecture: Architecture, variant: 
         raise unmodelled(entry.line, "functions that need over 512 KiB of local memory together, its limit")
     words, micro_ops = assemble(code)
     start, shared = builder.frames[entry].start.pc, SharedMemory(builder.shared)
-    built = builder.fixed, builder.features, builder.results, shared, frame_sizes, recursive
-    program = Program(module, entry, words, micro_ops, start, *built, builder.register_bytes)
+    built = builder.fixed, builder.features, shared, frame_sizes, recursive
+    details, bare = Details(micro_ops, builder.results), dict.fromkeys(("handler", "operands"), cast(Any, None))
+    in_python = {pc: replace(op, **bare) for pc, op in micro_ops.items() if op.in_python}
+    program = Program(module, entry, words, lambda: details, in_python, start, *built, builder.register_bytes)
     if watchers:
         program.register_bytes, program.shadow = watchers.register_bytes, watchers.shadow
         program.sites, program.stops = watchers.sites, watchers.stops
@@ -93,21 +95,3 @@ def _lower_block(builder: ProgramBuilder, frame: FunctionFrame, block: Statement
             if statement.space in ("local", "param"):
                 frame.offsets[statement] = frame.reserve(statement.size, statement.alignment)
     frame.scopes.pop()
-
-
-@functools.cache  # The notice appears once for all instances of a template.
-def _announce(kernel: str) -> None:
-    log.warning("workbench: compiling the emulator's code for the instructions of %s; it is cached.", kernel)
-
-
-class _Notice(event.Listener):  # type: ignore[misc]
-    """Tells the user why a first launch is slow, when numba starts to compile."""
-
-    def __init__(self, kernel: str) -> None:
-        self._kernel = kernel
-
-    def on_start(self, _: object) -> None:
-        _announce(self._kernel)
-
-    def on_end(self, _: object) -> None:
-        pass

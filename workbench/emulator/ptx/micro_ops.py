@@ -30,6 +30,9 @@ class Slot(int):
         slot.size = size
         return slot
 
+    def __getnewargs__(self) -> tuple[int, int]:  # type: ignore[override]
+        return int(self), self.size
+
 
 NO_REGISTER = Slot(0, 0)  # for an optional operand that is absent
 
@@ -49,7 +52,7 @@ class MicroOp:
     effects: Effects
     instruction: Instruction
     guard: int = 0  # 0, or the slot of a predicate plus one if that is negated
-    in_python: Callable[[Any], None] | None = None  # is called with a `StoppedWarp` if the handler traps
+    in_python: Callable[[Any], None] | None = None  # is called with a `StoppedWarp`; other traps are for the monitor
     site: int = 0  # the number of its source line, if it runs in Python
 
     def having(self, roles: Collection[Role]) -> list[Any]:

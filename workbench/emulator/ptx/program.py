@@ -1,7 +1,7 @@
 """A lowered kernel: its code, and what its registers and memories must hold at the start."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,16 +23,23 @@ class StopPoint(NamedTuple):
     barrier: bool
 
 
+class Details(NamedTuple):
+    """What only a fault or the debugger needs."""
+
+    micro_ops: dict[int, MicroOp]  # by pc
+    results: list[Named]
+
+
 @dataclass(eq=False)
 class Program:
     module: LoadedModule
     entry: ParsedFunction
     words: NDArray  # the code that the native loop reads
-    micro_ops: dict[int, MicroOp]  # by pc
+    details: Callable[[], Details]
+    in_python: dict[int, MicroOp]  # by pc, those that are carried out in Python, without handlers and operands
     start: int  # the first pc
     fixed: dict[Fixed, Slot]
     features: set[str]  # as in `ProgramBuilder`
-    results: list[Named]
     shared: SharedMemory
     frame_sizes: dict[ParsedFunction, int]
     recursive: bool
@@ -41,6 +48,10 @@ class Program:
     stops: Sequence[StopPoint] = ()
     shadow: int = 0  # the distance from a register to its marks, or 0 if there are no marks
     spare: dict[Any, Any] = field(default_factory=dict)  # the latest launch's resident, kept for reuse
+
+    @property
+    def micro_ops(self) -> dict[int, MicroOp]:
+        return self.details().micro_ops
 
     @functools.cached_property
     def local_bytes(self) -> int:

@@ -66,7 +66,7 @@ def _run_together(resident: Resident, warp: int, groups: dict[int, int]) -> None
         resident.lanes(s.PCS, I32)[warp, lanes] = pc + len(encode(ops[pc]))
     words = np.array(encode(merged), np.int64).astype(np.int32)
     address = int(resident.warp_addresses[warp])
-    first.handler.code.from_python(address, words.ctypes.data, registers.ctypes.data, everyone)
+    first.handler.code(address, words.ctypes.data, registers.ctypes.data, everyone)
     for own, common, lanes in results:
         own[lanes] = common[lanes]
     resident.warps["parked"][warp] &= ~everyone

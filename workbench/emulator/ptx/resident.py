@@ -97,6 +97,8 @@ class Resident:
             return SPECIAL_REGISTERS[key](self._place)
         if fixed.source == "shared":
             return self._place.rank << s.RANK_SHIFT | self.program.shared.starts[key]
+        if fixed.source == "variable":
+            return np.uint64(self.program.module.address(key))
         return np.uint64(self.program.frame_sizes[key] if fixed.source == "frame" else key)
 
     def _page_table(self) -> NDArray:

@@ -26,7 +26,7 @@ _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d{0,8})")
 class Fixed(NamedTuple):
     """A register that is filled before the launch and never written. `source` and `key` say with what."""
 
-    source: str  # "bits", "parameter", "special", "shared" or "frame"
+    source: str  # "bits", "parameter", "special", "shared", "variable" or "frame"
     key: Any
     size: int
 

@@ -56,6 +56,6 @@ class _PausedBlock:
         """The registers that a line writes, or all registers, in the order in which the program writes them."""
         return {
             result.name: self._per_thread(self._resident.lanes(result.slot, result.dtype)[self._warps])
-            for result in self._resident.program.results
+            for result in self._resident.program.details().results
             if line is None or line in (x.number for x in self._source.lines(result.instruction))
         }

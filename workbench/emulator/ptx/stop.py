@@ -13,6 +13,7 @@ from workbench.emulator.machine.addresses import LOCAL, NUMBER_SHIFT, SHARED, ho
 from workbench.emulator.machine.boxes import Copy
 from workbench.emulator.machine.faults import kernel_fault
 from workbench.emulator.machine.mbarriers import complete_bytes, phase_of
+from workbench.emulator.ptx.micro_ops import MicroOp
 from workbench.emulator.ptx.resident import Resident
 from workbench.emulator.ptx.source import SourceMap
 from workbench.emulator.ptx.space import AddressSpace, describe_unmapped
@@ -45,8 +46,17 @@ class StoppedWarp:
     def __init__(self, resident: Resident, context: LaunchContext, warp: int, pc: int, mask: int) -> None:
         self._resident, self._context, self._index = resident, context, warp
         self._warp = resident.warps[warp]
-        self.micro_op = resident.program.micro_ops[pc]
-        self.lanes = lanes_in(mask)
+        self._pc, self.lanes = pc, lanes_in(mask)
+
+    @property
+    def micro_op(self) -> MicroOp:
+        program = self._resident.program
+        return program.in_python.get(self._pc) or program.micro_ops[self._pc]
+
+    def serve(self) -> None:
+        """Does what a handler has trapped for."""
+        op = self._resident.program.in_python.get(self._pc)
+        (op.in_python if op and op.in_python else StoppedWarp.review)(self)
 
     def same_warp(self, other: "StoppedWarp") -> bool:
         return self._resident is other._resident and self._index == other._index

@@ -168,6 +168,7 @@ class ParsedModule:
     files: dict[int, str] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
     functions: dict[str, ParsedFunction] = field(default_factory=dict)
+    digest: str = ""  # of its text, if what follows from that is cached
 
     @property
     def entries(self) -> list[str]:

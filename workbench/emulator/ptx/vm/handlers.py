@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, ParamSpec
 from workbench.core.dtypes import F64
 from workbench.emulator.arithmetic.meaning import Meaning, held_as, with_arity
 from workbench.emulator.intrinsics import at, blend, hidden, scratch
-from workbench.emulator.native import Callback
+from workbench.emulator.native import callback
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.effects import Effects, Role
 
@@ -61,7 +61,7 @@ def handler_family(
         @functools.cache
         def build(*variant: Any) -> Handler:
             name = ".".join([factory.__name__, *(str(getattr(each, "name", each)) for each in variant)])
-            code = Callback(factory(*variant), name, (s.WARP, operands.record))
+            code = callback(factory(*variant), name, (s.WARP, operands.record))
             return Handler(operands, effects(*variant) if callable(effects) else effects, variant, code)
 
         DECLARED[factory.__name__] = operands

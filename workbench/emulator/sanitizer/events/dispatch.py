@@ -8,7 +8,8 @@ from numpy import uint8 as u8
 
 from workbench.core.dtypes import NDArray
 from workbench.emulator.intrinsics import at, ballot, blend, call, count_trailing_zeros, hidden, record, scratch
-from workbench.emulator.native import Callback, i64, inline, native, outlined
+from workbench.emulator.linking import Callback
+from workbench.emulator.native import callback, i64, inline, native, outlined
 from workbench.emulator.sanitizer.events import clocks, races, undefined
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.counting import count_access, operation, served_together, touch
@@ -199,7 +200,7 @@ def _event(warp: Any, what: int, a: int, b: int, c: int, d: int) -> int:
 @functools.cache
 def entry_points() -> tuple[Callback, Callback]:
     """Compiles `_access` and `_event`. Native code calls them by address, through `access` and `event`."""
-    return Callback(_access, "access", [m.WATCHED_WARP]), Callback(_event, "event", [m.WATCHED_WARP])
+    return callback(_access, "access", [m.WATCHED_WARP]), callback(_event, "event", [m.WATCHED_WARP])
 
 
 @inline

@@ -5,7 +5,7 @@ All of it is zeroed and counted, and is freed when the launch ends.
 
 from typing import Any
 
-from workbench.emulator.intrinsics import allocate, at, free
+from workbench.emulator.intrinsics import address_of, allocate, at, free
 from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.sanitizer.events import state as m
 
@@ -67,17 +67,22 @@ def _probe(table: int, size: int, key: int) -> Any:
     return at(table + 16 * index, i64)
 
 
-@outlined
+@inline
 def entry(monitor: Any, key: int) -> Any:
     """Points to a key's (key, value) pair in the hash table, and adds the key with the value 0 if it is new.
 
     The table may grow, so the pointer is valid only until the next call.
     """
+    return at(_entry_address(monitor, key), i64)
+
+
+@outlined
+def _entry_address(monitor: Any, key: int) -> Any:
     if 2 * monitor.table_count >= monitor.table_size:
         size = max(2 * monitor.table_size, 64)
         table, old = take(monitor, 16 * size), at(monitor.table, i64)
         if not table:
-            return at(monitor.spare, i64)
+            return monitor.spare
         for index in range(monitor.table_size):
             moved = _probe(table, size, old[2 * index])
             moved[0], moved[1] = old[2 * index], old[2 * index + 1]
@@ -86,7 +91,7 @@ def entry(monitor: Any, key: int) -> Any:
     found = _probe(monitor.table, monitor.table_size, key)
     monitor.table_count += i64(found[0] == 0)
     found[0] = key
-    return found
+    return address_of(found)
 
 
 @inline
