@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from workbench.emulator import native
+from workbench.emulator import linking, native
 from workbench.emulator.arithmetic import approximate
 from workbench.emulator.ptx.vm import handlers
 from workbench.emulator.ptx.watchers import accesses
@@ -40,3 +40,12 @@ def test_native_modules_use_only_the_form_of_import_that_is_followed():
             assert not any(
                 line.startswith(("import workbench", "from .")) for line in path.read_text("utf-8").split("\n")
             )
+
+
+def test_every_function_that_waits_for_its_first_call_compiles():
+    """An error in one would otherwise end the process of the first user to need it."""
+    roots = *dispatch.entry_points(), accesses.watch_access().code, *list(linking.LOADED.values())
+    due = [*{request for root in roots for request in linking.requests_of(root.name)}]
+    for request in due:
+        due += set(linking.requests_of(linking.fulfil(request).name)).difference(due)
+    assert len(due) > 20

@@ -12,6 +12,7 @@ from workbench.bench.floors import Floors
 from workbench.bench.matmul_cases import TimedMatmul
 from workbench.bench.results import Measurement
 from workbench.bench.timing import device_times, host_times
+from workbench.bench.user_launches import time_user_launches
 from workbench.core.layouts import Shape
 from workbench.gpu.device import Gpu
 from workbench.gpu.graphs import input_sets
@@ -154,3 +155,4 @@ def time_host(gpu: Gpu) -> Iterator[Measurement]:
     for case, (product, name, peer) in contests.items():
         times = host_times({"product": product, name: peer})
         yield Measurement("host time", case, times.pop("product"), times)
+    yield from time_user_launches()

@@ -51,6 +51,7 @@ class CudaSource:
     ) -> None:
         if compiler not in _COMPILERS:
             raise ValueError(f"unknown compiler {compiler!r}. Use one of {', '.join(map(repr, _COMPILERS))}.")
+        self.arguments = text, file, name, options, folder, compiler
         self.text, self.file, self._name, self._flags = text, file, name, Flags.of(options)
         self._path = str(folder / file) if folder else file  # NVRTC looks for headers beside this first.
         self._folder, self._compilers = folder or Path.cwd(), _COMPILERS[compiler]

@@ -6,8 +6,9 @@ This module holds all that we use of Triton's private names. It is imported only
 import copy
 import dataclasses
 import linecache
+import operator
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,6 +68,14 @@ class Wrapped:
             raise TypeError(f"from_triton takes a function under @triton.jit, not a {type(function).__name__}.{cure}")
         self.function = function
         self.tuner: Any = next((wrapper for wrapper in self._wrappers if isinstance(wrapper, Autotuner)), None)
+
+    @property
+    def has_callbacks(self) -> bool:
+        """Whether the wrappers run the user's code at each launch."""
+        return any(
+            isinstance(x, Heuristics) or x.early_config_prune or x.perf_model or any(y.pre_hook for y in x.configs)
+            for x in self._wrappers
+        )
 
     def pruned(self, positional: dict[str, Any], keywords: dict[str, Any]) -> list[Any]:
         """The configurations that the tuner would time; `[None]` if there is no tuner."""
@@ -129,6 +138,7 @@ class Specialised(NamedTuple):
     options: Any
     target: Any
     files: Sequence[str]
+    is_current: Callable[[], bool] | None  # a quick test that the code would still be the same, if there is one
 
     def compile(self) -> "TritonBinary":
         try:
@@ -177,7 +187,28 @@ class Binder:
         code = digest(sources.fingerprint([function, signature, constants, attributes]))
         source.hash = lambda: code
         key = digest((code, parsed, sorted(get_cache_invalidating_env_vars().items())))
-        return Specialised(key, source, parsed, self._target, list(sources.files))
+        return Specialised(key, source, parsed, self._target, list(sources.files), _watching(function, sources))
+
+
+def _watching(function: Any, sources: Sources) -> Callable[[], bool] | None:
+    if sources.readings is None:
+        return None
+    (readers, values), knobs = zip(*sources.readings.values(), strict=True), triton.knobs
+
+    def settings() -> object:
+        return knobs.runtime.debug, knobs.compilation.instrumentation_mode, get_cache_invalidating_env_vars()
+
+    before = settings()
+    return lambda: (
+        all(map(operator.is_, map(operator.call, readers), values))
+        and settings() == before
+        and not function.pre_run_hooks
+    )
+
+
+def integer_traits(value: int) -> object:
+    """All that Triton's binder asks of an integer."""
+    return value == 1, value % 16 == 0, -(2**31) <= value < 2**31, value < 2**63
 
 
 class TritonBinary(NamedTuple):

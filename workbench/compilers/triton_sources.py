@@ -9,7 +9,7 @@ import functools
 import inspect
 import marshal
 import types
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +26,8 @@ class Sources:
 
     def __init__(self) -> None:
         self.files: dict[str, None] = {}
+        # Functions that read what the code depends on, with what they gave. None if that may change in place.
+        self.readings: dict[Hashable, tuple[Callable[[], object], object]] | None = {}
         self._seen: dict[int, tuple[int, object]] = {}  # The object is kept, so that no other takes its id.
 
     def fingerprint(self, value: Any) -> Hashable:
@@ -64,15 +66,37 @@ class Sources:
         scope, names = inspect.getclosurevars(python).nonlocals if python.__closure__ else {}, _names_in(function.src)
         values = {}
         for first, *attributes in names.read:
-            value = scope.get(first, python.__globals__.get(first, _ABSENT))
+            value = self._read(dict.get, scope if first in scope else python.__globals__, first)
             if value is _ABSENT or (first in names.assigned and not _is_code(value)):
                 continue
             while attributes and not _is_code(value) and hasattr(value, attributes[0]):
-                first, value = f"{first}.{attributes[0]}", getattr(value, attributes.pop(0))
+                first, value = f"{first}.{attributes[0]}", self._read(getattr, value, attributes.pop(0))
             values[first] = value
+        self._read(getattr, function, "src")
+        if scope or not all(map(self._is_frozen, [*values.values(), python.__defaults__])):
+            self.readings = None
         place = Path(python.__code__.co_filename).name, python.__code__.co_firstlineno  # which the PTX's lines name
         options = [getattr(function, name, None) for name in ("noinline", "debug", "_repr")]
         return function.src, python.__qualname__, place, self.fingerprint([values, python.__defaults__, options])
+
+    def _read(self, get: Callable[[Any, str, object], Any], owner: Any, name: str) -> Any:
+        value = get(owner, name, _ABSENT)
+        if self.readings is not None and not (
+            isinstance(owner, types.ModuleType) and owner.__name__.startswith("triton")
+        ):
+            self.readings[id(owner), name] = functools.partial(get, owner, name, _ABSENT), value
+        return value
+
+    def _is_frozen(self, value: Any) -> bool:
+        if isinstance(value, tuple):
+            return all(map(self._is_frozen, value))
+        if type(value).__name__ == "constexpr":
+            return self._is_frozen(self._read(getattr, value, "value"))
+        return (
+            isinstance(value, int | float | str | types.ModuleType | None)
+            or _is_compiled(value)
+            or _is_tritons_own(value)
+        )
 
 
 def _is_compiled(value: Any) -> bool:

@@ -44,7 +44,7 @@ def _function(address: int, count: int) -> Any:
 
 
 LOADED: dict[str, Callback] = {}
-CALLED: set[bytes] = set()  # the requests in the code that this process has compiled, for a test to compile
+_requests: set[bytes] = set()  # that have been emitted since a function was last saved
 
 
 def load(name: str) -> Callback | None:
@@ -64,7 +64,8 @@ def compiled(name: str, function: Callable[..., Any], operands: Sequence[Any]) -
                 # branch predictor. Padding moves it to an offset that depends on its name.
                 padding = f'"patchable-function-prefix"="{zlib.crc32(name.encode()) % 256 * 16}"'
                 code = machine_code(optimised(function, operands, name, padding))
-            write_entry(native_entry(name), {"code": code})
+            write_entry(native_entry(name), {"code": code, "requests": pickle.dumps(_requests)})
+            _requests.clear()
             LOADED[name] = Callback(name, load_code(code, name))
     return LOADED[name]
 
@@ -89,7 +90,7 @@ def call_when_needed(
     Python does that in a new thread. In the caller's, a Ctrl-C would be raised inside the callback, and lost.
     """
     name, module = f"{name}_{digest([*map(str, kinds)])[:12]}", builder.module
-    CALLED.add(request := pickle.dumps((name, function, tuple(kinds))))
+    _requests.add(request := pickle.dumps((name, function, tuple(kinds))))
     if (slot := module.globals.get(f"slot.{name}")) is None:
         slot = cgutils.add_global_variable(module, _WORD, f"slot.{name}")
         slot.linkage, slot.initializer = "linkonce_odr", _WORD(0)
@@ -108,6 +109,12 @@ def _of_words(count: int) -> Any:
 
 def _call(builder: Any, symbol: str, *words: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, _of_words(len(words)), symbol), words)
+
+
+def requests_of(name: str) -> set[bytes]:
+    """The calls that were first emitted for a compiled function, so that a test can compile them ahead."""
+    members = read_entry(native_entry(name), "requests")
+    return pickle.loads(members[0]) if members else set()
 
 
 def fulfil(request: bytes) -> Callback:

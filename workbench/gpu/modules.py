@@ -1,7 +1,7 @@
 """Modules on a GPU, and the launch of one of their kernels."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from workbench.core.errors import InvalidConfig
@@ -54,14 +54,37 @@ class GpuModule:
             return int(checked(cu.cuModuleGetGlobal(self._handle, symbol.encode())))
 
     def launch(self, entry: str, geometry: Geometry, arguments: Sequence[bytes], stream: int) -> None:
-        table, function = (ctypes.c_char_p * max(len(arguments), 1))(*arguments), self.function(entry)
-        if not self._is_captured and self._context.is_capturing(stream):
+        buffers = [*map(ctypes.create_string_buffer, arguments)]
+        with self._context.entered():
+            self.launcher(entry, geometry, [*map(ctypes.addressof, buffers)], buffers)(stream)
+
+    def launcher(
+        self, entry: str, geometry: Geometry, addresses: Sequence[int], owner: object
+    ) -> Callable[[int], None]:
+        """A function that launches on a stream, with the arguments that then lie at these addresses in `owner`."""
+        cu, function = self._context.cu, self.function(entry)
+        table, config = (ctypes.c_void_p * max(len(addresses), 1))(*addresses), configuration(cu, geometry)
+        launch, table_at, latest = cu.cuLaunchKernelEx, ctypes.addressof(table), 0
+
+        def issue(stream: int, _: object = (table, owner)) -> None:
+            nonlocal latest
+            if stream != latest:
+                config.hStream = latest = stream
+            # The null stream cannot be captured. Asking without a context fails, and then counts as a maybe.
+            if stream and not self._is_captured and any(cu.cuStreamIsCapturing(stream)):
+                self._keep_if_captured(stream)
+            if launch(config, function, table_at, 0)[0]:
+                with self._context.entered():  # Another context, or none, may be current.
+                    self._raise_refusal(launch(config, function, table_at, 0))
+
+        return issue
+
+    def _keep_if_captured(self, stream: int) -> None:
+        if self._context.is_capturing(stream):
             self._context.captured.append(self)
             self._is_captured = True
-        with self._context.entered() as cu:
-            config = configuration(cu, geometry)
-            config.hStream = stream
-            returned = cu.cuLaunchKernelEx(config, function, ctypes.addressof(table), 0)
+
+    def _raise_refusal(self, returned: Any) -> None:
         if returned[0].name in _REFUSALS:
             raise InvalidConfig(f"{self._target.name} refuses this launch: {_REFUSALS[returned[0].name]}.")
         checked(returned)

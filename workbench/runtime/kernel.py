@@ -1,8 +1,11 @@
 """`Kernel`: a user's own spec, CUDA, PTX, Triton or numba-cuda kernel."""
 
+import contextlib
+import functools
 import os
+import pkgutil
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ from workbench.runtime.kernels import compiled
 from workbench.runtime.kernels.numba import Numba
 from workbench.runtime.kernels.spec import Spec
 from workbench.runtime.options import Extents, Options
+from workbench.runtime.repeats import Issued, Repeats, repeat_of
 from workbench.runtime.runs import Run
 
 Text = str | bytes | os.PathLike[str]
@@ -25,6 +29,8 @@ Text = str | bytes | os.PathLike[str]
 class Kernel:
     name: str
     _launcher: compiled.Compiled | Numba | Spec | None = None
+    _repeats: Repeats | None = None
+    _recipe: tuple[Callable[..., "Kernel"], tuple[Any, ...]]  # what makes it again
 
     @staticmethod
     @outside_graphs
@@ -65,7 +71,9 @@ class Kernel:
     @outside_graphs
     def from_ptx(ptx: Text, name: str | None = None) -> "PtxKernel":
         """From PTX text, or a Path to it. `name` is an entry's, mangled or plain."""
-        return PtxKernel(compiled.from_ptx(_read(ptx)[0], name))
+        kernel = PtxKernel(compiled.from_ptx(text := _read(ptx)[0], name))
+        kernel._recipe = Kernel.from_ptx, (text, name)
+        return kernel
 
     @staticmethod
     @outside_graphs
@@ -121,16 +129,45 @@ class Kernel:
         target: the GPU to model.
         stepper: for `debug` to pass.
         """
+        key = None
+        if (
+            self._repeats
+            and not (constants or count or stepper)
+            and trace is False
+            and blocks is None
+            and allow is None
+        ):
+            key = grid, block, shared_bytes, cluster, cooperative, backend, *map(type, args)
+            if run := self._repeats.run(key, args):
+                return run
         if self._launcher is None:
             raise TypeError("make a kernel with Kernel.from_spec, from_cuda, from_ptx, from_triton or from_numba.")
         shape = None if cluster is None else as_dim3("cluster", cluster)
         sizes = as_dim3("grid", grid), as_dim3("block", block), integer("shared_bytes", shared_bytes)
-        options = Options(backend, check, allow, count, trace, blocks, seed, budget, target, stepper)
+        learn = functools.partial(self._learn, key, args) if key else None
+        options = Options(backend, check, allow, count, trace, blocks, seed, budget, target, stepper, None, learn)
         return self._launcher.launch(Geometry(*sizes, shape, bool(cooperative)), args, constants, options)
+
+    def _learn(self, key: Hashable, args: Sequence[Any], issued: Issued, run: Run) -> None:
+        raise NotImplementedError
 
     def debug(self, *args: Any, in_block: Extents = 0, **keywords: Any) -> Debugger:
         """Takes what `launch` takes, and steps through the block `in_block` of that launch, on a CPU backend."""
         return Debugger(lambda control: self.launch(*args, stepper=control, **keywords), in_block)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A kernel that a decorator has made, and a function under `jit`, are pickled by their names."""
+        make, (function,) = self._recipe
+        python = getattr(function, "py_func", function)
+        while hasattr(python, "fn"):
+            python = python.fn
+        name = f"{python.__module__}:{getattr(python, '__qualname__', '')}"
+        with contextlib.suppress(ValueError, ImportError, AttributeError):
+            if (found := pkgutil.resolve_name(name)) is self:
+                return pkgutil.resolve_name, (name,)
+            if found is function and function is not python:
+                return _from_named, (make, name)
+        return self._recipe
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__.removesuffix('Kernel').lower()} kernel {self.name}>"
@@ -138,13 +175,13 @@ class Kernel:
 
 class SpecKernel(Kernel):
     def __init__(self, function: Callable[..., object]) -> None:
-        self._launcher = Spec(function)
+        self._launcher, self._recipe = Spec(function), (SpecKernel, (function,))
         self.name, self.function, self.__doc__ = self._launcher.name, function, function.__doc__
 
 
 class NumbaKernel(Kernel):
     def __init__(self, function: Any) -> None:
-        self._launcher = Numba(function)
+        self._launcher, self._recipe = Numba(function), (NumbaKernel, (function,))
         self.name, self.function = self._launcher.name, function
 
 
@@ -154,20 +191,36 @@ class PtxKernel(Kernel):
     def __init__(self, launcher: compiled.Compiled) -> None:
         self._launcher, self.name, self.variables = launcher, launcher.name, launcher.variables
         code, self.parameters, _ = launcher.build(H100.arch)
-        self.ptx = code.module.ptx
+        self.ptx, self._repeats = code.module.ptx, Repeats()
+
+    def _learn(self, key: Hashable, args: Sequence[Any], issued: Issued, run: Run) -> None:
+        def update_variables() -> bool:
+            self.variables.go_to(issued.code.module, issued.gpu)
+            return True
+
+        if self._repeats and self._repeats.is_wanted(key):
+            places = [*range(len(args)), *[None] * (len(issued.arguments) - len(args))]
+            self._repeats.add(key, repeat_of(issued, run, args, places, update_variables if self.variables else None))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The copy has the values that Python has assigned to the variables, and not what launches have left."""
+        return *self._recipe, self.variables.assigned
+
+    def __setstate__(self, assigned: Mapping[str, Any]) -> None:
+        self.variables.assigned.update(assigned)
 
 
 class CudaKernel(PtxKernel):
-    def __init__(self, launcher: compiled.Compiled, compiler: str) -> None:
+    def __init__(self, launcher: compiled.Compiled, source: CudaSource) -> None:
         super().__init__(launcher)
-        self.compiler = compiler
+        self.compiler, self._recipe = source.compiler, (_cuda_kernel, source.arguments)
 
 
 class TritonKernel(Kernel):
     def __init__(self, function: Any) -> None:
         from workbench.runtime.kernels.triton import Triton
 
-        self._triton = Triton(function)
+        self._triton, self._recipe = Triton(function), (TritonKernel, (function,))
         self.name, self.function = self._triton.name, self._triton.function
         self.configs = list(getattr(self._triton.wrapped.tuner, "configs", ()))
 
@@ -191,10 +244,15 @@ class TritonKernel(Kernel):
 
 def cuda_kernels(sources: Sequence[CudaSource]) -> list[CudaKernel]:
     """Kernels of one text, in one module."""
-    return [
-        CudaKernel(launcher, source.compiler)
-        for launcher, source in zip(compiled.from_cuda(sources), sources, strict=True)
-    ]
+    return [CudaKernel(launcher, source) for launcher, source in zip(compiled.from_cuda(sources), sources, strict=True)]
+
+
+def _from_named(make: Callable[[Any], Kernel], name: str) -> Kernel:
+    return make(pkgutil.resolve_name(name))
+
+
+def _cuda_kernel(*arguments: Any) -> CudaKernel:
+    return cuda_kernels([CudaSource(*arguments)])[0]
 
 
 def _cuda_source(source: Text, name: str | None, options: Sequence[str], compiler: str) -> CudaSource:

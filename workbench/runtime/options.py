@@ -2,7 +2,7 @@
 
 import numbers
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,6 +34,7 @@ class Options:
     target: Target | str = H100
     stepper: Control | None = None
     supervisor: Supervisor | None = None
+    learn: Callable[..., None] | None = None  # gets what was issued to a GPU, and its `Run`; see `repeats.py`
 
     def __post_init__(self) -> None:
         integer("seed", self.seed)

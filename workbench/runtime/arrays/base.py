@@ -161,6 +161,13 @@ class Library:
 
         return recognise
 
+    def address_reader(self, array: Any) -> Callable[[Any], int | None] | None:
+        """A quick way to the address of another dense device array of this one's type, device and alignment.
+
+        It gives None for any other array of the same class.
+        """
+        return None
+
     def current_stream(self, device: int) -> int:
         return DEFAULT_STREAM
 

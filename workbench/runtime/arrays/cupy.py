@@ -5,7 +5,7 @@ from typing import Any
 
 import cupy
 
-from workbench.core.layouts import Layout
+from workbench.core.layouts import VECTOR_BYTES, Layout
 from workbench.runtime.arrays.base import GLANCES, Array, Library, usual_strides
 
 GLANCES[cupy.ndarray] = lambda a: (a.shape, a.strides, a.dtype, a.data.device_id)
@@ -27,6 +27,16 @@ class CuPy(Library):
 
     def address_of(self, array: Any) -> int:
         return int(array.data.ptr)
+
+    def address_reader(self, array: Any) -> Callable[[Any], int | None]:
+        dtype, device = array.dtype, array.data.device_id
+
+        def address_of(other: Any) -> int | None:
+            is_alike = other.dtype == dtype and other._c_contiguous and (data := other.data).device_id == device
+            return data.ptr if is_alike and data.ptr % VECTOR_BYTES == offset else None
+
+        offset = array.data.ptr % VECTOR_BYTES
+        return address_of
 
     def current_stream(self, device: int) -> int:
         return int(cupy.cuda.get_current_stream(device).ptr)

@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 
 from workbench.core.dtypes import DType, NDArray, integer_type
 from workbench.core.errors import Unavailable
-from workbench.core.layouts import Layout
+from workbench.core.layouts import VECTOR_BYTES, Layout
 from workbench.runtime.arrays.base import GLANCES, Array, Library, usual_strides
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -143,6 +143,20 @@ class Torch(Library):
         # torch.compile's own allocator takes half the time, but it can allocate only on the current device.
         here, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
         return lambda: here(shape, strides, dtype) if current() == device else anywhere()
+
+    def address_reader(self, array: Any) -> Callable[[Any], int | None]:
+        free = [[None] * array.dim()]
+        alike = torch._C._dynamo.guards.TensorGuards(array, dynamic_dims_sizes=free, dynamic_dims_strides=free).check
+        tracked, grad_enabled, modes = array.requires_grad, torch.is_grad_enabled, torch._C._len_torch_dispatch_stack
+        offset = array.data_ptr() % VECTOR_BYTES
+
+        def address_of(other: Any) -> int | None:
+            if (tracked and grad_enabled()) or forward_ad._current_level >= 0 or modes() or not alike(other):
+                return None
+            address: int = other.data_ptr()
+            return address if address and address % VECTOR_BYTES == offset and other.is_contiguous() else None
+
+        return address_of
 
     def recogniser(self, a: Any, b: Any, out: Any, more: tuple[Any, ...]) -> Callable[..., bool]:
         tensors = [operand for operand in (a, b, out, *more) if isinstance(operand, torch.Tensor)]

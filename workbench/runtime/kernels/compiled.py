@@ -23,9 +23,10 @@ from workbench.runtime.code import Code, Module
 from workbench.runtime.kernels.variables import Variables
 from workbench.runtime.launch import launch
 from workbench.runtime.options import Options, target_of
+from workbench.runtime.repeats import Issued
 from workbench.runtime.runs import Run
 
-_KEYWORDS = [field.name for field in (*fields(Geometry), *fields(Options))]
+_KEYWORDS = [field.name for field in (*fields(Geometry), *fields(Options)) if field.name != "learn"]
 
 
 class Built(NamedTuple):
@@ -58,7 +59,10 @@ def launch_built(
     code.require_launchable(geometry, how)
     if variables is not None:
         variables.go_to(code.module, device_for(how))
-    return replace(launch(code, geometry, arguments, how, reachable), kernel=name)
+    run = replace(launch(code, geometry, arguments, how, reachable), kernel=name)
+    if options.learn and isinstance(where, Gpu):
+        options.learn(Issued(code, geometry, where, [parameter.type for parameter in parameters], arguments), run)
+    return run
 
 
 class Compiled:

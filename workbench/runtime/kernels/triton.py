@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from workbench.runtime.code import Code, Module
 from workbench.runtime.kernels.compiled import Built, launch_built
 from workbench.runtime.kernels.tuning import Rehearsal, Trial
 from workbench.runtime.options import Options, target_of
+from workbench.runtime.repeats import Issued, Repeat, Repeats, repeat_of
 from workbench.runtime.runs import Run
 
 
@@ -60,20 +61,47 @@ class Triton:
         self.function, self.name = self.wrapped.function, str(self.wrapped.function.__name__)
         self._binder = functools.cache(functools.partial(triton.Binder, self.function))
         self._variants: dict[tuple[str, int], Variant] = {}
+        self._repeats, self._names = Repeats(), self.function.arg_names
 
     def launch(self, grid: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Run:
-        names = self.function.arg_names
+        names, values = self._names, (*args, *keywords.values())
+        key = None if callable(grid) else grid, *keywords, *map(type, values)
+        if run := self._repeats.run(key, (*values, grid)):
+            return run
+        given = [*names[: len(args)], *keywords]
         ours = [name for name in keywords if name not in names and name not in triton.OPTIONS]
         own = {name.removeprefix("launch_"): keywords.pop(name) for name in ours}
         config = own.pop("config", None) if self.wrapped.tuner else None
         if not (config is None or hasattr(config, "all_kwargs")):
             raise TypeError(f"config must be a triton.Config, such as one of the kernel's configs, not {config!r}.")
-        if unknown := own.keys() - {field.name for field in fields(Options)}:
+        if unknown := own.keys() - ({field.name for field in fields(Options)} - {"learn"}):
             raise TypeError(
                 f"{min(unknown)} is no parameter of {self.name}({', '.join(names)}), no keyword of "
                 f"launch, and none of Triton's options, such as num_warps and num_stages."
             )
-        return _Launch(self, grid, args, keywords, Options(**own)).run(config)
+        launch = _Launch(self, grid, args, keywords, Options(**own))
+        if own.keys() <= {"backend", "check"}:
+            launch.learn = functools.partial(self._learn, key, given, values, grid)
+        return launch.run(config)
+
+    def _learn(
+        self,
+        key: Hashable,
+        given: Sequence[str],
+        values: Sequence[Any],
+        grid: Any,
+        prepared: "_Prepared",
+        issued: Issued,
+        run: Run,
+    ) -> None:
+        """`given` names the values. A repeat also gets the grid, after them."""
+        if not (prepared.is_current and not self.wrapped.has_callbacks and self._repeats.is_wanted(key)):
+            return
+        places = [given.index(x.name) if x.name in given else None for x in issued.arguments]
+        repeat = repeat_of(issued, run, values, places, prepared.is_current, triton.integer_traits)
+        if repeat and callable(grid):
+            repeat = _with_grid(repeat, given, prepared.values, grid(prepared.values))
+        self._repeats.add(key, repeat)
 
     def bound(self, bind: Callable[..., Any], args: Iterable[Any], keywords: dict[str, Any]) -> dict[str, Any]:
         names = self.function.arg_names
@@ -85,11 +113,21 @@ class Triton:
         bound.apply_defaults()
         return dict(bound.arguments)
 
-    def variant(self, values: dict[str, Any], options: dict[str, Any], target: Target) -> Variant:
+    def variant(
+        self, values: dict[str, Any], options: dict[str, Any], target: Target
+    ) -> tuple[Variant, Callable[[], bool] | None]:
         specialised = self._binder(target.capability).specialise(values, options)
         if (key := (specialised.key, target.capability)) not in self._variants:
             self._variants[key] = Variant(specialised.compile())
-        return self._variants[key]
+        return self._variants[key], specialised.is_current
+
+
+def _with_grid(repeat: Repeat, given: Sequence[str], values: Mapping[str, Any], extents: Any) -> Repeat:
+    """Repeats a launch only if the caller's function gives the same grid. `values` has all the parameters."""
+    others = {name: value for name, value in values.items() if name not in given}
+    return lambda values: (
+        repeat(values) if values[-1](others | dict(zip(given, values, strict=False))) == extents else None
+    )
 
 
 class _Prepared(NamedTuple):
@@ -98,6 +136,7 @@ class _Prepared(NamedTuple):
     variant: Variant
     values: dict[str, Any]  # of all parameters, as the caller's callbacks see them
     described: dict[str, Any]  # the same, with a Buffer for each array
+    is_current: Callable[[], bool] | None
 
 
 class _Launch:
@@ -105,6 +144,7 @@ class _Launch:
         self, kernel: Triton, grid: Any, args: Sequence[Any], keywords: dict[str, Any], options: Options
     ) -> None:
         self._kernel, self._grid, self._options = kernel, grid, options
+        self.learn: Callable[[_Prepared, Issued, Run], None] | None = None
         self._given = kernel.bound(kernel.function.signature.bind_partial, args, keywords)
         self._positional = dict(zip(kernel.function.arg_names, map(unwrapped, args), strict=False))
         self._keywords = {name: unwrapped(value) for name, value in keywords.items()}
@@ -123,6 +163,7 @@ class _Launch:
         is_rehearsed = options.check and not options.stepper and not isinstance(self._where, Gpu)
         rehearsal = Rehearsal(wrapped.tuner, self._arrays) if is_tuned and not is_pinned and is_rehearsed else None
         first, prepared = self._first_that_fits(configs)
+        options = replace(options, learn=functools.partial(self.learn, prepared)) if self.learn else options
         run, others = self._issue(prepared, options), configs[configs.index(first) + 1 :]
         if is_tuned and not is_pinned:
             run = replace(
@@ -148,13 +189,15 @@ class _Launch:
         if config:  # A hook may have written to an array that had to be copied.
             self._arrays = self._described()
         described = values | self._arrays
-        variant = kernel.variant(described, {name: x for name, x in keywords.items() if name in triton.OPTIONS}, target)
+        variant, is_current = kernel.variant(
+            described, {name: x for name, x in keywords.items() if name in triton.OPTIONS}, target
+        )
         geometry = replace(variant.geometry(Dim3(1)), cluster=None, cooperative=False)
         try:
             geometry.validate(target, 0, variant.code.registers_if_limiting(geometry, target))
         except InvalidConfig as error:
             raise _TooLarge(str(error)) from None
-        return _Prepared(variant, values, described)
+        return _Prepared(variant, values, described, is_current)
 
     def _geometry(self, prepared: _Prepared) -> Geometry:
         grid = self._grid(prepared.values) if callable(self._grid) else self._grid

@@ -27,13 +27,13 @@ class Variables(Mapping[str, NDArray]):
     def __init__(self, module: Module, describe: Callable[[str], tuple[Type, Shape, bool]] | None = None) -> None:
         self._module, self._describe = module, describe and functools.cache(describe)
         self._latest: Place | None = None
-        self._assigned: dict[str, NDArray] = {}
+        self.assigned: dict[str, NDArray] = {}
         self._due: dict[Place, dict[str, NDArray]] = {}
 
     def go_to(self, module: Module, device: Device) -> None:
         """Makes the module's copy on this device the current one, and gives it the assignments that it has missed."""
         self._latest = (module, device)
-        due = self._due.setdefault(self._latest, dict(self._assigned))
+        due = self._due.setdefault(self._latest, dict(self.assigned))
         for name, data in list(due.items()):
             if symbol := _symbols(module).get(name):  # Another architecture's code may lack it.
                 module.write(symbol, data, device)
@@ -79,7 +79,7 @@ class Variables(Mapping[str, NDArray]):
             raise TypeError(f"{name} is a struct, or has no source to give its type. Pass a NumPy array or scalar.")
         if given.nbytes != (size := self._size(name)):
             raise ValueError(f"{name} has {size:,} bytes, but its value has {given.nbytes:,}. Check types and padding.")
-        self._assigned[name] = data = np.frombuffer(given.tobytes(), np.uint8)
+        self.assigned[name] = data = np.frombuffer(given.tobytes(), np.uint8)
         for due in self._due.values():
             due[name] = data
 
