@@ -110,7 +110,7 @@ def _from_words(builder: Any, kind: Any, words: Any) -> Any:
         return _CONTEXT.make_tuple(builder, kind, [_from_words(builder, item, words) for item in kind])
     if isinstance(kind, types.Record | types.CPointer):
         return builder.inttoptr(next(words), _CONTEXT.get_value_type(kind))
-    return _CONTEXT.cast(builder, next(words), types.int64, kind)
+    return builder.trunc(next(words), _CONTEXT.get_value_type(kind))
 
 
 def _word_count(kind: Any) -> int:
