@@ -24,7 +24,7 @@ from workbench.emulator.machine.addresses import PARAMETERS, WORKSPACE, base_add
 from workbench.emulator.machine.memory import Region
 from workbench.emulator.ptx.program import Program
 from workbench.emulator.ptx.rendezvous import meet_across_instructions
-from workbench.emulator.ptx.resident import MAX_RESIDENT_BYTES, Resident
+from workbench.emulator.ptx.resident import Resident
 from workbench.emulator.ptx.source import SourceMap
 from workbench.emulator.ptx.space import AddressSpace, MappedRegion
 from workbench.emulator.ptx.stall import Stall
@@ -42,6 +42,7 @@ from workbench.emulator.sanitizer.watch import Lines, Observations
 BUDGET = 2**30  # the steps that one block or cluster may take; an instruction takes one or two
 FUEL = 2**21  # steps between returns to Python, which is where Ctrl-C is noticed
 _MOST_SHUFFLED = 2**26
+_MOST_WAITING_BYTES = 2**32  # for all the clusters that one host thread keeps resident
 _KEPT_BYTES = 2**24  # A resident larger than this is not kept for the next launch.
 _PYTHON_STEPS = 2_000  # A return to Python counts as this many steps, so that the budget bounds the time.
 _EAGER_BYTES = 2**14  # The sanitizer remembers reads from the start in arguments up to this size.
@@ -211,12 +212,13 @@ class Execution:
                     # A GPU starts blocks in order, and scans rely on that. The block that ran early does not count
                     # against the occupancy.
                     self._chosen[queue["next"][0] :].sort()
-                if 2 * len(residents) * residents[0].size > MAX_RESIDENT_BYTES:
+                more = min(len(residents), most - len(residents), left)
+                if (len(residents) + more) * residents[0].size > _MOST_WAITING_BYTES:
                     raise Unavailable(
                         f"{len(residents):,} blocks or clusters wait for others, but the emulator has no room for the "
                         "registers and local memory of more. Use a smaller grid."
                     )
-                residents += [self._admit(queue) for _ in range(min(len(residents), most - len(residents), left))]
+                residents += [self._admit(queue) for _ in range(more)]
             elif moved:
                 patience, seen, idle_steps = 4, set(), 0
             # Waiting blocks share one budget, or a large grid would take hours to fail.

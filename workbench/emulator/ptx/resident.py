@@ -25,7 +25,7 @@ from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.sanitizer.events.state import LANE_BYTES
 from workbench.emulator.sanitizer.monitor import Monitor
 
-MAX_RESIDENT_BYTES = 2**31  # for all of the clusters that one host thread keeps resident
+MAX_RESIDENT_BYTES = 2**31  # for one cluster
 
 Pending = Callable[[], None]
 
