@@ -21,12 +21,14 @@ class CubeOrder:
 
     name: GlobalOrder = "row_major"
     width: int = 1
+    ragged: bool = False  # whether the last band is narrower
 
     def fitted(self, counts: Dim3) -> "CubeOrder":
-        """This order, or its unswizzled form if `width` does not divide the count of tiles."""
+        """This order for these counts of tiles. A band is no wider than the matrix, and one of width 1 is no zigzag."""
         by_rows = self.name in ("row_major", "swizzle_row")
-        if self.name.startswith("swizzle") and self.width > 1 and counts[not by_rows] % self.width == 0:
-            return self
+        count = counts[not by_rows]
+        if self.name.startswith("swizzle") and (width := min(self.width, count)) > 1:
+            return CubeOrder(self.name, width, count % width != 0)
         return CubeOrder("row_major" if by_rows else "col_major")
 
     def tile(self, index: Any, x_count: Any, y_count: Any) -> tuple[Any, Any, Any]:
@@ -36,13 +38,16 @@ class CubeOrder:
             return index // y_count, index % y_count, z
         if self.name == "col_major":
             return index % x_count, index // x_count, z
-        along, across = _snake(index, y_count if self.name == "swizzle_row" else x_count, self.width)
-        return (across, along, z) if self.name == "swizzle_row" else (along, across, z)
+        if self.name == "swizzle_row":
+            return *self._snake(index, y_count, x_count)[::-1], z
+        return *self._snake(index, x_count, y_count), z
 
-
-def _snake(index: Any, length: Any, width: int) -> tuple[Any, Any]:
-    band, step, place = index // (length * width), index // width % length, index % width
-    return _turned(step, length, band % 2), band * width + _turned(place, width, step % 2)
+    def _snake(self, index: Any, length: Any, count: Any) -> tuple[Any, Any]:
+        """The position along the bands, which are `length` tiles long, and across all `count` tiles."""
+        band, within = index // (length * self.width), index % (length * self.width)
+        width = self.width - (band == count // self.width) * (self.width - count % self.width)
+        step, place = within // width, within % width
+        return _turned(step, length, band % 2), band * self.width + _turned(place, width, step % 2)
 
 
 def _turned(position: Any, length: Any, backwards: Any) -> Any:

@@ -166,11 +166,12 @@ def test_70000_batches_outgrow_the_grids_z(backend):
     assert_same_bits(plan(a, b, backend=backend), a @ b + 0)
 
 
-def test_a_swizzled_order_that_does_not_fit_falls_back(backend):
-    a, b = small_integers((3 * 32, 8), F32), small_integers((8, 5 * 32), F32)
-    plan = wb.plan_matmul(a, b, blueprint=wb.Blueprint(cube_count="flattened", global_order="swizzle_row"))
-    assert "in row_major order" in str(plan)
-    assert_same_bits(plan(a, b, out=np.full((96, 160), np.nan, F32), backend=backend), a @ b + 0)
+@pytest.mark.parametrize("order", ["swizzle_row", "swizzle_col"])
+def test_a_swizzled_order_ends_with_a_ragged_band(backend, order):
+    a, b = small_integers((7 * 32, 8), F32), small_integers((8, 5 * 32), F32)
+    plan = wb.plan_matmul(a, b, blueprint=wb.Blueprint(cube_count="flattened", global_order=order))
+    assert f"in {order} order" in str(plan)
+    assert_same_bits(plan(a, b, out=np.full((224, 160), np.nan, F32), backend=backend), a @ b + 0)
 
 
 @pytest.mark.parametrize("stride", [2**31, 2**32])

@@ -27,10 +27,15 @@ struct Problem {
     constexpr bool SWIZZLES = Order::name == SWIZZLE_ROW || Order::name == SWIZZLE_COL;
     const Count area = cubes[0] * cubes[1], length = cubes[BY_ROWS], width = Order::width;
     const Count z = area > 1 ? quotient(index, area, reciprocals[2]) : index;
-    const Count steps = (index - z * area) / width, place = (index - z * area) % width;
-    const Count band = length > 1 ? quotient(steps, length, reciprocals[BY_ROWS]) : steps, step = steps - band * length;
+    const Count steps = (index - z * area) / width;
+    const Count band = length > 1 ? quotient(steps, length, reciprocals[BY_ROWS]) : steps;
+    Count wide = width, step = steps - band * length, place = (index - z * area) % width;
+    if (Order::ragged && band == cubes[!BY_ROWS] / width) {  // the last band is narrower
+      const Count within = step * width + place;
+      wide = cubes[!BY_ROWS] % width, step = within / wide, place = within % wide;
+    }
     const Count along = SWIZZLES && band % 2 ? length - 1 - step : step;
-    const Count across = band * width + (step % 2 ? width - 1 - place : place);
+    const Count across = band * width + (step % 2 ? wide - 1 - place : place);
     return BY_ROWS ? Cube<Count>{across, along, z} : Cube<Count>{along, across, z};
   }
 };
