@@ -21,6 +21,19 @@ def test_golden_tiled_layout(case):
     np.testing.assert_array_equal(layout.to_source(*points[:3]), points[3:])
 
 
+@pytest.mark.parametrize(
+    ("place", "message"),
+    [
+        ((2, 0, 0), "tile_row is 2"),
+        ((0, -1, 0), "tile_column is -1"),
+        ((1, 2, np.arange(33)), "position is 32.* to 31"),
+    ],
+)
+def test_a_position_outside_a_layout_is_refused(place, message):
+    with pytest.raises(ValueError, match=message):
+        wb.TiledLayout((4, 8), (2, 3)).to_source(*place)
+
+
 @pytest.mark.parametrize("case", LOADS["cases"], ids=lambda case: case["loader"])
 def test_golden_loaders(case):
     loader, vector, units = case["loader"].split("_")[1], case["vector"], 32 * case["planes"]

@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 from typing import Literal
 
-_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 FaultKind = Literal[
     "out_of_bounds",
@@ -90,5 +90,5 @@ class CompileWarning(UserWarning):
 def warn(warning: Warning) -> None:
     """Attributes the warning to the nearest caller outside this package."""
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    own = sum(1 for _ in itertools.takewhile(lambda file: file.startswith(_PACKAGE), files))
+    own = sum(1 for _ in itertools.takewhile(lambda file: file.startswith(PACKAGE), files))
     warnings.warn(warning, stacklevel=1 + own)

@@ -75,7 +75,15 @@ class TiledLayout:
         return along_k.get(self.ident, (rows, columns)), self.tile_elements
 
     def to_source(self, tile_row: Any, tile_column: Any, position: Any) -> tuple[Any, Any]:
-        """The (row, column) in the matrix of a position in a tile. Nothing is checked against bounds."""
+        """The (row, column) in the matrix of a position in a tile."""
+        tiles, elements = self.shape()
+        given = {"tile_row": tile_row, "tile_column": tile_column, "position": position}
+        for (name, values), count in zip(given.items(), (*tiles, elements), strict=True):
+            if len(outside := np.extract(np.less(values, 0) | np.greater_equal(values, count), values)):
+                raise ValueError(f"{name} is {outside[0]}, but in this layout it runs from 0 to {count - 1}.")
+        return self._element(tile_row, tile_column, position)
+
+    def _element(self, tile_row: Any, tile_column: Any, position: Any) -> tuple[Any, Any]:
         line, along = position // self.run, position % self.run
         row, column = (line, along) if self.layout == "row_major" else (along, line)
         return tile_row * self.tile[0] + row, tile_column * self.tile[1] + column
@@ -140,7 +148,7 @@ class StageLayout(TiledLayout):
 
     def source(self, offset: Any) -> tuple[Any, Any]:
         """The (row, column) that belongs at an offset, before the swizzle."""
-        return self.to_source(*self.tile_at(offset // self.tile_elements), offset % self.tile_elements)
+        return self._element(*self.tile_at(offset // self.tile_elements), offset % self.tile_elements)
 
     def swizzled(self, offset: Any) -> Any:
         return swizzled(offset * self.itemsize, self.swizzle) // self.itemsize

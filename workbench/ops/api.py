@@ -6,6 +6,7 @@ from typing import Any
 from workbench.core.launch import Launch
 from workbench.core.layouts import Layout, Scalar
 from workbench.core.targets import Target
+from workbench.core.tracebacks import SELF_EXPLANATORY, hide_frames, hiding_frames
 from workbench.ops import eager
 from workbench.ops.calls import inspect_call
 from workbench.ops.eager import target_for
@@ -24,7 +25,7 @@ from workbench.runtime.graph_breaks import is_compiling, outside_graphs
 from workbench.runtime.options import Extents, Options
 from workbench.runtime.runs import Run
 
-_replays = Replays()
+_replays = Replays()  # Its callers hide frames themselves, since a decorator would add to the time of a replay.
 
 
 class Plan:
@@ -63,8 +64,13 @@ class Plan:
             and (result := latest[1](a, b, out, more)) is not None
         ):
             return result
-        return self._replays.call(backend, a, b, out, more, self._call_in_full, check)
+        try:
+            return self._replays.call(backend, a, b, out, more, self._call_in_full, check)
+        except SELF_EXPLANATORY as error:
+            hide_frames(error)
+            raise
 
+    @hiding_frames
     @outside_graphs
     def inspect(
         self,
@@ -150,7 +156,11 @@ def matmul(
     more = () if bias is None else (bias,)
     if is_compiling():
         return _in_graph("matmul", a, b, out, more, options, check)
-    return _replays.call(options, a, b, out, more, _matmul, check)
+    try:
+        return _replays.call(options, a, b, out, more, _matmul, check)
+    except SELF_EXPLANATORY as error:
+        hide_frames(error)
+        raise
 
 
 def algorithms() -> tuple[str, ...]:
@@ -182,7 +192,11 @@ def gemv_ordered(
     options = (width, warps, algorithm, backend)
     if is_compiling():
         return _in_graph("gemv_ordered", x, w, out, (), options, check)
-    return _replays.call(options, x, w, out, (), _gemv, check)
+    try:
+        return _replays.call(options, x, w, out, (), _gemv, check)
+    except SELF_EXPLANATORY as error:
+        hide_frames(error)
+        raise
 
 
 def powi(
@@ -203,9 +217,14 @@ def powi(
     options = ("powi", precise, backend)
     if is_compiling():
         return _in_graph("powi", x, exponent, out, (), options, check)
-    return _replays.call(options, x, exponent, out, (), _powi, check)
+    try:
+        return _replays.call(options, x, exponent, out, (), _powi, check)
+    except SELF_EXPLANATORY as error:
+        hide_frames(error)
+        raise
 
 
+@hiding_frames
 @outside_graphs
 def plan_matmul(
     a: Any,
@@ -227,6 +246,7 @@ def plan_matmul(
     return Plan(chosen, layouts, target, bias, explain(chosen, None if blueprint else algorithm, request))
 
 
+@hiding_frames
 @outside_graphs
 def plan_gemv(
     x: Any,
@@ -249,6 +269,7 @@ def plan_gemv(
     )
 
 
+@hiding_frames
 @outside_graphs
 def plan_powi(x: Any, exponent: Any, *, precise: bool = True, target: Target | str | None = None) -> Plan:
     """The plan of `powi`. One made for a scalar exponent takes any other scalar."""

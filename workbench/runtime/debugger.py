@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from workbench.core.dtypes import NDArray
+from workbench.core.tracebacks import hiding_frames
 from workbench.emulator.sanitizer.watch import Lines, Paused
 from workbench.runtime.runs import Run
 
@@ -71,6 +72,7 @@ class Debugger:
         self._paused: Paused | None = None
         self._run: Run | None = None
 
+    @hiding_frames
     def to_line(self, line: int, file: str | None = None) -> bool:
         """Runs until the block is about to start this line of the kernel's file, or of one that ends in `file`."""
         line, control = operator.index(line), self._control
@@ -79,14 +81,17 @@ class Debugger:
             f"line {line} of {file or 'the kernel'}",
         )
 
+    @hiding_frames
     def to_barrier(self) -> bool:
         """Runs until the block has come to a barrier."""
         return self._go(lambda _, barrier: barrier)
 
+    @hiding_frames
     def step(self) -> bool:
         """Runs until the block is about to start any line."""
         return self._go(lambda lines, _: bool(lines))
 
+    @hiding_frames
     def finish(self) -> Run:
         while self._go(lambda *_: False):
             pass
@@ -130,6 +135,11 @@ class Debugger:
         return self._stopped.lines[0].number
 
     @property
+    def file(self) -> str:
+        """The file that `line` counts in. It is "PTX" for an instruction that has no source line."""
+        return self._stopped.lines[0].file
+
+    @property
     def active(self) -> NDArray:
         """For each thread of the block: whether it has stopped here."""
         return self._stopped.active
@@ -165,6 +175,8 @@ class Debugger:
         if self._paused is None:
             return f"<a launch that {'has ended' if self._run or not self._abandon.alive else 'has yet to start'}>"
         heading = f"block {self._control.in_block} has stopped, with {self.active.sum()} of {self.active.size} threads"
+        if self.file == "PTX":
+            heading += f", at line {self.line} of the PTX: this instruction has no source line"
         return "\n".join([heading, *map(str, self._paused.lines)])
 
 

@@ -10,6 +10,7 @@ from workbench.compilers.cuda import CudaSource
 from workbench.core.checks import integer
 from workbench.core.launch import Geometry, as_dim3
 from workbench.core.targets import H100, Target
+from workbench.core.tracebacks import hiding_frames
 from workbench.runtime.backends import Backend
 from workbench.runtime.debugger import Control, Debugger
 from workbench.runtime.graph_breaks import outside_graphs
@@ -27,12 +28,14 @@ class Kernel:
     _launcher: compiled.Compiled | Numba | Spec | None = None
 
     @staticmethod
+    @hiding_frames
     @outside_graphs
     def from_spec(function: Callable[..., object]) -> "Kernel":
         """From a function of `(w, *arguments, **constants)`, written with `workbench.emulator.lanes`."""
         return SpecKernel(function)
 
     @staticmethod
+    @hiding_frames
     @outside_graphs
     def from_cuda(
         source: Text, name: str | None = None, *, options: Sequence[str] = (), compiler: str = "auto"
@@ -46,6 +49,7 @@ class Kernel:
         return cuda_kernels([_cuda_source(source, name, options, compiler)])[0]
 
     @staticmethod
+    @hiding_frames
     @outside_graphs
     def all_from_cuda(
         source: Text, names: Sequence[str], *, options: Sequence[str] = (), compiler: str = "auto"
@@ -56,24 +60,28 @@ class Kernel:
         return cuda_kernels([_cuda_source(source, name, options, compiler) for name in names])
 
     @staticmethod
+    @hiding_frames
     @outside_graphs
     def names_in(source: Text, *, options: Sequence[str] = (), compiler: str = "auto") -> list[str]:
         """The kernels of a CUDA source, as `from_cuda` takes them. A template without an instance is "gemv<...>"."""
         return _cuda_source(source, None, options, compiler).kernels()
 
     @staticmethod
+    @hiding_frames
     @outside_graphs
     def from_ptx(ptx: Text, name: str | None = None) -> "PtxKernel":
         """From PTX text, or a Path to it. `name` is an entry's, mangled or plain."""
         return PtxKernel(compiled.from_ptx(_read(ptx)[0], name))
 
     @staticmethod
+    @hiding_frames
     @outside_graphs
     def from_triton(jit_function: Any) -> "TritonKernel":
         """From a `@triton.jit` or `@gluon.jit` function, also under `autotune` and `heuristics`."""
         return TritonKernel(jit_function)
 
     @staticmethod
+    @hiding_frames
     @outside_graphs
     def from_numba(jit_function: Any) -> "Kernel":
         """From a `@numba.cuda.jit` function."""
@@ -87,6 +95,7 @@ class Kernel:
         """A launch's keywords, with those that name parameters in the parameters' order."""
         return dict(keywords)
 
+    @hiding_frames
     @outside_graphs
     def launch(
         self,
@@ -158,9 +167,9 @@ class PtxKernel(Kernel):
 
 
 class CudaKernel(PtxKernel):
-    def __init__(self, launcher: compiled.Compiled, compiler: str) -> None:
+    def __init__(self, launcher: compiled.Compiled, source: CudaSource) -> None:
         super().__init__(launcher)
-        self.compiler = compiler
+        self.source, self.compiler = source, source.compiler
 
 
 class TritonKernel(Kernel):
@@ -171,6 +180,7 @@ class TritonKernel(Kernel):
         self.name, self.function = self._triton.name, self._triton.function
         self.configs = list(getattr(self._triton.wrapped.tuner, "configs", ()))
 
+    @hiding_frames
     @outside_graphs
     def launch(self, grid: Any, *args: Any, **keywords: Any) -> Run:
         """Takes the constexprs, Triton's options such as num_warps, and the keywords of a CUDA kernel's launch.
@@ -191,10 +201,7 @@ class TritonKernel(Kernel):
 
 def cuda_kernels(sources: Sequence[CudaSource]) -> list[CudaKernel]:
     """Kernels of one text, in one module."""
-    return [
-        CudaKernel(launcher, source.compiler)
-        for launcher, source in zip(compiled.from_cuda(sources), sources, strict=True)
-    ]
+    return [CudaKernel(launcher, source) for launcher, source in zip(compiled.from_cuda(sources), sources, strict=True)]
 
 
 def _cuda_source(source: Text, name: str | None, options: Sequence[str], compiler: str) -> CudaSource:

@@ -11,6 +11,8 @@ import numpy as np
 from workbench.compilers.binary import Source
 from workbench.compilers.nvrtc import compile_kernel
 from workbench.compilers.shipped import KERNELS, shipped_source
+from workbench.core.configs.layered import LayeredConfig
+from workbench.core.errors import KernelFault
 from workbench.core.launch import Launch, Mapped, Operand, Schedule
 from workbench.core.layouts import Layout, Scalar
 from workbench.core.signature import Buffer, Bytes
@@ -89,7 +91,12 @@ def _run_on_spec(planned: Launch, buffers: Sequence[Buffer], how: Emulation) -> 
     from workbench.emulator.kernels import shipped_kernel
 
     args = [_resolved(arg, buffers) for arg in planned.args]
-    return launch_on_spec(shipped_kernel(planned.kernel), planned.geometry, args, planned.constants, how)
+    try:
+        return launch_on_spec(shipped_kernel(planned.kernel), planned.geometry, args, planned.constants, how)
+    except KernelFault as fault:
+        if isinstance(config := planned.constants.get("C"), LayeredConfig) and (parts := config.own_parts()):
+            raise fault.adding(" ".join(parts)).with_traceback(fault.__traceback__) from None
+        raise
 
 
 def _run_compiled(planned: Launch, buffers: Sequence[Buffer], where: Gpu | Emulation) -> Run:

@@ -79,6 +79,16 @@ class InputConfig(Side):
     def slot(self, unit: Any, task: Any) -> Any:
         return (self.loader if callable(self.loader) else LOADERS[self.loader])(unit, task, self.units, self.slots)
 
+    def flaw(self) -> str:
+        """The first way in which the loader fails to fill each slot once, or nothing."""
+        slots = np.broadcast_to(self.slot(*np.indices((self.units, self.tasks))), (self.units, self.tasks))
+        if slots.min() < 0:
+            return f"gives the slot {slots.min()}"
+        counts = np.bincount(slots[slots < self.slots], minlength=self.slots)
+        wrong = int(np.argmax(counts != 1))
+        flaws = {0: f"never fills slot {wrong} of {self.slots}", 1: ""}
+        return flaws.get(counts[wrong], f"fills slot {wrong} of {self.slots} {counts[wrong]} times")
+
     @property
     def in_step(self) -> bool:
         """Whether a task's offset from the first task is the same in every thread, so that one address serves all."""
@@ -133,6 +143,17 @@ class LayeredConfig(MatmulConfig):
     def check_k(self) -> bool:
         return self.lhs.check_along if self.lhs.k_major else self.lhs.check_lines
 
+    def own_parts(self) -> list[str]:
+        """A sentence on each part that is the user's Python."""
+        parts: dict[str, tuple[object, str]] = {"tile": (self.tile, "")}
+        for side in (self.lhs, self.rhs):
+            parts |= {f"{side.name}_loader": (side.loader, side.flaw()), f"{side.name}_order": (side.stage.order, "")}
+        return [
+            f"Your {field}, {name_of(part)}, {flaw or 'is part of this kernel'}."
+            for field, (part, flaw) in parts.items()
+            if callable(part)
+        ]
+
     def __str__(self) -> str:
         def reading(side: InputConfig) -> str:
             return f"{'async ' * side.asynchronous}{name_of(side.loader)} {side.access} x {short_name(side.dtype)}"
@@ -143,5 +164,5 @@ class LayeredConfig(MatmulConfig):
             f"{'x'.join(map(str, self.block_tile))} by {name_of(self.tile)} in {short_name(self.accumulator)}; "
             f"lhs {reading(self.lhs)}, rhs {reading(self.rhs)}, out {self.out.access} x {short_name(self.out.dtype)}; "
             f"checks {', '.join(axis for axis in checked if checked[axis]) or 'no bounds'}; "
-            f"{self.cube_count} cubes{order}; {short_name(self.index)} index"
+            f"{self.cube_count} grid{order}; {short_name(self.index)} index"
         )

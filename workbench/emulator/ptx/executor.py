@@ -85,6 +85,7 @@ class Execution:
         self._stops: dict[Resident, Stops] = {}
         # The monitor knows these residents' memory, so it must not be freed and reused.
         self._watched: list[Resident] = []
+        self._running: list[Resident] = []
 
     def run(self) -> Observations:
         context, source, sites = self._context, self._context.source, self._program.sites
@@ -99,6 +100,10 @@ class Execution:
             agents, words = Agents(self._geometry, self._count, self._chosen), TRITON if source.triton else CUDA
             seen = observe(self._run, self._watch, agents, context.space.regions, lines_of, words, _EAGER_BYTES)
             return seen._replace(in_any_order=False) if "seats" in self._program.features else seen
+        except KeyboardInterrupt as interrupt:
+            if place := Stall(self._running, context).place():
+                interrupt.add_note(f"The kernel was interrupted {place}")
+            raise
         finally:
             context.space.note_writes()
 
@@ -108,7 +113,7 @@ class Execution:
         return self._geometry.resident_clusters(self._target, self._program.shared.static_bytes, self._registers())
 
     def _run(self, monitor: Monitor | None) -> None:
-        self._context.monitor, self._context.prints = monitor, 0
+        self._context.monitor, self._context.prints, self._running = monitor, 0, []
         if monitor:
             monitor.know_sites(len(self._program.sites))
         queue = self._queue(0, self._count)
@@ -160,9 +165,11 @@ class Execution:
             self._watched.append(resident)
         if self._watch.stepper:
             self._stops[resident] = Stops(self._watch.stepper, self._context.source, resident)
+        self._running.append(resident)
         return resident
 
     def _retire(self, resident: Resident) -> None:
+        self._running.remove(resident)
         if resident.size <= _KEPT_BYTES:
             self._program.spare = {(self._geometry, self._target): resident}
 

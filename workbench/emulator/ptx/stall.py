@@ -38,6 +38,14 @@ class Stall:
     def _culprit(self) -> StoppedWarp:
         return next(self._stops("running"), self._groups[0][0])
 
+    def place(self) -> str | None:
+        """Where a thread that has not exited is, if there is one."""
+        if not self._groups:
+            return None
+        fault = self._culprit.fault("budget", "", self._culprit.lanes[0])
+        lines = self._culprit.source_lines(self._culprit.micro_op.instruction)
+        return "\n".join([f"in block {fault.block}, thread {fault.thread}:", *map(str, lines)])
+
     def over_budget(self, budget: int) -> KernelFault:
         what = f"this block has run {budget:,} steps and is still here. If it does end, pass a larger budget=."
         return self._culprit.fault("budget", what, self._culprit.lanes[0])
