@@ -26,7 +26,7 @@ from tests.test_docs import python_of
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 EXTRAS = PROJECT["optional-dependencies"]
 UV = [sys.executable, "-m", "uv", "--no-config"]  # our own pins are not for users
-COPY_NOTEBOOKS = "import pathlib, workbench.lab; workbench.viz.lab.copy_notebooks(pathlib.Path())"
+COPY_NOTEBOOKS = "import pathlib, workbench.lab; workbench.lab.copy_notebooks(pathlib.Path())"
 BESIDE_TORCH = """
 import torch, cuda.core, workbench as wb
 ones = torch.ones(8, 8, dtype=torch.bfloat16)

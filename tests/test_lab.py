@@ -31,7 +31,7 @@ def test_lab_works_on_copies_and_keeps_edits(start, tmp_path):
     command = start("--port=9000")
     folder = tmp_path / "workbench-notebooks"
     assert {f"--ServerApp.root_dir={folder}", "--port=9000"} < set(command)
-    assert sorted(path.name for path in folder.iterdir()) == sorted(path.name for path in lab.NOTEBOOKS.glob("*.ipynb"))
+    assert {path.name for path in folder.iterdir()} == {path.name for path in lab.NOTEBOOKS.glob("[!.]*.*")}
 
     (folder / "tour.ipynb").write_text("mine")
     (folder / "powi.ipynb").unlink()

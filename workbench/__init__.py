@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from workbench import viz as viz
     from workbench.dropin.programs.library import Library
     from workbench.ops.tuner import tune
-    from workbench.viz.explorer import explore
+    from workbench.viz.kernel_explorer import explore_kernel
+    from workbench.viz.matmul_explorer import explore
 
 __all__ = [
     "Blueprint",
@@ -58,6 +59,7 @@ __all__ = [
     "algorithms",
     "emulate",
     "explore",
+    "explore_kernel",
     "gemv_ordered",
     "lhs_fragment",
     "matmul",
@@ -70,14 +72,18 @@ __all__ = [
 ]
 
 
+_LAZY = {
+    "tune": "ops.tuner",
+    "Library": "dropin.programs.library",
+    "explore": "viz.matmul_explorer",
+    "explore_kernel": "viz.kernel_explorer",
+}
+
+
 def __getattr__(name: str) -> Any:
     """These load numba, matplotlib, rich or hypothesis, so they wait until they are asked for."""
-    if name == "tune":
-        return importlib.import_module("workbench.ops.tuner").tune
-    if name == "Library":
-        return importlib.import_module("workbench.dropin.programs.library").Library
-    if name == "explore":
-        return importlib.import_module("workbench.viz.explorer").explore
+    if name in _LAZY:
+        return getattr(importlib.import_module(f"workbench.{_LAZY[name]}"), name)
     if name in ("testing", "viz"):
         return importlib.import_module(f"workbench.{name}")
     raise AttributeError(f"module 'workbench' has no attribute {name!r}")
@@ -92,6 +98,12 @@ def _as_html(thing: object) -> str:
     return str(importlib.import_module("workbench.viz.display").html_of(thing))
 
 
-# Notebooks draw these through `viz`, which loads when the first one is shown.
-for _shown in (Blueprint, Debugger, KernelFault, Plan, Run, TiledLayout):
-    _shown._repr_html_ = _as_html  # type: ignore[union-attr]
+def _display(thing: object) -> None:
+    importlib.import_module("workbench.viz.display").page_of(thing).show()
+
+
+# Notebooks draw these through `viz`, which loads when the first one is shown. Text with a picture takes two outputs.
+for _tabled in (Blueprint, KernelFault, Run):
+    _tabled._repr_html_ = _as_html  # type: ignore[union-attr]
+for _pictured in (Debugger, Plan, TiledLayout):
+    _pictured._ipython_display_ = _display  # type: ignore[union-attr]

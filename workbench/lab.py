@@ -14,11 +14,12 @@ TOUR = "tour.ipynb"
 
 
 def copy_notebooks(folder: Path) -> list[str]:
-    """Copies the notebooks that the folder lacks, and returns their names. An existing file is never touched."""
+    """Copies the notebooks and their sources, and returns the names. An existing file is never touched."""
     if folder.resolve() == NOTEBOOKS.resolve():
         raise FileExistsError("it holds the originals")
     folder.mkdir(parents=True, exist_ok=True)
-    missing = [path for path in sorted(NOTEBOOKS.glob("*.ipynb")) if not os.path.lexists(folder / path.name)]
+    files = sorted(path for path in NOTEBOOKS.iterdir() if path.suffix in (".ipynb", ".py", ".cuh"))
+    missing = [path for path in files if not os.path.lexists(folder / path.name)]
     for path in missing:
         with (folder / path.name).open("xb") as copy:
             copy.write(path.read_bytes())

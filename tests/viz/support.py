@@ -31,6 +31,20 @@ def words(ax):
     return "\n".join([ax.get_title("left"), *(text.get_text().replace("\n", " ") for text in ax.texts)])
 
 
+def tips(page):
+    """The text for each patch that the pointer can be on."""
+    return [patch[-1] for panel in page.picture.maps for patch in panel["patches"]]
+
+
+def click(explorer, label):
+    def buttons(widget):
+        yield from [widget] * (getattr(widget, "description", "") == label)
+        for child in getattr(widget, "children", ()):
+            yield from buttons(child)
+
+    next(buttons(explorer.widget)).click()
+
+
 def drawn_boxes(ax):
     """The (left, top, width, height, label) of each labelled rectangle."""
     return [

@@ -1,48 +1,57 @@
+import json
 import re
 
 import numpy as np
 import pytest
-from IPython.core.formatters import DisplayFormatter
-from IPython.core.interactiveshell import InteractiveShell
+from IPython.display import display
 
 import workbench as wb
-from pytest_workbench import require
-from tests.viz.support import operands, transpose, transposed
+from tests.viz.support import operands, tips, transpose, transposed
 from workbench import viz
 
 MARKUP = "<script>&"
+KEPT_BY_AN_EXPORT = {"div", "pre", "b", "table", "tr", "td"}
 
 
-def shown(thing):
-    data, _ = DisplayFormatter().format(thing)
-    assert data["text/plain"] == repr(thing)
-    return data["text/html"]
+@pytest.fixture
+def shown(published):
+    def show(thing):
+        """The HTML of its outputs, with a word for each picture."""
+        before = len(published)
+        display(thing)
+        outputs = list(published)[before:]
+        assert outputs[0]["text/plain"] == repr(thing)
+        assert set(re.findall(r"<(\w+)", "".join(x.get("text/html", "") for x in outputs))) <= KEPT_BY_AN_EXPORT
+        return "".join(x.get("text/html", "PICTURE" * ("image/png" in x)) for x in outputs)
+
+    return show
 
 
-def test_objects_show_themselves():
+def test_objects_show_themselves(shown):
     a, b = operands(64, 64, 64, "f4")
     for thing in (
         wb.TiledLayout((2, 2), (2, 2)),
         wb.StageLayout((8, 8), (1, 2), itemsize=2),
         wb.plan_matmul(a, b, algorithm="simple_unit"),
+        viz.hover(transposed(), "tile"),
     ):
-        assert "<img" in shown(thing)
+        assert "PICTURE" in shown(thing)
     for plan in (wb.plan_gemv(a, b), wb.plan_powi(a, 2), wb.plan_matmul(a[:0], b), wb.plan_matmul(a[:, :0], b[:0])):
         assert plan.operation.operation in shown(plan)
-    assert re.search(r'stages</td><td[^>]*bold">3<', shown(wb.Blueprint(stages=3)))
-    assert re.search(r"background-color[^>]*>992<", shown(transposed()))
+    assert re.search(r"stages</td><td[^>]*><b>3<", shown(wb.Blueprint(stages=3)))
+    assert re.search(r"<b>conflicts</b>.*background-color[^>]*>992<", shown(transposed()))
     assert "<table" not in shown(transposed(count=False, trace=False))
 
 
-def test_a_debugger_shows_where_it_is():
+def test_a_debugger_shows_where_it_is(shown):
     with transpose.debug(1, 1000, *np.zeros((2, 32, 32), "f4"), PITCH=32) as debugger:
         assert "yet to start" in shown(debugger)
         debugger.to_barrier()
         assert "w.sync()" in shown(debugger)
-        assert "<img" in shown(debugger)
+        assert "PICTURE" in shown(debugger)
 
 
-def test_source_and_names_are_escaped():
+def test_source_and_names_are_escaped(shown):
     def kernel(w, x):
         x[w.lane] = len("<script>&")
 
@@ -56,48 +65,22 @@ def test_source_and_names_are_escaped():
 
 
 def test_hovering_names_the_traces_thread():
-    html = shown(viz.hover(transposed(), "tile", "y", warp=3, op="store"))
-    assert len(re.findall("<i ", html)) == 64
-    assert re.search(r'<i class="t101"[^>]*data-tip="tile\[3, 5\]: warp 3, lane 5"', html)
-    assert ".wb-picture:has(.t101:hover) .t101" in html
+    page = viz.hover(transposed(), "tile", "y", warp=3, op="store")
+    assert len(tips(page)) == 64
+    assert [3, 5, 1, 1, 101, "tile[3, 5]: warp 3, lane 5"] in page.picture.maps[0]["patches"]
+    left, right = (panel["box"] for panel in page.picture.maps)
+    assert 0 < left[0] < left[0] + left[2] < 0.5 < right[0] < right[0] + right[2] < 1
 
 
-@pytest.fixture
-def shell(tmp_path):
-    require("ptx")
-    shell = InteractiveShell.instance(ipython_dir=str(tmp_path))
-    shell.run_cell("%load_ext workbench").raise_error()
-    yield shell
-    InteractiveShell.clear_instance()
+def test_every_element_of_a_large_map_has_its_tip_and_names_stay_text():
+    @wb.Kernel.from_spec
+    def fill(w, x):
+        for start in range(0, 8192, 1024):
+            x[start + w.position] = 1
 
-
-@pytest.mark.parametrize("options", ["-DSTART=5", "-D START=5 -I include"])
-def test_a_cuda_cell_defines_its_kernels(shell, options):
-    cell = """ "twice=scale<int, 2>"
-    namespace own { __global__ void lambda(int* x) { x[threadIdx.x] = START; } }
-    template <class T, int N> __global__ void scale(T* x) {
-      x[threadIdx.x] *= N;
-    }"""
-    shell.run_cell(f"%%cuda {options}{cell}").raise_error()
-    x = np.zeros(4, "i4")
-    shell.user_ns["lambda_"].launch(1, 4, x)
-    shell.user_ns["twice"].launch(1, 4, x)
-    assert x.tolist() == [10] * 4
-    with pytest.raises(wb.KernelFault, match=r"x\[threadIdx.x\] \*= N") as caught:
-        shell.user_ns["twice"].launch(1, 5, x)
-    assert caught.value.lines == (4,)
-
-
-@pytest.mark.parametrize(
-    ("cell", "message"),
-    [
-        ("%%cuda\n__global__ void k() {\n  missing = 1;\n}", r'cell\.cu\(3\): error: identifier "missing"'),
-        ("%%cuda\nint x;", "no kernel"),
-        ("%%cuda\ntemplate <int N> __global__ void k() {}", "Name an instance"),
-        ("%%cuda fast\n__global__ void k() {}", "not 'fast'"),
-    ],
-)
-def test_a_cuda_cells_errors_have_its_lines_and_no_traceback(shell, capsys, cell, message):
-    assert isinstance(shell.run_cell(cell).error_in_exec, wb.CompileError)
-    assert re.search(message, printed := capsys.readouterr().out)
-    assert "Traceback" not in printed
+    page = viz.hover(fill.launch(1, 1024, np.zeros((64, 128), "f4"), trace=True), "x")
+    assert (len(tips(page)), tips(page)[-1]) == (8192, "x[63, 127]: warp 31, lane 31")
+    page.picture.maps[0]["patches"][0][-1] = "</script>"
+    script = page.outputs()[-1].data["application/javascript"]
+    assert "</script>" not in script
+    assert json.loads(script.rpartition("(element, ")[2].removesuffix(");")) == page.picture.maps

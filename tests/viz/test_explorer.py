@@ -2,28 +2,44 @@ import dataclasses
 import html
 import re
 import socket
-import tracemalloc
 
 import pytest
+from IPython.display import display
 
 import workbench as wb
+from tests.viz.support import click, operands, tips
 from workbench.bench.run import why_no_gpu_suites
 from workbench.emulator.kernels.matmul import RegisterTile
 from workbench.ops.matmul.blueprint import choices_of
+from workbench.viz import review
 from workbench.viz.first_block import trace_cube
 
 
 def view(explorer):
-    return html.unescape(explorer.view.value)
+    return html.unescape(explorer.page.html)
 
 
 def conflicts(explorer):
     return int(re.search(r">([\d,]+) in [\d,]+ wavefronts", view(explorer))[1].replace(",", ""))
 
 
+def plan_of(algorithm):
+    return wb.plan_matmul(*operands(256, 256, 256, "f2"), algorithm=algorithm)
+
+
 @pytest.fixture
 def explorer():
     return wb.explore(512, 512, 512, "f16", algorithm="double_mma")
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Saves the time of the pictures."""
+    monkeypatch.setattr(review, "picture_of", lambda *_: None)
+
+
+def test_it_opens_on_a_kernel_whose_threads_load_unless_it_has_a_problem(undrawn):
+    assert [wb.explore(*sizes).controls["algorithm"].value for sizes in ((), (64,))] == ["double_mma", "auto"]
 
 
 def test_a_control_changes_the_blueprint_the_numbers_and_the_code(explorer):
@@ -43,7 +59,7 @@ def test_a_control_changes_the_blueprint_the_numbers_and_the_code(explorer):
 def test_stepping_moves_along_k(explorer):
     explorer.set(step=2, operand="rhs")
     depth = explorer.plan.launches[-1].constants["C"].block_tile.k
-    assert f'data-tip="b[{2 * depth}, 0:8]: warp 0, lane 0\nlands at byte 0' in view(explorer)
+    assert tips(explorer.page)[0].startswith(f"b[{2 * depth}, 0:8]: warp 0, lane 0\nlands at byte 0")
 
 
 @pytest.mark.parametrize(
@@ -59,52 +75,132 @@ def test_stepping_moves_along_k(explorer):
     ],
 )
 def test_an_invalid_choice_shows_its_rule_and_can_be_undone(explorer, change, rule):
-    before, valid = {name: explorer.controls[name].value for name in change}, explorer.blueprint
+    valid = explorer.blueprint
     explorer.set(**change)
     assert rule in view(explorer)
-    assert "<img" not in view(explorer)
-    assert "'<b>'" not in explorer.view.value
+    assert not explorer.page.picture
+    assert "'<b>'" not in explorer.page.html
     assert explorer.blueprint == valid
-    explorer.set(**before)
-    assert "<img" in view(explorer)
+    click(explorer, "Undo")
+    assert (explorer.blueprint, explorer.controls["algorithm"].value) == (valid, "double_mma")
+    assert explorer.page.picture
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "change"),
+    [
+        ("double_mma", {"schedule": "simple"}),
+        ("double_mma", {"schedule": "ordered"}),
+        ("double_mma", {"schedule": "persistent"}),
+        ("double_mma", {"tile": "register"}),
+        ("double_mma", {"tile": "vecmat"}),
+        ("double_mma", {"dtype": "f32"}),
+        ("double_mma", {"algorithm": "split_f16"}),
+        ("persistent_wgmma", {"schedule": "double"}),
+        ("persistent_wgmma", {"target": "A100"}),
+    ],
+    ids=str,
+)
+def test_a_choice_that_needs_another_change_is_offered_it(algorithm, change, undrawn):
+    explorer = wb.explore(algorithm=algorithm)
+    explorer.set(**change)
+    assert "does not work" in view(explorer)
+    cure, *_, undo = explorer.offers
+    assert undo == "Undo"
+    click(explorer, cure)
+    assert "does not work" not in view(explorer)
+    assert {name: explorer.controls[name].value for name in change} == change
+
+
+def test_an_ignored_order_is_named_and_its_cure_offered(undrawn):
+    explorer = wb.explore(blueprint=wb.Blueprint(global_order="swizzle_col"))
+    assert "global_order=swizzle_col is ignored" in view(explorer)
+    click(explorer, "Set cube_count=flattened")
+    assert "ignored" not in view(explorer)
+
+
+def test_a_transposed_plan_keeps_the_users_problem():
+    explorer = wb.explore(16, 4096, 4096, blueprint=wb.Blueprint(transposed=True, lhs_layout="col_major"))
+    assert "problem\n16 x 4096 x 4096" in [text.get_text() for text in explorer.page.picture.figure.axes[0].texts]
+    assert tips(explorer.page)[0].startswith("b[0, 0:4]")
+    assert "on bf16[16, 32] @ bf16[32, 32]: correct" in explorer.check()
+
+
+def test_numbers_are_given_for_what_is_counted_alone():
+    numbers = {name: review.numbers_of(plan_of(name)) for name in ("direct", "persistent_wgmma")}
+    assert numbers["direct"]["bank conflicts"] == "No lane accesses shared memory."
+    assert 0 < int(re.search(r"(\d+)%", numbers["direct"]["coalescing"])[1]) <= 100
+    assert all("not counted" in numbers["persistent_wgmma"][name] for name in ("bank conflicts", "coalescing"))
+
+
+def test_the_outputs_show_the_work_and_then_its_end(explorer, published, monkeypatch):
+    def outputs():
+        _, text, picture, _ = published
+        return text["text/html"], picture.get("image/png")
+
+    def interrupted(*_):
+        seen.append(outputs())
+        raise KeyboardInterrupt
+
+    display(explorer)
+    seen = [outputs()]
+    with monkeypatch.context() as patch:
+        patch.setattr(review, "picture_of", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            explorer.set(lhs_swizzle=0)
+    (_, first), (working, blank), (stopped, nothing) = *seen, outputs()
+    assert "Working" in working
+    assert "Stopped" in stopped
+    assert (len(blank) < len(first) / 20, nothing) == (True, None)
+    click(explorer, "Draw again")
+    assert outputs()[0] == explorer.page.html
+    assert outputs()[1] not in (first, blank, None)
+
+
+def test_a_block_of_many_tiles_is_traced_and_checked_for_few(undrawn):
+    explorer = wb.explore(dtype="f32", blueprint=wb.Blueprint(global_partition=(255, 255, 255)))
+    assert "it stops after one output tile" in view(explorer)
+    assert "global_partition was (2, 2, 2)" in explorer.check()
 
 
 @pytest.mark.parametrize("algorithm", ["auto", *wb.algorithms()])
 def test_every_algorithm_is_drawn_at_full_size_without_operands_or_sockets(algorithm, monkeypatch):
-    explorer = wb.explore(16, 16, 16, algorithm="naive")
-    if algorithm.startswith("split"):
-        explorer.set(dtype="f32")
+    def small(plan, a, b, *args, **options):
+        assert a.nbytes + b.nbytes < 2**24  # a whole operand would take 2**33
+        return inspect(plan, a, b, *args, **options)
+
+    inspect = wb.Plan.inspect
     monkeypatch.setattr(socket, "socket", None)
-    tracemalloc.start()
-    explorer.set(m=2**16, n=2**16, k=2**16, algorithm=algorithm)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 2**29  # an operand would take 2**33
-    assert "<img" in view(explorer)
+    monkeypatch.setattr(wb.Plan, "inspect", small)
+    explorer = wb.explore(2**16, 2**16, 2**16, "f32" if algorithm.startswith("split") else "bf16", algorithm=algorithm)
+    assert explorer.page.picture
 
 
-def test_only_the_fields_that_the_schedule_reads_are_offered(explorer):
+def test_only_the_fields_that_the_schedule_reads_are_offered(undrawn, explorer):
     def offered():
         return {name for name in vars(wb.Blueprint()) if explorer.controls[name].layout.display != "none"}
 
-    assert offered() == vars(wb.Blueprint()).keys() - {"slices", "cluster"}
+    assert {"lhs_swizzle", "global_order_width"} <= offered()
+    assert not offered() & {"slices", "cluster", "sm_usage", "load_planes"}
+    explorer.set(algorithm="persistent_wgmma")
+    assert offered() & {"cluster", "tile", "lhs_loader", "lhs_swizzle"} == {"cluster"}
     explorer.set(schedule="direct", tile_size=(2, 2, 2), split_k=2)
     assert offered() == {"schedule", "tile_size", "out_dtype", "transposed", "folded"}
     assert explorer.blueprint == wb.Blueprint(schedule="direct", tile_size=(2, 2, 2))
 
 
-def test_the_menus_have_the_blueprints_own_choices(explorer):
+def test_the_menus_have_the_blueprints_own_choices(undrawn, explorer):
     for field in dataclasses.fields(wb.Blueprint):
         assert getattr(explorer.controls[field.name], "options", ()) == tuple(map(str, choices_of(field.name)))
     assert {"cyclic", "tilewise"} < set(explorer.controls["rhs_loader"].options)
 
 
 @pytest.mark.parametrize(("dtype", "algorithm"), [("f16", "simple_mma"), ("int8", "naive")])
-def test_check_runs_the_backends(dtype, algorithm):
+def test_check_runs_the_backends(dtype, algorithm, undrawn):
     assert "correct, and no fault" in wb.explore(33, 20, 70, dtype, layouts="NT", algorithm=algorithm).check()
 
 
-def test_check_finds_a_wrong_tile():
+def test_check_finds_a_wrong_tile(undrawn):
     class Forgetful(RegisterTile):
         def multiply(self, lhs, rhs, acc):
             acc[:] = [value * 0 for value in acc]
@@ -117,7 +213,7 @@ def test_check_finds_a_wrong_tile():
         explorer.check()
 
 
-def test_time_needs_a_gpu_or_says_why_not(explorer):
+def test_time_needs_a_gpu_or_says_why_not(undrawn, explorer):
     if why_no_gpu_suites():
         with pytest.raises(wb.Unavailable, match="nothing can be timed here"):
             explorer.time()

@@ -1,4 +1,5 @@
 import math
+import re
 
 import ml_dtypes
 import numpy as np
@@ -52,6 +53,15 @@ def test_one_wrong_element_among_a_million_shows():
     assert "empty" in words(viz.ulps(right[:0], right[:0]))
 
 
+def test_the_axes_of_ulps_have_the_values_that_they_are_given():
+    bases, result = np.linspace(0.9, 1.1, 129), np.ones((3, 129), "f4")
+    ax = viz.ulps(result, result, columns=("base", bases))
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("base", "row")
+    np.testing.assert_allclose([float(x.get_text()) for x in ax.get_xticklabels()], bases[ax.get_xticks()])
+    with pytest.raises(ValueError, match="base has 129 values, but that axis of the results has 3"):
+        viz.ulps(result, result, rows=("base", bases))
+
+
 ROWS = (
     Measurement("matmul", str(TimedMatmul(1000, 1000, 1000)), 8, {"cuBLAS": 4, "other": 5}, 2),
     Measurement(
@@ -80,7 +90,7 @@ def test_a_roofline_and_peers_have_the_measurements(tmp_path):
     save(tmp_path / "bench.json", "Some Card", ROWS)
     results = viz.Results.read(tmp_path / "bench.json")
     bandwidth, peaks, ((ours, theirs), _) = roofline_of(results)
-    assert (bandwidth, peaks) == (pytest.approx(4.8), {"bfloat16": 1000, "float32": 8})
+    assert (bandwidth, peaks) == (pytest.approx(1.5), {"bfloat16": 500, "float32": 2})
     assert (ours, theirs) == (viz.Point("1000³", 2e9, 6e6, 8), viz.Point("cuBLAS", 2e9, 6e6, 4))
     assert roofline_of(results.where(case="bfloat16")).bandwidth == bandwidth
     ax = viz.roofline(results, [viz.Point("mine", 1e6, 1e5, 2)])
@@ -99,6 +109,24 @@ def test_every_suite_has_saved_results_that_name_their_card(suite):
     assert results.rows
     assert results.label.startswith("NVIDIA")
     assert len(roofline_of(results).points) == len(results.rows) * (suite == "matmul")
+
+
+def test_no_saved_point_lies_above_its_roof():
+    results = viz.results("matmul", live=False)
+    bandwidth, peaks, pairs = roofline_of(results)
+    for row, pair in zip(results.rows, pairs, strict=True):
+        roof = min(peaks[TimedMatmul.parse(row.case).dtype], bandwidth * pair[0].intensity)
+        assert max(point.teraflops for point in pair) <= roof * (1 + 1e-9)
+
+
+def test_a_floor_lies_behind_our_bar_alone_and_is_explained():
+    rows = [Measurement("gemv", "bound", 30, {"peer": 5}, 18), Measurement("gemv", "beaten", 10, {"peer": 20}, 12)]
+    ax = viz.peers(viz.Results(tuple(rows), "Some Card"))
+    (ours, _), _, (floor,) = ax.containers
+    assert (floor.get_y(), floor.get_height(), floor.get_width()) == pytest.approx(
+        (*ours.get_bbox().bounds[1::2], 5 / 18)
+    )
+    assert re.search("floor estimates our least time.*left out where we beat it.*peers need not keep", words(ax))
 
 
 def test_results_are_measured_if_there_is_a_gpu(monkeypatch):
@@ -121,5 +149,8 @@ def test_a_sweep_names_what_varies():
 @pytest.mark.parametrize("shape", [(4096, 4096), (8, 4096)])
 def test_the_bars_of_a_tuning_can_be_told_apart(shape):
     tuning = wb.tune(np.empty(shape, "f2"), np.empty((4096, 4096), "f2"), target="A10", progress=False)
-    labels = [label.get_text() for label in viz.sweep(tuning).get_yticklabels()]
+    ax = viz.sweep(tuning, names={"the best": tuning.best})
+    labels = [label.get_text() for label in ax.get_yticklabels()]
+    assert labels[0] == "the best"
+    assert "estimated by the cost model and not timed" in ax.get_xlabel()
     assert len(set(labels)) == len(labels) > 5

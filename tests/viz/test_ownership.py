@@ -86,6 +86,30 @@ def test_a_stages_owners_are_those_that_load_from_global_memory(algorithm, step)
         assert sorted(stage.threads[stage.threads != NOBODY]) == sorted(source.threads.flat)
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("schedule", ["simple", "direct"])
+def test_a_plans_map_has_the_callers_names_and_a_full_runs_threads(schedule, transposed):
+    a, b = operands(40, 600, 200, "f4")
+    major = "col_major" if transposed else "row_major"  # so that nothing is packed
+    blueprint = wb.Blueprint(schedule=schedule, transposed=transposed, lhs_layout=major, rhs_layout=major)
+    plan = wb.plan_matmul(a, b, blueprint=blueprint)
+    (full,) = plan.inspect(a, b, blocks=[0])
+    for side, name in zip(("lhs", "rhs"), "ba" if transposed else "ab", strict=True):
+        source = viz.trace_cube(plan).owners(side, 1)[0]
+        (top, left), (rows, columns) = source.corner, source.threads.shape
+        assert source.name == name
+        assert (source.threads == owners_in(full, name).threads[top : top + rows, left : left + columns]).all()
+    if schedule == "simple":
+        assert "problem 40 x 600 x 200" in words(viz.tiling(plan))
+
+
+def test_a_lanes_colour_is_on_the_scale():
+    ax = viz.lanes(transposed(), "tile", warp=3)
+    (scale,) = ax.child_axes
+    assert (scale.get_xlabel(), scale.get_yticklabels()[0].get_text()) == ("lane", "warp 3")
+    assert {*map(tuple, ax.collections[0].get_facecolors())} == {*map(tuple, scale.images[0].get_array()[0])}
+
+
 def test_the_traced_block_keeps_a_ragged_problems_edge_and_alignment():
     whole = wb.plan_matmul(*operands(1001, 999, 1003, "f2"), algorithm="simple_unit")
     cube = viz.trace_cube(whole)

@@ -76,3 +76,9 @@ def test_every_request_of_a_specialized_matmul_is_on_its_warps_line():
     copying, computing = ({span.warp for span in spans if word in span.activity} for word in ("copy", "compute"))
     assert max(copying) < min(computing)
     assert len(viz.pipeline(run).collections[0].get_paths()) == len(spans)
+
+
+def test_a_figure_of_a_cut_trace_says_so():
+    run = viz.trace_cube(wb.plan_matmul(*operands(1, 2, 8192, "f2"), algorithm="simple_vecmat")).run
+    for figure in (viz.pipeline, viz.shuffles, viz.heat, viz.banks, viz.sectors):
+        assert "k is cut to 1,024 of 8,192" in words(figure(run))

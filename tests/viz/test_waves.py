@@ -2,26 +2,70 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from pytest_workbench import require
 from tests.viz.support import drawn_boxes, operands, words
 from workbench import viz
-from workbench.viz.blocks import levels_of
+from workbench.core.targets import H100
+from workbench.viz.levels import levels_of
 
 BASE = wb.Blueprint(tile_size=(2, 2, 4), partition=(1, 1, 2), global_order_width=2)
 
 
-@pytest.mark.parametrize("turns", [(1, 1, 1), (2, 1, 1)])
+def by_element(waves):
+    return waves.blocks.repeat(np.diff(waves.edges[0]), 0).repeat(np.diff(waves.edges[1]), 1)
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"global_partition": (2, 1, 1), "transposed": True}, {"global_order_width": 4}]
+)
 @pytest.mark.parametrize(
     ("count", "order"),
     [("from_problem", "swizzle_row"), ("sm", "col_major"), ("flattened", "swizzle_row"), ("flattened", "swizzle_col")],
 )
-def test_a_plans_waves_are_those_of_its_trace(count, order, turns):
-    a, b = operands(60, 88, 16, "f4")
-    plan = wb.plan_matmul(a, b, blueprint=BASE.replace(cube_count=count, global_order=order, global_partition=turns))
-    planned, traced = viz.waves_of(plan, wave=5), viz.waves_of(plan.inspect(a, b), wave=5)
-    assert planned.blocks.tolist() == traced.blocks.tolist()
+def test_a_plans_waves_are_those_of_its_trace(count, order, changes):
+    a, b = operands(72, 88, 16, "f4")
+    plan = wb.plan_matmul(a, b, blueprint=BASE.replace(cube_count=count, global_order=order, **changes))
+    planned, traced = viz.waves_of(plan, wave=5), viz.waves_of(plan.inspect(a, b)[-1], wave=5)
+    assert by_element(planned).tolist() == by_element(traced).tolist()
     assert planned.fetched.tolist() == traced.fetched.tolist()
-    numbers = {(y + 0.5, x + 0.5): int(cube) for x, y, _, _, cube in drawn_boxes(viz.cube_order(plan, wave=5))}
-    assert numbers == dict(np.ndenumerate(traced.blocks))
+    boxes = drawn_boxes(viz.cube_order(plan, wave=5))
+    assert len(boxes) == 5 * 6  # one for each output tile, however many a block has
+    for x, y, width, height, block in np.array(boxes, float).astype(int):
+        assert set(by_element(traced)[y : y + height, x : x + width].flat) == {block}
+
+
+def test_the_blocks_of_a_persistent_cluster_are_those_of_its_trace():
+    require("ptx")
+    a, b = operands(300, 200, 64, "f2")
+    target = wb.Target("small", 90, 4, H100.shared_bytes)
+    blueprint = wb.plan_matmul(a, b, algorithm="persistent_wgmma").blueprint
+    blueprint = blueprint.replace(
+        tile_size=(64, 64, 16), partition=(1, 1, 4), stage=(1, 1), cluster=(2, 1), occupancy=1
+    )
+    plan = wb.plan_matmul(a, b, blueprint=blueprint.replace(writer="plane", stages=2), target=target)
+    assert by_element(viz.waves_of(plan)).tolist() == by_element(viz.waves_of(plan.inspect(a, b, "ptx")[-1])).tolist()
+
+
+@pytest.mark.parametrize(
+    ("changes", "note"),
+    [
+        ({"cube_count": "from_problem"}, "global_order=swizzle_row is ignored: cube_count='from_problem'"),
+        ({"global_order_width": 1}, "so the order is row_major"),
+        ({"global_order_width": 3}, "Bands are 3 wide, and the last is narrower"),
+        ({"global_order_width": 9}, "One band, 4 wide"),
+        ({"global_partition": (2, 3, 1), "transposed": True}, "A block computes 3 x 2 tiles of 16 x 16"),
+        ({"split_k": 4}, "blocks take k in 2 parts of up to 64"),
+    ],
+)
+def test_the_figure_says_what_became_of_a_choice(changes, note):
+    blueprint = BASE.replace(cube_count="flattened", global_order="swizzle_row").replace(**changes)
+    assert note in words(viz.cube_order(wb.plan_matmul(*operands(64, 96, 100, "f4"), blueprint=blueprint)))
+
+
+def test_a_fallback_is_named_and_drawn_in_place_of_the_blueprint():
+    plan = wb.plan_matmul(*operands(1024, 1024, 1024, "f4"), blueprint=wb.Blueprint(schedule="compact"))
+    assert "so the direct one runs" in words(viz.tiling(plan))
+    assert viz.trace_cube(plan).run.kernel == "direct"
 
 
 def test_a_batch_fetches_a_shared_operand_once_in_a_wave():

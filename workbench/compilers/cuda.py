@@ -1,10 +1,11 @@
 """Users' CUDA C++: the compiler that takes it, the kernel that is meant, and the types of its parameters."""
 
 import codecs
+import copy
 import functools
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from workbench.compilers import headers
@@ -19,11 +20,12 @@ from workbench.compilers.names import (
     listing,
     stem,
     template_arguments,
+    template_parameters,
 )
 from workbench.compilers.nvcc import compile_with_nvcc
 from workbench.compilers.nvrtc import compile_kernel
 from workbench.core.cache import digest
-from workbench.core.cxx import full_name
+from workbench.core.cxx import code_of, full_name
 from workbench.core.dtypes import BF16, BOOL, F16, F32, F64, FP8, INTEGERS, DType
 from workbench.core.errors import CompileError, CompileWarning, Unavailable, warn
 from workbench.core.layouts import Shape
@@ -67,6 +69,36 @@ class CudaSource:
     def name(self) -> str:
         self._name = self._name or self._only_kernel()
         return self._name
+
+    @property
+    def template_parameters(self) -> dict[str, str | None]:
+        declared = (x for x in self._declared if x.template and answers_to(self.name, x.name))
+        return next((template_parameters(x, self.name) for x in declared), {})
+
+    def takes(self, name: str) -> bool:
+        """Whether `varied` can set this name: a template parameter, or an upper-case word of the text."""
+        is_macro = name.isupper() and any(re.search(rf"\b{re.escape(name)}\b", code_of(x)) for x in self.texts.values())
+        return name in self.template_parameters or is_macro or any(_macro(x) == name for x in self._flags.macros)
+
+    def varied(self, values: Mapping[str, object]) -> "CudaSource":
+        """The same kernel with other template arguments and macros."""
+        given = {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in values.items()}
+        arguments = {name: given.pop(name, old) for name, old in self.template_parameters.items()}
+        if missing := [name for name, value in arguments.items() if value is None]:
+            raise TypeError(f"{stem(self.name)} needs a value for its template parameter {missing[0]}.")
+        for name in given:
+            if not self.takes(name):
+                raise TypeError(f"{stem(self.name)} has no template parameter or macro {name}.")
+            if re.search(rf"#\s*define\s+{name}\b", self.text) and not re.search(
+                rf"(ifndef|defined)\W+{name}\b", self.text
+            ):
+                raise ValueError(f"the source defines {name} itself. Put that line inside #ifndef {name}.")
+        kept = (macro for macro in self._flags.macros if _macro(macro) not in given)
+        source = copy.copy(self)
+        source._flags = self._flags._replace(macros=(*kept, *(f"-D{name}={value}" for name, value in given.items())))
+        if arguments:
+            source._name = f"{stem(self.name)}<{', '.join(str(value).strip() for value in arguments.values())}>"
+        return source
 
     def _included(self) -> headers.Included:
         before = "".join(f'#include "{name}"\n' for name in self._flags.included)
@@ -228,6 +260,10 @@ class CudaSource:
                 f"a tuple of {len(nesting)} does not match its public fields. Give each field an item, and each "
                 "array or inner struct a tuple; or pass a NumPy structured scalar"
             ) from None
+
+
+def _macro(option: str) -> str:
+    return option[2:].partition("=")[0]
 
 
 def _shown(numbers: str) -> str:

@@ -115,6 +115,15 @@ def template_arguments(kernel: str) -> str:
     return "".join(_split(kernel)[0].partition("<")[1:])
 
 
+def template_parameters(declared: Declaration, instance: str) -> dict[str, str | None]:
+    """A template's parameters by name, each with its argument in the name `instance`, or its default, or None."""
+    heading, given = declared.template.partition("<")[2][:-1], template_arguments(instance)[1:-1]
+    names, defaults = _parameters(heading, heading) if heading else ([], [])
+    arguments = re.split(r",(?![^<(]*[>)])", given) if given not in ("", "...") else []
+    values = [*[None] * (len(names) - len(defaults)), *defaults]
+    return dict(zip(names, [*arguments, *values[len(arguments) :]], strict=False))
+
+
 def _split(signature: str) -> tuple[str, str]:
     found = _SIGNATURE.fullmatch(signature)
     assert found

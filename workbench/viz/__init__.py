@@ -2,16 +2,18 @@
 
 from workbench.testing.distances import ulp_distance
 from workbench.viz.accuracy import ulps
-from workbench.viz.blocks import cube_order, tiling, waves_of
 from workbench.viz.counters import heat
 from workbench.viz.display import hover
 from workbench.viz.first_block import loading, stage, trace_cube
+from workbench.viz.levels import tiling
 from workbench.viz.measurements import Results, results
 from workbench.viz.memory import banks, sectors
 from workbench.viz.ownership import fragment, lanes, layout
 from workbench.viz.speed import Point, peers, roofline, sweep
 from workbench.viz.style import compare
+from workbench.viz.verdicts import judge
 from workbench.viz.warps import pipeline, shuffles
+from workbench.viz.waves import cube_order, waves_of
 
 __all__ = [
     "Point",
@@ -22,6 +24,7 @@ __all__ = [
     "fragment",
     "heat",
     "hover",
+    "judge",
     "lanes",
     "layout",
     "loading",

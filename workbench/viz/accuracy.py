@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import to_rgba_array
 
 from workbench.core.dtypes import NDArray, short_name
@@ -26,6 +27,8 @@ _CLASSES = {
 }
 _MOST_CELLS = 192  # along an axis
 
+Scale = str | tuple[str, Any]
+
 
 def _pooled(grid: NDArray) -> NDArray:
     """Shrinks a grid by taking each neighbourhood's maximum, so that one wrong element among millions still shows."""
@@ -34,20 +37,37 @@ def _pooled(grid: NDArray) -> NDArray:
     return grid
 
 
+def _label(axis: Axis, scale: Scale, count: int) -> None:
+    if not isinstance(scale, str):
+        scale, values = scale[0], np.ravel(scale[1])
+        if len(values) != count:
+            raise ValueError(f"{scale} has {len(values):,} values, but that axis of the results has {count:,}.")
+        ticks = np.unique(np.linspace(0, count - 1, 5).round().astype(int))
+        axis.set_ticks(ticks, [style.rounded(float(values[tick])) for tick in ticks])
+    axis.set_label_text(scale)
+
+
 @style.styled
-def ulps(actual: Any, expected: Any, *, ax: Axes | None = None) -> Axes:
-    """Draws a map of `ulp_distance`. The leading axes are stacked into rows."""
+def ulps(actual: Any, expected: Any, *, rows: Scale = "row", columns: Scale = "column", ax: Axes | None = None) -> Axes:
+    """Draws a map of `ulp_distance`. The leading axes are stacked into rows.
+
+    `rows` and `columns` name the axes. A pair such as ("base", x) also gives the value at each row or column.
+    """
     distance = np.atleast_2d(ulp_distance(actual, expected))
     if not distance.size:
         return style.say(ax, "The results are empty.")
     distance = distance.reshape(-1, distance.shape[-1])
-    rows, columns = distance.shape
+    height, width = distance.shape
     names, colours = zip(*_CLASSES.values(), strict=True)
     classes = np.searchsorted(list(_CLASSES), _pooled(distance))
-    ax = style.axes(ax, min(max(1.0 + 5 * rows / columns, style.key_height(len(np.unique(classes)))), 4.0), 6.5)
-    extent = (-0.5, columns - 0.5, rows - 0.5, -0.5)
+    ax = style.axes(ax, min(max(1.4 + 5 * height / width, style.key_height(len(np.unique(classes)))), 4.0), 6.5)
+    extent = (-0.5, width - 0.5, height - 0.5, -0.5)
     ax.imshow(to_rgba_array(colours)[classes], extent=extent, aspect="auto", interpolation="nearest")
     style.index_ticks(ax)
+    _label(ax.yaxis, rows, height)
+    _label(ax.xaxis, columns, width)
+    pooling = ["A cell shows the worst of its elements."] * (classes.size < distance.size)
+    style.caption(ax, "A ULP is the spacing of the result's type at that value.", *pooling)
     style.key(ax, {names[number]: colours[number] for number in np.unique(classes)}, "ULPs")
     worst = f", by up to {style.rounded(distance.max())} {short_name(as_array(actual, 'actual').layout.dtype)} ULPs"
     ax.set_title(f"{np.count_nonzero(distance):,} of {distance.size:,} differ{worst * bool(distance.any())}")

@@ -51,7 +51,7 @@ def heat(run: Run, *, most: int = 24, ax: Axes | None = None) -> Axes:
     if not (shown := every.hottest(most)).places:
         return style.say(ax, "No line of this kernel ran.")
     rows, columns = shown.counts.shape
-    ax = style.axes(ax, 0.75 + 0.21 * rows)
+    ax = style.axes(ax, 0.95 + 0.21 * rows)
     row, column = np.indices((rows, columns)).reshape(2, -1)
     style.boxes(ax, column, row - 0.5, 1, 1, shown.colours.reshape(-1, 4))
     for (y, x), count in np.ndenumerate(shown.counts):
@@ -66,4 +66,5 @@ def heat(run: Run, *, most: int = 24, ax: Axes | None = None) -> Axes:
     ax.tick_params(length=0, labelsize=7, labeltop=True, labelbottom=False)
     part = f": the {rows} costliest of {len(every.places)} lines" * (rows < len(every.places))
     ax.set_title(f"{style.shortened(traces.as_run(run).kernel, 50)}{part}")
+    style.caption(ax, "A count is darker the nearer it is to the largest in its column.", *traces.scope_of(run))
     return ax

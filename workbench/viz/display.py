@@ -1,15 +1,11 @@
-"""The HTML that the package's objects show when they are the last line of a notebook's cell."""
+"""What the package's objects show when they are the last line of a notebook's cell."""
 
 import functools
 import itertools
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
-from matplotlib.figure import Figure
 
 from workbench.core.checks import name_of
 from workbench.core.errors import KernelFault
@@ -21,17 +17,13 @@ from workbench.ops.matmul.blueprint import Blueprint
 from workbench.runtime.debugger import Debugger
 from workbench.runtime.runs import Run
 from workbench.viz import markup, style
-from workbench.viz.blocks import levels_of, tiling
 from workbench.viz.counters import heat_of
 from workbench.viz.first_block import trace_cube
+from workbench.viz.levels import levels_of, tiling
 from workbench.viz.ownership import NOBODY, Owners, draw_owners, layout, owners_in, size_for
+from workbench.viz.pages import Map, Page, Picture, Row
 
 _CODE = "text-align:left;font-family:monospace;white-space:pre-wrap"
-
-
-def _picture(draw: Callable[[Axes], object], alt: str, size: tuple[float, float]) -> str:
-    draw((figure := Figure(size, layout="constrained")).subplots())
-    return markup.picture(figure, alt)
 
 
 @functools.singledispatch
@@ -40,29 +32,15 @@ def html_of(thing: object) -> str:
 
 
 @html_of.register
-def _(tiled: TiledLayout) -> str:
-    size = size_for(tiled.rows, tiled.columns)
-    return markup.text(repr(tiled)) + _picture(lambda ax: layout(tiled, ax=ax), "the layout's offsets", size)
-
-
-@html_of.register
 def _(blueprint: Blueprint) -> str:
     """Lists the fields that the schedule reads, in three columns. Those that differ from the default are bold."""
     changed = blueprint.changes
     pairs = [
-        markup.cell(name, "text-align:right;color:#888")
-        + markup.cell(name_of(value), "text-align:left" + ";font-weight:bold" * (name in changed))
+        markup.cell(name, "text-align:right;color:#888") + markup.cell(name_of(value), bold=name in changed)
         for name, value in blueprint.relevant.items()
     ]
     height = ceil_div(len(pairs), 3)
     return "<b>Blueprint</b>" + markup.table(pairs[row::height] for row in range(height))
-
-
-@html_of.register
-def _(plan: Plan) -> str:
-    drawn = isinstance(plan.blueprint, Blueprint) and levels_of(plan)
-    picture = _picture(lambda ax: tiling(plan, ax=ax), "the plan's tiling", (style.WIDTH, 3)) if drawn else ""
-    return markup.text(repr(plan)) + picture
 
 
 @html_of.register
@@ -71,7 +49,7 @@ def _(run: Run) -> str:
     if run.seen.counters is not None:
         headings, *rows = run.table()
         colours = heat_of(run).colours
-        cells = [[markup.cell(heading, "text-align:right", "th") for heading in headings]]
+        cells = [[markup.cell(heading, "text-align:right", bold=True) for heading in headings]]
         for (place, instructions, lanes, *counts, source), shades in zip(rows, [*colours, None], strict=True):
             styles = ["font-weight:bold"] * (1 + len(counts))
             if shades is not None:
@@ -91,44 +69,52 @@ def _(fault: KernelFault) -> str:
     return markup.notice(where, what, style.RED)
 
 
-@html_of.register
-def _(debugger: Debugger) -> str:
+@functools.singledispatch
+def picture_of(thing: object) -> Picture | None:
+    return None
+
+
+@picture_of.register
+def _(tiled: TiledLayout) -> Picture:
+    width, height = size_for(tiled.rows, tiled.columns)
+    return Picture.of("the layout's offsets", Row(height, functools.partial(layout, tiled)), width=width)
+
+
+@picture_of.register
+def _(plan: Plan) -> Picture | None:
+    drawn = isinstance(plan.blueprint, Blueprint) and levels_of(plan)
+    return Picture.of("the plan's tiling", Row(3.4, functools.partial(tiling, plan))) if drawn else None
+
+
+@picture_of.register
+def _(debugger: Debugger) -> Picture | None:
     try:
         active = debugger.active.ravel()
     except RuntimeError:  # it is not stopped
-        return markup.text(repr(debugger))
+        return None
     threads = np.arange(len(active))
     grid = np.full((ceil_div(len(active), WARP_SIZE), WARP_SIZE), NOBODY)
     grid.flat[threads[active]] = threads[active]
     owners = Owners(grid, "the lanes that have stopped here", axis_names=("warp", "lane"))
-    return markup.text(repr(debugger)) + _picture(lambda ax: draw_owners(owners, ax), owners.title, owners.size)
+    return Picture.of(owners.title, Row(owners.size[1], functools.partial(draw_owners, owners)))
 
 
-@dataclass(frozen=True, repr=False)
-class Hover:
-    maps: tuple[Owners, ...]
-
-    def _repr_html_(self) -> str:
-        height = max(owners.size[1] for owners in self.maps)
-        figure = Figure((style.WIDTH, min(height, 4.2)), layout="constrained")
-        panels = figure.subplots(1, len(self.maps), squeeze=False)[0]
-        drawn = [(draw_owners(owners, ax), owners) for owners, ax in zip(self.maps, panels, strict=True)]
-        return markup.picture(figure, repr(self), drawn)
-
-    def __repr__(self) -> str:
-        return "; ".join(owners.title for owners in self.maps)
+def page_of(thing: object) -> Page:
+    return Page(repr(thing), html_of(thing), picture_of(thing))
 
 
-def hover(source: Run | Plan, *names: str, **filters: Any) -> Hover:
-    """Shows maps side by side in a notebook. Pointing at an element names its thread, and outlines that thread's
-    others.
+def hover(source: Run | Plan, *names: str, **filters: Any) -> Page:
+    """Shows maps side by side in a notebook. Pointing at an element names its thread, and outlines its others.
 
     For a run, name its arrays, and narrow the trace as for `lanes`. For a matmul's plan, name "lhs" or "rhs", and
     optionally a `step`.
     """
     if isinstance(source, Plan):
-        maps = (trace_cube(source).owners(side, **filters) for side in names or ["lhs"])
-        return Hover(tuple(itertools.chain(*maps)))
-    if not names:
+        maps = [*itertools.chain(*(trace_cube(source).owners(side, **filters) for side in names or ["lhs"]))]
+    elif names:
+        maps = [owners_in(source, name, **filters) for name in names]
+    else:
         raise TypeError('name the arrays to show, as in hover(run, "x", "tile").')
-    return Hover(tuple(owners_in(source, name, **filters) for name in names))
+    titles, pairs = "; ".join(owners.title for owners in maps), (maps[at : at + 2] for at in range(0, len(maps), 2))
+    rows = (Row(min(max(owners.size[1] for owners in pair), 4.2), *map(Map, pair)) for pair in pairs)
+    return Page(titles, "", Picture.of(titles, *rows))

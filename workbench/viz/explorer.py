@@ -1,223 +1,136 @@
-"""The tiling explorer: ipywidgets over a matmul's plan. It needs no network and opens no port."""
+"""What the explorers share: controls over a page that is drawn again when they move. It opens no port.
 
-import ast
+The page is not part of the widget. It lies in ordinary outputs, which are updated, so that a saved notebook and its
+export have the latest picture.
+"""
+
+import abc
 import contextlib
-import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import ipywidgets as widgets
-import numpy as np
+from IPython.display import display
 
 from workbench.core.checks import integer, name_of, require_choice
-from workbench.core.dtypes import FLOATS, INTEGERS, short_name
-from workbench.core.errors import CompileError, InvalidConfig, KernelFault, Unavailable
-from workbench.core.layouts import Layout
-from workbench.core.targets import TARGETS, Target, as_target
-from workbench.ops.api import Plan
-from workbench.ops.matmul.algorithms import ALGORITHMS, select
-from workbench.ops.matmul.blueprint import FIELDS_READ, Blueprint, choices_of
-from workbench.viz import markup, review, style
-from workbench.viz.first_block import SIDES, trace_cube
+from workbench.core.errors import CompileError, KernelFault, Unavailable
+from workbench.viz import markup, style
+from workbench.viz.pages import Page
 
-CUSTOM = "custom"
-_TYPES = {short_name(dtype): dtype for dtype in FLOATS} | {dtype.name: dtype for dtype in INTEGERS}
-_LAYOUTS = ("NN", "NT", "TN", "TT")
-_FOREMOST = (
-    *("tile", "tile_size", "partition", "stage", "schedule", "stages"),
-    *("lhs_loader", "rhs_loader", "lhs_swizzle", "rhs_swizzle", "global_order", "global_order_width"),
-)
-_REFUSALS = (ValueError, TypeError, Unavailable, KernelFault, CompileError)
+REFUSALS = (ValueError, TypeError, Unavailable, KernelFault, CompileError)
+Changes = Mapping[str, Any]  # new values for some controls
 
 
-def _row(controls: Iterable[Any]) -> Any:
+def row(controls: Iterable[Any]) -> Any:
     return widgets.HBox(list(controls), layout={"flex_flow": "row wrap"})
 
 
-def _labelled(name: str, control: Any) -> Any:
-    control.description, control.layout.width, control.style.description_width = name, "265px", "130px"
-    control.add_class(f"wb-{name}")
-    return control
-
-
-def _menu(options: Iterable[Any], value: Any) -> Any:
+def menu(options: Iterable[Any], value: Any) -> Any:
     """A dropdown. Its items are strings, because ipywidgets would take the option None to mean "nothing chosen"."""
     return widgets.Dropdown(options=list(dict.fromkeys(map(name_of, (*options, value)))), value=name_of(value))
 
 
-class Explorer:
-    """The widget that `wb.explore` returns. `plan`, `blueprint` and `code` describe the last valid choice."""
+def spelled(changes: Changes) -> str:
+    return ", ".join(f"{name}={name_of(value)}" for name, value in changes.items())
 
-    def __init__(self, problem: dict[str, Any], blueprint: Blueprint | None, target: Target) -> None:
-        self._targets = {known.name: known for known in (*TARGETS, target)}
-        self._choices = {field.name: choices_of(field.name) for field in dataclasses.fields(Blueprint)}
-        self._own = {name_of(value): value for value in vars(blueprint or Blueprint()).values() if callable(value)}
-        self._busy, self._problem = False, [*problem, "target"]
-        menus = {"dtype": _TYPES, "layouts": _LAYOUTS, "algorithm": (*ALGORITHMS, CUSTOM)}
-        controls = {
-            name: _menu(menus[name], value) if name in menus else widgets.IntText(value)
-            for name, value in problem.items()
-        }
-        controls["target"] = _menu(self._targets, target.name)
-        for name, value in vars(blueprint or Blueprint()).items():
-            choices = self._choices[name]
-            controls[name] = _menu(choices, value) if choices else widgets.Text(name_of(value), continuous_update=False)
-        controls["operand"], controls["step"] = _menu(SIDES, "lhs"), widgets.IntSlider(continuous_update=False)
-        self.controls = {name: _labelled(name, control) for name, control in controls.items()}
-        self.view, self.verdict = widgets.HTML().add_class("wb-view"), widgets.HTML().add_class("wb-verdict")
-        self._redraw()
+
+class Explorer(abc.ABC):
+    """`page` is what stands under the controls, and `offers` are the changes that its buttons would make, by label."""
+
+    widget: Any
+
+    def __init__(self, controls: dict[str, Any]) -> None:
+        self.controls, self.page, self.offers = controls, Page("", ""), dict[str, Changes]()
+        self.verdict, self._buttons = widgets.HTML().add_class("wb-verdict"), row([]).add_class("wb-offers")
+        self._moving, self._shown_as = False, ""
         for name, control in controls.items():
-            control.observe(functools.partial(self._changed, name), "value")
+            control.description, control.layout.width, control.style.description_width = name, "265px", "130px"
+            control.add_class(f"wb-{name}").observe(functools.partial(self._changed, name), "value")
 
-        rest = _row(controls[name] for name in self._choices if name not in _FOREMOST)
-        buttons = [self._button("Check", self.check), self._button("Time on the GPU", self.time)]
-        self.widget = widgets.VBox(
-            [
-                _row(controls[name] for name in (*self._problem, *_FOREMOST)),
-                widgets.Accordion([rest], titles=["the blueprint's other fields"]),
-                _row([controls["operand"], controls["step"], *buttons]),
-                self.verdict,
-                self.view,
-            ]
-        )
+    @abc.abstractmethod
+    def _drawn(self) -> Page:
+        """The page for the controls as they stand. It raises one of REFUSALS if they do not work."""
 
-    @property
-    def blueprint(self) -> Blueprint:
-        blueprint: Blueprint = self.plan.blueprint
-        return blueprint
-
-    @property
-    def code(self) -> str:
-        return f"blueprint = wb.{self.blueprint!r}"
+    def _offered(self, refusal: Exception | None) -> dict[str, Changes]:
+        return {}
 
     def set(self, **values: Any) -> None:
-        """Moves controls as a user would, and redraws once. Changing a blueprint's field makes the algorithm custom."""
-        for name in values:
-            require_choice("control", name, tuple(self.controls))
-        self._move(({"algorithm": CUSTOM} if values.keys() & self._choices.keys() else {}) | values)
-        self.verdict.value = ""
+        """Moves controls as a user would, and draws once."""
+        self._move(values)
+        self.verdict.value, refusal = "", None
+        self._show(Page.notice("Working", "", style.GREY, self.page.picture and self.page.picture.blanked()))
         try:
-            self._redraw()
-        except _REFUSALS as error:
-            self.view.value = markup.notice("This choice does not work", error, style.RED)
-
-    def check(self) -> str:
-        """Runs a cut-down problem on every available backend, with the sanitizer, and compares it with float64."""
-        return review.check(self._planned())
-
-    def time(self) -> str:
-        """Times the whole problem on the GPU, beside cuBLAS."""
-        return review.time(self._planned())
+            page = self._drawn()
+        except REFUSALS as error:
+            page, refusal = Page.notice("This choice does not work", error, style.RED), error
+        except BaseException as error:
+            heading = "Stopped" if isinstance(error, KeyboardInterrupt) else type(error).__name__
+            self._show(Page.notice(heading, error, style.RED), {"Draw again": {}})
+            raise
+        self._show(page, self._offered(refusal))
 
     def _changed(self, name: str, change: Any) -> None:
-        if not self._busy:
+        if not self._moving:
             self.set(**{name: change.new})
 
     @contextlib.contextmanager
     def _unobserved(self) -> Iterator[None]:
-        """Suppresses redrawing while the explorer moves its own controls."""
-        self._busy = True
+        """Suppresses drawing while the explorer moves its own controls."""
+        self._moving = True
         try:
             yield
         finally:
-            self._busy = False
+            self._moving = False
 
-    def _move(self, values: dict[str, Any]) -> None:
+    def _move(self, values: Changes) -> None:
+        held = {}
         for name, value in values.items():
+            require_choice("control", name, tuple(self.controls))
+            held[name] = name_of(value) if isinstance(self.controls[name].value, str) else integer(name, value)
             if options := getattr(self.controls[name], "options", None):
-                require_choice(name, name_of(value), options)
+                require_choice(name, held[name], options)
         with self._unobserved():
-            for name, value in values.items():
-                control = self.controls[name]
-                control.value = name_of(value) if isinstance(control.value, str) else integer(name, value)
-        offered = self._offered
-        for name in self._choices:
-            self.controls[name].layout.display = None if name in offered else "none"
+            for name, value in held.items():
+                self.controls[name].value = value
 
-    @property
-    def _offered(self) -> list[str]:
-        """The fields that the chosen schedule reads. The other fields' controls are hidden, and play no part."""
-        return [name for name in self._choices if name in FIELDS_READ[self.controls["schedule"].value]]
+    def _show(self, page: Page, offers: dict[str, Changes] | None = None) -> None:
+        self.page, self.offers, old = page, offers or {}, self._buttons.children
+        self._buttons.children = [_button(label, functools.partial(self.set, **x)) for label, x in self.offers.items()]
+        for button in old:
+            button.close()
+        if self._shown_as:
+            self._publish(update=True)
 
-    def _field(self, name: str) -> Any:
-        text = self.controls[name].value.strip()
-        try:
-            return ast.literal_eval(text or "None")
-        except (ValueError, TypeError, SyntaxError):
-            return self._own.get(text, text)
+    def _publish(self, *, update: bool) -> None:
+        for number, (data, metadata) in enumerate(self.page.outputs()):
+            display(data, metadata=metadata, raw=True, display_id=f"{self._shown_as}-{number}", update=update)
 
-    def _planned(self) -> Plan:
-        m, n, k, dtype, layouts, algorithm, target = (self.controls[name].value for name in self._problem)
-        if min(m, n, k) < 1:
-            raise InvalidConfig(f"m, n and k are {m}, {n} and {k}, but each must be 1 or more.")
-        inputs = [
-            Layout.dense(shape, _TYPES[dtype], (1, 0) if stored == "T" else None)
-            for shape, stored in zip(((m, k), (k, n)), layouts, strict=True)
-        ]
-        own = Blueprint(**{name: self._field(name) for name in self._offered}) if algorithm == CUSTOM else None
-        where = self._targets[target]
-        return Plan(select(inputs, where, "auto" if own else algorithm, own), inputs, where)
+    def _action(self, label: str, act: Callable[[], str]) -> Any:
+        """A button whose answer appears in `verdict`."""
 
-    def _redraw(self) -> None:
-        self.plan = self._planned()
-        self._move(vars(self.blueprint))
-        with self._unobserved(), contextlib.suppress(Unavailable):  # the view says why
-            self.controls["step"].max = max(trace_cube(self.plan).steps - 1, 0)
-        self.view.value = self._html(hover=True)
-
-    def _html(self, *, hover: bool) -> str:
-        try:
-            side, step = self.controls["operand"].value, self.controls["step"].value
-            shown = markup.facts(review.numbers_of(self.plan).items())
-            shown += review.pictures_of(self.plan, side, step, hover=hover)
-        except Unavailable as reason:
-            shown = markup.notice("This plan is valid, but cannot be traced", reason, style.ORANGE)
-        return shown + markup.text(self.code)
-
-    def _button(self, label: str, action: Callable[[], str]) -> Any:
-        def clicked(_: object) -> None:
-            self.verdict.value = markup.notice(label, "running", style.GREY)
+        def clicked() -> None:
+            self.verdict.value = markup.notice(label, "Working", style.GREY)
             try:
-                self.verdict.value = markup.notice(label, action(), style.GREEN)
-            except (*_REFUSALS, AssertionError) as error:
-                self.verdict.value = markup.notice(label, error, style.RED)
+                self.verdict.value = markup.notice(label, act(), style.GREEN)
+            except BaseException as error:
+                self.verdict.value = markup.notice(label, str(error) or "Stopped", style.RED)
+                if not isinstance(error, (*REFUSALS, AssertionError)):
+                    raise
 
-        (button := widgets.Button(description=label)).on_click(clicked)
-        return button
+        return _button(label, clicked)
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        """Adds static pictures for places where widgets do not run, such as a saved notebook."""
-        still = {"text/html": self._html(hover=False), "text/plain": repr(self)}
-        return dict(self.widget._repr_mimebundle_(**options)) | still
+    def _ipython_display_(self) -> None:
+        self._shown_as = self._shown_as or uuid.uuid4().hex
+        display(self.widget._repr_mimebundle_() | {"text/plain": "Run this cell to get its controls."}, raw=True)
+        self._publish(update=False)
 
     def __repr__(self) -> str:
-        return f"<explorer of {self.plan!r}>"
+        return self.page.text
 
 
-def explore(
-    m: int = 4096,
-    n: int = 4096,
-    k: int = 4096,
-    dtype: Any = "bf16",
-    *,
-    layouts: str = "NN",
-    algorithm: str = "auto",
-    blueprint: Blueprint | None = None,
-    target: Target | str = "H100",
-) -> Explorer:
-    """An interactive view of an (m, k) @ (k, n) matmul, for a notebook. It needs no GPU, and allocates no operands.
-
-    layouts: a letter each for a and b, where N is row-major and T is stored transposed.
-    """
-    if not (isinstance(dtype, str) and dtype in _TYPES):
-        with contextlib.suppress(TypeError):
-            dtype = {known: name for name, known in _TYPES.items()}.get(np.dtype(dtype), dtype)
-    require_choice("dtype", dtype, tuple(_TYPES))
-    require_choice("layouts", layouts, _LAYOUTS)
-    problem: dict[str, Any] = {name: integer(name, extent) for name, extent in zip("mnk", (m, n, k), strict=True)}
-    if blueprint is not None:
-        # Raises if it is invalid.
-        select([Layout.dense((1, 1), _TYPES[dtype])] * 2, as_target(target), algorithm, blueprint)
-    problem |= {"dtype": dtype, "layouts": layouts, "algorithm": algorithm if blueprint is None else CUSTOM}
-    return Explorer(problem, blueprint, as_target(target))
+def _button(label: str, act: Callable[[], None]) -> Any:
+    button = widgets.Button(description=label, tooltip=label, layout={"width": "auto", "max_width": "100%"})
+    button.on_click(lambda _: act())
+    return button

@@ -5,7 +5,8 @@ They come from a trace of the plan's first block, on a problem that is cut down 
 
 import functools
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -20,10 +21,14 @@ from workbench.core.layouts import Layout, ceil_div
 from workbench.core.targets import BANK_BYTES, BANKS, SECTOR_BYTES, Target
 from workbench.ops.api import Plan
 from workbench.ops.matmul.blueprint import Blueprint
+from workbench.ops.matmul.matrices import by_lines
+from workbench.ops.naive import BLOCK
+from workbench.runtime.backends import Backend
 from workbench.runtime.runs import Run
-from workbench.viz import traces
+from workbench.viz import notes, traces
 from workbench.viz.ownership import NOBODY, Owners, draw_owners, offsets_of, owners_in
-from workbench.viz.plans import config_of, main_launch, matrices_of, sizes_of
+from workbench.viz.plans import config_of, main_launch, matrices_of, running_blueprint, sizes_of
+from workbench.viz.traces import Excerpt
 
 SIDES = ("lhs", "rhs")
 _LEAST_STEPS = 4
@@ -32,7 +37,8 @@ _LEAST_STEPS = 4
 @dataclass(frozen=True)
 class TracedBlock:
     plan: Plan  # of the cut-down problem
-    run: Run  # of its first block
+    run: Excerpt  # of its first block
+    remarks: Mapping[str, tuple[str, ...]]  # on how the whole problem loads each side
 
     @property
     def steps(self) -> int:
@@ -42,20 +48,20 @@ class TracedBlock:
     def owners(self, side: str = "lhs", step: int = 0) -> tuple[Owners, Owners]:
         """Maps the thread that loads each element in one step: over the operand, and over its shared-memory buffer."""
         require_choice("side", side, SIDES)
-        name = "ab"[SIDES.index(side)]
-        config = config_of(self.plan)
+        name, config = notes.operand_name(self.plan, side), config_of(self.plan)
         if not config or not self.steps or isinstance(config, SplitConfig):  # its stages hold pieces, not elements
-            nothing = Owners.nobody("This plan has no stage that can be drawn.")
-            read = name in dict(self.run.seen.arrays) and not config  # False if the kernel reads a packed copy instead
-            return owners_in(self.run, name, op="load") if read else nothing, nothing
+            nothing = Owners.nobody(" ".join(["This plan has no stage that can be drawn.", *self.remarks[side]]))
+            if config or name not in dict(self.run.seen.arrays):  # the kernel may read a packed copy instead
+                return nothing, nothing
+            return replace(owners_in(self.run, name, op="load"), remarks=(self.run.scope,)), nothing
         if step not in range(self.steps):
             raise ValueError(f"step is {step!r}, but the traced block has the steps 0 to {self.steps - 1}.")
         operand: InputConfig | Boxes = getattr(config, side)
-        stage, matrices = operand.stage, matrices_of(self.plan)
-        k = step * config.block_tile.k
+        stage, k = operand.stage, step * config.block_tile.k
         writers, offsets = self._writers(operand, step), offsets_of(stage)
-        names, (top, left) = (("m", "k"), (0, k)) if side == "lhs" else (("k", "n"), (k, 0))
-        rows, columns = (getattr(matrices, axis) for axis in names)
+        offsets = offsets.T if self.plan.blueprint.transposed else offsets
+        names, (top, left) = (("m", "k"), (0, k)) if name == "a" else (("k", "n"), (k, 0))
+        rows, columns = self.plan.inputs[name == "b"].shape
         line = BANKS * BANK_BYTES // stage.itemsize
 
         def landing(row: int, column: int) -> str:
@@ -65,14 +71,16 @@ class TracedBlock:
         origins = offsets.argsort(axis=None)
 
         def origin(row: int, column: int) -> str:
-            down, across = divmod(int(origins[min(row * line + column, origins.size - 1)]), stage.columns)
+            down, across = divmod(int(origins[min(row * line + column, origins.size - 1)]), offsets.shape[1])
             return f"comes from {name}[{top + down}, {left + across}]"
 
         source = writers[offsets][: rows - top, : columns - left]
         padded = np.pad(writers, (0, -len(writers) % line), constant_values=NOBODY).reshape(-1, line)
         where = f"where it lands: buffer {step % stage.buffers} of {stage.buffers}"
+        by_tma = isinstance(operand, Boxes)
+        remarks = (*["One thread starts TMA's copies of the whole stage."] * by_tma, *self.remarks[side])
         return (
-            Owners(source, f"{name}, step {step}: the lane that loads it", name, (top, left), names, landing),
+            Owners(source, f"{name}, step {step}: the lane that loads it", name, (top, left), names, landing, remarks),
             Owners(padded, where, "stage", (0, 0), ("row of 32 banks", "element"), origin),
         )
 
@@ -94,17 +102,47 @@ class TracedBlock:
 
 def trace_cube(plan: Plan) -> TracedBlock:
     """Traces the plan's first block in the emulator, for a few steps along k. The problem's size adds no time."""
-    matrices = matrices_of(plan)
+    matrices, blueprint = matrices_of(plan), running_blueprint(plan)
     if not matrices.out.layout.size:
         raise ValueError("this plan's result is empty, so it runs no block.")
-    sizes = sizes_of(plan)
-    m, n, k = sizes.block_tile if sizes else (SECTOR_BYTES,) * 3
-    steps = max(sizes.stages + 1 if sizes else 0, _LEAST_STEPS)
-    m, n, k = _cut(matrices.m, m, 1), _cut(matrices.n, n, 1), _cut(matrices.k, k, steps)
-    if plan.blueprint.schedule in FORMATS and sizes:  # every block will run, so leave one that multiplies
-        m, n = min(m, sizes.block_tile.m), min(n, sizes.block_tile.n)
-    alone = plan.blueprint.replace(transposed=False, split_k=1, cluster=(1, 1))
-    return _traced(alone, plan.target, _like(matrices.lhs.layout, m, k), _like(matrices.rhs.layout, k, n))
+    alone = blueprint.replace(split_k=1, cluster=(1, 1), global_partition=(1, 1, 1))
+    cut, run = _traced(alone, plan.target, *cut_inputs(plan, _reach(plan)))
+    k = matrices_of(cut).k
+    departures = {
+        f"k is cut to {k:,} of {matrices.k:,}": k < matrices.k,
+        "k is not split": matrices.parts > 1,
+        "it has no cluster": blueprint.cluster != (1, 1),
+        "it stops after one output tile": blueprint.global_partition != (1, 1, 1),
+        "there is no batch": matrices.batches > 1,
+    }
+    listed = "; ".join(words for words, holds in departures.items() if holds)
+    scope = f"Traced in the first block alone{f', where {listed}' * bool(listed)}."
+    return TracedBlock(cut, Excerpt.of(run, scope), {side: (*notes.on_loading(plan, side),) for side in SIDES})
+
+
+def _reach(plan: Plan) -> tuple[int, int]:
+    """The rows and columns within which the first block does what it does in the whole problem."""
+    if sizes := sizes_of(plan):
+        return sizes.block_tile.m, sizes.block_tile.n
+    b = running_blueprint(plan)
+    m, n, _ = b.tile_size
+    if b.schedule == "skinny":
+        return m, n * b.stage[1]
+    tiles = math.prod(b.stage) * b.partition[0] if b.schedule == "compact" else BLOCK.size
+    return m * tiles, matrices_of(plan).n if b.schedule == "compact" else n * tiles
+
+
+def cut_inputs(plan: Plan, reach: tuple[int, int]) -> list[Layout]:
+    """A small a and b that are laid out as the plan's: about `reach` of the kernel's m and n, and a few steps of k."""
+    matrices, b, sizes = matrices_of(plan), running_blueprint(plan), sizes_of(plan)
+    m, n = _cut(matrices.m, reach[0], 1), _cut(matrices.n, reach[1], 1)
+    if b.schedule in FORMATS:  # every block will run, so leave one that multiplies
+        m, n = min(m, reach[0]), min(n, reach[1])
+    depth = sizes.block_tile.k if sizes else max(b.tile_size[2] * b.slices, SECTOR_BYTES)
+    k = _cut(matrices.k, depth, max(sizes.stages + 1 if sizes else 0, _LEAST_STEPS))
+    k = matrices.k if b.schedule == "compact" else k  # it holds all of k at once
+    layouts = [_like(matrices.lhs.layout, m, k), _like(matrices.rhs.layout, k, n)]
+    return [by_lines(layout, "col_major") for layout in layouts[::-1]] if b.transposed else layouts
 
 
 def _cut(extent: int, size: int, count: int) -> int:
@@ -126,16 +164,20 @@ def order_of(layout: Layout) -> Literal["C", "F"]:
 
 
 @functools.lru_cache(4)
-def _traced(blueprint: Blueprint, target: Target, *layouts: Layout) -> TracedBlock:
+def _traced(blueprint: Blueprint, target: Target, *layouts: Layout) -> tuple[Plan, Run]:
     a, b = (np.zeros(layout.shape, layout.dtype, order_of(layout)) for layout in layouts)
     plan = Plan(blueprint, layouts, target)
     blocks = None if blueprint.schedule in FORMATS else [0]  # pieces that were left out would be repaired as NaNs
-    runs = zip(plan.launches, plan.inspect(a, b, trace=[0], blocks=blocks), strict=True)
-    return TracedBlock(plan, next(run for launch, run in runs if launch is main_launch(plan)))
+    backend: Backend = "ptx" if blueprint.schedule == "compact" else "spec"  # its spec twin is another kernel
+    runs = zip(plan.launches, plan.inspect(a, b, backend, trace=[0], blocks=blocks), strict=True)
+    return plan, next(run for launch, run in runs if launch is main_launch(plan))
 
 
 def loading(plan: Plan, side: str = "lhs", *, step: int = 0, close_up: bool = False, ax: Axes | None = None) -> Axes:
-    """Draws the lane that loads each element of "lhs" or "rhs", in one step of a matmul's first block."""
+    """Draws the lane that loads each element of "lhs" or "rhs", in one step of a matmul's first block.
+
+    The sides are the blueprint's. If it is transposed, its lhs is b, and the figure is of b.
+    """
     return draw_owners(trace_cube(plan).owners(side, step)[0], ax, close_up=close_up)
 
 

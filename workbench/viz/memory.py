@@ -50,7 +50,7 @@ def banks(run: Run, array: str | None = None, *, ax: Axes | None = None, **where
     """Draws the shared-memory request with the most conflicts: a row for each wavefront, with the lane in each bank."""
     every = wavefronts_of(traces.records(run, array, **where))
     if not len(every.trace):
-        return style.say(ax, "The trace has no such request to shared memory.")
+        return style.say(ax, "The trace has no such request to shared memory." + uncounted(run, "shared"))
     trace, group, turn = request = every.worst()
     counts = request.of_groups
     row, total = (np.cumsum(counts) - counts)[group] + turn, int(counts.sum())
@@ -59,7 +59,7 @@ def banks(run: Run, array: str | None = None, *, ax: Axes | None = None, **where
     labels = np.char.add(trace["lane"][first].astype(str), np.where(sharers > 1, "+", ""))
     colours = to_rgba_array([style.SKY, style.RED])[np.minimum(turn[first], 1)]
 
-    ax = style.axes(ax, 1.0 + min(0.22 * total, 3.0))
+    ax = style.axes(ax, 1.2 + min(0.22 * total, 3.0))
     style.boxes(ax, bank[first] - 0.5, row[first] + 0.5, width[first], 1, colours, labels)
     ax.set(xlim=(-0.5, BANKS - 0.5), ylim=(total + 0.5, 0.5), facecolor=style.PAPER, xticks=range(0, BANKS, 4))
     ax.set_yticks(range(1, total + 1) if total <= 8 else [1, *range(8, total + 1, 8)])
@@ -67,6 +67,8 @@ def banks(run: Run, array: str | None = None, *, ax: Axes | None = None, **where
     ax.set_ylabel("wavefront")
     cost = f"{style.counted(total, 'wavefront')}, {style.counted(total - len(counts), 'conflict')}"
     ax.set_title(f"{_describe(run, trace[0])}\n{cost}" + " (in red)" * (total > len(counts)))
+    meaning = "One warp's request with the most conflicts. In a wavefront, each bank serves one word."
+    style.caption(ax, meaning + uncounted(run, "shared"), *traces.scope_of(run))
     return ax
 
 
@@ -87,9 +89,9 @@ class Sectors(NamedTuple):
 
     @property
     def count_and_use(self) -> tuple[int, float]:
-        """For a single request: the number of its sectors, and the fraction of their bytes that lanes asked for."""
-        count = int(self.sector.max()) + 1
-        return count, len(np.unique(traces.elements(self.trace, 1)[1])) / (count * SECTOR_BYTES)
+        """The number of sectors, and the fraction of their bytes that any lane of their request asked for."""
+        count, distinct = int(self.sector.max()) + 1, traces.firsts(traces.numbered(self.sector, self.trace["address"]))
+        return count, int(self.trace["size"][distinct].sum()) / (count * SECTOR_BYTES)
 
 
 def sectors_of(trace: NDArray) -> Sectors:
@@ -102,10 +104,10 @@ def sectors(run: Run, array: str | None = None, *, ax: Axes | None = None, **whe
     """Draws each line's costliest global request: the 32-byte sectors that it moves, and the bytes that lanes want."""
     every = sectors_of(traces.records(run, array, **where))
     if not len(every.trace):
-        return style.say(ax, "The trace has no such request to global memory.")
+        return style.say(ax, "The trace has no such request to global memory." + uncounted(run, "global"))
     requests = every.worst_of_each_line()
     shown, pitch = requests[:_MOST_ROWS], SECTOR_BYTES + 4
-    ax = style.axes(ax, 0.6 + 0.52 * len(shown))
+    ax = style.axes(ax, 0.7 + 0.52 * len(shown))
     for row, request in enumerate(shown):
         (trace, sector), (count, use) = request, request.count_and_use
         style.boxes(ax, pitch * np.arange(count), row, SECTOR_BYTES, 0.5, "#dddddd")
@@ -116,8 +118,17 @@ def sectors(run: Run, array: str | None = None, *, ax: Axes | None = None, **whe
         ax.text(0, row - 0.04, words, va="bottom")
     ax.set(xlim=(0, pitch * WARP_SIZE), ylim=(len(shown) - 0.4, -0.5), xticks=[], yticks=[])
     more = f"; {len(requests) - len(shown)} more lines are left out" * (len(requests) > len(shown))
-    ax.set_title(f"one request's 32-byte sectors, coloured by lane; grey bytes are wasted{more}")
+    ax.set_title(f"the 32-byte sectors of each line's costliest request; grey bytes are wasted{more}")
+    style.lane_key(ax)
+    style.caption(ax, *traces.scope_of(run), uncounted(run, "global").strip())
     return ax
+
+
+def uncounted(run: Run, space: str) -> str:
+    """A sentence to append if the trace has accesses to this space that are no warp's requests."""
+    trace = traces.records(run)
+    has_some = ((trace["space"] == space) & (trace["group"] == 0) & (trace["size"] > 0)).any()
+    return " What TMA, wgmma and wmma move is not counted." * bool(has_some)
 
 
 def _describe(run: Run, record: NDArray) -> str:

@@ -43,6 +43,7 @@ class Owners:
     corner: tuple[int, int] = (0, 0)
     axis_names: tuple[str, str] = ("row", "column")
     note: Callable[[int, int], str] | None = None  # more about a (row, column), to show on hovering
+    remarks: tuple[str, ...] = ()  # for the caption
 
     @staticmethod
     def nobody(why: str) -> "Owners":
@@ -111,7 +112,8 @@ def owners_in(run: Run, array: str, *, columns: int | None = None, **where: Unpa
     if columns is not None and columns < 1:
         raise ValueError(f"columns must be 1 or more, not {columns}.")
     verb = {"load": "loads", "store": "stores"}.get(op or "", "first touches")
-    title = f"{style.shortened(array, 24)}: the lane that {verb} each element"
+    block = f", in block {trace['block'][0]}" * (traces.as_run(run).grid.size > 1)
+    title = f"{style.shortened(array, 24)}: the lane that {verb} each element{block}"
     row, column = places(layout, offsets) if columns is None else np.divmod(offsets, columns)
     owners = Owners.at(row, column, trace["thread"][record], title, array)
     if columns is None and len(layout.shape) > 1:
@@ -141,8 +143,8 @@ def offsets_of(layout: TiledLayout) -> NDArray:
 
 def size_for(rows: int, columns: int, keys: int = 0) -> tuple[float, float]:
     """The width and height of a figure of cells, in inches."""
-    cell = min(0.3, 7.5 / max(columns, 1), max(5 / max(rows, 1), 0.07))
-    return max(cell * columns + 1.5, 4.5), max(min(max(cell, 0.17) * rows, 5.0) + 0.9, style.key_height(keys))
+    cell = min(0.3, 7.0 / max(columns, 1), max(5 / max(rows, 1), 0.07))
+    return max(cell * columns + 2.0, 5.0), max(min(max(cell, 0.17) * rows, 5.0) + 1.1, style.key_height(keys))
 
 
 def _cells(
@@ -183,10 +185,8 @@ def draw_owners(owners: Owners, ax: Axes | None = None, *, close_up: bool = Fals
         image = np.zeros((*owned.shape, 4))
         image[owned] = style.thread_colours(owners.threads[owned])
         _image(ax, image)
-    if owners.hues > 1:
-        warps, hues = np.unique(patches.owner[inside] // WARP_SIZE), len(style.PALETTE)
-        sharing = {hue: warps[warps % hues == hue] for hue in dict.fromkeys(warps % hues)}
-        style.key(ax, {", ".join(map(str, each)): style.PALETTE[hue] for hue, each in sharing.items()}, "warp")
+    style.lane_key(ax, patches.owner)
+    style.caption(ax, *owners.remarks)
     ax.set_title(owners.title)
     return ax
 
@@ -232,5 +232,9 @@ def layout(layout: TiledLayout, *, show: str = "offset", ax: Axes | None = None)
         style.boxes(ax, column.ravel() - 0.5, row.ravel() - 0.5, 1, 1, colours.reshape(-1, 4), numbers.ravel())
     else:
         _image(ax, colours)
+    if show == "bank":
+        style.lane_key(ax, name="bank")
+    else:
+        style.caption(ax, "A tile has one hue, which deepens along it.")
     ax.set_title(title)
     return ax

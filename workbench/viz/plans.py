@@ -1,12 +1,15 @@
 """Accessors for the parts of a matmul's plan that the figures need."""
 
 from workbench.core.configs.layered import LayeredConfig
+from workbench.core.configs.matmul import Size
 from workbench.core.configs.persistent import PersistentConfig
 from workbench.core.launch import Launch
 from workbench.ops.api import Plan
+from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.launches import Matmul
 from workbench.ops.matmul.matrices import Matrices
 from workbench.ops.matmul.problem import Problem
+from workbench.ops.matmul.schedules import kernel_for
 from workbench.ops.matmul.sizes import DerivedSizes
 
 
@@ -21,11 +24,23 @@ def matrices_of(plan: Plan) -> Matrices:
     return Matrices.of(problem_of(plan)).arranged(plan.blueprint)
 
 
+def as_given(plan: Plan, size: tuple[int, int, int]) -> Size:
+    """Turns an (m, n, k) of the kernel into one of the caller's problem."""
+    m, n, k = size
+    return Size(n, m, k) if plan.blueprint.transposed else Size(m, n, k)
+
+
+def running_blueprint(plan: Plan) -> Blueprint:
+    """The plan's blueprint, or the one that stands in for it because its kernel cannot take these operands."""
+    sizes = DerivedSizes(plan.blueprint, problem_of(plan).precision)
+    return kernel_for(sizes, matrices_of(plan), plan.target)[1].blueprint
+
+
 def sizes_of(plan: Plan) -> DerivedSizes | None:
     """The sizes that follow from the blueprint, or None if the plan has no shared-memory stages."""
-    problem = problem_of(plan)
-    has_stages = plan.launches and "stages" in plan.blueprint.relevant
-    return DerivedSizes(plan.blueprint, problem.precision) if has_stages else None
+    blueprint = running_blueprint(plan)
+    has_stages = plan.launches and "stages" in blueprint.relevant
+    return DerivedSizes(blueprint, problem_of(plan).precision) if has_stages else None
 
 
 def main_launch(plan: Plan) -> Launch | None:

@@ -1,15 +1,17 @@
-"""The contents of the explorer: a plan's numbers and pictures, and what its Check and Time buttons do."""
+"""The contents of the matmul explorer: a plan's numbers and picture, and what its Check and Time buttons do."""
 
 import functools
 from dataclasses import replace
 
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 
 from workbench.bench.run import why_no_gpu_suites
+from workbench.core.configs.persistent import PersistentConfig
 from workbench.core.dtypes import F32, FLOATS, NDArray
 from workbench.core.errors import Unavailable
 from workbench.core.layouts import Layout
+from workbench.core.stages import StageLayout
 from workbench.core.targets import SECTOR_BYTES
 from workbench.gpu.device import current_gpu
 from workbench.gpu.graphs import input_sets
@@ -18,23 +20,16 @@ from workbench.testing.assertions import assert_same_bits, assert_within_bound
 from workbench.testing.matmul_case import standing_of
 from workbench.testing.oracles import as_tf32
 from workbench.testing.trials import available_backends
-from workbench.viz import markup, style
-from workbench.viz.blocks import cube_order, tiling, waves_of
-from workbench.viz.first_block import order_of, trace_cube
-from workbench.viz.memory import banks
-from workbench.viz.ownership import draw_owners
-from workbench.viz.plans import main_launch, matrices_of
+from workbench.viz import style, traces
+from workbench.viz.first_block import cut_inputs, order_of, trace_cube
+from workbench.viz.levels import tiling
+from workbench.viz.memory import banks, sectors, sectors_of, uncounted, wavefronts_of
+from workbench.viz.ownership import layout
+from workbench.viz.pages import Map, Picture, Row
+from workbench.viz.plans import config_of, main_launch, matrices_of, running_blueprint, sizes_of
+from workbench.viz.warps import pipeline
+from workbench.viz.waves import cube_order, waves_of
 
-# Each panel's (left, bottom, width, height). They are fixed because a layout engine would draw everything twice.
-_PANELS = {
-    "tiling": (0.01, 0.765, 0.98, 0.23),
-    "source": (0.06, 0.56, 0.34, 0.175),
-    "stage": (0.55, 0.56, 0.34, 0.175),
-    "source, close up": (0.06, 0.29, 0.34, 0.21),
-    "stage, close up": (0.55, 0.29, 0.34, 0.21),
-    "order": (0.06, 0.04, 0.28, 0.17),
-    "banks": (0.55, 0.04, 0.44, 0.17),
-}
 _OTHER_GPUS = {
     "error bound": ["gpu is within the error bound; tensor-core bits are verified for Hopper alone."],
     "left out": ["This machine's GPU cannot run the blueprint."],
@@ -42,55 +37,67 @@ _OTHER_GPUS = {
 
 
 def numbers_of(plan: Plan) -> dict[str, str]:
-    launch, block = main_launch(plan), trace_cube(plan)
-    counters, cut = block.run.counters, matrices_of(block.plan).k
+    launch, run = main_launch(plan), trace_cube(plan).run
     assert launch
     geometry, target = launch.geometry, plan.target
     resident = geometry.blocks_per_multiprocessor(target)
-    conflicts = sum(count for name, count in counters.items() if name.endswith("_conflicts"))
-    wavefronts = sum(count for name, count in counters.items() if name.endswith("_wavefronts"))
+    a, b = (f"{x}, {'row-major (N)' if order_of(x) == 'C' else 'stored transposed (T)'}" for x in plan.inputs)
     others = f", in one of {len(plan.launches)} launches" * (len(plan.launches) > 1)
     numbers = {
+        "problem": f"a is {a}; b is {b}",
         "blocks": f"{geometry.grid.size:,}, each of {geometry.block.size} threads{others}",
         "shared memory": f"{geometry.shared_bytes:,} of {target.shared_bytes:,} bytes",
         "occupancy": f"at most {resident * geometry.block.size / target.architecture.resident_threads:.0%}, "
         f"{style.counted(resident, 'block')} on an SM; Check counts the registers too",
-        "bank conflicts": f"{conflicts:,} in {wavefronts:,} wavefronts: one block, traced with k = {cut:,}",
     }
-    if moved := SECTOR_BYTES * counters["global_load_sectors"]:
-        wanted = counters["global_load_bytes"] / moved
-        numbers["coalescing"] = f"lanes ask for {wanted:.0%} of the bytes that loads move"
     try:
-        operands = matrices_of(plan).read_bytes
-        fetched = waves_of(plan).fetched.sum()
-        numbers["traffic"] = f"the waves fetch {style.amount(fetched)} for operands of {style.amount(operands)}"
+        fetched, operands = map(style.amount, (waves_of(plan).fetched.sum(), matrices_of(plan).read_bytes))
+        numbers["traffic"] = f"the waves of blocks fetch {fetched} for operands of {operands}"
     except Unavailable as reason:
         numbers["traffic"] = str(reason)
-    return numbers
+    counts, loads = run.costs()[-1].counts, sectors_of(traces.records(run, op="load"))
+    conflicts, coalescing = "No lane accesses shared memory.", "No lane loads from global memory."
+    if "wavefronts" in counts:
+        conflicts = f"{counts.get('conflicts', 0):,} in {counts['wavefronts']:,} wavefronts."
+    if len(loads.trace):
+        coalescing = f"Lanes ask for {loads.count_and_use[1]:.0%} of the bytes that their loads move."
+    return numbers | {
+        "trace": run.scope,
+        "bank conflicts": conflicts + uncounted(run, "shared"),
+        "coalescing": coalescing + uncounted(run, "global"),
+    }
 
 
-def pictures_of(plan: Plan, side: str, step: int, *, hover: bool = True) -> str:
-    figure, block = Figure((style.WIDTH, 10)), trace_cube(plan)
-    panels = {name: figure.add_axes(place) for name, place in _PANELS.items()}
-    tiling(plan, step=step, ax=panels["tiling"])
-    maps = []
-    for name, owners in zip(("source", "stage"), block.owners(side, step), strict=True):
-        corner = replace(owners, title="its corner" + "; point at an element" * hover)
-        maps.append((draw_owners(owners, panels[name]), owners))
-        panels[name].set_xlabel("")
-        if owners.threads.size:
-            maps.append((draw_owners(corner, panels[f"{name}, close up"], close_up=True), corner))
-        else:
-            panels[f"{name}, close up"].remove()
-    cube_order(plan, ax=panels["order"])
-    banks(block.run, ax=panels["banks"])
+def picture_of(plan: Plan, side: str, step: int) -> Picture:
+    block, config = trace_cube(plan), config_of(plan)
+    maps = [owners for owners in block.owners(side, step) if owners.threads.size]
+    rows = [Row(3.0, functools.partial(tiling, plan, step=step))] if config else []
+    if isinstance(config, PersistentConfig):  # One thread has every element, so show the swizzle and the roles too.
+        stage = getattr(config, side).stage
+        lines = replace(stage, tile=(8, stage.run), tiles=(1, 1), layout="row_major")
+        rows += [Row(2.4, *map(Map, maps[:1]), functools.partial(_swizzle, lines))]
+        rows += [Row(2.6, functools.partial(pipeline, block.run))]
+    elif maps:
+        corners = (Map(replace(owners, title="its corner", remarks=()), close_up=True) for owners in maps)
+        rows += [Row(2.6, *map(Map, maps)), Row(2.7, *corners)]
+    if not config:
+        rows += [Row(2.4, functools.partial(sectors, block.run))]
+    last = [functools.partial(cube_order, plan)] if config else []
+    last += [functools.partial(banks, block.run)] if len(wavefronts_of(block.run.trace).trace) else []
     alt = "the tiling, a stage's loads, the order of blocks and the banks"
-    return markup.picture(figure, alt, maps if hover else ())
+    return Picture.of(alt, *rows, *[Row(3.6, *last)] * bool(last))
+
+
+def _swizzle(lines: StageLayout, *, ax: Axes) -> None:
+    layout(lines, show="bank", ax=ax).set(xlabel="element", ylabel="line of the stage")
 
 
 def check(plan: Plan) -> str:
     """Runs a cut-down problem with random values on every available backend. Raises if anything is wrong."""
-    cut = Plan(plan.blueprint, trace_cube(plan).plan.inputs, plan.target)
+    blueprint, sizes = running_blueprint(plan), sizes_of(plan)
+    turns = tuple(min(count, 2) for count in blueprint.global_partition)  # A block visits even the turns that it lacks.
+    inputs = cut_inputs(plan, sizes.block_tile[:2] if sizes else (SECTOR_BYTES, SECTOR_BYTES))
+    cut = Plan(blueprint.replace(global_partition=turns), inputs, plan.target)
     random = np.random.default_rng(0)
 
     def operand(layout: Layout) -> NDArray:
@@ -113,6 +120,7 @@ def check(plan: Plan) -> str:
         assert_same_bits(first, (a.astype(np.int64) @ b.astype(np.int64)).astype(first.dtype), (compared[0], "NumPy"))
     same = "give the same bits" if others else "ran"
     lines = [f"{', '.join(compared)} {same} on {cut.inputs[0]} @ {cut.inputs[1]}: correct, and no fault."]
+    lines += [f"For so small a problem, global_partition was {turns}."] * (turns != blueprint.global_partition)
     lines += _OTHER_GPUS.get(standing, [])
     if "ptx" in backends:
         runs = cut.inspect(a, b, "ptx", trace=False, blocks=[0])

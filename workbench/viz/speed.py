@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +15,18 @@ from matplotlib.transforms import Bbox
 from workbench.bench.matmul_cases import TimedMatmul
 from workbench.bench.results import Measurement
 from workbench.core.checks import name_of
+from workbench.ops.tuner import Tuning
 from workbench.viz import style
 from workbench.viz.measurements import Results
 
 _MOST_LABELS = 24
+# How to read the name of a case, by the first word of its family.
+_CASES = {
+    "matmul": "Cases are m x n x k. The letters are for a and b: N is row-major, and T is stored transposed.",
+    "gemv": "Cases are outputs x k. NK weights are contiguous in k, and KN in the outputs. The floor includes the "
+    "chain of fma that the promised order needs, and peers need not keep that order.",
+    "powi": "After ^ comes the exponent, or how a tensor of exponents is shaped.",
+}
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,g}")
 
 
@@ -43,26 +51,25 @@ class Roofline(NamedTuple):
     points: list[tuple[Point, Point]]  # for each case, our point and the best peer's
 
 
-def _floors(rows: Iterable[Measurement]) -> Iterator[tuple[Measurement, str, Point]]:
-    """Yields each timed matmul's row, its type, and its hardware floor as a point."""
+def _matmuls(rows: Iterable[Measurement]) -> Iterator[tuple[str, Point, Point]]:
+    """Yields each timed matmul's type, our point, and the best peer's."""
     for row in rows:
-        if (case := TimedMatmul.parse(row.case)) and row.floor:
+        if (case := TimedMatmul.parse(row.case)) and row.peers:
             m, n, k, batches = case.m, case.n, case.k, case.batches
             shape = f"{batches:,} of " * (batches > 1) + (f"{m}³" if m == n == k else f"{m}x{n}x{k}")
             label = shape if case.algorithm == "auto" else case.algorithm
-            yield row, case.dtype, Point(label, case.operations, case.least_bytes, row.floor)
+            ours = Point(label, case.operations, case.least_bytes, row.product)
+            peer, time = min(row.peers.items(), key=lambda item: item[1])
+            yield case.dtype, ours, ours._replace(label=peer, microseconds=time)
 
 
 def roofline_of(results: Results) -> Roofline:
-    """The roofs are the best rates that the hardware floors imply, over the whole run and not just the rows shown."""
-    shown, every = list(_floors(_rows(results))), list(_floors(results.whole or results.rows))
-    bandwidth = max((floor.teraflops / floor.intensity for *_, floor in every), default=0)
-    peaks = {dtype: max(floor.teraflops for _, own, floor in every if own == dtype) for _, dtype, _ in shown}
-    points = []
-    for row, _, floor in shown:
-        peer, time = min(row.peers.items(), key=lambda item: item[1])
-        points.append((floor._replace(microseconds=row.product), floor._replace(label=peer, microseconds=time)))
-    return Roofline(bandwidth, peaks, points)
+    """The roofs are the best rates that anything reached, over the whole run and not just the rows shown."""
+    shown = list(_matmuls(_rows(results)))
+    every = [(dtype, point) for dtype, *pair in _matmuls(results.whole or results.rows) for point in pair]
+    bandwidth = max((point.teraflops / point.intensity for _, point in every), default=0)
+    peaks = {dtype: max(point.teraflops for own, point in every if own == dtype) for dtype, *_ in shown}
+    return Roofline(bandwidth, peaks, [(ours, theirs) for _, ours, theirs in shown])
 
 
 @style.styled
@@ -75,13 +82,13 @@ def roofline(results: Results, points: Iterable[Point] = (), *, ax: Axes | None 
     ours, theirs = zip(*pairs, strict=True)
     if any(min(point[1:]) <= 0 for point in own):
         raise ValueError("a point's operations, bytes and microseconds must be positive.")
-    ax, every = style.axes(ax, 4.6), [*ours, *theirs, *own]
+    ax, every = style.axes(ax, 4.9), [*ours, *theirs, *own]
     left, right = min(point.intensity for point in every) / 2, max(point.intensity for point in every) * 6
     low, high = min(point.teraflops for point in every) / 2, max(*peaks.values(), *(p.teraflops for p in every)) * 2
     for dtype, peak in peaks.items():
         knee = min(max(peak / bandwidth, left), right)
         ax.plot([left, knee, right], [min(left * bandwidth, peak), peak, peak], color=style.SLATE, linewidth=1)
-        ax.annotate(f"{dtype}: {peak:,.0f}", (knee, peak), (0, 3), textcoords="offset points", ha="right")
+        ax.annotate(f"best {dtype}: {peak:,.0f}", (knee, peak), (0, 3), textcoords="offset points", ha="right")
     peer_names = ", ".join(dict.fromkeys(point.label for point in theirs))
     series = ((ours, "workbench", style.BLUE, "o"), (theirs, peer_names, style.ORANGE, "x"))
     for some, name, colour, marker in (*series, (own, "yours", style.GREEN, "D"))[: 2 + bool(own)]:
@@ -95,6 +102,11 @@ def roofline(results: Results, points: Iterable[Point] = (), *, ax: Axes | None 
         axis.set_minor_formatter(NullFormatter())
     ax.grid(color=style.PAPER)
     ax.set_xlabel(f"operations per byte (the slope is {bandwidth:.1f} TB/s)")
+    style.caption(
+        ax,
+        "The roofs are the best rates that any kernel reached in this whole benchmark. The card's limits lie higher.",
+        "Bytes count each array once. Shapes are m x n x k.",
+    )
     ax.set_ylabel("TFLOP/s")
     ax.legend(loc="lower right")
     ax.set_title(f"roofline: {results.label}")
@@ -134,24 +146,32 @@ def speeds_of(results: Results) -> dict[str, list[float]]:
 
 @style.styled
 def peers(results: Results, *, ax: Axes | None = None) -> Axes:
-    """Draws a bar for each contender's speed in each case, labelled with its time, in front of the hardware's floor."""
+    """Draws a bar for each contender's speed in each case, labelled with its time. Ours lies in front of its floor."""
     if not (speeds := speeds_of(results)):
         return style.say(ax, "These results hold no timings.")
     rows, thickness = _rows(results), 0.8 / len(speeds)
-    ax = style.axes(ax, 1.0 + 0.16 * len(rows) * len(speeds))
+    ax = style.axes(ax, 1.5 + 0.16 * len(rows) * len(speeds))
     for number, (name, speed) in enumerate(speeds.items()):
         middles = np.arange(len(rows)) - 0.4 + thickness * (number + 0.5)
         bars = ax.barh(middles, np.nan_to_num(speed), thickness, color=style.cycled(number), label=name)
         times = [row.peers.get(name) if number else row.product for row in rows]
         ax.bar_label(bars, [f"{time:,.1f} µs" if time else "" for time in times], padding=3, size=7)
-    if floors := [(min(row.peers.values()) / row.floor, y) for y, row in enumerate(rows) if row.floor]:
-        limit, y = np.array(floors).T
-        ax.barh(y, limit, 0.9, color="#e6e6e6", label="the floor's speed", zorder=0)
+    floors = {y: row.floor for y, row in enumerate(rows) if row.floor and row.floor <= row.product}
+    if floors:
+        limits = [min(rows[y].peers.values()) / floor for y, floor in floors.items()]
+        middles = np.array(list(floors)) - 0.4 + thickness / 2
+        ax.barh(middles, limits, thickness, color="#e0e0e0", label="workbench's floor", zorder=0)
     ax.set_yticks(range(len(rows)), [style.shortened(row.case, 48) for row in rows])
     ax.set(ylim=(len(rows) - 0.5, -0.5), xlim=(0, 1.08 * ax.get_xlim()[1]))
     ax.set_xlabel("speed, where the best peer's is 1 (longer is faster)")
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
     ax.set_title(results.label)
+    floor = "The floor estimates our least time, from the measured bandwidth and cuBLAS's rate of arithmetic"
+    style.caption(
+        ax,
+        *[f"{floor}{', and is left out where we beat it' * (len(floors) < len(rows))}."] * any(x.floor for x in rows),
+        *(words for suite, words in _CASES.items() if any(row.family.startswith(suite) for row in rows)),
+    )
     return ax
 
 
@@ -167,15 +187,28 @@ def ranking_of(rows: Iterable[tuple[Any, float]], most: int | None = None) -> li
 
     def named(what: Any) -> str:
         listed = (f"{name}={name_of(getattr(what, name))}".replace(" ", "") for name in varied if hasattr(what, name))
-        return ", ".join(listed) or str(what)
+        return (dataclasses.is_dataclass(what) and ", ".join(listed)) or str(what)
 
     return [(named(what), value) for what, value in ranked]
 
 
 @style.styled
-def sweep(rows: Iterable[tuple[Any, float]], *, unit: str = "µs", most: int = 20, ax: Axes | None = None) -> Axes:
-    """Draws a bar for each row, the cheapest first. A row is a blueprint or a name, and its time or other cost."""
-    rows = list(rows)
+def sweep(
+    rows: Iterable[tuple[Any, float]],
+    *,
+    unit: str = "µs",
+    most: int = 20,
+    names: Mapping[str, Any] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draws a bar for each row, the cheapest first. A row is a blueprint or a name, and its time or other cost.
+
+    `rows` may be what `wb.tune` gives. `names` maps labels to the blueprints that are to have them.
+    """
+    if isinstance(rows, Tuning):
+        unit = f"{unit}, timed on this GPU" if rows.measured else f"{unit}, estimated by the cost model and not timed"
+    label_of = {what: name for name, what in (names or {}).items()}
+    rows = [(label_of.get(what, what) if names else what, value) for what, value in rows]
     if not (shown := ranking_of(rows, most)):
         return style.say(ax, "The sweep has no finite result.")
     labels, values = [textwrap.wrap(name, 80, max_lines=5) for name, _ in shown], [value for _, value in shown]

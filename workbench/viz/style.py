@@ -16,7 +16,7 @@ from matplotlib.patches import Patch
 from matplotlib.path import Path
 from matplotlib.textpath import TextPath
 from matplotlib.ticker import FuncFormatter, Locator
-from matplotlib.transforms import Affine2D, IdentityTransform
+from matplotlib.transforms import Affine2D, IdentityTransform, ScaledTranslation
 
 from workbench.core.dtypes import NDArray
 from workbench.core.layouts import ceil_div, power_of_two_above
@@ -28,6 +28,7 @@ SKY, RED, YELLOW, SLATE = "#56b4e9", "#d55e00", "#f0e442", "#555555"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, YELLOW, SLATE)
 INK, GREY, PAPER = "#222222", "#bbbbbb", "#f2f2f2"
 WIDTH = 9.0  # of a notebook's column, in inches
+_LETTERS_PER_INCH = 19  # of a caption
 
 _SETTINGS: Any = {
     "font.size": 8.5,
@@ -111,6 +112,30 @@ def key(ax: Axes, colours: Mapping[str, Any], title: str | None = None) -> None:
     """A legend to the right of the axes."""
     patches = [Patch(color=colour, label=label) for label, colour in colours.items()]
     ax.legend(handles=patches, title=title, loc="upper left", bbox_to_anchor=(1, 1), handlelength=1, alignment="left")
+
+
+def lane_key(ax: Axes, threads: NDArray | None = None, name: str = "lane") -> None:
+    """The scale of `thread_colours`, to the right of the axes: a strip of 32 lanes for each warp's hue."""
+    warps = np.unique(0 if threads is None else threads // WARP_SIZE)
+    sharing = [warps[warps % len(PALETTE) == hue] for hue in dict.fromkeys(warps % len(PALETTE))]
+    strips = np.add.outer([each[0] * WARP_SIZE for each in sharing], np.arange(WARP_SIZE))
+    corner = ScaledTranslation(1, 1, ax.transAxes)  # type: ignore[arg-type]
+    inches, height = ax.figure.dpi_scale_trans + corner, 0.14 * len(strips)
+    scale = axes(ax.inset_axes((0.12, -0.32 - height, 0.5, height), transform=inches), height)
+    scale.imshow(thread_colours(strips), aspect="auto", interpolation="nearest")
+    labels = [", ".join(map(str, each[:2])) + ", …" * (len(each) > 2) for each in sharing]
+    scale.set_yticks(range(len(strips)), [f"warp {label}" * (threads is not None) for label in labels])
+    scale.set_xticks([0, WARP_SIZE - 1])
+    scale.set_xlabel(name, size=7.5, labelpad=1)
+    scale.xaxis.set_label_position("top")
+    scale.tick_params(length=0, labelsize=7, labelleft=False, labelright=True, labelbottom=False, labeltop=True)
+
+
+def caption(ax: Axes, *sentences: str) -> None:
+    """Writes small text under the axes and their label, wrapped to their width."""
+    text = textwrap.fill(" ".join(sentences), max(int(_LETTERS_PER_INCH * ax.bbox.width / ax.figure.dpi), 40))
+    under = (ax.transAxes, ax.xaxis.label) if ax.axison else ax.transAxes
+    ax.annotate(text, (0, 0), (0, -4), under, "offset points", va="top", size=7.5, color=SLATE)
 
 
 class _PowersOfTwo(Locator):

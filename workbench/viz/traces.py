@@ -1,6 +1,7 @@
 """Selecting and grouping the records of a run's trace, for the figures."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from typing import TypedDict, Unpack
 
 import numpy as np
@@ -20,6 +21,26 @@ class Filter(TypedDict, total=False):
     line: int | None
     block: int | None
     warp: int | None
+
+
+@dataclass(frozen=True, repr=False)
+class Excerpt(Run):
+    """A run that covers less than was asked about. `scope` says what it covers."""
+
+    scope: str = ""
+
+    @staticmethod
+    def of(run: Run, scope: str) -> "Excerpt":
+        return Excerpt(**{field.name: getattr(run, field.name) for field in fields(Run)}, scope=scope)
+
+    def heading(self) -> list[str]:
+        return [*super().heading(), *scope_of(self)]
+
+
+def scope_of(run: Run) -> list[str]:
+    """The sentence that a figure of a whole run must add if the run is an excerpt."""
+    run = as_run(run)
+    return [run.scope] if isinstance(run, Excerpt) and run.scope else []
 
 
 def as_run(run: Run | Sequence[Run]) -> Run:

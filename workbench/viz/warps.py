@@ -43,7 +43,7 @@ def shuffles(run: Run, *, lane: int = 0, most: int = 8, ax: Axes | None = None, 
     every = sources_of(run, **where)
     if not len(sources := every[:most]):
         return style.say(ax, "The trace has no such shuffle.")
-    ax = style.axes(ax, 0.9 + 0.45 * len(sources))
+    ax = style.axes(ax, 1.1 + 0.45 * len(sources))
     step, reader = np.nonzero((sources != INACTIVE) & (sources != np.arange(WARP_SIZE)))
     source = sources[step, reader]
     segments = np.array([[source, step + 0.16], [reader, step + 0.84]]).transpose(2, 0, 1)
@@ -56,6 +56,9 @@ def shuffles(run: Run, *, lane: int = 0, most: int = 8, ax: Axes | None = None, 
     ax.set_ylabel("shuffle")
     count = f"the first {len(sources)} of " * (len(every) > len(sources)) + style.counted(len(every), "shuffle")
     ax.set_title(f"{count} of one warp" + f"; lane {lane} reads along the red lines" * (lane in reader))
+    style.caption(
+        ax, "Numbers are lanes. A line runs from the lane that is read down to its reader.", *traces.scope_of(run)
+    )
     return ax
 
 
@@ -130,7 +133,7 @@ def pipeline(run: Run, *, block: int | None = None, ax: Axes | None = None) -> A
     if not spans:
         return style.say(ax, "The trace has no requests of such a block.")
     warp, activity, start, stop = map(np.array, zip(*spans, strict=True))
-    ax = style.axes(ax, max(1.0 + min(0.26 * (warp.max() + 1), 4.0), style.key_height(len(set(activity)))))
+    ax = style.axes(ax, max(1.2 + min(0.26 * (warp.max() + 1), 4.0), style.key_height(len(set(activity)))))
     style.boxes(ax, start, warp - 0.38, stop - start, 0.76, [_ACTIVITIES[name] for name in activity])
     if barriers:
         who, when = np.array(barriers).T
@@ -141,4 +144,5 @@ def pipeline(run: Run, *, block: int | None = None, ax: Axes | None = None) -> A
     ax.set_ylabel("warp")
     style.key(ax, {name: colour for name, colour in _ACTIVITIES.items() if name in activity})
     ax.set_title("what each warp does")
+    style.caption(ax, *traces.scope_of(run))
     return ax

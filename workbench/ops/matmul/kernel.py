@@ -22,6 +22,7 @@ class MatmulKernel:
 
     # The blueprint's fields that it reads, beside those that every kernel does.
     fields: Iterable[str]
+    fixed: Iterable[str] = ()  # those of them for which it takes a single value
     # Its named algorithms, and the blueprints that it offers to `auto`.
     algorithms: Mapping[str, Recipe]
     candidates: Recipe

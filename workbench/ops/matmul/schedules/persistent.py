@@ -390,6 +390,7 @@ KERNEL = MatmulKernel(
         *("tf32", "partition", "stage", "stages", "lhs_layout", "rhs_layout", "writer"),
         *("split_k", "cluster", "global_order", "global_order_width", "occupancy"),
     ),
+    fixed=LAYERS,
     algorithms={"persistent_wgmma": lambda request: recipe(replace(request, batch_invariant=True))},  # K stays whole
     candidates=candidates,
     rules=rules,

@@ -187,6 +187,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
 
 KERNEL = MatmulKernel(
     fields=(*LAYERS, "stage", "stages", "writer", "cluster", "global_order", "global_order_width", "occupancy"),
+    fixed=LAYERS,
     algorithms={name: functools.partial(recipe, name) for name in FORMATS},
     candidates=candidates,
     rules=rules,
