@@ -19,7 +19,7 @@ def planned(**changes):
 
 def swizzle():
     plans = {"no swizzle": planned(lhs_swizzle=0), "128-byte swizzle": planned(lhs_swizzle=128)}
-    for ax, plan in viz.compare(plans, height=6.8):
+    for ax, plan in viz.compare(plans, height=7.2):
         (panel := ax.figure).delaxes(ax)
         above, below = panel.subplots(2)
         viz.stage(plan, close_up=True, ax=above)
@@ -27,7 +27,7 @@ def swizzle():
 
 
 def cube_orders():
-    for ax, order in viz.compare({"row by row": "row_major", "zigzag, in bands": "swizzle_row"}, height=3.6):
+    for ax, order in viz.compare({"row by row": "row_major", "zigzag, in bands": "swizzle_row"}, height=4.4):
         viz.cube_order(planned(global_order=order, global_order_width=16), ax=ax)
 
 

@@ -128,7 +128,7 @@ def test_a_transposed_plan_keeps_the_users_problem():
 
 def test_numbers_are_given_for_what_is_counted_alone():
     numbers = {name: review.numbers_of(plan_of(name)) for name in ("direct", "persistent_wgmma")}
-    assert numbers["direct"]["bank conflicts"] == "No lane accesses shared memory."
+    assert numbers["direct"]["bank conflicts"] == "No request to shared memory was traced."
     assert 0 < int(re.search(r"(\d+)%", numbers["direct"]["coalescing"])[1]) <= 100
     assert all("not counted" in numbers["persistent_wgmma"][name] for name in ("bank conflicts", "coalescing"))
 

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 
 from workbench.core.checks import require_choice
 from workbench.core.configs.layered import InputConfig
-from workbench.core.configs.persistent import Boxes
+from workbench.core.configs.persistent import Boxes, PersistentConfig
 from workbench.core.configs.split import FORMATS, SplitConfig
 from workbench.core.dtypes import NDArray
 from workbench.core.layouts import Layout, ceil_div
@@ -114,6 +114,7 @@ def trace_cube(plan: Plan) -> TracedBlock:
         "it has no cluster": blueprint.cluster != (1, 1),
         "it stops after one output tile": blueprint.global_partition != (1, 1, 1),
         "there is no batch": matrices.batches > 1,
+        "outputs do not pass through shared memory": isinstance(config_of(plan), PersistentConfig),
     }
     listed = "; ".join(words for words, holds in departures.items() if holds)
     scope = f"Traced in the first block alone{f', where {listed}' * bool(listed)}."

@@ -72,6 +72,12 @@ class Owners:
     def size(self) -> tuple[float, float]:
         return size_for(self.threads.shape[0], self.threads.shape[1], self.hues)
 
+    @property
+    def close_up_shape(self) -> tuple[int, int]:
+        """The rows and columns of a corner in which lane numbers can be read."""
+        patches, (rows, columns) = self.patches(), self.threads.shape
+        return min(rows, _CLOSE_UP * int(patches.height.min())), min(columns, _CLOSE_UP * int(patches.width.min()))
+
     def patches(self) -> Patches:
         """Merges the cells into rectangles: first into runs along each row, and then equal runs downwards."""
         grid = self.threads
@@ -111,9 +117,9 @@ def owners_in(run: Run, array: str, *, columns: int | None = None, **where: Unpa
         return Owners.nobody(f"The trace has no such {op or 'access'} of {array}.")
     if columns is not None and columns < 1:
         raise ValueError(f"columns must be 1 or more, not {columns}.")
-    verb = {"load": "loads", "store": "stores"}.get(op or "", "first touches")
+    verb = {"load": "loads", "store": "stores"}.get(op or "", "touches")
     block = f", in block {trace['block'][0]}" * (traces.as_run(run).grid.size > 1)
-    title = f"{style.shortened(array, 24)}: the lane that {verb} each element{block}"
+    title = f"{style.shortened(array, 24)}: the lane that first {verb} each element{block}"
     row, column = places(layout, offsets) if columns is None else np.divmod(offsets, columns)
     owners = Owners.at(row, column, trace["thread"][record], title, array)
     if columns is None and len(layout.shape) > 1:
@@ -171,10 +177,7 @@ def draw_owners(owners: Owners, ax: Axes | None = None, *, close_up: bool = Fals
     owned = owners.threads != NOBODY
     if not owned.any():
         return style.say(ax, owners.title)
-    patches, (rows, columns) = owners.patches(), owned.shape
-    if close_up:
-        rows = min(rows, _CLOSE_UP * int(patches.height.min()))
-        columns = min(columns, _CLOSE_UP * int(patches.width.min()))
+    patches, (rows, columns) = owners.patches(), owners.close_up_shape if close_up else owned.shape
     inside = (patches.top < owners.corner[0] + rows) & (patches.left < owners.corner[1] + columns)
     ax = _cells(ax, (rows, columns), owners.corner, owners.axis_names, owners.hues)
     if close_up or len(patches.owner) <= _MOST_BOXES:

@@ -36,10 +36,10 @@ class Map:
     def __call__(self, *, ax: Axes) -> Axes:
         return draw_owners(self.owners, ax, close_up=self.close_up)
 
-    def for_script(self, ax: Axes) -> dict[str, Any]:
+    def for_script(self, figure: Figure, ax: Axes) -> dict[str, Any]:
         """Where the drawn axes lie in the picture, which elements they show, and the rectangle of each tip."""
         (x0, x1), (y1, y0) = np.add(ax.get_xlim(), 0.5), np.add(ax.get_ylim(), 0.5)
-        box, patches = ax.bbox.transformed(ax.figure.figure.transFigure.inverted()), self.owners.patches()
+        box, patches = ax.bbox.transformed(figure.transFigure.inverted()), self.owners.patches()
         visible = np.transpose(patches)[(patches.left < x1) & (patches.top < y1)].tolist()
         return {
             "box": [box.x0, 1 - box.y1, box.width, box.height],
@@ -82,7 +82,7 @@ class Picture:
                 panel(ax=(ax := part.subplots()))
                 drawn.append((panel, ax))
         figure.savefig(png := io.BytesIO(), format="png", dpi=_DPI, metadata={"Software": None})
-        maps = [panel.for_script(ax) for panel, ax in drawn if isinstance(panel, Map) and ax.axison]
+        maps = [panel.for_script(figure, ax) for panel, ax in drawn if isinstance(panel, Map) and ax.axison]
         return Picture(alt, figure, png.getvalue(), maps)
 
     def blanked(self) -> "Picture":

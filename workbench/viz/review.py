@@ -56,7 +56,7 @@ def numbers_of(plan: Plan) -> dict[str, str]:
     except Unavailable as reason:
         numbers["traffic"] = str(reason)
     counts, loads = run.costs()[-1].counts, sectors_of(traces.records(run, op="load"))
-    conflicts, coalescing = "No lane accesses shared memory.", "No lane loads from global memory."
+    conflicts, coalescing = "No request to shared memory was traced.", "No load by a lane was traced."
     if "wavefronts" in counts:
         conflicts = f"{counts.get('conflicts', 0):,} in {counts['wavefronts']:,} wavefronts."
     if len(loads.trace):
@@ -79,13 +79,14 @@ def picture_of(plan: Plan, side: str, step: int) -> Picture:
         rows += [Row(2.6, functools.partial(pipeline, block.run))]
     elif maps:
         corners = (Map(replace(owners, title="its corner", remarks=()), close_up=True) for owners in maps)
-        rows += [Row(2.6, *map(Map, maps)), Row(2.7, *corners)]
+        is_large = any(owners.close_up_shape != owners.threads.shape for owners in maps)
+        rows += [Row(2.7, *map(Map, maps)), *[Row(2.7, *corners)] * is_large]
     if not config:
         rows += [Row(2.4, functools.partial(sectors, block.run))]
     last = [functools.partial(cube_order, plan)] if config else []
     last += [functools.partial(banks, block.run)] if len(wavefronts_of(block.run.trace).trace) else []
     alt = "the tiling, a stage's loads, the order of blocks and the banks"
-    return Picture.of(alt, *rows, *[Row(3.6, *last)] * bool(last))
+    return Picture.of(alt, *rows, *[Row(3.8, *last)] * bool(last))
 
 
 def _swizzle(lines: StageLayout, *, ax: Axes) -> None:

@@ -150,7 +150,7 @@ def peers(results: Results, *, ax: Axes | None = None) -> Axes:
     if not (speeds := speeds_of(results)):
         return style.say(ax, "These results hold no timings.")
     rows, thickness = _rows(results), 0.8 / len(speeds)
-    ax = style.axes(ax, 1.5 + 0.16 * len(rows) * len(speeds))
+    ax = style.axes(ax, 1.6 + 0.16 * len(rows) * len(speeds))
     for number, (name, speed) in enumerate(speeds.items()):
         middles = np.arange(len(rows)) - 0.4 + thickness * (number + 0.5)
         bars = ax.barh(middles, np.nan_to_num(speed), thickness, color=style.cycled(number), label=name)
@@ -162,7 +162,7 @@ def peers(results: Results, *, ax: Axes | None = None) -> Axes:
         middles = np.array(list(floors)) - 0.4 + thickness / 2
         ax.barh(middles, limits, thickness, color="#e0e0e0", label="workbench's floor", zorder=0)
     ax.set_yticks(range(len(rows)), [style.shortened(row.case, 48) for row in rows])
-    ax.set(ylim=(len(rows) - 0.5, -0.5), xlim=(0, 1.08 * ax.get_xlim()[1]))
+    ax.set(ylim=(len(rows) - 0.5, -0.5), xlim=(0, 1.15 * ax.get_xlim()[1]))
     ax.set_xlabel("speed, where the best peer's is 1 (longer is faster)")
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
     ax.set_title(results.label)

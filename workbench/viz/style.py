@@ -14,6 +14,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.path import Path
+from matplotlib.text import Annotation
 from matplotlib.textpath import TextPath
 from matplotlib.ticker import FuncFormatter, Locator
 from matplotlib.transforms import Affine2D, IdentityTransform, ScaledTranslation
@@ -28,7 +29,7 @@ SKY, RED, YELLOW, SLATE = "#56b4e9", "#d55e00", "#f0e442", "#555555"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, YELLOW, SLATE)
 INK, GREY, PAPER = "#222222", "#bbbbbb", "#f2f2f2"
 WIDTH = 9.0  # of a notebook's column, in inches
-_LETTERS_PER_INCH = 19  # of a caption
+_LETTERS_PER_INCH = 18  # of a caption
 
 _SETTINGS: Any = {
     "font.size": 8.5,
@@ -124,7 +125,7 @@ def lane_key(ax: Axes, threads: NDArray | None = None, name: str = "lane") -> No
     scale = axes(ax.inset_axes((0.12, -0.32 - height, 0.5, height), transform=inches), height)
     scale.imshow(thread_colours(strips), aspect="auto", interpolation="nearest")
     labels = [", ".join(map(str, each[:2])) + ", …" * (len(each) > 2) for each in sharing]
-    scale.set_yticks(range(len(strips)), [f"warp {label}" * (threads is not None) for label in labels])
+    scale.set_yticks(range(len(strips)), [f"warp {label}" * bool(warps.any()) for label in labels])
     scale.set_xticks([0, WARP_SIZE - 1])
     scale.set_xlabel(name, size=7.5, labelpad=1)
     scale.xaxis.set_label_position("top")
@@ -132,10 +133,20 @@ def lane_key(ax: Axes, threads: NDArray | None = None, name: str = "lane") -> No
 
 
 def caption(ax: Axes, *sentences: str) -> None:
-    """Writes small text under the axes and their label, wrapped to their width."""
-    text = textwrap.fill(" ".join(sentences), max(int(_LETTERS_PER_INCH * ax.bbox.width / ax.figure.dpi), 40))
+    """Writes small text under the axes and their label."""
     under = (ax.transAxes, ax.xaxis.label) if ax.axison else ax.transAxes
-    ax.annotate(text, (0, 0), (0, -4), under, "offset points", va="top", size=7.5, color=SLATE)
+    text = _Caption(" ".join(sentences), (0, 0), (0, -4), under, "offset points", va="top", size=7.5, color=SLATE)
+    ax.add_artist(text).set_clip_on(False)
+
+
+class _Caption(Annotation):
+    """It is wrapped whenever it is placed, since the layout has yet to decide the width of the axes."""
+
+    def update_positions(self, renderer: Any) -> None:
+        assert self.axes
+        letters = int(_LETTERS_PER_INCH * self.axes.bbox.width / self.axes.figure.dpi)
+        self.set_text(textwrap.fill(self.get_text(), max(letters, 40), break_on_hyphens=False))
+        super().update_positions(renderer)
 
 
 class _PowersOfTwo(Locator):

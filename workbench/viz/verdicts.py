@@ -56,7 +56,7 @@ class Verdict:
             rows["sanitizer"] = Row(2.6, functools.partial(pipeline, run))
             rows["coalescing"] = Row(2.0, functools.partial(sectors, run))
             if len(wavefronts_of(run.trace).trace):
-                rows["bank conflicts"] = Row(2.8, functools.partial(banks, run))
+                rows["bank conflicts"] = Row(3.8, functools.partial(banks, run))
         return rows
 
     def _ipython_display_(self) -> None:

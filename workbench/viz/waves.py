@@ -133,8 +133,8 @@ def cube_order(source: Plan | Run, array: str = "out", *, wave: int | None = Non
     where = f" on {source.target.name}" if isinstance(source, Plan) and not wave else ""
     style.caption(
         ax,
-        f"A wave is up to {style.counted(waves.size, 'block')} that run at once{where}; its later ones are darker.",
-        f"Any number is a block's.{repeats}",
+        f"A wave is up to {style.counted(waves.size, 'block')} that run at once{where}.",
+        f"Later ones are darker. Tiles show their block's number if it fits.{repeats}",
         *(_on_plan(source) if isinstance(source, Plan) else traces.scope_of(source)),
     )
     return ax
