@@ -25,6 +25,8 @@ LAB = (
 )
 CHROMIUM = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
 IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'"
+WATCH_FOR_WORK = """view => new MutationObserver(() => window.worked ||= view.textContent.includes("Working"))
+    .observe(view, {childList: true, subtree: true})"""
 PATIENCE = 300_000  # milliseconds; the emulator's cache may be cold
 
 
@@ -121,9 +123,10 @@ def test_the_tour(page, server, tmp_path):
     expect(view).to_contain_text("H100 allows 232,448 per block")
     expect(pictures).to_have_count(2)
     page.screenshot(path=tmp_path / "refused.png")
+    view.evaluate(WATCH_FOR_WORK)
     page.get_by_role("button", name="Set stages=").click()
-    expect(view).to_contain_text("Working")
     expect(view).to_contain_text("bank conflicts0 in")
+    assert page.evaluate("window.worked")
     page.locator(".wb-algorithm select").select_option("simple_mma")
     expect(page.locator(".wb-schedule select")).to_have_value("simple")
     page.get_by_role("button", name="Check", exact=True).click()
@@ -145,7 +148,8 @@ def test_the_tour(page, server, tmp_path):
     page.wait_for_function(IDLE)
     expect(view).to_contain_text(conflicts)
     expect(pictures.last).to_have_attribute("src", last)
-    expect(view.get_by_text("model not found")).to_have_css("font-size", "0px")
+    expect(view).to_contain_text("model not found")
+    expect(view.get_by_text("model not found")).to_be_hidden()
     page.screenshot(path=tmp_path / "reopened.png")
 
     tip = page.locator(".wb-tip")

@@ -93,7 +93,8 @@ def test_an_invalid_choice_shows_its_rule_and_can_be_undone(explorer, change, ru
         ("double_mma", {"schedule": "ordered"}),
         ("double_mma", {"schedule": "persistent"}),
         ("double_mma", {"tile": "register"}),
-        ("double_mma", {"tile": "vecmat"}),
+        ("double_mma", {"tile": "wgmma"}),
+        ("double_mma", {"schedule": "split_bf16"}),
         ("double_mma", {"dtype": "f32"}),
         ("double_mma", {"algorithm": "split_f16"}),
         ("persistent_wgmma", {"schedule": "double"}),
@@ -187,6 +188,7 @@ def test_only_the_fields_that_the_schedule_reads_are_offered(undrawn, explorer):
     explorer.set(schedule="direct", tile_size=(2, 2, 2), split_k=2)
     assert offered() == {"schedule", "tile_size", "out_dtype", "transposed", "folded"}
     assert explorer.blueprint == wb.Blueprint(schedule="direct", tile_size=(2, 2, 2))
+    assert "split_k=2 is ignored: the direct schedule does not read it" in view(explorer)
 
 
 def test_the_menus_have_the_blueprints_own_choices(undrawn, explorer):

@@ -91,11 +91,14 @@ def test_a_roofline_and_peers_have_the_measurements(tmp_path):
     results = viz.Results.read(tmp_path / "bench.json")
     bandwidth, peaks, ((ours, theirs), _) = roofline_of(results)
     assert (bandwidth, peaks) == (pytest.approx(1.5), {"bfloat16": 500, "float32": 2})
-    assert (ours, theirs) == (viz.Point("1000³", 2e9, 6e6, 8), viz.Point("cuBLAS", 2e9, 6e6, 4))
+    assert (ours, theirs) == (viz.Point("1000³ bfloat16", 2e9, 6e6, 8), viz.Point("cuBLAS", 2e9, 6e6, 4))
     assert roofline_of(results.where(case="bfloat16")).bandwidth == bandwidth
     ax = viz.roofline(results, [viz.Point("mine", 1e6, 1e5, 2)])
     assert ax.collections[-1].get_offsets().tolist() == [[10, 0.5]]
     assert "Some Card" in words(ax)
+    ax.figure.canvas.draw()
+    (caption,) = (text for text in ax.texts if "best rates that any kernel reached" in text.get_text())
+    assert ax.figure.bbox.contains(*caption.get_window_extent().min)
 
     np.testing.assert_allclose(speeds_of(results)["other"], [0.8, math.nan, math.nan])
     assert [bar.get_width() for bar in viz.peers(results).containers[0]] == [0.5, 3, 12 / 9]

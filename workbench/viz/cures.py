@@ -1,6 +1,7 @@
 """Finds the further changes that make a refused choice of the matmul explorer valid."""
 
 import ast
+import contextlib
 import itertools
 import re
 from collections import deque
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from workbench.core.targets import H100
-from workbench.ops.api import Plan, algorithms
+from workbench.ops.api import Plan
 from workbench.ops.matmul.algorithms import ALGORITHMS
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.viz.explorer import REFUSALS, Changes
@@ -61,19 +62,23 @@ def search(plan_for: Callable[[Changes], Plan], choice: Changes, valid: Changes)
             else:
                 yield changes
 
-    def by_starting_afresh() -> Iterator[Changes]:
-        """A named algorithm that has the chosen fields, or a type or a card that takes the chosen algorithm."""
-        others = [{"dtype": "bf16"}, {"dtype": "f32"}, {"target": H100.name}]
-        named = ({"algorithm": name} for name in ("auto", *algorithms()) if "algorithm" not in made)
-        for changes in itertools.chain(named, (each for each in others if not each.keys() & made)):
-            try:
-                fields = vars(plan_for(applied(choice, changes)).blueprint)
-            except REFUSALS:
-                continue
-            if all(fields.get(name, value) == value for name, value in made.items()):
-                yield changes
+    def by_starting_afresh() -> Iterator[tuple[int, Changes]]:
+        """Named algorithms that have the chosen fields, if need be with another type or card, and how much they alter."""
+        named = [{}] if "algorithm" in made else [{"algorithm": name} for name in ALGORITHMS]
+        others = [
+            each for each in ({}, {"dtype": "bf16"}, {"dtype": "f32"}, {"target": H100.name}) if not each.keys() & made
+        ]
+        for other, algorithm in itertools.product(others, named):
+            with contextlib.suppress(*REFUSALS):
+                fields = plan_for(applied(choice, algorithm | other)).blueprint.relevant
+                if all(fields.get(name) == value for name, value in made.items() if name in FIELDS):
+                    yield len(FIELDS) * len(other) + sum(choice[x] != fields[x] for x in fields), algorithm | other
 
-    return [*itertools.islice(by_the_rules(), _MOST_OFFERS), *itertools.islice(by_starting_afresh(), 1)]
+    found: list[Changes] = []
+    for changes in itertools.islice(by_the_rules(), _MOST_OFFERS):
+        replaces_the_choice = len(changes) > 1 and changes.keys() & made
+        found += [changes] * (not replaces_the_choice and not any(x.items() <= changes.items() for x in found))
+    return found + [changes for _, changes in sorted(by_starting_afresh(), key=lambda pair: pair[0])[:1]]
 
 
 def _halved(choice: Changes, kept: Changes) -> Iterator[Changes]:

@@ -47,7 +47,7 @@ class Explorer(abc.ABC):
         self._moving, self._shown_as = False, ""
         for name, control in controls.items():
             control.description, control.layout.width, control.style.description_width = name, "265px", "130px"
-            control.add_class(f"wb-{name}").observe(functools.partial(self._changed, name), "value")
+            control.add_class(f"wb-{name.replace(' ', '-')}").observe(functools.partial(self._changed, name), "value")
 
     @abc.abstractmethod
     def _drawn(self) -> Page:
@@ -73,7 +73,7 @@ class Explorer(abc.ABC):
 
     def _changed(self, name: str, change: Any) -> None:
         if not self._moving:
-            self.set(**{name: change.new})
+            _in_callback(functools.partial(self.set, **{name: change.new}))
 
     @contextlib.contextmanager
     def _unobserved(self) -> Iterator[None]:
@@ -130,7 +130,13 @@ class Explorer(abc.ABC):
         return self.page.text
 
 
+def _in_callback(act: Callable[[], None]) -> None:
+    """There is no cell for an interrupt to stop, and the explorer has already shown it."""
+    with contextlib.suppress(KeyboardInterrupt):
+        act()
+
+
 def _button(label: str, act: Callable[[], None]) -> Any:
     button = widgets.Button(description=label, tooltip=label, layout={"width": "auto", "max_width": "100%"})
-    button.on_click(lambda _: act())
+    button.on_click(lambda _: _in_callback(act))
     return button

@@ -46,6 +46,7 @@ class MatmulExplorer(Explorer):
             controls[name] = menu(choices, value) if choices else widgets.Text(name_of(value), continuous_update=False)
         controls["operand"], controls["step"] = menu(SIDES, "lhs"), widgets.IntSlider(continuous_update=False)
         super().__init__(controls)
+        self._valid = vars(Blueprint())  # the last choice that had a plan
         rest = row(controls[name] for name in FIELDS if name not in _FOREMOST)
         actions = self._action("Check", self.check), self._action("Time on the GPU", self.time)
         self.widget = widgets.VBox(
@@ -99,7 +100,8 @@ class MatmulExplorer(Explorer):
         return Plan(select(inputs, where, "auto" if own else algorithm, own), inputs, where)
 
     def _drawn(self) -> Page:
-        plan = self.plan = self._planned(self._choice)
+        choice, before = self._choice, self._valid
+        plan = self.plan = self._planned(choice)
         self._move(vars(self.blueprint))
         self._valid, hidden = (
             self._choice,
@@ -109,7 +111,8 @@ class MatmulExplorer(Explorer):
             self.controls[name].layout.display = "none" if name in hidden else None
         remarks = notes.on_everything(plan)
         if self._valid["algorithm"] == CUSTOM:
-            remarks += [note for note in notes.on_idle_fields(plan) if note not in remarks]
+            unread = {name: choice[name] for name in FIELDS if choice[name] not in (before[name], self._valid[name])}
+            remarks += [note for note in notes.on_idle_fields(self.blueprint, unread) if note not in remarks]
         text, code = f"<explorer of {plan!r}>", markup.text(self.code)
         try:
             with self._unobserved():

@@ -1,6 +1,6 @@
 """Sentences on where a matmul's plan departs from what its blueprint seems to say: what it ignores or replaces."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from workbench.core.checks import name_of
 from workbench.core.configs.layered import LayeredConfig
@@ -40,11 +40,11 @@ def idle_fields(b: Blueprint) -> dict[str, str]:
     return {name: reason for names, holds, reason in rules if holds for name in names} | idle
 
 
-def on_idle_fields(plan: Plan, *prefixes: str) -> Iterator[str]:
-    """Names the fields that are set and ignored, of those that start with one of the prefixes."""
-    changes = plan.blueprint.changes
-    for name, reason in idle_fields(plan.blueprint).items():
-        if name in changes and name.startswith(prefixes or ""):
+def on_idle_fields(blueprint: Blueprint, dropped: Mapping[str, object] | None = None) -> Iterator[str]:
+    """Names the fields that are set and ignored. `dropped` has those that were set, and left out of the blueprint."""
+    changes = {**blueprint.changes, **(dropped or {})}
+    for name, reason in idle_fields(blueprint).items():
+        if name in changes:
             yield f"{name}={name_of(changes[name])} is ignored: {reason}."
 
 
@@ -68,7 +68,7 @@ def on_order(plan: Plan) -> Iterator[str]:
     if isinstance(config, LayeredConfig) and config.cube_count != asked.cube_count:
         yield f"A {asked.cube_count} grid would exceed CUDA's limits, so it is {config.cube_count}."
     if not config or (isinstance(config, LayeredConfig) and config.cube_count == "from_problem"):
-        yield from on_idle_fields(plan, "global_order")
+        yield from (note for note in on_idle_fields(asked) if note.startswith("global_order"))
     elif config.global_order.name != asked.global_order:
         yield f"Bands would be one block wide, so the order is {config.global_order.name}."
     elif (order := config.global_order).ragged:

@@ -6,11 +6,11 @@ function (element, maps) {
   if (document.querySelector(".wb-overlay")) return;
 
   // A notebook that is opened again has lost its controls, and JupyterLab would show an error in their place.
-  const lostControls = '.jp-OutputArea:has(.wb-hint) [data-mime-type$="widget-view+json"]:not(:has(*))';
+  const lostControls = ".jp-OutputArea:has(.wb-hint) .jp-OutputArea-output.lm-Panel:not(:has(*))";
   document.head.appendChild(document.createElement("style")).textContent = `
     .wb-hint, ${lostControls}::after { font: 12px sans-serif; color: #888 }
-    ${lostControls} { font-size: 0 }
-    ${lostControls}::after { content: "Run this cell to get its controls back." }
+    ${lostControls} { visibility: hidden; font-size: 0 }
+    ${lostControls}::after { visibility: visible; content: "Run this cell to get its controls back." }
     .wb-overlay * { position: fixed; z-index: 10000; pointer-events: none }
     .wb-outline { outline: 2px solid #000 }
     .wb-tip { padding: 3px 7px; white-space: pre; font: 12px/1.4 sans-serif; color: #fff; background: #222 }`;

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from matplotlib.transforms import Bbox
 
 from workbench.bench.matmul_cases import TimedMatmul
@@ -22,7 +22,7 @@ from workbench.viz.measurements import Results
 _MOST_LABELS = 24
 # How to read the name of a case, by the first word of its family.
 _CASES = {
-    "matmul": "Cases are m x n x k. The letters are for a and b: N is row-major, and T is stored transposed.",
+    "matmul": "Sizes are m x n x k. In NT, a and b have a letter each: N is row-major, and T is stored transposed.",
     "gemv": "Cases are outputs x k. NK weights are contiguous in k, and KN in the outputs. The floor includes the "
     "chain of fma that the promised order needs, and peers need not keep that order.",
     "powi": "After ^ comes the exponent, or how a tensor of exponents is shaped.",
@@ -57,7 +57,7 @@ def _matmuls(rows: Iterable[Measurement]) -> Iterator[tuple[str, Point, Point]]:
         if (case := TimedMatmul.parse(row.case)) and row.peers:
             m, n, k, batches = case.m, case.n, case.k, case.batches
             shape = f"{batches:,} of " * (batches > 1) + (f"{m}³" if m == n == k else f"{m}x{n}x{k}")
-            label = shape if case.algorithm == "auto" else case.algorithm
+            label = shape + f" {case.layouts}" * (case.layouts != "NN") if case.algorithm == "auto" else case.algorithm
             ours = Point(label, case.operations, case.least_bytes, row.product)
             peer, time = min(row.peers.items(), key=lambda item: item[1])
             yield case.dtype, ours, ours._replace(label=peer, microseconds=time)
@@ -69,6 +69,8 @@ def roofline_of(results: Results) -> Roofline:
     every = [(dtype, point) for dtype, *pair in _matmuls(results.whole or results.rows) for point in pair]
     bandwidth = max((point.teraflops / point.intensity for _, point in every), default=0)
     peaks = {dtype: max(point.teraflops for own, point in every if own == dtype) for dtype, *_ in shown}
+    if len(peaks) > 1:  # A point must say which roof is its own.
+        shown = [(dtype, ours._replace(label=f"{ours.label} {dtype}"), theirs) for dtype, ours, theirs in shown]
     return Roofline(bandwidth, peaks, [(ours, theirs) for _, ours, theirs in shown])
 
 
@@ -88,7 +90,7 @@ def roofline(results: Results, points: Iterable[Point] = (), *, ax: Axes | None 
     for dtype, peak in peaks.items():
         knee = min(max(peak / bandwidth, left), right)
         ax.plot([left, knee, right], [min(left * bandwidth, peak), peak, peak], color=style.SLATE, linewidth=1)
-        ax.annotate(f"best {dtype}: {peak:,.0f}", (knee, peak), (0, 3), textcoords="offset points", ha="right")
+        ax.annotate(f"best {dtype}: {peak:,.0f}", (right, peak), (0, 3), textcoords="offset points", ha="right")
     peer_names = ", ".join(dict.fromkeys(point.label for point in theirs))
     series = ((ours, "workbench", style.BLUE, "o"), (theirs, peer_names, style.ORANGE, "x"))
     for some, name, colour, marker in (*series, (own, "yours", style.GREEN, "D"))[: 2 + bool(own)]:
@@ -98,6 +100,8 @@ def roofline(results: Results, points: Iterable[Point] = (), *, ax: Axes | None 
     roofs = [(x, min(x * bandwidth, peak)) for x in np.geomspace(left, right, 64) for peak in peaks.values()]
     _label_points(ax, [*ours, *own], [*roofs, *((point.intensity, point.teraflops) for point in every)])
     for axis in (ax.xaxis, ax.yaxis):
+        least, most = axis.get_view_interval()
+        axis.set_major_locator(LogLocator(subs=(1,) if most > 200 * least else (1, 2, 5)))
         axis.set_major_formatter(_PLAIN)
         axis.set_minor_formatter(NullFormatter())
     ax.grid(color=style.PAPER)
@@ -105,7 +109,8 @@ def roofline(results: Results, points: Iterable[Point] = (), *, ax: Axes | None 
     style.caption(
         ax,
         "The roofs are the best rates that any kernel reached in this whole benchmark. The card's limits lie higher.",
-        "Bytes count each array once. Shapes are m x n x k.",
+        "Bytes count each array once.",
+        _CASES["matmul"],
     )
     ax.set_ylabel("TFLOP/s")
     ax.legend(loc="lower right")
@@ -186,8 +191,10 @@ def ranking_of(rows: Iterable[tuple[Any, float]], most: int | None = None) -> li
     varied = [name for name in dict.fromkeys(itertools.chain(*fields)) if len({f"{x.get(name)}" for x in fields}) > 1]
 
     def named(what: Any) -> str:
-        listed = (f"{name}={name_of(getattr(what, name))}".replace(" ", "") for name in varied if hasattr(what, name))
-        return (dataclasses.is_dataclass(what) and ", ".join(listed)) or str(what)
+        read = getattr(what, "relevant", vars(what)) if dataclasses.is_dataclass(what) else {}
+        return ", ".join(f"{name}={name_of(read[name])}".replace(" ", "") for name in varied if name in read) or str(
+            what
+        )
 
     return [(named(what), value) for what, value in ranked]
 

@@ -136,7 +136,7 @@ def caption(ax: Axes, *sentences: str) -> None:
     """Writes small text under the axes and their label."""
     under = (ax.transAxes, ax.xaxis.label) if ax.axison else ax.transAxes
     text = _Caption(" ".join(sentences), (0, 0), (0, -4), under, "offset points", va="top", size=7.5, color=SLATE)
-    ax.add_artist(text).set_clip_on(False)
+    ax.add_artist(text).set(clip_on=False, transform=IdentityTransform())
 
 
 class _Caption(Annotation):
