@@ -63,7 +63,7 @@ def search(plan_for: Callable[[Changes], Plan], choice: Changes, valid: Changes)
                 yield changes
 
     def by_starting_afresh() -> Iterator[tuple[int, Changes]]:
-        """Named algorithms that have the chosen fields, if need be with another type or card, and how much they alter."""
+        """Named algorithms with the chosen fields, if need be on another type or card, each with its distance."""
         named = [{}] if "algorithm" in made else [{"algorithm": name} for name in ALGORITHMS]
         others = [
             each for each in ({}, {"dtype": "bf16"}, {"dtype": "f32"}, {"target": H100.name}) if not each.keys() & made
@@ -72,7 +72,7 @@ def search(plan_for: Callable[[Changes], Plan], choice: Changes, valid: Changes)
             with contextlib.suppress(*REFUSALS):
                 fields = plan_for(applied(choice, algorithm | other)).blueprint.relevant
                 if all(fields.get(name) == value for name, value in made.items() if name in FIELDS):
-                    yield len(FIELDS) * len(other) + sum(choice[x] != fields[x] for x in fields), algorithm | other
+                    yield len(FIELDS) * len(other) - sum(choice[x] == fields[x] for x in fields), algorithm | other
 
     found: list[Changes] = []
     for changes in itertools.islice(by_the_rules(), _MOST_OFFERS):
