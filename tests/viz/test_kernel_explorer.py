@@ -95,6 +95,8 @@ def test_a_triton_kernel_is_explored_by_constexpr_and_warps():
 def test_a_spec_kernel_is_explored_by_its_constants_and_names_stay_text():
     explorer = wb.explore_kernel(transpose, 1, 1024, X, out(), choices={"PITCH": [33, "<i>"]})
     assert explorer.judge().summary == "Passed"
+    with pytest.raises(wb.InvalidConfig, match="choice='PITH' is not known"):
+        explorer.judge(PITH=32)
     explorer.set(PITCH="<i>")
     assert "does not work" in explorer.page.html
     explorer.set(PITCH=33)

@@ -57,10 +57,11 @@ def test_a_cell_that_fails_leaves_no_old_kernel_bound(shell, capsys):
     assert shell.user_ns.keys() & {"kept", "edited"} == {"kept"}
 
 
-def test_a_renamed_kernel_loses_its_old_name(shell):
+def test_a_renamed_kernel_loses_its_old_name(shell, capsys):
     for name in ("before", "after"):
         shell.run_cell(STORE.format(name, 1), cell_id="one").raise_error()
     assert shell.user_ns.keys() & {"before", "after"} == {"after"}
+    assert "No longer defined: before." in capsys.readouterr().out
 
 
 def test_no_kernel_is_skipped_in_silence(shell, capsys):

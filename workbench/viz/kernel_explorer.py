@@ -9,7 +9,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from workbench.core.checks import name_of
+from workbench.core.checks import name_of, require_choice
 from workbench.runtime.kernel import Kernel
 from workbench.testing.call import Call
 from workbench.viz import markup
@@ -57,6 +57,8 @@ class KernelExplorer(Explorer):
 
     def judge(self, **changes: Any) -> Verdict:
         """The verdict on the controls' setting, or on that setting with some changes."""
+        for name in changes:
+            require_choice("choice", name, tuple(self._choices))
         setting = self.setting | changes
 
         def resolved(arg: Any) -> Any:

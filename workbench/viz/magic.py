@@ -58,6 +58,10 @@ def compile_cell(line: str, text: str, file: str = "cell.cu") -> Cell:
     )
 
 
+def _gone(names: list[str]) -> list[str]:
+    return [f"No longer defined: {', '.join(names)}."] * bool(names)
+
+
 class _Magic:
     def __init__(self, shell: Any) -> None:
         self._shell, self._raw, self._cell_id = shell, "", None
@@ -79,10 +83,11 @@ class _Magic:
                 line, "\n" * (above[0].count("\n") + 1) + cell
             )  # to keep the lines' numbers
         except (CompileError, Unavailable, ValueError) as error:
-            lines = [f"{type(error).__name__}: {error}", *[f"No longer defined: {', '.join(dropped)}."] * bool(dropped)]
+            lines = [f"{type(error).__name__}: {error}", *_gone(dropped)]
             vars(error)["_render_traceback_"] = lambda: lines  # Python's frames are noise here
             raise
         self._shell.push(kernels)
+        remarks += _gone([name for name in dropped if name not in kernels])
         self._bound |= {name: (kernel, self._cell_id) for name, kernel in kernels.items()}
         print("\n".join([*(f"{name} = {kernel!r}" for name, kernel in kernels.items()), *remarks]))
 
