@@ -13,7 +13,7 @@ from workbench.core.errors import InvalidConfig, Unavailable
 from workbench.core.launch import Dim3, Geometry
 from workbench.core.targets import H100, Target, as_target
 from workbench.emulator.emulation import Emulation
-from workbench.emulator.sanitizer.watch import Supervisor, Watch, Watchpoint, allowed_lines
+from workbench.emulator.sanitizer.watch import Check, Supervisor, Watch, Watchpoint, allowed_lines, check_level
 from workbench.gpu.device import Gpu, current_gpu, get_gpu
 from workbench.runtime.backends import Backend, choose_backend
 from workbench.runtime.debugger import Control
@@ -24,7 +24,7 @@ Extents = int | Sequence[int]
 @dataclass(frozen=True)
 class Options:
     backend: Backend | None = None
-    check: bool = True
+    check: Check = True
     allow: Mapping[str, int | Iterable[int]] | None = None
     count: bool = False
     trace: bool | Iterable[Extents] = False
@@ -39,6 +39,7 @@ class Options:
         integer("seed", self.seed)
         if self.budget is not None and integer("budget", self.budget) < 1:
             raise ValueError(f"budget must be 1 or more, not {self.budget}.")
+        object.__setattr__(self, "check", check_level(self.check))
         object.__setattr__(self, "allow", allowed_lines(self.allow))
         if not isinstance(self.trace, Watchpoint):
             object.__setattr__(self, "trace", bool(self.trace) if _is_flag(self.trace) else _named("trace", self.trace))
@@ -59,7 +60,15 @@ class Options:
             if clusters is not None and _cluster_of(geometry, place) not in clusters:
                 raise InvalidConfig(f"in_block is {stepper.in_block!r}, which blocks= leaves out. Name one that runs.")
             stepper.block, stepper.own_file = _flat(grid, *place), file
-        watch = Watch(bool(self.check), allowed_lines(self.allow), bool(self.count), trace, stepper, self.supervisor)
+        watch = Watch(
+            bool(self.check),
+            allowed_lines(self.allow),
+            bool(self.count),
+            trace,
+            stepper,
+            self.supervisor,
+            self.check == "strict",
+        )
         return Emulation(as_target(self.target), watch, clusters, int(self.seed) % 2**64, self.budget)
 
     def for_grids(self, grids: Sequence[Dim3]) -> list["Options"]:

@@ -51,7 +51,7 @@ def run_schedule(schedule: Schedule, arrays: Sequence[Array], names: Sequence[st
     operands = [*arrays, *(_scratch(layout, arrays[-1], where) for layout in schedule.scratch)]
     names = [*names, *(f"scratch {number + 1}" for number in range(len(schedule.scratch)))]
     # The staged GEMV's CUDA reads whole 16-byte pieces, which may begin in a view's gaps.
-    checks_gaps = isinstance(where, Options) and where.backend == "spec" and where.check
+    checks_gaps = isinstance(where, Options) and where.backend == "spec" and bool(where.check)
     buffers = [Buffer(name, x.layout, x, checks_gaps=checks_gaps) for name, x in zip(names, operands, strict=True)]
     if isinstance(where, Gpu):
         return [_run_compiled(each, buffers, where) for each in schedule.launches]

@@ -79,7 +79,7 @@ class Barriers:
     def _meet(self, warps: NDArray, what: int, numbers: NDArray) -> None:
         if self._chunk.watcher and self._chunk.check:
             phases = np.take_along_axis(self._phase.T, numbers, axis=1)
-            self._chunk.watcher.event(warps, what, numbers, phases, what == m.PASS)
+            self._chunk.watcher.event(warps, what, numbers, phases, m.ALL_LANES, what == m.PASS)
 
     def _numbers(self, flow: Flow, barrier: Value) -> NDArray:
         """The number of the barrier that each warp names."""

@@ -28,8 +28,9 @@ from workbench.emulator.lanes.warp import Warp
 from workbench.emulator.lanes.watcher import Sites, Watcher
 from workbench.emulator.machine.memory import Region
 from workbench.emulator.sanitizer.agents import Agents
-from workbench.emulator.sanitizer.monitor import Monitor, observe
-from workbench.emulator.sanitizer.reports import SPEC
+from workbench.emulator.sanitizer.cures import SPEC
+from workbench.emulator.sanitizer.monitor import Monitor
+from workbench.emulator.sanitizer.observe import observe
 from workbench.emulator.sanitizer.watch import Observations
 
 CHUNK_LANES = 2**14  # enough to hide Python's cost per operation, few enough for values to stay in cache

@@ -10,6 +10,7 @@ from workbench.core.targets import WARP_SIZE
 from workbench.emulator.lanes.barriers import Barriers
 from workbench.emulator.lanes.state import Chunk, Flow, current_flow
 from workbench.emulator.lanes.value import Operand, as_value
+from workbench.emulator.lanes.watcher import lane_masks
 from workbench.emulator.machine import mbarriers
 from workbench.emulator.machine.boxes import Copy
 from workbench.emulator.sanitizer.events import state as m
@@ -86,7 +87,8 @@ class MBarrier:
     def _meet(self, flow: Flow, what: int, op: str | None = None) -> None:
         if watcher := self._chunk.watcher:
             phases = np.broadcast_to(mbarriers.phase_of(self._words)[..., 0], self._chunk.shape[:2])
-            watcher.event(flow.active.any(axis=2), what, self._gate, phases)
+            details = watcher.site() << 8 if what == m.ARRIVE else 0
+            watcher.event(flow.active.any(axis=2), what, self._gate, phases, lane_masks(flow.active), details)
             watcher.count(flow.active)
             if op:
                 watcher.trace(op, flow.active, self._gate)

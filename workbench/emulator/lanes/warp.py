@@ -22,6 +22,7 @@ from workbench.emulator.lanes.promotion import common_type, lane_type
 from workbench.emulator.lanes.source import require_maskable
 from workbench.emulator.lanes.state import Chunk, current_flow, union
 from workbench.emulator.lanes.value import Operand, Value, as_value, decide, derived, select
+from workbench.emulator.lanes.watcher import lane_masks
 from workbench.emulator.machine.memory import Region, Space
 from workbench.emulator.sanitizer.events import state as m
 
@@ -296,7 +297,9 @@ class Warp:
         if scope not in ("gpu", "block"):
             raise ValueError(f"a fence's scope is 'gpu' or 'block', not {scope!r}.")
         if watcher := self._chunk.watcher:
-            watcher.event(current_flow().active.any(axis=2), m.FENCE, scope == "gpu")
+            active, reach = current_flow().active, "gpu" if scope == "gpu" else "cta"
+            rows = m.releasing_rows(reach) | m.acquiring_rows(reach)
+            watcher.event(active.any(axis=2), m.FENCE, rows, lane_masks(active))
 
     def roles(self, *functions: Callable[["Warp"], object], by: Operand) -> None:
         """Each lane runs `functions[by](w)`. The functions take turns at barriers and in `while_` loops."""

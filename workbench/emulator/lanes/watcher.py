@@ -77,11 +77,11 @@ class Watcher:
             self.monitor.review(lambda: stray)
         self.monitor.spend(_SHARE_OF_GRACE)
 
-    def event(self, warps: Any, what: int, a: Any = 0, b: Any = 0, c: int = 0) -> None:
-        """Reports an event for the chosen warps. `a` and `b` are each one number, or have one for each warp."""
-        operands = np.empty((2, len(self.warps)), np.int64)
-        operands[0], operands[1] = np.ravel(a), np.ravel(b)
-        batches.event_all(self.warps, warps.ravel(), what, operands[0], operands[1], c)
+    def event(self, warps: Any, what: int, a: Any = 0, b: Any = 0, c: Any = 0, d: int = 0) -> None:
+        """Reports an event for the chosen warps. `a`, `b` and `c` are each one number, or have one for each warp."""
+        operands = np.empty((3, len(self.warps)), np.int64)
+        operands[0], operands[1], operands[2] = np.ravel(a), np.ravel(b), np.ravel(c)
+        batches.event_all(self.warps, warps.ravel(), what, operands, d)
         self.review()
 
     def sync_lanes(self, active: NDArray, live: NDArray) -> None:

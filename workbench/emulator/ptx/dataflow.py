@@ -1,4 +1,4 @@
-"""The sanitizer's static analyses: which registers may be read unset, and what loaded values are used for."""
+"""The sanitizer's static analyses: unset registers, the uses of loaded values, and missing wgmma fences."""
 
 import functools
 import heapq
@@ -7,12 +7,17 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from workbench.emulator.graphs import closure
-from workbench.emulator.ptx.micro_ops import CodeLabel, Listing, MicroOp, basic_blocks
+from workbench.emulator.ptx.micro_ops import CodeLabel, Listing, MicroOp, Slot, basic_blocks
 from workbench.emulator.ptx.scope import Named
 from workbench.emulator.ptx.syntax import Instruction
+from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.handlers import BRANCH
 
 MOVES = ("mov", "pack", "unpack")  # The names of `mov`'s meanings start with one of these.
+
+
+def _is_move(op: MicroOp) -> bool:
+    return op.effects.action == "compute" and op.handler.variant[0].operation.startswith(MOVES)
 
 
 def read_unset(code: Listing, reads: Iterable[Named], results: Iterable[Named]) -> list[Named]:
@@ -78,7 +83,7 @@ class Uses:
         expected = [op.operands.b for _, op in self._micro_ops if op.effects.operation == "cas"]
         moved_from = defaultdict[int, list[int]](list)
         for _, op in self._micro_ops if expected else ():
-            if op.effects.action == "compute" and op.handler.variant[0].operation.startswith(MOVES):
+            if _is_move(op):
                 moved_from[op.operands.result] += op.reads
         return closure(expected, moved_from.get)
 
@@ -107,3 +112,49 @@ class Uses:
     def polls(self, load: Instruction) -> bool:
         """Whether a volatile load decides when its loop ends, or is the compiler's copy of one that does."""
         return (load.location or load.line) in self._polling_lines
+
+
+def unfenced_wgmmas(code: Listing) -> set[MicroOp]:
+    """Finds the wgmmas that some path reaches with no `wgmma.fence` at all, or none since their registers changed.
+
+    A move changes nothing by itself, since compilers put moves where they like.
+    """
+    blocks, _, successors = basic_blocks(code)
+    found, due, never_fenced = set[MicroOp](), [0], -1  # That number stands among the changed registers.
+    changed_at = {0: {never_fenced}}
+    while due:
+        changed = set(changed_at[number := heapq.heappop(due)])
+        for op in blocks[number]:
+            if not isinstance(op, MicroOp):
+                continue
+            if op.effects.action == "wgmma":
+                if changed & {never_fenced, *op.having(["data", "accumulator"])} - {op.operands.scale_d}:
+                    found.add(op)
+            elif op.effects.action == "fence" and op.effects.completion == "wgmma group":
+                changed.clear()
+            elif _is_move(op) and changed.isdisjoint(op.reads):
+                changed.difference_update(op.writes)
+            else:
+                changed.update(op.writes)
+        for successor in successors[number]:
+            if successor not in changed_at or not changed <= changed_at[successor]:
+                changed_at[successor] = changed | changed_at.get(successor, set())
+                heapq.heappush(due, successor)
+    return found
+
+
+def zeroed_for_masks(code: Listing) -> dict[int, list[Slot]]:
+    """For each of Triton's masked loads without `other=`, by its instruction's id: the registers that it loads.
+
+    Triton first moves the literal 0 to each, under the load's own location. Any `other=` comes from a register.
+    """
+    zeroed, found = dict[int, Instruction](), {}
+    for op in code:
+        if isinstance(op, MicroOp) and _is_move(op) and op.instruction.operands[1:] == (0,):
+            zeroed[op.operands.result] = op.instruction
+        elif isinstance(op, MicroOp):
+            moves = [zeroed.pop(slot, None) for slot in (op.writes if zeroed else ())]
+            is_masked = op.effects.action == "load" and op.effects.space == s.IN_GLOBAL and op.guard
+            if is_masked and moves and all(move and move.location == op.instruction.location for move in moves):
+                found[id(op.instruction)] = op.writes
+    return found

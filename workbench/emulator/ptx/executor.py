@@ -32,8 +32,9 @@ from workbench.emulator.ptx.variables import lay_out
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.scheduler import run
 from workbench.emulator.sanitizer.agents import Agents
-from workbench.emulator.sanitizer.monitor import Monitor, observe
-from workbench.emulator.sanitizer.reports import CUDA, TRITON
+from workbench.emulator.sanitizer.cures import CUDA, TRITON
+from workbench.emulator.sanitizer.monitor import Monitor
+from workbench.emulator.sanitizer.observe import observe
 from workbench.emulator.sanitizer.watch import Lines, Observations
 
 BUDGET = 2**30  # the steps that one block or cluster may take; an instruction takes one or two

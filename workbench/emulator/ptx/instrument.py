@@ -12,7 +12,8 @@ from workbench.core.dtypes import DType, bits_type
 from workbench.core.layouts import round_up
 from workbench.emulator.arithmetic.meaning import Meaning
 from workbench.emulator.graphs import closure
-from workbench.emulator.ptx.dataflow import MOVES, Uses, read_unset
+from workbench.emulator.ptx.bounds import bounds_of_accesses
+from workbench.emulator.ptx.dataflow import MOVES, Uses, read_unset, unfenced_wgmmas, zeroed_for_masks
 from workbench.emulator.ptx.micro_ops import CodeLabel, Listing, MicroOp, Slot
 from workbench.emulator.ptx.program import StopPoint
 from workbench.emulator.ptx.scope import ProgramBuilder
@@ -23,7 +24,7 @@ from workbench.emulator.ptx.vm import memory
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.effects import Action, Role
 from workbench.emulator.ptx.vm.handlers import Handler
-from workbench.emulator.ptx.watchers import accesses, ordering, registers, tensor_cores
+from workbench.emulator.ptx.watchers import accesses, ordering, registers, rules, tensor_cores
 from workbench.emulator.sanitizer.events import state as m
 
 # Operations that only pick and move bits. The number says how many of their first operands supply the bits.
@@ -34,6 +35,7 @@ _BYTEWISE = ("mov", "xor", "not", "lop3")  # Each byte of the result depends onl
 # The operands that must be defined, and the use that a report names.
 _USES: dict[Role, int] = {"address": m.TO_ADDRESS, "condition": m.TO_BRANCH}
 _USES |= {"control": m.TO_OPERAND, "atomic operand": m.TO_ATOMIC}
+_RELEASES, _ACQUIRES = ("release", "acq_rel", "sc"), ("acquire", "acq_rel", "sc")
 _BARRIERS: set[Action] = {"barrier", "cluster_barrier"}
 # None of the registers of these micro-ops may hold the result of a wgmma that is still in flight.
 _NEED_LANDED: set[Action] = {"store", "atomic", "shuffle", "move_matrices", "move_fragment", "mma"}
@@ -58,7 +60,13 @@ class Instrumenter:
         self._site_numbers: dict[Hashable, int] = {}
         ops = [op for op in code if isinstance(op, MicroOp)]
         self._barriers = {id(op.instruction) for op in ops if op.effects.action in _BARRIERS}
-        self._exits_order = bool(self._barriers) or "seats" in builder.features
+        has_wgmmas = any(op.effects.action == "wgmma" for op in ops)
+        self._has_visits = "peers" in builder.features or any(op.effects.completion == "mbarrier" for op in ops)
+        self._exits_matter = bool(self._barriers) or "seats" in builder.features or self._has_visits or has_wgmmas
+        self._bounds = bounds_of_accesses(self._entry) if variant.check else {}
+        self._unfenced = unfenced_wgmmas(self._entry.code) if variant.strict and has_wgmmas else set()
+        self._masked = zeroed_for_masks(code) if variant.strict and variant.triton else {}
+        self._lingering = 0  # the size of an st.async, until the arrival that completes it
         self._multiply_adds = Counter[int]()  # by the id of an instruction
         for op in ops if variant.counts else ():
             self._multiply_adds[id(op.instruction)] += op.effects.multiply_adds
@@ -163,11 +171,16 @@ class Instrumenter:
             return []
         return self._checker(registers.follow_flight, result=own, copies=copies, count=len(words), sources=words)
 
-    def _fence(self) -> list[MicroOp]:
-        return self._checker(ordering.tell, event=m.FENCE, argument=self._op.effects.scope not in ("cta", "cluster"))
+    def _strictly(self, family: Callable[[], Handler], **operands: Any) -> list[MicroOp]:
+        """A watcher that only the strict level needs."""
+        return self._checker(family, **operands) if self._variant.strict else []
+
+    def _fence(self, rows: int) -> list[MicroOp]:
+        return self._checker(ordering.tell, event=m.FENCE, argument=rows) if rows else []
 
     def _fence_if_releasing(self) -> list[MicroOp]:
-        return self._fence() if self._op.effects.order in ("release", "acq_rel") else []
+        effects = self._op.effects
+        return self._fence(m.releasing_rows(effects.scope) * (effects.order in _RELEASES))
 
     def _watch_access(self, how: int, mover: Handler | None) -> MicroOp:
         """Makes the watcher of a load or store. `mover` is the handler that moves the access's marks."""
@@ -182,7 +195,19 @@ class Instrumenter:
     def _strength(self) -> int:
         """The access flags for a load's or a store's memory order."""
         order = self._op.effects.order
-        return 0 if order == "weak" else m.SIGNALS | (m.VOLATILE if order == "volatile" else m.STRONG)
+        return 0 if order == "weak" else m.SIGNALS | self._reach() | (m.VOLATILE if order == "volatile" else m.STRONG)
+
+    def _reach(self) -> int:
+        """The access flags for what only the strict level tells apart: a strong access's scope, and an acquire."""
+        effects = self._op.effects
+        scope = {"cta": m.IN_BLOCK, "cluster": m.IN_CLUSTER}.get(effects.scope or "gpu", 0)
+        return (scope | m.ACQUIRES * (effects.order in _ACQUIRES)) * self._variant.strict
+
+    def _shortfall(self) -> int:
+        """Why an arrival may release nothing, at the strict level."""
+        effects = self._op.effects
+        cause = m.RELAXED_ARRIVAL if effects.order == "relaxed" else m.NARROW_ARRIVAL * (effects.scope == "cta")
+        return cause * self._variant.strict
 
     def _marks(self, slot: Slot) -> Slot:
         return Slot(slot + self.shadow if self.shadow else s.SINK, slot.size)
@@ -193,7 +218,9 @@ class Instrumenter:
         yield self._watcher(ordering.begin(), register_bytes=self.register_bytes, frame_bytes=frame_bytes)
         if unset := [register.slot for register in self._unset]:
             sites, sizes = [self._site_of(x.instruction) for x in self._unset], [slot.size for slot in unset]
-            yield self._watcher(registers.mark_unset(), count=len(unset), unset=unset, sizes=sizes, sites=sites)
+            yield self._watcher(
+                registers.mark_unset(), kind=m.UNSET, count=len(unset), unset=unset, sizes=sizes, sites=sites
+            )
 
     def _before_instruction(self, lines: set[int]) -> Iterator[MicroOp]:
         """Adds a debugger's stop and the count of instructions. `lines` holds those begun in this straight run."""
@@ -244,21 +271,36 @@ class Instrumenter:
     def _on_permute(self, op: MicroOp) -> Iterable[MicroOp]:
         return [*self._checker(registers.move_marks), op]
 
-    def _on_locate(self, op: MicroOp, *_: Any) -> Iterable[MicroOp]:
+    def _on_locate(self, op: MicroOp, *_: Any) -> Iterator[MicroOp]:
         if self._variant.forgives and not op.operands.write:
             op.operands = op.operands._replace(forgives=True)
-        return [op]
+        if masked := self._masked.get(id(op.instruction)):
+            tables: dict[str, Any] = {
+                "unset": masked,
+                "sizes": [x.size for x in masked],
+                "sites": [self._site] * len(masked),
+            }
+            yield self._watcher(registers.mark_unset(), guarded=False, kind=m.NO_OTHER, count=len(masked), **tables)
+        yield op
+        if (bounds := self._bounds.get(id(op.instruction))) and op.operands.base.size == 8:
+            access = {name: getattr(op.operands, name) for name in ("base", "displacement", "size")}
+            yield self._watcher(rules.stay_within(), **access, **bounds._asdict())
 
     def _on_load(self, op: MicroOp, element: DType, register: DType, count: int, polls: bool) -> Iterable[MicroOp]:
         how = self._strength() | m.UNSEEN * (op.effects.pipe == "constant")
         if self._uses.is_first_guess(op) or (how & m.VOLATILE and self._uses.polls(op.instruction)):
-            how |= m.STRONG
+            how |= m.STRONG | m.POLLS
+        how |= m.NON_COHERENT * (op.effects.proxy == "non-coherent")
         mover = memory.load(bits_type(element), register, count, polls) if self._variant.check else None
         return [self._watch_access(how, mover), op]
 
     def _on_store(self, op: MicroOp, *_: Any) -> Iterable[MicroOp]:
         how = self._strength()
-        return [*self._fence_if_releasing(), self._watch_access(how and how | m.STRONG, op.handler), op]
+        how |= m.STRONG * bool(how)
+        if op.effects.completion == "mbarrier":  # st.async
+            how |= m.LINGERS if self._variant.strict else m.PROXIED
+            self._lingering = op.effects.size * self._variant.strict
+        return [*self._fence_if_releasing(), self._watch_access(how, op.handler), op]
 
     def _on_move_matrices(self, op: MicroOp, _: bool) -> Iterable[MicroOp]:
         return [self._watch_access(m.MATRIX, op.handler), op]
@@ -270,7 +312,7 @@ class Instrumenter:
         else:
             on_floats = effects.dtype is not None and effects.dtype.kind not in "iu"
             how = m.atomic(used=self._uses.is_used(op.instruction), on_floats=on_floats)
-            how |= m.OBSERVES * (effects.order == "acquire") | self._replicated()
+            how |= m.OBSERVES * (effects.order == "acquire") | self._replicated() | self._reach()
             yield from self._fence_if_releasing() if how & m.SIGNALS else ()
             result = {"old": old, "old_size": old.size, "exchanges": effects.operation == "exch"}
             yield self._watcher(accesses.watch_atomic(), how=how, size=effects.size, **result)
@@ -278,6 +320,7 @@ class Instrumenter:
 
     def _on_copy(self, op: MicroOp) -> Iterator[MicroOp]:
         op.operands = op.operands._replace(forgives=self._variant.forgives, site=self._site)
+        yield from self._strictly(rules.limit_source, present=op.operands.present, size=op.operands.size)
         yield from self._checker(accesses.watch_ending_copies, when=accesses.AT_ISSUE, groups_left=-1)
         yield op
         yield self._watcher(accesses.watch_issued_copies())
@@ -306,15 +349,26 @@ class Instrumenter:
 
     def _on_wgmma(self, op: MicroOp, operand: DType, accumulator: DType) -> Iterator[MicroOp]:
         yield from self._follow_flight(op.having(["data"]))
+        yield from self._checker(rules.report, kind=m.NO_WGMMA_FENCE) if op in self._unfenced else ()
         words = [self._flights[slot] for slot in op.writes] if self._flights else []
         sizes: dict[str, Any] = {"operand_size": operand.itemsize, "accumulator_size": accumulator.itemsize}
         yield self._watcher(tensor_cores.watch_described_multiply(), count=len(words), flights=words, **sizes)
         yield op
 
     def _on_fence(self, op: MicroOp) -> Iterable[MicroOp]:
-        """The monitor models only fences that release generic accesses, so not proxy fences or `wgmma.fence`."""
-        releases = op.effects.proxy == "generic" and op.effects.order in ("release", "acq_rel", "sc")
-        return self._fence() if releases else [op]
+        effects = op.effects
+        if effects.operation:  # griddepcontrol
+            event = m.WAIT_FOR_LAUNCH if effects.operation == "wait" else m.LAUNCH_DEPENDENTS
+            return self._checker(ordering.tell, event=event, argument=m.AFTER_WAIT)
+        if effects.proxy == "async":
+            in_global, in_shared = effects.space in (s.GENERIC, s.IN_GLOBAL), effects.space != s.IN_GLOBAL
+            return self._fence(in_global << m.FOR_ASYNC_GLOBAL | in_shared << m.FOR_ASYNC_SHARED)
+        if effects.proxy == "tensormap":
+            return self._fence(1 << (m.FOR_MAPS if effects.order == "acquire" else m.MAPS_RELEASED))
+        if effects.proxy == "alias" or effects.completion == "wgmma group":
+            return [op]
+        acquires = m.acquiring_rows(effects.scope) * (effects.order in _ACQUIRES and self._variant.strict)
+        return self._fence(m.releasing_rows(effects.scope) * (effects.order in _RELEASES) | acquires)
 
     def _on_shuffle(self, op: MicroOp, source: Meaning) -> Iterable[MicroOp]:
         named = op.operands._asdict()
@@ -330,28 +384,41 @@ class Instrumenter:
         return [self._watcher(handler, members=op.operands.members, **operands), op]
 
     def _on_barrier(self, op: MicroOp, waits: bool) -> Iterator[MicroOp]:
-        operands = {"number": op.operands.number, "waits": waits, "aligned": op.effects.aligned}
+        operands = {
+            "number": op.operands.number,
+            "threads": op.operands.threads,
+            "waits": waits,
+            "aligned": op.effects.aligned,
+        }
         yield self._watcher(ordering.watch_barrier(), passed=False, **operands)
         yield op
         yield from self._checker(ordering.watch_barrier, passed=True, **operands) if waits else ()
 
     def _on_cluster_barrier(self, op: MicroOp, waits: bool) -> Iterable[MicroOp]:
-        watcher = self._watcher(ordering.watch_cluster_barrier(), passed=waits)
+        watcher = self._watcher(ordering.watch_cluster_barrier(), passed=waits, cause=self._shortfall())
         return [op, watcher] if waits else [watcher, op]
 
     def _on_exit(self, op: MicroOp) -> Iterable[MicroOp]:
-        return [*self._checker(ordering.watch_exit), op] if self._exits_order else [op]
+        return [*self._checker(ordering.watch_exit, has_visits=self._has_visits), op] if self._exits_matter else [op]
 
     def _on_mbarrier_init(self, op: MicroOp, _: bool) -> Iterable[MicroOp]:
-        return [self._watch_access(m.UNSEEN, None), op]
+        return [*self._strictly(ordering.watch_new_mbarrier), self._watch_access(m.UNSEEN, None), op]
 
-    _on_mbarrier_init_fence = _on_other  # The monitor does not model it.
+    def _on_mbarrier_init_fence(self, op: MicroOp) -> Iterable[MicroOp]:
+        return self._fence(self._variant.strict << m.INITIALISED)
 
-    def _on_mbarrier_arrive(self, op: MicroOp) -> Iterable[MicroOp]:
-        return [self._watcher(ordering.watch_mbarrier(), over=0), op]
+    def _on_mbarrier_arrive(self, op: MicroOp) -> Iterator[MicroOp]:
+        needs_seen, stored = bool(op.effects.operation) and self._variant.strict, self._lingering
+        self._lingering = 0
+        yield self._watcher(
+            ordering.watch_mbarrier(), over=0, cause=self._shortfall(), needs_seen=needs_seen, stored=stored
+        )
+        yield op
+        if op.effects.operation == "noComplete":
+            yield from self._strictly(rules.keep_phase, state=op.operands.state)
 
     def _on_mbarrier_test(self, op: MicroOp, _: bool) -> Iterable[MicroOp]:
-        return [self._watcher(ordering.watch_mbarrier(), over=op.operands.over), op]
+        return [self._watcher(ordering.watch_mbarrier(), over=op.operands.over, cause=0, needs_seen=0, stored=0), op]
 
     def _on_python(self, op: MicroOp) -> Iterable[MicroOp]:
         op.site = self._site

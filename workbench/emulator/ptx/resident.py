@@ -4,8 +4,7 @@ In a launch without clusters, each block is a cluster of its own.
 """
 
 import collections
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -27,7 +26,10 @@ from workbench.emulator.sanitizer.monitor import Monitor
 
 MAX_RESIDENT_BYTES = 2**31  # for all of the clusters that one host thread keeps resident
 
-Pending = Callable[[], None]
+
+class Pending(Protocol):
+    def __call__(self, *, source_only: bool = False) -> None:
+        """Carries out a bulk copy. After `source_only`, a second call lets the kernel rely on its writes."""
 
 
 def _aligned(shape: tuple[int, ...]) -> NDArray:
@@ -86,6 +88,7 @@ class Resident:
         # These functions carry out the bulk copies that signal an mbarrier, and those in each warp's queue.
         self.when_idle = collections.deque[Pending]()
         self.bulk_copies = collections.defaultdict[int, dict[int, Pending]](dict)
+        self.maps_in_use = collections.Counter[tuple[int, int, int]]()  # by warp, lane and the map's host address
 
     def lanes(self, slot: int, dtype: DType) -> NDArray:
         """A view of one register, with a row for each warp."""
@@ -159,7 +162,7 @@ class Resident:
         self.cluster["marks"] = shared_marks
         for rank in range(len(self.blocks)):
             for region in self.shared_regions(source, rank):
-                monitor.areas.add(region, check and shared_marks + region.address - self.shared.ctypes.data)
+                monitor.areas.add(region, check and shared_marks + region.address - self.shared.ctypes.data, rank)
         if check:
             self.lanes(program.shadow + s.LOCATED, I64)[...] = monitor.state["marks"] + LANE_BYTES * np.arange(
                 WARP_SIZE

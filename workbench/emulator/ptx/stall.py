@@ -7,6 +7,7 @@ from workbench.core.errors import KernelFault
 from workbench.emulator.ptx.rendezvous import groups_by_pc
 from workbench.emulator.ptx.resident import Resident
 from workbench.emulator.ptx.stop import LaunchContext, StoppedWarp
+from workbench.emulator.ptx.vm.register_pool import SETMAXNREG
 
 # Parked lanes wait for others of their warp, and blocked lanes wait at a barrier.
 State = Literal["parked", "blocked", "running"]
@@ -60,6 +61,8 @@ class Stall:
         places: dict[tuple[str, int], list[StoppedWarp]] = {}
         for stop, state in self._groups:
             doing = "poll memory that nothing will change" if state == "running" else "wait at a barrier"
+            if state == "running" and stop.micro_op.effects == SETMAXNREG:
+                doing = "ask setmaxnreg for more registers than the block's other warps leave"
             places.setdefault((doing, stop.source_lines(stop.micro_op.instruction)[-1].number), []).append(stop)
         named = list(places.items())[:_MOST_PLACES]
         parts = (f"{sum(len(x.lanes) for x in stops):,} threads {doing} on line {n}" for (doing, n), stops in named)

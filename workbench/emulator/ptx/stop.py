@@ -10,10 +10,10 @@ from workbench.core.dtypes import DType, NDArray
 from workbench.core.errors import FaultKind, KernelFault, Unavailable
 from workbench.core.targets import WARP_SIZE
 from workbench.emulator.machine.addresses import LOCAL, NUMBER_SHIFT, SHARED, host_bytes
-from workbench.emulator.machine.boxes import Copy
+from workbench.emulator.machine.boxes import Copy, plain_copy
 from workbench.emulator.machine.faults import kernel_fault
 from workbench.emulator.machine.mbarriers import complete_bytes, phase_of
-from workbench.emulator.ptx.resident import Resident
+from workbench.emulator.ptx.resident import Pending, Resident
 from workbench.emulator.ptx.source import SourceMap
 from workbench.emulator.ptx.space import AddressSpace, describe_unmapped
 from workbench.emulator.ptx.syntax import Instruction, as_signed
@@ -92,40 +92,93 @@ class StoppedWarp:
             self._resident.cluster["progress"] = 1
         return host_bytes(host, size)
 
-    def start_bulk_copy(self, lane: int, copy: Copy, mbarrier: NDArray | None) -> None:
-        """Queues a copy, and tells the monitor of its start and later of its end."""
-        resident, pieces = self._resident, self._context.monitor and copy.pieces()
+    def start_bulk_copy(self, lane: int, copy: Copy, mbarrier: NDArray | None, tensor_map: NDArray | None) -> None:
+        """Queues a copy, and tells the monitor of its start and later of its end.
 
-        def finish() -> None:
+        `tensor_map` holds the bytes of the copy's map, if the kernel can change them.
+        """
+        resident, effects, monitor = self._resident, self.micro_op.effects, self._context.monitor
+        pieces, tensor_map = monitor and copy.pieces(), tensor_map if monitor else None
+        how, is_stored = m.ASYNC_PROXY | (m.STRONG | m.ATOMIC) * bool(effects.operation), False
+        by_signal = m.BY_SIGNAL * (mbarrier is not None)
+
+        def finish(*, source_only: bool = False) -> None:
+            nonlocal is_stored
+            if pieces and is_stored:
+                return self._tell_copy(lane, pieces, how | m.SETTLES)
             if pieces:
                 self._tell_mbarrier(m.SIGNAL, mbarrier)
-                self._tell_copy(lane, pieces, m.COMPLETES | m.BY_SIGNAL * (mbarrier is not None))
+                self._tell_copy(lane, pieces, how | m.COMPLETES | by_signal | m.LINGERS * source_only)
+                self._count_map_users(lane, tensor_map, -1, m.COMPLETES | by_signal)
             copy.carry_out()
+            is_stored = True
             if mbarrier is not None and not complete_bytes(mbarrier.ctypes.data, copy.size):
                 what = "this copy's mbarrier is not initialised, or counts too many bytes."
                 raise self.fault("uninitialized", what, lane)
 
         if pieces:
-            self._tell_copy(lane, pieces, m.PENDING)
+            self._count_map_users(lane, tensor_map, 1, m.PENDING)
+            self._tell_copy(lane, pieces, how | m.PENDING)
             # Whoever waits for the copy is also ordered after what came before it.
-            self._tell_mbarrier(m.ARRIVE, mbarrier)
+            self._tell_mbarrier(m.ARRIVE, mbarrier, 1 << lane, self.micro_op.site << 8)
         resident.cluster["pending"] = 1
-        if mbarrier is not None:
-            return resident.when_idle.append(finish)
+        if mbarrier is None:
+            return self._join_bulk_group(lane, finish)
+        resident.when_idle.append(finish)
+        if tensor_map is not None:
+            self._join_for_map(lane, tensor_map)
+
+    def _join_for_map(self, lane: int, tensor_map: NDArray) -> None:
+        """A copy that signals an mbarrier joins a bulk group too, but only with the read of its tensor map."""
+        queue, is_read = self._queue, False
+
+        def finish(*, source_only: bool = False) -> None:
+            nonlocal is_read
+            if not is_read:
+                self._tell_map(lane, tensor_map, m.COMPLETES)
+            is_read = True
+
+        if not (
+            queue["source"][(queue["owner"] == WARP_SIZE + lane) & (queue["group"] == 0)] == tensor_map.ctypes.data
+        ).any():
+            self._join_bulk_group(lane, finish, tensor_map.ctypes.data)
+
+    @property
+    def _queue(self) -> NDArray:
+        queue: NDArray = self._resident.queues[self._index][: self._warp["copy_count"]]
+        return queue
+
+    def _join_bulk_group(self, lane: int, finish: Pending, source: int = 0) -> None:
+        resident = self._resident
         queue, count = resident.queues[self._index], int(self._warp["copy_count"])
         if count + WARP_SIZE >= len(queue):  # A `cp.async` cannot grow the queue, so leave room for one.
             queue = resident.queues[self._index] = np.resize(queue, 2 * (count + WARP_SIZE))
             self._warp["copies"] = queue.ctypes.data
         # Keys sort by lane and then by time, and lie above the host addresses of the queue's other copies.
         key = WARP_SIZE + lane << 57 | int(resident.cluster["steps"])
-        queue[count], resident.bulk_copies[self._index][key] = (key, WARP_SIZE + lane, 0, 0, 0, 0, 0), finish
+        queue[count], resident.bulk_copies[self._index][key] = (key, WARP_SIZE + lane, 0, source, 0, 0, 0), finish
         self._warp["copy_count"] = count + 1
 
     def finish_bulk_copies(self) -> None:
         """Carries out the copies that a wait has just taken out of the queue."""
-        copies, queue = self._resident.bulk_copies[self._index], self._resident.queues[self._index]
-        for key in sorted(copies.keys() - queue["to"][: self._warp["copy_count"]].tolist()):
+        copies = self._resident.bulk_copies[self._index]
+        for key in sorted(copies.keys() - self._queue["to"].tolist()):
             copies.pop(key)()
+
+    def read_bulk_sources(self, groups_left: int) -> None:
+        """Runs `wait_group.read` under a monitor. The copies stay in the queue, with `present` set, for a full wait."""
+        queue, owners = self._queue, sum(1 << lane for lane in self.lanes) << WARP_SIZE
+        covered = (np.uint64(owners) >> queue["owner"].astype(np.uint64) & 1 != 0) & (queue["group"] > groups_left)
+        due = covered & (queue["present"] == 0)
+        queue["present"][due] = 1
+        for key in sorted(queue["to"][due].tolist()):
+            self._resident.bulk_copies[self._index][key](source_only=True)
+
+    def write(self, lane: int, target: NDArray, source: NDArray) -> None:
+        """Copies bytes at once, and tells the monitor. They are not counted."""
+        if self._context.monitor:
+            self._tell_copy(lane, plain_copy(target, source).pieces(), m.UNSEEN)
+        target[...] = source
 
     # The monitor.
 
@@ -137,19 +190,30 @@ class StoppedWarp:
             self._resident.cluster["pending"] |= monitor.held is not None
 
     def tell(self, what: int, a: int, b: int, c: int = 0, d: int = 0) -> None:
-        one_event(self._warp["watched"], what, a, b, c, d)
-        self.review()
+        if self._context.monitor:
+            one_event(self._warp["watched"], what, a, b, c, d)
+            self.review()
 
-    def _tell_mbarrier(self, what: int, mbarrier: NDArray | None) -> None:
+    def _tell_mbarrier(self, what: int, mbarrier: NDArray | None, c: int = 0, d: int = 0) -> None:
         if mbarrier is not None:
             gate = m.mbarrier_gate(mbarrier.ctypes.data - self._resident.shared.ctypes.data)
-            self.tell(what, gate, phase_of(int(mbarrier.view(np.int64)[0])))
+            self.tell(what, gate, phase_of(int(mbarrier.view(np.int64)[0])), c, d)
 
     def _tell_copy(self, lane: int, pieces: tuple[NDArray, NDArray, int], how: int) -> None:
-        effects = self.micro_op.effects
-        how |= m.FROM_SHARED * (effects.source_space != s.IN_GLOBAL) | (m.STRONG | m.ATOMIC) * bool(effects.operation)
         bulk_copy(self._warp["watched"], lane, *pieces, how, self.micro_op.site)
         self.review()
+
+    def _tell_map(self, lane: int, tensor_map: NDArray, how: int) -> None:
+        _, sources, width = plain_copy(tensor_map, tensor_map).pieces()
+        self._tell_copy(lane, (0 * sources, sources, width), how | m.ASYNC_PROXY | m.TENSOR_MAP | m.UNSEEN)
+
+    def _count_map_users(self, lane: int, tensor_map: NDArray | None, change: int, how: int) -> None:
+        """The shadow memory has one record for all of a lane's copies with a map, so only the last to end is told."""
+        if tensor_map is not None:
+            in_use, key = self._resident.maps_in_use, (self._index, lane, tensor_map.ctypes.data)
+            in_use[key] += change
+            if change > 0 or not in_use[key]:
+                self._tell_map(lane, tensor_map, how)
 
     # Messages.
 

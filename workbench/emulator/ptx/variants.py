@@ -11,7 +11,12 @@ class Variant(NamedTuple):
     counts: bool
     step: bool
     triton: bool
+    strict: bool
 
     @staticmethod
     def of(watch: Watch, *, triton: bool) -> "Variant | None":
-        return Variant(watch.check, watch.forgives, watch.count, bool(watch.stepper), triton) if watch else None
+        return (
+            Variant(watch.check, watch.forgives, watch.count, bool(watch.stepper), triton, watch.strict)
+            if watch
+            else None
+        )

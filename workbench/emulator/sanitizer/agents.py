@@ -35,6 +35,14 @@ class Agents:
         self.count = self.readers + blocks * m.SIGNALS_PER_BLOCK
         spare_bits = STAMP_BITS - TIME_SHIFT - (total * self.count).bit_length()  # after the agents' numbers
         self.time_bits = min(max(spare_bits, _TIME_BITS[0]), _TIME_BITS[-1])
+        self.pending_time = (1 << self.time_bits) - 1
+
+    def columns(self, *, strict: bool) -> int:
+        """The length of a clock's rows."""
+        return self.count + WARP_SIZE * self.warps * strict
+
+    def agent_and_time(self, stamp: int) -> tuple[int, int]:
+        return divmod(stamp >> TIME_SHIFT, 1 << self.time_bits)
 
     def block_and_warp(self, agent: Any) -> tuple[Any, Any]:
         """Returns the coordinates of a warp's block, and its index in that block. `agent` may be an array."""
@@ -58,17 +66,20 @@ class WatchedWarps:
     state.
     """
 
-    def __init__(self, agents: Agents, monitor: int, first_slot: int, clusters: int) -> None:
-        count, size = clusters * agents.warps, clock_bytes(agents.count)
-        self.records = np.zeros(count, m.WATCHED_WARP)
-        # Each warp has two buffers of the size of a clock, `clock` and `copied`. Each cluster has one, `times`.
-        self._clocks = np.zeros((2 * count + clusters) * size, np.uint8)
-        number, clocks = np.arange(count), self._clocks.ctypes.data
+    def __init__(self, agents: Agents, monitor: int, columns: int, first_slot: int, clusters: int) -> None:
+        count, blocks = clusters * agents.warps, agents.warps // agents.per_block
+        self.records = records = np.zeros(count, m.WATCHED_WARP)
+        number = np.arange(count)
         slot, index = np.divmod(number, agents.warps)
         rank, warp = np.divmod(index, agents.per_block)
-        records = self.records
-        records["monitor"], records["slot"], records["index"] = monitor, first_slot + slot, index
+        records["monitor"], records["slot"], records["index"], records["rank"] = monitor, first_slot + slot, index, rank
         records["group"] = agents.warps + rank * ceil_div(agents.per_block, _GROUP) + warp // _GROUP
-        records["clock"], records["copied"] = clocks + size * number, clocks + size * (count + number)
-        records["times"] = clocks + size * (2 * count + slot)
+        # Each warp has a `clock` and a buffer `copied`. Each cluster has the buffers `times` and `visits`.
+        row = 8 * (agents.count + 1)
+        sizes = {"clock": clock_bytes(columns, m.ROWS), "copied": row, "times": row, "visits": blocks * row}
+        self._buffers = np.zeros(count * (sizes["clock"] + row) + clusters * (1 + blocks) * row, np.uint8)
+        address = self._buffers.ctypes.data
+        for (name, size), owners in zip(sizes.items(), (number, number, slot, slot), strict=True):
+            records[name] = address + size * owners
+            address += size * (count if owners is number else clusters)
         self.addresses = records.ctypes.data + m.WATCHED_WARP_BYTES * number

@@ -1,7 +1,8 @@
 """The memory that the monitor watches, as a sorted table of areas, and the names that reports give to places in it."""
 
+import ctypes
 import math
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from workbench.emulator.machine.memory import Region
 from workbench.emulator.machine.unwritten import UnwrittenView
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.dispatch import drop
+from workbench.emulator.sanitizer.events.footprints import bitmap_bytes
 from workbench.emulator.sanitizer.events.races import WRITE
+from workbench.emulator.sanitizer.footprint import USES, Footprint, Piece, gathered
 
 # An argument is cut into areas of this many bytes, and only those that a kernel touches get shadow memory.
 _PIECE = 2**20
@@ -41,7 +44,7 @@ class Areas:
         self.regions: list[list[Region]] = [[]]  # By number. Number 0 stands for no area.
         self._numbers: dict[Hashable, int] = {}
         self._records: list[NDArray] = []
-        self._paddings: list[NDArray] = []
+        self._tables: list[NDArray] = []  # that the records point to
         self._unwritten: list[tuple[UnwrittenView, NDArray]] = []  # with the records of their areas
         self._sorted: list[tuple[int, int]] = []  # each area's start, and the address of its record
         self._table = np.empty((2, 0), np.int64)
@@ -67,8 +70,6 @@ class Areas:
             unwritten = next((region.unwritten for region in group if region.unwritten), None)
             writable = any(region.host.flags.writeable for region in group)
             tracked = bool(unwritten) or (writable and (stop - start <= eager_bytes or number in written))
-            # An untracked array may force the launch to start again, and `restore` then needs the old bytes.
-            self._state["keeps_old"] |= writable and not tracked
             cuts = range(start - (first.offset + first.start) % _PIECE + _PIECE, stop, _PIECE)
             records = self._add(first, number, [start, *cuts], [*cuts, stop], tracked=tracked)
             if unwritten:
@@ -78,14 +79,34 @@ class Areas:
                 self._unwritten.append((unwritten, records))
         self.publish()
 
-    def add(self, region: Region, marks: int) -> None:
+    def compare_with(self, beside: Sequence[Footprint], previous: Footprint | None) -> None:
+        """Gives the arguments' areas the footprints of the work that may run at the same time as the launch."""
+        for field, footprints in (("beside", beside), ("previous", [previous] if previous else [])):
+            for area in (area for records in self._records for area in records) if footprints else ():
+                start, stop = int(area["start"]), int(area["stop"])
+                if (bitmaps := gathered(footprints, start // 8, bitmap_bytes(start, stop))) is not None:
+                    self._tables.append(bitmaps)
+                    area[field] = bitmaps.ctypes.data
+
+    def footprint(self) -> Footprint:
+        """A copy of what the launch has done to global memory."""
+        pieces = []
+        for records in self._records:
+            for index in records["footprint"].nonzero()[0].tolist():
+                start, stop, address = (int(records[name][index]) for name in ("start", "stop", "footprint"))
+                bitmaps = np.frombuffer(ctypes.string_at(address, USES * bitmap_bytes(start, stop)), np.uint8)
+                pieces.append(Piece(start // 8, bitmaps.reshape(USES, -1)))
+        return Footprint(tuple(pieces))
+
+    def add(self, region: Region, marks: int, rank: int = 0) -> None:
         """Adds a shared or local array, whose marks are at the address `marks`. Call `publish` after the last one."""
         if region.stop > region.start:
             identity = region.name, region.space, region.layout, region.offset
             number = self._numbers.setdefault(identity, len(self.regions))
             self.regions[number : number + 1] = [[region]]
             stop = region.address + region.pitch * (region.copies - 1) + region.stop
-            self._add(region, number, [region.address], [stop], tracked=True)["marks"] = marks
+            records = self._add(region, number, [region.address], [stop], tracked=True)
+            records["marks"], records["rank"] = marks, rank
 
     def _add(self, region: Region, number: int, starts: list[int], stops: list[int], *, tracked: bool) -> NDArray:
         """Makes and returns the records of one area for each start and stop."""
@@ -97,7 +118,7 @@ class Areas:
         records["origin"] = (region.address - region.offset) % 256 - (number << 48)
         records["pitch"] = region.pitch or region.stop
         if region.layout.dtype.names:
-            self._paddings.append(table := np.roll(_padding(region.layout.dtype), region.address))
+            self._tables.append(table := np.roll(_padding(region.layout.dtype), region.address))
             records["item_bytes"], records["padding"] = table.size, table.ctypes.data
         first = records.ctypes.data
         addresses = range(first, first + records.nbytes, records.itemsize)

@@ -2,52 +2,18 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from workbench.core.dtypes import NDArray
 from workbench.core.errors import FaultKind, KernelFault
 from workbench.emulator.machine.faults import kernel_fault, line_numbers
 from workbench.emulator.sanitizer.agents import Agents
 from workbench.emulator.sanitizer.areas import Areas
-from workbench.emulator.sanitizer.events import clocks
+from workbench.emulator.sanitizer.cures import TRITON, Cures, Words, name_of_access
 from workbench.emulator.sanitizer.events import state as m
-from workbench.emulator.sanitizer.watch import Lines
-
-
-class Finding(NamedTuple):
-    """What native code records of a fault: a copy of `FINDING` in `events/state.py`, which explains the fields."""
-
-    kind: int
-    site: int
-    other: int
-    how: int
-    agent: int
-    lane: int
-    area: int
-    place: int
-    width: int
-
-    @property
-    def other_site(self) -> int:
-        """The site of a race's other access."""
-        return (self.other >> clocks.SITE_SHIFT) & (m.MAX_SITES - 1)
-
-    def repeats(self, race: "Finding") -> bool:
-        """Whether this finding is of the same kind as `race`, and between the same two sites."""
-        return (self.kind, self.site, self.other_site) == (race.kind, race.site, race.other_site)
-
-
-class Words(NamedTuple):
-    """How a kernel's language spells the synchronisation that a report suggests."""
-
-    sync_warp: str
-    sync: str
-    fence: str
-
-
-CUDA = Words("__syncwarp()", "__syncthreads()", "__threadfence()")
-TRITON = Words("tl.debug_barrier()", "tl.debug_barrier()", "tl.debug_barrier()")
-SPEC = Words("w.sync_plane()", "w.sync()", "w.fence()")
+from workbench.emulator.sanitizer.finding import Finding
+from workbench.emulator.sanitizer.footprint import READ, WRITTEN, Piece
+from workbench.emulator.sanitizer.watch import Lines, Watch
 
 _USES = {m.TO_ADDRESS: "an address", m.TO_BRANCH: "a branch"}
 _USES |= {m.TO_ATOMIC: "an atomic", m.TO_OPERAND: "a count or a mask"}
@@ -64,18 +30,74 @@ _FIXED_MESSAGES: dict[int, tuple[FaultKind, str]] = {
     m.IN_FLIGHT: ("race", "a wgmma's result is used before its wait. Commit its group, and wait for that group."),
     m.OWNER_GONE: (
         "race",
-        "this access is to the shared memory of a block that has exited. End the kernel with a barrier of the cluster.",
+        "this access is to the shared memory of a block that may have exited. End the kernel with a barrier of the "
+        "cluster, or let that block wait for an arrival that follows this access.",
+    ),
+    m.OWNER_ABSENT: (
+        "race",
+        "this access is to the shared memory of a block that may not have started. Put a barrier of the cluster before "
+        "it.",
+    ),
+    m.COPY_OUTLIVES: (
+        "race",
+        "a block may exit while this copy still uses its shared memory. Let that block wait for the copy's mbarrier, "
+        "or for a block that has, before it exits.",
+    ),
+    m.BARRIERS_APART: (
+        "divergent_barrier",
+        "warps of one block wait at different __syncthreads(). Move the barrier out of the branch or loop.",
+    ),
+    m.COUNTS_DIFFER: (
+        "divergent_barrier",
+        "other warps have arrived at this barrier with another thread count. Give each group a barrier of its own "
+        "number; __syncthreads() uses number 0.",
+    ),
+    m.ARRIVES_TWICE: (
+        "divergent_barrier",
+        "this warp arrives at a barrier again before it has opened. Wait at another barrier between the two arrivals.",
+    ),
+    m.NEVER_ARRIVED: (
+        "divergent_barrier",
+        "this thread waits at the cluster's barrier without having arrived. Put barrier.cluster.arrive before it.",
+    ),
+    m.REMOTE_WAIT: (
+        "trap",
+        "this is a wait at another block's mbarrier, which allows only arrivals. Wait at one in this block.",
+    ),
+    m.PHASE_UNSEEN: (
+        "race",
+        "this arrival belongs to a new phase of the mbarrier, but no thread has waited for the last one. A late waiter "
+        "could miss it. Wait for each phase before the next begins.",
+    ),
+    m.MUST_NOT_COMPLETE: ("trap", "this .noComplete arrival completes its mbarrier's phase. Use a plain arrival."),
+    m.LONG_SOURCE: ("out_of_bounds", "this cp.async's src-size is larger than its cp-size. Clamp it to that size."),
+    m.PARTIAL_WARPGROUP: (
+        "divergent_barrier",
+        "only part of a warpgroup runs this wgmma. It needs all 128 threads of four warps, the first of which has a "
+        "number that is a multiple of 4.",
+    ),
+    m.NO_WGMMA_FENCE: (
+        "race",
+        "this wgmma is the first, or its registers have changed since the last wgmma.fence. Put wgmma.fence before it.",
     ),
 }
+_WITH_SECOND_SITE = (m.SPLIT_BARRIER, m.IN_FLIGHT, m.BARRIERS_APART, m.ARRIVES_TWICE)
 
 
 class Reports:
     """Words the findings of one launch. `origins` holds an example access for each mark of an undefined value."""
 
     def __init__(
-        self, state: Any, agents: Agents, areas: Areas, origins: NDArray, lines_of: Callable[[int], Lines], words: Words
+        self,
+        state: Any,
+        watch: Watch,
+        agents: Agents,
+        areas: Areas,
+        origins: NDArray,
+        lines_of: Callable[[int], Lines],
+        words: Words,
     ) -> None:
-        self._state = state
+        self._watch, self._cures = watch, Cures(state, agents, areas, lines_of, words)
         self._agents, self._areas, self._origins, self._lines_of, self._words = agents, areas, origins, lines_of, words
 
     def fault(self, finding: Finding, stray: str) -> KernelFault:
@@ -83,9 +105,13 @@ class Reports:
         kind: FaultKind
         sites = [finding.site]
         if finding.kind == m.RACE:
-            kind, what, sites = "race", self._race(finding), [finding.other_site, finding.site]
+            kind, what, sites = "race", self._cures.race(finding), [finding.other_site, finding.site]
         elif finding.kind == m.STRAY:
             kind, what = "out_of_bounds", stray
+        elif finding.kind == m.OVERRUN:
+            kind, what = "out_of_bounds", self._overrun(finding)
+        elif finding.kind in (m.BEFORE_WAIT, m.BESIDE_STREAM):
+            kind, what = "race", self._between_launches(finding)
         elif finding.kind == m.UNDEFINED:
             origin = self.origin(finding)
             if origin and origin.kind == m.RACE:  # This race counts only now that its load's value is used.
@@ -95,7 +121,7 @@ class Reports:
             sites = [origin.site, finding.site] if origin else sites
         else:
             kind, what = _FIXED_MESSAGES[finding.kind]
-            sites = [finding.other, finding.site] if finding.kind in (m.SPLIT_BARRIER, m.IN_FLIGHT) else sites
+            sites = [finding.other, finding.site] if finding.kind in _WITH_SECOND_SITE else sites
         lines = [line for site in sites for line in self._lines_of(site)]
         return kernel_fault(kind, what, lines, *self._agents.thread(finding.agent, finding.lane))
 
@@ -121,12 +147,14 @@ class Reports:
     def is_harmless(self, finding: Finding) -> bool:
         """Whether the finding is a use of an unset register that needs no report.
 
-        Compilers branch on unset registers where either path is right. So such a value is a fault only if it reaches a
-        global store or an atomic.
+        Compilers branch on unset registers where either path is right. So such a branch is a fault only at the strict
+        level.
         """
         origin = self.origin(finding) if finding.kind == m.UNDEFINED else None
-        is_unset = origin is not None and origin.kind == m.UNSET and finding.how not in (m.TO_GLOBAL, m.TO_ATOMIC)
-        return is_unset or (self._words is TRITON and self._is_tritons_idiom(finding, origin))
+        is_unset = origin is not None and origin.kind == m.UNSET and finding.how == m.TO_BRANCH
+        return (is_unset and not self._watch.strict) or (
+            self._words is TRITON and self._is_tritons_idiom(finding, origin)
+        )
 
     def _is_tritons_idiom(self, finding: Finding, origin: Finding | None) -> bool:
         """Whether it is something that Triton's generated code relies on, which a kernel's author cannot mend."""
@@ -136,7 +164,7 @@ class Reports:
                 is_shared = self._areas.holder(finding.area, finding.place)[0].space == "shared"
                 return is_shared and finding.site == finding.other_site
             # A warp's lanes run in step, so all of them have loaded before any stores.
-            return finding.other >> clocks.TIME_SHIFT + self._agents.time_bits == finding.agent
+            return self._agents.agent_and_time(finding.other)[0] == finding.agent
         if finding.kind == m.IN_FLIGHT:
             # Triton leaves some waits of `tl.dot` to the assembler. In Gluon the waits are the author's.
             return self._comes_from(finding.other, r"\bdot\b")
@@ -154,12 +182,16 @@ class Reports:
         """The sentence that says where a faulty load's value is used."""
         line = line_numbers(self._lines_of(use.site))[0]
         same_cluster = use.agent // self._agents.count == load.agent // self._agents.count
-        subject = "The value" if same_cluster else "In another block this line has the same fault, and its value"
+        subject = (
+            "The value"
+            if same_cluster or load.how & m.WRITE
+            else "In another block this line has the same fault, and its value"
+        )
         return f"{subject} is used: {self._use(use)} on line {line} depends on it."
 
     def within_warp(self, finding: Finding) -> bool:
         """Whether it is a race between the lanes of one warp, in a launch whose blocks or clusters have other warps."""
-        other_agent = finding.other >> (clocks.TIME_SHIFT + self._agents.time_bits)
+        other_agent = self._agents.agent_and_time(finding.other)[0]
         return finding.kind == m.RACE and other_agent == finding.agent and self._agents.warps > 1
 
     def _use(self, finding: Finding) -> str:
@@ -183,50 +215,28 @@ class Reports:
             m.STRAY: "a load from out of bounds, which is allowed but gives no defined value. Guard its result",
             m.ABSENT: "a shuffle from a lane that is masked off, has exited or does not exist. Guard its result",
             m.UNSET: "a variable that nothing has set. Give it a value where it is declared",
+            m.NO_OTHER: "an element that a load has masked off, which is undefined. Pass other= to tl.load",
             m.MASKED: "a value that was made while this lane was masked off. Declare it before the branch or loop, "
             "and assign with `name[...] = value` or `+=`",
         }[origin.kind]
 
-    def _race(self, finding: Finding) -> str:
-        """Describes both accesses of a race, and its cure. `finding.other` is the stamp of the earlier access."""
-        agents, how = self._agents, finding.how
-        agent, time = divmod(finding.other >> clocks.TIME_SHIFT, 1 << agents.time_bits)
-        other_writes = not how & m.WRITE or bool(how & m.OTHER_WRITES)
-        this_access = "atomic on" if how & m.ATOMIC else "store to" if how & m.WRITE else "load of"
-        this_access = "wgmma read of" if how & m.BY_GROUP else this_access
-        this_access = (
-            f"copy {'to' if how & m.WRITE else 'from'}"
-            if how & m.ASYNCHRONOUS and not how & m.BY_GROUP
-            else this_access
+    def _overrun(self, finding: Finding) -> str:
+        length, is_parameter = divmod(finding.how, 2)
+        byte = finding.other - (m.OFFSET_MASK + 1) * (finding.other > m.OFFSET_MASK // 2)
+        what = "a parameter" if is_parameter else "a local array"
+        return (
+            f"this access is at byte {byte:,} of {what} that has {length:,} bytes, and so in another. Check the index."
         )
-        what = f"this {this_access} {self._areas.name(finding.area, finding.place)} races with"
-        # A cluster's agents are its warps, then its warpgroups, and then its mbarriers' copies.
-        if agent % agents.count >= agents.readers:
-            return f"{what} a copy to it. Wait for the right phase of the copy's mbarrier."
-        if agent % agents.count >= agents.warps:
-            return (
-                f"{what} a wgmma that reads it. Wait for the wgmma before its stage is freed, and write to the stage "
-                "only once it is free."
-            )
-        (block, thread), (own_block, _) = (agents.thread(x, finding.other & 31) for x in (agent, finding.agent))
-        who = f"thread {thread}" + (f" of block {block}" if block != own_block else "")
-        if time == (1 << agents.time_bits) - 1:  # `clocks.pending_time`
-            return f"{what} a copy {'to' if other_writes else 'from'} it by {who}, still in flight. Wait for that copy."
-        store = "an atomic or volatile store" if finding.other & clocks.STRONG else "a store"
-        other_access = store if other_writes else "a load"
-        one_line = block == own_block and self._lines_of(finding.site) == self._lines_of(finding.other_site)
-        atomic_hint = " If threads are meant to update one element, use an atomic." * one_line
-        return f"{what} {other_access} by {who}. {self._cure(agent, finding, block == own_block)}{atomic_hint}"
 
-    def _cure(self, agent: int, finding: Finding, same_block: bool) -> str:
-        """Suggests the synchronisation that would order the access of `agent` and that of the finding."""
-        words = self._words
-        hint = f" If a lock or a flag should order them, put {words.fence} before freeing the lock or setting the flag."
-        fence = hint if self._state["signalled"] else ""
-        if agent == finding.agent:
-            return f"Lanes do not run in step: put {words.sync_warp} between the two.{fence}"
-        if same_block:
-            return f"Put {words.sync} between the two.{fence}"
-        if agent // self._agents.count == finding.agent // self._agents.count:
-            return f"Put a barrier of the cluster between the two.{fence}"
-        return f"Blocks run in any order: use atomics, or hand the data over with {words.fence} and an atomic flag."
+    def _between_launches(self, finding: Finding) -> str:
+        """Describes a race with the previous launch, or with work in another stream. `other` is that work's use."""
+        what = f"this {name_of_access(finding.how)} {self._areas.name(finding.area, finding.place)} races with"
+        verb = "writes" if finding.other >= WRITTEN else "reads"
+        if finding.kind == m.BEFORE_WAIT and (previous := self._watch.previous):
+            return (
+                f"{what} {previous.name}, which {verb} it. With programmatic dependent launch, that kernel may still "
+                f"be running: put {self._words.wait} before line {self._lines_of(finding.site)[-1].number}."
+            )
+        place = Piece.of_range(finding.place, finding.place + finding.width, READ)
+        work = next(x for x in self._watch.beside if x.meets(place, slice(finding.other, finding.other + 1)))
+        return f"{what} {work.name}, which {verb} it. {work.cure}"

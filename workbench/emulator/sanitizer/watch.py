@@ -3,16 +3,18 @@
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from workbench.core.dtypes import NDArray
 from workbench.core.errors import KernelFault
 from workbench.core.layouts import Layout
 from workbench.emulator.machine.faults import SourceLine
+from workbench.emulator.sanitizer.footprint import Footprint
 
 ALLOWABLE = ("race", "uninitialized", "out_of_bounds", "bad_shuffle", "divergent_barrier")
 MAX_TRACE = 2**21  # records
 
+Check = bool | Literal["strict"]
 Lines = tuple[SourceLine, ...]  # a site's own line, and then the calls that led to it
 
 
@@ -64,6 +66,10 @@ class Watch:
     trace: bool | Watchpoint | Sequence[int] = False  # or the flat indices of the blocks to trace
     stepper: Stepper | None = None
     supervisor: Supervisor | None = None
+    strict: bool = False  # With `check`: it also reports what breaks only the letter of the manual.
+    beside: Sequence[Footprint] = ()  # the work in other streams that may run at the same time
+    previous: Footprint | None = None  # the launch that a dependent one may overlap, until it waits for that
+    keeps_reads: bool = False  # whether its own footprint must have all of its reads
 
     def __bool__(self) -> bool:
         return bool(self.check or self.allow or self.count or self.trace is not False or self.stepper)
@@ -87,6 +93,13 @@ class Observations(NamedTuple):
     arrays: tuple[tuple[str, Layout], ...] = ()  # the arrays that a trace may name
     last_write: str = ""  # a description of the last write to a watchpoint
     in_any_order: bool = False  # The sanitizer has shown that no order of blocks and warps changes the result.
+    footprint: Footprint = Footprint()
+
+
+def check_level(check: Any) -> Check:
+    if isinstance(check, str) and check != "strict":
+        raise ValueError(f'check is True, False or "strict", not {check!r}.')
+    return "strict" if isinstance(check, str) else bool(check)
 
 
 def allowed_lines(allow: Any) -> dict[str, frozenset[int]]:

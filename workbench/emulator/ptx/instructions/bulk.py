@@ -15,6 +15,7 @@ from workbench.core.dtypes import I32, U32, U64, DType, NDArray
 from workbench.core.tensor_maps import DESCRIPTOR, ELEMENT_TYPES, MAX_BOX
 from workbench.emulator.arithmetic.atomics import atomic_update
 from workbench.emulator.arithmetic.meaning import held_as
+from workbench.emulator.machine.addresses import LOCAL, NUMBER_SHIFT, PARAMETERS, SHARED
 from workbench.emulator.machine.boxes import Box, Combine, Copy, decoded, plain_copy
 from workbench.emulator.machine.memory import read_modify_write
 from workbench.emulator.ptx.emitter import SPACES, Emitter
@@ -25,9 +26,14 @@ from workbench.emulator.ptx.stop import StoppedWarp
 from workbench.emulator.ptx.syntax import TYPES, Address, Operand
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.effects import Effects
+from workbench.emulator.sanitizer.events import state as m
 
 _SIGNALS, _GROUP = "mbarrier::complete_tx::bytes", "bulk_group"
 _U16 = TYPES["u16"]
+_MISPLACED_MAPS = {
+    LOCAL: "this copy's tensor map is in local memory. Pass it as const __grid_constant__, and do not copy it.",
+    SHARED: "this copy's tensor map is in shared memory. Copy it to global memory with tensormap.cp_fenceproxy.",
+}
 
 
 class _AddressOperand(NamedTuple):
@@ -51,8 +57,9 @@ def _pointer(op: Emitter, operand: Operand, space: int) -> _AddressOperand:
     return _AddressOperand(*op.wide_address(operand), space)
 
 
-# Gives the copy that one lane asks for. The last argument is a multicast's destination block, or None.
-Transfer = Callable[[StoppedWarp, int, int | None], Copy]
+# Gives the copy that one lane asks for, and its tensor map if the kernel can change that.
+# The last argument is a multicast's destination block, or None.
+Transfer = Callable[[StoppedWarp, int, int | None], tuple[Copy, NDArray | None]]
 
 
 def _queue(op: Emitter, transfer: Transfer, effects: Effects, sources: list[Slot], rest: list[Operand]) -> None:
@@ -67,9 +74,9 @@ def _queue(op: Emitter, transfer: Transfer, effects: Effects, sources: list[Slot
         for lane in stop.lanes:
             chosen = None if ranks is None else stop.read(ranks, _U16, lane)
             for rank in [None] if chosen is None else [rank for rank in range(16) if chosen >> rank & 1]:
-                copy = transfer(stop, lane, rank)
+                copy, tensor_map = transfer(stop, lane, rank)
                 word = barrier.memory(stop, lane, 8, 8, write=True, rank=rank) if barrier else None
-                stop.start_bulk_copy(lane, copy, word)
+                stop.start_bulk_copy(lane, copy, word, tensor_map)
 
     op.in_python(issue, effects, [*sources, *filter(None, [barrier and barrier.slot, ranks])])
 
@@ -113,12 +120,12 @@ def copy(op: Emitter) -> None:
     to, source = _pointer(op, to_at, effects.space), _pointer(op, source_at, effects.source_space)
     size_slot = op.source(size_in, U32)
 
-    def transfer(stop: StoppedWarp, lane: int, rank: int | None) -> Copy:
+    def transfer(stop: StoppedWarp, lane: int, rank: int | None) -> tuple[Copy, None]:
         if (size := stop.read(size_slot, U32, lane)) % 16:
             raise stop.fault("misaligned", f"a bulk copy of {size} bytes, which is not a multiple of 16.", lane)
         target = to.memory(stop, lane, size, 16, write=True, rank=rank)
         values = source.memory(stop, lane, size, 16, write=False)
-        return plain_copy(target, values, _combine(stop, lane, effects.operation, dtype))
+        return plain_copy(target, values, _combine(stop, lane, effects.operation, dtype)), None
 
     _queue(op, transfer, effects, [to.slot, source.slot, size_slot], rest)
 
@@ -138,12 +145,16 @@ def copy_box(op: Emitter) -> None:
         op.fail(f"a tensor map in global memory with {axes} coordinates is needed")
     descriptor, corner = _pointer(op, tensor, s.GENERIC), [op.source(x, I32) for x in tensor.coordinates or ()]
 
-    def transfer(stop: StoppedWarp, lane: int, rank: int | None) -> Copy:
-        fields = decoded(descriptor.memory(stop, lane, DESCRIPTOR.itemsize, 64, write=False).tobytes())
+    def transfer(stop: StoppedWarp, lane: int, rank: int | None) -> tuple[Copy, NDArray | None]:
+        if (allocation := descriptor.value(stop, lane) >> NUMBER_SHIFT) in _MISPLACED_MAPS:
+            raise stop.fault("trap", _MISPLACED_MAPS[allocation], lane)
+        tensor_map = descriptor.memory(stop, lane, DESCRIPTOR.itemsize, 64, write=False)
+        fields = decoded(tensor_map.tobytes())
         box = _box(stop, lane, fields, [stop.read(slot, I32, lane) for slot in corner], write=not loads)
         places, size = box.places(shared.value(stop, lane, rank))
         tile = shared.memory(stop, lane, size, 128, write=loads, rank=rank)
-        return box.copy(tile, places, loads=loads, combine=_combine(stop, lane, effects.operation, box.dtype))
+        copy = box.copy(tile, places, loads=loads, combine=_combine(stop, lane, effects.operation, box.dtype))
+        return copy, None if allocation == PARAMETERS else tensor_map
 
     _queue(op, transfer, effects, [descriptor.slot, shared.slot, *corner], rest)
 
@@ -160,6 +171,9 @@ def _box(stop: StoppedWarp, lane: int, fields: Any, corner: list[int], *, write:
         raise stop.unmodelled("tensor maps that interleave, skip elements, or swizzle rows longer than the span")
     if corner[0] * size % 16 or row % 16:
         raise stop.fault("misaligned", f"a box starts at {corner}, which is not a multiple of 16 bytes.", lane)
+    if write and min(corner) < 0:
+        what = f"this tensor store's box starts at {corner}, but only a load's may start below 0. Clamp the corner."
+        raise stop.fault("out_of_bounds", what, lane)
     if (total := math.prod(box) * size) > 2**18:
         raise stop.fault("out_of_bounds", f"a box of {total:,} bytes does not fit in shared memory.", lane)
 
@@ -179,8 +193,10 @@ def replace_field(op: Emitter) -> None:
 
     def replace(stop: StoppedWarp) -> None:
         for lane in stop.lanes:
-            fields = descriptor.memory(stop, lane, DESCRIPTOR.itemsize, 64, write=True).view(DESCRIPTOR)
+            tensor_map = descriptor.memory(stop, lane, DESCRIPTOR.itemsize, 64, write=True)
+            fields = tensor_map.copy().view(DESCRIPTOR)
             fields[field][0, *index] = stop.register(slot, dtype)[lane].astype(DESCRIPTOR[field].base)
+            stop.write(lane, tensor_map, fields.view(np.uint8))
 
     op.in_python(replace, Effects("python", "load/store", writes=True, space=descriptor.space), [descriptor.slot, slot])
 
@@ -193,7 +209,10 @@ def publish(op: Emitter) -> None:
 
     def copy_map(stop: StoppedWarp) -> None:
         lane = stop.lanes[0]
-        to.memory(stop, lane, size, 64, write=True)[:] = source.memory(stop, lane, size, 64, write=False)
+        stop.tell(m.SYNC_LANES, m.ALL_LANES, True)  # The whole warp makes this copy as one.
+        stop.write(lane, to.memory(stop, lane, size, 64, write=True), source.memory(stop, lane, size, 64, write=False))
+        stop.tell(m.SYNC_LANES, m.ALL_LANES, True)
+        stop.tell(m.FENCE, 1 << m.MAPS_RELEASED, m.ALL_LANES)
 
     op.converge()
     effects = Effects("python", "load/store", reads=True, writes=True, space=to.space, source_space=source.space)

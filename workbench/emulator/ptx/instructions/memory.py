@@ -16,6 +16,7 @@ from workbench.emulator.ptx.stop import StoppedWarp
 from workbench.emulator.ptx.syntax import TYPES, Address, Name, Operand
 from workbench.emulator.ptx.vm import memory
 from workbench.emulator.ptx.vm import state as s
+from workbench.emulator.ptx.vm.effects import Effects
 
 _ELEMENTS = (*BITS, *INTEGERS, *FLOATS, "b8", "u8", "s8")
 _PARAMETER_SPACES = ("param", "param::entry", "param::func")
@@ -187,6 +188,7 @@ def is_in_space(op: Emitter) -> None:
 @instruction("mapa")
 def map_to_rank(op: Emitter) -> None:
     op.ignore("shared::cluster")
+    op.builder.features.add("peers")
     dtype = TYPES[op.type(("u32", "u64"))]
     d, a, rank = op.operands(3)
     op.apply(integers.bit_field("bfi", dtype), d, op.value(integers.resize(dtype, U32), rank), a, s.RANK_SHIFT, 8)
@@ -228,6 +230,9 @@ def wait_for_copies(op: Emitter) -> None:
     operands, bulk = op.operands(op.name.endswith("group")), "bulk" in op.name
     left = op.immediate(operands[0], range(2**16)) if operands else -1
     facts = {"pipe": "tma", "completion": "bulk group" + " read" * op.flag("read")} if bulk else None
+    if facts and facts["completion"] == "bulk group read" and op.builder.watched:  # Only the sanitizer can tell.
+        effects = Effects("wait", "tma", completion="bulk group read")
+        return op.in_python(lambda stop: stop.read_bulk_sources(left), effects)
     op.emit(memory.wait_for_copies(), facts, bulk=bulk, groups_left=left).in_python = StoppedWarp.finish_bulk_copies
 
 

@@ -1,13 +1,17 @@
 """Barriers, mbarriers and fences."""
 
+import math
+
 from workbench.core.dtypes import I32, U32, U64
+from workbench.core.layouts import round_up
+from workbench.core.targets import SCHEDULERS, WARP_SIZE
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.floats import PREDICATE
 from workbench.emulator.machine.mbarriers import MAX_COUNT
 from workbench.emulator.ptx.emitter import SPACES, Emitter, Facts
 from workbench.emulator.ptx.instructions.registry import instruction
 from workbench.emulator.ptx.syntax import Name, Operand
-from workbench.emulator.ptx.vm import control, mbarriers, memory
+from workbench.emulator.ptx.vm import control, mbarriers, memory, register_pool
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.effects import Effects, Order
 
@@ -53,10 +57,31 @@ def fence(op: Emitter) -> None:
     op.declare(Effects("mbarrier_init_fence" if op.flag("mbarrier_init") else "fence", "load/store", **facts))
 
 
-@instruction("nanosleep", "griddepcontrol", "setmaxnreg", "pmevent")
+@instruction("nanosleep", "pmevent")
 def no_effect(op: Emitter) -> None:
-    op.operands(op.name != "griddepcontrol")
-    op.ignore("u32", "wait", "launch_dependents", "inc", "dec", "sync", "aligned", "mask")
+    op.operands(1)
+    op.ignore("u32", "mask")
+
+
+@instruction("griddepcontrol")
+def order_launches(op: Emitter) -> None:
+    """Launches run one after another, so this too matters only to the sanitizer."""
+    op.operands(0)
+    op.declare(Effects("fence", "control", operation=op.choice(("wait", "launch_dependents"))))
+
+
+@instruction("setmaxnreg")
+def set_register_count(op: Emitter) -> None:
+    """Threads start with all the registers that the kernel's directives allow. Without any, ptxas ignores this."""
+    op.ignore("u32", "inc", "dec", "sync", "aligned")
+    wanted, rules = op.immediate(op.operands(1)[0], range(24, 257, 8)), op.builder.entry.directives
+    limits = [round_up(count, 8) for count in rules.get("maxnreg", ())]
+    if block := rules.get("reqntid") or rules.get("maxntid"):
+        threads = round_up(max(math.prod(block), 1), SCHEDULERS * WARP_SIZE) * max([1, *rules.get("minnctapersm", ())])
+        limits.append(min(op.builder.architecture.registers // threads // 8 * 8, 256))
+    if limits:
+        held = op.builder.own_slot("register count", U64)
+        op.emit(register_pool.set_register_count(), wanted=wanted, at_launch=min(limits), held=held)
 
 
 def _locate(op: Emitter, address: Operand, order: Order) -> Facts:
@@ -90,10 +115,10 @@ def count_bytes(op: Emitter) -> None:
 @instruction("mbarrier.arrive", "mbarrier.arrive_drop")
 def arrive(op: Emitter) -> None:
     expects = op.flag("expect_tx")
-    op.ignore("noComplete")
+    facts = {"operation": "noComplete" if op.flag("noComplete") else "arrive"}
     state, address, third = op.operands(3) if expects else op.operands(2, 1)
     count, size = (1, third) if expects else (1 if third is None else third, 0)
-    emit_arrival(op, _locate(op, address, "release"), state, count, size)
+    emit_arrival(op, facts | _locate(op, address, "release"), state, count, size)
 
 
 @instruction("cp.async.mbarrier.arrive")

@@ -15,7 +15,6 @@ from workbench.emulator.intrinsics import (
     count_ones,
     count_trailing_zeros,
     hidden,
-    record,
     scratch,
 )
 from workbench.emulator.machine.mbarriers import phase_of
@@ -23,7 +22,7 @@ from workbench.emulator.machine.memory import STRAY
 from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.memory import is_covered, queued
-from workbench.emulator.ptx.vm.state import block_of, has_lane
+from workbench.emulator.ptx.vm.state import has_lane
 from workbench.emulator.ptx.watchers.support import gate_of, next_op, run_op, set_mark, status, sync_warp, watcher
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.batches import copy
@@ -42,17 +41,6 @@ def _capture_stored_values(warp: Any, store: int, registers: int, mask: int, val
         real[lane], located[lane] = located[lane], values + m.LANE_BYTES * lane
     run_op(store, warp, registers, mask)
     blend(located, real, s.ALL_LANES)
-
-
-@outlined
-def _report_exited_owners(warp: Any, lanes: int, site: int) -> None:
-    """Reports an access to the shared memory of a block whose threads have all exited."""
-    cluster = record(warp.cluster, s.CLUSTER)
-    for lane in range(32 if cluster.block_count > 1 else 0):
-        offset = at(warp.registers + s.LOCATED, i64)[lane] - cluster.shared
-        in_shared = has_lane(lanes, lane) and 0 <= offset < cluster.block_count * cluster.shared_size
-        if in_shared and not block_of(cluster, offset // cluster.shared_size).live_warps:
-            event(warp.watched, m.NOTE, m.OWNER_GONE, site, lane, 0)
 
 
 @watcher("site", "how", "size", "lanes", mover="callback")
@@ -76,7 +64,8 @@ def watch_access(warp: Any, op: Any, registers: int, mask: int) -> int:
         sync_warp(warp)
     monitor.strays, warp.strays = warp.strays, 0
     lanes = (1 << op.lanes) - 1 if op.lanes else mask
-    _report_exited_owners(warp, lanes, i64(op.site))
+    if how & m.LINGERS:  # The arrival that follows will settle this store.
+        blend(at(monitor.stored, i64), at(registers + s.LOCATED, i64), s.ALL_LANES)
     marked = access(warp.watched, registers + s.LOCATED, lanes, op.size, how, op.site)
     if how & m.MATRIX:
         sync_warp(warp)
@@ -95,7 +84,6 @@ def watch_atomic(warp: Any, op: Any, registers: int, mask: int) -> int:
 
     An atomic on undefined memory is a fault, unless it only `exchanges` the value.
     """
-    _report_exited_owners(warp, mask, i64(op.site))
     marked = access(warp.watched, registers + s.LOCATED, mask, op.size, op.how, op.site)
     warp.tainted |= marked
     for lane in range(32 if warp.tainted else 0):

@@ -108,12 +108,12 @@ def require(warp: Any, op: Any, registers: int, mask: int) -> int:
     return status(warp)
 
 
-@watcher("count", unset=["number"], sizes=["number"], sites=["number"])
+@watcher("kind", "count", unset=["number"], sizes=["number"], sites=["number"])
 def mark_unset(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """Marks the registers that may be read before they are written. `sites` has a line that reads each."""
+    """Marks registers that may be read before they are written. `kind` and `sites` give each mark's origin."""
     for position in range(op.count):
-        mark = event(warp.watched, m.ORIGIN, m.UNSET, table(op, op.sites)[position], 0, 0)
-        if mark != m.UNKNOWN_ORIGIN:  # That mark would hide the kind UNSET, most of whose uses are harmless.
+        mark = event(warp.watched, m.ORIGIN, op.kind, table(op, op.sites)[position], 0, 0)
+        if mark != m.UNKNOWN_ORIGIN:  # That mark would hide the kind UNSET, whose branches are harmless.
             warp.tainted |= mark
             marks = registers + warp.shadow + table(op, op.unset)[position]
             set_mark(marks, 32 * i64(table(op, op.sizes)[position]), 0, mark)

@@ -12,6 +12,7 @@ from workbench.emulator.ptx.vm.handlers import DECLARED
 from workbench.emulator.ptx.vm.matrices import fragment_address, piece_place
 from workbench.emulator.ptx.vm.memory import host_address
 from workbench.emulator.ptx.vm.state import OK
+from workbench.emulator.ptx.watchers.rules import require_warpgroup
 from workbench.emulator.ptx.watchers.support import mark_of, next_op, set_mark, status, sync_warp, watcher
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.dispatch import access, monitor_of
@@ -88,7 +89,7 @@ def _watch_shared_operand(
     A line is a row of A or a column of B. The warp reads `count` lines from line `first` on, as two 16-byte pieces for
     each line. `line_marks` gets the highest mark in each line.
     """
-    hosts, lines, how = scratch(32, i64), scratch(32, i64), m.BY_GROUP | m.ASYNCHRONOUS | m.BYTES_ONLY
+    hosts, lines, how = scratch(32, i64), scratch(32, i64), m.BY_GROUP | m.ASYNCHRONOUS | m.ASYNC_PROXY | m.BYTES_ONLY
     for line in range(count):
         line_marks[line] = 0
     for start in range(0, 2 * count, 32):
@@ -114,6 +115,7 @@ def watch_described_multiply(warp: Any, op: Any, registers: int, mask: int) -> i
     main, marks = record(next_op(address_of(op)), _WGMMA), registers + warp.shadow
     site, size, columns, d = i64(op.site), i64(op.operand_size), i64(main.columns), table(main, main.d)
     a, b = scratch(A_SIZE, u8), scratch(B_SIZE, u8)
+    require_warpgroup(warp, mask, site)
     sync_warp(warp)
     if main.a_descriptor:
         descriptor, first = at(registers + main.a_descriptor, i64)[0], warp.index % 4 * ROWS

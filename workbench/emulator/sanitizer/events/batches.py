@@ -26,22 +26,25 @@ def _present(warp: int, addresses: int, count: int) -> int:
 
 @outlined
 def copy(warp: int, targets: int, sources: int, count: int, width: int, how: int, site: int) -> None:
-    """Reports the start or the end of a copy by `count` lanes.
+    """Reports the start or the end of a copy by `count` lanes, or all of one that is not asynchronous.
 
-    A source address of 0 gives zeros, and a target address of 0 takes nothing. A read of global memory counts as made
-    at once, but a read of shared memory lasts until the copy ends.
+    A source address of 0 gives zeros, and a target address of 0 takes nothing.
     """
-    monitor, how = monitor_of(warp), how | m.ASYNCHRONOUS | (m.UNSEEN if how & m.COMPLETES else 0)
-    for lane in range(count if monitor.check else 0):
+    monitor = monitor_of(warp)
+    how |= m.ASYNCHRONOUS | m.UNSEEN if how & (m.COMPLETES | m.SETTLES) else m.ASYNCHRONOUS if how & m.PENDING else 0
+    for lane in range(count if monitor.check and not how & m.SETTLES else 0):
         source = at(sources, i64)[lane]
         length = 0 if source <= 0 else at(monitor.lengths, u8)[lane] if how & m.RAGGED else width
         for byte in range(width):
             at(monitor.values, u8)[m.LANE_BYTES * lane + byte] = at(source, u8)[byte] if byte < length else 0
-    reading = how & ~(m.BY_SIGNAL | m.STRONG | m.ATOMIC | (0 if how & m.FROM_SHARED else m.PENDING))
-    marked = access(warp, sources, _present(warp, sources, count), width, reading, site)
+    reading, lanes = how & ~(m.STRONG | m.ATOMIC | m.LINGERS), 0 if how & m.SETTLES else _present(warp, sources, count)
+    marked = access(warp, sources, lanes, width, reading, site)
     writing = how & ~m.RAGGED | m.WRITE | (m.MARKED if marked else 0)
-    if how & m.STRONG:  # A reduction is one more atomic, and may be in flight beside others.
+    if how & m.STRONG:  # A reduction is one more atomic, which may be in flight beside others. So it lingers at once.
+        if how & m.LINGERS:
+            return
         writing &= ~(m.PENDING | m.COMPLETES)
+        writing |= m.LINGERS if how & m.PENDING else m.SETTLES
     access(warp, targets, _present(warp, targets, count), width, writing, site)
 
 
@@ -101,10 +104,10 @@ def one_event(warp: int, what: int, a: int, b: int, c: int, d: int) -> int:
 
 
 @native
-def event_all(warps: NDArray, chosen: NDArray, what: int, a: NDArray, b: NDArray, c: int) -> None:
-    """Reports an event for each `chosen` warp. The arguments `a` and `b` have an entry for each warp."""
+def event_all(warps: NDArray, chosen: NDArray, what: int, each: NDArray, d: int) -> None:
+    """Reports an event for each `chosen` warp. The rows of `each` are the first three arguments, for each warp."""
     for number in np.flatnonzero(chosen):
-        event(warps[number], what, a[number], b[number], c, 0)
+        event(warps[number], what, each[0, number], each[1, number], each[2, number], d)
 
 
 @native

@@ -1,61 +1,111 @@
-"""Vector clocks, which say whether one access happens before another.
+"""Stamps, which record accesses, and vector clocks, which say what happens before a warp's next access.
 
 An *agent* is whatever makes accesses: a warp, a warpgroup's tensor cores, or the copies that signal one mbarrier. Each
-agent counts its own time. A warp's clock holds, for every agent of its cluster, the time up to which that agent's
-accesses happen before the warp's next one. The clock has three such rows: all that the warp knows, the part that has
-been fenced for the cluster, and the part that has been fenced for the whole GPU.
+agent counts its own time. A clock has rows, with a *column* for every agent of the cluster. The row KNOWN holds the
+time up to which that agent's accesses happen before the warp's next one. A fence copies that row to another, and all
+rows travel together through barriers. So each of the other rows holds what lies behind one kind of fence.
 
-Between clusters, a strong write publishes the two fenced rows as a *node*, and a strong read acquires it. A node links
-to the nodes that its writer had acquired. So one node stands for all that a warp knows about other clusters, and it is
-searched only when the warp meets an access from one of them.
+At the strict level a row also has a column for every lane, and a lane may have a clock of its own for what the rest of
+its warp does not know.
 """
 
 from typing import Any
 
 from numpy import int32 as i32
 
-from workbench.emulator.intrinsics import at, count_trailing_zeros, record, scratch
-from workbench.emulator.native import fields, i64, inline, outlined
+from workbench.emulator.intrinsics import at, count_trailing_zeros, record
+from workbench.emulator.native import fields, inline
 from workbench.emulator.sanitizer.events import state as m
-from workbench.emulator.sanitizer.events.heap import GATE, LEARNED, entry, halt, reserve
+from workbench.emulator.sanitizer.events.heap import halt
 
 # A *stamp* describes one access, or none if it is 0. From its top bit down it holds the agent's number in the launch,
-# the time, the site, two flags and the lane. So `stamp & 31` is the lane.
-TIME_SHIFT, SITE_SHIFT, STAMP_BITS = 24, 8, 63
-STRONG, SEVERAL = 32, 64  # the flags; SEVERAL says that the cell has further writes: see `races.py`
+# the time, the site, four flags and the lane. So `stamp & 31` is the lane.
+TIME_SHIFT, SITE_SHIFT, STAMP_BITS = 25, 9, 63
+STRONG = 32
+SEVERAL = 64  # Only on a plain write: its cell has further writes. See `races.py`.
+IN_CLUSTER, IN_BLOCK = 64, 128  # Only on a strong access: its scope is narrower than the GPU.
+PROXIED = 256  # An access through another proxy needs no proxy fence after it.
 
-# A clock's header: the node for all that it has acquired, and whether its fenced rows hold anything. Its three rows
-# follow, each with an i32 for every agent. So `rows(clock + 4 * agents)` starts at the two fenced rows.
-_CLOCK = fields("node", "fenced")
-# A node's header. The two fenced rows follow, unless the node only joins two others.
-_NODE = fields(
-    *("first", "second"),  # the nodes that it links to, the newer one second
-    *("search", "below"),  # for `_reaches`: the last search that met it, and the next node on that search's stack
-    "serial",  # its place in the order in which nodes were made
-    "base",  # the first agent of its writer's cluster, or -1 if it only joins two nodes
+# A clock's header. Its rows follow, each with an i32 for every column.
+CLOCK = fields(
+    "node",  # for all that it has acquired from other clusters: see `nodes.py`
+    "seen",  # for what strong reads have observed, whether or not they have acquired it
+    "used",  # a bit for each row but KNOWN that holds anything, and the bits AFTER_*
 )
-# A gate's header: the cluster that uses it, its phase, and the agent of its copies or 0. Two clocks follow. The first
-# joins all arrivals so far, and the second joins those of the phases that are over.
-_GATE = fields("base", "phase", "signal")
-_CLOCK_BYTES, _NODE_BYTES, _GATE_BYTES = _CLOCK.itemsize, _NODE.itemsize, _GATE.itemsize
+HEADER_BYTES, ALL_ROWS = CLOCK.itemsize, (1 << m.ROWS) - 1
 
 
 @inline
-def clock_bytes(agents: int) -> int:
-    """The size of a clock: its header and three rows of i32, rounded up to whole words."""
-    return _CLOCK_BYTES + ((12 * agents + 7) & -8)
+def clock_bytes(columns: int, count: int) -> int:
+    """The size of a clock with `count` rows, rounded up to whole words."""
+    return HEADER_BYTES + ((4 * count * columns + 7) & -8)
 
 
 @inline
-def rows(clock: int) -> Any:
-    """A clock's rows as one array. Indexed by an agent, it gives the first row's time for that agent."""
-    return at(clock + _CLOCK_BYTES, i32)
+def known(clock: int) -> Any:
+    """A clock's row KNOWN."""
+    return at(clock + HEADER_BYTES, i32)
+
+
+@inline
+def row_of(monitor: Any, clock: int, row: int) -> Any:
+    return at(clock + HEADER_BYTES + 4 * row * monitor.columns, i32)
+
+
+@inline
+def row_to_fill(monitor: Any, clock: int, row: int) -> Any:
+    """As `row_of`, for a caller that will put times in the row."""
+    record(clock, CLOCK).used |= 1 << row
+    return row_of(monitor, clock, row)
+
+
+@inline
+def lane_column(monitor: Any, index: int, lane: int) -> Any:
+    """The column of one lane of the warp with this index in its cluster."""
+    return monitor.agents + 32 * index + lane
+
+
+@inline
+def raise_to(ours: Any, theirs: Any, count: int) -> None:
+    """Sets `ours` to the elementwise maximum of two rows of times."""
+    for column in range(count):
+        ours[column] = max(ours[column], theirs[column])
+
+
+@inline
+def zero(address: int, size: int) -> None:
+    for word in range(size // 4):
+        at(address, i32)[word] = 0
+
+
+@inline
+def clear(monitor: Any, clock: int) -> None:
+    header = record(clock, CLOCK)
+    rows = (header.used & ALL_ROWS) | 1
+    header.node = header.seen = header.used = 0
+    while rows:
+        zero(clock + HEADER_BYTES + 4 * count_trailing_zeros(rows) * monitor.columns, 4 * monitor.columns)
+        rows &= rows - 1
 
 
 @inline
 def pending_time(monitor: Any) -> Any:
     """The time given to an access that is still in flight. It happens before nothing."""
     return (1 << monitor.time_bits) - 1
+
+
+@inline
+def lingering_time(monitor: Any) -> Any:
+    """As `pending_time`, for a write whose value the emulator has stored, although the kernel cannot rely on that."""
+    return pending_time(monitor) - 1
+
+
+@inline
+def next_time(monitor: Any, time: int) -> Any:
+    """Returns `time + 1`, and halts the monitor if that comes too close to `lingering_time`."""
+    if time + 2 >= lingering_time(monitor):
+        halt(monitor, m.TOO_LONG)
+    return time + 1
 
 
 @inline
@@ -69,291 +119,11 @@ def agent_of(monitor: Any, stamp: int) -> Any:
 
 
 @inline
+def site_of(stamp: int) -> Any:
+    return (stamp >> SITE_SHIFT) & (m.MAX_SITES - 1)
+
+
+@inline
 def stamp_of(monitor: Any, agent: int, time: int) -> Any:
     """A stamp with only its agent and time filled in."""
     return ((agent << monitor.time_bits) | time) << TIME_SHIFT
-
-
-@inline
-def _next_time(monitor: Any, time: int) -> Any:
-    """Returns `time + 1`, and halts the monitor if that comes too close to `pending_time`."""
-    if time + 2 >= pending_time(monitor):
-        halt(monitor, m.TOO_LONG)
-    return time + 1
-
-
-@inline
-def _zero(address: int, size: int) -> None:
-    for word in range(size // 4):
-        at(address, i32)[word] = 0
-
-
-@inline
-def _raise_to(ours: Any, theirs: Any, count: int) -> None:
-    """Sets `ours` to the elementwise maximum of two rows of times."""
-    for agent in range(count):
-        ours[agent] = max(ours[agent], theirs[agent])
-
-
-@outlined
-def _new_node(monitor: Any, first: int, second: int, base: int) -> Any:
-    """Makes a node that links to two others, either of which may be 0. Its rows start as zeros."""
-    address = reserve(monitor, _NODE_BYTES + (8 * monitor.agents if base >= 0 else 0))
-    node = record(address, _NODE)
-    monitor.nodes += 1
-    newest_last = not first or (second != 0 and record(first, _NODE).serial < record(second, _NODE).serial)
-    node.first, node.second = (first, second) if newest_last else (second, first)
-    node.serial, node.base = monitor.nodes, base
-    return address
-
-
-@outlined
-def _joined_node(monitor: Any, a: int, b: int) -> Any:
-    """Returns a node that stands for both `a` and `b`. It reuses one of them if that links to the other."""
-    if not a or not b or a == b:
-        return a or b
-    for newer, older in ((a, b), (b, a)):
-        if older == record(newer, _NODE).first or older == record(newer, _NODE).second:
-            return newer
-    return _new_node(monitor, a, b, i64(-1))
-
-
-@outlined
-def _join(monitor: Any, into: int, other: int) -> None:
-    """Adds to the clock `into` all that the clock `other` knows."""
-    ours, theirs = record(into, _CLOCK), record(other, _CLOCK)
-    ours.node, ours.fenced = _joined_node(monitor, ours.node, theirs.node), ours.fenced | theirs.fenced
-    _raise_to(rows(into), rows(other), monitor.agents * (3 if theirs.fenced else 1))
-
-
-@inline
-def begin(monitor: Any, warp: Any, base: int) -> None:
-    """Resets a warp's clocks for a new cluster, whose first agent has the number `base`."""
-    if (base + monitor.agents) >> (STAMP_BITS - TIME_SHIFT - monitor.time_bits):  # The agents overflow a stamp.
-        halt(monitor, m.TOO_LONG)
-    warp.base, warp.time = base, 1
-    warp.split = warp.committed = warp.acquired = warp.published = warp.area = 0
-    _zero(warp.clock, clock_bytes(monitor.agents))
-    _zero(warp.copied, 4 * monitor.agents)
-    _zero(warp.times, 4 * monitor.agents + 4)
-
-
-@inline
-def sync_lanes(monitor: Any, warp: Any, mask: int, whole: bool) -> None:
-    """Orders the lanes in `mask`, as `__syncwarp` does. `whole` says that they are all of the warp's live lanes.
-
-    Once only some lanes have synchronised, `warp.lanes` keeps a clock for each lane, with an entry for every other
-    lane.
-    """
-    if whole:
-        rows(warp.clock)[warp.index] = warp.time
-    else:
-        if not warp.split:
-            warp.lanes, warp.split = warp.lanes or reserve(monitor, 4 * 32 * 32), 1
-            _zero(warp.lanes, 4 * 32 * 32)
-        known = scratch(32, i32)
-        for lane in range(32):
-            known[lane] = warp.time if (mask >> lane) & 1 else 0
-        # The first pass joins the clocks of the lanes into `known`, and the second hands that back to each.
-        for gathers in (True, False):
-            left = mask
-            while left:
-                own = at(warp.lanes + 128 * count_trailing_zeros(left), i32)
-                left &= left - 1
-                _raise_to(known if gathers else own, own if gathers else known, 32)
-    warp.time = _next_time(monitor, warp.time)
-
-
-@outlined
-def _gate(monitor: Any, warp: Any, number: int, phase: int) -> Any:
-    """Returns the address of a gate's record, after bringing it up to `phase`.
-
-    Nothing tells a gate when a phase ends. So at its first use in a new phase, all arrivals so far are copied to the
-    clock of the phases that are over.
-    """
-    found, size = entry(monitor, GATE | (warp.slot << 32) | number), clock_bytes(monitor.agents)
-    address = found[1] = found[1] or reserve(monitor, _GATE_BYTES + 2 * size)
-    gate = record(address, _GATE)
-    if gate.base != warp.base:  # The record is new, or an earlier cluster left it.
-        _zero(address, _GATE_BYTES + 2 * size)
-        gate.base = warp.base
-    if gate.phase != phase:
-        gate.phase = phase
-        for word in range(size // 8):
-            at(address + _GATE_BYTES + size, i64)[word] = at(address + _GATE_BYTES, i64)[word]
-    return address
-
-
-@inline
-def arrive(monitor: Any, warp: Any, number: int, phase: int) -> None:
-    """Adds the warp's accesses so far, and all that its clock knows, to a gate's arrivals."""
-    arrivals = _gate(monitor, warp, number, phase) + _GATE_BYTES
-    _join(monitor, arrivals, warp.clock)
-    rows(arrivals)[warp.index] = warp.time
-    warp.time = _next_time(monitor, warp.time)
-
-
-@inline
-def pass_gate(monitor: Any, warp: Any, number: int, phase: int, just_arrived: bool) -> None:
-    """Orders the warp after all arrivals in the phases that are over."""
-    if just_arrived:  # The gate has this node already. Joining the two again at each barrier would fill the heap.
-        record(warp.clock, _CLOCK).node = 0
-    _join(monitor, warp.clock, _gate(monitor, warp, number, phase) + _GATE_BYTES + clock_bytes(monitor.agents))
-    warp.published = 0
-
-
-@inline
-def signal(monitor: Any, warp: Any, number: int, phase: int, also_waited_for: bool) -> None:
-    """Picks the agent and time for copies that are about to complete on an mbarrier, and counts them as an arrival.
-
-    A warp that sees this phase end is then ordered after them. With `also_waited_for`, so is this warp after its next
-    `wait_for_copied`.
-    """
-    address, times = _gate(monitor, warp, number, phase), at(warp.times, i32)
-    gate = record(address, _GATE)
-    if not gate.signal:  # Mbarriers take the copies' agents in turn. The last entry of `times` counts them.
-        gate.signal = monitor.readers + times[monitor.agents] % (monitor.agents - monitor.readers)
-        times[monitor.agents] += 1
-    warp.signal, warp.signal_time = gate.signal, _next_time(monitor, times[gate.signal])
-    times[gate.signal] = rows(address + _GATE_BYTES)[gate.signal] = warp.signal_time
-    if also_waited_for:
-        at(warp.copied, i32)[gate.signal] = warp.signal_time
-
-
-@inline
-def wait_for_copied(monitor: Any, warp: Any) -> None:
-    """Orders the warp after its own `cp.async` copies that have completed through an mbarrier."""
-    _raise_to(rows(warp.clock), at(warp.copied, i32), monitor.agents)
-
-
-@inline
-def commit_group(monitor: Any, warp: Any) -> None:
-    """Closes a group of wgmmas. A warpgroup's time is the number of the group that a wgmma belongs to."""
-    warp.committed = _next_time(monitor, warp.committed)
-
-
-@inline
-def wait_for_group(warp: Any, groups_left: int) -> None:
-    """Orders the warp after its warpgroup's wgmmas, except those in the newest `groups_left` groups."""
-    rows(warp.clock)[warp.group] = max(rows(warp.clock)[warp.group], warp.committed - groups_left)
-
-
-@inline
-def fence(monitor: Any, warp: Any, for_the_gpu: bool) -> None:
-    """Copies all that the warp knows to its row fenced for the cluster, and with `for_the_gpu` to the GPU's too."""
-    for row in range(1, 2 + for_the_gpu):
-        fenced = rows(warp.clock + 4 * row * monitor.agents)
-        _raise_to(fenced, rows(warp.clock), monitor.agents)
-        fenced[warp.index] = warp.time
-    record(warp.clock, _CLOCK).fenced, warp.published = 1, 0
-    warp.time = _next_time(monitor, warp.time)
-
-
-@outlined
-def release(monitor: Any, warp: Any, previous: int) -> Any:
-    """Returns the node that a strong write leaves in memory, which publishes the warp's fenced rows.
-
-    `previous` is the node that was there if the write is an atomic, and otherwise 0. The new node links to it, so that
-    a chain of atomics hands on all that they published.
-    """
-    clock = record(warp.clock, _CLOCK)
-    if not clock.fenced and not clock.node:
-        return previous
-    # A new node is needed if the warp has learned something since its last one, or if that does not cover `previous`.
-    if not warp.published or (previous != warp.published and previous != warp.published_after):
-        warp.published, warp.published_after = _new_node(monitor, previous, clock.node, warp.base), previous
-        published = at(warp.published + _NODE_BYTES, i32)
-        # Copy the two fenced rows. Those of a previous node from the same cluster are joined to them.
-        _raise_to(published, rows(warp.clock + 4 * monitor.agents), 2 * monitor.agents)
-        if previous and record(previous, _NODE).base == warp.base:
-            _raise_to(published, at(previous + _NODE_BYTES, i32), 2 * monitor.agents)
-    return warp.published
-
-
-@outlined
-def acquire(monitor: Any, warp: Any, node: int) -> None:
-    """Orders the warp after all that a node has published."""
-    if not node or node == warp.acquired:
-        return
-    clock = record(warp.clock, _CLOCK)
-    clock.node, warp.acquired, warp.published = _joined_node(monitor, clock.node, node), node, 0
-    if record(node, _NODE).base == warp.base:  # Rows from this cluster fit the warp's clock, so they are joined now.
-        clock.fenced = 1
-        _raise_to(rows(warp.clock), at(node + _NODE_BYTES, i32), monitor.agents)
-        _raise_to(rows(warp.clock + 4 * monitor.agents), at(node + _NODE_BYTES, i32), 2 * monitor.agents)
-
-
-@inline
-def _push(monitor: Any, address: int) -> None:
-    """Puts a node on the stack of the current search, unless that search has met it."""
-    if address and record(address, _NODE).search != monitor.searches:
-        node = record(address, _NODE)
-        node.search, node.below, monitor.search_top = monitor.searches, monitor.search_top, address
-
-
-@outlined
-def _reaches(monitor: Any, warp: Any, agent: int, time: int) -> bool:
-    """Whether the nodes that a warp has acquired order an agent's access at `time` before the warp.
-
-    This is a depth-first search, which notes in the hash table the latest time that it has found for each agent. While
-    the warp's node stays the same, each call resumes the last search. So a block that reads the results of all others
-    takes linear time.
-    """
-    root = record(warp.clock, _CLOCK).node
-    if root != monitor.search_root or warp.base != monitor.search_base:
-        monitor.search_root, monitor.search_base, monitor.search_top = root, warp.base, 0
-        monitor.searches += 1
-        _push(monitor, root)
-    # The search's number lies above each time, so that what earlier searches noted compares as less.
-    while entry(monitor, LEARNED | agent)[1] < ((monitor.searches << 32) | time):
-        if not monitor.search_top:
-            return False
-        node = record(monitor.search_top, _NODE)
-        # A node from this cluster gives its row fenced for the cluster. Any other gives that for the GPU.
-        times = at(monitor.search_top + _NODE_BYTES + (0 if node.base == warp.base else 4 * monitor.agents), i32)
-        monitor.search_top = node.below
-        for other in range(monitor.agents if node.base >= 0 else 0):
-            if times[other]:
-                learned = entry(monitor, LEARNED | (node.base + other))
-                learned[1] = max(learned[1], (monitor.searches << 32) | times[other])
-        _push(monitor, node.first)
-        _push(monitor, node.second)
-    return True
-
-
-@inline
-def before_warp(monitor: Any, warp: Any, stamp: int, in_shared: bool) -> Any:
-    """Whether an access happens before all lanes of the warp, judged by the warp's clock without searching nodes.
-
-    Clusters reuse the same shared memory, so a stamp there from another cluster is stale and counts as ordered. So does
-    a stamp with no agent and time, which records no access.
-    """
-    agent = agent_of(monitor, stamp) - warp.base
-    if 0 <= agent < monitor.agents:
-        return time_of(monitor, stamp) <= rows(warp.clock)[agent]
-    return in_shared or (stamp >> TIME_SHIFT) == 0
-
-
-@outlined
-def distance(monitor: Any, warp: Any, lane: int, stamp: int, in_shared: bool) -> int:
-    """How far away an unordered access is: 1 in the same warp, 2 in the same cluster, and 3 in another cluster.
-
-    It is 0 if the warp's clocks order the access before this lane.
-    """
-    if before_warp(monitor, warp, stamp, in_shared):
-        return 0
-    agent, time = agent_of(monitor, stamp) - warp.base, time_of(monitor, stamp)
-    if agent != warp.index:
-        return 2 if 0 <= agent < monitor.agents else 3
-    if time != pending_time(monitor) and (stamp & 31) == lane:
-        return 0
-    return 0 if warp.split and time <= at(warp.lanes, i32)[32 * lane + (stamp & 31)] else 1
-
-
-@outlined
-def ordered(monitor: Any, warp: Any, lane: int, stamp: int, in_shared: bool) -> bool:
-    """Whether the access with this stamp happens before the lane's next one."""
-    return not distance(monitor, warp, lane, stamp, in_shared) or (
-        record(warp.clock, _CLOCK).node != 0
-        and _reaches(monitor, warp, agent_of(monitor, stamp), time_of(monitor, stamp))
-    )

@@ -9,11 +9,11 @@ from numpy import uint8 as u8
 from workbench.core.dtypes import NDArray
 from workbench.emulator.intrinsics import at, ballot, blend, call, count_trailing_zeros, hidden, record, scratch
 from workbench.emulator.native import Callback, i64, inline, native, outlined
-from workbench.emulator.sanitizer.events import clocks, races, undefined
+from workbench.emulator.sanitizer.events import footprints, lifetimes, races, synchronisation, undefined
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.counting import count_access, operation, served_together, touch
 from workbench.emulator.sanitizer.events.findings import NOWHERE, is_suspect, note, origin, place_in
-from workbench.emulator.sanitizer.events.heap import SEAT, entry, give_back_all, halt, take
+from workbench.emulator.sanitizer.events.heap import ARRIVAL, SEAT, SIGNAL, entry, give_back_all, halt, take
 
 # An access with any of these flags cannot take `races.read_shared_quickly`.
 _UNUSUAL = m.WRITE | m.STRONG | m.PEEK | m.ONE_LANE | m.PENDING | m.COMPLETES | m.RAGGED
@@ -39,15 +39,15 @@ def _area_of(monitor: Any, warp: Any, address: int) -> Any:
 def _begin_writing(monitor: Any, area: Any) -> None:
     """Prepares a global area for a write. Only the first call for an area has any effect.
 
-    Reads of a large array are not remembered until it is written. If any were missed, the launch must start again, so
-    the area's old bytes are saved.
+    Reads of a large array are not remembered until it is written. If any were missed, the launch must start again. It
+    may also do so to follow a load, so the area's old bytes are saved.
     """
     if area.was_read:
         halt(monitor, m.RUN_AGAIN)
     if area.behind:
         races.drop_empty_reads(monitor, record(area.behind, m.AREA))
     area.tracked, area.behind = 1, 0
-    if monitor.keeps_old and not area.old:
+    if not area.old:
         area.old = take(monitor, area.stop - area.start)
         for byte in range(area.stop - area.start if area.old else 0):
             at(area.old, u8)[byte] = at(area.start, u8)[byte]
@@ -63,11 +63,22 @@ def _sanitize(
     """
     if area.space == m.GLOBAL:
         how |= m.STRONG if how & m.VOLATILE else 0
+        if not how & (m.COMPLETES | m.SETTLES):
+            footprints.remember(monitor, warp, area, addresses, lanes, width, how)
+            footprints.check(
+                monitor, warp, area, addresses, lanes if area.beside or area.previous else 0, width, how, site
+            )
         if how & m.WRITE:
             _begin_writing(monitor, area)
         elif not area.tracked:
             area.was_read = 1
             return marked
+    elif area.space == m.SHARED and (area.rank != warp.rank or (how & m.BY_SIGNAL and how & m.ASYNC_PROXY)):
+        lane = monitor.lane if how & m.ONE_LANE else count_trailing_zeros(lanes)
+        lifetimes.visit(monitor, warp, area.rank, races.stamp_for(monitor, warp, how, site) | lane, how)
+    if how & m.SETTLES:
+        races.settle(monitor, warp, area, addresses, lanes, width, how, site)
+        return marked
     if area.space != m.LOCAL:
         # A cell must divide every width and offset. So OR them together, and take the lowest set bit. Offsets in shared
         # memory are already multiples of the width, if the area's start is aligned.
@@ -80,7 +91,7 @@ def _sanitize(
             races.narrow(monitor, area, count_trailing_zeros(sizes_and_offsets))
     if monitor.halt:
         return marked
-    usual = area.space == m.SHARED and not how & _UNUSUAL
+    usual = area.space == m.SHARED and not how & _UNUSUAL and not monitor.wanted
     if usual and races.read_shared_quickly(monitor, warp, area, addresses, lanes, width, how, site):
         return marked
     if not how & m.WRITE or how & m.ATOMIC:
@@ -90,7 +101,12 @@ def _sanitize(
     if area.space == m.LOCAL:
         return marked
     if how & m.WRITE:
+        if how & m.SIGNALS:
+            synchronisation.before_signal(monitor, warp)
+            entry(monitor, SIGNAL | warp.base)[1] = site + 1
         races.write(monitor, warp, area, addresses, lanes, width, how, site)
+        if how & m.VOLATILE and area.space == m.GLOBAL:
+            synchronisation.note_volatile_store(monitor, warp)
         return marked
     racing = races.read(monitor, warp, area, addresses, lanes, width, how, site)
     return undefined.mark_lanes(monitor, marked, racing & 0xFFFFFFFF, racing >> 32) if racing else marked
@@ -139,7 +155,7 @@ def _access(warp: Any, addresses_at: int, mask: int, width: int, how: int, site:
             group = served_together(area.space, places, lanes, width, how) if warp.traced else 0
             for lane in range(32 if warp.traced else 0):
                 if (lanes >> lane) & 1:
-                    length = i64(at(monitor.lengths, u8)[lane]) if how & m.RAGGED else width
+                    length = m.length_of(monitor, lane, width, how)
                     place = place_in(area, addresses[lane], length)
                     thread = monitor.lane if how & m.ONE_LANE else lane
                     touch(monitor, warp, operation(how) | group, site, thread, place, (how & m.ASYNCHRONOUS) != 0)
@@ -152,11 +168,21 @@ def _access(warp: Any, addresses_at: int, mask: int, width: int, how: int, site:
     return int(_report_strays(monitor, warp, strays, site, marked) if strays else marked)
 
 
+@inline
+def _arrive(monitor: Any, warp: Any, gate: int, phase: int, lanes: int, cause: int, site: int) -> Any:
+    """Counts an arrival. If it does not release, `cause` says why. Returns whether the last phase has gone unseen."""
+    if monitor.strict and (cause or lanes != m.ALL_LANES):
+        entry(monitor, ARRIVAL | (warp.base + warp.index))[1] = (cause or m.ONE_LANE_ARRIVES) | (site << 8)
+    row = m.KNOWN if not cause else m.FOR_CLUSTER if monitor.warps > monitor.warps_per_block else m.FOR_BLOCK
+    return synchronisation.arrive(monitor, warp, gate, phase, lanes, row)
+
+
 def _event(warp: Any, what: int, a: int, b: int, c: int, d: int) -> int:
     """Handles anything but an access. The comment on each case lists its arguments."""
     monitor = record(warp.monitor, m.MONITOR)
     if what == m.BEGIN:  # the cluster's position in the launch, and the flat index of the warp's block
-        clocks.begin(monitor, warp, a * monitor.agents)
+        synchronisation.begin(monitor, warp, a * monitor.agents)
+        lifetimes.begin(monitor, warp)
         warp.traced, chosen = i64(monitor.trace != 0 and not monitor.trace_blocks), at(monitor.trace_blocks, i64)
         for index in range(chosen[0] if monitor.trace_blocks else 0):  # The list of blocks starts with its length.
             warp.traced |= i64(chosen[1 + index] == b)
@@ -168,26 +194,33 @@ def _event(warp: Any, what: int, a: int, b: int, c: int, d: int) -> int:
     elif not monitor.check or monitor.halt:  # The remaining events matter only to the sanitizer.
         pass
     elif what == m.SYNC_LANES:  # a mask of lanes, and whether they are all of the warp's live lanes
-        clocks.sync_lanes(monitor, warp, a, b != 0)
-    elif what == m.ARRIVE:  # a gate, and its phase before the arrival
-        clocks.arrive(monitor, warp, a, b)
-    elif what == m.PASS:  # a gate, its phase now, and whether the whole warp has only waited since it arrived
-        clocks.pass_gate(monitor, warp, a, b, c != 0)
+        synchronisation.sync_lanes(monitor, warp, a, b != 0)
+    elif what == m.ARRIVE:  # a gate, its phase before the arrival, lanes, and cause | (site << 8): see `_arrive`
+        return int(_arrive(monitor, warp, a, b, c, d & 255, d >> 8))
+    elif what == m.PASS:  # a gate, its phase now, lanes, and whether the whole warp has only waited since it arrived
+        synchronisation.pass_gate(monitor, warp, a, b, c, d != 0)
     elif what == m.SIGNAL:  # a gate, its phase, and whether WAIT_COPIED covers the copies too
-        clocks.signal(monitor, warp, a, b, c != 0)
+        synchronisation.signal(monitor, warp, a, b, c != 0)
+    elif what == m.INITIALISE_GATE:  # a gate
+        synchronisation.initialise_gate(monitor, warp, a)
     elif what == m.WAIT_COPIED:
-        clocks.wait_for_copied(monitor, warp)
-    elif what == m.FENCE:  # whether it reaches beyond the cluster
-        clocks.fence(monitor, warp, a != 0)
+        synchronisation.wait_for_copied(monitor, warp)
+    elif what == m.FENCE:  # a mask of rows, and lanes
+        synchronisation.fence(monitor, warp, b, a)
     elif what == m.COMMIT_GROUP:
-        clocks.commit_group(monitor, warp)
+        synchronisation.commit_group(monitor, warp)
     elif what == m.WAIT_GROUP:  # the groups that may stay in flight
-        clocks.wait_for_group(warp, a)
+        synchronisation.wait_for_group(warp, a)
+    elif what == m.LAUNCH_DEPENDENTS:
+        warp.has_launched = 1
+    elif what == m.WAIT_FOR_LAUNCH:  # AFTER_WAIT, and lanes
+        synchronisation.follow_launch(monitor, warp, b, a)
+    elif what == m.END_BLOCK:
+        lifetimes.end_block(monitor, warp)
     elif what == m.TAKE_SEAT:  # a seat, which orders this cluster after the last one that held it
-        clocks.acquire(monitor, warp, entry(monitor, SEAT | a)[1])
-    elif what == m.LEAVE_SEAT:  # a seat
-        clocks.fence(monitor, warp, True)
-        node = clocks.release(monitor, warp, entry(monitor, SEAT | a)[1])
+        synchronisation.acquire(monitor, warp, i64(m.ALL_LANES), entry(monitor, SEAT | a)[1], i64(m.ACQUIRES))
+    elif what == m.LEAVE_SEAT:  # a seat, and a lane that has just run a fence
+        node = synchronisation.release(monitor, warp, b, entry(monitor, SEAT | a)[1])
         entry(monitor, SEAT | a)[1] = node
     elif what == m.NOTE:  # kind | (use << 8), a site, a lane, and a mark or a second site
         note(monitor, warp, a & 255, b, c, d, a >> 8, NOWHERE)

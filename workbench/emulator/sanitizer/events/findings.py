@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from workbench.emulator.intrinsics import record
+from workbench.emulator.intrinsics import address_of, record
 from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.sanitizer.events import state as m
-from workbench.emulator.sanitizer.events.clocks import SITE_SHIFT, agent_of
+from workbench.emulator.sanitizer.events.clocks import agent_of, site_of
 from workbench.emulator.sanitizer.events.heap import FINDING, ORIGIN, entry
 
 NOWHERE = (0, 0, 0)  # the place of a finding that involves no memory
@@ -27,6 +27,7 @@ def _fill(address: int, warp: Any, kind: int, site: int, lane: int, place: tuple
     finding = record(address, m.FINDING)
     finding.kind, finding.site, finding.agent, finding.lane = kind, site, warp.base + warp.index, lane
     finding.area, finding.place, finding.width = place
+    finding.warp = address_of(warp)
     return finding
 
 
@@ -40,9 +41,7 @@ def note(
     """
     second = other
     if kind == m.RACE:  # A race between warps needs a different cure from one between lanes, so both are kept.
-        second = ((other >> SITE_SHIFT) & (m.MAX_SITES - 1)) | (
-            (agent_of(monitor, other) == warp.base + warp.index) << 16
-        )
+        second = site_of(other) | ((agent_of(monitor, other) == warp.base + warp.index) << 16)
     # `entry` gives a (key, value) pair. The value is 1 once this finding has been recorded.
     seen = entry(monitor, FINDING | (kind << 48) | (site << 24) | second)
     if not seen[1] and monitor.finding_count < m.MAX_FINDINGS:
@@ -50,6 +49,13 @@ def note(
         finding.other, finding.how = other, how
         monitor.finding_count += 1
         seen[1] = monitor.attention = 1
+
+
+@inline
+def note_for(monitor: Any, warp: Any, index: int, kind: int, site: int, lane: int) -> None:
+    """Records a finding for the warp with this index in the cluster. A cluster's records of warps are adjacent."""
+    other = record(address_of(warp) + (index - warp.index) * m.WATCHED_WARP_BYTES, m.WATCHED_WARP)
+    note(monitor, other, i64(kind), site, i64(lane), i64(0), i64(0), NOWHERE)
 
 
 @outlined

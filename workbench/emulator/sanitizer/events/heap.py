@@ -12,7 +12,8 @@ from workbench.emulator.sanitizer.events import state as m
 _CHUNK_BYTES = 2**14
 _HEADER_BYTES = 16  # before each allocation, to hold its size
 # The top bits of a key in the hash table say what it stands for.
-LEARNED, GATE, ORIGIN, FINDING, SEAT = (tag << 60 for tag in range(1, 6))
+# Reports use the last two: the latest site at which a cluster set a flag, and a warp's latest arrival that fell short.
+LEARNED, GATE, ORIGIN, FINDING, SEAT, SIGNAL, ARRIVAL = (tag << 60 for tag in range(1, 8))
 
 
 @inline

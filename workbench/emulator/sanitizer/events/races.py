@@ -12,7 +12,7 @@ word for every cell. A layer is allocated when it is first needed.
 A *pair* is two adjacent layers. It keeps the latest access, and an earlier one that is unordered with it. For the
 earlier one it prefers the furthest away: another cluster over another warp, and another warp over another lane.
 
-`clocks.py` defines stamps and nodes. Below, `mine` is the stamp of the access that is being checked.
+`clocks.py` defines stamps, and `nodes.py` nodes. Below, `mine` is the stamp of the access that is being checked.
 """
 
 from typing import Any
@@ -23,16 +23,17 @@ from numpy import uint64 as u64
 
 from workbench.emulator.intrinsics import at, count_trailing_zeros, hidden
 from workbench.emulator.native import i64, inline, outlined
-from workbench.emulator.sanitizer.events import clocks
+from workbench.emulator.sanitizer.events import clocks, lifetimes, synchronisation
 from workbench.emulator.sanitizer.events import state as m
-from workbench.emulator.sanitizer.events.clocks import SEVERAL, SITE_SHIFT, STRONG, TIME_SHIFT, before_warp, ordered
+from workbench.emulator.sanitizer.events.clocks import PROXIED, SEVERAL, SITE_SHIFT, STRONG, TIME_SHIFT
 from workbench.emulator.sanitizer.events.findings import is_suspect, note, place_in, race_origin
 from workbench.emulator.sanitizer.events.heap import give_back, take
+from workbench.emulator.sanitizer.events.order import before_warp, distance, knows, ordered, was_announced
 
 WRITE, _OTHER_WRITES, _WRITERS, _NODE, _READS = 0, 1, 3, 4, 5
-# Masks for parts of a stamp: its site; its agent, time and SEVERAL; and its agent, time and lane.
+# Masks for parts of a stamp: its site; its agent, time, SEVERAL and PROXIED; and its agent, time and lane.
 _SITE = (m.MAX_SITES - 1) << SITE_SHIFT
-_WHO_AND_WHEN = -(1 << TIME_SHIFT) | SEVERAL
+_WHO_AND_WHEN = -(1 << TIME_SHIFT) | SEVERAL | PROXIED
 _LANE_AND_WHEN = -(1 << TIME_SHIFT) | 31
 
 
@@ -95,7 +96,8 @@ def forget(monitor: Any, area: Any) -> None:
         give_back(monitor, at(area.layers, i64)[number])
     give_back(monitor, area.layers)
     give_back(monitor, area.old)
-    area.layers = area.old = 0
+    give_back(monitor, area.footprint)
+    area.layers = area.old = area.footprint = 0
 
 
 @inline
@@ -118,19 +120,42 @@ def drop_empty_reads(monitor: Any, area: Any) -> None:
 @inline
 def cells_of(monitor: Any, area: Any, address: int, lane: int, width: int, how: int) -> Any:
     """The range of the cells that one lane's access covers."""
-    length = at(monitor.lengths, u8)[lane] if how & m.RAGGED else width
+    length = m.length_of(monitor, lane, width, how)
     return range((address - area.start) >> area.shift, (address - area.start + length) >> area.shift)
 
 
 @inline
-def _stamp(monitor: Any, warp: Any, how: int, site: int) -> Any:
+def stamp_for(monitor: Any, warp: Any, how: int, site: int) -> Any:
     """The stamp of this access for lane 0. Add a lane's number to get that lane's."""
     agent, time = warp.index, clocks.pending_time(monitor) if how & m.PENDING else warp.time
-    if how & m.BY_GROUP:
+    if how & m.LINGERS:
+        time = clocks.lingering_time(monitor)
+    elif how & m.BY_GROUP:
         agent, time = warp.group, warp.committed + 1
     elif how & m.BY_SIGNAL:
         agent, time = warp.signal, warp.signal_time
-    return clocks.stamp_of(monitor, warp.base + agent, time) | (site << SITE_SHIFT) | (STRONG if how & m.STRONG else 0)
+    # Triton and CuTe give the results of cp.async to wgmma without a proxy fence.
+    flags = PROXIED if how & (m.ASYNC_PROXY | m.PROXIED | (0 if monitor.strict else m.ASYNCHRONOUS)) else 0
+    if how & m.STRONG:
+        flags |= STRONG | (clocks.IN_BLOCK if how & m.IN_BLOCK else clocks.IN_CLUSTER if how & m.IN_CLUSTER else 0)
+    return clocks.stamp_of(monitor, warp.base + agent, time) | (site << SITE_SHIFT) | flags
+
+
+@inline
+def _bridge(monitor: Any, area: Any, how: int) -> Any:
+    """The row of the proxy fence that this access needs after a generic one, or KNOWN if it needs none."""
+    if not how & m.ASYNC_PROXY or (how & m.WRITE and not monitor.strict):
+        return m.KNOWN
+    return m.FOR_MAPS if how & m.TENSOR_MAP else m.FOR_ASYNC_SHARED if area.space == m.SHARED else m.FOR_ASYNC_GLOBAL
+
+
+@inline
+def _in_each_others_scope(monitor: Any, warp: Any, mine: int, other: int) -> Any:
+    """Whether two accesses are both strong, each at a scope that includes the other's thread. Those never race."""
+    agent, scopes = clocks.agent_of(monitor, other) - warp.base, mine | other
+    if scopes & clocks.IN_BLOCK:
+        return (mine & other & STRONG) != 0 and agent // monitor.warps_per_block == warp.rank
+    return (mine & other & STRONG) != 0 and (not scopes & clocks.IN_CLUSTER or 0 <= agent < monitor.agents)
 
 
 @outlined
@@ -141,19 +166,19 @@ def _remember_in_pair(monitor: Any, warp: Any, area: Any, pair: int, cell: int, 
     access there.
     """
     latest, lane, in_shared = get(area, pair, cell), mine & 31, area.space == m.SHARED
-    away = clocks.distance(monitor, warp, lane, latest, in_shared) if (latest ^ mine) & ~_SITE and latest else 0
-    if away and away >= clocks.distance(monitor, warp, lane, get(area, pair + 1, cell), in_shared):
+    away = distance(monitor, warp, lane, latest, in_shared) if (latest ^ mine) & ~_SITE and latest else 0
+    if away and away >= distance(monitor, warp, lane, get(area, pair + 1, cell), in_shared):
         _put(monitor, area, pair + 1, cell, latest)
     _put(monitor, area, pair, cell, mine)
 
 
 @outlined
-def _conflict(monitor: Any, warp: Any, area: Any, pair: int, cell: int, mine: int, needs: int) -> Any:
+def _conflict(monitor: Any, warp: Any, area: Any, pair: int, cell: int, mine: int, needs: int, bridge: int) -> Any:
     """Returns the stamp in a pair that races with this access, or 0. Only stamps with the flags `needs` count."""
     for number in range(pair, pair + 2):
         other = get(area, number, cell)
-        races = other != 0 and (other & needs) == needs and not other & mine & STRONG
-        if races and not ordered(monitor, warp, mine & 31, other, area.space == m.SHARED):
+        races = other != 0 and (other & needs) == needs and not _in_each_others_scope(monitor, warp, mine, other)
+        if races and not ordered(monitor, warp, mine & 31, other, area.space == m.SHARED, bridge):
             return other
     return 0
 
@@ -162,26 +187,36 @@ def _conflict(monitor: Any, warp: Any, area: Any, pair: int, cell: int, mine: in
 def _racing_write(monitor: Any, warp: Any, area: Any, cell: int, mine: int, how: int) -> Any:
     """Returns the stamp of a write that races with this read, or 0."""
     written, lane, in_shared = get(area, WRITE, cell), mine & 31, area.space == m.SHARED
-    other = 0 if ordered(monitor, warp, lane, written, in_shared) else written
+    if how & m.NON_COHERENT:  # No order helps, since a write does not update the cache that this load goes through.
+        return written & ~SEVERAL or get(area, _OTHER_WRITES, cell)
+    bridge = _bridge(monitor, area, how)
+    other = 0 if ordered(monitor, warp, lane, written, in_shared, bridge) else written & ~SEVERAL
+    if other and how & m.PEEK and knows(monitor, warp, lane, i64(m.INITIALISED), other):
+        return 0
     if not written & SEVERAL:
         return other
     writers = get(area, _WRITERS, cell)
     if writers:  # If several writes stored the same value, it is enough to be ordered after one.
-        any_before = ((writers >> (warp.index & 63)) & 1) != 0
+        any_before = ((writers >> (warp.index & 63)) & 1) != 0 and bridge == m.KNOWN
         for number in range(_OTHER_WRITES, _OTHER_WRITES + 2):
             also = get(area, number, cell)
-            any_before |= also != 0 and ordered(monitor, warp, lane, also, in_shared)
+            any_before |= also != 0 and ordered(monitor, warp, lane, also, in_shared, bridge)
         if any_before and not how & m.STRONG:
             return 0
+    other = other or _conflict(monitor, warp, area, i64(_OTHER_WRITES), cell, mine, i64(STRONG), bridge)
     if not how & m.STRONG:
-        # A plain read races with strong writes too.
-        return other or _conflict(monitor, warp, area, _OTHER_WRITES, cell, mine, i64(STRONG))
-    _observe(monitor, warp, area, cell, how)
+        return other
+    # A volatile load may be stale if a flag without a release has announced the store. A load that polls tries again.
+    is_volatile_data = (how & (m.VOLATILE | m.POLLS)) == m.VOLATILE and monitor.has_volatiles != 0
+    latest = get(area, _OTHER_WRITES, cell) if is_volatile_data and not other else 0
+    if latest and was_announced(monitor, warp, lane, latest):
+        other = 0 if ordered(monitor, warp, lane, latest, in_shared, bridge) else latest
+    _observe(monitor, warp, area, cell, mine, how)
     return other
 
 
 @outlined
-def _observe(monitor: Any, warp: Any, area: Any, cell: int, how: int) -> None:
+def _observe(monitor: Any, warp: Any, area: Any, cell: int, mine: int, how: int) -> None:
     """Lets a strong read see a cell's strong writes, and acquire what they published.
 
     Their stamps are forgotten, since what follows the read cannot race with them.
@@ -190,13 +225,17 @@ def _observe(monitor: Any, warp: Any, area: Any, cell: int, how: int) -> None:
         if get(area, number, cell) & STRONG:
             _put(monitor, area, number, cell, i64(0))
     if how & m.SIGNALS:
-        clocks.acquire(monitor, warp, get(area, _NODE, cell))
+        monitor.has_observed = 1
+        monitor.observed_at = warp.waited_at = clocks.site_of(mine)
+        synchronisation.acquire(monitor, warp, 1 << (mine & 31), get(area, _NODE, cell), how)
+        if area.space == m.SHARED and area.rank == warp.rank:
+            lifetimes.excuse_signals(monitor, warp)
 
 
 @outlined
 def _report(monitor: Any, warp: Any, area: Any, address: int, width: int, mine: int, other: int, how: int) -> Any:
     """Records a race. Returns the mark to give to a load's value, or 0."""
-    site, place = (mine >> SITE_SHIFT) & (m.MAX_SITES - 1), place_in(area, address, width)
+    site, place = clocks.site_of(mine), place_in(area, address, width)
     agent = clocks.agent_of(monitor, other) - warp.base  # the other agent, numbered within this cluster
     if area.in_step and agent == warp.index:
         return 0
@@ -208,7 +247,7 @@ def _report(monitor: Any, warp: Any, area: Any, address: int, width: int, mine: 
     note(monitor, warp, i64(m.RACE), site, mine & 31, other, how, place)
     allowed = at(monitor.allowed, u8)
     # If the user allows races at either site, the loaded value is not followed.
-    if monitor.allowed and ((allowed[site] | allowed[(other >> SITE_SHIFT) & (m.MAX_SITES - 1)]) >> m.RACE) & 1:
+    if monitor.allowed and ((allowed[site] | allowed[clocks.site_of(other)]) >> m.RACE) & 1:
         return 0
     return m.SUSPECT if not how & (m.WRITE | m.ASYNCHRONOUS | m.PEEK) and is_suspect(monitor, m.RACE, site) else 0
 
@@ -229,14 +268,14 @@ def read_shared_quickly(
 
     This is the fast path. For any other read it returns False, and `read` takes over.
     """
-    stamp = _stamp(monitor, warp, how, site)
+    stamp, bridge = stamp_for(monitor, warp, how, site), _bridge(monitor, area, how)
     pair, layers = _note_shared_read(monitor, warp, how, stamp), at(area.layers, i64)
     if not (layers[WRITE] and layers[pair] and _layer(monitor, area, pair + 1)):
         return False
     writes, latest, earlier = at(layers[WRITE], i64), at(layers[pair], i64), at(layers[pair + 1], i64)
     # This warp's stamps since its lanes last synchronised start at `unsynced`. Those of its copies in flight are the
     # highest, and start `to_in_flight` above that.
-    unsynced = clocks.stamp_of(monitor, warp.base + warp.index, clocks.rows(warp.clock)[warp.index] + 1)
+    unsynced = clocks.stamp_of(monitor, warp.base + warp.index, clocks.known(warp.clock)[warp.index] + 1)
     to_in_flight = clocks.stamp_of(monitor, warp.base + warp.index, clocks.pending_time(monitor)) - unsynced
     start, shift, marks = area.start, area.shift, area.marks
     low_marks = high_marks = checked_write = last_address = run_length = 0
@@ -254,7 +293,7 @@ def read_shared_quickly(
             # Neighbouring cells mostly have the same writer and time, which need only one check.
             if (writes[cell] & _WHO_AND_WHEN) != checked_write:
                 checked_write = writes[cell] & _WHO_AND_WHEN
-                if checked_write & SEVERAL or not before_warp(monitor, warp, checked_write, True):
+                if checked_write & SEVERAL or not before_warp(monitor, warp, checked_write, True, bridge):
                     return False
             displaced = latest[cell]
             # One unsigned comparison asks whether this warp made the displaced read since it last synchronised. A copy
@@ -272,13 +311,20 @@ def read_shared_quickly(
 
 
 @inline
+def _is_wanted(monitor: Any, area: Any, address: int, width: int) -> Any:
+    """Whether a load overlaps the write for whose sake the launch is running again."""
+    number, place, _ = place_in(area, address, width)
+    return number == monitor.wanted_area and place - monitor.wanted_width < monitor.wanted_place < place + width
+
+
+@inline
 def read(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int) -> Any:
     """Checks and remembers a read.
 
     The value of a load that races may get a mark, so that its use can be followed. The result's low 32 bits are the
     lanes whose values get one, and the bits above them are the mark.
     """
-    stamp, racing = _stamp(monitor, warp, how, site), 0
+    stamp, bridge, racing = stamp_for(monitor, warp, how, site), _bridge(monitor, area, how), 0
     pair = _note_shared_read(monitor, warp, how, stamp) if area.space == m.SHARED else _READS
     in_flight = clocks.stamp_of(monitor, warp.base + warp.index, clocks.pending_time(monitor))
     while lanes:
@@ -288,15 +334,21 @@ def read(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: 
         for cell in cells_of(monitor, area, addresses[lane], lane, width, how):
             if how & m.COMPLETES:  # A copy's read was checked when it started. Now it only gets its real time.
                 for number in range(pair, pair + 2):
-                    if (get(area, number, cell) & _LANE_AND_WHEN) == (in_flight | (mine & 31)):
+                    # A wait for a bulk group also covers the tensor maps of copies that signal an mbarrier.
+                    agent = clocks.agent_of(monitor, get(area, number, cell)) - warp.base
+                    is_covered = (how & m.TENSOR_MAP) != 0 and monitor.readers <= agent < monitor.agents
+                    if is_covered or (get(area, number, cell) & _LANE_AND_WHEN) == (in_flight | (mine & 31)):
                         _put(monitor, area, number, cell, mine)
                 continue
             written = get(area, WRITE, cell)
-            if written & SEVERAL or not before_warp(monitor, warp, written, area.space == m.SHARED):
+            mark, is_suspicious = 0, written & SEVERAL or (written if how & m.NON_COHERENT else 0)
+            if is_suspicious or not before_warp(monitor, warp, written, area.space == m.SHARED, bridge):
                 other = _racing_write(monitor, warp, area, cell, mine, how)
                 mark = _report(monitor, warp, area, addresses[lane], width, mine, other, how) if other else 0
-                if mark:
-                    racing = (max(racing >> 32, mark) << 32) | (racing & 0xFFFFFFFF) | (1 << lane)
+            if mine == monitor.wanted and _is_wanted(monitor, area, addresses[lane], width):
+                mark, monitor.suspect = m.SUSPECT, m.LOAD_FOUND
+            if mark:
+                racing = (max(racing >> 32, mark) << 32) | (racing & 0xFFFFFFFF) | (1 << lane)
             if not how & m.PEEK:
                 _remember_in_pair(monitor, warp, area, pair, cell, mine)
     return racing
@@ -345,20 +397,19 @@ def _write_strongly(monitor: Any, warp: Any, area: Any, cell: int, mine: int, ho
     """
     writers, latest, monitor.has_atomics = get(area, _WRITERS, cell), get(area, _OTHER_WRITES, cell), 1
     if how & m.OBSERVES:
-        _observe(monitor, warp, area, cell, how)
+        _observe(monitor, warp, area, cell, mine, how)
     _put(monitor, area, i64(WRITE), cell, get(area, WRITE, cell) | SEVERAL)
     _put(monitor, area, i64(_WRITERS), cell, writers | _warp_bits(monitor, warp, latest) if joins else 0)
     _remember_in_pair(monitor, warp, area, i64(_OTHER_WRITES), cell, mine)
     if how & m.SIGNALS:
-        monitor.signalled = 1
-        node = clocks.release(monitor, warp, get(area, _NODE, cell) if how & m.ATOMIC else 0)
+        node = synchronisation.release(monitor, warp, mine & 31, get(area, _NODE, cell) if how & m.ATOMIC else 0)
         _put(monitor, area, i64(_NODE), cell, node)
         if how & m.OBSERVES:
             warp.acquired = node
 
 
 @inline
-def _unsettled_reads(monitor: Any, warp: Any, area: Any) -> Any:
+def _unsettled_reads(monitor: Any, warp: Any, area: Any, bridge: int) -> Any:
     """Lists the pairs that may hold a read which is unordered with this warp, and returns how many there are.
 
     The list is in `monitor.spare`. It saves a write from checking every reader of shared memory, since most have been
@@ -366,7 +417,7 @@ def _unsettled_reads(monitor: Any, warp: Any, area: Any) -> Any:
     """
     in_shared, count = area.space == m.SHARED, 0
     for reader in range(monitor.readers if in_shared else 1):
-        unsettled = not in_shared or at(warp.times, i32)[reader] > clocks.rows(warp.clock)[reader]
+        unsettled = not in_shared or bridge != m.KNOWN or at(warp.times, i32)[reader] > clocks.known(warp.clock)[reader]
         if unsettled and at(area.layers, i64)[_READS + 2 * reader]:
             at(monitor.spare, i32)[count] = _READS + 2 * reader
             count += 1
@@ -390,7 +441,7 @@ def _is_lone_read(monitor: Any, warp: Any, area: Any, pair: int, cell: int) -> A
     An empty second place does not prove that if there was a recent write, which may have cleared the other read.
     """
     written = get(area, WRITE, cell)
-    recent = (written & SEVERAL) != 0 or not before_warp(monitor, warp, written, area.space == m.SHARED)
+    recent = (written & SEVERAL) != 0 or not before_warp(monitor, warp, written, area.space == m.SHARED, m.KNOWN)
     return not recent and not get(area, pair + 1, cell)
 
 
@@ -403,17 +454,36 @@ def _clear(area: Any, first: int, stop: int, cell: int) -> None:
 
 
 @inline
+def settle(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int) -> None:
+    """Gives a lingering write its real time."""
+    stamp = stamp_for(monitor, warp, how, site)
+    lingering = clocks.stamp_of(monitor, warp.base + warp.index, clocks.lingering_time(monitor))
+    while lanes:
+        lane = count_trailing_zeros(lanes)
+        lanes &= lanes - 1
+        thread = monitor.lane if how & m.ONE_LANE else lane
+        for cell in cells_of(monitor, area, addresses[lane], lane, width, how):
+            for number in range(WRITE, _OTHER_WRITES + 2):
+                found = get(area, number, cell)
+                if (found & _LANE_AND_WHEN) == (lingering | thread):
+                    at(at(area.layers, i64)[number], i64)[cell] = (stamp & -(1 << TIME_SHIFT)) | (
+                        found & ((1 << TIME_SHIFT) - 1)
+                    )
+
+
+@inline
 def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: int, how: int, site: int) -> None:
     """For each cell, checks a write against the earlier writes and then the earlier reads, and remembers it.
 
     The three steps stay in one function because numba optimises a function together with all that it calls. Another
     level of calls above `_report` and `_conflict` makes a cold checked launch a tenth slower to compile.
     """
-    in_shared, stamp, lanes = area.space == m.SHARED, _stamp(monitor, warp, how, site), mask
+    in_shared, stamp, lanes = area.space == m.SHARED, stamp_for(monitor, warp, how, site), mask
     writes = at(_layer(monitor, area, WRITE), i64)
     if monitor.halt:
         return
-    pair_count = _unsettled_reads(monitor, warp, area)
+    bridge = _bridge(monitor, area, how)
+    pair_count = _unsettled_reads(monitor, warp, area, bridge)
     while lanes:
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
@@ -425,8 +495,9 @@ def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: 
             if in_flight and how & m.COMPLETES:  # The copy was checked when it started, and now gets its real time.
                 writes[cell] = mine
                 continue
-            if not before_warp(monitor, warp, written, in_shared) and not _decided_later(monitor, written, mine, how):
-                other = 0 if ordered(monitor, warp, mine & 31, written, in_shared) else written
+            settled = before_warp(monitor, warp, written, in_shared, bridge)
+            if not settled and not _decided_later(monitor, written, mine, how):
+                other = 0 if ordered(monitor, warp, mine & 31, written, in_shared, bridge) else written & ~SEVERAL
 
             # Unordered writes of the same value are no race. The values are compared only if the cell is contested:
             # this write races, or several writes already share the cell.
@@ -437,22 +508,22 @@ def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: 
                     _remember_same_value(monitor, warp, area, cell, mine)
                 continue
             if written & SEVERAL:
-                other = other or _conflict(monitor, warp, area, i64(_OTHER_WRITES), cell, mine, i64(0))
+                other = other or _conflict(monitor, warp, area, i64(_OTHER_WRITES), cell, mine, i64(0), bridge)
             if other:
                 _report(monitor, warp, area, addresses[lane], width, mine, other, how | m.OTHER_WRITES)
             # A strong store that is no atomic *joins* the earlier writes if it is unordered with them and stores the
             # same value. It changes nothing that a read could see, so it is not checked against the reads.
             latest = get(area, _OTHER_WRITES, cell) if (how & (m.STRONG | m.ATOMIC)) == m.STRONG else 0
             joins = latest != 0 and _same_value(monitor, area, addresses, mask, lane, cell, latest)
-            joins = joins and (contested or not ordered(monitor, warp, mine & 31, latest, in_shared))
+            joins = joins and (contested or not ordered(monitor, warp, mine & 31, latest, in_shared, bridge))
 
             # Second, the earlier reads. A plain write takes their place, so it clears them.
             for index in range(0 if joins else pair_count):
                 pair = i64(at(monitor.spare, i32)[index])
-                settled = in_shared and before_warp(monitor, warp, get(area, pair, cell), in_shared)
+                settled = in_shared and before_warp(monitor, warp, get(area, pair, cell), in_shared, bridge)
                 if settled and not get(area, pair + 1, cell):
                     continue
-                other = _conflict(monitor, warp, area, pair, cell, mine, i64(0))
+                other = _conflict(monitor, warp, area, pair, cell, mine, i64(0), bridge)
                 if other:
                     # `_report` excuses a race with a load that Triton may have repeated, but a lone read is no repeat.
                     flags = how & ~m.REPLICATED if _is_lone_read(monitor, warp, area, pair, cell) else how

@@ -1,0 +1,63 @@
+"""The bytes of global memory that a launch or a copy has used. Importing this loads no native code."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.core.dtypes import NDArray
+
+# The uses of a byte. A late read follows griddepcontrol.launch_dependents, and a strong write is atomic or volatile.
+READ, READ_LATE, WRITTEN, STRONGLY_WRITTEN, USES = range(5)
+
+
+class Piece(NamedTuple):
+    """A row of `bitmaps` for each use, with a bit for each byte from the host address `8 * first` on."""
+
+    first: int
+    bitmaps: NDArray
+
+    @staticmethod
+    def of_range(start: int, stop: int, use: int) -> "Piece":
+        bitmaps = np.zeros((USES, (stop + 7) // 8 - start // 8), np.uint8)
+        bitmaps[use] = 255
+        bitmaps[use, :1] &= 255 << start % 8 & 255
+        bitmaps[use, -1:] &= 255 >> -stop % 8
+        return Piece(start // 8, bitmaps)
+
+    @property
+    def stop(self) -> int:
+        return self.first + int(self.bitmaps.shape[1])
+
+    def overlaps(self, others: Iterable["Piece"]) -> Iterator[tuple[NDArray, NDArray]]:
+        """For each of `others` that shares addresses with this one, yields views of both over those addresses."""
+        for other in others:
+            if (first := max(self.first, other.first)) < (stop := min(self.stop, other.stop)):
+                ours, theirs = (x.bitmaps[:, first - x.first : stop - x.first] for x in (self, other))
+                yield ours, theirs
+
+
+class Footprint(NamedTuple):
+    """`name` says what work it was, and `cure` how to order later work after it."""
+
+    pieces: tuple[Piece, ...] = ()
+    name: str = ""
+    cure: str = ""
+
+    def meets(self, piece: Piece, uses: slice) -> bool:
+        """Whether it has made one of these uses of a byte that the piece has."""
+        shared = piece.overlaps(self.pieces)
+        return any((np.bitwise_or.reduce(ours) & theirs[uses]).any() for ours, theirs in shared)
+
+
+def gathered(footprints: Iterable[Footprint], first: int, size: int) -> NDArray | None:
+    """Joins the footprints into bitmaps of `size` bytes from `first` on. Returns None if they have nothing there."""
+    pieces = [
+        piece for each in footprints for piece in each.pieces if first < piece.stop and piece.first < first + size
+    ]
+    if not pieces:
+        return None
+    joined = Piece(first, np.zeros((USES, size), np.uint8))
+    for ours, theirs in joined.overlaps(pieces):
+        np.bitwise_or(ours, theirs, out=ours)
+    return joined.bitmaps
