@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.core.checks import integer
 from workbench.core.targets import H100, Target, as_target
-from workbench.emulator.sanitizer.watch import ALLOWABLE
+from workbench.emulator.sanitizer.watch import ALLOWABLE, Check
 
 TUNING = "tuning"  # As a kind of fault: Triton's tuner would corrupt an argument.
 
@@ -42,7 +42,7 @@ class Allowance:
 @dataclass(frozen=True)
 class Settings:
     target: Target = H100
-    check: bool = True
+    check: Check = True
     survey: bool = False  # Go on after every fault that a kernel can survive, and collect them.
     all_configs: bool = False  # Check every configuration of an autotuned kernel.
     max_steps: int = 2**31  # A test that needs more work than this is skipped. 0 sets no limit.
@@ -51,7 +51,9 @@ class Settings:
     def __post_init__(self) -> None:
         object.__setattr__(self, "target", as_target(self.target))
         object.__setattr__(self, "allow", tuple(map(_allowance, self.allow)))
-        for name in ("check", "survey", "all_configs"):
+        if not isinstance(self.check, bool) and self.check != "strict":
+            raise TypeError(f'check is true or false, or "strict", not {self.check!r}.')
+        for name in ("survey", "all_configs"):
             if not isinstance(value := getattr(self, name), bool):
                 raise TypeError(f"{name} is true or false, not {value!r}.")
         if integer("max_steps", self.max_steps) < 0:

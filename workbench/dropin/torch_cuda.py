@@ -11,6 +11,7 @@ import torch
 from workbench.core.errors import Unavailable
 from workbench.core.targets import MAX_STATIC_SHARED, MAX_THREADS, RESERVED_SHARED, WARP_SIZE, Target
 from workbench.dropin.torch_mode import CUDA
+from workbench.runtime import predecessor
 
 # Tests size their problems by the card's memory, so it has little.
 _MEMORY_BYTES = 8 << 30
@@ -33,10 +34,11 @@ class Event:
     def query(self) -> bool:
         return True
 
-    def synchronize(self, stream: Any = None) -> None:
+    def wait(self, stream: Any = None) -> None:
         pass
 
-    wait = synchronize
+    def synchronize(self) -> None:
+        predecessor.forget()
 
 
 class Stream:
@@ -61,7 +63,7 @@ class Stream:
     def __exit__(self, *_: object) -> None:
         _streams.pop()
 
-    query, synchronize, wait_event, wait_stream = Event.query, Event.wait, Event.wait, Event.wait
+    query, synchronize, wait_event, wait_stream = Event.query, Event.synchronize, Event.wait, Event.wait
 
 
 _streams = [_default_stream := Stream()]
@@ -114,10 +116,11 @@ def replacements(target: Target) -> dict[str, Any]:
         **dict.fromkeys(("is_available", "is_bf16_supported", "is_tf32_supported"), True),
         **dict.fromkeys(("current_device", "current_device_index", "memory_allocated", "memory_reserved"), 0),
         **dict.fromkeys(("max_memory_allocated", "max_memory_reserved"), 0),
-        **dict.fromkeys(("init", "synchronize", "set_device", "set_device_index", "empty_cache", "ipc_collect")),
+        **dict.fromkeys(("init", "set_device", "set_device_index", "empty_cache", "ipc_collect")),
         **dict.fromkeys(("reset_peak_memory_stats", "reset_max_memory_allocated", "reset_accumulated_memory_stats")),
     }
     return {name: lambda *_, answer=answer, **__: answer for name, answer in answers.items()} | {
+        "synchronize": lambda device=None: predecessor.forget(),
         "current_stream": lambda device=None: _streams[-1],
         "set_stream": lambda stream: _streams.__setitem__(-1, stream),
         "stream": lambda stream: stream or contextlib.nullcontext(),

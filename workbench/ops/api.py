@@ -6,6 +6,7 @@ from typing import Any
 from workbench.core.launch import Launch
 from workbench.core.layouts import Layout, Scalar
 from workbench.core.targets import Target
+from workbench.emulator.sanitizer.watch import Check
 from workbench.ops import eager
 from workbench.ops.calls import inspect_call
 from workbench.ops.eager import target_for
@@ -50,7 +51,7 @@ class Plan:
         return self.schedule.launches
 
     def __call__(
-        self, a: Any, b: Any, out: Any = None, backend: Backend | None = None, check: bool = False, *, bias: Any = None
+        self, a: Any, b: Any, out: Any = None, backend: Backend | None = None, check: Check = False, *, bias: Any = None
     ) -> Any:
         """`bias` takes the place of the one that a matmul was planned with."""
         if is_compiling():
@@ -74,7 +75,7 @@ class Plan:
         count: bool = True,
         trace: bool | Iterable[Extents] = True,
         blocks: Iterable[Extents] | None = None,
-        check: bool = False,
+        check: Check = False,
         out: Any = None,
     ) -> list[Run]:
         """A run of each launch on a CPU backend, `spec` by default. The result is dropped, unless there is an `out`.
@@ -86,7 +87,7 @@ class Plan:
         return inspect_call(self.operation, self.target, self._operands(a, b, *self._more), given, options)
 
     def _call_in_full(
-        self, a: Any, b: Any, out: Any, more: tuple[Any, ...], backend: Backend | None, check: bool
+        self, a: Any, b: Any, out: Any, more: tuple[Any, ...], backend: Backend | None, check: Check
     ) -> tuple[Any, Replay | None]:
         given = a, b, *more
         if is_intercepted(*given, out):
@@ -135,7 +136,7 @@ def matmul(
     batch_invariant: bool = False,
     tf32: bool = False,
     backend: Backend | None = None,
-    check: bool = False,
+    check: Check = False,
 ) -> Any:
     """`a @ b + bias` for f16, bf16, f32, f64 and integers; shapes and promotion as in `numpy.matmul`.
 
@@ -144,7 +145,7 @@ def matmul(
     out_dtype: the result's type, to which the sums are rounded once. Integers wrap.
     batch_invariant: the bits of a row must not depend on the other rows, their number or their strides.
     tf32: lets tensor cores take f32 operands, rounded to 10 bits of fraction.
-    check: run the sanitizer, on a CPU backend.
+    check: run the sanitizer, on a CPU backend. It is True, False or "strict".
     """
     options = (algorithm, blueprint, out_dtype, batch_invariant, tf32, backend)
     more = () if bias is None else (bias,)
@@ -167,7 +168,7 @@ def gemv_ordered(
     algorithm: GemvAlgorithm | None = None,
     out: Any = None,
     backend: Backend | None = None,
-    check: bool = False,
+    check: Check = False,
 ) -> Any:
     """`x @ w` in a fixed order, for f16, bf16 or f32; shapes as in `numpy.matmul`, so `w` is (K, N).
 
@@ -177,7 +178,7 @@ def gemv_ordered(
     width: 1, 2, 4, 8, 16 or 32. The default is the largest of 8, 4, 2 and 1 that divides K, and 1 for f32.
     warps: 4, 8 or 16 runs the plain kernel, a lane per chain, with that many warps in a block.
     algorithm: "staged" (tuned; the default), "warp" (the plain kernel) or "naive" (a thread per output).
-    check: run the sanitizer, on a CPU backend.
+    check: run the sanitizer, on a CPU backend. It is True, False or "strict".
     """
     options = (width, warps, algorithm, backend)
     if is_compiling():
@@ -192,13 +193,13 @@ def powi(
     precise: bool = True,
     out: Any = None,
     backend: Backend | None = None,
-    check: bool = False,
+    check: Check = False,
 ) -> Any:
     """`x ** exponent` for an f16, bf16, f32 or f64 base and integer exponents of up to 64 bits, broadcast together.
 
     precise: within 1 ULP for every exponent. False multiplies in f32 (f64 for f64), so errors grow with the exponent.
     out: may be `x` itself.
-    check: run the sanitizer, on a CPU backend.
+    check: run the sanitizer, on a CPU backend. It is True, False or "strict".
     """
     options = ("powi", precise, backend)
     if is_compiling():
@@ -271,7 +272,7 @@ def _in_full(name: str) -> InFull:
     """The path of a call that is not replayed: through torch's dispatcher if torch must see it, and else eager."""
 
     @outside_graphs
-    def call(a: Any, b: Any, out: Any, more: tuple[Any, ...], options: Any, check: bool) -> tuple[Any, Replay | None]:
+    def call(a: Any, b: Any, out: Any, more: tuple[Any, ...], options: Any, check: Check) -> tuple[Any, Replay | None]:
         if is_intercepted(a, b, out, *more):
             from workbench.ops import torch_ops
 
@@ -286,7 +287,7 @@ _IN_FULL = {name: _in_full(name) for name in INPUTS}
 _matmul, _gemv, _powi = _IN_FULL.values()
 
 
-def _in_graph(name: str, a: Any, b: Any, out: Any, more: tuple[Any, ...], options: Any, check: bool) -> Any:
+def _in_graph(name: str, a: Any, b: Any, out: Any, more: tuple[Any, ...], options: Any, check: Check) -> Any:
     """Under torch.compile, a call on tensors is a custom op, and any other is a graph break."""
     from workbench.ops import torch_ops
 

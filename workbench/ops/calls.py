@@ -9,6 +9,7 @@ from workbench.core.errors import Unavailable
 from workbench.core.launch import Schedule
 from workbench.core.layouts import Layout, Scalar
 from workbench.core.targets import Target
+from workbench.emulator.sanitizer.watch import Check
 from workbench.gpu.device import current_gpu, get_gpu
 from workbench.ops.problem import Operation, schedule_call
 from workbench.ops.replays import Replay, clashes, replay_of
@@ -26,7 +27,7 @@ def run_call(
     inputs: Sequence[Array],
     out: Array | None,
     backend: Backend | None,
-    check: bool,
+    check: Check,
 ) -> tuple[Any, Replay | None]:
     """The result, and how to repeat the call quickly if it ran on the GPU that its arrays were on."""
     result = operation.result(*(array.layout for array in inputs))

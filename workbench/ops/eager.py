@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from workbench.core.targets import H100, Target, as_target
+from workbench.emulator.sanitizer.watch import Check
 from workbench.gpu.device import current_gpu, get_gpu
 from workbench.ops.calls import run_call
 from workbench.ops.gemv import GemvBlueprint
@@ -26,7 +27,7 @@ def target_for(inputs: Sequence[Array], names: Sequence[str], target: Target | s
 
 
 def matmul(
-    a: Any, b: Any, out: Any, more: tuple[Any, ...], options: tuple[Any, ...], check: bool
+    a: Any, b: Any, out: Any, more: tuple[Any, ...], options: tuple[Any, ...], check: Check
 ) -> tuple[Any, Replay | None]:
     *choices, backend = options
     inputs = matmul_inputs(a, b, *more)
@@ -37,7 +38,7 @@ def matmul(
 
 
 def gemv_ordered(
-    x: Any, w: Any, out: Any, more: tuple[()], options: tuple[Any, ...], check: bool
+    x: Any, w: Any, out: Any, more: tuple[()], options: tuple[Any, ...], check: Check
 ) -> tuple[Any, Replay | None]:
     width, warps, algorithm, backend = options
     inputs = gemv_inputs(x, w)
@@ -46,7 +47,7 @@ def gemv_ordered(
 
 
 def powi(
-    x: Any, exponent: Any, out: Any, more: tuple[()], options: tuple[Any, ...], check: bool
+    x: Any, exponent: Any, out: Any, more: tuple[()], options: tuple[Any, ...], check: Check
 ) -> tuple[Any, Replay | None]:
     _, precise, backend = options
     return run(PowiBlueprint(bool(precise)), H100, (x, exponent), powi_inputs(x, exponent), out, backend, check)
@@ -59,7 +60,7 @@ def run(
     inputs: Sequence[Array],
     out: Any,
     backend: Backend | None,
-    check: bool,
+    check: Check,
 ) -> tuple[Any, Replay | None]:
     result, replay = run_call(operation, target, inputs, None if out is None else as_output(out), backend, check)
     as_given = all(array.owner is original for array, original in zip(inputs, given, strict=False))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from workbench.core.launch import Schedule
 from workbench.core.layouts import VECTOR_BYTES, Layout, Scalar
+from workbench.emulator.sanitizer.watch import Check
 from workbench.gpu.launcher import Launcher
 from workbench.ops.problem import Operation
 from workbench.runtime.arrays import library_of
@@ -19,7 +20,7 @@ MAX_KEYS = 4096  # for each thread
 MAX_ALIKE = 16  # replays under one key
 
 Replay = Callable[[Any, Any, Any, tuple[Any, ...]], Any]
-InFull = Callable[[Any, Any, Any, tuple[Any, ...], Any, bool], tuple[Any, Replay | None]]  # with options and check
+InFull = Callable[[Any, Any, Any, tuple[Any, ...], Any, Check], tuple[Any, Replay | None]]  # with options
 
 
 class Clashes(NamedTuple):
@@ -101,7 +102,7 @@ class Replays(threading.local):
         self.latest: tuple[Callable[..., bool], Replay] | None = None  # A plan tries this before any look-up.
 
     def call(
-        self, options: Hashable, a: Any, b: Any, out: Any, more: tuple[Any, ...], in_full: InFull, check: bool
+        self, options: Hashable, a: Any, b: Any, out: Any, more: tuple[Any, ...], in_full: InFull, check: Check
     ) -> Any:
         try:
             key = options, a.shape, getattr(b, "shape", None)

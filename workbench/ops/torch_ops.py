@@ -16,6 +16,7 @@ from workbench.core.dtypes import BF16, DType
 from workbench.core.layouts import Layout
 from workbench.core.precision import result_type
 from workbench.core.targets import H100
+from workbench.emulator.sanitizer.watch import Check, check_level
 from workbench.ops import eager
 from workbench.ops.gemv import GemvBlueprint
 from workbench.ops.matmul.algorithms import select
@@ -31,9 +32,11 @@ _replays = Replays()
 _blueprint_from = functools.lru_cache(256)(Blueprint.from_json)
 
 
-def _run(operation: Any, a: Any, b: Any, more: tuple[Any, ...], options: tuple[Any, ...], check: bool) -> Any:
+def _run(
+    operation: Any, a: Any, b: Any, more: tuple[Any, ...], options: tuple[Any, ...], check: bool, strict: bool
+) -> Any:
     """An op's result must have the strides that its fake gives. Autocast has been applied already."""
-    return _replays.call(options, a, b, None, more, operation, check).contiguous()
+    return _replays.call(options, a, b, None, more, operation, "strict" if strict else check).contiguous()
 
 
 @torch.library.custom_op("warp_workbench::matmul", mutates_args=())
@@ -48,10 +51,11 @@ def matmul(
     tf32: bool = False,
     backend: str | None = None,
     check: bool = False,
+    strict: bool = False,
 ) -> Tensor:
     """Runs `wb.matmul` as a torch op, which takes the blueprint as JSON."""
     options = algorithm, blueprint and _blueprint_from(blueprint), out_dtype, batch_invariant, tf32, backend
-    return _run(eager.matmul, a, b, () if bias is None else (bias,), options, check)
+    return _run(eager.matmul, a, b, () if bias is None else (bias,), options, check, strict)
 
 
 @torch.library.custom_op("warp_workbench::gemv_ordered", mutates_args=())
@@ -63,8 +67,9 @@ def gemv_ordered(
     algorithm: str | None = None,
     backend: str | None = None,
     check: bool = False,
+    strict: bool = False,
 ) -> Tensor:
-    return _run(eager.gemv_ordered, x, w, (), (width, warps, algorithm, backend), check)
+    return _run(eager.gemv_ordered, x, w, (), (width, warps, algorithm, backend), check, strict)
 
 
 @torch.library.custom_op("warp_workbench::powi", mutates_args=())
@@ -75,9 +80,12 @@ def powi(
     precise: bool = True,
     backend: str | None = None,
     check: bool = False,
+    strict: bool = False,
 ) -> Tensor:
     """Runs `wb.powi` as a torch op. It uses the scalar `exponent` if `exponents` is None."""
-    return _run(eager.powi, x, exponent if exponents is None else exponents, (), ("powi", precise, backend), check)
+    return _run(
+        eager.powi, x, exponent if exponents is None else exponents, (), ("powi", precise, backend), check, strict
+    )
 
 
 # Shapes and types.
@@ -129,7 +137,7 @@ def _save_product(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
     a, b, bias = inputs[:3]
     ctx.save_for_backward(a, b)
     ctx.bias = (bias.shape, bias.dtype) if isinstance(bias, Tensor) else None
-    ctx.options = inputs[-3] is True, *inputs[-2:]  # tf32, which only matmul has, then backend and check
+    ctx.options = inputs[-4] is True, *inputs[-3:]  # tf32, which only matmul has, then backend, check and strict
 
 
 def _product_gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -230,7 +238,7 @@ def as_tensors(name: str, given: Sequence[Any]) -> Sequence[Any]:
     return [*map(tensor, given, INPUTS[name](*map(stand_in, given)))]
 
 
-def call(name: str, operands: Sequence[Any], out: Any, options: Any, check: bool, *, casts: bool = True) -> Any:
+def call(name: str, operands: Sequence[Any], out: Any, options: Any, check: Check, *, casts: bool = True) -> Any:
     """`options` are those of the eager call. With `casts`, autocast applies as it does to torch's own operation."""
     for role, operand in (*zip(_OPERANDS[name], operands, strict=False), ("out", out)):
         if isinstance(operand, Tensor):
@@ -242,19 +250,20 @@ def call(name: str, operands: Sequence[Any], out: Any, options: Any, check: bool
         elif device == "cuda":
             operands = _cast(operands[0], torch.float32), operands[1]
     a, b, *more = operands
+    level = bool(check), check_level(check) == "strict"
     if name == "matmul":
         algorithm, blueprint, out_dtype, batch_invariant, tf32, backend = options
         choices = algorithm, _json_of(blueprint), _as_name(out_dtype), bool(batch_invariant), bool(tf32), backend
-        result = _matmul(a, b, more[0] if more else None, *choices, bool(check))
+        result = _matmul(a, b, more[0] if more else None, *choices, *level)
     elif name == "gemv_ordered":
-        result = _gemv_ordered(a, b, *options, bool(check))
+        result = _gemv_ordered(a, b, *options, *level)
     else:
         exponents, exponent = (b, 0) if isinstance(b, Tensor) else (None, b)
-        result = _powi(a, exponents, exponent, bool(options[1]), options[2], bool(check))
+        result = _powi(a, exponents, exponent, bool(options[1]), options[2], *level)
     return result if out is None else _into(out, result)
 
 
-def call_planned(blueprint: Any, operands: Sequence[Any], out: Any, backend: Any, check: bool) -> Any:
+def call_planned(blueprint: Any, operands: Sequence[Any], out: Any, backend: Any, check: Check) -> Any:
     """A plan fixes its types, so autocast leaves it alone."""
     options: tuple[Any, ...]
     if isinstance(blueprint, Blueprint):

@@ -10,6 +10,7 @@ from workbench.compilers.cuda import CudaSource
 from workbench.core.checks import integer
 from workbench.core.launch import Geometry, as_dim3
 from workbench.core.targets import H100, Target
+from workbench.emulator.sanitizer.watch import Check
 from workbench.runtime.backends import Backend
 from workbench.runtime.debugger import Control, Debugger
 from workbench.runtime.graph_breaks import outside_graphs
@@ -96,8 +97,9 @@ class Kernel:
         shared_bytes: int = 0,
         cluster: Extents | None = None,
         cooperative: bool = False,
+        dependent: bool = False,
         backend: Backend | None = None,
-        check: bool = True,
+        check: Check = True,
         allow: Mapping[str, int | Iterable[int]] | None = None,
         count: bool = False,
         trace: bool | Iterable[Extents] = False,
@@ -110,8 +112,11 @@ class Kernel:
     ) -> Run:
         """Run the kernel, which writes into its array arguments. `grid` counts blocks, with or without clusters.
 
+        dependent: a programmatic dependent launch, which may start before the previous kernel has ended.
+
         These concern the CPU backends, which always check bounds and alignment:
-        check: also report races, undefined values, divergent barriers and wrong member masks.
+        check: also report races, undefined values, divergent barriers and wrong member masks. "strict" adds what
+            breaks only the letter of the PTX manual.
         allow: faults that become warnings, as a kind and its lines: {"race": [12]}.
         count: fill the run's `counters` and `by_line`.
         trace: fill the run's `trace`, for all blocks or for those listed.
@@ -126,7 +131,9 @@ class Kernel:
         shape = None if cluster is None else as_dim3("cluster", cluster)
         sizes = as_dim3("grid", grid), as_dim3("block", block), integer("shared_bytes", shared_bytes)
         options = Options(backend, check, allow, count, trace, blocks, seed, budget, target, stepper)
-        return self._launcher.launch(Geometry(*sizes, shape, bool(cooperative)), args, constants, options)
+        return self._launcher.launch(
+            Geometry(*sizes, shape, bool(cooperative), bool(dependent)), args, constants, options
+        )
 
     def debug(self, *args: Any, in_block: Extents = 0, **keywords: Any) -> Debugger:
         """Takes what `launch` takes, and steps through the block `in_block` of that launch, on a CPU backend."""

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from workbench.core.launch import Geometry
 from workbench.core.signature import Buffer, Bytes
 from workbench.emulator.emulation import Emulation
 from workbench.gpu.device import Gpu
+from workbench.runtime import predecessor
 from workbench.runtime.arguments import buffers_in, with_buffers_replaced
 from workbench.runtime.backends import device_for, emulator
 from workbench.runtime.code import Code
@@ -60,6 +62,9 @@ def launch(
             module.launch(code.symbol, geometry, packed(placement), placement.stream)
         return Run(name, "gpu", geometry.grid, geometry.block)
     program = code.program(where)
+    if geometry.dependent and where.watch.previous is None:
+        where = where._replace(watch=replace(where.watch, previous=predecessor.recall()))
+    predecessor.forget()
     variables = emulator().variables(module, publish=roles.stores_pointers, with_published=roles.follows_pointers)
     others = [*(np.frombuffer(argument.data, np.uint8) for argument in arguments), *(x.host for _, x in variables)]
     with in_emulator(buffers, roles, emulator(), others, checked=where.watch.check) as placement:
@@ -71,6 +76,7 @@ def launch(
         seen = module.launch(
             program, geometry, values, memory, where, code.source, lambda: code.registers(where.target)
         )
+    predecessor.remember(seen.footprint._replace(name=name), buffers, (region for _, region in variables))
     resources = code.resources(geometry, where) if where.watch.count else {}
     return Run(name, "ptx", geometry.grid, geometry.block, code.source.own_file, seen, resources)
 
@@ -86,6 +92,7 @@ def launch_on_spec(
     from workbench.emulator.lanes.launch import Argument, launch_spec
 
     buffers = list(dict.fromkeys(buffers_in(list(args))))
+    predecessor.forget()
     with on_cpu(buffers, checked=how.watch.check) as memory:
 
         def argument(buffer: Buffer) -> Argument:

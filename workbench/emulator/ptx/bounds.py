@@ -19,7 +19,7 @@ _POINTERS = {"mov": slice(1, 2), "cvta": slice(1, 2), "sub": slice(1, 2), "add":
 
 class Bounds(NamedTuple):
     start: int  # in the stack, or in the parameters
-    length: int
+    extent: int
     is_parameter: bool
 
 

@@ -219,7 +219,7 @@ class Instrumenter:
         if unset := [register.slot for register in self._unset]:
             sites, sizes = [self._site_of(x.instruction) for x in self._unset], [slot.size for slot in unset]
             yield self._watcher(
-                registers.mark_unset(), kind=m.UNSET, count=len(unset), unset=unset, sizes=sizes, sites=sites
+                registers.mark_unset(), origin=m.UNSET, count=len(unset), unset=unset, sizes=sizes, sites=sites
             )
 
     def _before_instruction(self, lines: set[int]) -> Iterator[MicroOp]:
@@ -280,7 +280,7 @@ class Instrumenter:
                 "sizes": [x.size for x in masked],
                 "sites": [self._site] * len(masked),
             }
-            yield self._watcher(registers.mark_unset(), guarded=False, kind=m.NO_OTHER, count=len(masked), **tables)
+            yield self._watcher(registers.mark_unset(), guarded=False, origin=m.NO_OTHER, count=len(masked), **tables)
         yield op
         if (bounds := self._bounds.get(id(op.instruction))) and op.operands.base.size == 8:
             access = {name: getattr(op.operands, name) for name in ("base", "displacement", "size")}
@@ -349,7 +349,7 @@ class Instrumenter:
 
     def _on_wgmma(self, op: MicroOp, operand: DType, accumulator: DType) -> Iterator[MicroOp]:
         yield from self._follow_flight(op.having(["data"]))
-        yield from self._checker(rules.report, kind=m.NO_WGMMA_FENCE) if op in self._unfenced else ()
+        yield from self._checker(rules.report, finding=m.NO_WGMMA_FENCE) if op in self._unfenced else ()
         words = [self._flights[slot] for slot in op.writes] if self._flights else []
         sizes: dict[str, Any] = {"operand_size": operand.itemsize, "accumulator_size": accumulator.itemsize}
         yield self._watcher(tensor_cores.watch_described_multiply(), count=len(words), flights=words, **sizes)

@@ -58,6 +58,9 @@ class Cures:
         """The line in the kernel's own body."""
         return self._lines_of(site)[-1].number
 
+    def _in_shared(self, finding: Finding) -> bool:
+        return self._areas.holder(finding.area, finding.place)[0].space == "shared"
+
     def race(self, finding: Finding) -> str:
         """Describes both accesses of a race, and its cure."""
         agents, how = self._agents, finding.how
@@ -82,12 +85,15 @@ class Cures:
         who = f"thread {thread}" + (f" of block {block}" if block != own_block else "")
         if time == agents.pending_time:
             return f"{what} a copy {'to' if other_writes else 'from'} it by {who}, still in flight. Wait for that copy."
-        if time == agents.pending_time - 1:
-            if self._areas.holder(finding.area, finding.place)[0].space == "shared":
-                return f"{what} an asynchronous store by {who}. Wait for the mbarrier that it signals."
+        is_lingering = time == agents.pending_time - 1
+        if is_lingering and self._in_shared(finding):
+            return f"{what} an asynchronous store by {who}. Wait for the mbarrier that it signals."
+        if other_writes and finding.other & clocks.PROXIED and not self._in_shared(finding):
             return (
-                f"{what} a copy to it by {who}, whose writes may still be in flight. Wait for it with "
-                "cp.async.bulk.wait_group: with .read, that waits only until the source has been read."
+                f"{what} a bulk copy to it by {who}. Wait for that copy before the hand-over, with "
+                "cp.async.bulk.wait_group and no .read, which covers only the source."
+                + f" If it is waited for: {self._cure(finding, agent, same_block=block == own_block)}"
+                * (not is_lingering)
             )
         store = "an atomic or volatile store" if finding.other & clocks.STRONG else "a store"
         cure = self._cure(finding, agent, same_block=block == own_block)
@@ -96,7 +102,7 @@ class Cures:
     def _cure(self, finding: Finding, agent: int, *, same_block: bool) -> str:
         """Suggests the synchronisation that would order the access of `agent` and that of the finding."""
         how, other, words = finding.how, finding.other, self._words
-        in_shared = self._areas.holder(finding.area, finding.place)[0].space == "shared"
+        in_shared = self._in_shared(finding)
         both_strong = how & m.STRONG and other & clocks.STRONG
         if both_strong and (how & (m.IN_BLOCK | m.IN_CLUSTER) or other & (clocks.IN_BLOCK | clocks.IN_CLUSTER)):
             return "The scope of one does not include the other's thread. Use the GPU's scope: no _block, and no .cta."

@@ -234,7 +234,7 @@ class Reports:
         verb = "writes" if finding.other >= WRITTEN else "reads"
         if finding.kind == m.BEFORE_WAIT and (previous := self._watch.previous):
             return (
-                f"{what} {previous.name}, which {verb} it. With programmatic dependent launch, that kernel may still "
+                f"{what} the kernel {previous.name}, which {verb} it. With programmatic dependent launch, that kernel may still "
                 f"be running: put {self._words.wait} before line {self._lines_of(finding.site)[-1].number}."
             )
         place = Piece.of_range(finding.place, finding.place + finding.width, READ)

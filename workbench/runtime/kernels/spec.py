@@ -41,8 +41,10 @@ class Spec:
         described = describe_all(names, map(self._as_declared, names, bound.args[1:]))
         if choose_backend(options.backend, device_of(described)) != "spec":
             raise Unavailable(f"{self.name} is a spec kernel, which runs on the CPU alone. Pass backend='spec'.")
-        if geometry.cluster or geometry.cooperative:
-            raise Unavailable("spec kernels have no clusters or cooperative launches. Use a CUDA kernel.")
+        if geometry.cluster or geometry.cooperative or geometry.dependent:
+            raise Unavailable(
+                "spec kernels have no clusters, nor cooperative or dependent launches. Use a CUDA kernel."
+            )
         return launch_on_spec(self.function, geometry, described, bound.kwargs, how)
 
     def _as_declared(self, name: str, arg: Any) -> Any:

@@ -181,7 +181,7 @@ class _Launch:
             prepared = self._prepare(config)
 
             def issue(check: bool) -> None:
-                options = replace(quiet, check=check).within(self._geometry(prepared).grid)
+                options = replace(quiet, check=check and quiet.check).within(self._geometry(prepared).grid)
                 if options.blocks != []:
                     self._issue(prepared, options)
 

@@ -108,11 +108,11 @@ def require(warp: Any, op: Any, registers: int, mask: int) -> int:
     return status(warp)
 
 
-@watcher("kind", "count", unset=["number"], sizes=["number"], sites=["number"])
+@watcher("origin", "count", unset=["number"], sizes=["number"], sites=["number"])
 def mark_unset(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """Marks registers that may be read before they are written. `kind` and `sites` give each mark's origin."""
+    """Marks registers that may be read unset. `origin` is the kind of mark, and `sites` has a line for each."""
     for position in range(op.count):
-        mark = event(warp.watched, m.ORIGIN, op.kind, table(op, op.sites)[position], 0, 0)
+        mark = event(warp.watched, m.ORIGIN, op.origin, table(op, op.sites)[position], 0, 0)
         if mark != m.UNKNOWN_ORIGIN:  # That mark would hide the kind UNSET, whose branches are harmless.
             warp.tainted |= mark
             marks = registers + warp.shadow + table(op, op.unset)[position]

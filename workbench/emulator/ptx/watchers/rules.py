@@ -14,20 +14,20 @@ from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.dispatch import event
 
 
-@watcher("site", "kind")
+@watcher("site", "finding")
 def report(warp: Any, op: Any, registers: int, mask: int) -> int:
     """Reports a fault that a static analysis has found, once the instruction runs."""
-    event(warp.watched, m.NOTE, op.kind, op.site, count_trailing_zeros(mask), 0)
+    event(warp.watched, m.NOTE, op.finding, op.site, count_trailing_zeros(mask), 0)
     return status(warp)
 
 
-@watcher("site", "base", "displacement", "size", "start", "length", "is_parameter")
+@watcher("site", "base", "displacement", "size", "start", "extent", "is_parameter")
 def stay_within(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """Reports an access outside the `length` bytes from offset `start` of the stack or of the parameters."""
+    """Reports an access outside the `extent` bytes from offset `start` of the stack or of the parameters."""
     for lane in range(32):
         byte = ((at(registers + op.base, i64)[lane] + op.displacement) & s.ALL_LANES) - op.start
-        if has_lane(mask & ~warp.strays, lane) and not 0 <= byte <= op.length - op.size:
-            details = (2 * i64(op.length) + op.is_parameter) << 8
+        if has_lane(mask & ~warp.strays, lane) and not 0 <= byte <= op.extent - op.size:
+            details = (2 * i64(op.extent) + op.is_parameter) << 8
             event(warp.watched, m.NOTE, m.OVERRUN | details, op.site, lane, byte & m.OFFSET_MASK)
             break
     return status(warp)
