@@ -76,7 +76,7 @@ def launch(
         seen = module.launch(
             program, geometry, values, memory, where, code.source, lambda: code.registers(where.target)
         )
-    predecessor.remember(seen.footprint._replace(name=name), buffers, (region for _, region in variables))
+    predecessor.remember(seen.footprint._replace(name=f"the kernel {name}"), buffers, (region for _, region in variables))
     resources = code.resources(geometry, where) if where.watch.count else {}
     return Run(name, "ptx", geometry.grid, geometry.block, code.source.own_file, seen, resources)
 

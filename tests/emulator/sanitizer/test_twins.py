@@ -1,16 +1,13 @@
 """The sanitizer on CUDA: correct idioms raise no alarm in any order, and the same with one fault are reported."""
 
-import functools
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import workbench as wb
+from tests.emulator.sanitizer.twins import Twins
 
-TEXT = Path(__file__).with_name("twins.cu").read_text("utf-8")
-NAMES = re.findall(r"^KERNEL\((\w+)\)", TEXT, re.MULTILINE)
+TWINS = Twins("twins.cu", "const int*, int*, int*")
+NAMES = TWINS.names
 UNDEFINED = NAMES[NAMES.index("unwritten_rows") : NAMES.index("outside_own_mask")]
 KINDS = dict.fromkeys([*UNDEFINED, "early_exit", "cub_partial_tile"], "uninitialized")
 KINDS |= dict.fromkeys(["outside_own_mask", "masks_differ", "source_outside_mask"], "bad_shuffle")
@@ -20,31 +17,11 @@ GRIDS |= {"bytes_in_place": 2, "remote_shared": 4, "same_copy_twice": 2, "float_
 OPTIONS = {"remote_shared": {"cluster": 2}, "owner_exits": {"cluster": 2}, "grid_wide": {"cooperative": True}}
 
 
-@functools.cache
-def module():
-    """Every instance, from one compilation."""
-    instances = (
-        f"template __global__ void {name}<{bug}>(const int*, int*, int*);" for name in NAMES for bug in ("0", "1")
-    )
-    return wb.Kernel.from_cuda(TEXT + "".join(instances), "same_value<0>").ptx
-
-
-@functools.cache
-def kernel(name, bug):
-    return wb.Kernel.from_ptx(module(), re.search(rf"_Z{len(name)}{name}ILb{int(bug)}\w+", module())[0])
-
-
 def launch(name, *, bug, **options):
     x, y, zeros = np.arange(3, 259, dtype="i4"), np.empty(1024, "i4"), np.zeros(1024, "i4")
     block = 160 if name == "wgmma_stage" else 128
-    kernel(name, bug).launch(GRIDS.get(name, 1), block, x, wb.Out(y), zeros, **OPTIONS.get(name, {}), **options)
+    TWINS.kernel(name, bug).launch(GRIDS.get(name, 1), block, x, wb.Out(y), zeros, **OPTIONS.get(name, {}), **options)
     return y, zeros
-
-
-def marked_lines(name):
-    start = TEXT.index(f"KERNEL({name})")
-    body = TEXT[start : TEXT.index("\n}\n", start)].split("\n")
-    return {number for number, line in enumerate(body, TEXT.count("\n", 0, start) + 1) if line.endswith("// !")}
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -61,7 +38,7 @@ def test_its_faulty_twin_is_reported_in_every_order(name):
             launch(name, bug=True, seed=seed)
         fault = raised.value
         assert fault.kind == KINDS.get(name, "race"), fault
-        assert marked_lines(name) <= set(fault.lines), fault
+        assert TWINS.marked_lines(name) <= set(fault.lines), fault
         assert len(str(fault)) < 1500
 
 

@@ -108,6 +108,7 @@ KERNEL(bytes_in_place) {
 KERNEL(remote_shared) {
   __shared__ int tile[128];
   auto cluster = cg::this_cluster();
+  cluster.sync();
   tile[T] = x[T] + B;  // !
   BUG ? __syncthreads() : cluster.sync();
   y[B * 128 + T] = cluster.map_shared_rank(tile, cluster.block_rank() ^ 1)[T];  // !

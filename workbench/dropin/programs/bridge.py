@@ -44,6 +44,7 @@ class Ending(ctypes.Structure):
         ("how", c_int64),
         ("code", c_int64),
         ("text", c_char * 256),
+        ("address", c_uint64),
         ("depth", c_int64),
         ("frames", c_uint64 * _FRAMES),
     )

@@ -12,6 +12,8 @@ from workbench.dropin.ledger import Ledger
 from workbench.dropin.programs.images import Stack, is_users
 from workbench.dropin.programs.memory import Memory
 from workbench.dropin.programs.status import Failure, Status, require
+from workbench.dropin.programs.timeline import Clock, Stream, Timeline
+from workbench.emulator.sanitizer.footprint import Footprint
 from workbench.runtime.code import Code, Module
 
 _DEFAULT_STREAMS = (0, 1, 2)  # the null stream, cudaStreamLegacy and cudaStreamPerThread
@@ -47,15 +49,10 @@ class Function:
 
 
 @dataclass
-class Stream:
-    flags: int = 0
-    priority: int = 0
-
-
-@dataclass
 class Event:
     is_timed: bool
     recorded: float | None = None  # in seconds
+    clock: Clock = field(default_factory=dict)
 
 
 @dataclass
@@ -75,21 +72,32 @@ class Context:
         self.units: list[Unit] = []
         self.functions: dict[int, Function] = {}  # by the address of the host function that stands for each
         self.variables: dict[int, tuple[Unit, str]] = {}  # by the address of the host variable that stands for each
-        self.streams: dict[int, Stream] = {handle: Stream() for handle in _DEFAULT_STREAMS}
+        self.timeline = Timeline()
+        self.streams = self._default_streams()
         self.events: dict[int, Event] = {}
         self.blas: dict[int, BlasHandle] = {}
         self.handles = itertools.count(0x1000, 16)  # None is given out twice, so a destroyed one stays invalid.
         self.limits: dict[int, int] = {}
         self.sticky_error = Status.SUCCESS  # After a kernel's fault, every call fails with this.
         self.launched: dict[object, bytes | None] = {}  # for each launch, a state of memory that it does not change
+        self.footprints: dict[object, Footprint] = {}  # of the launches that may be skipped
         self.encode_tensor_map = 0  # the address of the stub for cuTensorMapEncodeTiled
         self.stack: Stack = ()  # of the call that is being served
         # A threading.local would not do: Python forgets a thread of the program's each time that a call returns.
         self._threads = collections.defaultdict[int, HostThread](HostThread)
 
+    def _default_streams(self) -> dict[int, Stream]:
+        return dict(zip(_DEFAULT_STREAMS, (self.timeline.legacy, self.timeline.legacy, Stream()), strict=True))
+
     @property
     def thread(self) -> HostThread:
         return self._threads[threading.get_native_id()]
+
+    @property
+    def has_concurrency(self) -> bool:
+        """Whether another stream or the host could write what a kernel reads. Only then are its reads recorded."""
+        is_shared = any(allocation.kind in ("pinned", "managed") for allocation in self.memory.live.values())
+        return is_shared or len(self.streams) > len(_DEFAULT_STREAMS)
 
     def function(self, address: int) -> Function:
         require(address in self.functions, Status.INVALID_DEVICE_FUNCTION)
@@ -108,6 +116,7 @@ class Context:
         del self.streams[handle]
 
     def reset(self) -> None:
+        self.timeline.wait_for_all()
         for allocation in list(self.memory.live.values()):
             if allocation.kind in ("device", "managed", "pinned"):
                 self.memory.free(allocation, self.stack)
@@ -117,5 +126,5 @@ class Context:
             if not unit.has_managed:
                 vars(unit).pop("module", None)
         self.functions = {address: Function(x.unit, x.symbol) for address, x in self.functions.items()}
-        self.streams, self.events, self.limits = {handle: Stream() for handle in _DEFAULT_STREAMS}, {}, {}
+        self.streams, self.events, self.limits = self._default_streams(), {}, {}
         self.sticky_error = Status.SUCCESS

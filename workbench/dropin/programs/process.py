@@ -1,21 +1,24 @@
 """The process in which a program's `main` runs."""
 
+import contextlib
 import ctypes
+import itertools
 import os
 import pickle
 import signal
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
 from workbench.core.errors import CompileError, HostFault, KernelFault, Unavailable
 from workbench.dropin.ledger import Ledger
-from workbench.dropin.programs import bridge
+from workbench.dropin.programs import bridge, guards
 from workbench.dropin.programs.images import Image
 from workbench.dropin.programs.memory import LIBC
-from workbench.dropin.programs.program import REFUSED, REPORTED, Notes, say
+from workbench.dropin.programs.program import MOST_GUARDS, REFUSED, REPORTED, Notes, say
 from workbench.dropin.programs.server import Server
+from workbench.dropin.programs.timeline import Guard
 from workbench.dropin.settings import Settings
 
 _PR_SET_PDEATHSIG = 1
@@ -25,6 +28,8 @@ class _ProgramServer(Server):
     def __init__(self, settings: Settings, notes: Notes) -> None:
         super().__init__(Ledger(settings, names_site=False))
         self._notes, self._said = notes, set[str]()
+        self._guards: list[Guard] = []
+        self._depth = 0  # of calls, which nest if a stream's callback makes one
 
     def attach(self, image: Image, encode_tensor_map: int) -> None:
         super().attach(image, encode_tensor_map)
@@ -32,10 +37,24 @@ class _ProgramServer(Server):
 
     def result(self, name: str, words: Sequence[int]) -> int:
         """A survey's faults are reported as they are found, since the program may end at any moment."""
-        ledger, result = self.context.ledger, super().result(name, words)
+        with self._unguarded():
+            ledger, result = self.context.ledger, super().result(name, words)
         while ledger.survived:
             self.report(ledger.survived.pop(0))
         return result
+
+    @contextlib.contextmanager
+    def _unguarded(self) -> Iterator[None]:
+        """The pages that running work uses are protected only while the program's own code runs."""
+        guards.release(self._guards)
+        self._guards, self._depth = [], self._depth + 1
+        yield
+        self._depth -= 1
+        if not self._depth:
+            self._guards = list(dict.fromkeys(self.context.timeline.guards()))[:MOST_GUARDS]
+            for note, guard in itertools.zip_longest(self._notes.guarded, self._guards):
+                note[:] = (guard.pages.start, guard.pages.stop) if guard else (0, 0)
+            guards.protect(self._guards)
 
     def explain(self, message: str) -> None:
         if message not in self._said:

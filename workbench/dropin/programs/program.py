@@ -18,6 +18,7 @@ from workbench.dropin.programs.images import Image
 from workbench.dropin.settings import Settings
 
 REPORTED, REFUSED = 1, 2  # exit statuses: after a report, and for what cannot be built or run
+MOST_GUARDS = 32
 
 
 class Notes(ctypes.Structure):
@@ -28,6 +29,7 @@ class Notes(ctypes.Structure):
         ("code_start", ctypes.c_uint64),
         ("code_stop", ctypes.c_uint64),
         ("reports", ctypes.c_uint64),
+        ("guarded", ctypes.c_uint64 * 2 * MOST_GUARDS),  # the start and the stop of each run of protected pages
     )
 
     @staticmethod
@@ -72,5 +74,12 @@ def _run(folder: Path, argv: Sequence[str]) -> int:
     if status >= 0:
         return status or REPORTED * bool(notes.reports)
     image = Image(folder / PROGRAM, range(notes.code_start, notes.code_stop))
+    if -status == signal.SIGSEGV and any(start <= notes.ending.address < stop for start, stop in notes.guarded):
+        say(
+            "race: the host uses pinned or managed memory while a kernel or a copy may still be using it. Wait first, "
+            "with cudaStreamSynchronize, cudaEventSynchronize or cudaDeviceSynchronize."
+            + image.quoted("", notes.ending.frames[: notes.ending.depth])
+        )
+        return REPORTED
     say(notes.ending.fault(image) or f"the program was ended by a signal: {signal.strsignal(-status)}.")
     return 128 - status  # as a shell gives it

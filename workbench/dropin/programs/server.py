@@ -132,6 +132,7 @@ class CallServer(Server):
         ignored = context.thread.last_error
         self._errors, self._explanation = [], ""
         context.sticky_error, context.thread.last_error = Status.SUCCESS, None
+        context.timeline.wait_for_all()
         if errors:
             raise errors[0] from None
         if ending:

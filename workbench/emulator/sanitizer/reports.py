@@ -233,9 +233,10 @@ class Reports:
         what = f"this {name_of_access(finding.how)} {self._areas.name(finding.area, finding.place)} races with"
         verb = "writes" if finding.other >= WRITTEN else "reads"
         if finding.kind == m.BEFORE_WAIT and (previous := self._watch.previous):
+            line = self._lines_of(finding.site)[-1].number
             return (
-                f"{what} the kernel {previous.name}, which {verb} it. With programmatic dependent launch, that kernel may still "
-                f"be running: put {self._words.wait} before line {self._lines_of(finding.site)[-1].number}."
+                f"{what} {previous.name}, which {verb} it. With programmatic dependent launch, that "
+                f"kernel may still be running: put {self._words.wait} before line {line}."
             )
         place = Piece.of_range(finding.place, finding.place + finding.width, READ)
         work = next(x for x in self._watch.beside if x.meets(place, slice(finding.other, finding.other + 1)))

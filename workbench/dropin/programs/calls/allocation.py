@@ -2,7 +2,8 @@
 
 from workbench.core.layouts import round_up
 from workbench.dropin.programs.calls.registry import Int, serves, store
-from workbench.dropin.programs.context import Context, Stream
+from workbench.dropin.programs.context import Context
+from workbench.dropin.programs.timeline import Stream
 from workbench.dropin.programs.memory import CAPACITY, Kind
 from workbench.dropin.programs.status import Misuse, Status, require
 
@@ -56,6 +57,7 @@ def _free(context: Context, address: int, call: str) -> None:
         raise Misuse("invalid_free", f"was given byte {offset:,} of {allocation.name}. Pass its start.")
     if (right := _FREED_BY[allocation.kind]) != call:
         raise Misuse("invalid_free", f"was given {allocation.name}, which is {allocation.kind} memory. Use {right}.")
+    context.timeline.wait_for_all()
     context.memory.free(allocation, context.stack)
 
 
@@ -87,6 +89,7 @@ def register(context: Context, address: int, size: int) -> None:
 def unregister(context: Context, address: int) -> None:
     live = context.memory.live
     require(address in live and live[address].kind == "registered", Status.HOST_MEMORY_NOT_REGISTERED)
+    context.timeline.wait_for_all()
     context.memory.remove(live[address])
 
 

@@ -118,10 +118,15 @@ def version(context: Context, out: int) -> None:
     store(out, "i", _VERSION)
 
 
-@serves("cudaDeviceSynchronize", "cudaSetDeviceFlags", "cudaDeviceSetCacheConfig")
+@serves("cudaDeviceSynchronize")
+def wait_for_device(context: Context) -> None:
+    context.timeline.wait_for_all()
+
+
+@serves("cudaSetDeviceFlags", "cudaDeviceSetCacheConfig")
 @serves("cudaProfilerStart", "cudaProfilerStop")
 def check_device(context: Context) -> None:
-    """There is nothing to wait for, to tune or to profile. These fail only after a kernel's fault."""
+    """There is nothing to tune or to profile. These fail only after a kernel's fault."""
 
 
 @serves("cudaDeviceReset", needs_device=False)

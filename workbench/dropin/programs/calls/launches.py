@@ -6,6 +6,7 @@ import hashlib
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from cuda.bindings.runtime import cudaFuncAttribute, cudaLaunchAttributeID
 
@@ -15,11 +16,15 @@ from workbench.core.launch import Dim3, Geometry
 from workbench.core.signature import Bytes
 from workbench.core.targets import MAX_CLUSTER, MAX_STATIC_SHARED, MAX_THREADS, WARP_SIZE
 from workbench.dropin.programs.calls.registry import Int, load, serves, store
-from workbench.dropin.programs.context import Context, Function, Stream
+from workbench.dropin.programs.context import Context, Function
+from workbench.dropin.programs.timeline import Stream
 from workbench.dropin.programs.memory import LIBC, Allocation
 from workbench.dropin.programs.status import Failure, Status, require
 from workbench.emulator.emulation import Emulation
 from workbench.emulator.ptx.entry import constrained
+from workbench.dropin.programs.guards import guards_for
+from workbench.emulator.sanitizer.footprint import Footprint
+from workbench.runtime.runs import Run
 from workbench.runtime.backends import emulator
 from workbench.runtime.launch import launch
 from workbench.runtime.options import Options
@@ -28,7 +33,7 @@ _ATTRIBUTE_BYTES = 72  # of a cudaLaunchAttribute, whose value starts at byte 8
 # These steer scheduling and caches, and no result depends on them.
 _LAUNCH_HINTS = (
     *("Ignore", "AccessPolicyWindow", "SynchronizationPolicy", "ClusterSchedulingPolicyPreference", "Priority"),
-    *("MemSyncDomainMap", "MemSyncDomain", "PreferredSharedMemoryCarveout", "ProgrammaticStreamSerialization"),
+    *("MemSyncDomainMap", "MemSyncDomain", "PreferredSharedMemoryCarveout"),
 )
 _FUNCTION_HINTS = ("PreferredSharedMemoryCarveout", "ClusterSchedulingPolicyPreference")
 
@@ -86,22 +91,30 @@ def _state(context: Context, function: Function) -> bytes:
     return hashlib.sha256(repr(digests).encode()).digest()
 
 
-def _run(context: Context, function: Function, geometry: Geometry, values: Sequence[bytes]) -> None:
+def _run(context: Context, function: Function, geometry: Geometry, values: Sequence[bytes], stream: Stream) -> Footprint:
     geometry, code = _accepted(context, function, geometry), function.code
     arguments = [Bytes(x.name, bytearray(value)) for x, value in zip(code.entry.parameters, values, strict=True)]
+    timeline, footprints = context.timeline, [Footprint()]
+    others: dict[str, Any] = {"beside": timeline.beside(stream), "keeps_reads": context.has_concurrency}
+    others["previous"] = timeline.previous_kernel(stream) if geometry.dependent else None
+
+    def issue(options: Options) -> Run:
+        how = options.emulation(geometry)
+        run = launch(code, geometry, arguments, how._replace(watch=replace(how.watch, **others)), allocated=allocated)
+        footprints.append(run.seen.footprint)
+        return run
+
     LIBC.fflush(None)  # The host's and the kernel's printf have separate buffers.
     try:
         allocated = [*context.memory.for_launch()]
-        context.ledger.launch(
-            source_name(code.symbol),
-            lambda options: launch(code, geometry, arguments, options.emulation(geometry), allocated=allocated),
-        )
+        context.ledger.launch(source_name(code.symbol), issue)
     finally:
         context.memory.after_launch()
         sys.stdout.flush()
+    return footprints[-1]._replace(name=f"the kernel {source_name(code.symbol)}")
 
 
-def _launch(context: Context, address: int, geometry: Geometry, arguments: int) -> None:
+def _launch(context: Context, address: int, geometry: Geometry, arguments: int, stream: Stream) -> None:
     """Timing loops repeat a launch thousands of times. One that left this state of memory unchanged is skipped."""
     function = context.function(address)
     parameters = function.code.entry.parameters
@@ -110,9 +123,12 @@ def _launch(context: Context, address: int, geometry: Geometry, arguments: int) 
     key = function, function.most_dynamic_shared, function.allows_large_clusters, geometry, values
     may_skip = key in context.launched and "vprintf" not in function.unit.module.ptx
     before = _state(context, function) if may_skip else None
-    if before is None or before != context.launched[key]:
-        _run(context, function, geometry, values)
+    footprint, timeline = context.footprints.get(key, Footprint()), context.timeline
+    if before is None or before != context.launched[key] or any(map(footprint.clash, timeline.beside(stream))):
+        footprint = _run(context, function, geometry, values, stream)
         context.launched[key] = before if before and before == _state(context, function) else None
+        context.footprints[key] = footprint if context.launched[key] else Footprint()
+    timeline.add(stream, footprint, guards_for(footprint, context.memory.live.values()), is_kernel=True)
 
 
 @serves("__cudaPushCallConfiguration", needs_device=False)
@@ -140,20 +156,19 @@ def get_kernel(context: Context, out: int, address: int) -> None:
 def launch_kernel(
     context: Context, address: int, grid: Dim3, block: Dim3, arguments: int, shared: int, stream: Stream
 ) -> None:
-    _launch(context, address, Geometry(grid, block, shared), arguments)
+    _launch(context, address, Geometry(grid, block, shared), arguments, stream)
 
 
 @serves("cudaLaunchCooperativeKernel")
 def launch_cooperative(
     context: Context, address: int, grid: Dim3, block: Dim3, arguments: int, shared: int, stream: Stream
 ) -> None:
-    _launch(context, address, Geometry(grid, block, shared, cooperative=True), arguments)
+    _launch(context, address, Geometry(grid, block, shared, cooperative=True), arguments, stream)
 
 
-def _configured(context: Context, config: int) -> Geometry:
+def _configured(context: Context, config: int) -> tuple[Geometry, Stream]:
     """Reads a cudaLaunchConfig_t."""
     *extents, shared, stream, attributes, count = load(config, "6INPPI")
-    context.stream(stream)
     geometry = Geometry(Dim3(*extents[:3]), Dim3(*extents[3:]), shared)
     for position in range(count):
         number, *value = load(attributes + _ATTRIBUTE_BYTES * position, "i4x3I")
@@ -163,14 +178,17 @@ def _configured(context: Context, config: int) -> Geometry:
             geometry = replace(geometry, cluster=Dim3(*value))
         elif name == "Cooperative":
             geometry = replace(geometry, cooperative=bool(value[0]))
+        elif name == "ProgrammaticStreamSerialization":
+            geometry = replace(geometry, dependent=bool(value[0]))
         elif name not in _LAUNCH_HINTS:
             raise Unavailable(f"the emulator does not model cudaLaunchAttribute{name}.")
-    return geometry
+    return geometry, context.stream(stream)
 
 
 @serves("cudaLaunchKernelExC")
 def launch_configured(context: Context, config: int, address: int, arguments: int) -> None:
-    _launch(context, address, _configured(context, config), arguments)
+    geometry, stream = _configured(context, config)
+    _launch(context, address, geometry, arguments, stream)
 
 
 @serves("cudaFuncSetAttribute")
@@ -227,7 +245,7 @@ def occupancy(context: Context, out: int, address: int, threads: Int, shared: in
 @serves("cudaOccupancyMaxActiveClusters")
 def cluster_occupancy(context: Context, out: int, address: int, config: int) -> None:
     function, target = context.function(address), context.target
-    geometry = _accepted(context, function, _configured(context, config))
+    geometry = _accepted(context, function, _configured(context, config)[0])
     store(
         out, "i", geometry.resident_clusters(target, _static_shared(context, function), function.code.registers(target))
     )

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NewType, TypeVar
 
 from workbench.core.launch import Dim3
-from workbench.dropin.programs.context import Context, Stream
+from workbench.dropin.programs.context import Context
+from workbench.dropin.programs.timeline import Stream
 from workbench.dropin.programs.status import require
 
 # A parameter's annotation says how it is read: `int` is a pointer, a handle or a size_t, and `Int` is C's int or an

@@ -1,10 +1,11 @@
-"""Streams and events. Work runs to its end as soon as it is issued, so there is never anything to wait for."""
+"""Streams and events. Work is carried out as it is issued, so a wait only changes what may race with it."""
 
 import ctypes
 import time
 
 from workbench.dropin.programs.calls.registry import Int, serves, store
-from workbench.dropin.programs.context import Context, Event, Stream
+from workbench.dropin.programs.context import Context, Event
+from workbench.dropin.programs.timeline import Stream
 from workbench.dropin.programs.status import Status, require
 
 _LEAST_PRIORITY, _GREATEST_PRIORITY = 0, -5
@@ -57,23 +58,24 @@ def is_capturing(context: Context, stream: Stream, out: int) -> None:
 
 @serves("cudaStreamSynchronize", "cudaStreamQuery")
 def wait_for_stream(context: Context, stream: Stream) -> None:
-    """Only the handle is checked."""
+    context.timeline.wait_for(stream)
 
 
 @serves("cudaStreamWaitEvent")
 def order(context: Context, stream: Stream, event: int) -> None:
-    context.event(event)
+    context.timeline.order(stream, context.event(event).clock)
 
 
 @serves("cudaLaunchHostFunc")
 def run_host_function(context: Context, stream: Stream, function: int, data: int) -> None:
     require(function)
+    context.timeline.wait_for(stream)  # The function may tell the host that the stream has come this far.
     ctypes.CFUNCTYPE(None, ctypes.c_void_p)(function)(data)
 
 
 @serves("cudaStreamAddCallback")
 def run_callback(context: Context, stream: int, function: int, data: int) -> None:
-    context.stream(stream)
+    context.timeline.wait_for(context.stream(stream))
     require(function)
     ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(function)(stream, Status.SUCCESS, data)
 
@@ -97,16 +99,18 @@ def destroy_event(context: Context, event: int) -> None:
 
 @serves("cudaEventRecord", "cudaEventRecordWithFlags")
 def record_event(context: Context, event: int, stream: Stream) -> None:
-    context.event(event).recorded = time.perf_counter()
+    found = context.event(event)
+    found.recorded, found.clock = time.perf_counter(), context.timeline.now(stream)
 
 
 @serves("cudaEventSynchronize", "cudaEventQuery")
 def wait_for_event(context: Context, event: int) -> None:
-    context.event(event)
+    context.timeline.wait(context.event(event).clock)
 
 
 @serves("cudaEventElapsedTime")
 def elapsed_time(context: Context, out: int, start: int, end: int) -> None:
     times = [x.recorded for x in map(context.event, (start, end)) if x.is_timed and x.recorded is not None]
     require(len(times) == 2, Status.INVALID_RESOURCE_HANDLE)
+    wait_for_event(context, end)  # The call succeeds only if the work is done.
     store(out, "f", 1e3 * (times[1] - times[0]))

@@ -16,6 +16,7 @@ enum How { RETURNED, STOPPED, EXITED, CRASHED, THREW };
 struct Ending {
   int64_t how, code;  // The code is an exit status or a signal.
   char text[256];     // an exception's message, or the CUDA call in which the crash happened
+  Word address;       // at which a crash happened
   int64_t depth;
   void* frames[FRAMES];
 };
@@ -40,8 +41,9 @@ static void note(How how, int code) {
 // Python's own frames must never be jumped over.
 static bool can_leave() { return guard && !serving; }
 
-static void on_crash(int signal, siginfo_t*, void* context) {
+static void on_crash(int signal, siginfo_t* about, void* context) {
   note(CRASHED, signal);
+  ending->address = Word(about->si_addr);
   // The other frames are return addresses, which lie after their instructions. This one is made to look the same.
   char* instruction = (char*)((ucontext_t*)context)->uc_mcontext.gregs[REG_RIP];
   std::replace(ending->frames, ending->frames + FRAMES, (void*)instruction, (void*)(instruction + 1));

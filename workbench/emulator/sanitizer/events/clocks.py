@@ -30,6 +30,7 @@ PROXIED = 256  # An access through another proxy needs no proxy fence after it.
 CLOCK = fields(
     "node",  # for all that it has acquired from other clusters: see `nodes.py`
     "seen",  # for what strong reads have observed, whether or not they have acquired it
+    "nearby",  # for the part of that which was published in its own cluster, at the strict level
     "used",  # a bit for each row but KNOWN that holds anything, and the bits AFTER_*
 )
 HEADER_BYTES, ALL_ROWS = CLOCK.itemsize, (1 << m.ROWS) - 1
@@ -82,7 +83,7 @@ def zero(address: int, size: int) -> None:
 def clear(monitor: Any, clock: int) -> None:
     header = record(clock, CLOCK)
     rows = (header.used & ALL_ROWS) | 1
-    header.node = header.seen = header.used = 0
+    header.node = header.seen = header.nearby = header.used = 0
     while rows:
         zero(clock + HEADER_BYTES + 4 * count_trailing_zeros(rows) * monitor.columns, 4 * monitor.columns)
         rows &= rows - 1

@@ -54,6 +54,7 @@ def _join(monitor: Any, into: int, other: int, left_out: int) -> None:
     if theirs.node or theirs.seen:
         ours.node = nodes.joined(monitor, ours.node, theirs.node)
         ours.seen = nodes.joined(monitor, ours.seen, theirs.seen)
+        ours.nearby = nodes.joined(monitor, ours.nearby, theirs.nearby)
     _join_rows(monitor, into, other, left_out)
 
 
@@ -166,7 +167,8 @@ def _gate(monitor: Any, warp: Any, number: int, phase: int) -> Any:
         clocks.clear(monitor, over)
     if gate.phase != phase:
         gate.phase, gate.unseen = phase, 1
-        record(over, CLOCK).node, record(over, CLOCK).seen = record(arrivals, CLOCK).node, record(arrivals, CLOCK).seen
+        ended, arrived = record(over, CLOCK), record(arrivals, CLOCK)
+        ended.node, ended.seen, ended.nearby = arrived.node, arrived.seen, arrived.nearby
         _join_rows(monitor, over, arrivals, i64(0))
     return address
 
@@ -217,7 +219,8 @@ def arrive(monitor: Any, warp: Any, number: int, phase: int, lanes: int, row: in
 def pass_gate(monitor: Any, warp: Any, number: int, phase: int, lanes: int, just_arrived: bool) -> None:
     """Orders `lanes` after all arrivals in the phases that are over."""
     if just_arrived:  # The gate has all this already. Joining the nodes again at each barrier would fill the heap.
-        record(warp.clock, CLOCK).node = record(warp.clock, CLOCK).seen = warp.apart = 0
+        header = record(warp.clock, CLOCK)
+        header.node = header.seen = header.nearby = warp.apart = 0
     gate, by_lane = _gate(monitor, warp, number, phase), _by_lane(monitor, lanes)
     while lanes:
         clock, _, lanes = _next_clock(monitor, warp, lanes, by_lane)
@@ -284,8 +287,10 @@ def fence(monitor: Any, warp: Any, lanes: int, rows: int) -> None:
             _join(monitor, clock, warp.clock, i64(0))
         if (rows & header.used) >> m.OBSERVED & 1:
             raise_to(known(clock), row_of(monitor, clock, m.OBSERVED), monitor.columns)
-        if rows & m.ACQUIRES_FOR_GPU:
-            header.node = nodes.joined(monitor, header.node, header.seen)
+        if monitor.strict and (rows >> m.OBSERVED) & 1:
+            header.node = nodes.joined(
+                monitor, header.node, header.seen if rows & m.ACQUIRES_FOR_GPU else header.nearby
+            )
         header.node = nodes.behind_fences(monitor, header.node, left & ~_RELEASING)
         while left:
             row = count_trailing_zeros(left)
@@ -364,6 +369,7 @@ def acquire(monitor: Any, warp: Any, lanes: int, address: int, how: int) -> None
         header.node = nodes.joined(monitor, header.node, address) if acquires else header.node
         header.seen = nodes.joined(monitor, header.seen, address) if announces else header.seen
         if node.base == warp.base:  # Rows from this cluster fit the clock, so they are joined now.
+            header.nearby = header.nearby if acquires else nodes.joined(monitor, header.nearby, address)
             times = known(clock) if acquires else row_to_fill(monitor, clock, m.OBSERVED)
             released = row_of(monitor, published, nodes.released_row(node, warp))
             raise_to(times, released, monitor.columns)
