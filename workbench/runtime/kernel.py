@@ -14,6 +14,7 @@ from workbench.core.checks import integer
 from workbench.core.launch import Geometry, as_dim3
 from workbench.core.targets import H100, Target
 from workbench.core.tracebacks import hiding_frames
+from workbench.emulator.sanitizer.watch import Check
 from workbench.runtime.backends import Backend
 from workbench.runtime.debugger import Control, Debugger
 from workbench.runtime.graph_breaks import outside_graphs
@@ -113,8 +114,9 @@ class Kernel:
         shared_bytes: int = 0,
         cluster: Extents | None = None,
         cooperative: bool = False,
+        dependent: bool = False,
         backend: Backend | None = None,
-        check: bool = True,
+        check: Check = True,
         allow: Mapping[str, int | Iterable[int]] | None = None,
         count: bool = False,
         trace: bool | Iterable[Extents] = False,
@@ -127,8 +129,11 @@ class Kernel:
     ) -> Run:
         """Run the kernel, which writes into its array arguments. `grid` counts blocks, with or without clusters.
 
+        dependent: a programmatic dependent launch, which may start before the previous kernel has ended.
+
         These concern the CPU backends, which always check bounds and alignment:
-        check: also report races, undefined values, divergent barriers and wrong member masks.
+        check: also report races, undefined values, divergent barriers and wrong member masks. "strict" adds what
+            breaks only the letter of the PTX manual.
         allow: faults that become warnings, as a kind and its lines: {"race": [12]}.
         count: fill the run's `counters` and `by_line`.
         trace: fill the run's `trace`, for all blocks or for those listed.
@@ -146,7 +151,7 @@ class Kernel:
             and blocks is None
             and allow is None
         ):
-            key = grid, block, shared_bytes, cluster, cooperative, backend, *map(type, args)
+            key = grid, block, shared_bytes, cluster, cooperative, dependent, backend, *map(type, args)
             if run := self._repeats.run(key, args):
                 return run
         if self._launcher is None:
@@ -155,7 +160,8 @@ class Kernel:
         sizes = as_dim3("grid", grid), as_dim3("block", block), integer("shared_bytes", shared_bytes)
         learn = functools.partial(self._learn, key, args) if key else None
         options = Options(backend, check, allow, count, trace, blocks, seed, budget, target, stepper, None, learn)
-        return self._launcher.launch(Geometry(*sizes, shape, bool(cooperative)), args, constants, options)
+        geometry = Geometry(*sizes, shape, bool(cooperative), bool(dependent))
+        return self._launcher.launch(geometry, args, constants, options)
 
     def _learn(self, key: Hashable, args: Sequence[Any], issued: Issued, run: Run) -> None:
         raise NotImplementedError
