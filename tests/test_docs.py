@@ -50,7 +50,7 @@ def test_a_signature_is_as_shown(name, shown):
 
 @pytest.mark.parametrize("page", EVERY_PAGE, ids=lambda page: page.name)
 def test_a_pages_links_lead_somewhere(page):
-    for file, heading in re.findall(r"]\(([^):#]*)#?([^):]*)\)", re.sub("(?s)```.*?```", "", page.read_text("utf-8"))):
+    for file, heading in re.findall(r"]\(([^):#]*)#?([^):]*)\)", re.sub("(?s)(```|`).*?\\1", "", page.read_text("utf-8"))):
         target = page.parent / file if file else page
         assert target.exists()
         if heading:

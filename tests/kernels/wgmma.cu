@@ -30,7 +30,8 @@ __device__ uint64_t describe(const void* tile, int span, int step, bool transpos
 }
 
 template <Form FORM>
-__global__ void __launch_bounds__(128) product(const uint32_t* a, const uint32_t* b, void* out) {
+__global__ void __launch_bounds__(128) product(const void* lhs, const void* rhs, void* out) {
+  const uint32_t *a = (const uint32_t*)lhs, *b = (const uint32_t*)rhs;
   __shared__ alignas(1024) uint32_t tiles[2][2048];
   int span = 16 << blockIdx.x, row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4, column = threadIdx.x % 4;
   for (int i = threadIdx.x; i < 2048; i += 128) {

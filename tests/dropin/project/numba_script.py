@@ -11,7 +11,8 @@ def twice(value):
 
 @cuda.jit("void(float32[:], float32[:], int32)")
 def double(x, y, n):
-    if (at := cuda.grid(1)) < n:
+    at = cuda.grid(1)
+    if at < n:
         y[at] = twice(x[at])
 
 
