@@ -6,10 +6,10 @@ from workbench.core.dtypes import NDArray
 from workbench.dropin.programs.calls.modules import variable
 from workbench.dropin.programs.calls.registry import Int, serves
 from workbench.dropin.programs.context import Context
-from workbench.dropin.programs.timeline import Stream
+from workbench.dropin.programs.guards import guards_for
 from workbench.dropin.programs.memory import Piece
 from workbench.dropin.programs.status import Misuse, Status, require
-from workbench.dropin.programs.guards import guards_for
+from workbench.dropin.programs.timeline import Stream
 from workbench.emulator.sanitizer import footprint
 
 _HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE, _DEFAULT = range(1, 5)
@@ -49,7 +49,15 @@ def _is_on_host(piece: Piece) -> bool:
 
 
 def _copy(
-    context: Context, to: int, to_pitch: int, source: int, source_pitch: int, width: int, height: int, kind: Int, stream: Stream | None
+    context: Context,
+    to: int,
+    to_pitch: int,
+    source: int,
+    source_pitch: int,
+    width: int,
+    height: int,
+    kind: Int,
+    stream: Stream | None,
 ) -> None:
     """`stream` is None for a call that is not Async. That waits for its copy, unless it stays on the device."""
     require(0 <= kind <= _DEFAULT, Status.INVALID_MEMCPY_DIRECTION)
@@ -62,7 +70,9 @@ def _copy(
         why = f"a copy fails, because its direction says that the {side} is on the device, and it is on the host."
         require(piece.allocation or kind not in (direction, _DEVICE_TO_DEVICE), why=why)
     queue = stream or context.timeline.legacy
-    _enqueue(context, queue, [(read, source_pitch, footprint.READ), (written, to_pitch, footprint.WRITTEN)], width, height)
+    _enqueue(
+        context, queue, [(read, source_pitch, footprint.READ), (written, to_pitch, footprint.WRITTEN)], width, height
+    )
     # Even an Async call waits for a copy to pageable memory, or for one that stays on the host.
     on_host = _is_on_host(read), _is_on_host(written)
     if not written.allocation or (any(on_host) if stream is None else all(on_host)):
@@ -74,13 +84,23 @@ def _copy(
 
 
 @serves("cudaMemcpy2D")
-def copy_2d(context: Context, to: int, to_pitch: int, source: int, pitch: int, width: int, height: int, kind: Int) -> None:
+def copy_2d(
+    context: Context, to: int, to_pitch: int, source: int, pitch: int, width: int, height: int, kind: Int
+) -> None:
     _copy(context, to, to_pitch, source, pitch, width, height, kind, None)
 
 
 @serves("cudaMemcpy2DAsync")
 def copy_2d_in_stream(
-    context: Context, to: int, to_pitch: int, source: int, pitch: int, width: int, height: int, kind: Int, stream: Stream
+    context: Context,
+    to: int,
+    to_pitch: int,
+    source: int,
+    pitch: int,
+    width: int,
+    height: int,
+    kind: Int,
+    stream: Stream,
 ) -> None:
     _copy(context, to, to_pitch, source, pitch, width, height, kind, stream)
 
@@ -142,7 +162,9 @@ def fill_2d(context: Context, to: int, pitch: int, value: Int, width: int, heigh
 
 
 @serves("cudaMemset2DAsync")
-def fill_2d_in_stream(context: Context, to: int, pitch: int, value: Int, width: int, height: int, stream: Stream) -> None:
+def fill_2d_in_stream(
+    context: Context, to: int, pitch: int, value: Int, width: int, height: int, stream: Stream
+) -> None:
     _fill(context, to, pitch, value, width, height, stream)
 
 

@@ -17,17 +17,17 @@ from workbench.core.signature import Bytes
 from workbench.core.targets import MAX_CLUSTER, MAX_STATIC_SHARED, MAX_THREADS, WARP_SIZE
 from workbench.dropin.programs.calls.registry import Int, load, serves, store
 from workbench.dropin.programs.context import Context, Function
-from workbench.dropin.programs.timeline import Stream
+from workbench.dropin.programs.guards import guards_for
 from workbench.dropin.programs.memory import LIBC, Allocation
 from workbench.dropin.programs.status import Failure, Status, require
+from workbench.dropin.programs.timeline import Stream
 from workbench.emulator.emulation import Emulation
 from workbench.emulator.ptx.entry import constrained
-from workbench.dropin.programs.guards import guards_for
 from workbench.emulator.sanitizer.footprint import Footprint
-from workbench.runtime.runs import Run
 from workbench.runtime.backends import emulator
 from workbench.runtime.launch import launch
 from workbench.runtime.options import Options
+from workbench.runtime.runs import Run
 
 _ATTRIBUTE_BYTES = 72  # of a cudaLaunchAttribute, whose value starts at byte 8
 # These steer scheduling and caches, and no result depends on them.
@@ -91,7 +91,9 @@ def _state(context: Context, function: Function) -> bytes:
     return hashlib.sha256(repr(digests).encode()).digest()
 
 
-def _run(context: Context, function: Function, geometry: Geometry, values: Sequence[bytes], stream: Stream) -> Footprint:
+def _run(
+    context: Context, function: Function, geometry: Geometry, values: Sequence[bytes], stream: Stream
+) -> Footprint:
     geometry, code = _accepted(context, function, geometry), function.code
     arguments = [Bytes(x.name, bytearray(value)) for x, value in zip(code.entry.parameters, values, strict=True)]
     timeline, footprints = context.timeline, [Footprint()]
