@@ -90,5 +90,7 @@ class CompileWarning(UserWarning):
 def warn(warning: Warning) -> None:
     """Attributes the warning to the nearest caller outside this package, and outside the wrapper of a graph break."""
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    own = sum(1 for _ in itertools.takewhile(lambda file: file.startswith(PACKAGE) or file.endswith("eval_frame.py"), files))
+    own = sum(
+        1 for _ in itertools.takewhile(lambda file: file.startswith(PACKAGE) or file.endswith("eval_frame.py"), files)
+    )
     warnings.warn(warning, stacklevel=1 + own)

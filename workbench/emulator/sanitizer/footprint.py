@@ -1,5 +1,6 @@
 """The bytes of global memory that a launch or a copy has used. Importing this loads no native code."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -25,6 +26,14 @@ class Piece(NamedTuple):
         bitmaps[use, -1:] &= 255 >> -stop % 8
         return Piece(start // 8, bitmaps)
 
+    @staticmethod
+    def of_rows(start: int, pitch: int, width: int, height: int, use: int) -> "Piece":
+        piece = Piece.of_range(start, start + pitch * (height - 1) + width, use)
+        if height > 1 and pitch != width:
+            rows = np.tile(np.arange(pitch) < width, height)[: pitch * (height - 1) + width]
+            piece.bitmaps[use] = np.packbits(np.pad(rows, (start % 8, 0)), bitorder="little")
+        return piece
+
     @property
     def stop(self) -> int:
         return self.first + int(self.bitmaps.shape[1])
@@ -48,6 +57,18 @@ class Footprint(NamedTuple):
         """Whether it has made one of these uses of a byte that the piece has."""
         shared = piece.overlaps(self.pieces)
         return any((np.bitwise_or.reduce(ours) & theirs[uses]).any() for ours, theirs in shared)
+
+    def clash(self, other: "Footprint") -> tuple[int, str] | None:
+        """The address of a byte that both use and at least one writes, and whether the other "reads" or "writes" it."""
+        for piece, rival in itertools.product(self.pieces, other.pieces):
+            for ours, theirs in piece.overlaps([rival]):
+                for verb, mine, its in (("writes", ours, theirs[WRITTEN:]), ("reads", ours[WRITTEN:], theirs)):
+                    both = np.bitwise_or.reduce(mine) & np.bitwise_or.reduce(its)
+                    if both.any():
+                        byte = int(np.argmax(both != 0))
+                        bit = int(np.unpackbits(both[byte : byte + 1], bitorder="little").argmax())
+                        return 8 * (max(piece.first, rival.first) + byte) + bit, verb
+        return None
 
 
 def gathered(footprints: Iterable[Footprint], first: int, size: int) -> NDArray | None:
