@@ -37,7 +37,9 @@ def suite(folder, *words, **environment):
 
 @needs("torch", "triton")
 def test_correct_code_passes_and_leaves_no_timings_behind(tmp_path):
-    done, outcomes = suite(tmp_path, "--emulate", "check_correct.py", TRITON_CACHE_DIR=str(tmp_path))
+    done, outcomes = suite(
+        tmp_path, "--emulate", "check_correct.py", "check_streams.py", TRITON_CACHE_DIR=str(tmp_path)
+    )
     assert (done.returncode, set(outcomes.values())) == (0, {"passed"}), done.stdout
     assert "Autotuned configurations not tried: 1." in done.stdout
     assert [*tmp_path.rglob("*.cubin")]

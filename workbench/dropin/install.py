@@ -10,6 +10,7 @@ from workbench.core.errors import Unavailable
 from workbench.core.targets import Target
 from workbench.dropin.ledger import Ledger
 from workbench.dropin.settings import Settings, settings_for
+from workbench.dropin.streams import STREAMS
 
 _ADAPTERS = {"torch": "torch_patches", "triton": "triton_driver", "numba_cuda": "numba_cuda"}
 _ledgers: list[Ledger] = []  # It has one, from the first call on.
@@ -34,6 +35,7 @@ def install(settings: Settings) -> Ledger:
         ledger.settings, ledger.allowances = settings, settings.allow
         return ledger
     _ledgers.append(ledger := Ledger(settings))
+    STREAMS.ledger = ledger
     for library, adapter in _ADAPTERS.items():
         if importlib.util.find_spec(library):
             importlib.import_module(f"workbench.dropin.{adapter}").install(ledger)

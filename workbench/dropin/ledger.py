@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from workbench.core.errors import KernelFault
 from workbench.dropin.settings import Allowance, Settings
+from workbench.emulator.sanitizer.footprint import Footprint, Overlap
 from workbench.runtime.options import Options
 from workbench.runtime.runs import Run
 
@@ -80,22 +81,23 @@ class Ledger:
         self.raised: list[KernelFault] = []  # The user's code may have caught these.
         self.survived: list[KernelFault] = []  # each distinct fault that a survey has gone on from
 
-    def launch(self, kernel: str, issue: Callable[[Options], Run], *, is_repeat: bool = False) -> None:
-        """A repeat of a launch that has been checked is neither checked nor counted."""
+    def launch(self, kernel: str, issue: Callable[[Options], Run], overlap: Overlap) -> Footprint:
         __tracebackhide__ = True
-        if is_repeat:
-            issue(Options("ptx", check=False, target=self.settings.target))
-            return
-        supervisor = _Supervisor(self, kernel)
+        supervisor, settings = _Supervisor(self, kernel), self.settings
         self.findings.launches[kernel] += 1
         try:
-            run = issue(Options("ptx", self.settings.check, target=self.settings.target, supervisor=supervisor))
+            run = issue(Options("ptx", settings.check, target=settings.target, supervisor=supervisor, overlap=overlap))
         except KernelFault as fault:
             raise self._noted(kernel, fault, is_fatal=True) from None
         finally:
             self.steps += supervisor.steps
         for survived in run.allowed:
             self._noted(kernel, survived, is_fatal=False)
+        return run.seen.footprint._replace(name=f"the kernel {kernel}")
+
+    def repeat(self, issue: Callable[[Options], Run]) -> None:
+        """Repeats a launch that has been checked, without checking or counting it."""
+        issue(Options("ptx", check=False, target=self.settings.target))
 
     def report(self, kernel: str, fault: KernelFault) -> None:
         """Takes a fault that was found after its launch, and raises it unless it may be survived."""
@@ -140,10 +142,14 @@ def seeing_host_memory() -> Any:
     return sys.modules["torch"]._C.DisableTorchFunction() if "torch" in sys.modules else contextlib.nullcontext()
 
 
-def _launch_site(kernel: str) -> str:
+def users_frame() -> traceback.FrameSummary:
     """The innermost line of Python outside this package and the libraries that launch for the user."""
     stack = traceback.extract_stack()
-    frame = next((x for x in reversed(stack) if not any(part in x.filename for part in _LIBRARIES)), stack[0])
+    return next((x for x in reversed(stack) if not any(part in x.filename for part in _LIBRARIES)), stack[0])
+
+
+def _launch_site(kernel: str) -> str:
+    frame = users_frame()
     return (
         f'{kernel} was launched from\n  File "{frame.filename}", line {frame.lineno}, in {frame.name}\n    {frame.line}'
     )

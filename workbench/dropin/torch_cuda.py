@@ -1,8 +1,7 @@
-"""What takes the place of `torch.cuda`'s functions and classes. Work is done as it is issued, so nothing waits."""
+"""What takes the place of `torch.cuda`'s functions and classes."""
 
 import contextlib
 import itertools
-import time
 import types
 from typing import Any, NoReturn
 
@@ -10,35 +9,30 @@ import torch
 
 from workbench.core.errors import Unavailable
 from workbench.core.targets import MAX_STATIC_SHARED, MAX_THREADS, RESERVED_SHARED, WARP_SIZE, Target
+from workbench.dropin import streams
+from workbench.dropin.streams import STREAMS
+from workbench.dropin.timeline import NON_BLOCKING
 from workbench.dropin.torch_mode import CUDA
-from workbench.runtime import predecessor
 
 # Tests size their problems by the card's memory, so it has little.
 _MEMORY_BYTES = 8 << 30
 _handles = itertools.count()
 
 
-class Event:
+class Event(streams.Event):
     def __init__(self, enable_timing: bool = False, *_: Any, **__: Any) -> None:
-        self._is_timed, self._time = enable_timing, 0.0
+        self._is_timed = enable_timing
 
     def record(self, stream: Any = None) -> None:
-        self._time = time.perf_counter()
-
-    def elapsed_time(self, end_event: "Event") -> float:
-        """The host's milliseconds, which say nothing of a GPU's."""
-        if not (self._is_timed and end_event._is_timed and self._time and end_event._time):
-            raise ValueError("Both events must be created with enable_timing=True, and recorded.")
-        return 1000 * (end_event._time - self._time)
-
-    def query(self) -> bool:
-        return True
+        self._record_in((stream or _current()).own)
 
     def wait(self, stream: Any = None) -> None:
-        pass
+        self._hold_up((stream or _current()).own)
 
-    def synchronize(self) -> None:
-        predecessor.forget()
+    def elapsed_time(self, end_event: Any) -> float:
+        if not (self._is_timed and end_event._is_timed and self._time and end_event._time):
+            raise ValueError("Both events must be created with enable_timing=True, and recorded.")
+        return super().elapsed_time(end_event)
 
 
 class Stream:
@@ -47,26 +41,45 @@ class Stream:
     def __init__(self, device: Any = None, priority: int = 0, **_: Any) -> None:
         self.priority = priority
         self.cuda_stream = self.stream_id = next(_handles)
+        self.own = STREAMS.new(NON_BLOCKING) if self.stream_id else STREAMS.default
 
     def record_event(self, event: Event | None = None) -> Event:
         event = event or Event()
         event.record(self)
         return event
 
+    def wait_event(self, event: Event) -> None:
+        event.wait(self)
+
+    def wait_stream(self, stream: "Stream") -> None:
+        STREAMS.order(self.own, stream.own)
+
+    def synchronize(self) -> None:
+        STREAMS.wait(self.own)
+
+    def query(self) -> bool:
+        return self.record_event().query()
+
     def is_capturing(self) -> bool:
         return False
 
     def __enter__(self) -> "Stream":
-        _streams.append(self)
+        STREAMS.current.streams.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _streams.pop()
-
-    query, synchronize, wait_event, wait_stream = Event.query, Event.synchronize, Event.wait, Event.wait
+        STREAMS.current.streams.pop()
 
 
-_streams = [_default_stream := Stream()]
+_default_stream = Stream()
+
+
+def _current() -> Any:
+    return (STREAMS.current.streams or [_default_stream])[-1]
+
+
+def _set_current(stream: Stream) -> None:
+    STREAMS.current.streams[-1:] = [stream]
 
 
 class DeviceGuard(contextlib.nullcontext[None]):
@@ -120,9 +133,9 @@ def replacements(target: Target) -> dict[str, Any]:
         **dict.fromkeys(("reset_peak_memory_stats", "reset_max_memory_allocated", "reset_accumulated_memory_stats")),
     }
     return {name: lambda *_, answer=answer, **__: answer for name, answer in answers.items()} | {
-        "synchronize": lambda device=None: predecessor.forget(),
-        "current_stream": lambda device=None: _streams[-1],
-        "set_stream": lambda stream: _streams.__setitem__(-1, stream),
+        "synchronize": lambda device=None: STREAMS.wait(),
+        "current_stream": lambda device=None: _current(),
+        "set_stream": lambda stream: _set_current(stream),
         "stream": lambda stream: stream or contextlib.nullcontext(),
         "manual_seed": lambda seed: generator.manual_seed(seed) and None,
         "manual_seed_all": lambda seed: generator.manual_seed(seed) and None,

@@ -8,12 +8,15 @@ import torch.utils._device
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from workbench.dropin import torch_streams
 from workbench.dropin.residence import Place, expose, place_of, placed, tensors_in, undefine
+from workbench.dropin.streams import STREAMS
 
 CUDA = torch.device("cuda", 0)
 _EMPTY = {torch.empty, torch.empty_like, torch.empty_strided, torch.empty_permuted, Tensor.new_empty}
 _EMPTY.add(Tensor.new_empty_strided)
 _LOG_SOFTMAX = {torch.nn.functional.cross_entropy, torch.nn.functional.log_softmax}
+_COPIES = {Tensor.to, Tensor.cuda, Tensor.copy_}
 _MAY_SHARE = {torch.as_tensor, torch.asarray}
 # A GPU refuses a host tensor in far more operations, but a few take one on purpose. These never do.
 _ON_ONE_DEVICE = {
@@ -43,10 +46,12 @@ def _moved(tensor: Tensor, place: Place, **options: Any) -> Any:
 def _to(tensor: Tensor, *args: Any, copy: bool = False, **keywords: Any) -> Any:
     if len(flags := [x for x in args if isinstance(x, bool)]) == 2:
         args, copy = args[:-1], flags[1]
-    device, dtype, _, memory_format = _parse_to(*args, **keywords)
+    device, dtype, non_blocking, memory_format = _parse_to(*args, **keywords)
     place = place_of(tensor) if device is None else place_named(device)
     if place is None:
         return tensor.to(*args, copy=copy, **keywords)
+    if non_blocking and place == "host" and place_of(tensor) == "device":
+        place = "pinned"
     return _moved(tensor, place, dtype=dtype, copy=copy, memory_format=memory_format or torch.preserve_format)
 
 
@@ -160,6 +165,16 @@ class EmulatedCuda(TorchFunctionMode):  # type: ignore[misc]
         keywords = dict(keywords or {})
         if torch.compiler.is_dynamo_compiling():
             return _traced(function, args, keywords)
+        result = self._carry_out(function, args, keywords)
+        with torch._C.DisableTorchFunction():
+            if function in _COPIES and torch_streams.is_asynchronous(args, keywords):
+                STREAMS.is_followed |= "pinned" in map(place_of, tensors_in([args, result]))
+            if STREAMS.is_followed and STREAMS.ledger.settings.check:
+                torch_streams.note(function, args, keywords, result)
+        return result
+
+    def _carry_out(self, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        __tracebackhide__ = True
         if special := _SPECIAL.get(function):
             return special(*args, **keywords)
         requested = _requested_place(function, keywords)

@@ -16,6 +16,7 @@ from torch.overrides import _get_current_function_mode_stack
 from workbench.dropin import inductor, torch_cuda, torch_extensions
 from workbench.dropin.ledger import Ledger
 from workbench.dropin.residence import is_on_device, mark, marked_place, unmarked_on
+from workbench.dropin.streams import STREAMS
 from workbench.dropin.torch_mode import CUDA, EmulatedCuda
 
 _OWN_OPERATORS = ("aten", "prims", "warp_workbench")
@@ -54,6 +55,7 @@ def _patch_backward() -> None:
 
     def run_backward(outputs: Any, *args: Any, **keywords: Any) -> Any:
         __tracebackhide__ = True
+        STREAMS.order(STREAMS.now())  # The engine orders the streams of the forward pass itself.
         with _in_mode(), unmarked_on("device" if is_on_device(outputs) else "host"):
             return run(outputs, *args, **keywords)
 

@@ -2,6 +2,7 @@
 
 import contextvars
 import copy
+import itertools
 import re
 import struct
 import sys
@@ -29,10 +30,13 @@ from workbench.core.signature import Buffer
 from workbench.core.targets import MAX_THREADS, SCHEDULERS, WARP_SIZE
 from workbench.dropin.ledger import Ledger, seeing_host_memory
 from workbench.dropin.settings import TUNING
+from workbench.dropin.streams import STREAMS
 from workbench.runtime.arguments import buffers_in, describe, same_kind
 from workbench.runtime.kernels.compiled import launch_built
 from workbench.runtime.kernels.triton import Variant
 from workbench.runtime.kernels.tuning import Rehearsal, Trial
+from workbench.runtime.options import Options
+from workbench.runtime.runs import Run
 
 _BY_INDUCTOR = re.compile(r"triton_\w{3}_fused")  # Here Inductor writes Triton for tensors on the host too.
 _is_repeat = contextvars.ContextVar("whether the launch repeats one that has been checked", default=False)
@@ -156,11 +160,15 @@ class _Launcher:
                 geometry, described, lambda name, _: replace(_described(name, scratch), is_scratch=True)
             )
             reachable = _pointed_to(arguments)
-            self._ledger.launch(
-                name,
-                lambda options: launch_built(name, built, geometry, arguments, options, target, reachable=reachable),
-                is_repeat=_is_repeat.get(),
-            )
+
+            def issue(options: Options) -> Run:
+                return launch_built(name, built, geometry, arguments, options, target, reachable=reachable)
+
+            if _is_repeat.get():
+                self._ledger.repeat(issue)
+            else:
+                buffers = itertools.chain(buffers_in(list(arguments)), reachable)
+                STREAMS.launch(name, issue, STREAMS.now(), (buffer.array for buffer in buffers))
 
 
 class _Unfit(PassedOver):

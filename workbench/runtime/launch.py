@@ -62,8 +62,9 @@ def launch(
             module.launch(code.symbol, geometry, packed(placement), placement.stream)
         return Run(name, "gpu", geometry.grid, geometry.block)
     program = code.program(where)
-    if geometry.dependent and where.watch.previous is None:
-        where = where._replace(watch=replace(where.watch, previous=predecessor.recall()))
+    if geometry.dependent and where.watch.overlap.previous is None:
+        overlap = where.watch.overlap._replace(previous=predecessor.recall())
+        where = where._replace(watch=replace(where.watch, overlap=overlap))
     predecessor.forget()
     variables = emulator().variables(module, publish=roles.stores_pointers, with_published=roles.follows_pointers)
     others = [*(np.frombuffer(argument.data, np.uint8) for argument in arguments), *(x.host for _, x in variables)]

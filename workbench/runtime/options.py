@@ -13,6 +13,7 @@ from workbench.core.errors import InvalidConfig, Unavailable
 from workbench.core.launch import Dim3, Geometry
 from workbench.core.targets import H100, Target, as_target
 from workbench.emulator.emulation import Emulation
+from workbench.emulator.sanitizer.footprint import ALONE, Overlap
 from workbench.emulator.sanitizer.watch import Check, Supervisor, Watch, Watchpoint, allowed_lines, check_level
 from workbench.gpu.device import Gpu, current_gpu, get_gpu
 from workbench.runtime.backends import Backend, choose_backend
@@ -35,6 +36,7 @@ class Options:
     stepper: Control | None = None
     supervisor: Supervisor | None = None
     learn: Callable[..., None] | None = None  # gets what was issued to a GPU, and its `Run`; see `repeats.py`
+    overlap: Overlap = ALONE
 
     def __post_init__(self) -> None:
         integer("seed", self.seed)
@@ -69,6 +71,7 @@ class Options:
             stepper,
             self.supervisor,
             self.check == "strict",
+            self.overlap,
         )
         return Emulation(as_target(self.target), watch, clusters, int(self.seed) % 2**64, self.budget)
 

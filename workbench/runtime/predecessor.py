@@ -37,5 +37,5 @@ def recall() -> Footprint:
     """The latest launch's footprint in the memory that is still there."""
     spans = [span for span, owner in _latest.memory if owner() is not None]
     pieces = _latest.footprint.pieces
-    kept = (x for x in pieces if any(span.start // 8 <= x.first and 8 * x.first < span.stop for span in spans))
+    kept = (x for x in pieces if any(map(x.starts_in, spans)))
     return _latest.footprint._replace(pieces=tuple(kept))

@@ -182,3 +182,24 @@ def test_a_program_takes_the_projects_settings(run_faulty):
     status, out, [report] = run_faulty("race", survey=True)
     assert (status, out) == (1, ["began", "ended"])
     assert_report(report, "race", line("collides"))
+
+
+BETWEEN_STREAMS = {
+    "kernels": ("races with the kernel fill, which writes it", "cudaStreamWaitEvent", line_of("streams.cu", "adds")),
+    "copy": ("cudaMemcpyAsync at byte 0", "the kernel fill, which writes it", line_of("streams.cu", "copies")),
+    "non-blocking": ("races with the kernel fill", line_of("streams.cu", "adds")),
+    "columns": ("at byte 12 of", "a copy or a memset, which writes it", line_of("streams.cu", "clears")),
+    "dependent": ("put cudaGridDependencySynchronize()", line_of("streams.cu", "adds")),
+    "download": ("the host uses pinned or managed memory", line_of("streams.cu", "reads pinned memory")),
+    "upload": ("the host uses pinned or managed memory", line_of("streams.cu", "refills")),
+    "managed": ("the host uses pinned or managed memory", line_of("streams.cu", "reads managed memory")),
+}
+
+
+@pytest.mark.parametrize("name", BETWEEN_STREAMS)
+def test_streams_and_the_host_race_unless_they_wait(run, name):
+    status, _, reports = run(SOURCES / "streams.cu", "--", name, "waits")
+    assert (status, reports) == (0, [])
+    status, _, (report,) = run(SOURCES / "streams.cu", "--", name)
+    assert status == 1
+    assert_report(report, "race", *BETWEEN_STREAMS[name])

@@ -627,7 +627,7 @@ KERNEL(source_longer_than_copy) {
   y[T] = tile[T];
 }
 
-// Overruns into a neighbour, and unset variables.
+// Overruns into a neighbour.
 
 KERNEL(into_the_next_local_array) {
   int a[8], b[8];
@@ -638,18 +638,4 @@ KERNEL(into_the_next_local_array) {
 
 KERNEL(into_the_next_parameter) {
   y[T] = map.words[x[28] + BUG];  // !
-}
-
-KERNEL(unset_index) {
-  float sum;
-  if (!BUG) sum = 0;
-  for (int i = 0; i < x[0]; ++i) sum += x[i];
-  y[int(sum) & 7] = 1;  // !
-}
-
-KERNEL(unset_condition) {
-  float most;
-  if (!BUG) most = 0;
-  for (int i = 0; i < x[0]; ++i) most = fmaxf(most, x[i]);
-  if (most > 4) y[T] = 1;  // !
 }

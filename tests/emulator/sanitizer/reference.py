@@ -29,6 +29,7 @@ class Event:
     actor: int
     causes: set = field(default_factory=set)  # all that precedes it in base causality order, and itself
     synchronised: set = field(default_factory=set)  # those of the causes that precede it through synchronisation
+    follows: set = field(default_factory=set)  # the same, before a copy's wait for itself
     executed: set = field(default_factory=set)  # all that has surely run before it, whatever orders memory
     observed: set = field(default_factory=set)  # for a read of a flag: the store that it has read
 
@@ -47,6 +48,7 @@ class Execution:
                 if before := latest.get(event.actor // self._unit):  # program order
                     event.causes, event.synchronised = set(before.causes), set(before.synchronised)
                     event.executed = set(before.executed)
+                event.follows = set(event.synchronised)
                 event.causes.add(event)
                 event.executed.add(event)
             for event in events:
@@ -99,7 +101,7 @@ class Execution:
                     event.synchronise_with(copy)
 
     def _is_ordered(self, first, second):
-        if first.actor != second.actor and first not in second.synchronised:
+        if first.actor != second.actor and first not in second.follows:
             return False
         crosses = first.step.op not in ASYNCHRONOUS and second.step.op in ASYNCHRONOUS
         if not crosses or (second.step.op in WRITES and not self.strict):

@@ -50,7 +50,6 @@ DEFAULT = {
     "wait_at_a_peer": "trap.*another block's mbarrier",
     "into_the_next_local_array": "out_of_bounds.*byte 32 of a local array that has 32 bytes",
     "into_the_next_parameter": "out_of_bounds.*byte 128 of a parameter that has 128 bytes",
-    "unset_index": "uninitialized.*an address depends on a variable",
 }
 STRICT = {
     "loads_then_refill": f"race.*{SHARED_FENCE}",
@@ -70,7 +69,6 @@ STRICT = {
     "phase_that_nothing_sees": "race.*no thread has waited",
     "arrival_that_must_not_complete": "trap.*noComplete",
     "source_longer_than_copy": "out_of_bounds.*src-size",
-    "unset_condition": "uninitialized.*a branch depends on a variable",
 }
 IN_TWO_BLOCKS = {
     *("flag_then_bulk_load", "flag_after_source_read", "map_from_another_block", "cached_load_after_flag"),
@@ -125,7 +123,7 @@ def test_the_default_level_lets_the_manuals_letter_pass(name):
 
 def test_check_takes_no_other_word():
     with pytest.raises(ValueError, match='True, False or "strict"'):
-        launch("unset_index", bug=False, check="lenient")
+        launch("peer_may_exit", bug=False, check="lenient")
 
 
 def test_a_flag_that_announces_nothing_lets_volatile_data_be_stale():
@@ -163,7 +161,7 @@ def test_the_ptx_cannot_show_some_overruns(overrun, harmless):
         types, body = text.split("#")
         parameter = "P p, " * ("struct P" in types)
         ptx = wb.Kernel.from_cuda(
-            f"{types}\n__global__ void k({parameter}int* y, int n) {{ int t = threadIdx.x; {body} }}"
+            f"{types}\n__global__ void k({parameter}int* y, int n) {{ [[maybe_unused]] int t = threadIdx.x; {body} }}"
         ).ptx
         return re.sub(r"\.loc\b.*", "", ptx[ptx.index("entry _Z1k") :].partition("ret;")[0])
 

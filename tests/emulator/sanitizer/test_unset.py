@@ -1,4 +1,4 @@
-"""Variables that nothing has set: faults where they reach memory, and none where a kernel just carries them."""
+"""Variables that nothing has set: faults where they reach memory, an address or a branch, and none where a kernel just carries them."""
 
 import numpy as np
 import pytest
@@ -18,7 +18,7 @@ def launch(body, n=50, **keywords):
     headers += "".join(
         f"#include <cub/block/block_{x}.cuh>\n" for x in ("scan", "reduce") if f"Block{x.title()}" in body
     )
-    text = f"__global__ void k(const float* x, float* y, int n) {{ int t = threadIdx.x;\n{body} }}"
+    text = f"__global__ void k(const float* x, float* y, int n) {{ [[maybe_unused]] int t = threadIdx.x;\n{body} }}"
     x, y = np.arange(256, dtype="f4"), np.zeros(256, "f4")
     wb.Kernel.from_cuda(f"{headers}#line 1\n{text}" if headers else text).launch(2, 64, x, y, n, blocks=[1], **keywords)
     return y
@@ -32,11 +32,14 @@ FAULTY = {
     "through shared memory": "__shared__ float s[64]; float v; if (t < n) v = x[t]; s[t] = v; __syncthreads();\n"
     "y[t] = s[63 - t];",
     "into an atomic": "float s; for (int i = 0; i < n; ++i) s += x[i];\natomicAdd(y, s);",
+    "an index": "float s; for (int i = 0; i < n; ++i) s += x[i];\ny[int(s) & 7] = 1;",
+    "a condition": "float m; for (int i = 0; i < n; ++i) m = fmaxf(m, x[i]);\nif (m > 4) y[t] = 1;",
+    "a loop": "float v; if (t < n) v = x[t]; __syncthreads();\nwhile (v > 64) v /= 2;\nif (t < n) y[t] = v;",
 }
 
 
 @pytest.mark.parametrize("body", FAULTY.values(), ids=FAULTY)
-def test_it_is_a_fault_where_it_reaches_global_memory(body):
+def test_it_is_a_fault_where_it_is_used(body):
     with pytest.raises(wb.KernelFault, match="a variable that nothing has set") as caught:
         launch(body)
     assert (caught.value.kind, caught.value.lines[-1]) == ("uninitialized", 3)
@@ -64,9 +67,9 @@ CORRECT = {
         "half2 h; if (t < n) h.x = x[t]; if (t > n) h.y = x[t]; __syncthreads(); h = h + h; if (t < n) y[t] = h.x;",
         2 * X,
     ),
-    "compared and dropped": (
-        "float v; if (t < n) v = x[t]; __syncthreads(); while (v > 64) v /= 2; if (t < n) y[t] = v;",
-        X,
+    "through a function that branches": (
+        "float v; if (t < n) v = x[t]; __syncthreads();\nv = sinf(v);\n__syncthreads(); if (t < n) y[t] = v < 2;",
+        np.ones(50),
     ),
     "a ragged scan": (
         "float v[4]; cub::LoadDirectBlocked(t, x, v, n); cub::BlockScan<float, 64>().InclusiveSum(v, v);"

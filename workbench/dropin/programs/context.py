@@ -12,10 +12,11 @@ from workbench.dropin.ledger import Ledger
 from workbench.dropin.programs.images import Stack, is_users
 from workbench.dropin.programs.memory import Memory
 from workbench.dropin.programs.status import Failure, Status, require
-from workbench.dropin.programs.timeline import Clock, Stream, Timeline
+from workbench.dropin.timeline import Clock, Stream, Timeline
 from workbench.emulator.sanitizer.footprint import Footprint
 from workbench.runtime.code import Code, Module
 
+_CURE = "Order the two streams with cudaEventRecord and cudaStreamWaitEvent, or wait for the first on the host."
 _DEFAULT_STREAMS = (0, 1, 2)  # the null stream, cudaStreamLegacy and cudaStreamPerThread
 
 
@@ -72,7 +73,7 @@ class Context:
         self.units: list[Unit] = []
         self.functions: dict[int, Function] = {}  # by the address of the host function that stands for each
         self.variables: dict[int, tuple[Unit, str]] = {}  # by the address of the host variable that stands for each
-        self.timeline = Timeline()
+        self.timeline = Timeline(_CURE)
         self.streams = self._default_streams()
         self.events: dict[int, Event] = {}
         self.blas: dict[int, BlasHandle] = {}

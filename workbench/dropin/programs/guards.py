@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from workbench.dropin.programs.memory import LIBC, Allocation
-from workbench.dropin.programs.timeline import Guard
+from workbench.dropin.timeline import Guard
 from workbench.emulator.sanitizer.footprint import STRONGLY_WRITTEN, WRITTEN, Footprint, Piece, gathered
 
 _PAGE_BYTES = mmap.PAGESIZE // 8  # in a bitmap

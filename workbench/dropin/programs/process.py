@@ -18,8 +18,8 @@ from workbench.dropin.programs.images import Image
 from workbench.dropin.programs.memory import LIBC
 from workbench.dropin.programs.program import MOST_GUARDS, REFUSED, REPORTED, Notes, say
 from workbench.dropin.programs.server import Server
-from workbench.dropin.programs.timeline import Guard
 from workbench.dropin.settings import Settings
+from workbench.dropin.timeline import Guard
 
 _PR_SET_PDEATHSIG = 1
 

@@ -12,6 +12,7 @@ class SourceLine(NamedTuple):
     number: int
     function: str
     text: str | None = None  # The line's text, if it cannot be read from the file.
+    has_library: bool = False  # whether the instruction also has lines in a library's header, which are not shown
 
     @property
     def source(self) -> str:
@@ -35,6 +36,6 @@ def kernel_fault(
     kind: FaultKind, what: str, lines: Sequence[SourceLine], block: tuple[int, int, int], thread: tuple[int, int, int]
 ) -> KernelFault:
     # A caller that both sides share is shown once, last.
-    lines = [line for at, line in enumerate(lines) if line not in lines[at + 1 :]]
+    lines = [line for at, line in enumerate(lines) if line[:2] not in [x[:2] for x in lines[at + 1 :]]]
     message = "\n".join([f"{kind} in block {block}, thread {thread}: {what}", *map(str, lines)])
     return KernelFault(message, kind, line_numbers(lines), block, thread, places_of(lines))

@@ -38,8 +38,9 @@ class SourceMap:
             chain += [(self._file(location.file), location.line)] * (location.line > 0)
             location = location.inlined_at
         places = [place for place in chain if place[0] == chain[-1][0] or place[0] in self._texts]
+        has_library = any(file not in self._texts for file, _ in chain)
         return tuple(
-            SourceLine(file, number, source_name(self._entry.name), self._text(file, number))
+            SourceLine(file, number, source_name(self._entry.name), self._text(file, number), has_library)
             for file, number in places or [("PTX", instruction.line)]
         )
 

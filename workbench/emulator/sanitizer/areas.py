@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.dispatch import drop
 from workbench.emulator.sanitizer.events.footprints import bitmap_bytes
 from workbench.emulator.sanitizer.events.races import WRITE
-from workbench.emulator.sanitizer.footprint import USES, Footprint, Piece, gathered
+from workbench.emulator.sanitizer.footprint import USES, Footprint, Overlap, Piece, gathered
 
 # An argument is cut into areas of this many bytes, and only those that a kernel touches get shadow memory.
 _PIECE = 2**20
@@ -79,9 +79,9 @@ class Areas:
                 self._unwritten.append((unwritten, records))
         self.publish()
 
-    def compare_with(self, beside: Sequence[Footprint], previous: Footprint | None) -> None:
+    def compare_with(self, overlap: Overlap) -> None:
         """Gives the arguments' areas the footprints of the work that may run at the same time as the launch."""
-        for field, footprints in (("beside", beside), ("previous", [previous] if previous else [])):
+        for field, footprints in (("beside", overlap.beside), ("previous", [*filter(None, [overlap.previous])])):
             for area in (area for records in self._records for area in records) if footprints else ():
                 start, stop = int(area["start"]), int(area["stop"])
                 if (bitmaps := gathered(footprints, start // 8, bitmap_bytes(start, stop))) is not None:

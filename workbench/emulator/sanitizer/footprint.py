@@ -1,7 +1,7 @@
 """The bytes of global memory that a launch or a copy has used. Importing this loads no native code."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,12 +27,25 @@ class Piece(NamedTuple):
         return Piece(start // 8, bitmaps)
 
     @staticmethod
-    def of_rows(start: int, pitch: int, width: int, height: int, use: int) -> "Piece":
-        piece = Piece.of_range(start, start + pitch * (height - 1) + width, use)
-        if height > 1 and pitch != width:
-            rows = np.tile(np.arange(pitch) < width, height)[: pitch * (height - 1) + width]
-            piece.bitmaps[use] = np.packbits(np.pad(rows, (start % 8, 0)), bitorder="little")
+    def of_view(start: int, shape: Sequence[int], strides: Sequence[int], size: int, use: int) -> "Piece":
+        """For a strided array of elements of `size` bytes, which is not empty."""
+        start += sum((count - 1) * min(stride, 0) for count, stride in zip(shape, strides, strict=True))
+        counts, steps = list[int](), list[int]()  # of the axes that leave gaps
+        for step, count in sorted(zip(map(abs, strides), shape, strict=True)):
+            if step <= size:
+                size += step * (count - 1)
+            elif count > 1:
+                counts, steps = [*counts, count], [*steps, step]
+        stop = start + size + sum((count - 1) * step for count, step in zip(counts, steps, strict=True))
+        piece = Piece.of_range(start, stop, use)
+        if counts:
+            used = np.zeros(8 * piece.bitmaps.shape[1], bool)
+            np.ndarray((*counts, size), bool, used, start % 8, (*steps, 1))[...] = True
+            piece.bitmaps[use] = np.packbits(used, bitorder="little")
         return piece
+
+    def starts_in(self, span: range) -> bool:
+        return span.start // 8 <= self.first and 8 * self.first < span.stop
 
     @property
     def stop(self) -> int:
@@ -69,6 +82,17 @@ class Footprint(NamedTuple):
                         bit = int(np.unpackbits(both[byte : byte + 1], bitorder="little").argmax())
                         return 8 * (max(piece.first, rival.first) + byte) + bit, verb
         return None
+
+
+class Overlap(NamedTuple):
+    """The work that may run at the same time as a launch."""
+
+    beside: Sequence[Footprint] = ()  # in other streams
+    previous: Footprint | None = None  # the launch before a dependent one, until it waits for that
+    keeps_reads: bool = False  # whether later work may too, so that the launch's own footprint must have all its reads
+
+
+ALONE = Overlap()
 
 
 def gathered(footprints: Iterable[Footprint], first: int, size: int) -> NDArray | None:

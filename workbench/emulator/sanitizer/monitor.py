@@ -105,7 +105,7 @@ class Monitor:
         values |= {"access": access.address, "event": event.address, "check": watch.check, "trace_limit": MAX_TRACE}
         values |= {"agents": agents.count, "readers": agents.readers, "time_bits": agents.time_bits}
         values |= {"warps": agents.warps, "warps_per_block": agents.per_block, "columns": columns}
-        values |= {"strict": watch.strict, "keeps_reads": watch.keeps_reads}
+        values |= {"strict": watch.strict, "keeps_reads": watch.overlap.keeps_reads}
         values |= {"origin_count": m.UNKNOWN_ORIGIN, "watchpoint": getattr(watch.trace, "address", 0)}
         self._record[0] = tuple(values.get(name, 0) for name in m.MONITOR.names or ())
         self._reports = Reports(self.state, watch, agents, self.areas, buffers["origins"], lines_of, words)

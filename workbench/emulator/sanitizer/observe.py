@@ -35,7 +35,7 @@ def observe(
         monitor = Monitor(watch, agents, lines_of, words, passed_over.keys())
         try:
             monitor.areas.add_arguments(regions, math.inf if watch.stepper else eager_bytes, written)
-            monitor.areas.compare_with(watch.beside, watch.previous)
+            monitor.areas.compare_with(watch.overlap)
             if followed:
                 monitor.follow(followed)
             run(monitor)

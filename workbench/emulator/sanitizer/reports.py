@@ -81,6 +81,7 @@ _FIXED_MESSAGES: dict[int, tuple[FaultKind, str]] = {
         "this wgmma is the first, or its registers have changed since the last wgmma.fence. Put wgmma.fence before it.",
     ),
 }
+_BRANCHES = r"\b(if|elif|for|while|switch|\w*assert)\b"  # in a line of source
 _WITH_SECOND_SITE = (m.SPLIT_BARRIER, m.IN_FLIGHT, m.BARRIERS_APART, m.ARRIVES_TWICE)
 
 
@@ -145,16 +146,13 @@ class Reports:
         return Finding(*self._origins[finding.other].tolist()) if m.UNKNOWN_ORIGIN < finding.other < m.SUSPECT else None
 
     def is_harmless(self, finding: Finding) -> bool:
-        """Whether the finding is a use of an unset register that needs no report.
-
-        Compilers branch on unset registers where either path is right. So such a branch is a fault only at the strict
-        level.
-        """
+        """Whether the finding needs no report, because correct code that the user cannot mend relies on it."""
         origin = self.origin(finding) if finding.kind == m.UNDEFINED else None
-        is_unset = origin is not None and origin.kind == m.UNSET and finding.how == m.TO_BRANCH
-        return (is_unset and not self._watch.strict) or (
-            self._words is TRITON and self._is_tritons_idiom(finding, origin)
-        )
+        if origin and origin.kind == m.UNSET and finding.how == m.TO_BRANCH and not self._watch.strict:
+            # Libraries sort and reduce the unset items of a partial tile, and functions such as tanh branch on them.
+            in_library = any(line.has_library for line in self._lines_of(finding.site))
+            return in_library or not self._comes_from(finding.site, _BRANCHES)
+        return self._words is TRITON and self._is_tritons_idiom(finding, origin)
 
     def _is_tritons_idiom(self, finding: Finding, origin: Finding | None) -> bool:
         """Whether it is something that Triton's generated code relies on, which a kernel's author cannot mend."""
@@ -171,7 +169,7 @@ class Reports:
         if origin and origin.kind == m.RACE and finding.how == m.TO_BRANCH:
             # A spare thread's value may go through a function that branches, such as tanh, and still be dropped.
             lines = [line.source for line in self._lines_of(finding.site)]
-            return any(lines) and not self._comes_from(finding.site, r"\b(if|elif|for|while|\w*assert)\b")
+            return any(lines) and not self._comes_from(finding.site, _BRANCHES)
         return False
 
     def _comes_from(self, site: int, pattern: str) -> bool:
@@ -232,12 +230,12 @@ class Reports:
         """Describes a race with the previous launch, or with work in another stream. `other` is that work's use."""
         what = f"this {name_of_access(finding.how)} {self._areas.name(finding.area, finding.place)} races with"
         verb = "writes" if finding.other >= WRITTEN else "reads"
-        if finding.kind == m.BEFORE_WAIT and (previous := self._watch.previous):
+        if finding.kind == m.BEFORE_WAIT and (previous := self._watch.overlap.previous):
             line = self._lines_of(finding.site)[-1].number
             return (
                 f"{what} {previous.name}, which {verb} it. With programmatic dependent launch, that "
                 f"kernel may still be running: put {self._words.wait} before line {line}."
             )
         place = Piece.of_range(finding.place, finding.place + finding.width, READ)
-        work = next(x for x in self._watch.beside if x.meets(place, slice(finding.other, finding.other + 1)))
+        work = next(x for x in self._watch.overlap.beside if x.meets(place, slice(finding.other, finding.other + 1)))
         return f"{what} {work.name}, which {verb} it. {work.cure}"

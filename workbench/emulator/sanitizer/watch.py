@@ -9,7 +9,7 @@ from workbench.core.dtypes import NDArray
 from workbench.core.errors import KernelFault
 from workbench.core.layouts import Layout
 from workbench.emulator.machine.faults import SourceLine
-from workbench.emulator.sanitizer.footprint import Footprint
+from workbench.emulator.sanitizer.footprint import ALONE, Footprint, Overlap
 
 ALLOWABLE = ("race", "uninitialized", "out_of_bounds", "bad_shuffle", "divergent_barrier")
 MAX_TRACE = 2**21  # records
@@ -67,9 +67,7 @@ class Watch:
     stepper: Stepper | None = None
     supervisor: Supervisor | None = None
     strict: bool = False  # With `check`: it also reports what breaks only the letter of the manual.
-    beside: Sequence[Footprint] = ()  # the work in other streams that may run at the same time
-    previous: Footprint | None = None  # the launch that a dependent one may overlap, until it waits for that
-    keeps_reads: bool = False  # whether its own footprint must have all of its reads
+    overlap: Overlap = ALONE
 
     def __bool__(self) -> bool:
         return bool(self.check or self.allow or self.count or self.trace is not False or self.stepper)

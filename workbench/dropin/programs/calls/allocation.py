@@ -5,7 +5,7 @@ from workbench.dropin.programs.calls.registry import Int, serves, store
 from workbench.dropin.programs.context import Context
 from workbench.dropin.programs.memory import CAPACITY, Kind
 from workbench.dropin.programs.status import Misuse, Status, require
-from workbench.dropin.programs.timeline import Stream
+from workbench.dropin.timeline import Stream
 
 PITCH_ALIGNMENT = 512
 _FREED_BY = {"device": "cudaFree", "managed": "cudaFree", "pinned": "cudaFreeHost", "registered": "cudaHostUnregister"}

@@ -9,7 +9,7 @@ from workbench.dropin.programs.context import Context
 from workbench.dropin.programs.guards import guards_for
 from workbench.dropin.programs.memory import Piece
 from workbench.dropin.programs.status import Misuse, Status, require
-from workbench.dropin.programs.timeline import Stream
+from workbench.dropin.timeline import Stream
 from workbench.emulator.sanitizer import footprint
 
 _HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE, _DEFAULT = range(1, 5)
@@ -29,7 +29,7 @@ def _in_rows(to: Piece, pitch: int, width: int, height: int, flags: NDArray | bo
 def _enqueue(context: Context, stream: Stream, sides: list[tuple[Piece, int, int]], width: int, height: int) -> None:
     """Checks a copy or a fill against the other streams, and adds it to its own. A side is a piece, pitch and use."""
     pieces = tuple(
-        footprint.Piece.of_rows(piece.data.ctypes.data, pitch, width, height, use)
+        footprint.Piece.of_view(piece.data.ctypes.data, [height], [pitch], width, use)
         for piece, pitch, use in sides
         if piece.allocation and context.ledger.settings.check
     )

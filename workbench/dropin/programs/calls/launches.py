@@ -6,7 +6,6 @@ import hashlib
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from cuda.bindings.runtime import cudaFuncAttribute, cudaLaunchAttributeID
 
@@ -20,14 +19,13 @@ from workbench.dropin.programs.context import Context, Function
 from workbench.dropin.programs.guards import guards_for
 from workbench.dropin.programs.memory import LIBC, Allocation
 from workbench.dropin.programs.status import Failure, Status, require
-from workbench.dropin.programs.timeline import Stream
+from workbench.dropin.timeline import Stream
 from workbench.emulator.emulation import Emulation
 from workbench.emulator.ptx.entry import constrained
-from workbench.emulator.sanitizer.footprint import Footprint
+from workbench.emulator.sanitizer.footprint import Footprint, Overlap
 from workbench.runtime.backends import emulator
 from workbench.runtime.launch import launch
 from workbench.runtime.options import Options
-from workbench.runtime.runs import Run
 
 _ATTRIBUTE_BYTES = 72  # of a cudaLaunchAttribute, whose value starts at byte 8
 # These steer scheduling and caches, and no result depends on them.
@@ -96,24 +94,18 @@ def _run(
 ) -> Footprint:
     geometry, code = _accepted(context, function, geometry), function.code
     arguments = [Bytes(x.name, bytearray(value)) for x, value in zip(code.entry.parameters, values, strict=True)]
-    timeline, footprints = context.timeline, [Footprint()]
-    others: dict[str, Any] = {"beside": timeline.beside(stream), "keeps_reads": context.has_concurrency}
-    others["previous"] = timeline.previous_kernel(stream) if geometry.dependent else None
-
-    def issue(options: Options) -> Run:
-        how = options.emulation(geometry)
-        run = launch(code, geometry, arguments, how._replace(watch=replace(how.watch, **others)), allocated=allocated)
-        footprints.append(run.seen.footprint)
-        return run
-
+    previous = context.timeline.previous_kernel(stream) if geometry.dependent else None
     LIBC.fflush(None)  # The host's and the kernel's printf have separate buffers.
     try:
         allocated = [*context.memory.for_launch()]
-        context.ledger.launch(source_name(code.symbol), issue)
+        return context.ledger.launch(
+            source_name(code.symbol),
+            lambda options: launch(code, geometry, arguments, options.emulation(geometry), allocated=allocated),
+            Overlap(context.timeline.beside(stream), previous, context.has_concurrency),
+        )
     finally:
         context.memory.after_launch()
         sys.stdout.flush()
-    return footprints[-1]._replace(name=f"the kernel {source_name(code.symbol)}")
 
 
 def _launch(context: Context, address: int, geometry: Geometry, arguments: int, stream: Stream) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NewType, TypeVar
 from workbench.core.launch import Dim3
 from workbench.dropin.programs.context import Context
 from workbench.dropin.programs.status import require
-from workbench.dropin.programs.timeline import Stream
+from workbench.dropin.timeline import Stream
 
 # A parameter's annotation says how it is read: `int` is a pointer, a handle or a size_t, and `Int` is C's int or an
 # enum. A `Stream` is looked up by its handle, and a `Dim3` takes two words.

@@ -6,7 +6,7 @@ import time
 from workbench.dropin.programs.calls.registry import Int, serves, store
 from workbench.dropin.programs.context import Context, Event
 from workbench.dropin.programs.status import Status, require
-from workbench.dropin.programs.timeline import Stream
+from workbench.dropin.timeline import Stream
 
 _LEAST_PRIORITY, _GREATEST_PRIORITY = 0, -5
 _DISABLE_TIMING = 2  # cudaEventDisableTiming

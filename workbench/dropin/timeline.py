@@ -5,6 +5,7 @@ touch its memory until they have.
 """
 
 import collections
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,7 +13,6 @@ from workbench.emulator.sanitizer.footprint import Footprint
 
 NON_BLOCKING = 1  # cudaStreamNonBlocking
 _REMEMBERED = 64  # launches and copies in each stream
-_CURE = "Order the two streams with cudaEventRecord and cudaStreamWaitEvent, or wait for the first on the host."
 
 Clock = dict["Stream", int]  # for each stream, how much of its work is known to be done
 
@@ -27,7 +27,7 @@ class Guard(NamedTuple):
 class Work(NamedTuple):
     number: int
     footprint: Footprint
-    guards: list[Guard]
+    guards: Sequence[Guard]
 
 
 @dataclass(eq=False)
@@ -44,7 +44,9 @@ def _join(into: Clock, other: Clock) -> None:
 
 
 class Timeline:
-    def __init__(self) -> None:
+    def __init__(self, cure: str) -> None:
+        """`cure` tells the user how to order two streams."""
+        self._cure = cure
         self.legacy = Stream()  # the default stream, which waits for the blocking streams, as they do for it
         self._busy: dict[Stream, None] = {}  # the streams with running work, destroyed ones too
 
@@ -65,9 +67,11 @@ class Timeline:
         is_kernel = stream.running and stream.running[-1].number == stream.kernel
         return stream.running[-1].footprint if is_kernel else Footprint()
 
-    def add(self, stream: Stream, footprint: Footprint, guards: list[Guard], *, is_kernel: bool = False) -> None:
+    def add(
+        self, stream: Stream, footprint: Footprint, guards: Sequence[Guard] = (), *, is_kernel: bool = False
+    ) -> None:
         number = stream.clock[stream] = self.now(stream).get(stream, 0) + 1
-        stream.running.append(Work(number, footprint._replace(cure=_CURE), guards))
+        stream.running.append(Work(number, footprint._replace(cure=self._cure), guards))
         stream.kernel = number if is_kernel else stream.kernel
         self._busy[stream] = None
 
@@ -86,8 +90,18 @@ class Timeline:
     def wait_for(self, stream: Stream) -> None:
         self.wait(self.now(stream))
 
+    def all_work(self) -> Clock:
+        return {stream: stream.clock.get(stream, 0) for stream in self._busy}
+
     def wait_for_all(self) -> None:
-        self.wait({stream: stream.clock.get(stream, 0) for stream in self._busy})
+        self.wait(self.all_work())
+
+    def forget(self, freed: range) -> None:
+        """Drops what running work has done to these addresses, which another array may get."""
+        for stream in self._busy:
+            for place, work in enumerate(list(stream.running)):
+                kept = tuple(piece for piece in work.footprint.pieces if not piece.starts_in(freed))
+                stream.running[place] = work._replace(footprint=work.footprint._replace(pieces=kept))
 
     def guards(self) -> list[Guard]:
         return [guard for stream in self._busy for work in stream.running for guard in work.guards]
