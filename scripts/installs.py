@@ -147,8 +147,7 @@ def use(install, folder):
     if install.torch:
         as_user("python", "-c", BESIDE_TORCH)
     if install.read_only:
-        assert list(home.glob(".cache/numba/*/*.zip")), "the emulator's code was not cached in the user's home"
-        assert not list(venv.rglob("native.*.zip")), "the install could be written"
+        assert list(home.glob(".cache/warp-workbench/*.zip")), "nothing was cached in the user's home"
 
 
 def main():

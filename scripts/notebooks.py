@@ -25,7 +25,6 @@ SUGGESTION = re.compile(
     r"Under \*(?P<heading>[^*]+)\*, change `(?P<old>[^`]+)` to `(?P<new>[^`]+)`"
     r"(, and run (that section|(?P<onwards>from there on))(, to see `(?P<expected>[^`]+)`)?)?\."
 )
-COMPILING = "workbench: compiling"
 SECONDS = 60
 
 
@@ -54,7 +53,7 @@ def suggestions(notebook):
 
 
 def run(path):
-    """The notebook with new outputs, the time that it took, and whether the emulator's caches were warm."""
+    """The notebook with new outputs, and the time that it took."""
     notebook = nbformat.read(path, 4)
     count, suggested = len(notebook.cells), list(suggestions(notebook))
     start, ends = time.monotonic(), []
@@ -70,8 +69,7 @@ def run(path):
     for each in suggested:
         assert each.expected in json.dumps([cell.outputs for cell in each.cells]), f"no {each.expected}: {each.words}"
     del notebook.cells[count:]
-    warm = not any(COMPILING in output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", []))
-    return notebook, ends[-1] - start, warm
+    return notebook, ends[-1] - start
 
 
 def compact(png):
@@ -86,6 +84,7 @@ def save(notebook, path):
     notebook.metadata = {"kernelspec": notebook.metadata.kernelspec, "language_info": {"name": "python"}}
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
         cell.outputs = [output for output in cell.outputs if not LIVE & output.get("data", {}).keys()]
+        cell.outputs = [output for output in cell.outputs if output.get("data") != {"text/plain": ""}]  # progress
         for data in (output.data for output in cell.outputs if "image/png" in output.get("data", {})):
             data["image/png"] = base64.b64encode(compact(base64.b64decode(data["image/png"]))).decode()
     path.write_text(nbformat.writes(notebook).replace(f"{path.resolve().parent}/", "") + "\n", "utf-8")
@@ -101,9 +100,9 @@ def main():
         if missing := [name for name in needed if not importlib.util.find_spec(name)]:
             print(f"{path.name}: skipped, since it needs {' and '.join(missing)}", flush=True)
             continue
-        notebook, seconds, warm = run(path)
-        if not warm and (args.refresh or seconds > SECONDS):
-            notebook, seconds, _ = run(path)
+        notebook, seconds = run(path)
+        if args.refresh or seconds > SECONDS:  # The first run may have had to compile.
+            notebook, seconds = run(path)
         print(f"{path.name}: {seconds:.1f} s", flush=True)
         slow += [path.name] * (seconds > SECONDS)
         if args.refresh:

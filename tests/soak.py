@@ -92,7 +92,7 @@ def share_caches(work, folder):
     """Cold, then warm, then truncated. Gives the number of entries."""
 
     def entries():
-        return {path: path.stat() for path in Path(folder).rglob("*") if path.is_file()}
+        return {path: path.stat() for path in Path(folder).rglob("*.zip")}
 
     in_processes(work, folder)
     cold = entries()

@@ -11,9 +11,9 @@ import pytest
 import workbench as wb
 from tests.helpers import FOR_HOPPER, ROOT
 from workbench.bench.matmul_cases import matmul_families
-from workbench.compilers.binary import cache_folder
 from workbench.compilers.nvrtc import compile_kernel
 from workbench.compilers.shipped import shipped_source
+from workbench.core.cache import cache_folder
 from workbench.core.dtypes import F32
 
 pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="there is no NVRTC for macOS")
@@ -52,7 +52,7 @@ def start(script):
 
 def test_an_entry_is_written_once_for_each_architecture(cache):
     binary = compile_small()
-    (entry,) = cache.iterdir()
+    (entry,) = cache.glob("*.zip")
     inode = entry.stat().st_ino
     assert compile_small() == binary
     assert entry.stat().st_ino == inode
@@ -66,7 +66,7 @@ def test_an_entry_is_written_once_for_each_architecture(cache):
 )
 def test_a_damaged_entry_is_replaced(cache, damage):
     cubin = compile_small().cubin
-    (entry,) = cache.iterdir()
+    (entry,) = cache.glob("*.zip")
     entry.write_bytes(damaged := damage(entry.read_bytes()))
     assert compile_small().cubin == cubin
     assert entry.read_bytes() != damaged

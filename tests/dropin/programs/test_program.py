@@ -24,7 +24,7 @@ def run(capfd):
         status = run_program([*map(str, arguments)], Settings(**settings))
         out, err = capfd.readouterr()
         messages = re.split(r"(?m)^workbench: ", err)[1:]
-        return status, out.splitlines(), [x for x in messages if not x.startswith("compiling")]
+        return status, out.splitlines(), messages
 
     return run
 

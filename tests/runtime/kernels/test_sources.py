@@ -210,7 +210,7 @@ def test_nvccs_entries_are_used_again_until_a_system_header_changes(tmp_path, mo
     for value in (1, 1, 2):
         saved(tmp_path, {"value.h": f"#define VALUE {value}"})
         assert stored_by(wb.Kernel.from_cuda("#include <value.h>\n" + STORE, compiler="nvcc")) == value
-        assert len(list((tmp_path / "cache").iterdir())) == value
+        assert len(list((tmp_path / "cache").glob("*.zip"))) == value
 
 
 @needs_nvcc

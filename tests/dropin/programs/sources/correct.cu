@@ -124,6 +124,7 @@ void use_streams(int* data) {
   cudaEvent_t start, end;
   float elapsed;
   int called = 0;
+  OK(cudaDeviceSynchronize());
   OK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   OK(cudaEventCreate(&start));
   OK(cudaEventCreate(&end));
