@@ -52,8 +52,10 @@ def test_an_interrupt_names_the_kernels_line(check, monkeypatch, request):
 
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
-    spend, calls = executor.Execution._meter, itertools.count()
-    monkeypatch.setattr(executor.Execution, "_meter", lambda *x: _thread.interrupt_main() if next(calls) else spend(*x))
+    spend, calls = executor.Execution._show_progress, itertools.count()
+    monkeypatch.setattr(
+        executor.Execution, "_show_progress", lambda *x: _thread.interrupt_main() if next(calls) else spend(*x)
+    )
     with pytest.raises(KeyboardInterrupt) as caught:
         wb.Kernel.from_cuda(ENDLESS).launch(1, 1, np.zeros(3, "i4"), check=check)
     assert "line 3, in endless\n    for (;;)" in caught.value.__notes__[0]

@@ -17,6 +17,7 @@ _EMPTY = {torch.empty, torch.empty_like, torch.empty_strided, torch.empty_permut
 _EMPTY.add(Tensor.new_empty_strided)
 _LOG_SOFTMAX = {torch.nn.functional.cross_entropy, torch.nn.functional.log_softmax}
 _COPIES = {Tensor.to, Tensor.cuda, Tensor.copy_}
+_PRODUCTS = {torch.mm, torch.bmm, torch.addmm, torch.baddbmm}
 _MAY_SHARE = {torch.as_tensor, torch.asarray}
 # A GPU refuses a host tensor in far more operations, but a few take one on purpose. These never do.
 _ON_ONE_DEVICE = {
@@ -159,6 +160,15 @@ def _summed_in_f32(function: Any, args: Sequence[Any], keywords: dict[str, Any])
     return result if torch.is_autocast_enabled("cuda") or keywords.get("dtype") else result.to(narrow)
 
 
+def _multiplied(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """The CPU's products lack `out_dtype`."""
+    if args and isinstance(args[-1], torch.dtype):
+        *args, keywords["out_dtype"] = args
+    if dtype := keywords.pop("out_dtype", None):
+        args = [tensor.to(dtype) for tensor in args]
+    return function(*args, **keywords)
+
+
 class EmulatedCuda(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, _: Any, args: Sequence[Any] = (), keywords: Any = None) -> Any:
         __tracebackhide__ = True
@@ -185,7 +195,10 @@ class EmulatedCuda(TorchFunctionMode):  # type: ignore[misc]
                 _require_one_device(function, inputs, places)
         place = requested or ("device" if "device" in places else "host" if places else None)
         is_narrow = function in _LOG_SOFTMAX and place == "device" and args and args[0].itemsize == 2
-        result = _summed_in_f32(function, args, keywords) if is_narrow else function(*args, **keywords)
+        if function in _PRODUCTS and place == "device":
+            result = _multiplied(function, args, keywords)
+        else:
+            result = _summed_in_f32(function, args, keywords) if is_narrow else function(*args, **keywords)
         with torch._C.DisableTorchFunction():
             if function in _MAY_SHARE and requested and (requested == "device") != ("device" in places):
                 result = result.clone()

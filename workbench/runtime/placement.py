@@ -165,6 +165,7 @@ def in_emulator(
             members[allocation].append(view)
         for group in memory.groups(buffers):
             region = memory.region(*group)
+            region.may_be_written = not roles.may_be_written.isdisjoint(group)
             if roles.follows_pointers or as_given:
                 to_given = group[0].array.address - memory.arrays[group[0]].address
                 mapped.append((region.address + to_given, region))

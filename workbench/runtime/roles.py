@@ -17,6 +17,7 @@ Buffers = frozenset[Buffer]
 
 class Roles(NamedTuple):
     written: Buffers = frozenset()  # The kernel surely has a store to each, though perhaps under a guard.
+    may_be_written: Buffers = frozenset()  # The address of a store may derive from each.
     stored: Buffers = frozenset()  # Their addresses may outlast the launch.
     related: Buffers = frozenset()  # Their addresses are compared or subtracted among themselves.
     tested: Buffers = frozenset()  # Their addresses are compared with values from memory, or with integer parameters.
@@ -53,6 +54,7 @@ def roles_of(uses: PointerUses, arguments: Sequence[Bytes]) -> Roles:
     stored = functools.reduce(operator.or_, lasting, 0) & ~COMPUTED
     return Roles(
         written=_buffers(x for mask in uses.written if len(among(mask)) == 1 for x in among(mask)),
+        may_be_written=_buffers(among(functools.reduce(operator.or_, uses.written, 0))),
         stored=_buffers(among(stored)),
         related=_buffers(related),
         tested=tested,

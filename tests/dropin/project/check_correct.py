@@ -182,3 +182,9 @@ def test_torch_compile_generates_kernels_and_takes_the_users():
     on_host = torch.compile(lambda x: x.cos() + 1)(torch.zeros(3))
     assert on_host.numpy().tolist() == [2, 2, 2]
     torch.compiler.reset()
+
+
+def test_a_product_may_be_wider_than_its_operands():
+    x = torch.full((2, 2), 257.0, device="cuda").half()
+    assert torch.mm(x, x, torch.float32).equal(torch.addmm(x.float() * 0, x, x, out_dtype=torch.float32))
+    assert torch.mm(x, x, out_dtype=torch.float32)[0, 0] == 2 * 257**2

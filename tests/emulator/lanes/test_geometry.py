@@ -43,7 +43,7 @@ def test_flat_indices_widen_in_a_huge_grid():
 def test_a_huge_grid_takes_little_memory(seed):
     tracemalloc.start()
     try:
-        assert fault_of(lambda w: w.trap(), (2**31 - 1, 65535), 32, seed=seed).kind == "trap"
+        assert fault_of(lambda w: w.trap(), (2**31 - 1, 65535), 32, seed=seed, check=False).kind == "trap"
         assert tracemalloc.get_traced_memory()[1] < 2**25
     finally:
         tracemalloc.stop()

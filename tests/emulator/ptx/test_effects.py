@@ -37,7 +37,7 @@ def micro_op(instruction):
     written = "mov.b32 r, 0; mov.b32 t, 0; mov.b32 u, 0; mov.b64 d, 0; mov.pred p, 0;"
     program = lowered(f"{HEADER}.visible .entry k() {{ {REGISTERS} {written}\n{instruction}; }}", "k")
     last = [op for op in program.micro_ops.values() if not op.instruction.implicit][-1]
-    return last, {result.name: result.slot for result in program.details.results}
+    return last, {result.name: result.slot for result in program.details().results}
 
 
 def test_a_handler_cannot_be_declared_without_effects():
@@ -74,7 +74,7 @@ def test_the_micro_ops_of_real_kernels_state_their_effects(name):
         if locate.effects.action == "locate" and access.effects.action != "wait":
             assert access.effects.reads or access.effects.writes
             assert (access.effects.space, access.effects.size) == (locate.handler.variant[0], locate.operands.size)
-    for result in program.details.results:
+    for result in program.details().results:
         own = [op for op in ops if op.instruction is result.instruction]
         assert not own or any(result.slot in op.writes for op in own), result
 

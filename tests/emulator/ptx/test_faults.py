@@ -11,7 +11,7 @@ import pytest
 
 import workbench as wb
 from tests.ptx_harness import HEADER
-from workbench.emulator.ptx import executor
+from workbench.emulator.ptx import executor, worker
 
 # Thread 37 of block 1 goes wrong, on the line that has the kernel's name, if `n` is not 0.
 SOURCE = """
@@ -205,18 +205,20 @@ def mixed(rounds, bad=64, **options):
 @pytest.fixture
 def threads(monkeypatch):
     """Four cores, and launches that count as long at once. Gives the threads that ran kernels."""
-    seen, run = set(), executor.run
+    seen, run = set(), worker.run
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(4), raising=False)
-    monkeypatch.setattr(executor, "FUEL", 10_000)
-    monkeypatch.setattr(executor, "run", lambda *args: seen.add(threading.get_ident()) or run(*args))
+    monkeypatch.setattr(worker, "FUEL", 10_000)
+    monkeypatch.setattr(executor, "_STEPS_FOR_A_THREAD", 1000)
+    monkeypatch.setattr(worker, "run", lambda *args: seen.add(threading.get_ident()) or run(*args))
     return seen
 
 
 def test_threads_give_the_same_bits_and_the_same_fault(threads):
-    checked = mixed(2000)
-    assert len(threads) == 1
-    np.testing.assert_array_equal(mixed(2000, check=False), checked)
+    spread = mixed(2000, check=False)
     assert len(threads) > 1
+    threads.clear()
+    np.testing.assert_array_equal(mixed(2000, count=True), spread)
+    assert len(threads) == 1
     with pytest.raises(wb.KernelFault) as raised:
         mixed(2000, bad=30, check=False)
     assert raised.value.block == (30, 0, 0)
@@ -233,14 +235,14 @@ def ctrl_c():
 @pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize("check", [True, False])
 def test_ctrl_c_interrupts_a_launch(check, threads, monkeypatch):
-    expected, before, run, calls = mixed(10), set(threading.enumerate()), executor.run, iter(range(10**9))
+    expected, before, run, calls = mixed(10), set(threading.enumerate()), worker.run, iter(range(10**9))
 
     def run_and_interrupt(*args):
         if next(calls) == 20:
             _thread.interrupt_main()
         return run(*args)
 
-    monkeypatch.setattr(executor, "run", run_and_interrupt)
+    monkeypatch.setattr(worker, "run", run_and_interrupt)
     with pytest.raises(KeyboardInterrupt):
         mixed(2**31 - 1, check=check)
     for thread in set(threading.enumerate()) - before:

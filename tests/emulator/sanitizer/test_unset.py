@@ -1,4 +1,4 @@
-"""Variables that nothing has set: faults where they reach memory, an address or a branch, and none where a kernel just carries them."""
+"""Variables that nothing has set: faults where they are used, and none where a kernel just carries them."""
 
 import numpy as np
 import pytest

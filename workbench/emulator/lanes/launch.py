@@ -87,7 +87,8 @@ def launch_spec(
         return Observations()
     if watch.stepper:  # the debugger runs the launch in its own thread, so the trace function ends with it
         sys.settrace(functools.partial(follow_lines, watch.stepper))
-    return observe(run, watch, Agents(geometry, count, order), regions, sites.lines.__getitem__, SPEC, _EAGER_BYTES)
+    agents = Agents(geometry, count, order)
+    return observe(lambda team: run(team.leader), watch, agents, regions, sites.lines.__getitem__, SPEC, _EAGER_BYTES)
 
 
 def _in_chunks(count: int, size: int, seed: int) -> Iterator[Sequence[int]]:

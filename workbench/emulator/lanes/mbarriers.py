@@ -12,14 +12,14 @@ from workbench.emulator.lanes.state import Chunk, Flow, current_flow
 from workbench.emulator.lanes.value import Operand, as_value
 from workbench.emulator.lanes.watcher import lane_masks
 from workbench.emulator.machine import mbarriers
-from workbench.emulator.machine.boxes import Copy
+from workbench.emulator.machine.boxes import Load
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.batches import bulk_copy
 
 
 class _Started(NamedTuple):
     lane: int  # in the chunk
-    copy: Copy
+    copy: Load
     site: int
 
 
@@ -59,7 +59,7 @@ class MBarrier:
         self._barriers.wait_while(flow, waiting, "this mbarrier's phase never ends. Check its arrivals and its bytes.")
         self._meet(flow, m.PASS, "wait")
 
-    def start_copies(self, flow: Flow, copies: Mapping[int, Copy]) -> None:
+    def start_copies(self, flow: Flow, copies: Mapping[int, Load]) -> None:
         """Starts bulk copies that signal this mbarrier. Their keys are the lanes that issue them."""
         site = self._chunk.watcher.site() if self._chunk.watcher else 0
         for lane, copy in copies.items():

@@ -18,8 +18,7 @@ from workbench.emulator.lanes.mbarriers import MBarrier
 from workbench.emulator.lanes.promotion import lane_type
 from workbench.emulator.lanes.state import Flow, current_flow, union
 from workbench.emulator.lanes.value import Operand, Value, as_value, derived
-from workbench.emulator.machine.addresses import host_bytes
-from workbench.emulator.machine.boxes import plain_copy
+from workbench.emulator.machine.boxes import Load
 from workbench.emulator.machine.memory import Region, gather, read_modify_write, scatter
 from workbench.emulator.sanitizer.events import state as m
 
@@ -152,7 +151,7 @@ class Pointer:
         targets, _ = self._locate(flow, "copy to", index, VECTOR_BYTES // size, write=True, length=length)
         sources, _ = source._locate(flow, "copy of", source_index, VECTOR_BYTES // size, length=length)
         ends = {lane: (int(targets[lane]), int(sources[lane])) for lane in np.flatnonzero(targets).tolist()}
-        copies = {lane: plain_copy(host_bytes(to, length), host_bytes(at, length)) for lane, (to, at) in ends.items()}
+        copies = {lane: Load.of_bytes(to, at, length) for lane, (to, at) in ends.items()}
         barrier.start_copies(flow, copies)
 
     def tiles(self, flow: Flow, index: Index, length: int) -> tuple[NDArray, NDArray]:

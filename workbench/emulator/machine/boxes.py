@@ -1,121 +1,219 @@
 """What bulk copies and tensor (TMA) copies do.
 
-A tensor copy moves a box of a tensor, clipped at the tensor's edges, to or from a swizzled tile in shared memory.
+A tensor copy moves a *box* of a tensor, clipped at the tensor's edges, to or from a swizzled *tile* in shared memory.
+A plain bulk copy is a box of one row. Both move 16-byte *pieces*.
 """
 
-import functools
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy import float32 as f32
+from numpy import uint8 as u8
+from numpy import uint32 as u32
 
-from workbench.core.dtypes import NDArray, bits_type
-from workbench.core.tensor_maps import DESCRIPTOR, ELEMENT_TYPES, TF32, swizzled
-from workbench.emulator.arithmetic.conversions import as_tf32
+from workbench.core.dtypes import NDArray
+from workbench.core.tensor_maps import DESCRIPTOR, ELEMENT_TYPES, MAX_BOX, TF32, swizzled
+from workbench.emulator.arithmetic.conversions import between_floats
+from workbench.emulator.arithmetic.floats import PLAIN
+from workbench.emulator.arithmetic.formats import FORMATS
+from workbench.emulator.intrinsics import address_of, at, call, record
+from workbench.emulator.native import fields, i64, inline, native, outlined
 
-PIECE = np.dtype("V16")
+MAX_AXES, MAX_BOX_BYTES = 5, 2**18
+# The records of its axes follow a box, innermost first.
+BOX = fields(
+    *("axes", "elemtype", "itemsize", "size"),
+    *("row", "pitch", "swizzle"),  # the bytes of a row; of a row in the tile; and of the swizzle's span, or 0
+    "fill",  # the 16 bits that a load repeats outside the tensor
+    *("tensor", "reach"),  # the address of its first element inside the tensor, and the bytes from there to its last
+    *("tile", "phase", "span"),  # the tile's host address, its shared address modulo 1,024, and the bytes that it spans
+    "loads",  # whether the tile is the destination
+)
+# Of the box's `extent` elements along an axis, `count` lie inside the tensor, from the one at `first` on.
+AXIS = fields("corner", "extent", "first", "count", "stride")
+_AXIS_BYTES, _AXES_AT = AXIS.itemsize, BOX.itemsize
+BOX_BYTES = BOX.itemsize + MAX_AXES * AXIS.itemsize
 
-Combine = Callable[[NDArray, NDArray], None]  # writes, or reduces, the second array into the first
+# What may be wrong with a box.
+NO_MAP, UNMODELLED, MISALIGNED, NEGATIVE_CORNER, TOO_LARGE = range(1, 6)
 
-
-class Copy(NamedTuple):
-    """A copy that has been checked but not yet carried out."""
-
-    carry_out: Callable[[], None]
-    size: int
-    # For the monitor: the host addresses of the targets and sources of its pieces, and the size of a piece.
-    pieces: Callable[[], tuple[NDArray, NDArray, int]]
-
-
-def plain_copy(target: NDArray, source: NDArray, combine: Combine = np.copyto) -> Copy:
-    """A copy between two arrays of bytes."""
-
-    def pieces() -> tuple[NDArray, NDArray, int]:
-        offsets = np.arange(0, target.size, PIECE.itemsize)
-        return target.ctypes.data + offsets, source.ctypes.data + offsets, PIECE.itemsize
-
-    return Copy(lambda: combine(target, source), target.size, pieces)
-
-
-@functools.lru_cache(256)
-def decoded(descriptor: bytes) -> dict[str, Any]:
-    """A tensor map's fields as plain numbers and lists, which are far quicker to read than NumPy's."""
-    fields = np.frombuffer(descriptor, DESCRIPTOR)[0]
-    plain = {name: fields[name].tolist() for name in DESCRIPTOR.names or ()}
-    return plain | {"swizzle": 16 << plain["swizzle_mode"] if 0 < plain["swizzle_mode"] < 4 else 0}
-
-
-class Box:
-    """The part of a tensor that a copy covers.
-
-    `corner` has the innermost axis first, as PTX does, and the attributes have the slowest axis first. `memory(address,
-    reach, itemsize)` must return the tensor's bytes from the box's first element to its last.
-    """
-
-    def __init__(self, fields: Any, corner: Sequence[int], memory: Callable[[int, int, int], NDArray]) -> None:
-        axes, self._fields = len(corner), fields
-        box, extents = fields["box_dim"][:axes], fields["global_dim"][:axes]
-        self.dtype = ELEMENT_TYPES[fields["elemtype"]]
-        size = self.dtype.itemsize
-        self.shape, self.size = box[::-1], math.prod(box) * size
-        starts = [max(at, 0) for at in corner]
-        counts = [
-            max(min(at + n, extent) - start, 0)
-            for at, n, extent, start in zip(corner, box, extents, starts, strict=True)
-        ]
-        strides = [size, *fields["global_stride"][: axes - 1]]
-        if min(counts):
-            address = fields["global_address"] + sum(a * b for a, b in zip(starts, strides, strict=True))
-            reach = size + sum((n - 1) * stride for n, stride in zip(counts, strides, strict=True))
-            bytes_ = memory(address, reach, size)
-            self._elements: NDArray = np.ndarray(counts[::-1], bits_type(self.dtype), bytes_, 0, strides[::-1])
-        else:
-            self._elements, starts = np.empty(counts[::-1], bits_type(self.dtype)), list(corner)
-        self._inside = tuple(
-            slice(start - at, start - at + n) for at, start, n in zip(corner, starts, counts, strict=True)
-        )[::-1]
-
-    def places(self, address: int) -> tuple[NDArray, int]:
-        """For a tile at this shared address, returns the index of each 16-byte piece, and the bytes that they span."""
-        row = self.shape[-1] * self.dtype.itemsize
-        # The longest swizzle repeats every 1,024 bytes.
-        return _places(address % 1024, self.size, row, self._fields["swizzle"])
-
-    def copy(self, tile: NDArray, places: NDArray, *, loads: bool, combine: Combine = np.copyto) -> Copy:
-        """The copy between this box and `tile`, which holds the bytes that `places` span."""
-        pieces, elements, fields = tile.view(PIECE), self._elements, self._fields
-
-        def load() -> None:
-            box = np.empty(self.shape, elements.dtype)
-            if elements.size < box.size:
-                box.fill(int("7FF7" * (box.itemsize // 2) or "0", 16) if fields["fill_mode"] else 0)
-            box[self._inside] = as_tf32(elements) if fields["elemtype"] == TF32 else elements
-            pieces[places] = box.reshape(-1).view(PIECE)
-
-        def store() -> None:
-            combine(elements, pieces[places].view(elements.dtype).reshape(self.shape)[self._inside])
-
-        def addresses() -> tuple[NDArray, NDArray, int]:
-            in_tensor, width = self._addresses()
-            in_tile = (pieces.ctypes.data + 16 * places[:, None] + np.arange(0, 16, width)).ravel()
-            return (in_tile, in_tensor, width) if loads else (in_tensor, in_tile * (in_tensor != 0), width)
-
-        return Copy(load if loads else store, self.size, addresses)
-
-    def _addresses(self) -> tuple[NDArray, int]:
-        """Returns the host address of each piece of the box, or 0 outside the tensor, and the size of a piece."""
-        elements, size = self._elements, self.dtype.itemsize
-        step = 1 if elements.shape[-1] * size % 16 else 16 // size
-        offsets = np.ix_(*(np.arange(n) * stride for n, stride in zip(elements.shape, elements.strides, strict=True)))
-        addresses = np.zeros(self.shape, np.int64)
-        addresses[self._inside] = sum(offsets, np.int64(elements.ctypes.data))
-        return addresses[..., ::step].flatten(), step * size
+_STRIDES, _EXTENTS, _BOX, _STEPS = (
+    dict(DESCRIPTOR.fields or ())[name][1] for name in ("global_stride", "global_dim", "box_dim", "element_stride")
+)
+_ITEMSIZES = tuple(dtype.itemsize for dtype in ELEMENT_TYPES)
+_NAN = 0x7FF7
+_swizzled, _to_tf32 = inline(swizzled), between_floats(FORMATS["tf32"], FORMATS["f32"], PLAIN).function
 
 
-@functools.lru_cache(256)
-def _places(address: int, size: int, row: int, swizzle: int) -> tuple[NDArray, int]:
-    line, within = np.divmod(np.arange(0, size, 16), row)
-    pitch = swizzle or row  # A short row still takes the swizzle's whole span.
-    places = swizzled(address + line * pitch + within, swizzle) - address >> 4
-    return places, 16 * int(places.max() + 1)
+@inline
+def axis_of(box: Any, number: int) -> Any:
+    return record(address_of(box) + _AXES_AT + number * _AXIS_BYTES, AXIS)
+
+
+@inline
+def make_plain(box: Any, size: int) -> None:
+    box.axes, box.elemtype, box.itemsize, box.swizzle = 1, 0, 1, 0
+    box.size = box.row = box.pitch = box.reach = axis_of(box, 0).count = size
+    axis_of(box, 0).first = 0
+
+
+@inline
+def clip(box: Any, tensor_map: int) -> Any:
+    """Fills in a box that has its `axes`, their corners and `loads`. Returns what is wrong with it, or 0."""
+    said = record(tensor_map, DESCRIPTOR)
+    if said.rank != box.axes - 1 or said.elemtype >= len(_ITEMSIZES):
+        return NO_MAP
+    box.elemtype, box.tensor = said.elemtype, said.global_address
+    box.itemsize = box.size = box.reach = _ITEMSIZES[said.elemtype]
+    skips = is_negative = is_empty = False
+    for number in range(box.axes):
+        axis, extent = axis_of(box, number), i64(at(tensor_map + _EXTENTS, u32)[number])
+        axis.extent = at(tensor_map + _BOX, u32)[number]
+        axis.stride = at(tensor_map + _STRIDES, i64)[number - 1] if number else box.itemsize
+        if not 0 < axis.extent <= MAX_BOX or axis.stride >> 40:
+            return NO_MAP
+        start = max(axis.corner, 0)
+        axis.first, axis.count = start - axis.corner, max(min(axis.corner + axis.extent, extent) - start, 0)
+        box.size *= axis.extent
+        box.tensor += start * axis.stride
+        box.reach += (axis.count - 1) * axis.stride
+        skips |= at(tensor_map + _STEPS, u32)[number] > 1
+        is_negative, is_empty = is_negative | (axis.corner < 0), is_empty | (axis.count == 0)
+    box.row, box.swizzle = (
+        axis_of(box, 0).extent * box.itemsize,
+        16 << said.swizzle_mode if 0 < said.swizzle_mode < 4 else 0,
+    )
+    box.pitch = box.swizzle or box.row  # A short row still takes the swizzle's whole span.
+    box.fill, box.reach = _NAN if said.fill_mode and box.itemsize > 1 else 0, 0 if is_empty else box.reach
+    if said.interleave_layout or skips or box.row > box.pitch:
+        return UNMODELLED
+    if axis_of(box, 0).corner * box.itemsize % 16 or box.row % 16:
+        return MISALIGNED
+    return NEGATIVE_CORNER if is_negative and not box.loads else TOO_LARGE if box.size > MAX_BOX_BYTES else 0
+
+
+@inline
+def _in_tile(box: Any, row: int, byte: int) -> Any:
+    return _swizzled(box.phase + row * box.pitch + (byte & -16), box.swizzle) - box.phase + (byte & 15)
+
+
+@inline
+def place(box: Any, shared_address: int) -> None:
+    """Works out the span of a tile at this address. The longest swizzle repeats every 1,024 bytes."""
+    box.phase, box.span = shared_address & 1023, 0
+    for offset in range(max(box.size - 128, 0), box.size, 16):
+        box.span = max(box.span, _in_tile(box, offset // box.row, offset % box.row) + 16)
+
+
+@inline
+def _row_in_tensor(box: Any, row: int) -> Any:
+    """Returns where a row of the box starts in the tensor, and the range of its bytes that are inside."""
+    inner = axis_of(box, 0)
+    first = inner.first * box.itemsize
+    address, is_inside = box.tensor - first, box.reach != 0
+    for number in range(1, box.axes):
+        axis = axis_of(box, number)
+        row, index = divmod(row, axis.extent) if number + 1 < box.axes else (0, row)
+        address += (index - axis.first) * axis.stride
+        is_inside &= 0 <= index - axis.first < axis.count
+    return address, first, first + (inner.count * box.itemsize if is_inside else 0)
+
+
+@outlined
+def _round_to_tf32(piece: int) -> None:
+    for element in range(4):
+        at(piece, f32)[element] = _to_tf32(at(piece, f32)[element])
+
+
+@outlined
+def carry_out(box: Any, reducer: int) -> None:
+    """`reducer` is 0, or a callback that takes a target, a source and a size, and reduces one into the other."""
+    for row in range(box.size // box.row if box.size else 0):
+        start, first, stop = _row_in_tensor(box, row)
+        for byte in range(0, box.row, 16):
+            tile, inside = box.tile + _in_tile(box, row, byte), min(stop - byte, 16) if first <= byte < stop else 0
+            to, source = (tile, start + byte) if box.loads else (start + byte, tile)
+            if reducer:
+                call(reducer, (to, source, inside))
+            elif inside == 16:
+                at(to, i64)[0], at(to, i64)[1] = at(source, i64)[0], at(source, i64)[1]
+            else:
+                for offset in range(16 if box.loads else inside):
+                    at(to, u8)[offset] = at(source, u8)[offset] if offset < inside else box.fill >> 8 * (offset & 1)
+            if box.elemtype == TF32 and box.loads and inside:
+                _round_to_tf32(to)
+
+
+@inline
+def piece_width(box: Any) -> Any:
+    """The size of the pieces that the monitor is told of. They are single elements if the tensor's edge cuts one."""
+    return box.itemsize if axis_of(box, 0).count * box.itemsize % 16 else 16
+
+
+@outlined
+def list_pieces(box: Any, first: int, count: int, targets: Any, sources: Any) -> None:
+    """Gives the host addresses of `count` pieces, with 0 for what is outside the tensor."""
+    width = piece_width(box)
+    row, byte = divmod(first * width, box.row)
+    start, inside, stop = _row_in_tensor(box, row)
+    for piece in range(count):
+        if byte == box.row:
+            row, byte = row + 1, 0
+            start, inside, stop = _row_in_tensor(box, row)
+        tile, tensor = box.tile + _in_tile(box, row, byte), start + byte if inside <= byte < stop else 0
+        targets[piece], sources[piece] = (tile, tensor) if box.loads else (tensor, tile if tensor else 0)
+        byte += width
+
+
+# The rest is for spec kernels, which only load.
+
+
+@native
+def _describe(address: int, tensor_map: int, corner: NDArray, size: int, shared_address: int) -> int:
+    box = record(address, BOX)
+    box.axes, box.loads = len(corner), 1
+    for number in range(len(corner)):
+        axis_of(box, number).corner = corner[number]
+    if tensor_map:
+        clip(box, tensor_map)
+    else:
+        make_plain(box, size)
+    place(box, shared_address)
+    return int(piece_width(box))
+
+
+@native
+def _carry_out(address: int) -> None:
+    carry_out(record(address, BOX), i64(0))
+
+
+@native
+def _list_pieces(address: int, ends: NDArray) -> None:
+    targets, sources = at(i64(ends[0].ctypes.data), i64), at(i64(ends[1].ctypes.data), i64)
+    list_pieces(record(address, BOX), i64(0), ends.shape[1], targets, sources)
+
+
+class Load:
+    """A bulk copy to shared memory. Check the `span` bytes of its destination before it is carried out."""
+
+    def __init__(self, target: int, shared_address: int, tensor_map: int, corner: Sequence[int], size: int = 0) -> None:
+        """`tensor_map` points to a map of a tensor at a host address. `corner` has the innermost axis first."""
+        self._bytes = np.zeros(BOX_BYTES, np.uint8)
+        self._address, self._box = self._bytes.ctypes.data, self._bytes[:_AXES_AT].view(BOX)[0]
+        self._width = _describe(self._address, tensor_map, np.array(corner, np.int64), size, shared_address)
+        self._box["tile"], self.size, self.span = target, int(self._box["size"]), int(self._box["span"])
+
+    @staticmethod
+    def of_bytes(target: int, source: int, size: int) -> "Load":
+        load = Load(target, 0, 0, (), size)
+        load._box["tensor"] = source
+        return load
+
+    def carry_out(self) -> None:
+        _carry_out(self._address)
+
+    def pieces(self) -> tuple[NDArray, NDArray, int]:
+        """For the monitor: the host addresses of the targets and sources of its pieces, and the size of a piece."""
+        _list_pieces(self._address, ends := np.empty((2, self.size // self._width), np.int64))
+        return ends[0], ends[1], self._width

@@ -41,6 +41,7 @@ class Region:
     view: NDArray | None = None  # its strides, if it has gaps between its elements: see `in_view`
     unwritten: UnwrittenView | None = None  # for an argument that has undefined bytes
     is_out: bool = False  # It is a `wb.Out` of this launch, so all of it starts undefined.
+    may_be_written: bool = False  # a guess from the PTX, which saves the sanitizer from starting again
     written: bool = False  # A kernel has stored to it.
     untyped: bool = False  # Its layout is in bytes, since the type of its elements is not known.
     unnamed: bool = False  # Its name is a stand-in.

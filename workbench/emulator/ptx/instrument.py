@@ -24,6 +24,7 @@ from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.effects import Action, Role
 from workbench.emulator.ptx.vm.handlers import Handler
 from workbench.emulator.ptx.watchers import accesses, ordering, registers, rules, tensor_cores
+from workbench.emulator.ptx.watchers.bulk import bulk_watcher
 from workbench.emulator.sanitizer.events import state as m
 
 # Operations that only pick and move bits. The number says how many of their first operands supply the bits.
@@ -60,6 +61,7 @@ class Instrumenter:
         ops = [op for op in code if isinstance(op, MicroOp)]
         self._barriers = {id(op.instruction) for op in ops if op.effects.action in _BARRIERS}
         has_wgmmas = any(op.effects.action == "wgmma" for op in ops)
+        self._has_bulk = "bulk" in builder.features
         self._has_visits = "peers" in builder.features or any(op.effects.completion == "mbarrier" for op in ops)
         self._exits_matter = bool(self._barriers) or "seats" in builder.features or self._has_visits or has_wgmmas
         self._bounds = bounds_of_accesses(self._entry) if variant.check else {}
@@ -324,13 +326,18 @@ class Instrumenter:
         yield op
         yield self._watcher(accesses.watch_issued_copies())
 
+    def _on_bulk_copy(self, op: MicroOp) -> Iterable[MicroOp]:
+        op.operands = op.operands._replace(watcher=bulk_watcher().address, site=self._site)
+        return [op]
+
     def _on_commit(self, op: MicroOp) -> Iterator[MicroOp]:
         yield op
         if op.effects.completion == "wgmma group":
             yield from self._checker(ordering.tell, event=m.COMMIT_GROUP, argument=0)
 
     def _on_wait(self, op: MicroOp) -> Iterable[MicroOp]:
-        if op.effects.pipe == "tma":  # A bulk copy reports its own end.
+        if op.effects.pipe == "tma":
+            op.operands = op.operands._replace(watcher=bulk_watcher().address if self._has_bulk else 0)
             return [op]
         completion, groups_left = op.effects.completion, op.operands.groups_left
         if completion == "wgmma group":

@@ -62,7 +62,7 @@ class MicroOp:
         for value, role, is_table in zip(self.operands, declared.roles, declared.tables, strict=True):
             if role in roles:
                 found += _registers_under(value) if isinstance(value, np.ndarray) else value if is_table else [value]
-        return found
+        return [value for value in found if value is not NO_REGISTER]
 
     @property
     def reads(self) -> list[Slot]:

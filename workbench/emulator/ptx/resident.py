@@ -4,7 +4,7 @@ In a launch without clusters, each block is a cluster of its own.
 """
 
 import collections
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -21,15 +21,11 @@ from workbench.emulator.ptx.source import SourceMap
 from workbench.emulator.ptx.special import SPECIAL_REGISTERS, ThreadPlace
 from workbench.emulator.ptx.variables import SharedArray
 from workbench.emulator.ptx.vm import state as s
+from workbench.emulator.ptx.vm.bulk import RECORD_BYTES
 from workbench.emulator.sanitizer.events.state import LANE_BYTES
 from workbench.emulator.sanitizer.monitor import Monitor
 
 MAX_RESIDENT_BYTES = 2**31  # for one cluster
-
-
-class Pending(Protocol):
-    def __call__(self, *, source_only: bool = False) -> None:
-        """Carries out a bulk copy. After `source_only`, a second call lets the kernel rely on its writes."""
 
 
 def _aligned(shape: tuple[int, ...]) -> NDArray:
@@ -64,7 +60,11 @@ class Resident:
         shared_end = max(array.start + array.size if array.size else 0 for array in self.shared_arrays)
         self.shared = _aligned((blocks, round_up(max(shared_end, s.RESERVED_SHARED), 64)))
         self.local = _aligned((count, WARP_SIZE * program.local_bytes))
-        self.queues = list(np.zeros((count, s.MAX_COPIES * ("copies" in program.features)), s.COPY))
+        has_bulk = "bulk" in program.features
+        self._queues = np.empty(
+            (count, s.QUEUE_LENGTH if has_bulk else s.MAX_COPIES * ("copies" in program.features)), s.COPY
+        )
+        self._bulk = np.empty((s.MAX_BULK + 1) * RECORD_BYTES * has_bulk, np.uint8)  # with one spare record
         self._barriers = np.zeros((blocks, s.BARRIERS), s.BARRIER)
         self._pages = self._page_table()
         self.warps, self.blocks = np.zeros(count, s.WARP), np.zeros(blocks, s.BLOCK)
@@ -85,10 +85,6 @@ class Resident:
                 self.lanes(slot, dtype)[...] = np.asarray(self._value(fixed)).astype(dtype)
         self.registers[:, program.shadow or program.register_bytes :] = 0
         self._fresh_registers = self.registers.copy()
-        # These functions carry out the bulk copies that signal an mbarrier, and those in each warp's queue.
-        self.when_idle = collections.deque[Pending]()
-        self.bulk_copies = collections.defaultdict[int, dict[int, Pending]](dict)
-        self.maps_in_use = collections.Counter[tuple[int, int, int]]()  # by warp, lane and the map's host address
 
     def lanes(self, slot: int, dtype: DType) -> NDArray:
         """A view of one register, with a row for each warp."""
@@ -117,7 +113,7 @@ class Resident:
         warps, blocks, cluster, program = self.warps, self.blocks, self.cluster, self.program
         warps["rank"], warps["index"] = np.divmod(np.arange(len(warps)), self.warps_per_block)
         warps["registers"], warps["local"] = _addresses(self.registers), _addresses(self.local)
-        warps["copies"] = [queue.ctypes.data for queue in self.queues]
+        warps["copies"], cluster["bulk"] = _addresses(self._queues), self._bulk.ctypes.data
         warps["block"], warps["cluster"] = _addresses(blocks)[warps["rank"]], self.address
         warps["pages"], warps["local_size"] = self._pages.ctypes.data, program.local_bytes
         blocks["warps"], blocks["barriers"] = self.warp_addresses[:: self.warps_per_block], _addresses(self._barriers)
@@ -175,14 +171,6 @@ class Resident:
             monitor.areas.add(local, local_marks)
             self.warps["local_marks"] = _addresses(self._marks[1]) if check else 0
         monitor.areas.publish()
-
-    def drain(self) -> None:
-        """Carries out the bulk copies that are left when a cluster ends."""
-        while self.when_idle:
-            self.when_idle.popleft()()
-        while self.bulk_copies:
-            for finish in self.bulk_copies.popitem()[1].values():
-                finish()
 
     def block_index(self, rank: int) -> tuple[int, int, int]:
         x, y, z = self.registers[rank * self.warps_per_block, s.BLOCK_INDEX :].view(np.uint32)[:96:32].tolist()

@@ -55,9 +55,9 @@ class ProgramBuilder:
     shared: dict[Variable, None] = field(default_factory=dict)
     return_sites: list[CodeLabel] = field(default_factory=list)
     address_taken: set[ParsedFunction] = field(default_factory=set)
-    # What the launch must provide: a queue for `cp.async` ("copies"), one host thread because blocks may communicate
-    # ("ordered"), the reserved shared memory ("reserved"), and the GPU's occupancy ("seats"). With "peers", the kernel
-    # makes addresses in other blocks.
+    # What the launch must provide: queues for `cp.async` ("copies") and for bulk copies ("bulk"), one host thread
+    # because blocks may communicate ("ordered"), the reserved shared memory ("reserved"), and the GPU's occupancy
+    # ("seats"). With "peers", the kernel makes addresses in other blocks.
     features: set[str] = field(default_factory=set)
     reads: list[Named] = field(default_factory=list)
     results: list[Named] = field(default_factory=list)

@@ -9,19 +9,19 @@ import numpy as np
 from workbench.core.dtypes import DType, NDArray
 from workbench.core.errors import FaultKind, KernelFault, Unavailable
 from workbench.core.targets import WARP_SIZE
+from workbench.emulator.machine import boxes
 from workbench.emulator.machine.addresses import LOCAL, NUMBER_SHIFT, SHARED, host_bytes
-from workbench.emulator.machine.boxes import Copy, plain_copy
 from workbench.emulator.machine.faults import kernel_fault
-from workbench.emulator.machine.mbarriers import complete_bytes, phase_of
 from workbench.emulator.ptx.micro_ops import MicroOp
-from workbench.emulator.ptx.resident import Pending, Resident
+from workbench.emulator.ptx.resident import Resident
 from workbench.emulator.ptx.source import SourceMap
 from workbench.emulator.ptx.space import AddressSpace, describe_unmapped
 from workbench.emulator.ptx.syntax import Instruction, as_signed
+from workbench.emulator.ptx.vm import bulk
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.memory import locate_for_python
 from workbench.emulator.sanitizer.events import state as m
-from workbench.emulator.sanitizer.events.batches import bulk_copy, one_event
+from workbench.emulator.sanitizer.events.batches import one_event
 from workbench.emulator.sanitizer.monitor import Monitor
 from workbench.emulator.sanitizer.watch import Lines
 
@@ -81,114 +81,12 @@ class StoppedWarp:
             sys.stdout.write(text)
             context.printed = context.prints
 
-    def memory(
-        self, lane: int, address: int, size: int, alignment: int, space: int, *, write: bool = False, ends_only: int = 0
-    ) -> NDArray:
-        """Checks an access, and returns its bytes on the host.
-
-        With `ends_only`, only that many bytes at each end are checked. They must be in the same array, and gaps between
-        them do not count.
-        """
-        if not size:
-            return np.empty(0, np.uint8)
-        warp, signed = int(self._resident.warp_addresses[self._index]), as_signed(address)
-        last = signed + size - ends_only
-        host = locate_for_python(warp, lane, signed, ends_only or size, alignment, space, write)
-        if host and ends_only and self._context.space.nearest(last) is not self._context.space.nearest(signed):
-            raise self.fault("out_of_bounds", f"an access spans {size:,} bytes, far more than its array.", lane)
-        if not host or (ends_only and not locate_for_python(warp, lane, last, ends_only, 1, space, write)):
+    def memory(self, lane: int, address: int, size: int, alignment: int, space: int) -> NDArray:
+        """Checks a load, and returns its bytes on the host."""
+        warp = int(self._resident.warp_addresses[self._index])
+        if not (host := locate_for_python(warp, lane, as_signed(address), size, alignment, space, False)):
             raise self.reported_fault()
-        if write:
-            self._resident.cluster["progress"] = 1
         return host_bytes(host, size)
-
-    def start_bulk_copy(self, lane: int, copy: Copy, mbarrier: NDArray | None, tensor_map: NDArray | None) -> None:
-        """Queues a copy, and tells the monitor of its start and later of its end.
-
-        `tensor_map` holds the bytes of the copy's map, if the kernel can change them.
-        """
-        resident, effects, monitor = self._resident, self.micro_op.effects, self._context.monitor
-        pieces, tensor_map = monitor and copy.pieces(), tensor_map if monitor else None
-        how, is_stored = m.ASYNC_PROXY | (m.STRONG | m.ATOMIC) * bool(effects.operation), False
-        by_signal = m.BY_SIGNAL * (mbarrier is not None)
-
-        def finish(*, source_only: bool = False) -> None:
-            nonlocal is_stored
-            if pieces and is_stored:
-                return self._tell_copy(lane, pieces, how | m.SETTLES)
-            if pieces:
-                self._tell_mbarrier(m.SIGNAL, mbarrier)
-                self._tell_copy(lane, pieces, how | m.COMPLETES | by_signal | m.LINGERS * source_only)
-                self._count_map_users(lane, tensor_map, -1, m.COMPLETES | by_signal)
-            copy.carry_out()
-            is_stored = True
-            if mbarrier is not None and not complete_bytes(mbarrier.ctypes.data, copy.size):
-                what = "this copy's mbarrier is not initialised, or counts too many bytes."
-                raise self.fault("uninitialized", what, lane)
-
-        if pieces:
-            self._count_map_users(lane, tensor_map, 1, m.PENDING)
-            self._tell_copy(lane, pieces, how | m.PENDING)
-            # Whoever waits for the copy is also ordered after what came before it.
-            self._tell_mbarrier(m.ARRIVE, mbarrier, 1 << lane, self.micro_op.site << 8)
-        resident.cluster["pending"] = 1
-        if mbarrier is None:
-            return self._join_bulk_group(lane, finish)
-        resident.when_idle.append(finish)
-        if tensor_map is not None:
-            self._join_for_map(lane, tensor_map)
-
-    def _join_for_map(self, lane: int, tensor_map: NDArray) -> None:
-        """A copy that signals an mbarrier joins a bulk group too, but only with the read of its tensor map."""
-        queue, is_read = self._queue, False
-
-        def finish(*, source_only: bool = False) -> None:
-            nonlocal is_read
-            if not is_read:
-                self._tell_map(lane, tensor_map, m.COMPLETES)
-            is_read = True
-
-        if not (
-            queue["source"][(queue["owner"] == WARP_SIZE + lane) & (queue["group"] == 0)] == tensor_map.ctypes.data
-        ).any():
-            self._join_bulk_group(lane, finish, tensor_map.ctypes.data)
-
-    @property
-    def _queue(self) -> NDArray:
-        queue: NDArray = self._resident.queues[self._index][: self._warp["copy_count"]]
-        return queue
-
-    def _join_bulk_group(self, lane: int, finish: Pending, source: int = 0) -> None:
-        resident = self._resident
-        queue, count = resident.queues[self._index], int(self._warp["copy_count"])
-        if count + WARP_SIZE >= len(queue):  # A `cp.async` cannot grow the queue, so leave room for one.
-            queue = resident.queues[self._index] = np.resize(queue, 2 * (count + WARP_SIZE))
-            self._warp["copies"] = queue.ctypes.data
-        # Keys sort by lane and then by time, and lie above the host addresses of the queue's other copies.
-        key = WARP_SIZE + lane << 57 | int(resident.cluster["steps"])
-        queue[count], resident.bulk_copies[self._index][key] = (key, WARP_SIZE + lane, 0, source, 0, 0, 0), finish
-        self._warp["copy_count"] = count + 1
-
-    def finish_bulk_copies(self) -> None:
-        """Carries out the copies that a wait has just taken out of the queue."""
-        copies = self._resident.bulk_copies[self._index]
-        for key in sorted(copies.keys() - self._queue["to"].tolist()):
-            copies.pop(key)()
-
-    def read_bulk_sources(self, groups_left: int) -> None:
-        """Runs `wait_group.read` under a monitor. The copies stay in the queue, with `present` set, for a full wait."""
-        queue, owners = self._queue, sum(1 << lane for lane in self.lanes) << WARP_SIZE
-        covered = (np.uint64(owners) >> queue["owner"].astype(np.uint64) & 1 != 0) & (queue["group"] > groups_left)
-        due = covered & (queue["present"] == 0)
-        queue["present"][due] = 1
-        for key in sorted(queue["to"][due].tolist()):
-            self._resident.bulk_copies[self._index][key](source_only=True)
-
-    def write(self, lane: int, target: NDArray, source: NDArray) -> None:
-        """Copies bytes at once, and tells the monitor. They are not counted."""
-        if self._context.monitor:
-            self._tell_copy(lane, plain_copy(target, source).pieces(), m.UNSEEN)
-        target[...] = source
 
     # The monitor.
 
@@ -203,27 +101,6 @@ class StoppedWarp:
         if self._context.monitor:
             one_event(self._warp["watched"], what, a, b, c, d)
             self.review()
-
-    def _tell_mbarrier(self, what: int, mbarrier: NDArray | None, c: int = 0, d: int = 0) -> None:
-        if mbarrier is not None:
-            gate = m.mbarrier_gate(mbarrier.ctypes.data - self._resident.shared.ctypes.data)
-            self.tell(what, gate, phase_of(int(mbarrier.view(np.int64)[0])), c, d)
-
-    def _tell_copy(self, lane: int, pieces: tuple[NDArray, NDArray, int], how: int) -> None:
-        bulk_copy(self._warp["watched"], lane, *pieces, how, self.micro_op.site)
-        self.review()
-
-    def _tell_map(self, lane: int, tensor_map: NDArray, how: int) -> None:
-        _, sources, width = plain_copy(tensor_map, tensor_map).pieces()
-        self._tell_copy(lane, (0 * sources, sources, width), how | m.ASYNC_PROXY | m.TENSOR_MAP | m.UNSEEN)
-
-    def _count_map_users(self, lane: int, tensor_map: NDArray | None, change: int, how: int) -> None:
-        """The shadow memory has one record for all of a lane's copies with a map, so only the last to end is told."""
-        if tensor_map is not None:
-            in_use, key = self._resident.maps_in_use, (self._index, lane, tensor_map.ctypes.data)
-            in_use[key] += change
-            if change > 0 or not in_use[key]:
-                self._tell_map(lane, tensor_map, how)
 
     # Messages.
 
@@ -244,7 +121,18 @@ class StoppedWarp:
         fault, lane = int(self._warp["fault"]), int(self._warp["fault_lane"])
         if fault == s.BAD_ADDRESS:
             return self.fault(*self._bad_address(int(self._warp["fault_address"])), lane)
+        if fault == s.BAD_BOX:
+            return self._bad_box(int(self._warp["fault_address"]), int(self._warp["fault_width"]), lane)
         return self.fault(*_FAULTS[fault], lane)
+
+    def _bad_box(self, address: int, why: int, lane: int) -> KernelFault:
+        if why == boxes.UNMODELLED:
+            raise self.unmodelled("tensor maps that interleave, skip elements, or swizzle rows longer than the span")
+        box = host_bytes(address, boxes.BOX.itemsize).view(boxes.BOX)[0]
+        axes = host_bytes(address + boxes.BOX.itemsize, box["axes"] * boxes.AXIS.itemsize).view(boxes.AXIS)
+        kind, what = _BAD_BOXES[why]
+        said = {"box": box, "corner": axes["corner"].tolist(), "operation": self.micro_op.effects.operation}
+        return self.fault(kind, what.format(**said), lane)
 
     def _bad_address(self, address: int) -> tuple[FaultKind, str]:
         width = int(self._warp["fault_width"])
@@ -302,5 +190,26 @@ _FAULTS: dict[int, tuple[FaultKind, str]] = {
         "uninitialized",
         "this mbarrier is not initialised, or a count has left the range 0 to 2**20 - 1.",
     ),
+    s.BAD_SIGNAL: ("uninitialized", "this copy's mbarrier is not initialised, or counts too many bytes."),
     s.BAD_JUMP: ("out_of_bounds", "a jump or call goes to no label or function. Check the index or the pointer."),
+}
+_BAD_BOXES: dict[int, tuple[FaultKind, str]] = {
+    boxes.NO_MAP: ("trap", "this copy has {box[axes]} coordinates, but no tensor map of that rank."),
+    boxes.MISALIGNED: ("misaligned", "a box starts at {corner}, which is not a multiple of 16 bytes."),
+    boxes.NEGATIVE_CORNER: (
+        "out_of_bounds",
+        "this tensor store's box starts at {corner}, but only a load's may start below 0. Clamp the corner.",
+    ),
+    boxes.TOO_LARGE: ("out_of_bounds", "a box of {box[size]:,} bytes does not fit in shared memory."),
+    bulk.MAP_IN_LOCAL: (
+        "trap",
+        "this copy's tensor map is in local memory. Pass it as const __grid_constant__, and do not copy it.",
+    ),
+    bulk.MAP_IN_SHARED: (
+        "trap",
+        "this copy's tensor map is in shared memory. Copy it to global memory with tensormap.cp_fenceproxy.",
+    ),
+    bulk.ODD_SIZE: ("misaligned", "a bulk copy of {box[size]} bytes, which is not a multiple of 16."),
+    bulk.BEYOND_ARRAY: ("out_of_bounds", "an access spans {box[reach]:,} bytes, far more than its array."),
+    bulk.NO_REDUCTION: ("trap", "the GPU has no atomic {operation} on the elements of this copy."),
 }

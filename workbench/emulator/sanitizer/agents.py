@@ -35,6 +35,8 @@ class Agents:
         self.count = self.readers + blocks * m.SIGNALS_PER_BLOCK
         spare_bits = STAMP_BITS - TIME_SHIFT - (total * self.count).bit_length()  # after the agents' numbers
         self.time_bits = min(max(spare_bits, _TIME_BITS[0]), _TIME_BITS[-1])
+        self.fit_in_stamps = spare_bits >= _TIME_BITS[0]
+        self.most_blocks = ((1 << STAMP_BITS - TIME_SHIFT - _TIME_BITS[0]) - 1) // self.count * blocks
         self.pending_time = (1 << self.time_bits) - 1
 
     def columns(self, *, strict: bool) -> int:

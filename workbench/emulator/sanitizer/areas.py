@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from workbench.emulator.machine.unwritten import UnwrittenView
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.dispatch import drop
 from workbench.emulator.sanitizer.events.footprints import bitmap_bytes
-from workbench.emulator.sanitizer.events.races import WRITE
+from workbench.emulator.sanitizer.events.races import READS, WRITE
 from workbench.emulator.sanitizer.footprint import USES, Footprint, Overlap, Piece, gathered
 
 # An argument is cut into areas of this many bytes, and only those that a kernel touches get shadow memory.
@@ -33,6 +33,15 @@ def _padding(dtype: DType) -> NDArray:
     return unused
 
 
+def _stamped(area: Any, numbers: Sequence[int]) -> NDArray:
+    """For each byte of an area, whether it has a stamp in one of these layers of the shadow memory."""
+    size, shift, layers = int(area["stop"] - area["start"]), int(area["shift"]), int(area["layers"])
+    cells = np.zeros(ceil_div(size, 1 << shift), bool)
+    for layer in host_bytes(layers, 8 * (READS + 1)).view(np.int64)[list(numbers)].tolist() if layers else ():
+        cells |= host_bytes(layer, 8 * len(cells)).view(np.int64) != 0 if layer else False
+    return cells.repeat(1 << shift)[:size]
+
+
 class Areas:
     """The areas of one launch: their native records, and the arrays (regions) that they cover.
 
@@ -44,6 +53,8 @@ class Areas:
         self.regions: list[list[Region]] = [[]]  # By number. Number 0 stands for no area.
         self._numbers: dict[Hashable, int] = {}
         self._records: list[NDArray] = []
+        self._writable: list[NDArray] = []  # the records of the arguments that are not read-only
+        self.writable_bytes = 0
         self._tables: list[NDArray] = []  # that the records point to
         self._unwritten: list[tuple[UnwrittenView, NDArray]] = []  # with the records of their areas
         self._sorted: list[tuple[int, int]] = []  # each area's start, and the address of its record
@@ -52,8 +63,8 @@ class Areas:
     def add_arguments(self, regions: Iterable[Region], eager_bytes: float, written: Collection[int]) -> None:
         """Adds a launch's global arrays. Those that overlap are joined, then cut into areas of up to `_PIECE` bytes.
 
-        Reads are remembered from the start in arrays of up to `eager_bytes`, and in those whose numbers are in
-        `written`.
+        Reads are remembered from the start in arrays of up to `eager_bytes`, in those that the kernel may
+        write, and in those whose numbers are in `written`.
         """
         groups: list[list[Region]] = []
         # An array that starts before this address overlaps the last group.
@@ -69,9 +80,13 @@ class Areas:
             start, stop = first.address + first.start, max(region.address + region.stop for region in group)
             unwritten = next((region.unwritten for region in group if region.unwritten), None)
             writable = any(region.host.flags.writeable for region in group)
-            tracked = bool(unwritten) or (writable and (stop - start <= eager_bytes or number in written))
+            is_expected = number in written or any(region.may_be_written for region in group)
+            tracked = bool(unwritten) or (writable and (stop - start <= eager_bytes or is_expected))
             cuts = range(start - (first.offset + first.start) % _PIECE + _PIECE, stop, _PIECE)
             records = self._add(first, number, [start, *cuts], [*cuts, stop], tracked=tracked)
+            if writable:
+                self._writable.append(records)
+                self.writable_bytes += stop - start
             if unwritten:
                 marks = unwritten.marks
                 records["unwritten"], records["unwritten_count"] = marks.bits.ctypes.data, len(marks.span)
@@ -151,14 +166,28 @@ class Areas:
                 written.add(number)
         return written
 
+    def originals(self) -> list[tuple[int, NDArray]]:
+        """The start of each area that can be written, and a copy of what it held before the launch."""
+        areas = (area for records in self._writable for area in records[["start", "stop", "old"]].tolist())
+        return [(start, host_bytes(old or start, stop - start).copy()) for start, stop, old in areas]
+
+    def _written_beside(self, other: "Areas") -> Iterator[tuple[Any, Any]]:
+        """The records of the areas that have been written, each with the same area's in another thread's monitor."""
+        for ours, theirs in zip(self._writable, other._writable, strict=True):
+            yield from ((ours[index], theirs[index]) for index in ours["old"].nonzero()[0])
+
+    def wrote_unremembered_reads(self, other: "Areas") -> bool:
+        return any(theirs["was_read"] for _, theirs in self._written_beside(other))
+
+    def wrote_what_is_used_by(self, other: "Areas") -> bool:
+        pairs = (pair for pair in self._written_beside(other) if pair[1]["layers"])
+        return any((_stamped(ours, [WRITE]) & _stamped(theirs, [WRITE, READS])).any() for ours, theirs in pairs)
+
     def clear_written(self) -> None:
         """Tells later launches which of the undefined bytes this one has written."""
         for unwritten, records in self._unwritten:
-            for start, stop, shift, layers in records[["start", "stop", "shift", "layers"]].tolist():
-                # A cell has been written if it has a stamp in the WRITE layer of the shadow memory.
-                if layers and (writes := int(host_bytes(layers, 8 * (WRITE + 1)).view(np.int64)[WRITE])):
-                    cells = host_bytes(writes, 8 * ceil_div(stop - start, 1 << shift)).view(np.int64)
-                    unwritten.marks.clear(start + unwritten.shift, (cells != 0).repeat(1 << shift)[: stop - start])
+            for area in records[records["old"] != 0]:
+                unwritten.marks.clear(int(area["start"]) + unwritten.shift, _stamped(area, [WRITE]))
 
     def close(self) -> None:
         """Frees all shadow memory, and the rest of the monitor's heap."""

@@ -151,7 +151,7 @@ class Monitor:
         if state["halt"]:
             raise Unavailable(
                 f"the sanitizer follows up to 2**{self.agents.time_bits} barriers and fences of one warp in a grid of "
-                "this size, and some 2**23 blocks. Name fewer with blocks=, or pass check=False."
+                "this size. Name fewer blocks with blocks=, or pass check=False."
             )
         if state["traced"] > MAX_TRACE:
             raise Unavailable(

@@ -3,61 +3,78 @@
 import math
 from collections.abc import Callable, Iterable
 
-from workbench.core.errors import KernelFault, KernelWarning, warn
+from workbench.core.errors import KernelFault, KernelWarning, Unavailable, warn
 from workbench.emulator.machine.memory import Region
 from workbench.emulator.sanitizer.agents import Agents
 from workbench.emulator.sanitizer.cures import Words
 from workbench.emulator.sanitizer.monitor import Held, Monitor, RunAgain
+from workbench.emulator.sanitizer.team import Team
 from workbench.emulator.sanitizer.watch import Lines, Observations, Watch
 
 _MOST_PASSED_OVER = 3  # racing loads with unused values that are set aside in search of a race that matters
 
 
 def observe(
-    run: Callable[[Monitor], None],
+    run: Callable[[Team], None],
     watch: Watch,
     agents: Agents,
     regions: Iterable[Region],
     lines_of: Callable[[int], Lines],
     words: Words,
-    eager_bytes: int,
+    eager_bytes: float,
 ) -> Observations:
-    """Runs a launch under a monitor. In three cases its writes are undone, and it starts again.
+    """Runs a launch under a monitor. In four cases its writes are undone, and it starts again.
 
-    An argument of over `eager_bytes` has no shadow memory until it is written, which keeps the shadow memory in
-    proportion to what a kernel writes. It may have been read by then. Or a write races with an earlier load, whose
-    value must be followed from the start. Or a racing load's value is not used, and there are other races to report.
+    Reads of an argument of over `eager_bytes` are remembered only if it is expected to be written, which keeps the
+    shadow memory in proportion to what a kernel writes. That guess may be wrong. Or a write races with an earlier load,
+    whose value must be followed from the start. Or a racing load's value is not used, and there are other races to
+    report. Or it was spread over threads, and `Team` cannot vouch for it.
     """
+    if watch.check and not agents.fit_in_stamps:
+        raise Unavailable(
+            f"the sanitizer follows up to {agents.most_blocks:,} of these blocks. Name fewer with blocks=, "
+            "or pass check=False."
+        )
     regions, written = list(regions), set[int]()
     followed: Held | None = None
     passed_over: dict[int, KernelFault] = {}  # by the site of the load
-    while True:
+    may_grow = watch.check and not (watch.count or watch.stepper) and watch.trace is False
+
+    def new_monitor() -> Monitor:
         monitor = Monitor(watch, agents, lines_of, words, passed_over.keys())
+        monitor.areas.add_arguments(regions, math.inf if watch.stepper else eager_bytes, written)
+        monitor.areas.compare_with(watch.overlap)
+        return monitor
+
+    while True:
+        team = Team(new_monitor, may_grow=may_grow)
         try:
-            monitor.areas.add_arguments(regions, math.inf if watch.stepper else eager_bytes, written)
-            monitor.areas.compare_with(watch.overlap)
             if followed:
-                monitor.follow(followed)
-            run(monitor)
-            monitor.ended()
+                team.leader.follow(followed)
+            run(team)
+            team.ended()
             if not passed_over:
-                monitor.areas.clear_written()
-            seen = monitor.seen()
+                team.clear_written()
+            seen = team.seen()
             break
         except RunAgain:
-            written |= monitor.areas.restore()
+            eager_bytes = math.inf if written else eager_bytes  # It has guessed wrongly twice.
+            written |= team.restore()
         except Exception as error:
-            if not (held := monitor.outcome(error)):
+            may_grow = False
+            if team.helpers:
+                pass
+            elif not (held := team.leader.outcome(error)):
                 raise
-            if held.finding.follows_a_load and not (followed or watch.stepper):
+            elif held.finding.follows_a_load and not (followed or watch.stepper):
                 followed = held
             elif held.is_unused and held.has_rivals and len(passed_over) < _MOST_PASSED_OVER and not watch.stepper:
                 followed, passed_over[held.finding.load_site] = None, held.fault
             else:
                 raise next(iter(passed_over.values()), held.fault) if held.is_unused else held.fault from None
-            written |= monitor.areas.restore()
+            written |= team.restore()
         finally:
-            monitor.areas.close()
+            team.close()
     if passed_over:
         raise next(iter(passed_over.values()))
     for fault in () if watch.supervisor else seen.allowed:

@@ -12,11 +12,9 @@ from workbench.emulator.ptx.instructions.registry import BITS, FLOATS, INTEGERS,
 from workbench.emulator.ptx.instructions.synchronisation import emit_arrival
 from workbench.emulator.ptx.micro_ops import CodeLabel, Slot
 from workbench.emulator.ptx.scope import Fixed
-from workbench.emulator.ptx.stop import StoppedWarp
 from workbench.emulator.ptx.syntax import TYPES, Address, Name, Operand
 from workbench.emulator.ptx.vm import memory
 from workbench.emulator.ptx.vm import state as s
-from workbench.emulator.ptx.vm.effects import Effects
 
 _ELEMENTS = (*BITS, *INTEGERS, *FLOATS, "b8", "u8", "s8")
 _PARAMETER_SPACES = ("param", "param::entry", "param::func")
@@ -225,15 +223,10 @@ def commit_copies(op: Emitter) -> None:
     op.emit(memory.commit_copies(), {"pipe": "tma", "completion": "bulk group"} if bulk else None, bulk=bulk)
 
 
-@instruction("cp.async.wait_group", "cp.async.wait_all", "cp.async.bulk.wait_group")
+@instruction("cp.async.wait_group", "cp.async.wait_all")
 def wait_for_copies(op: Emitter) -> None:
-    operands, bulk = op.operands(op.name.endswith("group")), "bulk" in op.name
-    left = op.immediate(operands[0], range(2**16)) if operands else -1
-    facts = {"pipe": "tma", "completion": "bulk group" + " read" * op.flag("read")} if bulk else None
-    if facts and facts["completion"] == "bulk group read" and op.builder.watched:  # Only the sanitizer can tell.
-        effects = Effects("wait", "tma", completion="bulk group read")
-        return op.in_python(lambda stop: stop.read_bulk_sources(left), effects)
-    op.emit(memory.wait_for_copies(), facts, bulk=bulk, groups_left=left).in_python = StoppedWarp.finish_bulk_copies
+    operands = op.operands(op.name.endswith("group"))
+    op.emit(memory.wait_for_copies(), groups_left=op.immediate(operands[0], range(2**16)) if operands else -1)
 
 
 @instruction("prefetch", "prefetchu", "applypriority", "discard", "cp.async.bulk.prefetch")

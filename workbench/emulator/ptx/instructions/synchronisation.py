@@ -125,7 +125,7 @@ def arrive(op: Emitter) -> None:
 def arrive_after_copies(op: Emitter) -> None:
     """The thread's copies are carried out now. Without .noinc, the arrival only cancels its own increment."""
     facts = _locate(op, op.operands(1)[0], "release")
-    op.emit(memory.wait_for_copies(), {"completion": "mbarrier"}, bulk=False, groups_left=-1)
+    op.emit(memory.wait_for_copies(), {"completion": "mbarrier"}, groups_left=-1)
     emit_arrival(op, facts, count=int(op.flag("noinc")))
 
 

@@ -62,8 +62,12 @@ def elect(op: Emitter) -> None:
 @instruction("bar.warp")
 def synchronise(op: Emitter) -> None:
     op.choice(["sync"])
+    sync_lanes(op, op.operands(1)[0])
+
+
+def sync_lanes(op: Emitter, members: Operand) -> None:
     facts = {"action": "collective", "pipe": "control", "order": "acq_rel", "converges": True}
-    op.emit(handlers.nothing(), facts, members=op.source(op.operands(1)[0], U32))
+    op.emit(handlers.nothing(), facts, members=op.source(members, U32))
 
 
 @instruction("activemask")

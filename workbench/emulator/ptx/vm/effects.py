@@ -20,9 +20,12 @@ Role = Literal[ReadRole, WriteRole, "transferred", "number", "label", "callback"
 # What kind of step a micro-op is. `Instrumenter` has a method `_on_<action>` for each. For "other", the roles of the
 # operands say all that there is to watch, and for "python" the micro-op's function reports to the monitor itself.
 _OnRegisters = Literal["compute", "permute", "shuffle", "collective", "mma", "wgmma"]
-_OnMemory = Literal["locate", "load", "store", "atomic", "move_matrices", "move_fragment", "copy", "commit", "wait"]
+_OnMemory = Literal["locate", "load", "store", "atomic", "move_matrices", "move_fragment"]
+_OnCopies = Literal["copy", "bulk_copy", "commit", "wait"]
 _OnMbarrier = Literal["mbarrier_init", "mbarrier_init_fence", "mbarrier_arrive", "mbarrier_test"]
-Action = Literal[_OnRegisters, _OnMemory, _OnMbarrier, "fence", "barrier", "cluster_barrier", "exit", "python", "other"]
+Action = Literal[
+    _OnRegisters, _OnMemory, _OnCopies, _OnMbarrier, "fence", "barrier", "cluster_barrier", "exit", "python", "other"
+]
 
 # The part of an SM that does the work. "none" is for bookkeeping that a GPU has no instruction for.
 Pipe = Literal["integer", "float", "fp64", "special", "tensor", "load/store", "constant", "tma", "control", "none"]

@@ -281,8 +281,16 @@ def is_covered(copy: Any, owners: int, groups_left: int) -> Any:
 
 
 @inline
+def keep_entry(warp: Any, index: int, kept: int) -> Any:
+    """Moves an entry of the queue up behind the `kept` ones before it, and returns their new number."""
+    for word in range(s.COPY_BYTES // 8 if index != kept else 0):
+        at(warp.copies + kept * s.COPY_BYTES, i64)[word] = at(warp.copies + index * s.COPY_BYTES, i64)[word]
+    return kept + 1
+
+
+@inline
 def finish_copies(warp: Any, owners: int, groups_left: int) -> None:
-    """Takes the covered copies out of the queue, and carries out those of `cp.async`."""
+    """Takes the covered `cp.async` copies out of the queue, and carries them out."""
     kept = 0
     for index in range(warp.copy_count):
         copy = queued(warp, index)
@@ -295,9 +303,7 @@ def finish_copies(warp: Any, owners: int, groups_left: int) -> None:
                     to[byte] = source[byte] if byte < copy.present else 0
             note_progress(warp)
         else:
-            for word in range(s.COPY_BYTES // 8):
-                at(warp.copies + kept * s.COPY_BYTES, i64)[word] = at(warp.copies + index * s.COPY_BYTES, i64)[word]
-            kept += 1
+            kept = keep_entry(warp, index, kept)
     warp.copy_count = kept
 
 
@@ -335,8 +341,7 @@ def commit_copies(warp: Any, op: Any, registers: int, mask: int) -> int:
     return OK
 
 
-@handler(Effects("wait", "load/store", completion="cp.async group"), "bulk", "groups_left")
+@handler(Effects("wait", "load/store", completion="cp.async group"), "groups_left")
 def wait_for_copies(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """After a wait for bulk copies, Python must carry out those that have left the queue."""
-    finish_copies(warp, mask << 32 * op.bulk, i64(op.groups_left))
-    return s.TRAP if op.bulk else OK
+    finish_copies(warp, mask, i64(op.groups_left))
+    return OK

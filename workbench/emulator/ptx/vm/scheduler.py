@@ -127,6 +127,7 @@ def _start_next(cluster: Any) -> bool:
     flat = cluster.current = at(queue.chosen, i64)[queue.next] if queue.chosen else queue.next
     cluster.position, queue.next = queue.next, queue.next + 1
     cluster.steps = cluster.turn = cluster.begun = cluster.phase = 0
+    cluster.bulk_next = cluster.bulk_oldest = cluster.bulk_due = 0
     shared = at(cluster.shared, u8)
     for byte in range(cluster.block_count * cluster.shared_size):
         shared[byte] = POISON
@@ -188,7 +189,13 @@ def run(address: int, fuel: int) -> int:
         cluster.yields += np.int64(yielded != 0)
         cluster.wrote |= cluster.progress
         cluster.turn = cluster.progress = 0
-        if not live:
+        is_idle = not ready | yielded or idle_rounds > 0 or cluster.overdue != 0
+        if cluster.bulk_due < cluster.bulk_next and is_idle if live else cluster.bulk_oldest < cluster.bulk_next:
+            status = call(cluster.end_bulk, (address, i64(live == 0)))
+            cluster.overdue = idle_rounds = 0
+            if status:
+                return int(status)
+        elif not live:
             cluster.current, idle_rounds = -1, 0
             if cluster.pending:
                 return s.FINISHED

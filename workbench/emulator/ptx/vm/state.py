@@ -17,6 +17,8 @@ NEARBY_BYTES = 128  # `look_up` reads this many bytes at once, so shared memory 
 RESERVED_SHARED = 1024  # The system zeroes these first bytes of shared memory, and cooperative groups use them.
 BARRIERS = 16  # named barriers in a block
 MAX_COPIES = 2048  # When a warp's queue is about to grow longer than this, its `cp.async` copies end early.
+MAX_BULK = 4096  # When a cluster has this many bulk copies in flight, the oldest ends early.
+QUEUE_LENGTH = MAX_COPIES + MAX_BULK + 64  # of a warp's queue, in a kernel that has bulk copies
 
 # Byte offsets in a warp's register file, where a register is 32 adjacent values and a predicate has a byte for each
 # lane. It starts with the lanes' pcs, %ctaid, the host addresses that `locate` found, and a sink for unwanted results.
@@ -37,7 +39,7 @@ TRAP, FAULT = 6, 7  # Python must run the micro-op's function, or raise the faul
 FUEL, STALLED, FINISHED, DONE = range(8, 12)
 
 # The kinds of fault.
-BAD_ADDRESS, BAD_BARRIER, BAD_MBARRIER, BAD_JUMP = range(4)
+BAD_ADDRESS, BAD_BARRIER, BAD_MBARRIER, BAD_JUMP, BAD_BOX, BAD_SIGNAL = range(6)
 # The state spaces. IN_CLUSTER is .shared::cluster.
 GENERIC, IN_GLOBAL, IN_SHARED, IN_CLUSTER, IN_LOCAL = range(5)
 
@@ -60,9 +62,19 @@ PAGE = fields("start", "stop")  # the bounds of the shared array in a page
 BARRIER = fields("arrived", "expected", "true_lanes", "all_lanes", "phase")
 # One lane's copy in its warp's queue. Its `owner` is that lane, plus 32 for a bulk copy, so that one 64-bit mask
 # selects both lanes and a kind. `group` counts the owner's commits since it was issued. A `cp.async` reads `present` of
-# its `size` bytes, and fills the rest with zeros. A bulk copy has a size of 0, because a Python function carries it
-# out, and `to` is that function's key in `Resident.bulk_copies`.
+# its `size` bytes, and fills the rest with zeros. For a bulk copy, `to` is its serial number.
+# If that is -1, the entry stands for reads of the tensor map at `source`.
 COPY = fields("to", "owner", "group", "source", "size", "present", "site")
+# A bulk copy, which its box follows. Each cluster numbers them from 0, and keeps them in a ring.
+BULK = fields(
+    *("warp", "lane", "pc", "site"),  # who issued it, and where
+    "mbarrier",  # the host address of the one that it signals, or 0 if it joins a group
+    "tensor_map",  # the host address of its map if the kernel can change that, and otherwise 0
+    *("reducer", "watcher"),  # callbacks, or 0
+    "stage",  # how far it has come
+)
+# A copy is STORED if only its source has been waited for. The last stage is for the reads of a tensor map.
+ISSUED, STORED, ENDED, MAP_READ = range(4)
 
 WARP = fields(
     # Masks of lanes: not exited; at a barrier; done for this round; waiting for other lanes; seen polling memory.
@@ -84,6 +96,9 @@ CLUSTER = fields(
     *("queue", "current", "turn", "steps", "fuel", "yields", "patience", "pending", "stopped_warp"),
     "seats",  # how many clusters the GPU holds at once if the kernel reads %smid or %warpid, and otherwise 0
     *("progress", "wrote"),  # whether anything changed in this round, and since Python last asked
+    # The ring of bulk copies, and the serial numbers of the next, of the oldest in flight, and of the oldest in flight
+    # that signals an mbarrier. `end_bulk` is a callback, and `overdue` asks for it although warps can still run.
+    *("bulk", "bulk_next", "bulk_oldest", "bulk_due", "end_bulk", "overdue"),
     *("position", "phase", "begun", "marks", "stops", "stepped_block"),  # for the watchers
 )
 # The clusters still to run have the flat indices from `next` up to `stop`, or those at these positions in `chosen`.

@@ -35,8 +35,11 @@ def copy(warp: int, targets: int, sources: int, count: int, width: int, how: int
     for lane in range(count if monitor.check and not how & m.SETTLES else 0):
         source = at(sources, i64)[lane]
         length = 0 if source <= 0 else at(monitor.lengths, u8)[lane] if how & m.RAGGED else width
-        for byte in range(width):
-            at(monitor.values, u8)[m.LANE_BYTES * lane + byte] = at(source, u8)[byte] if byte < length else 0
+        value = monitor.values + m.LANE_BYTES * lane
+        if length == 16:
+            at(value, i64)[0], at(value, i64)[1] = at(source, i64)[0], at(source, i64)[1]
+        for byte in range(0 if length == 16 else width):
+            at(value, u8)[byte] = at(source, u8)[byte] if byte < length else 0
     reading, lanes = how & ~(m.STRONG | m.ATOMIC | m.LINGERS), 0 if how & m.SETTLES else _present(warp, sources, count)
     marked = access(warp, sources, lanes, width, reading, site)
     writing = how & ~m.RAGGED | m.WRITE | (m.MARKED if marked else 0)

@@ -7,7 +7,7 @@ word for every cell. A layer is allocated when it is first needed.
     _OTHER_WRITES   a pair of stamps for the writes since then that were strong, or that stored the same value
     _WRITERS        a mask of the warps that stored that same value
     _NODE           the node that the strong writes published
-    _READS          pairs of stamps for reads: in shared memory one for each warp and warpgroup, and otherwise just one
+    READS           pairs of stamps for reads: in shared memory one for each warp and warpgroup, and otherwise just one
 
 A *pair* is two adjacent layers. It keeps the latest access, and an earlier one that is unordered with it. For the
 earlier one it prefers the furthest away: another cluster over another warp, and another warp over another lane.
@@ -30,7 +30,7 @@ from workbench.emulator.sanitizer.events.findings import is_suspect, note, place
 from workbench.emulator.sanitizer.events.heap import give_back, take
 from workbench.emulator.sanitizer.events.order import before_warp, distance, knows, ordered, was_announced
 
-WRITE, _OTHER_WRITES, _WRITERS, _NODE, _READS = 0, 1, 3, 4, 5
+WRITE, _OTHER_WRITES, _WRITERS, _NODE, READS = 0, 1, 3, 4, 5
 # Masks for parts of a stamp: its site; its agent, time, SEVERAL and PROXIED; and its agent, time and lane.
 _SITE = (m.MAX_SITES - 1) << SITE_SHIFT
 _WHO_AND_WHEN = -(1 << TIME_SHIFT) | SEVERAL | PROXIED
@@ -39,7 +39,7 @@ _LANE_AND_WHEN = -(1 << TIME_SHIFT) | 31
 
 @inline
 def _layer_count(monitor: Any, area: Any) -> Any:
-    return _READS + 2 * (monitor.readers if area.space == m.SHARED else 1)
+    return READS + 2 * (monitor.readers if area.space == m.SHARED else 1)
 
 
 @inline
@@ -106,7 +106,7 @@ def drop_empty_reads(monitor: Any, area: Any) -> None:
 
     A kernel that works in place leaves them empty, since each write clears the reads before it.
     """
-    for number in (_READS + 1, _READS):
+    for number in (READS + 1, READS):
         layer, left = at(area.layers, i64)[number] if area.layers else 0, 0
         for cell in range(_cell_count(area, area.shift) if layer else 0):
             left |= at(layer, i64)[cell]
@@ -257,7 +257,7 @@ def _note_shared_read(monitor: Any, warp: Any, how: int, stamp: int) -> Any:
     """Records the time of a reader's latest read of shared memory, and returns the pair for its reads."""
     reader = warp.group if how & m.BY_GROUP else warp.index
     at(warp.times, i32)[reader] = max(at(warp.times, i32)[reader], clocks.time_of(monitor, stamp))
-    return _READS + 2 * reader
+    return READS + 2 * reader
 
 
 @inline
@@ -325,7 +325,7 @@ def read(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: 
     lanes whose values get one, and the bits above them are the mark.
     """
     stamp, bridge, racing = stamp_for(monitor, warp, how, site), _bridge(monitor, area, how), 0
-    pair = _note_shared_read(monitor, warp, how, stamp) if area.space == m.SHARED else _READS
+    pair = _note_shared_read(monitor, warp, how, stamp) if area.space == m.SHARED else READS
     in_flight = clocks.stamp_of(monitor, warp.base + warp.index, clocks.pending_time(monitor))
     while lanes:
         lane = count_trailing_zeros(lanes)
@@ -418,8 +418,8 @@ def _unsettled_reads(monitor: Any, warp: Any, area: Any, bridge: int) -> Any:
     in_shared, count = area.space == m.SHARED, 0
     for reader in range(monitor.readers if in_shared else 1):
         unsettled = not in_shared or bridge != m.KNOWN or at(warp.times, i32)[reader] > clocks.known(warp.clock)[reader]
-        if unsettled and at(area.layers, i64)[_READS + 2 * reader]:
-            at(monitor.spare, i32)[count] = _READS + 2 * reader
+        if unsettled and at(area.layers, i64)[READS + 2 * reader]:
+            at(monitor.spare, i32)[count] = READS + 2 * reader
             count += 1
     return count
 
@@ -536,5 +536,5 @@ def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: 
                 _write_strongly(monitor, warp, area, cell, mine, how, joins)
                 continue
             if written & SEVERAL:
-                _clear(area, i64(_OTHER_WRITES), i64(_READS), cell)
+                _clear(area, i64(_OTHER_WRITES), i64(READS), cell)
             writes[cell] = mine

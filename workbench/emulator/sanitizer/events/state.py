@@ -128,7 +128,7 @@ AFTER_WAIT, AFTER_FLAG, ACQUIRES_FOR_GPU = (1 << ROWS + bit for bit in range(3))
 # The uses at which an undefined value is reported.
 TO_GLOBAL, TO_ADDRESS, TO_BRANCH, TO_ATOMIC, TO_OPERAND = range(5)
 # The reasons for which the monitor halts: it missed reads of an array that is now written; its heap cannot grow; or a
-# time or an agent's number no longer fits in a stamp.
+# time no longer fits in a stamp.
 RUN_AGAIN, NO_MEMORY, TOO_LONG = range(1, 4)
 
 # Each byte of a value has a mark. It is 0 if the byte is defined, and otherwise the number of its origin or one of

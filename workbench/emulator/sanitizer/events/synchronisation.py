@@ -13,7 +13,7 @@ from workbench.emulator.native import fields, i64, inline, outlined
 from workbench.emulator.sanitizer.events import clocks, nodes
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.clocks import ALL_ROWS, CLOCK, known, next_time, raise_to, row_of, row_to_fill
-from workbench.emulator.sanitizer.events.heap import GATE, entry, halt, reserve
+from workbench.emulator.sanitizer.events.heap import GATE, entry, reserve
 from workbench.emulator.sanitizer.events.nodes import NODE, NODE_BYTES
 from workbench.emulator.sanitizer.events.order import clock_of
 
@@ -109,8 +109,6 @@ def _join_own_clocks(monitor: Any, warp: Any, into: int, lanes: int, left_out: i
 @inline
 def begin(monitor: Any, warp: Any, base: int) -> None:
     """Resets a warp's clocks for a new cluster, whose first agent has the number `base`."""
-    if (base + monitor.agents) >> (clocks.STAMP_BITS - clocks.TIME_SHIFT - monitor.time_bits):  # too many for a stamp
-        halt(monitor, m.TOO_LONG)
     warp.base, warp.time = base, 1
     warp.split = warp.apart = warp.committed = warp.acquired = warp.published = warp.area = 0
     warp.has_launched = warp.at_cluster_gate = warp.named_arrival = 0
