@@ -6,6 +6,7 @@ The peers are Numba's CUDA simulator, Oclgrind, Triton's interpreter, and the sa
 import ctypes
 import functools
 import importlib.util
+import itertools
 import json
 import os
 import shutil
@@ -76,12 +77,21 @@ def triton_interpreter(folder: Path) -> Iterator[Measurement]:
         yield Measurement(FAMILY, f"ptx {name}", fastest(launch), {"Triton's interpreter": interpreted[name]})
 
 
+def descriptors(folder: Path) -> Iterator[Measurement]:
+    from scripts.peers.descriptors import pairs
+
+    for (name, launches), check in itertools.product(pairs(), (False, True)):
+        ours, pointers = (fastest(functools.partial(launch, check=check), 9) for launch in launches)
+        yield Measurement(FAMILY, f"ptx {name} by descriptors, {check=}", ours, {"pointers": pointers})
+
+
 def main() -> None:
     installed = {
         numba_simulator: True,
         gcc: shutil.which("gcc"),
         oclgrind: shutil.which("oclgrind-kernel"),
         triton_interpreter: all(map(importlib.util.find_spec, ("triton", "torch"))),
+        descriptors: importlib.util.find_spec("triton"),
     }
     with one_core(), tempfile.TemporaryDirectory() as folder:
         print_family(Console(), [row for peer, found in installed.items() if found for row in peer(Path(folder))])

@@ -5,6 +5,7 @@ import functools
 import os
 import subprocess
 import sys
+import tempfile
 import timeit
 import tracemalloc
 from collections.abc import Callable, Iterator
@@ -62,11 +63,22 @@ def time_ptx() -> Iterator[Measurement]:
             yield Measurement(_FAMILY, f"tiled matmul 128^3, {case}", checked, peers)
         yield _tensor_core()
         yield Measurement(_FAMILY, "a one-block launch", fastest(tiled_matmul(TILE), 500), {"goal": 200})
+        checked = fastest(functools.partial(tiled_matmul(512), check=True), 3)
     cores = len(os.sched_getaffinity(0))
     yield Measurement(_FAMILY, f"tiled matmul 512^3 on {cores} cores", fastest(tiled_matmul(512)), {"one core": alone})
-    command = [sys.executable, "-c", f"from {__name__} import tiled_matmul; tiled_matmul({TILE})()"]
-    first = fastest(functools.partial(subprocess.check_call, command), 2)
-    yield Measurement(_FAMILY, "a new process's first result", first, {"goal": 3e6})
+    spread = fastest(functools.partial(tiled_matmul(512), check=True), 3)
+    yield Measurement(_FAMILY, f"the same, checked, on {cores} cores", spread, {"one core": checked})
+    script = f"from {__name__} import first_launch; first_launch()"
+    with tempfile.TemporaryDirectory() as folder:
+        caches = dict.fromkeys(("WORKBENCH_CACHE_DIR", "NUMBA_CACHE_DIR"), folder)
+        process = functools.partial(subprocess.check_call, [sys.executable, "-c", script], env=os.environ | caches)
+        for state, repeat in (("empty", 1), ("warm", 2)):
+            case = f"a new process's first checked launch, with {state} caches"
+            yield Measurement(_FAMILY, case, fastest(process, repeat), {"goal": 3e6})
+
+
+def first_launch() -> None:
+    _workload("scale_and_add").launch(4, 256, *np.ones((2, 1000), np.float32), 2.0, 1000)
 
 
 def fastest(run: Callable[[], object], repeat: int = 5) -> float:

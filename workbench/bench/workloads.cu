@@ -15,6 +15,11 @@ extern "C" __global__ void tiled_matmul(const float* a, const float* b, float* c
   c[row * n + column] = sum;
 }
 
+extern "C" __global__ void scale_and_add(const float* x, float* y, float factor, int n) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[i] += factor * x[i];
+}
+
 extern "C" __global__ void lane_fma(const float* x, float* out, int rounds) {
   const float a = x[threadIdx.x], b = x[threadIdx.x + 128];
   float sum = 0;

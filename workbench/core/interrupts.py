@@ -1,6 +1,7 @@
-"""Holding Ctrl-C back while a library is imported."""
+"""Holding back Ctrl-C and the garbage collector, as while a library is imported."""
 
 import contextlib
+import gc
 import signal
 import threading
 from collections.abc import Iterator
@@ -24,3 +25,15 @@ def uninterrupted() -> Iterator[None]:
         signal.signal(signal.SIGINT, handler)
         if pressed:
             signal.raise_signal(signal.SIGINT)
+
+
+@contextlib.contextmanager
+def uncollected() -> Iterator[None]:
+    """Importing or compiling makes many objects that stay in use, and the collector would go over them often."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

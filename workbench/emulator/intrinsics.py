@@ -1,10 +1,10 @@
 """LLVM operations that numba lacks. Those that take raw addresses are the emulator's only unchecked code."""
 
-import itertools
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from workbench.emulator.numba_internals import cgutils, intrinsic, ir, types
+from workbench.emulator.numba_internals import HAS_AVX2, cgutils, intrinsic, ir, types
 
 _I1, _I32, _I64 = map(ir.IntType, (1, 32, 64))
 
@@ -121,7 +121,7 @@ def scratch(_: Any, count: Any, element: Any) -> Any:
     return (pointer(count, element), generate) if isinstance(count, types.IntegerLiteral) else None
 
 
-def _call_libc(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def _call_by_name(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
@@ -130,14 +130,14 @@ def _call_libc(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 def allocate(_: Any, size: Any) -> Any:
     """Allocates `size` zeroed bytes. Returns their address, or 0 if there is no memory."""
     return types.int64(types.int64), lambda context, builder, signature, values: builder.ptrtoint(
-        _call_libc(builder, "calloc", cgutils.voidptr_t, values[0], _I64(1)), _I64
+        _call_by_name(builder, "calloc", cgutils.voidptr_t, values[0], _I64(1)), _I64
     )
 
 
 @_intrinsic
 def free(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        _call_libc(builder, "free", ir.VoidType(), builder.inttoptr(values[0], cgutils.voidptr_t))
+        _call_by_name(builder, "free", ir.VoidType(), builder.inttoptr(values[0], cgutils.voidptr_t))
 
     return types.void(types.int64), generate
 
@@ -209,42 +209,41 @@ def ballot(_: Any, lanes: Any) -> Any:
     return types.int64(lanes), generate
 
 
-@_intrinsic
-def look_up(_: Any, target: Any, table: Any, addresses: Any, furthest: Any) -> Any:
-    """Loads a word for each of 32 lanes from a table of 32 words, which starts at lane 0's address.
+_EIGHT = ir.VectorType(_I32, 8)
 
-    It does so only if every address is aligned and at most `furthest` bytes past lane 0's, and returns whether it did.
-    The IR is written so that LLVM turns it into vector permutes.
-    """
+
+def _eighths(builder: Any, offsets: Any) -> Iterator[tuple[Any, Any]]:
+    """For each eight of 32 offsets: the first, and the words from that to each."""
+    for number in range(4):
+        own = builder.load(builder.gep(builder.bitcast(offsets, _EIGHT.as_pointer()), [_I32(number)]), align=1)
+        steps = builder.sub(own, builder.shuffle_vector(own, own, _EIGHT(None)))
+        yield builder.extract_element(own, _I32(0)), builder.lshr(steps, _EIGHT([2] * 8))
+
+
+@_intrinsic
+def are_near(_: Any, offsets: Any) -> Any:
+    """Whether each of 32 offsets is less than 32 bytes past the first of its eight."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        half = ir.VectorType(_I32, 16)
+        steps = functools.reduce(builder.or_, [steps for _, steps in _eighths(builder, values[0])])
+        return builder.icmp_unsigned("<", _call_by_name(builder, "llvm.vector.reduce.or.v8i32", _I32, steps), _I32(8))
 
-        def parts(pointer: Any) -> list[Any]:
-            return [builder.gep(builder.bitcast(pointer, half.as_pointer()), [_I32(i)]) for i in range(2)]
+    return types.boolean(offsets), generate
 
-        def everywhere(value: Any) -> Any:
-            return builder.shuffle_vector(builder.insert_element(half(None), value, _I32(0)), half(None), half(None))
 
-        first, limit = (everywhere(builder.trunc(value, _I32)) for value in (builder.load(values[2]), values[3]))
-        lanes = builder.load(_as_lanes(context, builder, values[2], addresses), align=1)
-        lanes = builder.trunc(lanes, ir.VectorType(_I32, 32))
-        halves = (builder.shuffle_vector(lanes, lanes, half(list(range(start, start + 16)))) for start in (0, 16))
-        steps = [builder.sub(part, first) for part in halves]
-        # Rotating makes a misaligned step a huge one.
-        indices = [
-            builder.or_(builder.lshr(step, half([2] * 16)), builder.shl(step, half([30] * 16))) for step in steps
-        ]
-        beyond = [builder.icmp_unsigned(">", index, builder.lshr(limit, half([2] * 16))) for index in indices]
-        near = builder.icmp_unsigned("==", builder.bitcast(builder.or_(*beyond), ir.IntType(16)), ir.IntType(16)(0))
-        with builder.if_then(near, likely=True):
-            tables = [builder.load(part, align=1) for part in parts(values[1])]
-            for result, index in zip(parts(values[0]), indices, strict=True):
-                within, found = builder.and_(index, half([15] * 16)), [half(None), half(None)]
-                for lane, (which, part) in itertools.product(map(_I32, range(16)), enumerate(tables)):
-                    word = builder.extract_element(part, builder.extract_element(within, lane))
-                    found[which] = builder.insert_element(found[which], word, lane)
-                builder.store(builder.select(builder.icmp_unsigned("==", index, within), *found), result, align=1)
-        return near
+@_intrinsic
+def gather_near(_: Any, target: Any, base: Any, offsets: Any) -> Any:
+    """Loads the words at 32 offsets that `are_near`."""
 
-    return types.boolean(target, table, addresses, types.int64), generate
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for number, (first, steps) in enumerate([*_eighths(builder, values[2])]):
+            to, source = builder.add(values[0], _I64(32 * number)), builder.add(values[1], builder.zext(first, _I64))
+            words, found = builder.load(builder.inttoptr(source, _EIGHT.as_pointer()), align=1), _EIGHT(None)
+            if HAS_AVX2:
+                found = _call_by_name(builder, "llvm.x86.avx2.permd", _EIGHT, words, steps)
+            for lane in map(_I32, range(0 if HAS_AVX2 else 8)):
+                word = builder.extract_element(words, builder.extract_element(steps, lane))
+                found = builder.insert_element(found, word, lane)
+            builder.store(found, builder.inttoptr(to, _EIGHT.as_pointer()), align=1)
+
+    return types.void(types.int64, types.int64, offsets), generate

@@ -1,18 +1,17 @@
 """Compiles native functions one at a time, caches their machine code, and links a call when it is first made."""
 
-import contextlib
 import ctypes
 import functools
-import gc
 import os
 import pickle
 import traceback
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from ctypes import c_int64, c_void_p
 from typing import Any
 
 from workbench.core.cache import digest, read_entry, write_entry
+from workbench.core.interrupts import uncollected
 from workbench.emulator.numba_internals import (
     as_words,
     binding,
@@ -68,18 +67,6 @@ def compiled(name: str, function: Callable[..., Any], operands: Sequence[Any]) -
             _requests.clear()
             LOADED[name] = Callback(name, load_code(code, name))
     return LOADED[name]
-
-
-@contextlib.contextmanager
-def uncollected() -> Iterator[None]:
-    """Compiling makes millions of objects that all stay in use, and the collector would go over them many times."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def call_when_needed(

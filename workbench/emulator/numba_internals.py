@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from workbench.core.cache import cache_folder, entry_for, read_entry, write_entry
-from workbench.core.interrupts import uninterrupted
+from workbench.core.interrupts import uncollected, uninterrupted
 
-with uninterrupted():
+with uninterrupted(), uncollected():
     import numba
     from llvmlite import binding, ir
     from numba import cloudpickle, types
@@ -33,6 +33,7 @@ with uninterrupted():
 __all__ = ["binding", "cgutils", "cloudpickle", "global_compiler_lock", "intrinsic", "ir", "numba", "types"]
 
 _CODEGEN = _CONTEXT.codegen()
+HAS_AVX2 = "+avx2" in _CODEGEN.magic_tuple()[2].split(",")
 _FOLDER = Path(os.environ["NUMBA_CACHE_DIR"], "workbench") if os.environ.get("NUMBA_CACHE_DIR") else cache_folder()
 
 

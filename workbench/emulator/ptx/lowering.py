@@ -5,14 +5,15 @@ from typing import Any, cast
 
 from workbench.core.architectures import Architecture, architecture_of
 from workbench.core.cxx import source_name
+from workbench.core.interrupts import uncollected
 from workbench.core.layouts import round_up
 from workbench.core.progress import Task, shown
-from workbench.emulator.linking import uncollected
 from workbench.emulator.ptx.instructions import calls, lower_instruction
 from workbench.emulator.ptx.instrument import Instrumenter
 from workbench.emulator.ptx.micro_ops import CodeLabel, Listing, assemble, in_flow_order
 from workbench.emulator.ptx.program import Details, Program
 from workbench.emulator.ptx.scope import MAX_FRAME_BYTES, FunctionFrame, ProgramBuilder
+from workbench.emulator.ptx.shortcuts import with_shortcuts
 from workbench.emulator.ptx.syntax import (
     Instruction,
     Label,
@@ -45,7 +46,7 @@ def lower(module: LoadedModule, name: str, architecture: Architecture, variant: 
         # Callees get the lower pcs, so that lanes that skip a call wait for those that make it.
         code: Listing = [item for frame in reversed(builder.frames.values()) for item in in_flow_order(frame.code)]
         watchers = variant and Instrumenter(code, variant, builder)
-        code = watchers.instrumented(sum(frame_sizes.values())) if watchers else code
+        code = watchers.instrumented(sum(frame_sizes.values())) if watchers else with_shortcuts(code)
     if sum(frame_sizes.values()) > MAX_FRAME_BYTES:
         raise unmodelled(entry.line, "functions that need over 512 KiB of local memory together, its limit")
     words, micro_ops = assemble(code)

@@ -163,10 +163,10 @@ class Reports:
                 return is_shared and finding.site == finding.other_site
             # A warp's lanes run in step, so all of them have loaded before any stores.
             return self._agents.agent_and_time(finding.other)[0] == finding.agent
-        if finding.kind == m.RACE and finding.how & m.ASYNC_PROXY and not self._watch.strict:
+        is_lingering = self._agents.agent_and_time(finding.other) == (finding.agent, self._agents.pending_time - 1)
+        if finding.kind == m.RACE and finding.how & m.ASYNC_PROXY and is_lingering:
             # A descriptor's store waits only for its source, also if the same warp then copies from or to its target.
-            if self._agents.agent_and_time(finding.other) == (finding.agent, self._agents.pending_time - 1):
-                return self._comes_from(finding.other_site, r"\.store\b")
+            return not self._watch.strict and self._comes_from(finding.other_site, r"\.store\b")
         if finding.kind == m.IN_FLIGHT:
             # Triton leaves some waits of `tl.dot` to the assembler. In Gluon the waits are the author's.
             return self._comes_from(finding.other, r"\bdot\b")

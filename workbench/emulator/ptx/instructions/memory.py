@@ -10,7 +10,7 @@ from workbench.emulator.ptx.instructions.floats import on_each_half, scalar_type
 from workbench.emulator.ptx.instructions.integers import signless
 from workbench.emulator.ptx.instructions.registry import BITS, FLOATS, INTEGERS, WORDS, instruction
 from workbench.emulator.ptx.instructions.synchronisation import emit_arrival
-from workbench.emulator.ptx.micro_ops import CodeLabel, Slot
+from workbench.emulator.ptx.micro_ops import Slot
 from workbench.emulator.ptx.scope import Fixed
 from workbench.emulator.ptx.syntax import TYPES, Address, Name, Operand
 from workbench.emulator.ptx.vm import memory
@@ -95,11 +95,6 @@ def access(op: Emitter) -> None:
         slots = [op.source(item, dtype if register.itemsize == dtype.itemsize else register) for item in items]
     else:
         slots = [op.target(item, register) for item in items]
-    done, has_shortcut = CodeLabel(), space == s.IN_SHARED and not (stores or polls or op.builder.watched)
-    if has_shortcut:
-        base, pointer, displacement = op.address(address)
-        shortcut = memory.load_shared(pointer, element, register, count)
-        op.emit(shortcut, target=done, base=base, displacement=displacement, values=slots)
     size = count * dtype.itemsize
     if is_parameter and space == s.IN_GLOBAL and (narrow := op.address(address))[1] == U32:
         facts |= op.locate_at(_in_parameters(op, narrow[0], U32), U64, narrow[2], space, size, write=stores)
@@ -107,7 +102,6 @@ def access(op: Emitter) -> None:
         facts |= op.locate(address, space, size, write=stores)
     handler = memory.store(element, register, count) if stores else memory.load(element, register, count, polls)
     op.emit(handler, facts, values=slots)
-    op.frame.code += [done] * has_shortcut
 
 
 @instruction("atom", "red", "red.async")

@@ -13,12 +13,12 @@ from numpy import uint32 as u32
 from workbench.core.dtypes import DType, bits_type
 from workbench.emulator.arithmetic.meaning import Meaning, held_as
 from workbench.emulator.intrinsics import (
+    are_near,
     at,
-    ballot,
     blend,
     count_trailing_zeros,
+    gather_near,
     hidden,
-    look_up,
     record,
     reinterpret,
     scratch,
@@ -181,35 +181,36 @@ def load(element: DType, register: DType, count: int, polls: bool) -> Body:
     return gather
 
 
-@handler_family(_LOAD, "displacement", target="label", base="address", values=["result"])
-def load_shared(pointer: DType, element: DType, register: DType, count: int) -> Body:
-    """A fast path for a whole warp that loads from one shared array.
+@handler_family(_LOAD, "lowest", "reach", "count", target="label", base="address", steps=["number"], values=["result"])
+def load_shared(pointer: DType, element: DType, register: DType, vector: int) -> Body:
+    """A fast path for a whole warp that makes `count` loads from one shared array, with one base register.
 
-    If it succeeds it skips to `target`, past the `locate` and `load` that follow it.
+    Their displacements are `lowest` plus each of `steps`, and span `reach` bytes. If it succeeds it skips to `target`,
+    past the `locate` and `load` of each.
     """
     pointer_type, element_type, register_type = pointer.type, element.type, register.type
-    size, one_word = count * element.itemsize, count == 1 and element.itemsize == register.itemsize == 4
+    size, one_word = vector * element.itemsize, vector == 1 and element.itemsize == register.itemsize == 4
 
     def gather(warp: Any, op: Any, registers: int, mask: int) -> int:
-        offsets, wrong = scratch(32, u32), scratch(32, u32)
-        base, displacement = at(registers + op.base, pointer_type), i64(op.displacement)
-        first = i64(base[0]) + displacement & s.ALL_LANES
-        start, stop, to_host, _, _ = window(warp, first, s.IN_SHARED, False)
-        if mask != s.ALL_LANES or not start <= first <= stop - size or first & size - 1:
-            return OK
-        furthest = min(stop - first, s.NEARBY_BYTES) - size
-        words = at(registers + table(op, op.values)[0], u32)
-        if one_word and look_up(words, at(first + to_host, u32), base, furthest):
-            return s.SKIPPED
+        offsets = scratch(32, u32)
+        base, lowest = at(registers + op.base, pointer_type), i64(op.lowest)
+        start, stop, to_host, _, _ = window(warp, i64(base[0]) + lowest & s.ALL_LANES, s.IN_SHARED, False)
+        furthest, wrong = stop - start - op.reach, u32(0)
         for lane in range(hidden(32)):
-            offset = offsets[lane] = u32(u32(base[lane]) + u32(displacement - start))
-            wrong[lane] = (offset > u32(stop - start - size)) | (u32(offset + u32(start)) & u32(size - 1) != 0)
-        if ballot(wrong):
+            offset = offsets[lane] = u32(u32(base[lane]) + u32(lowest - start))
+            wrong = u32(wrong | u32(offset > u32(furthest)) | u32(offset + u32(start)) & u32(size - 1))
+        if mask != s.ALL_LANES or furthest < 0 or wrong:
             return OK
-        for i in range(count):
-            target = at(registers + table(op, op.values)[i], register_type)
-            for lane in range(32):
-                target[lane] = at(start + to_host + i64(offsets[lane]), element_type)[i]
+        is_near = one_word and are_near(offsets)
+        for load in range(op.count):
+            host = start + to_host + table(op, op.steps)[load]
+            for i in range(vector):
+                target = registers + table(op, op.values)[load * vector + i]
+                if is_near:
+                    gather_near(target, host, offsets)
+                else:
+                    for lane in range(32):
+                        at(target, register_type)[lane] = at(host + i64(offsets[lane]), element_type)[i]
         return s.SKIPPED
 
     return gather

@@ -110,7 +110,7 @@ def served_together(space: int, places: Any, lanes: int, width: int, how: int) -
     return group
 
 
-@inline
+@outlined
 def count_access(monitor: Any, site: int, space: int, places: Any, lanes: int, width: int, how: int) -> None:
     """Adds an access to its site's counters.
 

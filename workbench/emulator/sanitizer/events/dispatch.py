@@ -66,9 +66,8 @@ def _sanitize(
         how |= m.STRONG if how & m.VOLATILE else 0
         if not how & (m.COMPLETES | m.SETTLES):
             footprints.remember(monitor, warp, area, addresses, lanes, width, how)
-            footprints.check(
-                monitor, warp, area, addresses, lanes if area.beside or area.previous else 0, width, how, site
-            )
+            if area.beside or area.previous:
+                footprints.check(monitor, warp, area, addresses, lanes, width, how, site)
         if how & m.WRITE:
             _begin_writing(monitor, area)
         elif not area.tracked:
@@ -95,9 +94,9 @@ def _sanitize(
     usual = area.space == m.SHARED and not how & _UNUSUAL and not monitor.wanted
     if usual and races.read_shared_quickly(monitor, warp, area, addresses, lanes, width, how, site):
         return marked
-    if not how & m.WRITE or how & m.ATOMIC:
+    if (not how & m.WRITE or how & m.ATOMIC) and (area.marks or area.unwritten):
         marked = undefined.load(monitor, warp, area, addresses, lanes, width, how, site, marked)
-    if how & m.WRITE and not how & m.PENDING:
+    if how & m.WRITE and not how & m.PENDING and (area.marks or how & m.MARKED):
         undefined.store(monitor, warp, area, addresses, lanes, width, how, site)
     if area.space == m.LOCAL:
         return marked
@@ -126,6 +125,23 @@ def _report_strays(monitor: Any, warp: Any, lanes: int, site: int, marked: int) 
     return undefined.mark_lanes(monitor, marked, lanes, origin(monitor, warp, i64(m.STRAY), site, lane, NOWHERE))
 
 
+@outlined
+def _measure(
+    monitor: Any, warp: Any, area: Any, addresses: Any, places: Any, lanes: int, width: int, how: int, site: int
+) -> None:
+    """Traces the lanes of an access that fall in one area, and puts their addresses for the counters in `places`."""
+    offsets, area_origin = scratch(32, i64), area.origin
+    for lane in range(hidden(32)):
+        offsets[lane] = addresses[lane] - area_origin
+    blend(places, offsets, lanes)
+    group = served_together(area.space, places, lanes, width, how) if warp.traced else 0
+    for lane in range(32 if warp.traced else 0):
+        if (lanes >> lane) & 1:
+            place = place_in(area, addresses[lane], m.length_of(monitor, lane, width, how))
+            thread = monitor.lane if how & m.ONE_LANE else lane
+            touch(monitor, warp, operation(how) | group, site, thread, place, (how & m.ASYNCHRONOUS) != 0)
+
+
 def _access(warp: Any, addresses_at: int, mask: int, width: int, how: int, site: int) -> int:
     """Counts, traces and checks an access before it is made. Returns the lanes that load undefined bytes.
 
@@ -149,17 +165,7 @@ def _access(warp: Any, addresses_at: int, mask: int, width: int, how: int, site:
         if (monitor.counters or warp.traced) and area.space != m.LOCAL and not how & m.UNSEEN:
             in_global |= lanes if area.space == m.GLOBAL else 0
             in_shared |= lanes if area.space == m.SHARED else 0
-            area_origin = area.origin
-            for lane in range(hidden(32)):
-                per_lane[lane] = addresses[lane] - area_origin
-            blend(places, per_lane, lanes)
-            group = served_together(area.space, places, lanes, width, how) if warp.traced else 0
-            for lane in range(32 if warp.traced else 0):
-                if (lanes >> lane) & 1:
-                    length = m.length_of(monitor, lane, width, how)
-                    place = place_in(area, addresses[lane], length)
-                    thread = monitor.lane if how & m.ONE_LANE else lane
-                    touch(monitor, warp, operation(how) | group, site, thread, place, (how & m.ASYNCHRONOUS) != 0)
+            _measure(monitor, warp, area, addresses, places, lanes, width, how, site)
         if monitor.check:
             marked = _sanitize(monitor, warp, area, addresses, lanes, width, how, site, marked)
     monitor.steps += i64(warp.traced != 0 and (in_global | in_shared) != 0)
@@ -169,7 +175,7 @@ def _access(warp: Any, addresses_at: int, mask: int, width: int, how: int, site:
     return int(_report_strays(monitor, warp, strays, site, marked) if strays else marked)
 
 
-@inline
+@outlined
 def _arrive(monitor: Any, warp: Any, gate: int, phase: int, lanes: int, cause: int, site: int) -> Any:
     """Counts an arrival. If it does not release, `cause` says why. Returns whether the last phase has gone unseen."""
     if monitor.strict and (cause or lanes != m.ALL_LANES):

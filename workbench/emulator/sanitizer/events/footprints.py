@@ -9,7 +9,7 @@ from typing import Any
 from numpy import uint32 as u32
 
 from workbench.emulator.intrinsics import at, count_trailing_zeros, record
-from workbench.emulator.native import i64, inline
+from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.clocks import CLOCK
 from workbench.emulator.sanitizer.events.findings import note, place_in
@@ -52,7 +52,7 @@ def remember(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, wid
         _bits_at(area, area.footprint, use, addresses[lane])[0] |= _bytes_of(monitor, addresses[lane], lane, width, how)
 
 
-@inline
+@outlined
 def check(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int) -> None:
     """Reports an access that races with another launch or a copy."""
     while lanes:

@@ -62,7 +62,7 @@ def excuse_signals(monitor: Any, warp: Any) -> None:
         visits[agent] = 0 if visits[agent] & clocks.STRONG else visits[agent]
 
 
-@inline
+@outlined
 def end_block(monitor: Any, warp: Any) -> None:
     """Reports the visits that no warp of a block has waited for. All of its warps have arrived at its exit gate."""
     visits, exits = _visits(monitor, warp, warp.rank), arrivals_at(monitor, warp, m.FIRST_EXIT_GATE + warp.rank)

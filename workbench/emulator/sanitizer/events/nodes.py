@@ -7,22 +7,23 @@ searched only when the warp meets an access from one of them.
 
 from typing import Any
 
-from workbench.emulator.intrinsics import record
+from workbench.emulator.intrinsics import address_of, at, record, scratch
 from workbench.emulator.native import fields, i64, inline, outlined
 from workbench.emulator.sanitizer.events import clocks
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.clocks import CLOCK
 from workbench.emulator.sanitizer.events.heap import LEARNED, entry, reserve
 
-# What a search notes in a node: twice its own number, plus one if it came there through a proxy fence; and the next
-# node on its stack, or _POPPED.
-_VISIT = fields("met", "below")
-_POPPED = -1
+# What a search notes in a node: twice its own number, plus one if it came there through a proxy fence; the node's
+# priority in the search's skew heap, or 0 once it has left that; and its children there.
+_VISIT = fields("met", "priority", "left", "right")
+_LEFT_AT, _URGENT = 16, 2**62
 # A node's header, which starts with a visit for each of the monitor's two searches. A clock follows, without its
 # trailing empty rows, unless the node only links to others.
 NODE = fields(
-    *("met_0", "below_0", "met_1", "below_1"),
-    *("first", "second"),  # the nodes that it links to, the newer one second
+    *(f"{name}_{which}" for which in range(2) for name in _VISIT.names or ()),
+    *("first", "second"),  # the nodes that it links to
+    "shortcut",  # a node far below it, at which a search has ended
     "serial",  # its place in the order in which nodes were made
     *("base", "rank"),  # the first agent of its writer's cluster, or -1 if it has no clock; its writer's block there
     "fences",  # a bit for the row of each proxy fence that lies between the nodes below it and its holder
@@ -36,9 +37,7 @@ def new_node(monitor: Any, first: int, second: int, rows: int) -> Any:
     address = reserve(monitor, NODE_BYTES + (clocks.clock_bytes(monitor.columns, rows) if rows else 0))
     node = record(address, NODE)
     monitor.nodes += 1
-    newest_last = not first or (second != 0 and record(first, NODE).serial < record(second, NODE).serial)
-    node.first, node.second = (first, second) if newest_last else (second, first)
-    node.serial, node.base = monitor.nodes, -1
+    node.first, node.second, node.serial, node.base = first, second, monitor.nodes, -1
     return address
 
 
@@ -79,13 +78,33 @@ def released_row(node: Any, warp: Any) -> Any:
     return m.FOR_GPU if node.base != warp.base else m.FOR_CLUSTER if node.rank != warp.rank else m.FOR_BLOCK
 
 
+@outlined
+def _merged(which: int, a: int, b: int) -> Any:
+    """Merges two skew heaps of nodes, and returns the top."""
+    top = scratch(1, i64)
+    link = address_of(top)
+    while a and b:
+        if _visit(a, which).priority < _visit(b, which).priority:
+            a, b = b, a
+        at(link, i64)[0], visit = a, _visit(a, which)
+        a, visit.right, link = visit.right, visit.left, address_of(visit) + _LEFT_AT
+    at(link, i64)[0] = a or b
+    return top[0]
+
+
 @inline
-def _push(search: Any, which: int, address: int, past_fence: int) -> None:
-    """Puts a node on a search's stack, unless the search has met it in this way already."""
-    visit, met = record(address + which * _VISIT_BYTES, _VISIT), 2 * search.number + past_fence
+def _visit(node: int, which: int) -> Any:
+    return record(node + which * _VISIT_BYTES, _VISIT)
+
+
+@outlined
+def _push(search: Any, which: int, address: int, past_fence: int, bonus: int) -> None:
+    """Puts a node in a search's heap, unless the search has met it in this way already."""
+    visit, met = _visit(address, which), 2 * search.number + past_fence
     if address and visit.met < met:
-        if visit.met < 2 * search.number or visit.below == _POPPED:
-            visit.below, search.top = search.top, address
+        if visit.met < 2 * search.number or not visit.priority:
+            visit.priority, visit.left, visit.right = record(address, NODE).serial + bonus, 0, 0
+            search.top = _merged(which, search.top, address)
         visit.met = met
 
 
@@ -99,26 +118,28 @@ def _learned(monitor: Any, which: int, base: int, column: int) -> Any:
 def reaches(monitor: Any, warp: Any, root: int, row: int, stamp: int) -> bool:
     """Whether the nodes from `root` down put an access in this row of the warp's clock.
 
-    This is a depth-first search, which notes in the hash table the latest time that it has found for each column. While
-    the question stays the same, each call resumes the last search. So a block that reads the results of all others
-    takes linear time. KNOWN has a search to itself, since an access through a proxy asks about two rows in turn.
+    It searches the newest nodes first, and notes in the hash table the latest time that it has found for each column.
+    While the question stays the same, each call resumes the last search. So a block that reads the results of all
+    others takes linear time. So does a chain of blocks that all read what the first wrote, since a search leaves a
+    shortcut. KNOWN has a search to itself, since an access through a proxy asks about two rows in turn.
     """
     which, asker = i64(row != m.KNOWN), (warp.base * 16 + warp.rank) * m.ROWS + row
     search = record(monitor.searches + which * _SEARCH_BYTES, m.SEARCH)
     if root != search.root or asker != search.asker:
         search.root, search.asker, search.top, search.number = root, asker, 0, search.number + 1
-        _push(search, which, root, i64(0))
+        _push(search, which, root, i64(0), i64(0))
     agent = clocks.agent_of(monitor, stamp)
     index, base = agent % monitor.agents, agent - agent % monitor.agents
     by_lane = clocks.lane_column(monitor, index, stamp & 31) if monitor.strict and index < monitor.warps else index
     # The search's number lies above each time, so that what earlier searches noted compares as less.
     wanted = (search.number << 32) | clocks.time_of(monitor, stamp)
+    last = steps = 0
     while _learned(monitor, which, base, index)[1] < wanted and _learned(monitor, which, base, by_lane)[1] < wanted:
         if not search.top:
             return False
-        node, clock = record(search.top, NODE), search.top + NODE_BYTES
-        visit = record(search.top + which * _VISIT_BYTES, _VISIT)
-        search.top, visit.below, past_fence = visit.below, _POPPED, visit.met & 1
+        node, clock, last, steps = record(search.top, NODE), search.top + NODE_BYTES, search.top, steps + 1
+        visit = _visit(search.top, which)
+        search.top, visit.priority, past_fence = _merged(which, visit.left, visit.right), 0, visit.met & 1
         # What lies behind a proxy fence need only have been released.
         read = released_row(node, warp) if row == m.KNOWN or past_fence else row
         read = m.MAPS_RELEASED if past_fence and row == m.FOR_MAPS else read
@@ -128,6 +149,9 @@ def reaches(monitor: Any, warp: Any, root: int, row: int, stamp: int) -> bool:
                 learned = _learned(monitor, which, node.base, column)
                 learned[1] = max(learned[1], (search.number << 32) | times[column])
         past_fence |= (node.fences >> row) & 1
-        _push(search, which, node.first, past_fence)
-        _push(search, which, node.second, past_fence)
+        _push(search, which, node.first, past_fence, i64(0))
+        _push(search, which, node.second, past_fence, i64(0))
+        _push(search, which, node.shortcut, past_fence, i64(_URGENT))
+    if steps > 2:
+        record(root, NODE).shortcut = last
     return True

@@ -260,7 +260,7 @@ def _note_shared_read(monitor: Any, warp: Any, how: int, stamp: int) -> Any:
     return READS + 2 * reader
 
 
-@inline
+@outlined
 def read_shared_quickly(
     monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int
 ) -> Any:
@@ -453,7 +453,7 @@ def _clear(area: Any, first: int, stop: int, cell: int) -> None:
             at(at(area.layers, i64)[number], i64)[cell] = 0
 
 
-@inline
+@outlined
 def settle(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int) -> None:
     """Gives a lingering write its real time."""
     stamp = stamp_for(monitor, warp, how, site)
@@ -473,11 +473,7 @@ def settle(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width
 
 @inline
 def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: int, how: int, site: int) -> None:
-    """For each cell, checks a write against the earlier writes and then the earlier reads, and remembers it.
-
-    The three steps stay in one function because numba optimises a function together with all that it calls. Another
-    level of calls above `_report` and `_conflict` makes a cold checked launch a tenth slower to compile.
-    """
+    """For each cell, checks a write against the earlier writes and then the earlier reads, and remembers it."""
     in_shared, stamp, lanes = area.space == m.SHARED, stamp_for(monitor, warp, how, site), mask
     writes = at(_layer(monitor, area, WRITE), i64)
     if monitor.halt:

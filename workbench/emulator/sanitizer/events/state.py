@@ -184,7 +184,7 @@ MONITOR = fields(
     *("held", "most_held"),  # the bytes that the heap holds now, and at its peak
     *("nodes", "latest_join", "searches"),  # for `nodes.py`: their number, one of them, and two SEARCH records
 )
-# A search of the nodes: where it started, for which block and row, the top of its stack, and its serial number.
+# A search of the nodes: where it started, for which block and row, the top of its heap, and its serial number.
 SEARCH = fields("root", "asker", "top", "number")
 WATCHED_WARP = fields(
     *("monitor", "slot"),  # `slot` tells the resident clusters apart. It is not a register's slot.

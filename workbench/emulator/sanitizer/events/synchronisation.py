@@ -117,7 +117,7 @@ def begin(monitor: Any, warp: Any, base: int) -> None:
     clocks.zero(warp.times, 4 * monitor.agents + 4)
 
 
-@inline
+@outlined
 def sync_lanes(monitor: Any, warp: Any, mask: int, whole: bool) -> None:
     """Orders the lanes in `mask`, as `__syncwarp` does. `whole` says that they are all of the warp's live lanes.
 
@@ -177,7 +177,7 @@ def arrivals_at(monitor: Any, warp: Any, number: int) -> Any:
     return _gate(monitor, warp, number, i64(0)) + _GATE_BYTES
 
 
-@inline
+@outlined
 def initialise_gate(monitor: Any, warp: Any, number: int) -> None:
     """Takes an mbarrier back to its first phase, which needs no wait before it."""
     record(_gate(monitor, warp, number, i64(0)), _GATE).unseen = 0
@@ -213,7 +213,7 @@ def arrive(monitor: Any, warp: Any, number: int, phase: int, lanes: int, row: in
     return record(gate, _GATE).unseen
 
 
-@inline
+@outlined
 def pass_gate(monitor: Any, warp: Any, number: int, phase: int, lanes: int, just_arrived: bool) -> None:
     """Orders `lanes` after all arrivals in the phases that are over."""
     if just_arrived:  # The gate has all this already. Joining the nodes again at each barrier would fill the heap.
@@ -226,7 +226,7 @@ def pass_gate(monitor: Any, warp: Any, number: int, phase: int, lanes: int, just
     warp.published = record(gate, _GATE).unseen = 0
 
 
-@inline
+@outlined
 def signal(monitor: Any, warp: Any, number: int, phase: int, also_waited_for: bool) -> None:
     """Picks the agent and time for copies that are about to complete on an mbarrier, and counts them as an arrival.
 
@@ -244,7 +244,7 @@ def signal(monitor: Any, warp: Any, number: int, phase: int, also_waited_for: bo
         at(warp.copied, i32)[gate.signal] = warp.signal_time
 
 
-@inline
+@outlined
 def wait_for_copied(monitor: Any, warp: Any) -> None:
     """Orders the warp after its own `cp.async` copies that have completed through an mbarrier."""
     raise_to(known(warp.clock), at(warp.copied, i32), monitor.agents)
@@ -262,7 +262,7 @@ def wait_for_group(warp: Any, groups_left: int) -> None:
     known(warp.clock)[warp.group] = max(known(warp.clock)[warp.group], warp.committed - groups_left)
 
 
-@inline
+@outlined
 def follow_launch(monitor: Any, warp: Any, lanes: int, after: int) -> None:
     """Orders `lanes` after the work of another launch. `after` is one of the bits AFTER_*."""
     by_lane, warp.published = _by_lane(monitor, lanes), 0
@@ -271,7 +271,7 @@ def follow_launch(monitor: Any, warp: Any, lanes: int, after: int) -> None:
         record(clock, CLOCK).used |= after
 
 
-@inline
+@outlined
 def fence(monitor: Any, warp: Any, lanes: int, rows: int) -> None:
     """Copies all that `lanes` know to each of `rows`, a mask. With FOR_MAPS, it copies only MAPS_RELEASED to that row.
 
@@ -307,7 +307,7 @@ def note_volatile_store(monitor: Any, warp: Any) -> None:
     warp.published, monitor.has_volatiles = 0, 1
 
 
-@inline
+@outlined
 def before_signal(monitor: Any, warp: Any) -> None:
     """Gives a strong write a later time than the volatile stores that it announces."""
     if row_of(monitor, warp.clock, m.EXECUTED)[warp.index] == warp.time:

@@ -74,7 +74,7 @@ def _mark_at_launch(area: Any, address: int) -> Any:
     )
 
 
-@inline
+@outlined
 def load(
     monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int, marked: int
 ) -> Any:
@@ -83,7 +83,7 @@ def load(
     An area without marks of its own is global memory. A byte there keeps the mark that it had at the launch until the
     shadow memory shows a write to it.
     """
-    if _all_defined(area, addresses, lanes, width) if area.marks else not area.unwritten:
+    if area.marks and _all_defined(area, addresses, lanes, width):
         return marked
     unwritten_mark = 0
     while lanes:
@@ -112,13 +112,13 @@ def load(
     return marked
 
 
-@inline
+@outlined
 def store(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int) -> None:
     """Copies the marks of a store's bytes to shared or local memory.
 
     Global memory keeps no marks. There, storing an undefined byte is a finding, unless the byte is a struct's padding.
     """
-    while lanes and (area.marks or how & m.MARKED):
+    while lanes:
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
         marks, destination = at(monitor.marks + m.LANE_BYTES * lane, u8), area.marks + addresses[lane] - area.start
