@@ -1,7 +1,7 @@
 """The only module that imports numba, and the only one that uses its private names.
 
 numba optimises every function and makes machine code of it, and does so again in each caller that it is linked into.
-Here a helper stays as plain IR, so that LLVM works once, on the entry point.
+Here a helper gets only LLVM's function passes, without which its callers' loops would not be vectorised.
 
 Cached code is in our own format, with one checksummed file for each signature. numba's format, an index and numbered
 entries, has two faults. It raises on a truncated file. And two processes that add different signatures at once can take
@@ -44,9 +44,6 @@ def native_entry(*key: object) -> Path:
 
 class _Unloaded(codegen.JITCodeLibrary):  # type: ignore[misc]
     """A library that numba links and optimises, but does not turn into machine code."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = _CODEGEN._data_layout
 
     def _finalize_final_module(self) -> None:
         self._finalize_dynamic_globals()

@@ -95,7 +95,7 @@ def clip(box: Any, tensor_map: int) -> Any:
 
 @inline
 def _in_tile(box: Any, row: int, byte: int) -> Any:
-    return _swizzled(box.phase + row * box.pitch + (byte & -16), box.swizzle) - box.phase + (byte & 15)
+    return _swizzled(box.phase + row * box.pitch + byte, box.swizzle) - box.phase
 
 
 @inline
@@ -155,15 +155,17 @@ def piece_width(box: Any) -> Any:
 def list_pieces(box: Any, first: int, count: int, targets: Any, sources: Any) -> None:
     """Gives the host addresses of `count` pieces, with 0 for what is outside the tensor."""
     width = piece_width(box)
-    row, byte = divmod(first * width, box.row)
-    start, inside, stop = _row_in_tensor(box, row)
-    for piece in range(count):
-        if byte == box.row:
-            row, byte = row + 1, 0
-            start, inside, stop = _row_in_tensor(box, row)
-        tile, tensor = box.tile + _in_tile(box, row, byte), start + byte if inside <= byte < stop else 0
-        targets[piece], sources[piece] = (tile, tensor) if box.loads else (tensor, tile if tensor else 0)
-        byte += width
+    (row, byte), piece = divmod(first * width, box.row), 0
+    in_tile, in_tensor = (targets, sources) if box.loads else (sources, targets)
+    tile, phase, swizzle, loads = box.tile, box.phase, box.swizzle, box.loads
+    while piece < count:
+        (start, inside, stop), line = _row_in_tensor(box, row), phase + row * box.pitch
+        for offset in range(byte, min(box.row, byte + (count - piece) * width), width):
+            is_inside = inside <= offset < stop
+            in_tensor[piece] = start + offset if is_inside else 0
+            in_tile[piece] = tile - phase + _swizzled(line + offset, swizzle) if loads or is_inside else 0
+            piece += 1
+        row, byte = row + 1, 0
 
 
 # The rest is for spec kernels, which only load.

@@ -38,7 +38,7 @@ def _area_of(monitor: Any, warp: Any, address: int) -> Any:
 
 @outlined
 def _begin_writing(monitor: Any, area: Any) -> None:
-    """Prepares a global area for a write. Only the first call for an area has any effect.
+    """Prepares a global area for its first write.
 
     Reads of a large array are not remembered until it is written. If any were missed, the launch must start again. It
     may also do so to follow a load, so the area's old bytes are saved.
@@ -48,10 +48,10 @@ def _begin_writing(monitor: Any, area: Any) -> None:
     if area.behind:
         races.drop_empty_reads(monitor, record(area.behind, m.AREA))
     area.tracked, area.behind = 1, 0
-    if not area.old:
-        area.old = take(monitor, area.stop - area.start)
-        for byte in range(area.stop - area.start if area.old else 0):
-            at(area.old, u8)[byte] = at(area.start, u8)[byte]
+    start, size = area.start, area.stop - area.start
+    old = area.old = take(monitor, size)
+    for byte in range(size if old else 0):
+        at(old, u8)[byte] = at(start, u8)[byte]
 
 
 @inline
@@ -68,7 +68,7 @@ def _sanitize(
             footprints.remember(monitor, warp, area, addresses, lanes, width, how)
             if area.beside or area.previous:
                 footprints.check(monitor, warp, area, addresses, lanes, width, how, site)
-        if how & m.WRITE:
+        if how & m.WRITE and not area.old:
             _begin_writing(monitor, area)
         elif not area.tracked:
             area.was_read = 1

@@ -349,7 +349,10 @@ def read(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: 
                 mark, monitor.suspect = m.SUSPECT, m.LOAD_FOUND
             if mark:
                 racing = (max(racing >> 32, mark) << 32) | (racing & 0xFFFFFFFF) | (1 << lane)
-            if not how & m.PEEK:
+            latest = at(area.layers, i64)[pair]
+            if latest and not at(latest, i64)[cell] and not how & m.PEEK:
+                at(latest, i64)[cell] = mine
+            elif not how & m.PEEK:
                 _remember_in_pair(monitor, warp, area, pair, cell, mine)
     return racing
 
@@ -480,6 +483,7 @@ def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: 
         return
     bridge = _bridge(monitor, area, how)
     pair_count = _unsettled_reads(monitor, warp, area, bridge)
+    harmless = -1  # Neighbouring cells mostly hold the same stamp. This one is known to need no more than replacing.
     while lanes:
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
@@ -487,11 +491,17 @@ def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: 
         for cell in cells_of(monitor, area, addresses[lane], lane, width, how & ~m.RAGGED):
             # First, the earlier writes. `other` becomes the stamp of one that races.
             written, other = writes[cell], 0
-            in_flight = clocks.time_of(monitor, written) == clocks.pending_time(monitor)
-            if in_flight and how & m.COMPLETES:  # The copy was checked when it started, and now gets its real time.
+            if written == harmless:
                 writes[cell] = mine
                 continue
+            in_flight = clocks.time_of(monitor, written) == clocks.pending_time(monitor)
+            if in_flight and how & m.COMPLETES:  # The copy was checked when it started, and now gets its real time.
+                writes[cell], harmless = mine, written
+                continue
             settled = before_warp(monitor, warp, written, in_shared, bridge)
+            if settled and not pair_count and not written & SEVERAL and not how & m.STRONG:
+                writes[cell], harmless = mine, written
+                continue
             if not settled and not _decided_later(monitor, written, mine, how):
                 other = 0 if ordered(monitor, warp, mine & 31, written, in_shared, bridge) else written & ~SEVERAL
 
