@@ -13,7 +13,7 @@ import torch
 import torch._inductor.config
 from torch._dynamo.device_interface import CudaInterface
 from torch._dynamo.output_graph import OutputGraph
-from torch._inductor.runtime import cache_dir_utils, hints, triton_helpers
+from torch._inductor.runtime import cache_dir_utils, hints, triton_helpers, triton_heuristics
 
 from workbench.dropin.residence import Place, is_on_device, placed, unmarked_on
 from workbench.dropin.torch_mode import CUDA
@@ -33,6 +33,8 @@ def install() -> None:
         setattr(CudaInterface, name, staticmethod(getattr(torch.cuda, name)))
     CudaInterface.exchange_device = CudaInterface.maybe_exchange_device = staticmethod(lambda device: 0)
     CudaInterface.get_raw_stream = staticmethod(lambda device: 0)
+    # Nothing is timed, so the first of a kernel's configurations wins.
+    triton_heuristics.CachingAutotuner.bench = lambda *_, **__: 1.0
     describe = hints.DeviceProperties.create
     hints.DeviceProperties.create = lambda device: describe(CUDA)
     compile_graph = OutputGraph.call_user_compiler

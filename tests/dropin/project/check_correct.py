@@ -184,6 +184,12 @@ def test_torch_compile_generates_kernels_and_takes_the_users():
     torch.compiler.reset()
 
 
+def test_torch_compile_times_none_of_a_reductions_configurations():
+    x = ramp(6000).view(2000, 3) % 7
+    assert torch.compile(lambda x: (x * x).sum(0), dynamic=True)(x).equal((x * x).sum(0))
+    torch.compiler.reset()
+
+
 def test_a_product_may_be_wider_than_its_operands():
     x = torch.full((2, 2), 257.0, device="cuda").half()
     assert torch.mm(x, x, torch.float32).equal(torch.addmm(x.float() * 0, x, x, out_dtype=torch.float32))

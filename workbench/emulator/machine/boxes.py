@@ -123,7 +123,7 @@ def _row_in_tensor(box: Any, row: int) -> Any:
 @outlined
 def _round_to_tf32(piece: int) -> None:
     for element in range(4):
-        at(piece, f32)[element] = _to_tf32(at(piece, f32)[element])
+        at(piece, u32)[element] = _to_tf32(at(piece, f32)[element])
 
 
 @outlined
