@@ -86,6 +86,8 @@ void use_memory(int* data) {
   OK(cudaMemset2D(address, pitch, 1, 8, 3));
   OK(cudaMemcpy2D(address, pitch, host + 4, 16, 4, 3, cudaMemcpyHostToDevice));
   EXPECT(at(address + pitch / 2) == 12 && at(address + pitch / 2 + 1) == 0x01010101);
+  EXPECT(!cuMemsetD32Async(CUdeviceptr(address), 0x12345678, 2, 0) && !cuMemsetD16Async(CUdeviceptr(address), 7, 1, 0));
+  EXPECT(at(address) == 0x12340007 && at(address + 1) == 0x12345678);
 }
 
 void repeat_launches(int* data) {

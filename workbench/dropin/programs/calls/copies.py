@@ -144,15 +144,18 @@ def copy_from_symbol_in_stream(
     copy_in_stream(context, to, _in_symbol(context, symbol, offset, kind, _DEVICE_TO_HOST), size, kind, stream)
 
 
-def _fill(context: Context, to: int, pitch: int, value: Int, width: int, height: int, stream: Stream | None) -> None:
-    require(width <= pitch)
+def _fill(
+    context: Context, to: int, pitch: int, value: Int, width: int, height: int, stream: Stream | None, unit: int = 1
+) -> None:
+    """Repeats the low `unit` bytes of the value."""
+    require(width <= pitch and to % unit == 0)
     if width and height:
         written = context.memory.piece(to, (height - 1) * pitch + width, write=True)
         require(written.allocation, why="a memset fails, because its destination is the host's ordinary memory.")
         _enqueue(context, stream or context.timeline.legacy, [(written, pitch, footprint.WRITTEN)], width, height)
         if stream is None and _is_on_host(written):
             context.timeline.wait_for(context.timeline.legacy)
-        _rows(written.data, pitch, width, height)[...] = value % 256
+        _rows(written.data, pitch, width, height).view(f"u{unit}")[...] = value % 256**unit
         written.note_write(_in_rows(written, pitch, width, height, True))
 
 
@@ -173,6 +176,16 @@ def fill(context: Context, to: int, value: Int, size: int) -> None:
     _fill(context, to, size, value, size, 1, None)
 
 
-@serves("cudaMemsetAsync")
+@serves("cudaMemsetAsync", "cuMemsetD8Async")
 def fill_in_stream(context: Context, to: int, value: Int, size: int, stream: Stream) -> None:
     _fill(context, to, size, value, size, 1, stream)
+
+
+@serves("cuMemsetD16Async")
+def fill_halves_in_stream(context: Context, to: int, value: Int, count: int, stream: Stream) -> None:
+    _fill(context, to, 2 * count, value, 2 * count, 1, stream, 2)
+
+
+@serves("cuMemsetD32Async")
+def fill_words_in_stream(context: Context, to: int, value: Int, count: int, stream: Stream) -> None:
+    _fill(context, to, 4 * count, value, 4 * count, 1, stream, 4)
