@@ -127,7 +127,7 @@ def _find_box(warp: Any, op: Any, registers: int, copy: Any) -> Any:
     tensor_map = _translate(warp, lane, address, i64(_MAP_BYTES), i64(64), i64(s.GENERIC), box.loads < 0)
     if not tensor_map:
         return s.FAULT
-    copy.tensor_map, box.axes = 0 if address >> NUMBER_SHIFT == PARAMETERS else tensor_map, op.axes
+    copy.tensor_map = 0 if address >> NUMBER_SHIFT == PARAMETERS else tensor_map
     for number in range(op.axes):
         boxes.axis_of(box, number).corner = at(registers + table(op, op.corner)[number], i32)[lane]
     wrong = boxes.clip(box, tensor_map)
@@ -147,7 +147,7 @@ def _find_box(warp: Any, op: Any, registers: int, copy: Any) -> Any:
 def _check(warp: Any, op: Any, registers: int, copy: Any, rank: int) -> Any:
     """Fills in a copy's box and addresses. Returns a status."""
     box, lane = box_of(copy), copy.lane
-    box.loads, copy.tensor_map, copy.mbarrier, copy.reducer = op.loads, 0, 0, 0
+    box.loads, box.axes, copy.tensor_map, copy.mbarrier, copy.reducer = op.loads, op.axes, 0, 0, 0
     if op.axes:
         if _find_box(warp, op, registers, copy):
             return s.FAULT
