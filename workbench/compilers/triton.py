@@ -21,7 +21,7 @@ from workbench.core.errors import CompileError, InvalidConfig, PassedOver, Unava
 from workbench.core.interrupts import uninterrupted
 from workbench.core.layouts import Layout
 from workbench.core.signature import POINTER, TENSOR_MAP, Buffer, Type, number_type, pointer_to
-from workbench.core.tensor_maps import SWIZZLES, Tiling
+from workbench.core.tensor_maps import PADDED_FP4, SWIZZLES, Tiling
 
 try:
     with uninterrupted():
@@ -259,11 +259,13 @@ def _descriptor(buffer: Buffer, box: Mapping[str, Any] | None) -> Iterator[tuple
         yield POINTER, buffer
         yield from ((number_type(I64), count) for count in (*shape, *strides))
         yield from ((number_type(BOOL), flag) for flag in flags)
-    elif box["fp4_padded"] or box.get("is_im2col"):
-        raise Unavailable(f"{buffer.name} is a descriptor for im2col or padded fp4 copies, which are not modelled.")
+    elif box.get("is_im2col"):
+        raise Unavailable(f"{buffer.name} is a descriptor for im2col copies, which are not modelled.")
     else:
         layout = Layout(shape, strides, buffer.layout.dtype, buffer.layout.alignment)
-        tiling = Tiling(layout, tuple(box["block_size"]), SWIZZLES[box["swizzle"]], any(flags[1:]), flags[0])
+        narrow = PADDED_FP4 * box["fp4_padded"]
+        tiling = Tiling(layout, tuple(box["block_size"]), SWIZZLES[box["swizzle"]], any(flags[1:]), flags[0], narrow)
+        shape = tiling.in_elements()[0][::-1]
         yield TENSOR_MAP, dataclasses.replace(buffer, tiling=tiling, checks_gaps=False)
     yield from ((number_type(I32), extent) for extent in shape)
     yield from ((number_type(I64), stride) for stride in strides)

@@ -28,13 +28,22 @@ class SumRule(NamedTuple):
     through_f16: bool = False  # True if the assembler converts fp8 operands, and runs two f16 instructions
 
 
-# Rules go by the PTX type of A, or by "instruction.type" where one instruction differs.
-HOPPER_SUMS = {
+# Rules go by the PTX type of A, or by "instruction.type" where one instruction differs. "fp4" is for the instructions
+# that pack two elements in a byte, and whose `block` is made of four exact sums of 16 products.
+_FP8, _FP6_AND_FP4 = ("e4m3", "e5m2"), ("e2m3", "e3m2", "e2m1")
+_AMPERE = SumRule(block=8, kept_bits=24, f32_floor=-132, f16_floor=-20)
+_AMPERE_SUMS = {"f16": _AMPERE, "bf16": _AMPERE, "tf32": _AMPERE._replace(block=4)}
+_ADA_SUMS = _AMPERE_SUMS | dict.fromkeys(_FP8, _AMPERE._replace(block=16, kept_bits=13, f32_cleared_bits=10))
+_HOPPER_SUMS = {
     **dict.fromkeys(("f16", "bf16"), SumRule(block=16, kept_bits=25)),
     "tf32": SumRule(block=8, kept_bits=25),
-    **dict.fromkeys(("e4m3", "e5m2"), SumRule(block=16, kept_bits=25, through_f16=True)),
-    **dict.fromkeys(("wgmma.e4m3", "wgmma.e5m2"), SumRule(block=32, kept_bits=13, f32_cleared_bits=10)),
+    **dict.fromkeys(_FP8, SumRule(block=16, kept_bits=25, through_f16=True)),
+    **{f"wgmma.{name}": SumRule(block=32, kept_bits=13, f32_cleared_bits=10) for name in _FP8},
 }
+_NARROW_SUMS = dict.fromkeys((*_FP8, *_FP6_AND_FP4), SumRule(block=32, kept_bits=25))
+_NARROW_SUMS["fp4"] = SumRule(block=64, kept_bits=35, f32_floor=-139)
+_SM_100_SUMS = _HOPPER_SUMS | {f"tcgen05.{name}": rule for name, rule in _NARROW_SUMS.items()}
+_SM_120_SUMS = _HOPPER_SUMS | _NARROW_SUMS
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,27 +53,27 @@ class Architecture:
     resident_threads: int  # per SM
     resident_blocks: int  # per SM
     shared_bytes: int  # the most that one block may ask for
+    sums: Mapping[str, SumRule]  # its tensor cores' arithmetic
     largest_cluster: int = 1  # in blocks, with non-portable sizes allowed, as the `gpu` backend and Triton do
     features: tuple[Feature, ...] = ()
     registers: int = 65_536  # per SM, and the most that one block may have
-    own_sums: Mapping[str, SumRule] | None = None  # its tensor cores' arithmetic; without it, Hopper's stands in
+    is_recorded: bool = True  # whether recordings from a card confirm the sums of its `mma`
 
     def sum_rule(self, instruction: str, operand: str) -> SumRule | None:
-        """The rule for "mma", "wmma" or "wgmma" on this type. Integers and f64 need none."""
-        rules = self.own_sums or HOPPER_SUMS
-        return rules.get(f"{instruction}.{operand}", rules.get(operand))
+        """The rule for "mma", "wmma", "wgmma" or "tcgen05" on this type. Integers and f64 need none."""
+        return self.sums.get(f"{instruction}.{operand}", self.sums.get(operand))
 
 
 ARCHITECTURES = {
     row.capability: row
     for row in (
-        Architecture(80, "sm_80", 2048, 32, 166_912),
-        Architecture(86, "sm_86", 1536, 16, 101_376),
-        Architecture(89, "sm_89", 1536, 24, 101_376),
-        Architecture(90, "sm_90a", 2048, 32, 232_448, 16, ("clusters", "wgmma"), own_sums=HOPPER_SUMS),
-        Architecture(100, "sm_100a", 2048, 32, 232_448, 16, ("clusters", "tcgen05")),
-        Architecture(103, "sm_103a", 2048, 32, 232_448, 16, ("clusters", "tcgen05")),
-        Architecture(120, "sm_120a", 1536, 24, 101_376, 8, ("clusters", "scaled_mma")),
+        Architecture(80, "sm_80", 2048, 32, 166_912, _AMPERE_SUMS),
+        Architecture(86, "sm_86", 1536, 16, 101_376, _AMPERE_SUMS),
+        Architecture(89, "sm_89", 1536, 24, 101_376, _ADA_SUMS),
+        Architecture(90, "sm_90a", 2048, 32, 232_448, _HOPPER_SUMS, 16, ("clusters", "wgmma")),
+        Architecture(100, "sm_100a", 2048, 32, 232_448, _SM_100_SUMS, 16, ("clusters", "tcgen05")),
+        Architecture(103, "sm_103a", 2048, 32, 232_448, _SM_100_SUMS, 16, ("clusters", "tcgen05"), is_recorded=False),
+        Architecture(120, "sm_120a", 1536, 24, 101_376, _SM_120_SUMS, 8, ("clusters", "scaled_mma"), is_recorded=False),
     )
 }
 HOPPER = ARCHITECTURES[90]
@@ -74,4 +83,5 @@ HOPPER = ARCHITECTURES[90]
 def architecture_of(capability: int) -> Architecture:
     """A capability that has no row gets the modest limits of the consumer cards of its time."""
     similar = ARCHITECTURES[86 if capability < HOPPER.capability else 120]
-    return ARCHITECTURES.get(capability) or replace(similar, capability=capability, name=f"sm_{capability}")
+    unknown = replace(similar, capability=capability, name=f"sm_{capability}", is_recorded=False)
+    return ARCHITECTURES.get(capability, unknown)

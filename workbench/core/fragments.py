@@ -55,3 +55,10 @@ def matrices_fragment(count: int, per_register: int, is_transposed: bool) -> Fra
     """The layout of `ldmatrix` and `stmatrix`: one register for each 8-row matrix, with the matrices stacked."""
     one = rhs_fragment(per_register) if is_transposed else lhs_fragment(8, per_register)
     return tiled(one, per_register, (8, 0), count)
+
+
+def byte_matrices_fragment(shape: str, count: int) -> Fragment:
+    """The same for Blackwell's shapes with 8-bit elements. A row is the 16 bytes at one lane's address."""
+    if shape == "m16n16":
+        return tiled(lambda lane, value: (lane % 4 * 4 + value % 4, lane // 4 + value // 4 * 8), 8, (16, 0), count)
+    return tiled(transposed(accumulator_fragment(16)) if shape == "m16n8" else lhs_fragment(8, 4), 4, (8, 0), count)

@@ -44,6 +44,13 @@ class Target:
         """
         return max(self.multiprocessors * (11 if size <= 2 else 10) // (11 * size), 1)
 
+    def can_run(self, arch: str) -> bool:
+        """Whether it runs PTX for this architecture. The suffix "a" ties PTX to one, and "f" to one family."""
+        capability = int(arch.partition("_")[2].rstrip("af"))
+        if arch.endswith("a"):
+            return self.architecture.name.rstrip("a") == f"sm_{capability}"
+        return capability <= self.capability and (not arch.endswith("f") or capability // 10 == self.capability // 10)
+
     @property
     def arch(self) -> str:
         """The architecture as the compiler names it, such as "sm_90a"."""
@@ -51,7 +58,8 @@ class Target:
 
 
 _CARDS = (("A100", 80, 108), ("A10", 86, 72), ("L40S", 89, 142), ("H100", 90, 132), ("H200", 90, 132))
-TARGETS = tuple(Target(name, sm, count, architecture_of(sm).shared_bytes) for name, sm, count in _CARDS)
+_BLACKWELLS = (("B200", 100, 148), ("RTX5090", 120, 170))
+TARGETS = tuple(Target(name, sm, count, architecture_of(sm).shared_bytes) for name, sm, count in _CARDS + _BLACKWELLS)
 
 
 def as_target(target: Target | str) -> Target:

@@ -14,8 +14,11 @@ MAX_BOX = 256
 
 # The fields' names and the types' numbers are those of PTX's tensormap.replace. Axes run innermost first.
 _U8, _U16 = np.dtype(np.uint8), np.dtype(np.uint16)
-ELEMENT_TYPES: tuple[DType, ...] = (_U8, _U16, U32, I32, U64, I64, F16, F32, F32, F64, BF16, F32)
-TF32 = len(ELEMENT_TYPES) - 1  # f32 that a load rounds to nearest even at 10 bits of fraction
+ELEMENT_TYPES: tuple[DType, ...] = (_U8, _U16, U32, I32, U64, I64, F16, F32, F32, F64, BF16, F32, F32, _U8, _U8, _U8)
+TF32 = 11  # f32 that a load rounds to nearest even at 10 bits of fraction
+# Elements of 4 bits; and of 4 or 6 bits, of which a load puts each 16 at the start of 16 bytes.
+FP4, PADDED_FP4, PADDED_FP6 = 13, 14, 15
+NARROW_BITS = {FP4: 4, PADDED_FP4: 4, PADDED_FP6: 6}
 DESCRIPTOR: DType = np.dtype(
     [
         ("global_address", "u8"),
@@ -32,9 +35,12 @@ DESCRIPTOR: DType = np.dtype(
 )
 
 
-def swizzled(address: Any, span: int) -> Any:
-    """Applies a swizzle of `span` bytes, or none if 0, to a shared-memory address. Applying it twice undoes it."""
-    return address ^ (address >> 7 & max(span // 16 - 1, 0)) << 4
+def swizzled(address: Any, span: int, atom_bits: int = 4) -> Any:
+    """Applies a swizzle of `span` bytes, or none if 0, to a shared-memory address. Applying it twice undoes it.
+
+    It moves 2**atom_bits bytes as one.
+    """
+    return address ^ (address >> 7 & max((span >> atom_bits) - 1, 0)) << atom_bits
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,8 @@ class Tiling:
     swizzle: int
     tf32: bool = False
     pads_with_nan: bool = False  # in place of zeros, where a box reaches past the array
+    narrow: int = 0  # one of NARROW_BITS' types. The layout and the box then count bytes, each in its own memory.
+    atom_bytes: int = 16  # what the swizzle moves as one
 
     def __post_init__(self) -> None:
         layout, box = self.layout, self.box
@@ -72,11 +80,17 @@ class Tiling:
     def element_type(self) -> DType:
         return self.layout.dtype if self.layout.dtype in ELEMENT_TYPES else bits_type(self.layout.dtype)
 
+    def in_elements(self) -> tuple[Shape, Shape]:
+        """The extents of the array and of the box as the hardware counts them, with the fastest axis first."""
+        (extent, *extents), (row, *rows) = self.layout.shape[::-1], self.box[::-1]
+        return (extent * 8 // NARROW_BITS.get(self.narrow, 8), *extents), (row << (self.narrow == FP4), *rows)
+
     def descriptor(self, address: int) -> bytes:
         fields, rank = np.zeros((), DESCRIPTOR), len(self.box)
         fields["global_address"], fields["rank"] = address, rank - 1
-        fields["elemtype"] = TF32 if self.tf32 else ELEMENT_TYPES.index(self.element_type)
+        fields["elemtype"] = self.narrow or (TF32 if self.tf32 else ELEMENT_TYPES.index(self.element_type))
+        fields["swizzle_atomicity"] = self.atom_bytes // 16 - 1
         fields["swizzle_mode"], fields["fill_mode"] = SWIZZLES.index(self.swizzle), self.pads_with_nan
-        fields["global_dim"][:rank], fields["box_dim"][:rank] = self.layout.shape[::-1], self.box[::-1]
+        fields["global_dim"][:rank], fields["box_dim"][:rank] = self.in_elements()
         fields["global_stride"][: rank - 1] = self.layout.byte_strides[-2::-1]
         return fields.tobytes()

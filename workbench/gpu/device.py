@@ -5,8 +5,9 @@ import functools
 from typing import Any
 
 from workbench.core.errors import Unavailable
+from workbench.core.layouts import Layout
 from workbench.core.targets import Target
-from workbench.core.tensor_maps import DESCRIPTOR, SWIZZLES, Tiling
+from workbench.core.tensor_maps import DESCRIPTOR, PADDED_FP4, SWIZZLES, Tiling
 from workbench.gpu.driver import Allocation, Context, Event, checked, driver
 from workbench.gpu.modules import GpuModule
 
@@ -47,21 +48,26 @@ class Gpu(Context):
     def encode(self, tiling: Tiling, address: int) -> Any:
         cu, layout = self.cu, tiling.layout
         name = "T" * tiling.tf32 + {"f": "FLOAT", "i": "INT", "u": "UINT"}.get(tiling.element_type.kind, "BFLOAT")
+        name = "16U4_ALIGN16B" if tiling.narrow == PADDED_FP4 else f"{name}{8 * layout.dtype.itemsize}"
+        extents, box = tiling.in_elements()
         with self.entered():
             encoded = cu.cuTensorMapEncodeTiled(
-                getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}{8 * layout.dtype.itemsize}"),
+                getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}"),
                 len(tiling.box),
                 address,
-                [*map(cu.cuuint64_t, layout.shape[::-1])],
+                [*map(cu.cuuint64_t, extents)],
                 [*map(cu.cuuint64_t, layout.byte_strides[-2::-1] or [0])],
-                [*map(cu.cuuint32_t, tiling.box[::-1])],
+                [*map(cu.cuuint32_t, box)],
                 [cu.cuuint32_t(1)] * len(tiling.box),
                 cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
                 cu.CUtensorMapSwizzle(SWIZZLES.index(tiling.swizzle)),
                 cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                 cu.CUtensorMapFloatOOBfill(int(tiling.pads_with_nan)),
             )
-        return checked(encoded)
+        encoded = checked(encoded)
+        if needs_bit_85_cleared(self.target, layout):
+            ctypes.c_uint64.from_address(encoded.getPtr() + 8).value &= ~(1 << 21)
+        return encoded
 
     def fill(self, address: int, byte: int, size: int, stream: int) -> None:
         with self.entered() as cu:
@@ -76,6 +82,11 @@ class Gpu(Context):
     def wait_for(self, stream: int) -> None:
         with self.entered() as cu:
             checked(cu.cuStreamSynchronize(stream))
+
+
+def needs_bit_85_cleared(target: Target, layout: Layout) -> bool:
+    """Drivers set a bit in a small tensor's map that can make Blackwell fault (triton-lang/triton issue 10442)."""
+    return 100 <= target.capability < 130 and len(layout.span) * layout.dtype.itemsize < 2**17
 
 
 get_gpu = functools.cache(Gpu)

@@ -146,9 +146,9 @@ class Code:
             static_shared = self.module.on(where).static_shared(self.symbol)
         else:
             static_shared = self.program(where).shared.static_bytes
-            if (capability := self.module.syntax.capability) > target.capability:
+            if not target.can_run(arch := self.module.syntax.arch):
                 raise InvalidConfig(
-                    f"{source_name(self.symbol)} was compiled for sm_{capability}, which {target.name} cannot run. "
+                    f"{source_name(self.symbol)} was compiled for {arch}, which {target.name} cannot run. "
                     f"Compile it for {target.arch}, or pass another target=."
                 )
         geometry.validate(target, static_shared, self.registers_if_limiting(geometry, target))

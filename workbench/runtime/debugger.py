@@ -144,6 +144,12 @@ class Debugger:
         """For each thread of the block: whether it has stopped here."""
         return self._stopped.active
 
+    def tensor_memory(self, dtype: Any = np.float32) -> NDArray:
+        """A copy of the block's 128 rows of 512 cells, as `dtype`. A narrower type gives more columns."""
+        if (cells := self._stopped.tensor_memory()) is None:
+            raise ValueError("this kernel has no tcgen05 instructions, and so no tensor memory.")
+        return np.ascontiguousarray(cells).view(dtype)
+
     def shared(self, name: str, dtype: Any = None) -> NDArray:
         """A copy of a shared array. With `dtype`, its bytes as a flat array of that type."""
         array = _pick(self._stopped.shared(), name, "shared array")

@@ -35,7 +35,7 @@ def standing_of(plan: ops.Plan, target: Target) -> Standing:
         return "left out"
     types = Matmul(plan.blueprint).problem(*plan.inputs).precision
     inexact = types.stage in FLOATS and on_tensor_cores(DerivedSizes(plan.blueprint, types))
-    return "error bound" if inexact and not target.architecture.own_sums else "same bits"
+    return "error bound" if inexact and not target.architecture.is_recorded else "same bits"
 
 
 @dataclass(frozen=True)

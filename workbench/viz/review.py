@@ -31,7 +31,7 @@ from workbench.viz.warps import pipeline
 from workbench.viz.waves import cube_order, waves_of
 
 _OTHER_GPUS = {
-    "error bound": ["gpu is within the error bound; tensor-core bits are verified for Hopper alone."],
+    "error bound": ["gpu is within the error bound; this card's tensor-core bits have not been recorded."],
     "left out": ["This machine's GPU cannot run the blueprint."],
 }
 

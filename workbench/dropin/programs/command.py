@@ -67,7 +67,7 @@ def _architecture(named: Sequence[str], target: Target) -> str:
     found = {(int(sm), suffix) for sm, suffix in re.findall(r"(?:sm|compute)_(\d+)([af]?)", " ".join(named))}
     if not found:
         return target.arch.replace("sm_", "compute_")
-    if runnable := [x for x in found if x[0] == target.capability or (x[0] < target.capability and not x[1])]:
+    if runnable := [x for x in found if target.can_run("sm_{}{}".format(*x))]:
         return "compute_{}{}".format(*max(runnable))
     raise InvalidConfig(
         f"{target.name} cannot run code for {' '.join(named)}. Compile for {target.arch}, or choose another target."

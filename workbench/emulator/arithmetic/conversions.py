@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import float64 as f64
 
-from workbench.core.dtypes import F32, F64, FLOATS, U32, DType, NDArray
+from workbench.core.dtypes import BF16, F32, F64, FLOATS, U32, DType, NDArray
 from workbench.emulator.arithmetic.floats import PLAIN, Modifiers, clamping, finishing
 from workbench.emulator.arithmetic.formats import (
     CPU_ROUNDINGS,
@@ -80,6 +80,22 @@ def to_tf32_away(*, finite: bool) -> Meaning:
         return rounded - 0x2000 if finite and rounded & 0x7FFFFFFF >= 0x7F800000 else rounded
 
     return meaning(f"cvt.rna.{finite}", convert, U32, F32)
+
+
+@functools.cache
+def to_ue8m0(source: Format, *, upwards: bool, finite: bool) -> Meaning:
+    """Rounds a magnitude to a power of two from 2**-127 to 2**127, and gives its exponent plus 127. 255 is the NaN."""
+    widen = widening(source)
+
+    def convert(a: Any) -> Any:
+        magnitude = np.int64(reinterpret(widen(a), np.uint32)) & 0x7FFFFFFF
+        exponent = (magnitude + (0x7FFFFF if upwards and magnitude > 0x400000 else 0)) >> 23
+        return 255 if magnitude > 0x7F800000 else min(exponent, 254 if finite else 255)
+
+    return meaning(f"cvt.ue8m0.{upwards}.{finite}", convert, np.dtype(np.uint8), source.dtype)
+
+
+FROM_UE8M0 = meaning("cvt.ue8m0", lambda a: 0x7FFF if a == 255 else a << 7 if a else 0x40, BF16, np.dtype(np.uint8))
 
 
 @functools.cache

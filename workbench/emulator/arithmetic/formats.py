@@ -32,7 +32,8 @@ class Format(NamedTuple):
     exponent_bits: int
     fraction_bits: int
     unused_bits: int = 0  # below the fraction
-    has_infinity: bool = True  # if False, the top exponent holds numbers too, and all ones is the NaN
+    has_infinity: bool = True  # if False, the top exponent holds numbers too
+    has_nan: bool = True  # Without an infinity, all ones is the NaN.
 
     @property
     def bias(self) -> int:
@@ -45,7 +46,7 @@ class Format(NamedTuple):
     @property
     def largest(self) -> int:
         """The bits of the largest finite value."""
-        return self.sign - 1 - (1 << self.fraction_bits if self.has_infinity else 1)
+        return self.sign - 1 - (1 << self.fraction_bits if self.has_infinity else self.has_nan)
 
 
 FORMATS = {
@@ -57,6 +58,9 @@ FORMATS = {
         Format("bf16", BF16, 8, 7),
         Format("e5m2", np.dtype(np.uint8), 5, 2),
         Format("e4m3", np.dtype(np.uint8), 4, 3, has_infinity=False),
+        Format("e3m2", np.dtype(np.uint8), 3, 2, has_infinity=False, has_nan=False),
+        Format("e2m3", np.dtype(np.uint8), 2, 3, has_infinity=False, has_nan=False),
+        Format("e2m1", np.dtype(np.uint8), 2, 1, has_infinity=False, has_nan=False),
     )
 }
 
@@ -112,14 +116,14 @@ def widening(form: Format, *, flush: bool = False) -> Callable[[Any], Any]:
 
     @inline
     def widen(held: Any) -> Any:
-        magnitude = u32(held & sign - 1)
+        magnitude = u32(held >> unused & sign - 1)
         if magnitude < 1 << fraction:
             wide = reinterpret(f32(np.int32(magnitude)) * smallest, u32)
         elif magnitude > largest:
             wide = u32(magnitude << 23 - fraction | 0x7F800000)
         else:
             wide = u32((magnitude << 23 - fraction) + rebias)
-        return reinterpret(u32(wide | (held & sign) << to_sign), f32)
+        return reinterpret(u32(wide | (held >> unused & sign) << to_sign), f32)
 
     return widen
 

@@ -110,6 +110,20 @@ def extraction(part: DType, whole: DType, index: int) -> Meaning:
 
 
 @functools.cache
+def spread(bits: int) -> Meaning:
+    """Gives a byte to each of the first four fields of this many bits."""
+    low, gap = (1 << bits) - 1, 8 - bits
+    return meaning(
+        f"spread{bits}",
+        lambda a: a & low | a << gap & low << 8 | a << 2 * gap & low << 16 | a << 3 * gap & low << 24,
+        U32,
+    )
+
+
+JOIN_NIBBLES = meaning("nibbles", lambda a: a & 15 | a >> 4 & 0xF0, np.dtype(np.uint8), np.dtype(np.uint16))
+
+
+@functools.cache
 def division(operation: str, dtype: DType) -> Meaning:
     """`div` truncates toward zero, and `rem` has the dividend's sign. With a divisor of zero, both give all ones."""
     integer, unsigned = dtype.type, bits_type(dtype).type

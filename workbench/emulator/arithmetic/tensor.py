@@ -25,12 +25,15 @@ from workbench.emulator.native import callback, i64, inline
 
 ROWS = 16  # rows of A in one call; callers split or pad other shapes
 # The largest A, B and C, in elements. They are constants because they size arrays on the stack.
-A_SIZE, B_SIZE, C_SIZE = 32 * ROWS, 32 * 256, 256 * ROWS
+A_SIZE, B_SIZE, C_SIZE = 64 * ROWS, 36 * 256, 256 * ROWS
 _ABSENT = -1000  # the exponent of a zero: it takes no part in the alignment
 
 
 class TensorOp(NamedTuple):
-    """The types and the depth (K) of one tensor-core instruction. Types go by their PTX names."""
+    """The types and the depth (K) of one tensor-core instruction.
+
+    Types go by their PTX names. An element of the type "fp4" is a byte with two e2m1 values.
+    """
 
     a: str
     b: str
@@ -38,19 +41,52 @@ class TensorOp(NamedTuple):
     depth: int
     rule: SumRule | None = None  # None for integers and f64
     saturate: bool = False
+    scales: int = 0  # for each row of A and column of B. Each is for an equal share of K.
+    scale_type: str = "ue8m0"
 
 
 @functools.cache
 def tensor_core(op: TensorOp) -> Any:
     """Compiles an instruction to a `Callback` of (a, b, c, columns), which overwrites C with D.
 
-    The first three are the addresses of a[depth][16], b[columns][depth] and c[columns][16].
+    The first three are the addresses of a[depth][16], b[columns][depth] and c[columns][16]. Scales follow the elements
+    of A and B along k, as if the depth were that much greater.
     """
+    return callback(_dense(op), f"tensor.{op.a}.{op.b}.{op.c}.{digest(op)[:16]}")
+
+
+def _dense(op: TensorOp) -> Callable[..., int]:
     if op.rule:
-        function = (_through_f16 if op.rule.through_f16 else _on_floats)(op, op.rule)
-    else:
-        function = _on_f64(op) if op.c == "f64" else _on_integers(op)
-    return callback(function, f"tensor.{op.a}.{op.b}.{op.c}.{digest(op)[:16]}")
+        return (_on_fp4 if op.a == "fp4" else _through_f16 if op.rule.through_f16 else _on_floats)(op, op.rule)
+    return _on_f64(op) if op.c == "f64" else _on_integers(op)
+
+
+@functools.cache
+def sparse_core(op: TensorOp) -> Any:
+    """As `tensor_core`, for 8 columns and an A of which `depth` elements are stored. B is twice as deep.
+
+    The bytes of the metadata follow A's elements along k. They pick the element of B that each one meets.
+    """
+    dense, depth, is_tf32 = inline(_dense(op)), op.depth, op.a == "tf32"
+
+    def multiply(a_at: int, b_at: int, c_at: int, columns: int) -> int:
+        a, b, c = at(a_at, u32), at(b_at, u32), at(c_at, u32)
+        picked, sums = scratch(A_SIZE, u32), scratch(A_SIZE, u32)
+        for m in range(ROWS):
+            for k in range(depth):
+                bit = 4 * k + 1 if is_tf32 else 2 * k
+                index = i64(a[(depth + (bit >> 3)) * ROWS + m]) >> (bit & 7)
+                place = 2 * k + (index & 1) if is_tf32 else k // 2 * 4 + (index & 3)
+                for n in range(columns):
+                    picked[n * depth + k] = b[2 * n * depth + place]
+            for i in range(columns * ROWS):
+                sums[i] = c[i]
+            dense(a_at, address_of(picked), address_of(sums), columns)
+            for n in range(columns):
+                c[n * ROWS + m] = sums[n * ROWS + m]
+        return 0
+
+    return callback(multiply, f"sparse.{op.a}.{op.b}.{op.c}.{digest(op)[:16]}")
 
 
 def _on_f64(op: TensorOp) -> Callable[..., int]:
@@ -123,20 +159,21 @@ def _if_special(x: Any) -> Any:
     return f32(np.sign(x)) if abs(x) < np.inf else x
 
 
-def _on_floats(op: TensorOp, rule: SumRule) -> Callable[..., int]:
-    forms = [FORMATS[name] for name in (op.a, op.b, op.c)]
-    split_a, split_b, split_c = map(_splitting, forms)
-    read_a, read_b, read_c = map(_reading, forms)
-    depth, block, kept = op.depth, min(op.depth, rule.block), rule.kept_bits
-    assert block << kept + 2 <= 2**31, "a block's products, each below 4, are summed in an i32"
+def _operand_format(name: str) -> Format:
+    """A tensor core takes an e2m1 value from the middle of its byte."""
+    return FORMATS[name]._replace(unused_bits=2) if name == "e2m1" else FORMATS[name]
+
+
+def _finishing(op: TensorOp, rule: SumRule) -> Callable[[Any], Any]:
+    """Returns the function that rounds an exact sum to the result's bits.
+
+    Even toward zero it can overflow, and a zero is always +0.
+    """
     half, to_f16 = op.c == "f16", rounding(FORMATS["f16"])
-    lowest = rule.f16_floor if half else rule.f32_floor
     toward_zero, result_bits = rule.f32_rounding == "rz", -1 << rule.f32_cleared_bits
-    run = min(block, 8)  # LLVM unrolls a loop this short, and can then vectorise the one over rows
 
     @inline
     def finish(x: Any) -> Any:
-        """Rounds an exact sum to the result's bits. Even toward zero it can overflow, and a zero is always +0."""
         if half:
             bits, magnitude = i32(to_f16(x)), i32(0x7FFF)
         else:
@@ -145,18 +182,41 @@ def _on_floats(op: TensorOp, rule: SumRule) -> Callable[..., int]:
             bits, magnitude = i32(reinterpret(nearest, i32) - i32(too_far) & result_bits), i32(0x7FFFFFFF)
         return magnitude if x != x else bits if bits & magnitude else i32(0)
 
+    return finish
+
+
+@inline
+def _wide_power_of_two(exponent: Any) -> Any:
+    return reinterpret(i64(exponent + 1023) << 52, f64)
+
+
+def _on_floats(op: TensorOp, rule: SumRule) -> Callable[..., int]:
+    """With a scale, which is a ue8m0, its exponent is added to those of its row or column."""
+    forms = [*map(_operand_format, (op.a, op.b, op.c))]
+    split_a, split_b, split_c = map(_splitting, forms)
+    read_a, read_b, read_c = map(_reading, forms)
+    depth, pitch, block, kept = op.depth, op.depth + op.scales, min(op.depth, rule.block), rule.kept_bits
+    total_type = i32 if block << kept + 2 <= 2**31 else np.int64  # A block's products are each below 4.
+    lowest, finish, is_scaled = rule.f16_floor if op.c == "f16" else rule.f32_floor, _finishing(op, rule), op.scales > 0
+    run = min(block, 8)  # LLVM unrolls a loop this short, and can then vectorise the one over rows
+
     def multiply(a_at: int, b_at: int, c_at: int, columns: int) -> int:
         a, b, c = at(a_at, u32), at(b_at, u32), at(c_at, u32)
         a_value, a_exponent = scratch(A_SIZE, f32), scratch(A_SIZE, i32)
         b_value, b_exponent = scratch(B_SIZE, f32), scratch(B_SIZE, i32)
-        specials, largest, totals = scratch(C_SIZE, f32), scratch(C_SIZE, i32), scratch(C_SIZE, i32)
+        specials, largest, totals = scratch(C_SIZE, f32), scratch(C_SIZE, i32), scratch(C_SIZE, total_type)
         special = False
         for i in range(depth * hidden(ROWS)):
             a_value[i], a_exponent[i] = split_a(a[i])
             special |= not abs(read_a(a[i])) < np.inf
-        for i in range(depth * columns):
+        for i in range(pitch * columns):
             b_value[i], b_exponent[i] = split_b(b[i])
             special |= not abs(read_b(b[i])) < np.inf
+        for k in range(depth if is_scaled else 0):
+            for m in range(ROWS):
+                a_exponent[k * ROWS + m] += i32(a[depth * ROWS + m]) - 127
+            for n in range(columns):
+                b_exponent[n * pitch + k] += i32(b[n * pitch + depth]) - 127
 
         for start in range(0, depth, block):
             # Infinities and NaNs are summed apart from the finite terms.
@@ -165,9 +225,13 @@ def _on_floats(op: TensorOp, rule: SumRule) -> Callable[..., int]:
                 specials[i] = _if_special(read_c(c[i]))
             for n in range(columns if special else 0):
                 for k in range(start, start + block):
-                    right = _if_special(read_b(b[n * depth + k]))
+                    right = _if_special(read_b(b[n * pitch + k]))
                     for m in range(ROWS):
                         specials[n * ROWS + m] += _if_special(read_a(a[k * ROWS + m])) * right
+            for n in range(columns if is_scaled else 0):
+                for m in range(ROWS):
+                    is_nan = max(a[depth * ROWS + m], b[n * pitch + depth]) == 255
+                    specials[n * ROWS + m] = f32(np.nan) if is_nan else specials[n * ROWS + m]
 
             # Find each output's largest exponent, and then add its products in fixed point.
             for n in range(columns):
@@ -175,23 +239,74 @@ def _on_floats(op: TensorOp, rule: SumRule) -> Callable[..., int]:
                     for m in range(hidden(ROWS)):
                         top = largest[n * ROWS + m]
                         for k in range(run):
-                            top = max(top, i32(a_exponent[(first + k) * ROWS + m] + b_exponent[n * depth + first + k]))
+                            top = max(top, i32(a_exponent[(first + k) * ROWS + m] + b_exponent[n * pitch + first + k]))
                         largest[n * ROWS + m] = top
                 for first in range(start, start + block, run):
                     for m in range(hidden(ROWS)):
-                        total, base = totals[n * ROWS + m], i32(kept - largest[n * ROWS + m])
+                        total, base = i32(0), i32(kept - largest[n * ROWS + m])
                         for k in range(run):  # the conversion to an integer truncates toward zero
-                            i, j = (first + k) * ROWS + m, n * depth + first + k
+                            i, j = (first + k) * ROWS + m, n * pitch + first + k
                             scale = _power_of_two(i32(a_exponent[i] + b_exponent[j] + base))
                             total = i32(total + i32(a_value[i] * b_value[j] * scale))
-                        totals[n * ROWS + m] = total
+                        totals[n * ROWS + m] = total_type(totals[n * ROWS + m] + total)
 
             # Add the accumulator, aligned in the same way, and round.
             for i in range(columns * ROWS):
                 value, exponent = split_c(c[i])
                 total = f64(totals[i]) + f64(i32(value * _power_of_two(i32(exponent + kept - largest[i]))))
-                exact = total * reinterpret(i64(largest[i] - kept + 1023) << 52, f64)
+                exact = total * _wide_power_of_two(largest[i] - kept)
                 c[i] = finish(exact if abs(specials[i]) < np.inf else f64(specials[i]))
+        return 0
+
+    return multiply
+
+
+def _on_fp4(op: TensorOp, rule: SumRule) -> Callable[..., int]:
+    """Each 16 products are summed exactly and scaled. That term's exponent is the sum of its scales' alone."""
+    widen, split_e4m3, split_c = widening(FORMATS["e2m1"]), _splitting(FORMATS["e4m3"]), _splitting(FORMATS["f32"])
+    depth, pitch, scales, by_powers = op.depth, op.depth + op.scales, op.scales, op.scale_type == "ue8m0"
+    kept, lowest, finish = rule.kept_bits, rule.f32_floor, _finishing(op, rule)
+
+    @inline
+    def split_scale(bits: Any) -> Any:
+        value, exponent = (f32(1), i32(i32(bits) - 127)) if by_powers else split_e4m3(bits & 127)
+        return f32(np.nan) if (bits == 255 if by_powers else bits & 127 == 127) else value, exponent
+
+    def multiply(a_at: int, b_at: int, c_at: int, columns: int) -> int:
+        a, b, c = at(a_at, u32), at(b_at, u32), at(c_at, u32)
+        left, right, terms, exponents = scratch(A_SIZE, f32), scratch(64, f32), scratch(64, f32), scratch(64, i32)
+        row_scale, row_exponent = scratch(64, f32), scratch(64, i32)
+        for k in range(2 * depth):
+            for m in range(hidden(ROWS)):
+                left[k * ROWS + m] = widen(a[(k >> 1) * ROWS + m] >> 4 * (k & 1))
+        for i in range(4 * ROWS):
+            row_scale[i], row_exponent[i] = split_scale(a[(depth + i // ROWS * scales // 4) * ROWS + i % ROWS])
+        for n in range(columns):
+            for k in range(hidden(2 * depth)):
+                right[k] = widen(b[n * pitch + (k >> 1)] >> 4 * (k & 1))
+            for group in range(4):
+                scale, power = split_scale(b[n * pitch + depth + group * scales // 4])
+                for m in range(hidden(ROWS)):
+                    total = size = f32(0)
+                    for k in range(16):
+                        product = left[(16 * group + k) * ROWS + m] * right[16 * group + k]
+                        total, size = total + product, size + abs(product)
+                    i = group * ROWS + m
+                    terms[i] = total * row_scale[i] * scale
+                    exponents[i] = i32(row_exponent[i] + power) if size * row_scale[i] * scale != 0 else i32(lowest)
+            for m in range(hidden(ROWS)):
+                value, exponent = split_c(c[n * ROWS + m])
+                top = max(exponent, i32(lowest) if value == 0 else exponent)
+                for group in range(4):
+                    top = max(top, exponents[group * ROWS + m])
+                exact = np.trunc(f64(value) * _wide_power_of_two(max(exponent - top, -999) + kept))
+                for group in range(4):
+                    i = group * ROWS + m
+                    exact += np.trunc(f64(terms[i]) * _wide_power_of_two(exponents[i] - top + kept))
+                before = reinterpret(c[n * ROWS + m], f32)
+                c[n * ROWS + m] = finish(
+                    exact * _wide_power_of_two(top - kept) + (0 if abs(before) < np.inf else before)
+                )
         return 0
 
     return multiply

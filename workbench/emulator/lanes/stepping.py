@@ -28,6 +28,9 @@ class _PausedSpec:
     def _per_thread(self, data: Any) -> NDArray:
         return np.array(self._chunk.spread(data)[self._block].ravel()[: self._chunk.geometry.block.size])
 
+    def tensor_memory(self) -> None:
+        return None
+
     def shared(self) -> dict[str, NDArray]:
         arrays = self._chunk.watcher.arrays if self._chunk.watcher else []
         regions = [region for region, _ in arrays if region.space == "shared"]

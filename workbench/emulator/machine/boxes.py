@@ -13,7 +13,7 @@ from numpy import uint8 as u8
 from numpy import uint32 as u32
 
 from workbench.core.dtypes import NDArray
-from workbench.core.tensor_maps import DESCRIPTOR, ELEMENT_TYPES, MAX_BOX, TF32, swizzled
+from workbench.core.tensor_maps import DESCRIPTOR, ELEMENT_TYPES, FP4, MAX_BOX, PADDED_FP4, TF32, swizzled
 from workbench.emulator.arithmetic.conversions import between_floats
 from workbench.emulator.arithmetic.floats import PLAIN
 from workbench.emulator.arithmetic.formats import FORMATS
@@ -25,6 +25,8 @@ MAX_AXES, MAX_BOX_BYTES = 5, 2**18
 BOX = fields(
     *("axes", "elemtype", "itemsize", "size"),
     *("row", "pitch", "swizzle"),  # the bytes of a row; of a row in the tile; and of the swizzle's span, or 0
+    "atom_bits",  # log2 of the bytes that the swizzle moves as one
+    "packed",  # the bytes in the tensor of each 16 in the tile
     "fill",  # the 16 bits that a load repeats outside the tensor
     *("tensor", "reach"),  # the address of its first element inside the tensor, and the bytes from there to its last
     *("tile", "phase", "span"),  # the tile's host address, its shared address modulo 1,024, and the bytes that it spans
@@ -53,9 +55,15 @@ def axis_of(box: Any, number: int) -> Any:
 
 @inline
 def make_plain(box: Any, size: int) -> None:
-    box.axes, box.elemtype, box.itemsize, box.swizzle = 1, 0, 1, 0
+    box.axes, box.elemtype, box.itemsize, box.swizzle, box.atom_bits, box.packed = 1, 0, 1, 0, 4, 16
     box.size = box.row = box.pitch = box.reach = axis_of(box, 0).count = size
     axis_of(box, 0).first = 0
+
+
+@inline
+def _in_tensor(box: Any, byte: int) -> Any:
+    """Converts an offset along a row of the tile to one along a row of the tensor."""
+    return byte * box.packed >> 4
 
 
 @inline
@@ -66,18 +74,24 @@ def clip(box: Any, tensor_map: int) -> Any:
         return NO_MAP
     box.elemtype, box.tensor = said.elemtype, said.global_address
     box.itemsize = box.size = box.reach = _ITEMSIZES[said.elemtype]
+    box.packed = 16 if said.elemtype < PADDED_FP4 else 8 if said.elemtype == PADDED_FP4 else 12
     skips = is_negative = is_empty = False
+    is_split = said.elemtype >= FP4 and axis_of(box, 0).corner % (32 if said.elemtype == FP4 else 16) != 0
     for number in range(box.axes):
         axis, extent = axis_of(box, number), i64(at(tensor_map + _EXTENTS, u32)[number])
         axis.extent = at(tensor_map + _BOX, u32)[number]
         axis.stride = at(tensor_map + _STRIDES, i64)[number - 1] if number else box.itemsize
         if not 0 < axis.extent <= MAX_BOX or axis.stride >> 40:
             return NO_MAP
+        if said.elemtype == FP4 and not number:  # Two elements count as one byte.
+            axis.corner, axis.extent, extent = axis.corner // 2, (axis.extent + 1) // 2, extent // 2
         start = max(axis.corner, 0)
         axis.first, axis.count = start - axis.corner, max(min(axis.corner + axis.extent, extent) - start, 0)
         box.size *= axis.extent
-        box.tensor += start * axis.stride
-        box.reach += (axis.count - 1) * axis.stride
+        box.tensor += start * axis.stride if number else _in_tensor(box, start * box.itemsize)
+        box.reach += (
+            (axis.count - 1) * axis.stride if number else _in_tensor(box, axis.count * box.itemsize) - box.itemsize
+        )
         skips |= at(tensor_map + _STEPS, u32)[number] > 1
         is_negative, is_empty = is_negative | (axis.corner < 0), is_empty | (axis.count == 0)
     box.row, box.swizzle = (
@@ -86,16 +100,18 @@ def clip(box: Any, tensor_map: int) -> Any:
     )
     box.pitch = box.swizzle or box.row  # A short row still takes the swizzle's whole span.
     box.fill, box.reach = _NAN if said.fill_mode and box.itemsize > 1 else 0, 0 if is_empty else box.reach
-    if said.interleave_layout or skips or box.row > box.pitch:
+    box.atom_bits = 4 + (said.swizzle_atomicity + 1) // 2 if box.swizzle == 128 else 4
+    is_unusual = said.swizzle_atomicity == 2 or said.swizzle_mode > 3 or (box.packed < 16 and not box.loads)
+    if said.interleave_layout or skips or box.row > box.pitch or is_unusual:
         return UNMODELLED
-    if axis_of(box, 0).corner * box.itemsize % 16 or box.row % 16:
+    if is_split or axis_of(box, 0).corner * box.itemsize % 16 or box.row % 16:
         return MISALIGNED
     return NEGATIVE_CORNER if is_negative and not box.loads else TOO_LARGE if box.size > MAX_BOX_BYTES else 0
 
 
 @inline
 def _in_tile(box: Any, row: int, byte: int) -> Any:
-    return _swizzled(box.phase + row * box.pitch + byte, box.swizzle) - box.phase
+    return _swizzled(box.phase + row * box.pitch + byte, box.swizzle, box.atom_bits) - box.phase
 
 
 @inline
@@ -111,7 +127,7 @@ def _row_in_tensor(box: Any, row: int) -> Any:
     """Returns where a row of the box starts in the tensor, and the range of its bytes that are inside."""
     inner = axis_of(box, 0)
     first = inner.first * box.itemsize
-    address, is_inside = box.tensor - first, box.reach != 0
+    address, is_inside = box.tensor - _in_tensor(box, first), box.reach != 0
     for number in range(1, box.axes):
         axis = axis_of(box, number)
         row, index = divmod(row, axis.extent) if number + 1 < box.axes else (0, row)
@@ -132,8 +148,11 @@ def carry_out(box: Any, reducer: int) -> None:
     for row in range(box.size // box.row if box.size else 0):
         start, first, stop = _row_in_tensor(box, row)
         for byte in range(0, box.row, 16):
-            tile, inside = box.tile + _in_tile(box, row, byte), min(stop - byte, 16) if first <= byte < stop else 0
-            to, source = (tile, start + byte) if box.loads else (start + byte, tile)
+            tile, inside = (
+                box.tile + _in_tile(box, row, byte),
+                min(stop - byte, box.packed) if first <= byte < stop else 0,
+            )
+            to, source = (tile, start + _in_tensor(box, byte)) if box.loads else (start + byte, tile)
             if reducer:
                 call(reducer, (to, source, inside))
             elif inside == 16:
@@ -162,8 +181,10 @@ def list_pieces(box: Any, first: int, count: int, targets: Any, sources: Any) ->
         (start, inside, stop), line = _row_in_tensor(box, row), phase + row * box.pitch
         for offset in range(byte, min(box.row, byte + (count - piece) * width), width):
             is_inside = inside <= offset < stop
-            in_tensor[piece] = start + offset if is_inside else 0
-            in_tile[piece] = tile - phase + _swizzled(line + offset, swizzle) if loads or is_inside else 0
+            in_tensor[piece] = start + _in_tensor(box, offset) if is_inside else 0
+            in_tile[piece] = (
+                tile - phase + _swizzled(line + offset, swizzle, box.atom_bits) if loads or is_inside else 0
+            )
             piece += 1
         row, byte = row + 1, 0
 

@@ -15,7 +15,7 @@ from workbench.emulator.intrinsics import at
 from workbench.emulator.machine.unwritten import UnwrittenView
 from workbench.emulator.native import inline, native
 
-Space = Literal["global", "shared", "local"]
+Space = Literal["global", "shared", "local", "tensor"]
 STRAY = -1  # stands for an address that is out of bounds or misaligned
 
 

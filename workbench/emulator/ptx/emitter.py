@@ -1,6 +1,7 @@
 """`Emitter` is what an instruction's function uses to take modifiers, check operands and emit micro-ops."""
 
-from collections.abc import Callable, Collection, Sequence
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NoReturn, get_args
 
 from workbench.core.dtypes import I32, I64, U32, U64, DType, bits_type
@@ -29,6 +30,7 @@ from workbench.emulator.ptx.vm.effects import Effects, Order, Scope
 
 SPACES = {"global": s.IN_GLOBAL, "const": s.IN_GLOBAL, "local": s.IN_LOCAL}
 SPACES |= {"shared": s.IN_SHARED, "shared::cta": s.IN_SHARED, "shared::cluster": s.IN_CLUSTER}
+_HIGH = "'"  # After the name of a 128-bit register, this names its upper half.
 _ORDERS, _SCOPES = get_args(Order), get_args(Scope)
 
 Facts = dict[str, Any]  # fields of `Effects` that an instruction adds to those that its handler declares
@@ -117,6 +119,13 @@ class Emitter:
         """Splits `d|p`. For a lone `d`, the second result is the sink `_`."""
         return operand.items if isinstance(operand, Group) and operand.bracket == "|" else (operand, Name("_"))
 
+    def halves(self, operand: Operand) -> Sequence[Operand]:
+        """The two 64-bit registers that stand for one of 128 bits."""
+        (whole,) = self.items(operand, 1)
+        if not isinstance(whole, Name):
+            self.fail("a 128-bit register is needed")
+        return whole, whole if whole.text == "_" else Name(whole.text + _HIGH)
+
     def immediate(self, operand: Operand, allowed: Collection[int]) -> int:
         if isinstance(operand, int) and operand in allowed:
             return operand
@@ -129,6 +138,7 @@ class Emitter:
         )
 
     def variable(self, name: str | None) -> Variable | None:
+        name = name and name.removesuffix(_HIGH)
         found = (self.frame.find(name) or self.builder.module.syntax.variables.get(name)) if name else None
         if isinstance(found, Variable) and found.unmodelled:
             self.refuse(found.unmodelled)
@@ -310,6 +320,17 @@ class Emitter:
         """Computes an intermediate value into a temporary."""
         self.apply(meaning, result := self.temporary(meaning.result), *operands)
         return result
+
+    @contextlib.contextmanager
+    def only_if(self, test: Meaning, *operands: Operand) -> Iterator[None]:
+        """The micro-ops that are emitted inside run only in the lanes that pass the test."""
+        outer, self.guard = self.guard, 0
+        passes = self.value(integers.arithmetic("mov", PREDICATE), 0)
+        self.guard = outer
+        self.apply(test, passes, *operands)
+        self.guard = passes
+        yield
+        self.guard = outer
 
     def compute(self, meaning: Meaning) -> None:
         """Lowers an instruction whose operands are the meaning's result and then its operands."""

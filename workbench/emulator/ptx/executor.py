@@ -26,7 +26,7 @@ from workbench.emulator.ptx.syntax import ParsedFunction
 from workbench.emulator.ptx.variables import lay_out
 from workbench.emulator.ptx.worker import Launch, Worker
 from workbench.emulator.sanitizer.agents import Agents
-from workbench.emulator.sanitizer.cures import CUDA, TRITON
+from workbench.emulator.sanitizer.cures import CUDA, TCGEN05, TRITON
 from workbench.emulator.sanitizer.observe import observe
 from workbench.emulator.sanitizer.team import Team
 from workbench.emulator.sanitizer.watch import Lines, Observations
@@ -88,6 +88,7 @@ class Execution:
                 return Observations()
             agents = Agents(self._launch.geometry, self._count, self._launch.chosen)
             words = TRITON if source.triton else CUDA
+            words = words._replace(product=TCGEN05) if "tensor memory" in program.features else words
             seen = observe(self._run, self._watch, agents, context.space.regions, lines_of, words, _EAGER_BYTES)
             return seen._replace(in_any_order=False) if "seats" in program.features else seen
         except KeyboardInterrupt as interrupt:

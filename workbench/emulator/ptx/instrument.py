@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, get_args
 
-from workbench.core.dtypes import DType, bits_type
+from workbench.core.dtypes import U64, DType, bits_type
 from workbench.core.layouts import round_up
 from workbench.emulator.arithmetic.meaning import Meaning
 from workbench.emulator.graphs import closure
@@ -23,7 +23,7 @@ from workbench.emulator.ptx.vm import memory
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.effects import Action, Role
 from workbench.emulator.ptx.vm.handlers import Handler
-from workbench.emulator.ptx.watchers import accesses, ordering, registers, rules, tensor_cores
+from workbench.emulator.ptx.watchers import accesses, ordering, registers, rules, tensor_cores, tensor_memory
 from workbench.emulator.ptx.watchers.bulk import bulk_watcher
 from workbench.emulator.sanitizer.events import state as m
 
@@ -73,7 +73,10 @@ class Instrumenter:
             self._multiply_adds[id(op.instruction)] += op.effects.multiply_adds
 
         self._unset = read_unset(self._entry.code, builder.reads, builder.results) if variant.check else []
-        self._tainted, in_flight = self._follow_values(ops if variant.check else [])
+        self._tainted, in_flight, self._from_cells = self._follow_values(ops if variant.check else [])
+        # The register that lists a warp's unfinished accesses to tensor memory, and whether a load may be among them.
+        self._unfinished = builder.own_slot("unfinished", U64) if "tensor memory" in builder.features else s.SINK
+        self._may_be_loading = True
         # The register file is followed by its marks, and then by the flight words.
         register_bytes = round_up(builder.register_bytes, 64)
         self.shadow = register_bytes * variant.check
@@ -82,11 +85,11 @@ class Instrumenter:
         self._op: MicroOp  # the micro-op being instrumented
         self._counted: int | None = None
 
-    def _follow_values(self, ops: list[MicroOp]) -> tuple[set[int], set[int]]:
-        """Returns the registers that may hold an undefined value, and those that may hold a wgmma's result."""
+    def _follow_values(self, ops: list[MicroOp]) -> tuple[set[int], set[int], set[int]]:
+        """Returns the registers that may hold an undefined value, a wgmma's result, and a value from tensor memory."""
         flows, copies = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
         undefined: list[int] = [register.slot for register in self._unset]
-        accumulators = []
+        accumulators, loaded = [], []
         for op in ops:
             if op.effects.action == "compute":
                 result, *sources = op.operands
@@ -98,7 +101,8 @@ class Instrumenter:
             elif op.effects.action != "locate":
                 undefined += set(op.writes).difference(op.having(["defined result"]))
                 accumulators += op.having(["accumulator"]) if op.effects.completion != "immediate" else []
-        return closure(undefined, flows.get), closure(accumulators, copies.get)
+                loaded += op.writes if op.effects.action == "tensor_access" else []
+        return closure(undefined, flows.get), closure(accumulators, copies.get), closure(loaded, copies.get)
 
     def instrumented(self, frame_bytes: int) -> Listing:
         """The code with its watchers. `frame_bytes` is the size of a thread's stack frames."""
@@ -108,6 +112,7 @@ class Instrumenter:
             if isinstance(item, CodeLabel):
                 result.append(item)
                 lines.clear()
+                self._may_be_loading = True
                 if item is self._entry.start:
                     self._op = next(op for op in self._code[place:] if isinstance(op, MicroOp))  # It has no guard.
                     result += self._at_start(frame_bytes)
@@ -119,6 +124,8 @@ class Instrumenter:
             if item.guard and not guard_checked:
                 guard_checked = True
                 result += self._require(m.TO_BRANCH, Slot(item.guard & ~1, 1), guarded=False)
+            if self._from_cells and self._may_be_loading:
+                result += self._finish_loads_if_used(item)
             if self._variant.check and action != "compute":
                 result += self._check_operands(item)
             result += RULES[action](self, item, *item.handler.variant)
@@ -244,6 +251,20 @@ class Instrumenter:
             multiply_adds = self._multiply_adds[id(instruction)]
             yield self._watcher(ordering.tally(), guarded=False, site=self._counted, multiply_adds=multiply_adds)
 
+    def _finish_loads_if_used(self, op: MicroOp) -> Iterator[MicroOp]:
+        """CuTe's kernels have no `tcgen05.wait::ld`, and rely on a register's use to wait for its load."""
+        if self._from_cells.intersection(op.reads) and not (
+            op.effects.action == "compute" and _copies(*op.handler.variant)
+        ):
+            self._may_be_loading = False
+            yield self._watcher(
+                tensor_memory.finish_cells(), guarded=False, stores=False, unfinished=self._unfinished, is_wait=False
+            )
+
+    def _as_tensor_cores(self, *ops: MicroOp, commits: bool = False) -> list[MicroOp]:
+        begin, end = (self._checker(tensor_memory.act_as_cores, begins=x, commits=commits) for x in (True, False))
+        return [*begin, *ops, *end]
+
     def _check_operands(self, op: MicroOp) -> Iterator[MicroOp]:
         """Adds the checks that follow from the roles of the operands."""
         if self._flights and op.effects.action in _NEED_LANDED:
@@ -303,7 +324,7 @@ class Instrumenter:
             self._lingering = op.effects.size * self._variant.strict
         return [*self._fence_if_releasing(), self._watch_access(how, op.handler), op]
 
-    def _on_move_matrices(self, op: MicroOp, _: bool) -> Iterable[MicroOp]:
+    def _on_move_matrices(self, op: MicroOp, *_: Any) -> Iterable[MicroOp]:
         return [self._watch_access(m.MATRIX, op.handler), op]
 
     def _on_atomic(self, op: MicroOp, *_: Meaning) -> Iterator[MicroOp]:
@@ -339,6 +360,12 @@ class Instrumenter:
         if op.effects.pipe == "tma":
             op.operands = op.operands._replace(watcher=bulk_watcher().address if self._has_bulk else 0)
             return [op]
+        if op.effects.completion in ("tcgen05 loads", "tcgen05 stores"):
+            stores = op.effects.completion == "tcgen05 stores"
+            return [
+                op,
+                *self._checker(tensor_memory.finish_cells, stores=stores, unfinished=self._unfinished, is_wait=1),
+            ]
         completion, groups_left = op.effects.completion, op.operands.groups_left
         if completion == "wgmma group":
             return [op, *self._checker(ordering.tell, event=m.WAIT_GROUP, argument=groups_left)]
@@ -360,6 +387,22 @@ class Instrumenter:
         sizes: dict[str, Any] = {"operand_size": operand.itemsize, "accumulator_size": accumulator.itemsize}
         yield self._watcher(tensor_cores.watch_described_multiply(), count=len(words), flights=words, **sizes)
         yield op
+
+    def _on_tensor_allocation(self, op: MicroOp) -> Iterable[MicroOp]:
+        frees, place = op.effects.operation == "dealloc", {"address": op.operands.address, "count": op.operands.count}
+        needs_peer = self._variant.strict and op.operands.blocks == 2 and not frees
+        watchers = self._checker(tensor_memory.watch_allocation, frees=frees, needs_peer=needs_peer, **place)
+        return [*watchers, op] if frees else [op, *watchers]
+
+    def _on_tensor_access(self, op: MicroOp, stores: bool) -> Iterable[MicroOp]:
+        self._may_be_loading = True
+        return [self._watcher(tensor_memory.watch_cells(), stores=stores, unfinished=self._unfinished), op]
+
+    def _on_tensor_copy(self, op: MicroOp) -> Iterable[MicroOp]:
+        return self._as_tensor_cores(self._watcher(tensor_memory.watch_copy_to_cells()), op)
+
+    def _on_tensor_product(self, op: MicroOp, operand: DType) -> Iterable[MicroOp]:
+        return self._as_tensor_cores(self._watcher(tensor_memory.watch_product(), size=operand.itemsize), op)
 
     def _on_fence(self, op: MicroOp) -> Iterable[MicroOp]:
         effects = op.effects
@@ -416,10 +459,10 @@ class Instrumenter:
     def _on_mbarrier_arrive(self, op: MicroOp) -> Iterator[MicroOp]:
         needs_seen, stored = bool(op.effects.operation) and self._variant.strict, self._lingering
         self._lingering = 0
-        yield self._watcher(
-            ordering.watch_mbarrier(), over=0, cause=self._shortfall(), needs_seen=needs_seen, stored=stored
-        )
-        yield op
+        cause = self._shortfall()
+        watcher = self._watcher(ordering.watch_mbarrier(), over=0, cause=cause, needs_seen=needs_seen, stored=stored)
+        is_commit = op.effects.completion == "tcgen05 commit"
+        yield from self._as_tensor_cores(watcher, op, commits=True) if is_commit else (watcher, op)
         if op.effects.operation == "noComplete":
             yield from self._strictly(rules.keep_phase, state=op.operands.state)
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, cast
 
-from workbench.core.architectures import Architecture, architecture_of
+from workbench.core.architectures import Architecture
 from workbench.core.cxx import source_name
 from workbench.core.interrupts import uncollected
 from workbench.core.layouts import round_up
@@ -26,15 +26,12 @@ from workbench.emulator.ptx.syntax import (
 from workbench.emulator.ptx.variables import LoadedModule, SharedMemory
 from workbench.emulator.ptx.variants import Variant
 
-MODELLED_FEATURES = {"clusters", "wgmma"}
 _COLD_SECONDS = 10  # for a first kernel, when none of the handlers has been compiled
 
 
 def lower(module: LoadedModule, name: str, architecture: Architecture, variant: Variant | None = None) -> Program:
     """Lowers the entry `name` and what it reaches; the rest of the module is not looked at."""
     entry = module.syntax.functions[name]
-    if not MODELLED_FEATURES.issuperset(architecture_of(module.syntax.capability).features):
-        raise unmodelled(entry.line, f"sm_{module.syntax.capability}: compile for sm_80 to sm_90a")
     builder, done = ProgramBuilder(module, entry, architecture, variant is not None), 0
     builder.reach(entry)
     with shown(Task(f"compiling the instructions of {source_name(name)}, once", _COLD_SECONDS)), uncollected():

@@ -147,9 +147,9 @@ class _Parser:
         self._expect(".version")
         self._next()
         self._expect(".target")
-        if not (target := re.match(r"(?:sm|compute)_(\d{2,3})", self._peek())):
+        if not (target := re.match(r"(?:sm|compute)_(\d{2,3})([af]?)", self._peek())):
             self._fail("a target such as sm_90a")
-        module.capability = int(target[1])
+        module.capability, module.arch = int(target[1]), f"sm_{target[1]}{target[2]}"
         self._skip_line()
         if not (self._accept(".address_size") and self._accept("64")):
             self._fail(".address_size 64")
@@ -232,7 +232,9 @@ class _Parser:
     def _attributes(self, external: bool) -> dict[str, Any]:
         attributes: dict[str, Any] = {"space": self._next()[1:], "external": external}
         while (token := self._peek()).startswith("."):
-            if token in _TEXTURES or token in (".b128", ".v2", ".v4"):
+            if token == ".b128" and attributes["space"] == "reg":
+                attributes["type"] = "b64"  # See `Emitter.halves`.
+            elif token in _TEXTURES or token in (".b128", ".v2", ".v4"):
                 attributes["unmodelled"] = "textures and surfaces" if token in _TEXTURES else f"{token} variables"
                 attributes["type"] = "b64"
             elif token[1:] in TYPES and ("type" not in attributes or "unmodelled" in attributes):

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.dtypes import I64, POISON, DType, NDArray
+from workbench.core import tensor_memory
+from workbench.core.dtypes import I64, POISON, U32, DType, NDArray
 from workbench.core.errors import Unavailable
 from workbench.core.launch import Geometry
 from workbench.core.layouts import Layout, ceil_div, round_up
 from workbench.core.targets import WARP_SIZE, Target
-from workbench.emulator.emulation import reordered
+from workbench.emulator.emulation import REVERSED, reordered
 from workbench.emulator.machine.memory import Region
 from workbench.emulator.ptx.program import Program
 from workbench.emulator.ptx.scope import Fixed
@@ -60,6 +61,7 @@ class Resident:
         shared_end = max(array.start + array.size if array.size else 0 for array in self.shared_arrays)
         self.shared = _aligned((blocks, round_up(max(shared_end, s.RESERVED_SHARED), 64)))
         self.local = _aligned((count, WARP_SIZE * program.local_bytes))
+        self._cells = _aligned((blocks, tensor_memory.BYTES * ("tensor memory" in program.features)))
         has_bulk = "bulk" in program.features
         self._queues = np.empty(
             (count, s.QUEUE_LENGTH if has_bulk else s.MAX_COPIES * ("copies" in program.features)), s.COPY
@@ -123,6 +125,7 @@ class Resident:
         cluster["blocks"], cluster["block_count"] = blocks.ctypes.data, len(blocks)
         cluster["warps_per_block"], cluster["threads"] = self.warps_per_block, self.geometry.block.size
         cluster["shared"], cluster["shared_size"] = self.shared.ctypes.data, self.shared.shape[1]
+        cluster["tensor_memory"] = self._cells.ctypes.data if self._cells.size else 0
 
     def prepare(self, parameters: NDArray, regions: NDArray, queue: int, seed: int) -> None:
         """Resets it for a launch.
@@ -138,6 +141,7 @@ class Resident:
         self._order[:] = reordered(self.warp_addresses, seed)
         cluster = self.cluster
         cluster["queue"], cluster["current"], cluster["pending"], cluster["progress"] = queue, -1, 0, 0
+        cluster["most_cancels"] = 0 if seed == REVERSED else 2 + seed % 7
 
     def shared_regions(self, source: SourceMap, rank: int) -> list[Region]:
         regions, names = [], collections.Counter[str]()
@@ -150,17 +154,27 @@ class Resident:
         regions[0].in_step = not regions[0].offset
         return [region for region in regions if region.stop]
 
+    def tensor_regions(self, rank: int) -> list[Region]:
+        """The block's tensor memory, if the kernel has any. Its first axis is the column."""
+        layout = Layout.dense((tensor_memory.COLUMNS, tensor_memory.ROWS), U32)
+        return [Region("tensor memory", "tensor", layout, self._cells[rank].view(U32))] if self._cells.size else []
+
     def watch_with(self, monitor: Monitor, source: SourceMap) -> None:
         """Registers its warps and memory with a monitor. Call it after `prepare`."""
         program, check = self.program, monitor.watch.check
         self._watched = monitor.warps(1)
         self.warps["watched"], self.warps["shadow"] = self._watched.addresses, program.shadow
-        self._marks = [_aligned(memory.shape if check else (0, 0)) for memory in (self.shared, self.local)]
-        shared_marks, local_marks = (marks.ctypes.data * check for marks in self._marks)
-        self.cluster["marks"] = shared_marks
+        self._marks = [_aligned(memory.shape if check else (0, 0)) for memory in (self.shared, self.local, self._cells)]
+        shared_marks, local_marks, cell_marks = (marks.ctypes.data * check for marks in self._marks)
+        self.cluster["marks"], self.cluster["to_tensor_marks"] = (
+            shared_marks,
+            check and cell_marks - self._cells.ctypes.data,
+        )
         for rank in range(len(self.blocks)):
             for region in self.shared_regions(source, rank):
                 monitor.areas.add(region, check and shared_marks + region.address - self.shared.ctypes.data, rank)
+            for region in self.tensor_regions(rank):
+                monitor.areas.add(region, check and cell_marks + rank * tensor_memory.BYTES, rank)
         if check:
             self.lanes(program.shadow + s.LOCATED, I64)[...] = monitor.state["marks"] + LANE_BYTES * np.arange(
                 WARP_SIZE

@@ -57,7 +57,8 @@ class ProgramBuilder:
     address_taken: set[ParsedFunction] = field(default_factory=set)
     # What the launch must provide: queues for `cp.async` ("copies") and for bulk copies ("bulk"), one host thread
     # because blocks may communicate ("ordered"), the reserved shared memory ("reserved"), and the GPU's occupancy
-    # ("seats"). With "peers", the kernel makes addresses in other blocks.
+    # ("seats"). With "peers", the kernel makes addresses in other blocks. With "tensor memory", it has tcgen05's
+    # instructions, and their .cta_group is listed too.
     features: set[str] = field(default_factory=set)
     reads: list[Named] = field(default_factory=list)
     results: list[Named] = field(default_factory=list)

@@ -8,6 +8,7 @@ from workbench.emulator.ptx.rendezvous import groups_by_pc
 from workbench.emulator.ptx.resident import Resident
 from workbench.emulator.ptx.stop import LaunchContext, StoppedWarp
 from workbench.emulator.ptx.vm.register_pool import SETMAXNREG
+from workbench.emulator.ptx.vm.tensor_memory import ALLOCATE
 
 # Parked lanes wait for others of their warp, and blocked lanes wait at a barrier.
 State = Literal["parked", "blocked", "running"]
@@ -71,6 +72,8 @@ class Stall:
             doing = "poll memory that nothing will change" if state == "running" else "wait at a barrier"
             if state == "running" and stop.micro_op.effects == SETMAXNREG:
                 doing = "ask setmaxnreg for more registers than the block's other warps leave"
+            if state == "running" and stop.micro_op.effects == ALLOCATE:
+                doing = "ask for more tensor memory than is free"
             places.setdefault((doing, stop.source_lines(stop.micro_op.instruction)[-1].number), []).append(stop)
         named = list(places.items())[:_MOST_PLACES]
         parts = (f"{sum(len(x.lanes) for x in stops):,} threads {doing} on line {n}" for (doing, n), stops in named)

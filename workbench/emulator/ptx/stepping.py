@@ -52,6 +52,9 @@ class _PausedBlock:
     def shared(self) -> dict[str, NDArray]:
         return {region.name: region.copy_of(0) for region in self._resident.shared_regions(self._source, self._rank)}
 
+    def tensor_memory(self) -> NDArray | None:
+        return next((region.copy_of(0).T for region in self._resident.tensor_regions(self._rank)), None)
+
     def values(self, line: int | None) -> dict[str, NDArray]:
         """The registers that a line writes, or all registers, in the order in which the program writes them."""
         return {

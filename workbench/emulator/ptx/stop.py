@@ -17,7 +17,7 @@ from workbench.emulator.ptx.resident import Resident
 from workbench.emulator.ptx.source import SourceMap
 from workbench.emulator.ptx.space import AddressSpace, describe_unmapped
 from workbench.emulator.ptx.syntax import Instruction, as_signed
-from workbench.emulator.ptx.vm import bulk
+from workbench.emulator.ptx.vm import bulk, tensor_memory
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.memory import locate_for_python
 from workbench.emulator.sanitizer.events import state as m
@@ -123,11 +123,16 @@ class StoppedWarp:
             return self.fault(*self._bad_address(int(self._warp["fault_address"])), lane)
         if fault == s.BAD_BOX:
             return self._bad_box(int(self._warp["fault_address"]), int(self._warp["fault_width"]), lane)
+        if fault == s.BAD_CELLS:
+            kind, what = _BAD_CELLS[int(self._warp["fault_space"])]
+            row, column = divmod(int(self._warp["fault_address"]), 2**16)
+            said = {"count": self._warp["fault_width"], "quarter": self._warp["index"] % 4 * 32}
+            return self.fault(kind, what.format(row=row, column=column, **said), lane)
         return self.fault(*_FAULTS[fault], lane)
 
     def _bad_box(self, address: int, why: int, lane: int) -> KernelFault:
         if why == boxes.UNMODELLED:
-            raise self.unmodelled("tensor maps that interleave, skip elements, or swizzle rows longer than the span")
+            raise self.unmodelled("tensor maps that interleave, skip elements, store padded ones or have this swizzle")
         box = host_bytes(address, boxes.BOX.itemsize).view(boxes.BOX)[0]
         axes = host_bytes(address + boxes.BOX.itemsize, box["axes"] * boxes.AXIS.itemsize).view(boxes.AXIS)
         kind, what = _BAD_BOXES[why]
@@ -191,6 +196,7 @@ _FAULTS: dict[int, tuple[FaultKind, str]] = {
         "this mbarrier is not initialised, or a count has left the range 0 to 2**20 - 1.",
     ),
     s.BAD_SIGNAL: ("uninitialized", "this copy's mbarrier is not initialised, or counts too many bytes."),
+    s.COLUMNS_HELD: ("trap", "the block exits while it holds tensor memory. Free it with tcgen05.dealloc."),
     s.BAD_JUMP: ("out_of_bounds", "a jump or call goes to no label or function. Check the index or the pointer."),
 }
 _BAD_BOXES: dict[int, tuple[FaultKind, str]] = {
@@ -212,4 +218,31 @@ _BAD_BOXES: dict[int, tuple[FaultKind, str]] = {
     bulk.ODD_SIZE: ("misaligned", "a bulk copy of {box[size]} bytes, which is not a multiple of 16."),
     bulk.BEYOND_ARRAY: ("out_of_bounds", "an access spans {box[reach]:,} bytes, far more than its array."),
     bulk.NO_REDUCTION: ("trap", "the GPU has no atomic {operation} on the elements of this copy."),
+}
+_BAD_CELLS: dict[int, tuple[FaultKind, str]] = {
+    tensor_memory.NO_PEER: ("trap", "this instruction is for a pair of blocks. Launch with clusters of an even size."),
+    tensor_memory.BAD_ROWS: (
+        "out_of_bounds",
+        "this access cannot start at row {row} of tensor memory. Check its address.",
+    ),
+    tensor_memory.OTHER_QUARTER: (
+        "out_of_bounds",
+        "this access is at row {row} of tensor memory, but this warp reaches only the 32 rows from {quarter} on. "
+        "Add (warp % 4 * 32) << 16 to the address.",
+    ),
+    tensor_memory.NOT_ALLOCATED: (
+        "out_of_bounds",
+        "of the {count} columns of tensor memory from column {column} on, some are not allocated or are already freed.",
+    ),
+    tensor_memory.BAD_COUNT: ("trap", "tensor memory comes in a power of two from 32 to 512 columns, not {count}."),
+    tensor_memory.RELINQUISHED: ("trap", "this block has given up its permit to allocate. Relinquish it later."),
+    tensor_memory.NOT_UNIFORM: ("trap", "all 32 lanes of a warp must run this instruction, with the same operands."),
+    tensor_memory.SCALES_DIFFER: (
+        "trap",
+        "this product's scales differ between the quarters of tensor memory. Give all four the same, as .warpx4 does.",
+    ),
+    tensor_memory.BAD_DESCRIPTOR: (
+        "trap",
+        "a shared-memory descriptor needs 1 in bits 46 to 48, 0 in bit 52, and 0, 1, 2, 4 or 6 from bit 61 on.",
+    ),
 }

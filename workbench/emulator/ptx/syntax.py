@@ -19,8 +19,9 @@ TYPES: dict[str, DType] = {
     "f32": F32,
     "f64": F64,
     **dict.fromkeys(("tf32", "f16x2", "bf16x2", "s16x2", "u16x2"), U32),
-    **dict.fromkeys(("e4m3x2", "e5m2x2"), np.dtype(np.uint16)),
-    **dict.fromkeys(("pred", "e4m3", "e5m2"), np.dtype(np.uint8)),
+    **dict.fromkeys(("e4m3x2", "e5m2x2", "e2m3x2", "e3m2x2", "ue8m0x2"), np.dtype(np.uint16)),
+    **dict.fromkeys(("pred", "e4m3", "e5m2", "e2m3", "e3m2", "e2m1", "e2m1x2"), np.dtype(np.uint8)),
+    "f32x2": np.dtype(np.uint64),
 }
 
 
@@ -165,6 +166,7 @@ class ParsedFunction:
 @dataclass
 class ParsedModule:
     capability: int = 0
+    arch: str = ""  # as in "sm_90a"
     files: dict[int, str] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
     functions: dict[str, ParsedFunction] = field(default_factory=dict)

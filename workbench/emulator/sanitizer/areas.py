@@ -20,7 +20,7 @@ from workbench.emulator.sanitizer.footprint import USES, Footprint, Overlap, Pie
 
 # An argument is cut into areas of this many bytes, and only those that a kernel touches get shadow memory.
 _PIECE = 2**20
-_SPACES = {"global": m.GLOBAL, "shared": m.SHARED, "local": m.LOCAL}
+_SPACES = {"global": m.GLOBAL, "shared": m.SHARED, "local": m.LOCAL, "tensor": m.SHARED}
 
 
 def _padding(dtype: DType) -> NDArray:
@@ -210,6 +210,8 @@ class Areas:
     def name(self, number: int, place: int) -> str:
         """Names a place for a report, as `x[3, 5]`, `x[17]` or `byte 68 of x`."""
         region, byte = self.holder(number, place)
+        if region.space == "tensor":
+            return "tensor memory at column {}, row {}".format(*divmod(byte // 4, region.layout.shape[1]))
         if region.untyped:
             return f"byte {byte:,} of {region.name}"
         layout, index = region.layout, byte // region.layout.dtype.itemsize

@@ -19,8 +19,10 @@ class Words(NamedTuple):
     sync: str
     fence: str
     wait: str = "cudaGridDependencySynchronize()"
+    product: str = "wgmma"  # the instruction by which the kernel's tensor cores read shared memory
 
 
+TCGEN05 = "tcgen05.mma or .cp"
 CUDA = Words("__syncwarp()", "__syncthreads()", "__threadfence()")
 TRITON = Words("tl.debug_barrier()", "tl.debug_barrier()", "tl.debug_barrier()", "gdc_wait()")
 SPEC = Words("w.sync_plane()", "w.sync()", "w.fence()")
@@ -39,12 +41,16 @@ _CURES = {
 }
 
 
-def name_of_access(how: int) -> str:
+def name_of_access(how: int, product: str = "") -> str:
     """What to call an access with these flags, before the name of its place."""
     if how & m.TENSOR_MAP:
         return "copy's read of the tensor map at"
+    if how & m.BY_GROUP:
+        return f"{product} {'write to' if how & m.WRITE else 'read of'}"
     if how & m.ASYNCHRONOUS:
-        return "wgmma read of" if how & m.BY_GROUP else f"copy {'to' if how & m.WRITE else 'from'}"
+        return f"copy {'to' if how & m.WRITE else 'from'}"
+    if how & m.TENSOR_MEMORY and how & m.UNSEEN:
+        return "dealloc of"
     return "atomic on" if how & m.ATOMIC else "store to" if how & m.WRITE else "load of"
 
 
@@ -66,7 +72,8 @@ class Cures:
         agents, how = self._agents, finding.how
         agent, time = agents.agent_and_time(finding.other)
         other_writes = not how & m.WRITE or bool(how & m.OTHER_WRITES)
-        what = f"this {name_of_access(how)} {self._areas.name(finding.area, finding.place)} races with"
+        place = self._areas.name(finding.area, finding.place)
+        what = f"this {name_of_access(how, self._words.product)} {place} races with"
         if how & m.NON_COHERENT:
             return (
                 f"{what} a store in the same launch, since it goes through the read-only cache, which stores do not "
@@ -76,6 +83,11 @@ class Cures:
         if agent % agents.count >= agents.readers:
             copy = "a copy to it" if other_writes else "a copy that reads it"
             return f"{what} {copy}. Wait for the right phase of the copy's mbarrier."
+        if agent % agents.count >= agents.warps and self._words.product == TCGEN05:
+            return (
+                f"{what} a {TCGEN05} that {'writes' if other_writes else 'reads'} it. Follow that with tcgen05.commit, "
+                "and wait for the right phase of the commit's mbarrier."
+            )
         if agent % agents.count >= agents.warps:
             return (
                 f"{what} a wgmma that reads it. Wait for the wgmma before its stage is freed, and write to the stage "
@@ -83,6 +95,9 @@ class Cures:
             )
         (block, thread), (own_block, _) = (agents.thread(x, finding.other & 31) for x in (agent, finding.agent))
         who = f"thread {thread}" + (f" of block {block}" if block != own_block else "")
+        if how & m.TENSOR_MEMORY and time >= agents.pending_time - 1:
+            kind = "st" if other_writes else "ld"
+            return f"{what} a tcgen05.{kind} by the warp of {who}, still in flight. Put tcgen05.wait::{kind} after it."
         if time == agents.pending_time:
             return f"{what} a copy {'to' if other_writes else 'from'} it by {who}, still in flight. Wait for that copy."
         is_lingering = time == agents.pending_time - 1

@@ -152,7 +152,7 @@ class Reports:
             # Libraries sort and reduce the unset items of a partial tile, and functions such as tanh branch on them.
             in_library = any(line.has_library for line in self._lines_of(finding.site))
             return in_library or not self._comes_from(finding.site, _BRANCHES)
-        return self._words is TRITON and self._is_tritons_idiom(finding, origin)
+        return self._words.sync == TRITON.sync and self._is_tritons_idiom(finding, origin)
 
     def _is_tritons_idiom(self, finding: Finding, origin: Finding | None) -> bool:
         """Whether it is something that Triton's generated code relies on, which a kernel's author cannot mend."""

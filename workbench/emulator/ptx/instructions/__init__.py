@@ -6,10 +6,12 @@ from workbench.emulator.ptx.instructions import (  # noqa: F401
     conversions,
     floats,
     integers,
+    launch_control,
     matrices,
     memory,
     predicates,
     synchronisation,
+    tensor_memory,
     warp,
 )
 from workbench.emulator.ptx.instructions.registry import lower_instruction

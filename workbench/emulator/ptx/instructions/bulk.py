@@ -42,12 +42,12 @@ def _reducer(operation: str, dtype: DType) -> list[int]:
 
 
 def _issue(
-    op: Emitter, facts: Facts, operands: list[Operand], types: list[DType], corner: list[Slot], size: Slot
+    op: Emitter, facts: Facts, operands: list[Operand], types: list[DType], corner: list[Slot], size: Slot, **more: int
 ) -> None:
     """`operands` has the destination and the source, and then perhaps the mbarrier and a multicast's mask."""
     loads, (to, source, *rest) = facts["space"] != s.IN_GLOBAL, operands
     ends = [(to, facts["space"]), (source, facts["source_space"])][:: 1 if loads else -1]
-    named: dict[str, Any] = {"mbarrier": NO_REGISTER, "mbarrier_offset": 0}
+    named: dict[str, Any] = {"mbarrier": NO_REGISTER, "mbarrier_offset": 0, "paired": 0, "row": 0} | more
     for name, (operand, space) in zip(("tile", "far"), ends, strict=True):
         (named[name], named[f"{name}_offset"]), named[f"{name}_space"] = op.wide_address(operand), space
     if rest:
@@ -69,16 +69,19 @@ def copy(op: Emitter) -> None:
 
 @instruction("cp.async.bulk.tensor", "cp.reduce.async.bulk.tensor")
 def copy_box(op: Emitter) -> None:
-    if any(modifier.startswith(("im2col", "tile::")) for modifier in op.modifiers):
-        op.refuse("tensor copies other than .tile")
-    op.ignore("tile")
+    if any(modifier.startswith("im2col") for modifier in op.modifiers):
+        op.refuse("im2col copies")
+    op.ignore("tile", "cta_group::1")
+    by_rows, paired = bool(op.optional(("tile::gather4", "tile::scatter4"))), op.flag("cta_group::2")
     axes = int(op.choice([f"{count}d" for count in range(1, 6)])[0])
     facts, operands = _modifiers(op, 2)
     tensor = operands[facts["space"] != s.IN_GLOBAL]
     in_global = s.IN_GLOBAL in (facts["space"], facts["source_space"])
-    if not isinstance(tensor, Address) or len(tensor.coordinates or ()) != axes or not in_global:
-        op.fail(f"a tensor map in global memory with {axes} coordinates is needed")
-    _issue(op, facts, operands, [*ELEMENT_TYPES], [op.source(x, I32) for x in tensor.coordinates or ()], NO_REGISTER)
+    if not isinstance(tensor, Address) or len(tensor.coordinates or ()) != axes + 3 * by_rows or not in_global:
+        op.fail(f"a tensor map in global memory with {axes + 3 * by_rows} coordinates is needed")
+    column, *rest = (op.source(x, I32) for x in tensor.coordinates or ())
+    for row, corner in enumerate([[column, each] for each in rest] if by_rows else [[column, *rest]]):
+        _issue(op, facts, operands, [*ELEMENT_TYPES], corner, NO_REGISTER, paired=paired, row=row)
 
 
 @instruction("cp.async.bulk.wait_group")

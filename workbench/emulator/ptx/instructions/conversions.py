@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from workbench.core.dtypes import bits_type
+from workbench.core.dtypes import U32, bits_type
 from workbench.emulator.arithmetic import conversions, integers
 from workbench.emulator.arithmetic.floats import Modifiers, float_meaning
 from workbench.emulator.arithmetic.formats import FORMATS, ROUNDINGS
@@ -13,12 +13,15 @@ from workbench.emulator.ptx.syntax import TYPES
 
 _INTEGERS = (*INTEGERS, "u8", "s8")
 _SCALARS = ("f32", "f64", "f16", "bf16")
-_PAIRS = ("f16x2", "bf16x2", "e4m3x2", "e5m2x2")
+_NARROW = ("e4m3", "e5m2", "e2m3", "e3m2", "e2m1")
+_PAIRS = tuple(f"{name}x2" for name in ("f16", "bf16", "ue8m0", *_NARROW))
 _TO_WHOLE = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 
 
 @instruction("cvt")
 def convert(op: Emitter) -> None:
+    if {"rs", "s2f6x2"} & set(op.modifiers):
+        op.refuse("stochastic rounding, or the type .s2f6x2")
     to, source = op.type((*_INTEGERS, *_SCALARS, *_PAIRS, "tf32")), op.type((*_INTEGERS, *_SCALARS, *_PAIRS))
     if to in _PAIRS or source in _PAIRS:
         _convert_pair(op, to, source)
@@ -46,22 +49,36 @@ def _scalar(op: Emitter, to: str, source: str) -> Meaning:
 
 
 def _between_floats(op: Emitter, to: str, source: str, *, ftz: bool = False, sat: bool = False) -> Meaning:
+    if source == "ue8m0":
+        op.choice(["rn"])
+        return conversions.FROM_UE8M0 if to == "bf16" else op.fail(".ue8m0x2 converts only to .bf16x2")
+    if to == "ue8m0":
+        return conversions.to_ue8m0(
+            FORMATS[source], upwards=op.choice(("rz", "rp")) == "rp", finite=op.flag("satfinite")
+        )
     narrows = TYPES[to].itemsize < TYPES[source].itemsize or to == "tf32"
     rounding: Any = op.choice(ROUNDINGS) if narrows else op.optional(ROUNDINGS) or "rn"
-    finite = bool(op.choice(["satfinite"])) if to in ("e4m3", "e5m2") else to != "f64" and op.flag("satfinite")
+    finite = bool(op.choice(["satfinite"])) if to in _NARROW else to != "f64" and op.flag("satfinite")
     modifiers = Modifiers(rounding, ftz, sat, op.flag("relu"))
     return conversions.between_floats(FORMATS.get(to), FORMATS.get(source), modifiers, finite=finite)
 
 
 def _convert_pair(op: Emitter, to: str, source: str) -> None:
-    if to not in _PAIRS or source not in ("f32", *_PAIRS) or TYPES[to].itemsize == TYPES[source].itemsize == 2:
+    if to not in _PAIRS or source not in ("f32", *_PAIRS) or max(TYPES[to].itemsize, TYPES[source].itemsize) < 4:
         op.fail(f".{source} does not convert to .{to}")
-    scalar = _between_floats(op, to.removesuffix("x2"), source.removesuffix("x2"))
-    if source != "f32":
-        return op.compute(paired(scalar))
-    d, high, low = op.operands(3)
-    halves = op.value(scalar, low), op.value(scalar, high)
-    return op.apply(integers.concatenation(bits_type(scalar.result), 2), d, *halves)
+    scalar, byte = _between_floats(op, to.removesuffix("x2"), source.removesuffix("x2")), TYPES["u8"]
+    d, *sources = op.operands(3 if source == "f32" else 2)
+    if source == "e2m1x2":  # Its elements are the two halves of one byte.
+        whole = op.source(sources[0], byte, may_be_wider=True)
+        sources = [op.value(integers.spread(4), op.value(integers.resize(U32, byte), whole))]
+        sources = [op.value(integers.resize(TYPES["u16"], U32), *sources)]
+    if source == "f32":
+        halves = [op.value(scalar, x) for x in reversed(sources)]
+        pair = op.value(integers.concatenation(bits_type(scalar.result), 2), *halves)
+    else:
+        pair = op.value(paired(scalar), *sources)
+    last = integers.JOIN_NIBBLES if to == "e2m1x2" else integers.resize(TYPES[to], TYPES[to])
+    op.apply(last, d, pair, may_be_wider=to == "e2m1x2")
 
 
 @instruction("cvt.pack")

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.dtypes import F32, F64, DType, bits_type
+from workbench.core.dtypes import F32, F64, U32, U64, DType, bits_type
 from workbench.emulator.arithmetic import integers
 from workbench.emulator.arithmetic.approximate import approximate_division, approximation
+from workbench.emulator.arithmetic.conversions import conversion
 from workbench.emulator.arithmetic.floats import Modifiers, float_meaning
 from workbench.emulator.arithmetic.formats import ROUNDINGS
 from workbench.emulator.arithmetic.meaning import Meaning, paired
@@ -37,20 +38,32 @@ def arithmetic(op: Emitter) -> None:
 
     The `gpu` backend forbids ptxas to fuse them, so the two agree.
     """
-    name, fused = op.type(FLOATS), op.name in ("fma", "mad")
+    name, fused = op.type((*FLOATS, "f32x2")), op.name in ("fma", "mad")
     roundings = ROUNDINGS[:1] if name in HALVES else ROUNDINGS
     rounding: Any = op.choice(roundings) if fused else op.optional(roundings) or "rn"
     ftz, sat = (name != "f64" and op.flag(flag) for flag in ("ftz", "sat"))
     modifiers = Modifiers(rounding, ftz, sat, fused and name in HALVES and op.flag("relu"))
-    op.compute(on_each_half(float_meaning("fma" if fused else op.name, scalar_type(name), modifiers), name))
+    scalar = float_meaning("fma" if fused else op.name, scalar_type(name), modifiers)
+    d, *sources = op.operands(1 + len(scalar.operands))
+    if name == "f32x2":
+        halves = ([op.value(integers.extraction(U32, U64, half), x) for x in sources] for half in range(2))
+        return op.apply(integers.concatenation(U32, 2), d, *[op.value(scalar, *half) for half in halves])
+    if name == "f32" and (narrow := op.optional(("f16", "bf16"))):  # All but the last source have that type.
+        sources[:-1] = [op.value(conversion(F32, TYPES[narrow]), x) for x in sources[:-1]]
+    return op.apply(on_each_half(scalar, name), d, *sources)
 
 
 @instruction("abs", "neg", "min", "max", on_floats=True)
 def exact(op: Emitter) -> None:
-    name, operation = op.type(FLOATS), op.name
+    name, operation, modifiers = op.type(FLOATS), op.name, Modifiers(ftz=op.flag("ftz"))
     if op.name in ("min", "max") and name != "f64":
         operation += ".NaN" * op.flag("NaN") + ".xorsign" * (op.flag("xorsign") and bool(op.choice(["abs"])))
-    op.compute(on_each_half(float_meaning(operation, scalar_type(name), Modifiers(ftz=op.flag("ftz"))), name))
+    meaning = on_each_half(float_meaning(operation, scalar_type(name), modifiers), name)
+    if op.name in ("abs", "neg") or name != "f32" or len(op.instruction.operands) != 4:
+        return op.compute(meaning)
+    (d, *sources), of_magnitudes = op.operands(4), op.flag("abs")
+    a, b, c = (op.value(float_meaning("abs", F32), x) if of_magnitudes else x for x in sources)
+    return op.apply(meaning, d, op.value(meaning, a, b), c)
 
 
 @instruction("copysign")

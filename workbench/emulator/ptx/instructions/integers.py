@@ -1,6 +1,8 @@
 """Integer arithmetic, logic, shifts and bit fields."""
 
-from workbench.core.dtypes import I32, I64, DType, bits_type
+from collections.abc import Sequence
+
+from workbench.core.dtypes import I32, I64, U32, U64, DType, bits_type
 from workbench.emulator.arithmetic import integers as meanings
 from workbench.emulator.arithmetic.floats import ORDERS, PREDICATE, comparison
 from workbench.emulator.arithmetic.meaning import paired
@@ -194,8 +196,8 @@ def video(op: Emitter) -> None:
 
 @instruction("mov")
 def move(op: Emitter) -> None:
-    if "b128" in op.modifiers:
-        op.refuse("128-bit registers")
+    if op.flag("b128"):
+        return _move_wide(op)
     name = op.type((*BITS, *INTEGERS, "f32", "f64", "pred", "f16", "bf16", "f16x2", "bf16x2", "b8", "u8", "s8"))
     (d, a), whole = op.operands(2), bits_type(TYPES[name])
     parts = [side.items for side in (d, a) if isinstance(side, Group) and len(side.items) > 1]
@@ -211,3 +213,18 @@ def move(op: Emitter) -> None:
     for index, item in enumerate(parts[0]):
         op.apply(meanings.extraction(part, whole, index), item, a)
     return None
+
+
+def _move_wide(op: Emitter) -> None:
+    def parts(side: Operand) -> Sequence[Operand]:
+        is_split = isinstance(side, Group) and len(side.items) in (2, 4)
+        return side.items if isinstance(side, Group) and is_split else op.halves(side)
+
+    results, sources = map(parts, op.operands(2))
+    if len(sources) == 4:
+        sources = [op.value(meanings.concatenation(U32, 2), *sources[first : first + 2]) for first in (0, 2)]
+    for index, result in enumerate(results):
+        if len(results) == 4:
+            op.apply(meanings.extraction(U32, U64, index % 2), result, sources[index // 2])
+        else:
+            op.apply(meanings.arithmetic("mov", I64), result, sources[index])

@@ -1,7 +1,7 @@
 """The matrix instructions: ldmatrix, stmatrix, movmatrix, mma, wmma and wgmma."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from workbench.core.dtypes import I32, U32, U64, DType, NDArray, bits_type
 from workbench.core.fragments import (
     Fragment,
     accumulator_fragment,
+    byte_matrices_fragment,
     lhs_fragment,
     matrices_fragment,
     rhs_fragment,
@@ -21,7 +22,7 @@ from workbench.emulator.arithmetic.conversions import between_floats
 from workbench.emulator.arithmetic.floats import PREDICATE, Modifiers
 from workbench.emulator.arithmetic.formats import FORMATS
 from workbench.emulator.arithmetic.meaning import Meaning
-from workbench.emulator.arithmetic.tensor import ROWS, TensorOp, tensor_core
+from workbench.emulator.arithmetic.tensor import ROWS, TensorOp, sparse_core, tensor_core
 from workbench.emulator.ptx.emitter import Emitter
 from workbench.emulator.ptx.instructions.registry import instruction
 from workbench.emulator.ptx.micro_ops import NO_REGISTER
@@ -30,7 +31,7 @@ from workbench.emulator.ptx.vm import matrices
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.effects import Action, Effects
 
-_FP8, _INT8 = ("e4m3", "e5m2"), ("s8", "u8")
+_FP8, _INT8 = ("e4m3", "e5m2", "e2m3", "e3m2", "e2m1"), ("s8", "u8")  # Each element has a byte to itself.
 _INPUTS = ("f16", "bf16", "tf32", "f64", *_FP8, *_INT8)
 _ACCUMULATORS = ("f32", "f16", "s32", "f64")
 _MMA_SHAPES = {
@@ -41,6 +42,8 @@ _MMA_SHAPES = {
     "f64": ("m8n8k4", "m16n8k4", "m16n8k8", "m16n8k16"),
 }
 _WMMA_SHAPES = ("m16n16k16", "m32n8k16", "m8n32k16", "m16n16k8", "m8n8k4", "m8n8k32", "m8n8k128")
+PACKED_BITS = {"b4x16_p64": 4, "b6x16_p32": 6}  # Sixteen such elements fill the start of 16 bytes.
+_SCALE_COUNTS = {"mxf8f6f4": (1,), "mxf4": (2,), "mxf4nvf4": (2, 4)}
 _PER_BYTE = {"s4": 2, "u4": 2, "b1": 8}
 
 
@@ -105,16 +108,25 @@ def _step(op: Emitter, a: str, b: str, c: str, depth: int) -> TensorOp:
 @instruction("ldmatrix", "stmatrix")
 def move_matrices(op: Emitter) -> None:
     stores, count = op.name == "stmatrix", int(op.choice(("x1", "x2", "x4"))[1])
-    op.choice(["m8n8"])
-    op.type(["b16"])
+    shape = op.choice(("m8n8", "m16n8") if stores else ("m8n8", "m16n16", "m8n16"))
     registers, address = op.operands(2)[:: -1 if stores else 1]
-    fragment = matrices_fragment(count, 2, op.flag("trans"))
-    table = _matrix((8 * count, 8), "b16", fragment).table(op, registers, written=not stores)
+    bits = PACKED_BITS[op.choice(PACKED_BITS)] if op.flag("b8x16") else 0
+    if bits and shape != "m8n16":
+        op.refuse("a transposing load of packed elements")
+    name, is_transposed = "b8" if bits else op.type(["b16" if shape == "m8n8" else "b8"]), op.flag("trans")
+    fragment = matrices_fragment(count, 2, is_transposed) if shape == "m8n8" else byte_matrices_fragment(shape, count)
+    matrix = _matrix(((16 if shape == "m16n16" else 8) * count, 16 // TYPES[name].itemsize), name, fragment)
+    packed = _temporaries(op, count) if bits else registers
+    table = matrix.table(op, packed, written=not stores)
+    if bits:  # A lane's four elements have bits // 2 bytes, and the rest of the row is padding.
+        table = table[:, [*(4 * lane + byte for lane in range(4) for byte in range(bits // 2)), *[0] * (16 - 2 * bits)]]
+        table[:, 2 * bits :] = s.SINK
     op.converge()
-    base, dtype, displacement = op.address(address)
-    space = op.space(("shared", "shared::cta"))
-    facts = op.locate_at(base, dtype, displacement, space, 16, write=stores, lanes=8 * count)
-    op.emit(matrices.move_matrices(stores), facts, rows=8 * count, elements=table)
+    (base, dtype, displacement), rows = op.address(address), min(len(table), 32)
+    facts = op.locate_at(base, dtype, displacement, op.space(("shared", "shared::cta")), 16, write=stores, lanes=rows)
+    op.emit(matrices.move_matrices(matrix.dtype, stores), facts, rows=rows, elements=table)
+    for register, word in zip(op.items(registers, count), packed.items, strict=True) if bits else ():
+        op.apply(integers.spread(bits), register, word)
 
 
 @instruction("movmatrix")
@@ -136,6 +148,7 @@ def _multiply(
     c_at: Operand,
     d_at: Operand,
     depth: int,
+    core_of: Callable[[TensorOp], Any] = tensor_core,
 ) -> None:
     """Emits D = A B + C. The steps take equal shares of k in turn, and `depth` is the k in the instruction's shape."""
     before, after = c.table(op, c_at), c.table(op, d_at, written=True)
@@ -147,12 +160,13 @@ def _multiply(
         )
     op.converge()
     facts = {"multiply_adds": min(c.shape[0], ROWS) * c.shape[1] * depth // len(steps)}
+    share = len(rhs) // len(steps)
     for number, step in enumerate(steps):
-        ks = slice(number * step.depth, (number + 1) * step.depth)
-        core, sums = tensor_core(step).address, after if number else before
+        ks = slice(number * share, (number + 1) * share)
+        core, sums = core_of(step).address, after if number else before
         for rows in (slice(first, first + ROWS) for first in range(0, len(lhs), ROWS)):
             tables = {"a": lhs[rows, ks].T, "b": rhs[ks].T, "c": sums[rows].T, "d": after[rows].T}
-            op.emit(handler, facts, core=core, depth=step.depth, columns=c.shape[1], **tables)
+            op.emit(handler, facts, core=core, depth=share, columns=c.shape[1], **tables)
 
 
 def _temporaries(op: Emitter, count: int) -> Group:
@@ -202,20 +216,69 @@ def _multiply_narrow(op: Emitter) -> None:
 
 @instruction("mma")
 def mma(op: Emitter) -> None:
+    is_sparse = bool(op.optional(("sp", "sp::ordered_metadata")))
+    kind = (op.optional([f"kind::{name}" for name in ("f8f6f4", *_SCALE_COUNTS)]) or "").removeprefix("kind::")
+    scales, is_fp4 = scale_count(op, kind), kind.startswith("mxf4")
+    if is_sparse and (scales or _PER_BYTE.keys() & op.modifiers):
+        op.refuse("a sparse mma with scales, or with 4-bit integers")
     if _PER_BYTE.keys() & op.modifiers:
         return _multiply_narrow(op)
-    if {"e2m1", "e2m3", "e3m2"} & set(op.modifiers):
-        op.refuse("Blackwell's floats of under 8 bits")
     d, a, b, c = (op.type(allowed) for allowed in (_ACCUMULATORS, _INPUTS, _INPUTS, _ACCUMULATORS))
     if d != c or (a == "f16" and "m8n8k4" in op.modifiers):
         op.refuse("Volta's form of mma, or C and D of different types")
-    m, n, k = _shape(op, _MMA_SHAPES[a])
+    shapes = [f"m16n8k{size // TYPES[a].itemsize}" for size in (32, 64)] if is_sparse else _MMA_SHAPES[a]
+    m, n, depth = _shape(op, ["m16n8k64"] if is_fp4 else shapes)
     if (op.choice(("row", "col")), op.choice(("row", "col"))) != ("row", "col"):
         op.fail("the layouts must be .row.col")
-    lhs, rhs = _matrix((m, k), a, lhs_fragment(m, _per_register(a))), _matrix((k, n), b, rhs_fragment(_per_register(b)))
-    d_at, a_at, b_at, c_at = op.operands(4)
-    tables, sums = (lhs.table(op, a_at), rhs.table(op, b_at)), _matrix((m, n), c, accumulator_fragment(m))
-    return _multiply(op, [_step(op, a, b, c, k)], *tables, sums, c_at, d_at, k)
+    k = depth // 2 if is_fp4 or is_sparse else depth  # A's stored elements, with two fp4 values as one
+    d_at, a_at, b_at, c_at, *more = op.operands(4 + 2 * is_sparse + 4 * bool(scales))
+    lhs = _matrix((m, k), a, lhs_fragment(m, _per_register(a))).table(op, a_at)
+    rhs = _matrix((k << is_sparse, n), b, rhs_fragment(_per_register(b))).table(op, b_at)
+    step = _step(op, a, b, c, k)
+    if is_fp4:
+        step = step._replace(a="fp4", b="fp4", rule=op.builder.architecture.sum_rule("mma", "fp4"))
+    if TYPES[a].itemsize == 1 and a not in _INT8 and not step.rule:
+        op.fail(f"this target's mma does not take .{a}")
+    if scales:
+        step = step._replace(scales=scales, scale_type=op.choice(("ue8m0", "ue4m3")[: 1 + (scales == 4)]))
+        lhs = np.hstack([lhs, _scales(op, more[0], more[1], scales, rows=16)])
+        rhs = np.vstack([rhs, _scales(op, more[2], more[3], scales, rows=8).T])
+    if is_sparse:
+        lhs = np.hstack([lhs, _metadata(op, TYPES[a].itemsize, k, *more)])
+    sums = _matrix((m, n), c, accumulator_fragment(m))
+    return _multiply(op, [step], lhs, rhs, sums, c_at, d_at, depth, sparse_core if is_sparse else tensor_core)
+
+
+def scale_count(op: Emitter, kind: str) -> int:
+    """Takes the modifiers of a block-scaled product, and returns how many scales each row has. Without any it is 0."""
+    if not (allowed := _SCALE_COUNTS.get(kind)):
+        return 0
+    op.choice(["block_scale"])
+    names = {f"scale_vec::{count}X": count for count in allowed} | {"block32": allowed[0]}
+    names |= {"block16": 4} if 4 in allowed else {}
+    return names.get(op.optional(names), allowed[0])
+
+
+def _scales(op: Emitter, register: Operand, selectors: Operand, count: int, rows: int) -> NDArray:
+    """The offsets in the registers of the scales of A's 16 rows, or of B's 8 columns."""
+    byte, thread = map(op.frame.constant_in, op.items(selectors, 2))
+    if not (isinstance(byte, int) and isinstance(thread, int)):
+        op.refuse("selectors of scales that are not constants")
+    op.immediate(byte, range(0, 4, count)), op.immediate(thread, range(32 // rows))
+    line, index = np.indices((rows, count))
+    places: NDArray = op.source(register, U32) + 4 * (line % 8 * 4 + line // 8 + thread * rows // 8) + byte + index
+    return places
+
+
+def _metadata(op: Emitter, size: int, stored: int, register: Operand, selector: Operand) -> NDArray:
+    """The offsets of the bytes of each row's metadata, padded so that A's table is as deep as B's."""
+    count = stored // (2 if size == 4 else 4)
+    lanes = count // 2  # of each group of four, which hold the metadata of rows g and g + 8
+    row, index = np.indices((ROWS, count))
+    lane, byte = (row // 8 + index // 4 * 2, index % 4) if size == 1 else (index // 2, row // 8 * 2 + index % 2)
+    lane += row % 8 * 4 + lanes * op.immediate(selector, range(4 // lanes))
+    held = np.array([op.value(integers.bit_field("bfe", U32), register, 8 * each, 8) for each in range(4)])
+    return np.hstack([held[byte] + 4 * lane, np.full((ROWS, stored - count), op.constant(0, U64))])
 
 
 def _wmma_matrix(op: Emitter, role: str, m: int, n: int, k: int, name: str) -> RegisterMatrix:

@@ -35,11 +35,9 @@ def without_cache_policy(op: Emitter, count: int, optional: int = 0) -> list[Ope
     return list(op.instruction.operands[: -1 if hinted else None])
 
 
-def _elements(op: Emitter, allowed: tuple[str, ...] = _ELEMENTS) -> tuple[str, int]:
-    if "b128" in op.modifiers:
-        op.refuse("128-bit registers")
+def _elements(op: Emitter, allowed: tuple[str, ...] = _ELEMENTS, most: int = 16) -> tuple[str, int]:
     name, count = op.type(allowed), int((op.optional(("v2", "v4", "v8")) or "v1")[1])
-    return (name, count) if count * TYPES[name].itemsize <= 16 else op.fail("an access moves at most 16 bytes")
+    return (name, count) if count * TYPES[name].itemsize <= most else op.fail(f"an access moves at most {most} bytes")
 
 
 def _space_of(op: Emitter, address: Operand) -> int:
@@ -70,13 +68,15 @@ def _stated_by_access(op: Emitter) -> Facts:
 
 @instruction("ld", "ldu", "st")
 def access(op: Emitter) -> None:
-    (name, count), stores = _elements(op), op.name == "st"
+    is_wide, stores = op.flag("b128"), op.name == "st"
+    name, count = ("b64", 2) if is_wide else _elements(op, most=32)
     address = op.operands(2, 1)[0 if stores else 1]
     facts, is_parameter = _stated_by_access(op), any(modifier in _PARAMETER_SPACES for modifier in op.modifiers)
     space, polls = _space_of(op, address), facts["order"] != "weak"
     if polls and space in (s.GENERIC, s.IN_GLOBAL):
         op.builder.features.add("ordered")
-    items = op.items(without_cache_policy(op, 2)[1 if stores else 0], count)
+    registers = without_cache_policy(op, 2)[1 if stores else 0]
+    items = op.halves(registers) if is_wide else op.items(registers, count)
     dtype = TYPES[name]
     variable = op.variable(address.base) if isinstance(address, Address) else None
     if variable in op.frame.passed and op.frame.function.is_entry and not stores:
@@ -95,17 +95,27 @@ def access(op: Emitter) -> None:
         slots = [op.source(item, dtype if register.itemsize == dtype.itemsize else register) for item in items]
     else:
         slots = [op.target(item, register) for item in items]
-    size = count * dtype.itemsize
+    size, each = count * dtype.itemsize, min(count, 16 // dtype.itemsize)
+    handler = memory.store(element, register, each) if stores else memory.load(element, register, each, polls)
+    if size > 16:  # It is checked as a whole, and then made in two halves. The first may overwrite its own address.
+        op.locate(address, space, size, write=stores)
+        base, displacement = op.wide_address(address)
+        base = op.value(integers.arithmetic("mov", I64), base)
+        for half, values in enumerate((slots[:each], slots[each:])):
+            place = op.locate_at(base, U64, displacement + 16 * half, space, 16, write=stores)
+            op.emit(handler, facts | place, values=values)
+        return
     if is_parameter and space == s.IN_GLOBAL and (narrow := op.address(address))[1] == U32:
         facts |= op.locate_at(_in_parameters(op, narrow[0], U32), U64, narrow[2], space, size, write=stores)
     else:
         facts |= op.locate(address, space, size, write=stores)
-    handler = memory.store(element, register, count) if stores else memory.load(element, register, count, polls)
     op.emit(handler, facts, values=slots)
 
 
 @instruction("atom", "red", "red.async")
 def atomic(op: Emitter) -> None:
+    if op.name == "atom" and op.flag("b128"):
+        return _exchange_wide(op)
     operation, (name, count), space = op.choice(ATOMICS), _elements(op, (*BITS, *WORDS, *FLOATS)), op.space()
     op.ignore("noftz")
     facts = op.ordering("relaxed", "gpu") | {"operation": operation, "dtype": scalar_type(name)}
@@ -129,6 +139,18 @@ def atomic(op: Emitter) -> None:
         op.emit(handler, facts, old=op.target(old, dtype), b=values[0][index], c=values[-1][index], element=index)
     if barrier:
         _signal(op, barrier, space, dtype.itemsize)
+    return None
+
+
+def _exchange_wide(op: Emitter) -> None:
+    operation, space = op.choice(("exch", "cas")), op.space()
+    facts = op.ordering("relaxed", "gpu") | {"operation": operation, "dtype": U64}
+    op.builder.features.add("ordered")
+    old, address, *operands = without_cache_policy(op, 3 + (operation == "cas"))
+    values = [op.source(half, U64) for operand in operands for half in op.halves(operand)]
+    low, high = (op.target(half, U64) for half in op.halves(old))
+    facts |= op.locate(address, space, 16, write=True)
+    op.emit(memory.exchange_wide(), facts, old=low, high=high, values=values, count=len(values), element=0)
 
 
 @instruction("st.async")
@@ -226,6 +248,7 @@ def wait_for_copies(op: Emitter) -> None:
 @instruction("prefetch", "prefetchu", "applypriority", "discard", "cp.async.bulk.prefetch")
 def hint(op: Emitter) -> None:
     op.ignore(*SPACES, *_CACHE_HINTS, "L1", "L2", "param", "tensormap", "tensor", "tile", "L2::cache_hint")
+    op.ignore("tile::gather4")
     op.ignore(*(f"{rank}d" for rank in range(1, 6)))
 
 

@@ -17,12 +17,6 @@ BITS = ("b32", "b16", "b64")
 WORDS = ("u32", "s32", "u64", "s64")
 
 _LOWERINGS: dict[tuple[str, bool], Lowering] = {}
-_BLACKWELL = "Blackwell's instructions"
-_REFUSED_MODIFIERS = {
-    "sp": "sparse matrices",
-    **dict.fromkeys(("f32x2", "e2m1x2", "e2m3x2", "e3m2x2", "ue8m0x2", "rs"), _BLACKWELL),
-    **dict.fromkeys(("kind", "block_scale", "cta_group"), _BLACKWELL),
-}
 
 
 def instruction(*names: str, on_floats: bool = False) -> Callable[[Lowering], Lowering]:
@@ -41,11 +35,11 @@ def instruction(*names: str, on_floats: bool = False) -> Callable[[Lowering], Lo
 @functools.lru_cache(4096)
 def _find(opcode: str) -> tuple[str, Lowering] | None:
     parts = opcode.split(".")
-    if refused := _REFUSED_MODIFIERS.keys() & {part.partition("::")[0] for part in parts[1:]}:
-        return parts[0], lambda op: op.refuse(_REFUSED_MODIFIERS[min(refused)])
     for count in range(min(len(parts), 5), 0, -1):
         name = ".".join(parts[:count])
-        if found := _LOWERINGS.get((name, any(part in FLOATS for part in parts))) or _LOWERINGS.get((name, False)):
+        if found := _LOWERINGS.get((name, any(part in (*FLOATS, "f32x2") for part in parts))) or _LOWERINGS.get(
+            (name, False)
+        ):
             return name, found
     return None
 
@@ -65,7 +59,8 @@ def _refuse(what: str, *names: str) -> None:
 
 _refuse("textures", "tex", "tld4", "txq", "istypep")
 _refuse("surfaces", "suld", "sust", "sured", "suq")
-_refuse(_BLACKWELL, "tcgen05", "clusterlaunchcontrol", "st.bulk")
+_refuse("this instruction of Blackwell's", "tcgen05.shift", "tcgen05.ld.red", "st.bulk")
+_refuse("a sparse wgmma", "wgmma.mma_async.sp")
 _refuse("memory shared between GPUs", "multimem")
 _refuse("a stack that grows at run time", "alloca", "stacksave", "stackrestore")
 _refuse("this scalar video instruction", "vshl", "vshr", "vmad", "vset")

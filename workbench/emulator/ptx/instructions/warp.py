@@ -1,8 +1,8 @@
 """The instructions that work across a warp's lanes: shuffles, votes, matches, reductions and elections."""
 
-from workbench.core.dtypes import U32
+from workbench.core.dtypes import F32, U32
 from workbench.emulator.arithmetic import integers
-from workbench.emulator.arithmetic.floats import PREDICATE
+from workbench.emulator.arithmetic.floats import PREDICATE, float_meaning
 from workbench.emulator.arithmetic.shuffles import shuffle_source
 from workbench.emulator.ptx.emitter import Emitter
 from workbench.emulator.ptx.instructions.registry import instruction
@@ -48,9 +48,13 @@ def match(op: Emitter) -> None:
 @instruction("redux")
 def reduce(op: Emitter) -> None:
     operation = op.choice(("add", "min", "max", "and", "or", "xor"))
-    handler = collectives.reduce(integers.arithmetic(operation, TYPES[op.type(("u32", "s32", "b32"))]))
-    d, a, members = op.operands(3)
-    _collective(op, handler, members, d=op.target(d, U32), a=op.source(a, U32))
+    name, (d, a, members) = op.type(("u32", "s32", "b32", *["f32"] * operation.startswith("m"))), op.operands(3)
+    if name == "f32":
+        combine = float_meaning(operation + ".NaN" * op.flag("NaN"), F32)
+        a = op.value(float_meaning("abs" if op.flag("abs") else "mov", F32), a)  # A lone NaN becomes canonical too.
+    else:
+        combine = integers.arithmetic(operation, TYPES[name])
+    _collective(op, collectives.reduce(combine), members, d=op.target(d, U32), a=op.source(a, U32))
 
 
 @instruction("elect")

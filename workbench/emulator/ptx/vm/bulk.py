@@ -135,7 +135,9 @@ def _find_box(warp: Any, op: Any, registers: int, copy: Any) -> Any:
         return _refuse(warp, copy, wrong)
     if box.reach:  # Only the two ends are checked, since gaps between the rows do not count.
         first, last, writes = box.tensor, box.tensor + box.reach - box.itemsize, not box.loads
-        box.tensor = _translate(warp, lane, first, box.itemsize, i64(16), i64(s.IN_GLOBAL), writes)
+        box.tensor = _translate(
+            warp, lane, first, box.itemsize, i64(16 if box.packed == 16 else 4), i64(s.IN_GLOBAL), writes
+        )
         if not box.tensor or not _translate(warp, lane, last, box.itemsize, i64(1), i64(s.IN_GLOBAL), writes):
             return s.FAULT
         if last >= window(warp, first, s.IN_GLOBAL, False)[1]:
@@ -155,11 +157,11 @@ def _check(warp: Any, op: Any, registers: int, copy: Any, rank: int) -> Any:
         boxes.make_plain(box, i64(at(registers + op.size, u32)[lane]))
         if box.size % 16:
             return _refuse(warp, copy, ODD_SIZE)
-    tile = _address(registers, op.tile, op.tile_offset, lane, op.tile_space, rank)
+    tile = _address(registers, op.tile, op.tile_offset, lane, op.tile_space, rank) + op.row * box.pitch
     boxes.place(box, tile)
     if box.size:
         box.tile = _translate(
-            warp, lane, tile, box.span, i64(128 if op.axes else 16), i64(op.tile_space), op.loads != 0
+            warp, lane, tile, box.span, i64(128 if op.axes and not op.row else 16), i64(op.tile_space), op.loads != 0
         )
         if box.tile and not op.axes:
             far = _address(registers, op.far, op.far_offset, lane, op.far_space, -1)
@@ -171,8 +173,11 @@ def _check(warp: Any, op: Any, registers: int, copy: Any, rank: int) -> Any:
         if not copy.reducer:
             return _refuse(warp, copy, NO_REDUCTION)
     if op.mbarrier:
-        mbarrier = _address(registers, op.mbarrier, op.mbarrier_offset, lane, op.tile_space, rank)
-        copy.mbarrier = _translate(warp, lane, mbarrier, i64(8), i64(8), i64(op.tile_space), op.loads != 0)
+        space = s.IN_CLUSTER if op.paired else op.tile_space
+        if op.paired and rank >= 0:  # Each target signals the member of its pair that has the mbarrier's parity.
+            rank = rank & ~1 | _address(registers, op.mbarrier, op.mbarrier_offset, lane, space, -1) >> s.RANK_SHIFT & 1
+        mbarrier = _address(registers, op.mbarrier, op.mbarrier_offset, lane, space, rank)
+        copy.mbarrier = _translate(warp, lane, mbarrier, i64(8), i64(8), i64(space), op.loads != 0)
     return OK if copy.mbarrier or not op.mbarrier else s.FAULT
 
 
@@ -204,6 +209,7 @@ def _join_group(warp: Any, copy: Any, serial: int) -> None:
 @handler(
     Effects("bulk_copy", "tma", reads=True, writes=True, proxy="async"),
     *("tile_offset", "tile_space", "far_offset", "far_space", "mbarrier_offset", "loads", "axes", "reduces", "site"),
+    *("paired", "row"),
     tile="address",
     far="address",
     mbarrier="address",
@@ -218,6 +224,7 @@ def issue_bulk(warp: Any, op: Any, registers: int, mask: int) -> int:
     """Queues a copy between `tile`, in shared memory, and `far`, which is a tensor map if the copy has `axes`.
 
     `ranks` is a multicast's mask of blocks. `reducers` has the 64-bit address of a `reducer` for each element type.
+    `paired` is for .cta_group::2, and `row` is this copy's row of the tile in a gather or a scatter.
     """
     cluster, status = record(warp.cluster, s.CLUSTER), OK
     cluster.end_bulk = op.ender

@@ -163,3 +163,19 @@ def read_seat(warp: Any, op: Any, registers: int, mask: int) -> int:
     cluster = record(warp.cluster, s.CLUSTER)
     broadcast(registers + op.d, u32, cluster.position % cluster.seats, mask)
     return OK
+
+
+@handler(Effects("other", "control"), response=["defined result"])
+def cancel_cluster(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Tries to take an unstarted cluster off the queue. The response is its first block's x, y and z, and a flag."""
+    cluster = record(warp.cluster, s.CLUSTER)
+    queue = record(cluster.queue, s.QUEUE)
+    while mask:
+        lane = count_trailing_zeros(mask)
+        mask &= mask - 1
+        succeeds = cluster.cancels < cluster.most_cancels and queue.next < queue.stop
+        _, x, y, z = s.take_next(queue) if succeeds else (0, 0, 0, 0)
+        cluster.cancels += 1
+        for word, value in enumerate((x, y, z, i64(succeeds))):
+            at(registers + table(op, op.response)[word], u32)[lane] = value
+    return OK

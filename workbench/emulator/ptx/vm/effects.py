@@ -23,9 +23,9 @@ _OnRegisters = Literal["compute", "permute", "shuffle", "collective", "mma", "wg
 _OnMemory = Literal["locate", "load", "store", "atomic", "move_matrices", "move_fragment"]
 _OnCopies = Literal["copy", "bulk_copy", "commit", "wait"]
 _OnMbarrier = Literal["mbarrier_init", "mbarrier_init_fence", "mbarrier_arrive", "mbarrier_test"]
-Action = Literal[
-    _OnRegisters, _OnMemory, _OnCopies, _OnMbarrier, "fence", "barrier", "cluster_barrier", "exit", "python", "other"
-]
+_OnTensorMemory = Literal["tensor_allocation", "tensor_access", "tensor_copy", "tensor_product"]
+_OnControl = Literal["fence", "barrier", "cluster_barrier", "exit"]
+Action = Literal[_OnRegisters, _OnMemory, _OnCopies, _OnMbarrier, _OnTensorMemory, _OnControl, "python", "other"]
 
 # The part of an SM that does the work. "none" is for bookkeeping that a GPU has no instruction for.
 Pipe = Literal["integer", "float", "fp64", "special", "tensor", "load/store", "constant", "tma", "control", "none"]
@@ -36,7 +36,10 @@ Scope = Literal["cta", "cluster", "gpu", "sys"]
 Proxy = Literal["generic", "async", "tensormap", "alias", "non-coherent"]
 
 # How a thread learns that the work is done. On a commit or a wait, it names the work that is meant.
-Completion = Literal["immediate", "cp.async group", "bulk group", "bulk group read", "wgmma group", "mbarrier"]
+_ByTcgen05 = Literal["tcgen05 loads", "tcgen05 stores", "tcgen05 commit"]
+Completion = Literal[
+    "immediate", "cp.async group", "bulk group", "bulk group read", "wgmma group", "mbarrier", _ByTcgen05
+]
 
 
 class Effects(NamedTuple):

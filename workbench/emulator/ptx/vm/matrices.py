@@ -17,9 +17,10 @@ from workbench.emulator.arithmetic.tensor import A_SIZE, B_SIZE, C_SIZE, ROWS
 from workbench.emulator.intrinsics import address_of, at, call, record, scratch, table
 from workbench.emulator.native import i64, inline
 from workbench.emulator.ptx.vm import state as s
+from workbench.emulator.ptx.vm.descriptors import DESCRIBED, describe, fetch
 from workbench.emulator.ptx.vm.effects import Action, Effects
 from workbench.emulator.ptx.vm.handlers import Body, handler, handler_family
-from workbench.emulator.ptx.vm.memory import host_address, window
+from workbench.emulator.ptx.vm.memory import host_address
 from workbench.emulator.ptx.vm.state import OK, note_progress, warp_of
 
 _MMA = Effects("mma", "tensor")
@@ -30,16 +31,17 @@ def _moves(action: Action, store: bool, **more: Any) -> Effects:
     return Effects(action, "load/store", reads=not store, writes=store, **more)
 
 
-@handler_family(lambda store: _moves("move_matrices", store), "rows", elements=["transferred"])
-def move_matrices(store: bool) -> Body:
-    """ldmatrix and stmatrix. Each row has eight 16-bit elements, and its address comes from one lane."""
+@handler_family(lambda element, store: _moves("move_matrices", store), "rows", elements=["transferred"])
+def move_matrices(element: DType, store: bool) -> Body:
+    """ldmatrix and stmatrix. Each row has 16 bytes, and its address comes from one lane."""
+    element_type, columns = element.type, 16 // element.itemsize
 
     def move(warp: Any, op: Any, registers: int, mask: int) -> int:
         located, elements = at(registers + s.LOCATED, i64), table(op, op.elements)
         for row in range(op.rows):
-            in_memory = at(located[row], u16)
-            for column in range(8):
-                value = at(registers + elements[8 * row + column], u16)
+            in_memory = at(located[row], element_type)
+            for column in range(columns):
+                value = at(registers + elements[columns * row + column], element_type)
                 if store:
                     in_memory[column] = value[0]
                 else:
@@ -142,56 +144,9 @@ def multiply(operand: DType, accumulator: DType) -> Body:
 
 
 @inline
-def piece_place(warp: Any, descriptor: int, first: int, piece: int, k_major: bool, size: int) -> Any:
-    """Decodes a wgmma matrix descriptor, for one 16-byte piece of the matrix.
-
-    Returns the piece's shared address, its first line counted from `first`, and its first k. A line is a row of A or a
-    column of B.
-    """
-    start, leading = (descriptor & 0x3FFF) << 4, (descriptor >> 16 & 0x3FFF) << 4
-    stride, mode, base_offset = (descriptor >> 32 & 0x3FFF) << 4, descriptor >> 62 & 3, descriptor >> 49 & 7
-    span_bits = 8 - mode if mode else 4  # log2 of the bytes in a row of the swizzle's pattern
-    span = 1 << span_bits
-    if k_major:
-        line, k = piece >> 1, (piece & 1) * (16 // size)
-        offset = (first + line >> 3) * stride + (line & 7) * span + (piece & 1) * (16 if mode else leading)
-    else:
-        line, k = piece >> 4 << 3, piece & 15
-        along, across = (leading, stride) if mode else (stride, leading)
-        byte = 2 * (first + line)
-        offset = (byte >> span_bits) * along + (byte & span - 1) + (k & 7) * span + (k >> 3) * across
-    address = start + offset
-    return warp.rank << s.RANK_SHIFT | address ^ ((address >> 7) - base_offset & (span >> 4) - 1) << 4, line, k
-
-
-@inline
-def _fetch_described(
-    warp: Any,
-    matrix: Any,
-    descriptor: int,
-    first: int,
-    count: int,
-    steps: Any,
-    k_major: bool,
-    element_type: Any,
-    size: int,
-) -> bool:
-    """Copies `count` lines, from `first` on, of the matrix that a descriptor names. Returns False on a fault.
-
-    `steps` holds the distances in `matrix` between neighbouring lines and between neighbouring values of k.
-    """
-    lowest = highest = to_host = 0
-    for piece in range(2 * count):
-        address, line, k = piece_place(warp, descriptor, first, piece, k_major, size)
-        if not lowest <= address <= highest - 16:
-            if not host_address(warp, 0, address, 16, 16, s.IN_SHARED, False):
-                return False
-            lowest, highest, to_host, _, _ = window(warp, address, s.IN_SHARED, False)
-        elements = at(address + to_host, element_type)
-        at_first, step = line * steps[0] + k * steps[1], steps[1 if k_major else 0]
-        for i in range(16 // size):
-            matrix[at_first + i * step] = elements[i]
-    return True
+def describe_for_wgmma(matrix: Any, warp: Any, descriptor: int, k_major: int, size: int) -> None:
+    """`descriptor` is the address of a register. Its bit 61 has a meaning only for `tcgen05`."""
+    describe(matrix, at(descriptor, i64)[0] & ~(1 << 61), warp.rank, k_major, size, 8 * size)
 
 
 @handler_family(
@@ -219,14 +174,15 @@ def multiply_described(operand: DType, accumulator: DType) -> Body:
     def step(warp: Any, op: Any, registers: int, mask: int) -> int:
         a, b, c = scratch(A_SIZE, u32), scratch(B_SIZE, u32), scratch(C_SIZE, u32)
         columns, d = i64(op.columns), table(op, op.d)
+        matrix = record(address_of(scratch(8, i64)), DESCRIBED)
         if op.a_descriptor:
-            descriptor, first = at(registers + op.a_descriptor, i64)[0], warp.index % 4 * ROWS
-            if not _fetch_described(warp, a, descriptor, first, ROWS, (1, ROWS), op.a_k_major != 0, operand_type, size):
+            describe_for_wgmma(matrix, warp, registers + op.a_descriptor, op.a_k_major, size)
+            if not fetch(warp, a, matrix, warp.index % 4 * ROWS, ROWS, (1, ROWS), operand_type, size):
                 return s.FAULT
         else:
             _gather(a, registers, table(op, op.a), depth * ROWS, operand_type)
-        descriptor = at(registers + op.b_descriptor, i64)[0]
-        if not _fetch_described(warp, b, descriptor, 0, columns, (depth, 1), op.b_k_major != 0, operand_type, size):
+        describe_for_wgmma(matrix, warp, registers + op.b_descriptor, op.b_k_major, size)
+        if not fetch(warp, b, matrix, 0, columns, (depth, 1), operand_type, size):
             return s.FAULT
         for i in range(depth * ROWS):
             a[i] ^= u32(op.a_sign)

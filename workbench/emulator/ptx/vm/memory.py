@@ -267,6 +267,31 @@ def atomic(in_shared: Meaning, in_global: Meaning) -> Body:
     return update
 
 
+@handler(
+    Effects("atomic", "load/store", reads=True, writes=True),
+    *("element", "count"),
+    old="result",
+    high="defined result",
+    values=["atomic operand"],
+)
+def exchange_wide(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """A 128-bit `exch`, whose `values` are two halves. For a `cas`, two that must match come before them."""
+    values, last = table(op, op.values), op.count - 2
+    while mask:
+        lane = count_trailing_zeros(mask)
+        mask &= mask - 1
+        cell = at(at(registers + s.LOCATED, i64)[lane], i64)
+        old = cell[0], cell[1]
+        if not last or old == (at(registers + values[0], i64)[lane], at(registers + values[1], i64)[lane]):
+            cell[0], cell[1] = at(registers + values[last], i64)[lane], at(registers + values[last + 1], i64)[lane]
+        at(registers + op.old, i64)[lane], at(registers + op.high, i64)[lane] = old
+        if old == (cell[0], cell[1]):
+            warp.polled |= 1 << lane
+        else:
+            note_progress(warp)
+    return OK
+
+
 @inline
 def queued(warp: Any, index: int) -> Any:
     return record(warp.copies + index * s.COPY_BYTES, s.COPY)

@@ -124,28 +124,26 @@ def _start_next(cluster: Any) -> bool:
     queue = record(cluster.queue, s.QUEUE)
     if queue.next >= queue.stop:
         return False
-    flat = cluster.current = at(queue.chosen, i64)[queue.next] if queue.chosen else queue.next
-    cluster.position, queue.next = queue.next, queue.next + 1
-    cluster.steps = cluster.turn = cluster.begun = cluster.phase = 0
+    cluster.position = queue.next
+    cluster.current, first_x, first_y, first_z = s.take_next(queue)
+    cluster.steps = cluster.turn = cluster.begun = cluster.phase = cluster.cancels = 0
     cluster.bulk_next = cluster.bulk_oldest = cluster.bulk_due = 0
     shared = at(cluster.shared, u8)
     for byte in range(cluster.block_count * cluster.shared_size):
         shared[byte] = POISON
     for rank in range(cluster.block_count):
         block = block_of(cluster, rank)
-        block.live_warps = cluster.warps_per_block
+        block.live_warps, block.columns, block.relinquished = cluster.warps_per_block, 0, 0
         for byte in range(s.RESERVED_SHARED):
             shared[rank * cluster.shared_size + byte] = 0
         for word in range(s.BARRIERS * s.BARRIER_BYTES // 8):
             at(block.barriers, i64)[word] = 0
-        x = flat % queue.grid_x * queue.size_x + block.x
-        y = flat // queue.grid_x % queue.grid_y * queue.size_y + block.y
-        z = flat // queue.grid_x // queue.grid_y * queue.size_z + block.z
+        x, y, z = first_x + block.x, first_y + block.y, first_z + block.z
         for index in range(cluster.warps_per_block):
             warp = warp_of(block, index)
             warp.live = (1 << min(cluster.threads - 32 * index, 32)) - 1
             warp.blocked = warp.yielded = warp.parked = warp.polled = warp.forced = warp.counted = 0
-            warp.cluster_waiting = warp.copy_count = warp.wgmmas = warp.spinning = warp.clock = 0
+            warp.cluster_waiting = warp.copy_count = warp.wgmmas = warp.spinning = warp.clock = warp.unfinished = 0
             words = at(warp.registers, i32)
             for lane in range(hidden(32)):
                 words[s.PCS // 4 + lane] = cluster.entry
@@ -153,6 +151,19 @@ def _start_next(cluster: Any) -> bool:
                 words[s.BLOCK_INDEX // 4 + 32 + lane] = y
                 words[s.BLOCK_INDEX // 4 + 64 + lane] = z
     return True
+
+
+@inline
+def _has_left_columns(cluster: Any) -> bool:
+    """Records a fault if a block of this finished cluster still holds tensor memory."""
+    for rank in range(cluster.block_count):
+        block = block_of(cluster, rank)
+        if block.columns:
+            warp, cluster.stopped_warp, block.columns = record(block.allocator, s.WARP), block.allocator, 0
+            warp.pc, warp.mask = block.allocated_at, 1
+            s.fail(warp, s.COLUMNS_HELD, 0)
+            return True
+    return False
 
 
 @native
@@ -196,6 +207,8 @@ def run(address: int, fuel: int) -> int:
             if status:
                 return int(status)
         elif not live:
+            if cluster.tensor_memory and _has_left_columns(cluster):
+                return s.FAULT
             cluster.current, idle_rounds = -1, 0
             if cluster.pending:
                 return s.FINISHED

@@ -39,7 +39,7 @@ TRAP, FAULT = 6, 7  # Python must run the micro-op's function, or raise the faul
 FUEL, STALLED, FINISHED, DONE = range(8, 12)
 
 # The kinds of fault.
-BAD_ADDRESS, BAD_BARRIER, BAD_MBARRIER, BAD_JUMP, BAD_BOX, BAD_SIGNAL = range(6)
+BAD_ADDRESS, BAD_BARRIER, BAD_MBARRIER, BAD_JUMP, BAD_BOX, BAD_SIGNAL, BAD_CELLS, COLUMNS_HELD = range(8)
 # The state spaces. IN_CLUSTER is .shared::cluster.
 GENERIC, IN_GLOBAL, IN_SHARED, IN_CLUSTER, IN_LOCAL = range(5)
 
@@ -88,9 +88,15 @@ WARP = fields(
     # mark may be set. `strays` is the mask of the lanes whose latest load was out of bounds, and `landed` is the latest
     # group of wgmmas that the warp has waited for.
     *("watched", "shadow", "tainted", "local_marks", "strays", "stray_address", "landed", "barrier_watcher"),
+    "unfinished",  # how many of its loads and stores of tensor memory the monitor holds to be in flight
     *("stepped", "held", "held_at", "released"),  # for the debugger's stops
 )
-BLOCK = fields("warps", "live_warps", "barriers", "x", "y", "z")  # x, y and z are its coordinates in the cluster.
+BLOCK = fields(
+    *("warps", "live_warps", "barriers", "x", "y", "z"),  # x, y and z are its coordinates in the cluster.
+    # For tensor memory: a bit for each 32 columns that it holds; whether it may allocate no more; and the warp and the
+    # pc of its latest allocation.
+    *("columns", "relinquished", "allocator", "allocated_at"),
+)
 CLUSTER = fields(
     *("code", "entry", "order", "blocks", "block_count", "warps_per_block", "threads", "shared", "shared_size"),
     *("queue", "current", "turn", "steps", "fuel", "yields", "patience", "pending", "stopped_warp"),
@@ -99,6 +105,8 @@ CLUSTER = fields(
     # The ring of bulk copies, and the serial numbers of the next, of the oldest in flight, and of the oldest in flight
     # that signals an mbarrier. `end_bulk` is a callback, and `overdue` asks for it although warps can still run.
     *("bulk", "bulk_next", "bulk_oldest", "bulk_due", "end_bulk", "overdue"),
+    *("tensor_memory", "to_tensor_marks"),  # its address, and the distance from a cell to its marks
+    *("cancels", "most_cancels"),  # how many other clusters' work it has taken over, and may
     *("position", "phase", "begun", "marks", "stops", "stepped_block"),  # for the watchers
 )
 # The clusters still to run have the flat indices from `next` up to `stop`, or those at these positions in `chosen`.
@@ -127,6 +135,15 @@ def warp_of(block: Any, index: int) -> Any:
 @inline
 def block_of(cluster: Any, rank: int) -> Any:
     return record(cluster.blocks + rank * BLOCK_BYTES, BLOCK)
+
+
+@inline
+def take_next(queue: Any) -> Any:
+    """Takes a cluster off the queue. Returns its flat index, and the coordinates of its first block."""
+    flat = at(queue.chosen, np.int64)[queue.next] if queue.chosen else queue.next
+    queue.next += 1
+    x, y, z = flat % queue.grid_x, flat // queue.grid_x % queue.grid_y, flat // queue.grid_x // queue.grid_y
+    return flat, x * queue.size_x, y * queue.size_y, z * queue.size_z
 
 
 @inline

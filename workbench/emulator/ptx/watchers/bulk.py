@@ -3,6 +3,8 @@
 import functools
 from typing import Any
 
+from numpy import uint8 as u8
+
 from workbench.core.tensor_maps import DESCRIPTOR
 from workbench.emulator.intrinsics import address_of, at, record, scratch
 from workbench.emulator.linking import Callback
@@ -23,6 +25,8 @@ _BULK, _MAP_PIECES = m.ASYNC_PROXY | m.ONE_LANE | m.BYTES_ONLY, DESCRIPTOR.items
 def _tell_copy(warp: Any, copy: Any, how: int) -> None:
     box, targets, sources = box_of(copy), scratch(32, i64), scratch(32, i64)
     width, how = piece_width(box), how | _BULK | (m.STRONG | m.ATOMIC if copy.reducer else 0)
+    for lane in range(32 if box.packed < 16 else 0):
+        at(monitor_of(warp.watched).lengths, u8)[lane], how = box.packed, how | m.RAGGED
     for first in range(0, box.size // width, 32):
         count = min(box.size // width - first, 32)
         list_pieces(box, first, count, targets, sources)

@@ -8,8 +8,9 @@ from workbench.emulator.arithmetic.tensor import A_SIZE, B_SIZE, C_SIZE, ROWS
 from workbench.emulator.intrinsics import address_of, at, record, scratch, table
 from workbench.emulator.native import i64, outlined
 from workbench.emulator.ptx.vm import state as s
+from workbench.emulator.ptx.vm.descriptors import DESCRIBED, piece_place
 from workbench.emulator.ptx.vm.handlers import DECLARED
-from workbench.emulator.ptx.vm.matrices import fragment_address, piece_place
+from workbench.emulator.ptx.vm.matrices import describe_for_wgmma, fragment_address
 from workbench.emulator.ptx.vm.memory import host_address
 from workbench.emulator.ptx.vm.state import OK
 from workbench.emulator.ptx.watchers.rules import require_warpgroup
@@ -81,29 +82,28 @@ def watch_multiply(warp: Any, op: Any, registers: int, mask: int) -> int:
 
 
 @outlined
-def _watch_shared_operand(
-    warp: Any, line_marks: Any, descriptor: int, first: int, count: int, k_major: bool, size: int, site: int
-) -> None:
-    """Reports a wgmma's reads of the matrix that a descriptor places in shared memory.
+def watch_shared_operand(warp: Any, line_marks: Any, matrix: Any, first: int, count: int, how: int, site: int) -> None:
+    """Reports the tensor cores' reads of `count` lines of a DESCRIBED matrix, from line `first` on.
 
-    A line is a row of A or a column of B. The warp reads `count` lines from line `first` on, as two 16-byte pieces for
-    each line. `line_marks` gets the highest mark in each line.
+    `line_marks` gets the highest mark in each line. With the flag RAGGED, only each line's first piece is read.
     """
-    hosts, lines, how = scratch(32, i64), scratch(32, i64), m.BY_GROUP | m.ASYNCHRONOUS | m.ASYNC_PROXY | m.BYTES_ONLY
+    hosts, lines, step = scratch(32, i64), scratch(32, i64), 2 if how & m.RAGGED else 1
+    how = how & ~m.RAGGED | m.BY_GROUP | m.ASYNCHRONOUS | m.ASYNC_PROXY | m.BYTES_ONLY
     for line in range(count):
         line_marks[line] = 0
-    for start in range(0, 2 * count, 32):
-        pieces = min(2 * count - start, 32)
+    for start in range(0, 2 * count // step, 32):
+        pieces = min(2 * count // step - start, 32)
         for lane in range(pieces):
-            place, lines[lane], _ = piece_place(warp, descriptor, first, start + lane, k_major, size)
-            hosts[lane] = host_address(warp, 0, place, 16, 16, s.IN_SHARED, False)
+            place, lines[lane], _ = piece_place(matrix, first, (start + lane) * step, matrix.size)
+            hosts[lane] = host_address(warp, 0, place, 16, 16, s.IN_CLUSTER, False)
             if not hosts[lane]:
                 return
         marked = access(warp.watched, address_of(hosts), (1 << pieces) - 1, 16, how, site)
         warp.tainted |= marked
-        for byte in range(m.LANE_BYTES * pieces if marked else 0):
-            line = lines[byte >> 4] + (0 if k_major else (byte & 15) // size)
-            line_marks[line] = max(line_marks[line], at(monitor_of(warp.watched).marks, u8)[byte])
+        for element in range(16 * pieces if marked else 0):  # Padding after narrow elements does not count.
+            byte = element & 15 if matrix.bits >= 8 else (element & 15) * matrix.bits // 8
+            line = lines[element >> 4] + (0 if matrix.k_major else (element & 15) // matrix.size)
+            line_marks[line] = max(line_marks[line], at(monitor_of(warp.watched).marks, u8)[element & ~15 | byte])
 
 
 @watcher("site", "operand_size", "accumulator_size", "count", flights=["number"])
@@ -117,11 +117,12 @@ def watch_described_multiply(warp: Any, op: Any, registers: int, mask: int) -> i
     a, b = scratch(A_SIZE, u8), scratch(B_SIZE, u8)
     require_warpgroup(warp, mask, site)
     sync_warp(warp)
+    matrix = record(address_of(scratch(8, i64)), DESCRIBED)
     if main.a_descriptor:
-        descriptor, first = at(registers + main.a_descriptor, i64)[0], warp.index % 4 * ROWS
-        _watch_shared_operand(warp, a, descriptor, first, i64(ROWS), main.a_k_major != 0, size, site)
-    descriptor = at(registers + main.b_descriptor, i64)[0]
-    _watch_shared_operand(warp, b, descriptor, i64(0), columns, main.b_k_major != 0, size, site)
+        describe_for_wgmma(matrix, warp, registers + main.a_descriptor, main.a_k_major, size)
+        watch_shared_operand(warp, a, matrix, warp.index % 4 * ROWS, i64(ROWS), i64(0), site)
+    describe_for_wgmma(matrix, warp, registers + main.b_descriptor, main.b_k_major, size)
+    watch_shared_operand(warp, b, matrix, i64(0), columns, i64(0), site)
     if warp.tainted:
         in_registers = 0 if main.a_descriptor else 32 // size * ROWS
         _gather_marks(a, marks, table(main, main.a), in_registers, size)

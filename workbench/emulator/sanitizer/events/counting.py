@@ -11,6 +11,7 @@ from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.sanitizer.events import state as m
 
 _GLOBAL, _SHARED = m.COUNTERS.index("global_load_requests"), m.COUNTERS.index("shared_load_requests")
+_TENSOR_MEMORY = m.COUNTERS.index("tensor_memory_load_bytes")
 _INSTRUCTIONS, _LANES, _TENSOR_INSTRUCTIONS, _MULTIPLY_ADDS = range(4)
 _SECTOR_SHIFT = 5  # A sector of global memory has 32 bytes.
 
@@ -34,6 +35,13 @@ def count_instructions(monitor: Any, site: int, count: int, lanes: int, multiply
     counters[_LANES] += lanes
     counters[_TENSOR_INSTRUCTIONS] += count if multiply_adds else 0
     counters[_MULTIPLY_ADDS] += multiply_adds
+
+
+@inline
+def count_product(monitor: Any, site: int, multiply_adds: int) -> None:
+    """For an instruction whose shape is not known before it runs."""
+    _counters(monitor, site, _TENSOR_INSTRUCTIONS)[0] += 1
+    _counters(monitor, site, _MULTIPLY_ADDS)[0] += multiply_adds
 
 
 @outlined
@@ -116,6 +124,9 @@ def count_access(monitor: Any, site: int, space: int, places: Any, lanes: int, w
 
     Shared memory serves a group of lanes in as many wavefronts as the group's busiest bank has words.
     """
+    if how & m.TENSOR_MEMORY:
+        _counters(monitor, site, _TENSOR_MEMORY)[how & m.WRITE] += width * count_ones(lanes)
+        return
     # Shared memory has a fourth operation, the asynchronous store. An operation's counters are requests [0], bytes [1],
     # and then sectors [2] in global memory, or wavefronts [2] and bank conflicts [3] in shared memory.
     op = 3 if space == m.SHARED and how & m.ASYNCHRONOUS and how & m.WRITE else operation(how)

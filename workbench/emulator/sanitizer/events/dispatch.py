@@ -222,6 +222,8 @@ def _event(warp: Any, what: int, a: int, b: int, c: int, d: int) -> int:
         warp.has_launched = 1
     elif what == m.WAIT_FOR_LAUNCH:  # AFTER_WAIT, and lanes
         synchronisation.follow_launch(monitor, warp, b, a)
+    elif what == m.NEEDS_BLOCK:  # the rank of a block that must have started, and a site
+        lifetimes.visit(monitor, warp, a, races.stamp_for(monitor, warp, m.PENDING, b), i64(m.PENDING))
     elif what == m.END_BLOCK:
         lifetimes.end_block(monitor, warp)
     elif what == m.TAKE_SEAT:  # a seat, which orders this cluster after the last one that held it

@@ -508,7 +508,7 @@ def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: 
             # Unordered writes of the same value are no race. The values are compared only if the cell is contested:
             # this write races, or several writes already share the cell.
             contested = other != 0 or ((written & SEVERAL) != 0 and get(area, _WRITERS, cell) != 0)
-            plain = not in_flight and not how & m.STRONG
+            plain = not in_flight and not how & (m.STRONG | m.TENSOR_MEMORY)
             if contested and plain and _same_value(monitor, area, addresses, mask, lane, cell, written):
                 if not how & m.PENDING:
                     _remember_same_value(monitor, warp, area, cell, mine)

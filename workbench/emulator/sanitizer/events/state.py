@@ -25,6 +25,7 @@ ASYNC_PROXY = 1 << 25  # It belongs to a bulk copy or a wgmma.
 TENSOR_MAP = 1 << 26  # It is a copy's read of its tensor map.
 NON_COHERENT = 1 << 27  # It is an ld.global.nc.
 PROXIED = 1 << 28  # It is a generic access, but one through the async proxy may follow it without a fence.
+TENSOR_MEMORY = 1 << 31  # It is to tensor memory. The values of its writes are not compared.
 # An asynchronous access is reported twice, when it starts and when it completes.
 PENDING = 64  # This is the start.
 COMPLETES = 128  # This is the completion.
@@ -50,7 +51,7 @@ BEGIN, SYNC_LANES, ARRIVE, PASS, FENCE, COMMIT_GROUP, WAIT_GROUP, SIGNAL, WAIT_C
 # A seat is the room for one cluster on the GPU. Clusters that take the same seat run one after another. Seats are
 # modelled only for a kernel that reads %smid or %warpid.
 TAKE_SEAT, LEAVE_SEAT = range(12, 14)
-INITIALISE_GATE, END_BLOCK, LAUNCH_DEPENDENTS, WAIT_FOR_LAUNCH = range(14, 18)
+INITIALISE_GATE, END_BLOCK, LAUNCH_DEPENDENTS, WAIT_FOR_LAUNCH, NEEDS_BLOCK = range(14, 19)
 # A gate is any barrier or mbarrier. A named barrier's gate is 16 * rank + number; an mbarrier's is `mbarrier_gate`.
 CLUSTER_GATE, FIRST_MBARRIER_GATE = 256, 257
 FIRST_EXIT_GATE = 2**24  # Each block has one more gate, at which its warps arrive as they exit.
@@ -153,6 +154,7 @@ COUNTERS = (
         for op in (*TRACED[:3], "async_store")
         for measure in ("requests", "bytes", "wavefronts", "bank_conflicts")
     ),
+    *("tensor_memory_load_bytes", "tensor_memory_store_bytes"),
 )
 
 MONITOR = fields(
@@ -202,7 +204,8 @@ WATCHED_WARP = fields(
     # For the watchers: its lanes that have arrived at the cluster's barrier and not yet waited; the barrier and phase
     # of its latest bar.arrive; and the site of its latest wgmma.
     *("at_cluster_gate", "named_arrival", "wgmma_site"),
-    "committed",  # how many groups of wgmmas it has committed
+    "committed",  # how many groups of wgmmas, or of tcgen05's products and copies, it has committed
+    "own_view",  # what it knows of its warpgroup's work, while it acts for that: see `act_as_cores`
     *("signal", "signal_time"),  # the agent and the time of the copies that are completing
     *("acquired", "published", "published_after"),  # its latest nodes, kept to save work: see `release`
     "area",  # the area of its latest access, which is tried first
