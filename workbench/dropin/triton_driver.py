@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import triton
+from triton._C.libtriton import nvidia
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import CudaDriver
 from triton.compiler.errors import CompileTimeAssertionFailure
@@ -45,6 +46,7 @@ _is_repeat = contextvars.ContextVar("whether the launch repeats one that has bee
 def install(ledger: Ledger) -> None:
     triton.runtime.driver.set_active(_Driver(ledger))
     triton.knobs.compilation.store_binary_only = False
+    nvidia.cublas.CublasLt = _CublasLt
     run = Autotuner.run
 
     def run_untimed(tuner: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -54,6 +56,19 @@ def install(ledger: Ledger) -> None:
     Autotuner.run = run_untimed
     # Made-up timings must not reach the cache on disk, which a real GPU would read.
     Autotuner.check_disk_cache = lambda tuner, key, configs, benchmark: benchmark()
+
+
+class _CublasLt:
+    """Triton's tutorials and tests compare with cuBLAS through this class. It takes B transposed."""
+
+    def __init__(self, workspace: Any) -> None:
+        pass
+
+    def matmul(self, a: Any, b: Any, c: Any) -> None:
+        c.copy_(a.float() @ b.float().T)
+
+    def gemm(self, a: Any, b: Any, c: Any, d: Any, alpha: float, beta: float) -> None:
+        d.copy_(alpha * (a.float() @ b.float().T) + beta * c.float())
 
 
 class _Driver(CudaDriver):  # type: ignore[misc]

@@ -282,7 +282,7 @@ def _on_fp4(op: TensorOp, rule: SumRule) -> Callable[..., int]:
         for i in range(4 * ROWS):
             row_scale[i], row_exponent[i] = split_scale(a[(depth + i // ROWS * scales // 4) * ROWS + i % ROWS])
         for n in range(columns):
-            for k in range(hidden(2 * depth)):
+            for k in range(2 * hidden(depth)):
                 right[k] = widen(b[n * pitch + (k >> 1)] >> 4 * (k & 1))
             for group in range(4):
                 scale, power = split_scale(b[n * pitch + depth + group * scales // 4])

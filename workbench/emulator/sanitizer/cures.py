@@ -67,6 +67,10 @@ class Cures:
     def _in_shared(self, finding: Finding) -> bool:
         return self._areas.holder(finding.area, finding.place)[0].space == "shared"
 
+    def lacks_only_proxy_fence(self, finding: Finding) -> bool:
+        is_async = finding.kind == m.RACE and finding.how & m.ASYNC_PROXY
+        return bool(is_async and diagnose(finding.warp, finding.lane, finding.other, self._in_shared(finding))[0] == m.NO_PROXY_FENCE)
+
     def race(self, finding: Finding) -> str:
         """Describes both accesses of a race, and its cure."""
         agents, how = self._agents, finding.how

@@ -9,7 +9,7 @@ from workbench.core.errors import FaultKind, KernelFault
 from workbench.emulator.machine.faults import kernel_fault, line_numbers
 from workbench.emulator.sanitizer.agents import Agents
 from workbench.emulator.sanitizer.areas import Areas
-from workbench.emulator.sanitizer.cures import TRITON, Cures, Words, name_of_access
+from workbench.emulator.sanitizer.cures import TCGEN05, TRITON, Cures, Words, name_of_access
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.finding import Finding
 from workbench.emulator.sanitizer.footprint import READ, WRITTEN, Piece
@@ -152,6 +152,9 @@ class Reports:
             # Libraries sort and reduce the unset items of a partial tile, and functions such as tanh branch on them.
             in_library = any(line.has_library for line in self._lines_of(finding.site))
             return in_library or not self._comes_from(finding.site, _BRANCHES)
+        if self._words.product == TCGEN05 and not self._watch.strict and self._cures.lacks_only_proxy_fence(finding):
+            # CuTe's tutorial gives tcgen05.mma what its cooperative_copy has stored, after only a barrier.
+            return any("cooperative_copy" in (line.source or "") for line in self._lines_of(finding.other_site))
         return self._words.sync == TRITON.sync and self._is_tritons_idiom(finding, origin)
 
     def _is_tritons_idiom(self, finding: Finding, origin: Finding | None) -> bool:

@@ -72,7 +72,7 @@ def _advance(cluster: Any, copy: Any, stage: int) -> Any:
     while cluster.bulk_oldest < cluster.bulk_next and numbered(cluster, cluster.bulk_oldest).stage == s.ENDED:
         cluster.bulk_oldest += 1
     _find_due(cluster)
-    if copy.mbarrier and not update(copy.mbarrier, 0, -box.size, 0):
+    if copy.mbarrier and not update(copy.mbarrier, 0, -(box.size * box.packed >> 4), 0):  # Padding does not count.
         return fail(warp, s.BAD_SIGNAL, copy.lane)
     return status
 
