@@ -1,12 +1,14 @@
 """Users' CUDA C++: the compiler that takes it, the kernel that is meant, and the types of its parameters."""
 
 import codecs
+import contextlib
 import copy
 import functools
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from workbench.compilers import headers
 from workbench.compilers.binary import Binary, Source
@@ -30,13 +32,26 @@ from workbench.core.dtypes import BF16, BOOL, F16, F32, F64, FP8, INTEGERS, DTyp
 from workbench.core.errors import CompileError, CompileWarning, Unavailable, warn
 from workbench.core.layouts import Shape
 from workbench.core.signature import Nesting, Parameter, Type, number_type, pointer_to
-from workbench.core.targets import H100
+from workbench.core.targets import H100, as_target
 
 _COMPILERS = {"auto": ("nvrtc", "nvcc"), "nvrtc": ("nvrtc",), "nvcc": ("nvcc",)}
 _NUMBERED: tuple[DType | None, ...] = (None, F16, BF16, F32, F64, BOOL, *INTEGERS, *FP8)  # as in describe_types.h
 # Under nvcc every file has INFINITY and M_PI, and on Linux __int128, so NVRTC gets them too. Our own header goes
 # before the macros that the user's text defines.
 _IMPLICIT = ("--pre-include=math.h", "--pre-include=describe_types.h", *["--device-int128"] * (sys.platform == "linux"))
+_NEEDS_BLACKWELL = re.compile(r"\.target|sm_?1\d\d|blackwell|__CUDA_ARCH", re.IGNORECASE)
+_Built = TypeVar("_Built")
+
+
+def for_some_card(build: Callable[[str], _Built]) -> _Built:
+    """Builds for Hopper, before any target is known; or for Blackwell, if the compiler's error asks for that."""
+    try:
+        return build(H100.arch)
+    except CompileError as error:
+        for name in ("B200", "RTX5090") if _NEEDS_BLACKWELL.search(str(error)) else ():
+            with contextlib.suppress(CompileError):
+                return build(as_target(name).arch)
+        raise
 
 
 class CudaSource:
@@ -141,7 +156,7 @@ class CudaSource:
 
     def kernels(self) -> list[str]:
         """The names of the kernels that the text defines or instantiates, and of its templates without an instance."""
-        return listing(re.findall(r"\.entry\s+([\w$]+)", self._compile(H100.arch).ptx), self._declared)
+        return listing(re.findall(r"\.entry\s+([\w$]+)", for_some_card(self._compile).ptx), self._declared)
 
     def _only_kernel(self) -> str:
         plain = len(self._declared) == 1 and not re.search(r"\b(template|define)\b|#\s*include\s*\"", self.text)
@@ -233,7 +248,7 @@ class CudaSource:
     def variable(self, name: str) -> tuple[Type, Shape, bool]:
         """A variable's element type and shape, and whether it is const."""
         shown = _shown(f"workbench_types::Shaped<decltype(::{name})>::Described")
-        description, is_const, *shape = _numbers_in(self._compile(H100.arch, shown).names[0])
+        description, is_const, *shape = _numbers_in(for_some_card(lambda arch: self._compile(arch, shown)).names[0])
         return _type(description), tuple(shape), bool(is_const)
 
     def _fields(self, arch: str, position: int, nesting: Nesting) -> list[Type]:

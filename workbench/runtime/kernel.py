@@ -205,7 +205,7 @@ class PtxKernel(Kernel):
 
     def __init__(self, launcher: compiled.Compiled) -> None:
         self._launcher, self.name, self.variables = launcher, launcher.name, launcher.variables
-        code, self.parameters, _ = launcher.build(H100.arch)
+        code, self.parameters, _ = launcher.first
         self.ptx, self._repeats = code.module.ptx, Repeats()
 
     def _learn(self, key: Hashable, args: Sequence[Any], issued: Issued, run: Run) -> None:

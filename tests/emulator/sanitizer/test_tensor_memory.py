@@ -6,7 +6,7 @@ import pytest
 import workbench as wb
 from tests.emulator.sanitizer.twins import Twins
 
-TWINS = Twins("tensor_memory.cu", "float*", "B200")
+TWINS = Twins("tensor_memory.cu", "float*")
 COMMIT = "race.*tcgen05.commit"
 REPORTS = {
     "another_warps_rows": "out_of_bounds.*reaches only the 32 rows",
@@ -74,8 +74,14 @@ def test_hopper_refuses_it():
 def test_counters_and_the_trace_cover_it():
     y, run = launch("first_product_accumulates", bug=False, count=True, trace=True)
     assert set(y[:128]) == {16}
-    assert (run.counters["tensor_core_instructions"], run.counters["tensor_core_multiply_adds"]) == (2, 2 * 128 * 32 * 16)
-    assert (run.counters["tensor_memory_store_bytes"], run.counters["tensor_memory_load_bytes"]) == (2 * 128 * 32 * 4, 512)
+    assert (run.counters["tensor_core_instructions"], run.counters["tensor_core_multiply_adds"]) == (
+        2,
+        2 * 128 * 32 * 16,
+    )
+    assert (run.counters["tensor_memory_store_bytes"], run.counters["tensor_memory_load_bytes"]) == (
+        2 * 128 * 32 * 4,
+        512,
+    )
     loads = run.trace[(run.trace["space"] == "tensor") & (run.trace["op"] == "load")]
     assert sorted(zip(loads["warp"], loads["index"], strict=True)) == [(row // 32, row) for row in range(0, 128, 4)]
 

@@ -8,8 +8,7 @@ import workbench as wb
 
 
 class Twins:
-    def __init__(self, file, parameters, target="H100"):
-        self._target = target
+    def __init__(self, file, parameters):
         self._text, self._parameters = Path(__file__).with_name(file).read_text("utf-8"), parameters
         self.names = re.findall(r"^KERNEL\((\w+)\)", self._text, re.MULTILINE)
         self.kernel = functools.cache(self._kernel)
@@ -18,7 +17,7 @@ class Twins:
     def _ptx(self):
         """Every instance, from one compilation."""
         instances = (f"template __global__ void {x}<{bug}>({self._parameters});" for x in self.names for bug in "01")
-        return wb.Kernel.from_cuda(self._text + "".join(instances), f"{self.names[0]}<0>").ptx_for(self._target)
+        return wb.Kernel.from_cuda(self._text + "".join(instances), f"{self.names[0]}<0>").ptx
 
     def _kernel(self, name, bug):
         return wb.Kernel.from_ptx(self._ptx, re.search(rf"_Z{len(name)}{name}ILb{int(bug)}\w+", self._ptx)[0])

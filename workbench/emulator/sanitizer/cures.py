@@ -69,7 +69,10 @@ class Cures:
 
     def lacks_only_proxy_fence(self, finding: Finding) -> bool:
         is_async = finding.kind == m.RACE and finding.how & m.ASYNC_PROXY
-        return bool(is_async and diagnose(finding.warp, finding.lane, finding.other, self._in_shared(finding))[0] == m.NO_PROXY_FENCE)
+        return bool(
+            is_async
+            and diagnose(finding.warp, finding.lane, finding.other, self._in_shared(finding))[0] == m.NO_PROXY_FENCE
+        )
 
     def race(self, finding: Finding) -> str:
         """Describes both accesses of a race, and its cure."""
@@ -145,6 +148,8 @@ class Cures:
             cure = "Put a barrier of the cluster between the two."
         else:
             cure = f"Blocks run in any order: use atomics, or hand the data over with {words.fence} and an atomic flag."
+        if how & m.TENSOR_MEMORY and how & m.BY_GROUP and how & m.WRITE:
+            cure += " If the other should come second, let it wait for the mbarrier of a tcgen05.commit."
         if cause == m.NO_RELEASE:
             both = f"{words.sync} and then {words.fence}" if words.sync != words.fence else words.sync
             cure += (

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.compilers.binary import Binary
-from workbench.compilers.cuda import CudaSource
+from workbench.compilers.cuda import CudaSource, for_some_card
 from workbench.core.cxx import source_name
 from workbench.core.errors import CompileError
 from workbench.core.launch import Dim3, Geometry
@@ -70,13 +70,14 @@ class Compiled:
 
     def __init__(self, name: str, build: Callable[[str], Built], variables: Variables) -> None:
         self.name, self.build, self.variables = name, build, variables
+        self.first = for_some_card(build)
 
     def launch(self, geometry: Geometry, args: Sequence[Any], constants: dict[str, Any], options: Options) -> Run:
         if constants:
             name = next(iter(constants))
             guess = "".join(f" Did you mean {x}?" for x in difflib.get_close_matches(name, _KEYWORDS, 1))
             raise TypeError(f"launch has no keyword {name}; {self.name}'s arguments go by position.{guess}")
-        names = [parameter.name for parameter in self.build(H100.arch).parameters]
+        names = [parameter.name for parameter in self.first.parameters]
         described = [*describe_all(names, args), *args[len(names) :]]
         where = options.where_to_run(self.name, device_of(described))
         built = self.build(target_of(where).arch)
@@ -104,7 +105,7 @@ def from_cuda(sources: Sequence[CudaSource]) -> list[Compiled]:
             for source, (own, types) in zip(sources, alone, strict=True)
         ]
 
-    variables = Variables(build_all(H100.arch)[0].code.module, first.variable)
+    variables = Variables(for_some_card(build_all)[0].code.module, first.variable)
     return [
         Compiled(source.name, functools.partial(lambda at, arch: build_all(arch)[at], position), variables)
         for position, source in enumerate(sources)
