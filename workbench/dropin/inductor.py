@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 import torch._inductor.config
-from torch._dynamo.device_interface import CudaInterface
+from torch._dynamo.device_interface import CpuInterface, CudaInterface
 from torch._dynamo.output_graph import OutputGraph
 from torch._inductor.runtime import cache_dir_utils, hints, triton_helpers, triton_heuristics
 
@@ -35,6 +35,7 @@ def install() -> None:
     CudaInterface.get_raw_stream = staticmethod(lambda device: 0)
     # Nothing is timed, so the first of a kernel's configurations wins.
     triton_heuristics.CachingAutotuner.bench = lambda *_, **__: 1.0
+    CpuInterface.raise_if_triton_unavailable = staticmethod(lambda device=None: None)
     describe = hints.DeviceProperties.create
     hints.DeviceProperties.create = lambda device: describe(CUDA)
     compile_graph = OutputGraph.call_user_compiler
