@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
 
 from workbench.dropin.residence import place_of, tensors_in
 from workbench.dropin.streams import STREAMS, Memory, Use
@@ -35,7 +36,7 @@ def _shared(values: Sequence[Any]) -> Iterator[Tensor]:
     """The tensors whose memory a stream can reach."""
     for tensor in tensors_in(values):
         is_plain = tensor.layout == torch.strided and not tensor.is_nested and torch._C._has_storage(tensor)
-        if is_plain and tensor.numel() and place_of(tensor) in ("device", "pinned"):
+        if is_plain and not is_fake(tensor) and tensor.numel() and place_of(tensor) in ("device", "pinned"):
             yield tensor
 
 
