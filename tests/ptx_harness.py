@@ -10,9 +10,15 @@ import re
 import numpy as np
 
 import workbench as wb
+from workbench.core.targets import as_target
 from workbench.emulator.ptx.syntax import TYPES
 
-HEADER = ".version 8.7\n.target sm_90a\n.address_size 64\n"
+
+def header(target):
+    return f".version 8.8\n.target {as_target(target).arch}\n.address_size 64\n"
+
+
+HEADER = header("H100")
 _PLACE = re.compile(r"([=$])(\w+)")
 
 
@@ -35,7 +41,7 @@ def size_of(name):
     return 1 if name == "pred" else TYPES[name].itemsize
 
 
-def form_ptx(form):
+def form_ptx(form, target="H100"):
     places, loads, stores = _PLACE.findall(form), [], []
     for i, (role, name) in enumerate(places):
         size = size_of(name)
@@ -45,14 +51,14 @@ def form_ptx(form):
             load = f"ld.global.u8 %flag, [%at]; setp.ne.u32 %v{i}, %flag, 0;"
             store = f"selp.u32 %flag, 1, 0, %v{i}; st.global.u8 [%at], %flag;"
         else:
-            loads.append(f".reg .b{max(8 * size, 16)} %v{i};")
+            loads.append(f".reg .b{8 if name == 'e2m1x2' else max(8 * size, 16)} %v{i};")
             load, store = f"ld.global.b{8 * size} %v{i}, [%at];", f"st.global.b{8 * size} [%at], %v{i};"
         if role == "$":
             loads += [address, load]
         else:
             stores += [address, store]
     numbers = itertools.count()
-    return f"""{HEADER}
+    return f"""{header(target)}
     .visible .entry one({", ".join(f".param .u64 p{i}" for i in range(len(places)))}) {{
       .reg .b64 %at; .reg .b32 %index, %thread, %flag;
       mov.u32 %index, %ctaid.x; mov.u32 %thread, %tid.x; mad.lo.u32 %index, %index, 128, %thread;
@@ -63,11 +69,11 @@ def form_ptx(form):
 
 
 @functools.lru_cache(1)
-def _kernel(form):
-    return wb.Kernel.from_ptx(form_ptx(form))
+def _kernel(form, target):
+    return wb.Kernel.from_ptx(form_ptx(form, target))
 
 
-def run_form(form, operands, backend="ptx"):
+def run_form(form, operands, backend="ptx", target="H100"):
     """An array for each result."""
     count, sources, places = len(operands[0]), iter(operands), _PLACE.findall(form)
     blocks = -(-count // 128)
@@ -75,7 +81,7 @@ def run_form(form, operands, backend="ptx"):
         np.resize(np.asarray(next(sources) if role == "$" else 0).astype(f"u{size_of(name)}"), 128 * blocks)
         for role, name in places
     ]
-    _kernel(form).launch(blocks, 128, *arrays, backend=backend, check=False)
+    _kernel(form, target).launch(blocks, 128, *arrays, backend=backend, check=False, target=target)
     return [array[:count] for array, (role, _) in zip(arrays, places, strict=True) if role == "="]
 
 

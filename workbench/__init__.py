@@ -15,6 +15,7 @@ from workbench.core.errors import (
 from workbench.core.fragments import accumulator_fragment, lhs_fragment, rhs_fragment
 from workbench.core.stages import StageLayout, TiledLayout
 from workbench.core.targets import Target
+from workbench.core.tensor_memory import tensor_memory_fragment
 from workbench.dropin.install import emulate
 from workbench.ops.api import Plan, algorithms, gemv_ordered, matmul, plan_gemv, plan_matmul, plan_powi, powi
 from workbench.ops.gemv import GemvBlueprint
@@ -68,6 +69,7 @@ __all__ = [
     "plan_powi",
     "powi",
     "rhs_fragment",
+    "tensor_memory_fragment",
     "tune",
 ]
 

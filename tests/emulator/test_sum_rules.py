@@ -16,7 +16,7 @@ HOPPER_RULE = HOPPER.sum_rule("mma", "f16")
 @pytest.fixture
 def target_with(monkeypatch):
     def make(rule):
-        row = replace(HOPPER, capability=91, own_sums={"f16": rule})
+        row = replace(HOPPER, capability=91, sums={"f16": rule})
         monkeypatch.setitem(architectures.ARCHITECTURES, 91, row)
         return wb.Target("made up", 91, 1, 101_376)
 
@@ -44,3 +44,14 @@ def test_the_rule_decides_what_small_products_add_to_one(target_with, backend, r
     blueprint = wb.Blueprint(tile="mma", tile_size=(16, 8, 16), partition=(1, 1, 2), stage=(1, 1))
     plan = wb.plan_matmul(a, b, blueprint=blueprint, out_dtype="f4", target=target_with(rule))
     assert ((plan(a, b, backend=backend)[:4, 0] - 1) / ULP).tolist() == ulps
+
+
+@pytest.mark.parametrize("target", ["A100", "L40S", "B200", "RTX5090"])
+@pytest.mark.parametrize("shape", [(70, 40, 96), (1, 72, 200)])
+def test_the_default_plan_of_each_card_has_one_result_on_both_backends(target, shape):
+    m, n, k = shape
+    a, b = (np.random.default_rng(0).standard_normal(size).astype("f2") for size in ((m, k), (k, n)))
+    plan = wb.plan_matmul(a, b, out_dtype="f4", target=target)
+    result = plan(a, b, backend="spec")
+    assert plan(a, b, backend="ptx", check=True).tobytes() == result.tobytes()
+    np.testing.assert_allclose(result, a.astype("f8") @ b.astype("f8"), atol=1e-4)

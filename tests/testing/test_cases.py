@@ -69,7 +69,7 @@ def test_a_case_names_the_writer_of_a_wrong_element(backend, out_view):
 
 
 @pytest.fixture
-def ampere(monkeypatch):
+def unrecorded_card(monkeypatch):
     """A GPU whose results are the spec's, but for the last bit."""
     honest = MatmulCase.results
 
@@ -79,14 +79,14 @@ def ampere(monkeypatch):
 
     monkeypatch.setattr(MatmulCase, "results", results)
     for module in (cases, verify):
-        monkeypatch.setattr(module, "current_gpu", lambda: SimpleNamespace(target=as_target("A100")))
+        monkeypatch.setattr(module, "current_gpu", lambda: SimpleNamespace(target=as_target("RTX5090")))
 
 
 def product(algorithm, dtype="bfloat16", out_type="float32"):
     return MatmulCase(dtype, dtype, (16, 64), (64, 16), algorithm, out_type)
 
 
-@pytest.mark.usefixtures("ampere")
+@pytest.mark.usefixtures("unrecorded_card")
 def test_another_gpu_owes_the_same_bits_but_from_its_tensor_cores():
     check_case(product("double_mma"), ["spec", "gpu"])
     for case in (product("simple_unit"), product("double_mma", "int8", "int32")):
@@ -96,17 +96,19 @@ def test_another_gpu_owes_the_same_bits_but_from_its_tensor_cores():
         product("double_mma").judge_loosely(np.ones((16, 16), F32))
 
 
-@pytest.mark.usefixtures("ampere")
+@pytest.mark.usefixtures("unrecorded_card")
 def test_what_needs_hopper_is_left_out_and_verify_says_so(monkeypatch):
     check_case(product("persistent_wgmma"), ["spec", "gpu"])
-    with pytest.raises(Unavailable, match="A100 cannot run"):
+    with pytest.raises(Unavailable, match="RTX5090 cannot run"):
         check_case(product("persistent_wgmma"), ["gpu"])
     passed = verify.Outcome({*map(product, ["persistent_wgmma", "simple_mma", "double_mma", "naive"])})
     monkeypatch.setattr(verify, "OPERATIONS", {"matmul": None})
     monkeypatch.setattr(verify, "run_batch", lambda *_: passed)
     monkeypatch.setattr(verify, "why_unavailable", lambda backend: None)
     assert verify.verify(4, 0, 1, console := Console(record=True, width=300))
-    assert re.search("gpu is A100, .* 2 matmul cases were held to the error bound alone, and 1 ", console.export_text())
+    assert re.search(
+        "gpu is RTX5090, .* 2 matmul cases were held to the error bound alone, and 1 ", console.export_text()
+    )
 
 
 def test_a_case_notices_an_output_that_was_never_written(monkeypatch):
@@ -115,3 +117,8 @@ def test_a_case_notices_an_output_that_was_never_written(monkeypatch):
     monkeypatch.setattr(naive, "naive", functools.wraps(naive.naive)(lambda *args, **constants: None))
     with pytest.raises(AssertionError, match=r"(?s)0xcdcdcdcd.*no thread wrote out\[0\]"):
         check_case(case, ["spec"])
+
+
+@pytest.mark.parametrize("target", ["A100", "L40S", "B200"])
+def test_a_card_with_recorded_arithmetic_owes_its_own_bits(target):
+    assert product("double_mma").standing_on(as_target(target)) == "same bits"

@@ -61,7 +61,7 @@ def time_ptx() -> Iterator[Measurement]:
         for case, count in (("checked", False), ("checked and counted", True)):
             checked = fastest(functools.partial(launch, check=True, count=count), 25)
             yield Measurement(_FAMILY, f"tiled matmul 128^3, {case}", checked, peers)
-        yield _tensor_core()
+        yield from _tensor_cores()
         yield Measurement(_FAMILY, "a one-block launch", fastest(tiled_matmul(TILE), 500), {"goal": 200})
         checked = fastest(functools.partial(tiled_matmul(512), check=True), 3)
     cores = len(os.sched_getaffinity(0))
@@ -109,9 +109,12 @@ def tiled_matmul(n: int) -> Callable[..., object]:
     return functools.partial(_workload("tiled_matmul").launch, *geometry, *matrices(n), n, check=False)
 
 
-def _tensor_core() -> Measurement:
+def _tensor_cores() -> Iterator[Measurement]:
     count, x, out = 2**27, np.random.default_rng(0).uniform(-1, 1, 1024), np.empty(4096, np.float32)
     fma, mma = _workload("lane_fma"), _workload("warpgroup_mma")
     lanes = fastest(lambda: fma.launch(1, 128, x.astype(np.float32), out, count // 128, check=False))
     tiles = fastest(lambda: mma.launch(1, 128, x.astype(BF16).view(np.uint8), out, count // 64**2 // 16, check=False))
-    return Measurement(_FAMILY, "2^27 multiply-adds by bf16 wgmma", tiles, {"lanes' f32 fma": lanes})
+    yield Measurement(_FAMILY, "2^27 multiply-adds by bf16 wgmma", tiles, {"lanes' f32 fma": lanes})
+    into_cells = functools.partial(_workload("tensor_memory_mma").launch, target="B200", check=False)
+    cells = fastest(lambda: into_cells(1, 128, x.astype(BF16).view(np.uint8), count // 128 // 64 // 16))
+    yield Measurement(_FAMILY, "the same by tcgen05.mma", cells, {"wgmma": tiles})

@@ -33,6 +33,7 @@ extern "C" __global__ void lane_fma(const float* x, float* out, int rounds) {
 
 // Each round is 64 x 64 x 16 multiply-adds, on one unswizzled bf16 tile as both operands.
 extern "C" __global__ void warpgroup_mma(const uint4* x, float* out, int rounds) {
+#if __CUDA_ARCH__ == 900
   __shared__ __align__(128) uint4 tile[128];
   tile[threadIdx.x] = x[threadIdx.x];
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -49,4 +50,23 @@ extern "C" __global__ void warpgroup_mma(const uint4* x, float* out, int rounds)
         : "l"(descriptor)
         : "memory");
   for (int i = 0; i < 32; ++i) out[i * 128 + threadIdx.x] = d[i];
+#endif
+}
+
+extern "C" __global__ void tensor_memory_mma(const uint4* x, int rounds) {
+#if __CUDA_ARCH__ == 1000
+  __shared__ __align__(128) uint4 tile[256];
+  __shared__ unsigned start;
+  tile[threadIdx.x] = tile[128 + threadIdx.x] = x[threadIdx.x];
+  __syncthreads();
+  if (threadIdx.x >= 32) return;
+  asm volatile("tcgen05.alloc.cta_group::1.sync.aligned.b32 [%0], 64;" ::"l"(&start) : "memory");
+  const unsigned long long descriptor = __cvta_generic_to_shared(tile) >> 4 | 8ull << 16 | 16ull << 32 | 1ull << 46;
+  const unsigned bf16_128_by_64 = 1 << 4 | 1 << 7 | 1 << 10 | 64 / 8 << 17 | 128 / 16 << 24;
+  for (int i = 0; i < rounds && threadIdx.x == 0; ++i)
+    asm volatile("tcgen05.mma.cta_group::1.kind::f16 [%0], %1, %1, %2, 1;" ::"r"(start), "l"(descriptor),
+                 "r"(bf16_128_by_64));
+  __syncwarp();
+  asm volatile("tcgen05.dealloc.cta_group::1.sync.aligned.b32 %0, 64;" ::"r"(start));
+#endif
 }

@@ -232,7 +232,7 @@ class TritonBinary(NamedTuple):
 
     def arguments(self, values: Mapping[str, Any]) -> Iterator[tuple[str, Type, Any]]:
         """The name, type and value of each parameter of the PTX, up to the scratch memory that Triton appends."""
-        boxes = iter(self.metadata.tensordesc_meta or ())
+        boxes = iter(getattr(self.metadata, "tensordesc_meta", None) or ())  # A kernel compiled from IR has none.
 
         def flattened(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Type, Any]]:
             if isinstance(kind, tuple):

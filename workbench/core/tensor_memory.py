@@ -3,6 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from workbench.core.checks import require_choice
+from workbench.core.dtypes import NDArray
+from workbench.core.fragments import Coordinates, Fragment
+
 ROWS, COLUMNS = 128, 512
 QUARTER = 32  # Warp w reaches only the rows of quarter w % 4.
 UNIT = 32  # Columns are allocated in multiples of this.
@@ -31,3 +35,14 @@ ACCESS_SHAPES = {
     "16x128b": AccessShape(16, 2, lambda t: (t // 4, t % 4), lambda r: (r % 2 * 8, r // 2 * 4)),
     "16x256b": AccessShape(16, 4, lambda t: (t // 4, t % 4 * 2), lambda r: (r // 2 % 2 * 8, r % 2 + r // 4 * 8)),
 }
+
+
+def tensor_memory_fragment(shape: str) -> Fragment:
+    """The cell that each register of each lane moves in a `tcgen05.ld` or `.st`. An immediate is taken as 16."""
+    require_choice("shape", shape, tuple(ACCESS_SHAPES))
+
+    def coordinates(lane: NDArray, register: NDArray) -> Coordinates:
+        (row, column), (down, across) = ACCESS_SHAPES[shape].of_lane(lane), ACCESS_SHAPES[shape].of_register(register)
+        return row + down, column + across + lane // 16 * 16 * (shape == "16x32bx2")
+
+    return coordinates

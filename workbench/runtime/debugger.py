@@ -148,7 +148,8 @@ class Debugger:
         """A copy of the block's 128 rows of 512 cells, as `dtype`. A narrower type gives more columns."""
         if (cells := self._stopped.tensor_memory()) is None:
             raise ValueError("this kernel has no tcgen05 instructions, and so no tensor memory.")
-        return np.ascontiguousarray(cells).view(dtype)
+        typed: NDArray = np.ascontiguousarray(cells).view(dtype)
+        return typed
 
     def shared(self, name: str, dtype: Any = None) -> NDArray:
         """A copy of a shared array. With `dtype`, its bytes as a flat array of that type."""

@@ -135,7 +135,7 @@ def _about_gpu(target: Target, products: list[MatmulCase]) -> str:
     if not (counts["error bound"] or counts["left out"]):
         return f"gpu is {target.name}."
     return (
-        f"gpu is {target.name}, and tensor-core bits are verified for Hopper only. On it, "
+        f"gpu is {target.name}. On it, "
         f"{counts['error bound']} matmul cases were held to the error bound alone, and {counts['left out']} that it "
         "cannot run were left out."
     )

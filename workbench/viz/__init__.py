@@ -8,7 +8,7 @@ from workbench.viz.first_block import loading, stage, trace_cube
 from workbench.viz.levels import tiling
 from workbench.viz.measurements import Results, results
 from workbench.viz.memory import banks, sectors
-from workbench.viz.ownership import fragment, lanes, layout
+from workbench.viz.ownership import fragment, lanes, layout, tensor_memory
 from workbench.viz.speed import Point, peers, roofline, sweep
 from workbench.viz.style import compare
 from workbench.viz.verdicts import judge
@@ -36,6 +36,7 @@ __all__ = [
     "shuffles",
     "stage",
     "sweep",
+    "tensor_memory",
     "tiling",
     "trace_cube",
     "ulp_distance",

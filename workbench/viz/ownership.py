@@ -7,18 +7,22 @@ from typing import NamedTuple, Unpack
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 
 from workbench.core.checks import require_choice
 from workbench.core.dtypes import NDArray
 from workbench.core.fragments import Fragment
-from workbench.core.layouts import Layout
+from workbench.core.layouts import Layout, round_up
 from workbench.core.stages import StageLayout, TiledLayout
 from workbench.core.targets import BANK_BYTES, BANKS, WARP_SIZE
+from workbench.core.tensor_memory import ROWS as TENSOR_ROWS
+from workbench.core.tensor_memory import UNIT
 from workbench.runtime.runs import Run
 from workbench.viz import style, traces
 
 NOBODY = -1
 MAX_CELLS = 2**22
+_TENSOR_MEMORY = "tensor memory"
 _CLOSE_UP = 16  # patches along an axis
 _MOST_BOXES = 2**13  # with more, none has room for a label, and an image is quicker to draw
 
@@ -109,6 +113,8 @@ def places(layout: Layout, offsets: NDArray) -> tuple[NDArray, NDArray]:
 
 def owners_in(run: Run, array: str, *, columns: int | None = None, **where: Unpack[traces.Filter]) -> Owners:
     """Maps the thread that first touches each element, within one block: by default the lowest that touches any."""
+    if array == _TENSOR_MEMORY:
+        raise ValueError("a trace follows tensor memory by warp, and not by lane. Draw it with viz.tensor_memory.")
     layout = traces.layout_of(run, array)
     trace = traces.of_first(traces.records(run, array, **where), "block")
     op = where.get("op")
@@ -205,6 +211,29 @@ def lanes(
 ) -> Axes:
     """Draws the lane that first touches each element of a global or shared array. `columns` sets the rows' length."""
     return draw_owners(owners_in(run, array, columns=columns, **where), ax, close_up=close_up)
+
+
+@style.styled
+def tensor_memory(run: Run, *, ax: Axes | None = None, **where: Unpack[traces.Filter]) -> Axes:
+    """Draws who first touches each cell of one block's tensor memory: the tensor cores, or a warp."""
+    trace = traces.records(run, **where)
+    trace = traces.of_first(trace[trace["space"] == "tensor"], "block")
+    if not len(trace):
+        return style.say(ax, f"The trace has no such {where.get('op') or 'access'} of tensor memory.")
+    record, cells = traces.elements(trace, 4)
+    column, row = np.divmod(cells, TENSOR_ROWS)
+    who = np.where(trace["asynchronous"], 0, trace["warp"] + 1)[record]
+    owners, first = np.full((TENSOR_ROWS, round_up(int(column.max()) + 1, UNIT)), NOBODY), traces.firsts(cells)
+    owners[row[first], column[first]] = who[first]
+    colours = np.vstack([to_rgba(style.INK), style.cycled(np.arange(owners.max())), to_rgba(style.PAPER)])
+    ax = _cells(ax, owners.shape, (0, 0), ("row", "column"))
+    _image(ax, colours[owners])
+    names = {each: f"warp {each - 1}" if each else "tensor cores" for each in np.unique(who[first]).tolist()}
+    style.key(ax, {name: colours[each] for each, name in names.items()})
+    verb = {"load": "reads", "store": "writes"}.get(where.get("op") or "", "touches")
+    ax.set_title(f"tensor memory: who first {verb} each cell")
+    style.caption(ax, "A cell has 32 bits. Warp w reaches only the 32 rows from 32 (w % 4) on.")
+    return ax
 
 
 def fragment(fragment: Fragment, values: int, *, ax: Axes | None = None) -> Axes:

@@ -268,13 +268,11 @@ def launch_ptx(body, before="", block=1):
         ("mov.u64 %rd0, k;", "dynamic parallelism"),
         ("call cudaLaunchDeviceV2;", "dynamic parallelism"),
         ("call malloc;", "malloc"),
-        ("mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 %r0;", "sparse"),
-        ("mma.sync.aligned.sp::ordered_metadata.m16n8k16.row.col.f16.f16.f16.f16 %r0;", "sparse"),
+        ("mma.sp.sync.aligned.m16n8k64.row.col.s32.s4.s4.s32 %r0;", "sparse"),
         ("wgmma.mma_async.sp.sync.aligned.m64n8k32.f32.f16.f16 %r0;", "sparse"),
-        ("tcgen05.fence::before_thread_sync;", "Blackwell"),
-        ("add.f32x2 %rd0, %rd1, %rd2;", "Blackwell"),
-        ("cvt.rn.satfinite.e2m3x2.f32 %r0, %r1, %r2;", "Blackwell"),
-        ("mma.sync.aligned.m16n8k32.row.col.kind::f8f6f4.f32.e4m3.e4m3.f32 %r0;", "Blackwell"),
+        ("tcgen05.mma.ws.cta_group::1.kind::f16 %r0;", "weight-stationary"),
+        ("tcgen05.shift.cta_group::1.down [%r0];", "Blackwell"),
+        ("cvt.rs.f16x2.f32 %r0, %r1, %r2, %r3;", "stochastic"),
     ],
 )
 def test_what_is_not_modelled_is_refused_by_name_and_line(body, name):

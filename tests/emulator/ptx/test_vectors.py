@@ -1,13 +1,14 @@
-"""Inputs and outputs recorded on an H100, replayed through the executor."""
+"""Inputs and outputs recorded on an H100 and on other cards, replayed through the executor."""
 
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import workbench as wb
 from tests.helpers import ROOT
-from tests.ptx_harness import HEADER, operand_types, run_instruction
+from tests.ptx_harness import header, operand_types, run_instruction
 from workbench.core.dtypes import BF16
 from workbench.core.fragments import accumulator_fragment, lhs_fragment, rhs_fragment
 
@@ -58,7 +59,7 @@ def registers(prefix, count):
     return "{" + ", ".join(f"%{prefix}{i}" for i in range(count)) + "}"
 
 
-def tensor_kernel(instruction, counts, bits, steps, shared_b):
+def tensor_kernel(instruction, counts, bits, steps, shared_b, target):
     """Each block loads its own fragments, which lie as [step][register][thread], and chains `steps` instructions."""
     size, threads = bits // 8, 128 if shared_b else 32
     lines = [f".reg .b{bits} %{name}<{count}>;" for name, count in counts.items()]
@@ -85,7 +86,7 @@ def tensor_kernel(instruction, counts, bits, steps, shared_b):
         lines.append(instruction(step))
         lines += ["wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"] * shared_b
     transfer("c", 1, 0, store=True)
-    return wb.Kernel.from_ptx(f"""{HEADER}
+    return wb.Kernel.from_ptx(f"""{header(target)}
     .visible .entry chain(.param .u64 a, .param .u64 b, .param .u64 c) {{
       .shared .align 128 .b8 tiles[8192];
       .reg .b64 %at, %described_a, %described_b; .reg .b32 %block, %thread, %to;
@@ -106,7 +107,7 @@ def as_registers(matrices, fragment, lines, warps=1):
     return np.ascontiguousarray(values.reshape(*values.shape[:-1], -1, per_register).swapaxes(-3, -2))
 
 
-def dot_products(variant, a, b, c):
+def dot_products(variant, a, b, c, target="H100"):
     """One for each row of a and b. They lie on the diagonals of the products, eight to a block."""
     kind, shape, inputs, result, *flags = variant.split("_")
     rows, depth = map(int, re.findall(r"\d+", shape if "m" in shape else f"m16{shape}"))
@@ -150,7 +151,8 @@ def dot_products(variant, a, b, c):
         operands += [0] * (a.itemsize == 2) * (1 if "rs" in flags else 2)
         return f"wgmma.mma_async.sync.aligned.m64n{n}k{depth}{types} {', '.join(map(str, operands))};"
 
-    tensor_kernel(instruction, counts, bits, steps, wide).launch(blocks, 32 * warps, a_data, b_data, c_data)
+    kernel = tensor_kernel(instruction, counts, bits, steps, wide, target)
+    kernel.launch(blocks, 32 * warps, a_data, b_data, c_data, target=target)
     places = as_registers(np.arange(m * n, dtype=c.dtype).reshape(m, n), accumulator_fragment(rows), 16, warps).ravel()
     got = c_data.reshape(blocks, -1)[:, places.argsort()].reshape(blocks, m, n)[:, diagonal, diagonal]
     return got.ravel()[: len(c)]
@@ -160,6 +162,23 @@ def dot_products(variant, a, b, c):
 def test_tensor_core(variant):
     a, b, c, d = (TENSOR[f"{variant}:{part}"] for part in "abcd")
     np.testing.assert_array_equal(dot_products(variant, a, b, c), d)
+
+
+OTHER_CARDS = recorded("other_cards")  # See other_cards.LICENCE.
+OPERANDS = {"fp16": ("f16", np.float16), "bf16": ("bf16", BF16), "tf32": ("tf32", np.float32)}
+OPERANDS |= {"E4M3": ("e4m3", ml_dtypes.float8_e4m3fn), "E5M2": ("e5m2", ml_dtypes.float8_e5m2)}
+
+
+@pytest.mark.parametrize("key", [key for key in OTHER_CARDS if ":d" in key])
+def test_another_cards_tensor_core(key):
+    card, operand, bits = re.split("_|:d", key)
+    (name, dtype), result = OPERANDS[operand], np.dtype(f"f{int(bits) // 8}")
+    a, b, c, d = (
+        OTHER_CARDS[f"{card}_{operand}:{part}"].view(np.float32).astype(held).view(f"u{np.dtype(held).itemsize}")
+        for part, held in (("a", dtype), ("b", dtype), ("c", result), (f"d{bits}", result))
+    )
+    got = dot_products(f"mma_k{a.shape[1]}_{name}_f{bits}", a, b, c, {"Ada": "L40S"}.get(card, card))
+    np.testing.assert_array_equal(got, d)
 
 
 @pytest.mark.parametrize("variant", [key[:-2] for key in CUBLAS if key.endswith(":a")])

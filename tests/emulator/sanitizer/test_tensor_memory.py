@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from matplotlib.colors import to_rgba
+from matplotlib.figure import Figure
 
 import workbench as wb
 from tests.emulator.sanitizer.twins import Twins
+from workbench import viz
 
 TWINS = Twins("tensor_memory.cu", "float*")
 COMMIT = "race.*tcgen05.commit"
@@ -93,3 +96,12 @@ def test_the_debugger_shows_it():
         cells = debugger.tensor_memory()
     assert cells.shape == (128, 512)
     assert (cells[:, :32] == 16).all()
+
+
+def test_the_figure_shows_who_touches_which_cells():
+    run = launch("first_product_accumulates", bug=False, trace=True)[1]
+    for op, names, columns in (("store", ["tensor cores"], 32), ("load", [f"warp {w}" for w in range(4)], 1)):
+        ax = viz.tensor_memory(run, op=op, ax=Figure().subplots())
+        image = ax.images[0].get_array()
+        assert [text.get_text() for text in ax.get_legend().get_texts()] == names
+        assert (image != to_rgba(viz.style.PAPER)).any(axis=2).sum(axis=1).tolist() == [columns] * 128

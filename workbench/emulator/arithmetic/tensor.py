@@ -253,8 +253,8 @@ def _on_floats(op: TensorOp, rule: SumRule) -> Callable[..., int]:
             # Add the accumulator, aligned in the same way, and round.
             for i in range(columns * ROWS):
                 value, exponent = split_c(c[i])
-                total = f64(totals[i]) + f64(i32(value * _power_of_two(i32(exponent + kept - largest[i]))))
-                exact = total * _wide_power_of_two(largest[i] - kept)
+                units = f64(totals[i]) + f64(i32(value * _power_of_two(i32(exponent + kept - largest[i]))))
+                exact = units * _wide_power_of_two(largest[i] - kept)
                 c[i] = finish(exact if abs(specials[i]) < np.inf else f64(specials[i]))
         return 0
 

@@ -153,7 +153,9 @@ class StoppedWarp:
         byte, region = address - mapped[0], mapped[1]
         if write and not region.host.flags.writeable:
             return "out_of_bounds", f"{verb} {region.name}, which is a read-only array."
-        violation = region.violation(0, byte, width, None if width <= 16 else 16)
+        violation = region.violation(
+            0, byte, width, width if self.micro_op.effects.action == "locate" else min(width, 16)
+        )
         return violation.kind, f"{verb} {violation.reason}"
 
     def _bad_local(self, verb: str, offset: int, width: int) -> tuple[FaultKind, str]:

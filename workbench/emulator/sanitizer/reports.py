@@ -153,8 +153,11 @@ class Reports:
             in_library = any(line.has_library for line in self._lines_of(finding.site))
             return in_library or not self._comes_from(finding.site, _BRANCHES)
         if self._words.product == TCGEN05 and not self._watch.strict and self._cures.lacks_only_proxy_fence(finding):
-            # CuTe's tutorial gives tcgen05.mma what its cooperative_copy has stored, after only a barrier.
-            return any("cooperative_copy" in (line.source or "") for line in self._lines_of(finding.other_site))
+            # CuTe's tutorial and Triton's `tl.dot` give tcgen05 what they have stored, after only a barrier.
+            is_dot = self._words.sync == TRITON.sync and self._comes_from(finding.site, r"\bdot(_scaled)?\b")
+            return is_dot or any(
+                "cooperative_copy" in (line.source or "") for line in self._lines_of(finding.other_site)
+            )
         return self._words.sync == TRITON.sync and self._is_tritons_idiom(finding, origin)
 
     def _is_tritons_idiom(self, finding: Finding, origin: Finding | None) -> bool:

@@ -42,7 +42,7 @@ def decode_at(form: Form, descriptor: int, decoded: int, warp: StoppedWarp) -> N
     try:
         if others:
             raise NotImplementedError("lanes that issue different products at once")
-        warp.register(decoded, TYPES["s64"])[: len(PRODUCT)] = _decode(form, value)
+        warp.register(decoded, TYPES["s64"])[: PRODUCT.itemsize // 8] = _decode(form, value)
     except ValueError as error:
         raise warp.fault(
             "trap", f"the instruction descriptor {value:#010x} is not valid: {error}.", warp.lanes[0]

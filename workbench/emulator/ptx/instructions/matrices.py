@@ -152,7 +152,7 @@ def _multiply(
 ) -> None:
     """Emits D = A B + C. The steps take equal shares of k in turn, and `depth` is the k in the instruction's shape."""
     before, after = c.table(op, c_at), c.table(op, d_at, written=True)
-    handler = matrices.multiply(bits_type(TYPES[steps[0].a]), c.dtype)
+    handler = matrices.multiply(bits_type(TYPES.get(steps[0].a, TYPES["u8"])), c.dtype)
     if c.shape[0] < ROWS:
         zeros = op.constant(0, U64)
         lhs, before, after = (

@@ -150,7 +150,7 @@ def _exchange_wide(op: Emitter) -> None:
     values = [op.source(half, U64) for operand in operands for half in op.halves(operand)]
     low, high = (op.target(half, U64) for half in op.halves(old))
     facts |= op.locate(address, space, 16, write=True)
-    op.emit(memory.exchange_wide(), facts, old=low, high=high, values=values, count=len(values), element=0)
+    op.emit(memory.exchange_wide(), facts, old=low, high=high, b=values[0], values=values, count=len(values), element=0)
 
 
 @instruction("st.async")

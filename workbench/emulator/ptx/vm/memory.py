@@ -272,10 +272,11 @@ def atomic(in_shared: Meaning, in_global: Meaning) -> Body:
     *("element", "count"),
     old="result",
     high="defined result",
+    b="atomic operand",
     values=["atomic operand"],
 )
 def exchange_wide(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """A 128-bit `exch`, whose `values` are two halves. For a `cas`, two that must match come before them."""
+    """A 128-bit `exch`, whose `values` are two halves. For a `cas`, two that must match come first, from `b` on."""
     values, last = table(op, op.values), op.count - 2
     while mask:
         lane = count_trailing_zeros(mask)
