@@ -63,6 +63,14 @@ def test_a_persistent_cube_takes_several_blocks(compiled_backend, changes, n, ou
     check_case(replace(case, bias_type="float32", bias_shape=(n,)), ["spec", compiled_backend])
 
 
+PAIRED = MatmulCase("bfloat16", "bfloat16", (136, 200), (200, 136), WGMMA.replace(cluster=(2, 1)), multiprocessors=4)
+
+
+@pytest.mark.parametrize("case", [PAIRED, *SAMPLE[:12]], ids=range(13))
+def test_the_ptx_keeps_to_the_manuals_letter(case):
+    assert_same_bits(case.plan()(*case.arrays()[:2], backend="ptx", check="strict"), result_of(case))
+
+
 @pytest.mark.parametrize("columns", COLUMNS)
 def test_every_width_of_wgmma_in_either_layout(compiled_backend, columns):
     blueprint = WGMMA.replace(tile_size=(64, columns, 16), cluster=(2, 1))
