@@ -23,10 +23,9 @@ DESCRIPTOR: DType = np.dtype(
     [
         ("global_address", "u8"),
         # CUTLASS's host code clears bit 85 to work around a fault of the driver. The rank never has that bit set.
-        ("rank", "u4"),
-        *((name, "u2") for name in ("elemtype", "interleave_layout", "swizzle_mode", "swizzle_atomicity")),
+        *((name, "u4") for name in ("rank", "elemtype", "interleave_layout", "swizzle_mode", "swizzle_atomicity")),
         ("fill_mode", "u4"),
-        ("global_stride", "u8", 5),
+        ("global_stride", "u8", 4),
         ("global_dim", "u4", 5),
         ("box_dim", "u4", 5),
         ("element_stride", "u4", 5),

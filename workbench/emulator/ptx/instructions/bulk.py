@@ -99,6 +99,8 @@ def replace_field(op: Emitter) -> None:
     name, dtype = op.choice(DESCRIPTOR.names or ()), TYPES[op.type(("b32", "b64"))]
     field, offset, *_ = (DESCRIPTOR.fields or {})[name]
     address, *axis, value = op.operands(3 if field.shape else 2)
+    if name == "global_stride" and axis == [4]:  # Five axes have only four strides.
+        return
     offset += sum(op.immediate(x, range(field.shape[0])) for x in axis) * field.base.itemsize
     bits, (base, pointer, displacement) = bits_type(field.base), op.address(address)
     slot = op.value(integers.resize(bits, bits_type(dtype)), value)

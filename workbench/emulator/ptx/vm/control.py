@@ -7,7 +7,7 @@ from numpy import uint8 as u8
 from numpy import uint32 as u32
 
 from workbench.emulator.intrinsics import at, ballot, count_ones, count_trailing_zeros, record, table
-from workbench.emulator.native import i64, inline
+from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.effects import Effects
 from workbench.emulator.ptx.vm.handlers import Body, handler, handler_family
@@ -46,7 +46,7 @@ def _settle(block: Any, warps: int, number: int) -> None:
         barrier.phase += 1
 
 
-@inline
+@outlined
 def _count_if_whole(warp: Any) -> None:
     """Counts the warp as arrived at its barrier, once all of its live lanes wait there."""
     if warp.blocked and warp.blocked == warp.live and not warp.counted:

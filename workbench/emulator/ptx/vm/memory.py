@@ -26,7 +26,7 @@ from workbench.emulator.intrinsics import (
 )
 from workbench.emulator.machine.addresses import FIRST_ALLOCATION, LOCAL, NUMBER_SHIFT, SHARED
 from workbench.emulator.machine.memory import in_view
-from workbench.emulator.native import i64, inline, native
+from workbench.emulator.native import i64, inline, native, outlined
 from workbench.emulator.ptx.vm import state as s
 from workbench.emulator.ptx.vm.effects import Effects
 from workbench.emulator.ptx.vm.handlers import Body, handler, handler_family
@@ -121,13 +121,26 @@ def locate_for_python(warp: int, lane: int, address: int, size: int, alignment: 
     return int(host_address(record(warp, s.WARP), lane, address, size, alignment, space, write))
 
 
+@outlined
+def _locate_each(warp: Any, op: Any, found: Any, base: int, pointer_bytes: int, space: int, mask: int) -> bool:
+    """Checks lane by lane, since lanes may point into different arrays. Returns False on a fault."""
+    size, wrap = i64(op.size), s.ALL_LANES if space == s.IN_SHARED or space == s.IN_CLUSTER else -1
+    for lane in range(32):
+        if has_lane(mask, lane):
+            wanted = (at(base, i64)[lane] if pointer_bytes == 8 else i64(at(base, u32)[lane])) + op.displacement & wrap
+            found[lane] = _host_or_sink(warp, lane, wanted, size, size, space, op.write != 0, op.forgives != 0)
+            if not found[lane]:
+                return False
+    return True
+
+
 @handler_family(Effects("locate", "none"), "displacement", "size", "write", "lanes", "forgives", base="address")
 def locate(space: int, pointer: DType) -> Body:
     """Checks and translates each lane's address. `lanes` is as in `Effects`.
 
     Inactive lanes get the address of the sink, so that the next micro-op needs no mask.
     """
-    pointer_type = pointer.type
+    pointer_type, pointer_bytes = pointer.type, pointer.itemsize
     # Shared addresses have 32 bits, whatever register holds them.
     wrap = s.ALL_LANES if space in (s.IN_SHARED, s.IN_CLUSTER) else -1
 
@@ -148,12 +161,8 @@ def locate(space: int, pointer: DType) -> Body:
                 wanted, active = i64(base[lane]) + displacement & wrap, has_lane(mask, lane)
                 wrong |= (wanted - start | last - wanted) & -(2**63) | wanted & size - 1 if active else 0
                 found[lane] = wanted + to_host + i32(lane) * i32(pitch) if active else sink
-        for lane in range(32 if wrong else 0):  # Check lane by lane, since lanes may point into different arrays.
-            if has_lane(mask, lane):
-                wanted = i64(base[lane]) + displacement & wrap
-                found[lane] = _host_or_sink(warp, lane, wanted, size, size, space, write, op.forgives != 0)
-                if not found[lane]:
-                    return s.FAULT
+        if wrong and not _locate_each(warp, op, found, registers + op.base, i64(pointer_bytes), i64(space), mask):
+            return s.FAULT
         blend(located, found, s.ALL_LANES)
         return OK
 

@@ -108,6 +108,9 @@ def _sanitize(
         if how & m.VOLATILE and area.space == m.GLOBAL:
             synchronisation.note_volatile_store(monitor, warp)
         return marked
+    if how & m.COMPLETES:
+        races.complete_read(monitor, warp, area, addresses, lanes, width, how, site)
+        return marked
     racing = races.read(monitor, warp, area, addresses, lanes, width, how, site)
     return undefined.mark_lanes(monitor, marked, racing & 0xFFFFFFFF, racing >> 32) if racing else marked
 

@@ -317,6 +317,29 @@ def _is_wanted(monitor: Any, area: Any, address: int, width: int) -> Any:
     return number == monitor.wanted_area and place - monitor.wanted_width < monitor.wanted_place < place + width
 
 
+@outlined
+def complete_read(
+    monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int
+) -> None:
+    """Gives a copy's read its real time. It was checked when it started."""
+    stamp, in_flight = stamp_for(monitor, warp, how, site), stamp_for(monitor, warp, m.PENDING, 0) & _LANE_AND_WHEN
+    pair = _note_shared_read(monitor, warp, how, stamp) if area.space == m.SHARED else READS
+    for number in range(pair, pair + 2):
+        layer = at(area.layers, i64)[number]
+        left, stamps = lanes if layer else 0, at(layer, i64)
+        while left:
+            lane = count_trailing_zeros(left)
+            left &= left - 1
+            thread = monitor.lane if how & m.ONE_LANE else lane
+            for cell in cells_of(monitor, area, addresses[lane], lane, width, how):
+                # A wait for a bulk group also covers the tensor maps of copies that signal an mbarrier.
+                is_covered = (how & m.TENSOR_MAP) != 0 and (
+                    monitor.readers <= clocks.agent_of(monitor, stamps[cell]) - warp.base < monitor.agents
+                )
+                if is_covered or (stamps[cell] & _LANE_AND_WHEN) == (in_flight | thread):
+                    stamps[cell] = stamp | thread
+
+
 @inline
 def read(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int) -> Any:
     """Checks and remembers a read.
@@ -325,34 +348,38 @@ def read(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: 
     lanes whose values get one, and the bits above them are the mark.
     """
     stamp, bridge, racing = stamp_for(monitor, warp, how, site), _bridge(monitor, area, how), 0
-    pair = _note_shared_read(monitor, warp, how, stamp) if area.space == m.SHARED else READS
-    in_flight = clocks.stamp_of(monitor, warp.base + warp.index, clocks.pending_time(monitor))
+    in_shared = area.space == m.SHARED
+    pair = _note_shared_read(monitor, warp, how, stamp) if in_shared else READS
+    # Neighbouring cells mostly have the same write and read, at the same times. These two are known to be ordered.
+    harmless_write = harmless_read = 0
     while lanes:
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
         mine = stamp | (monitor.lane if how & m.ONE_LANE else lane)
         for cell in cells_of(monitor, area, addresses[lane], lane, width, how):
-            if how & m.COMPLETES:  # A copy's read was checked when it started. Now it only gets its real time.
-                for number in range(pair, pair + 2):
-                    # A wait for a bulk group also covers the tensor maps of copies that signal an mbarrier.
-                    agent = clocks.agent_of(monitor, get(area, number, cell)) - warp.base
-                    is_covered = (how & m.TENSOR_MAP) != 0 and monitor.readers <= agent < monitor.agents
-                    if is_covered or (get(area, number, cell) & _LANE_AND_WHEN) == (in_flight | (mine & 31)):
-                        _put(monitor, area, number, cell, mine)
-                continue
-            written = get(area, WRITE, cell)
-            mark, is_suspicious = 0, written & SEVERAL or (written if how & m.NON_COHERENT else 0)
-            if is_suspicious or not before_warp(monitor, warp, written, area.space == m.SHARED, bridge):
-                other = _racing_write(monitor, warp, area, cell, mine, how)
-                mark = _report(monitor, warp, area, addresses[lane], width, mine, other, how) if other else 0
+            written, mark = get(area, WRITE, cell), 0
+            if (written & _WHO_AND_WHEN) != harmless_write:
+                if (
+                    written & SEVERAL
+                    or how & m.NON_COHERENT
+                    or not before_warp(monitor, warp, written, in_shared, bridge)
+                ):
+                    other = _racing_write(monitor, warp, area, cell, mine, how)
+                    mark = _report(monitor, warp, area, addresses[lane], width, mine, other, how) if other else 0
+                else:
+                    harmless_write = written & _WHO_AND_WHEN
             if mine == monitor.wanted and _is_wanted(monitor, area, addresses[lane], width):
                 mark, monitor.suspect = m.SUSPECT, m.LOAD_FOUND
             if mark:
                 racing = (max(racing >> 32, mark) << 32) | (racing & 0xFFFFFFFF) | (1 << lane)
-            latest = at(area.layers, i64)[pair]
-            if latest and not at(latest, i64)[cell] and not how & m.PEEK:
-                at(latest, i64)[cell] = mine
-            elif not how & m.PEEK:
+            if how & m.PEEK:
+                continue
+            layer, latest = at(area.layers, i64)[pair], get(area, pair, cell) >> TIME_SHIFT
+            if layer and (
+                latest == harmless_read or before_warp(monitor, warp, latest << TIME_SHIFT, in_shared, m.KNOWN)
+            ):
+                at(layer, i64)[cell], harmless_read = mine, latest
+            else:
                 _remember_in_pair(monitor, warp, area, pair, cell, mine)
     return racing
 
