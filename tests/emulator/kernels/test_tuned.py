@@ -63,7 +63,7 @@ def test_a_persistent_cube_takes_several_blocks(compiled_backend, changes, n, ou
     check_case(replace(case, bias_type="float32", bias_shape=(n,)), ["spec", compiled_backend])
 
 
-PAIRED = MatmulCase("bfloat16", "bfloat16", (136, 200), (200, 136), WGMMA.replace(cluster=(2, 1)), multiprocessors=4)
+PAIRED = MatmulCase("bfloat16", "bfloat16", (136, 200), (200, 136), WGMMA.replace(cluster=(2, 1)), "float32")
 
 
 @pytest.mark.parametrize("case", [PAIRED, *SAMPLE[:12]], ids=range(13))

@@ -310,6 +310,7 @@ KERNEL(map_changed_under_a_store) {
     point_at(own, y + 32 * group), release_maps(), acquire_map(own);  // !
     send_box(own, 0, tile);  // !
   }
+  await_read();
 }
 
 // The cure is a wait for a bulk group, although the load signals an mbarrier.
@@ -349,7 +350,7 @@ KERNEL(map_in_local_memory) {
 KERNEL(store_at_negative_corner) {
   __shared__ alignas(128) int tile[128];
   tile[T] = T, fence_async(), __syncthreads();
-  if (T == 0) send_box(&map, BUG ? -4 : 4, tile);  // !
+  if (T == 0) send_box(&map, BUG ? -4 : 4, tile), await_read();  // !
 }
 
 // Flags, fences and scopes.
@@ -535,6 +536,16 @@ KERNEL(exit_with_source_in_flight) {
         "r"(in_block(tile, 1)), "r"(smem(tile)), "r"(in_block(&full, 1)));
   if (B == 1) await(&full, 0);
   if (!BUG) meet_cluster();
+}
+
+KERNEL(exit_with_store_in_flight) {
+  __shared__ alignas(128) int tile[4];
+  if (T == 0) {
+    for (int i = 0; i < 4; ++i) tile[i] = x[i];
+    fence_async();
+    send(y, tile, 16);  // !
+    if (!BUG) await_read();
+  }
 }
 
 // The rules of single instructions.

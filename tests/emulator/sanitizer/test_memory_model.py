@@ -63,6 +63,7 @@ STRICT = {
     "one_lane_arrives": "race.*only for itself",
     "one_lane_waits": "race.*Only another lane",
     "one_lane_signals": "race.*if one thread signals for others",
+    "exit_with_store_in_flight": "race.*End with cp.async.bulk.wait_group.read",
     "no_fence_after_scaling": "race.*Put wgmma.fence",
     "warps_at_two_barriers": "divergent_barrier.*different __syncthreads",
     "two_arrivals_in_a_phase": "divergent_barrier.*again before it has opened",

@@ -447,8 +447,10 @@ class Instrumenter:
         watcher = self._watcher(ordering.watch_cluster_barrier(), passed=waits, cause=self._shortfall())
         return [op, watcher] if waits else [watcher, op]
 
-    def _on_exit(self, op: MicroOp) -> Iterable[MicroOp]:
-        return [*self._checker(ordering.watch_exit, has_visits=self._has_visits), op] if self._exits_matter else [op]
+    def _on_exit(self, op: MicroOp) -> Iterator[MicroOp]:
+        yield from self._strictly(rules.end_bulk_stores) if self._has_bulk else ()
+        yield from self._checker(ordering.watch_exit, has_visits=self._has_visits) if self._exits_matter else ()
+        yield op
 
     def _on_mbarrier_init(self, op: MicroOp, _: bool) -> Iterable[MicroOp]:
         return [*self._strictly(ordering.watch_new_mbarrier), self._watch_access(m.UNSEEN, None), op]

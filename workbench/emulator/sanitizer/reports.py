@@ -43,6 +43,10 @@ _FIXED_MESSAGES: dict[int, tuple[FaultKind, str]] = {
         "a block may exit while this copy still uses its shared memory. Let that block wait for the copy's mbarrier, "
         "or for a block that has, before it exits.",
     ),
+    m.SOURCE_OUTLIVED: (
+        "race",
+        "the block may exit while this copy still reads its shared memory. End with cp.async.bulk.wait_group.read 0.",
+    ),
     m.BARRIERS_APART: (
         "divergent_barrier",
         "warps of one block wait at different __syncthreads(). Move the barrier out of the branch or loop.",

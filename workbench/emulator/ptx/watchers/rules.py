@@ -8,6 +8,8 @@ from workbench.emulator.intrinsics import at, count_trailing_zeros, record
 from workbench.emulator.machine.mbarriers import phase_of
 from workbench.emulator.native import i64, inline
 from workbench.emulator.ptx.vm import state as s
+from workbench.emulator.ptx.vm.bulk import numbered
+from workbench.emulator.ptx.vm.memory import queued
 from workbench.emulator.ptx.vm.state import has_lane, warp_of
 from workbench.emulator.ptx.watchers.support import status, watcher
 from workbench.emulator.sanitizer.events import state as m
@@ -49,6 +51,18 @@ def keep_phase(warp: Any, op: Any, registers: int, mask: int) -> int:
         word = at(at(registers + s.LOCATED, i64)[lane], i64)[0]
         if has_lane(mask, lane) and phase_of(word) != phase_of(at(registers + op.state, i64)[lane]):
             event(warp.watched, m.NOTE, m.MUST_NOT_COMPLETE, op.site, lane, 0)
+    return status(warp)
+
+
+@watcher()
+def end_bulk_stores(warp: Any, op: Any, registers: int, mask: int) -> int:
+    """Reports the bulk stores for whose sources the exiting lanes have not waited."""
+    cluster = record(warp.cluster, s.CLUSTER)
+    for index in range(warp.copy_count):
+        entry = queued(warp, index)
+        is_own = entry.owner >= 32 and has_lane(mask, entry.owner - 32) and entry.to >= cluster.bulk_oldest
+        if is_own and numbered(cluster, entry.to).stage == s.ISSUED:
+            event(warp.watched, m.NOTE, m.SOURCE_OUTLIVED, entry.site, entry.owner - 32, 0)
     return status(warp)
 
 

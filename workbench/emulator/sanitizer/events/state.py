@@ -125,7 +125,8 @@ AFTER_WAIT, AFTER_FLAG, ACQUIRES_FOR_GPU = (1 << ROWS + bit for bit in range(3))
     LONG_SOURCE,  # a cp.async whose src-size exceeds its cp-size
     PARTIAL_WARPGROUP,  # a wgmma that not all of its warpgroup runs
     NO_WGMMA_FENCE,
-) = range(13, 28)
+    SOURCE_OUTLIVED,  # a thread that exits while its bulk store may still read shared memory
+) = range(13, 29)
 # The uses at which an undefined value is reported.
 TO_GLOBAL, TO_ADDRESS, TO_BRANCH, TO_ATOMIC, TO_OPERAND = range(5)
 # The reasons for which the monitor halts: it missed reads of an array that is now written; its heap cannot grow; or a
