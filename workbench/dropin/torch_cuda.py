@@ -13,6 +13,7 @@ from workbench.dropin import streams
 from workbench.dropin.streams import STREAMS
 from workbench.dropin.timeline import NON_BLOCKING
 from workbench.dropin.torch_mode import CUDA
+from workbench.dropin.torch_random import DeviceGenerator
 
 # Tests size their problems by the card's memory, so it has little.
 _MEMORY_BYTES = 8 << 30
@@ -116,7 +117,7 @@ def properties_of(target: Target) -> Any:
 
 def replacements(target: Target) -> dict[str, Any]:
     """By their names in `torch.cuda`. Tensors on the host and on the device draw from one generator."""
-    properties, generator = properties_of(target), torch.default_generator
+    properties, generator = properties_of(target), DeviceGenerator(host=torch.default_generator)
     answers = {
         "device_count": 1,
         "get_device_capability": (properties.major, properties.minor),

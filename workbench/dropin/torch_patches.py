@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 import importlib.util
 import threading
 import weakref
@@ -13,7 +12,7 @@ import torch
 import torch._dynamo  # It keeps tables of torch.cuda's own classes, so it must come before they are replaced.
 from torch.overrides import _get_current_function_mode_stack
 
-from workbench.dropin import inductor, torch_cuda, torch_extensions
+from workbench.dropin import inductor, torch_cuda, torch_extensions, torch_random
 from workbench.dropin.ledger import Ledger
 from workbench.dropin.residence import is_on_device, mark, marked_place, unmarked_on
 from workbench.dropin.streams import STREAMS
@@ -36,7 +35,7 @@ def install(ledger: Ledger) -> None:
         inductor.install()
     torch_extensions.install(ledger)
     torch.serialization.register_package(0, _saved_location, _restored)
-    torch.Generator = _Generator
+    torch.Generator = torch_random.Generator
     _patch_backward()
     _patch_threads()
     _patch_custom_operators()
@@ -131,18 +130,3 @@ def _saved_location(storage: Any) -> str | None:
 
 def _restored(storage: Any, location: str) -> Any:
     return mark(storage, "device") if location.startswith("cuda") else None
-
-
-class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
-    __instancecheck__ = staticmethod(functools.partial(type.__instancecheck__, torch.Generator))
-
-
-class _Generator(torch.Generator, metaclass=_AnyGenerator):  # type: ignore[misc]
-    def __new__(cls, device: Any = "cpu") -> Any:
-        generator = super().__new__(cls, "cpu")
-        generator._device = torch.device(device)
-        return generator
-
-    @property
-    def device(self) -> Any:
-        return self._device

@@ -51,6 +51,35 @@ def test_a_tensor_is_on_the_device(make):
     assert (tensor.device, tensor.is_cuda, tensor.get_device(), tensor.cpu().is_cuda) == (CUDA, True, 0, False)
 
 
+@pytest.mark.parametrize("is_default", [True, False])
+def test_a_generators_state_is_a_seed_and_an_offset(is_default):
+    generator = torch.cuda.default_generators[0] if is_default else torch.Generator("cuda")
+
+    def draw():
+        """As a dropout kernel's launcher does, after one of torch's own draws."""
+        values = torch.rand(3, device="cuda", generator=None if is_default else generator).tolist()
+        state = generator.get_state()
+        seed, offset = state.view(torch.int64).tolist()
+        state.view(torch.int64)[1] += 8
+        generator.set_state(state)
+        assert generator.get_offset() == offset + 8
+        return values, seed, offset
+
+    assert generator.manual_seed(7).get_state().view(torch.int64).tolist() == [7, 0]
+    first, saved, later = draw(), generator.get_state(), [draw(), draw()]
+    assert len({(*values,) for values, _, _ in (first, *later)}) == len({at for *_, at in (first, *later)}) == 3
+    generator.set_state(saved)
+    assert [draw(), draw()] == later
+    generator.manual_seed(7)
+    assert [draw(), draw(), draw()] == [first, *later]
+    with torch.random.fork_rng():
+        forked = draw()
+    assert (draw() == forked) == is_default
+    copies = [torch.Generator("cuda").set_state(generator.get_state()), *[copy.deepcopy(generator)] * (not is_default)]
+    expected = draw()[0]
+    assert all(torch.rand(3, device="cuda", generator=other).tolist() == expected for other in copies)
+
+
 def test_the_default_device_and_saved_tensors():
     with torch.device("cuda"):
         tensors = [torch.ones(2), torch.ones(2, device="cpu")]
