@@ -107,7 +107,7 @@ def test_what_needs_hopper_is_left_out_and_verify_says_so(monkeypatch):
     monkeypatch.setattr(verify, "why_unavailable", lambda backend: None)
     assert verify.verify(4, 0, 1, console := Console(record=True, width=300))
     assert re.search(
-        "gpu is RTX5090, .* 2 matmul cases were held to the error bound alone, and 1 ", console.export_text()
+        "gpu is RTX5090. On it, 2 matmul cases were held to the error bound alone, and 1 ", console.export_text()
     )
 
 

@@ -337,5 +337,5 @@ def test_a_reference_takes_an_array():
 
 
 def test_a_target_refuses_newer_ptx():
-    with pytest.raises(wb.InvalidConfig, match="compiled for sm_90, which A100 cannot run"):
+    with pytest.raises(wb.InvalidConfig, match="compiled for sm_90a, which A100 cannot run"):
         wb.Kernel.from_ptx(HEADER + ".entry k() { ret; }").launch(1, 1, target="A100")

@@ -132,9 +132,9 @@ def relinquish(warp: Any, op: Any, registers: int, mask: int) -> int:
 
 
 @inline
-def accessed_cells(warp: Any, op: Any, registers: int, mask: int) -> Any:
+def accessed_cells(warp: Any, op: Any, registers: int, lanes: int) -> Any:
     """Checks the cells of a `move_cells`, and returns the host address of the first, or 0."""
-    address = _uniform(warp, registers + op.address, mask)
+    address = _uniform(warp, registers + op.address, lanes)
     if address < 0:
         return 0
     address += op.displacement
