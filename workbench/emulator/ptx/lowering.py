@@ -1,5 +1,6 @@
 """Lowering: turns a kernel's syntax into a program of micro-ops that the executor can run."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, cast
 
@@ -29,8 +30,17 @@ from workbench.emulator.ptx.variants import Variant
 _COLD_SECONDS = 10  # for a first kernel, when none of the handlers has been compiled
 
 
-def lower(module: LoadedModule, name: str, architecture: Architecture, variant: Variant | None = None) -> Program:
-    """Lowers the entry `name` and what it reaches; the rest of the module is not looked at."""
+def lower(
+    module: LoadedModule,
+    name: str,
+    architecture: Architecture,
+    variant: Variant | None = None,
+    rewrite: Callable[[Listing], Listing] = with_shortcuts,
+) -> Program:
+    """Lowers the entry `name` and what it reaches; the rest of the module is not looked at.
+
+    rewrite: the last pass over the code of a program that has no monitor.
+    """
     entry = module.syntax.functions[name]
     builder, done = ProgramBuilder(module, entry, architecture, variant is not None), 0
     builder.reach(entry)
@@ -43,7 +53,7 @@ def lower(module: LoadedModule, name: str, architecture: Architecture, variant: 
         # Callees get the lower pcs, so that lanes that skip a call wait for those that make it.
         code: Listing = [item for frame in reversed(builder.frames.values()) for item in in_flow_order(frame.code)]
         watchers = variant and Instrumenter(code, variant, builder)
-        code = watchers.instrumented(sum(frame_sizes.values())) if watchers else with_shortcuts(code)
+        code = watchers.instrumented(sum(frame_sizes.values())) if watchers else rewrite(code)
     if sum(frame_sizes.values()) > MAX_FRAME_BYTES:
         raise unmodelled(entry.line, "functions that need over 512 KiB of local memory together, its limit")
     words, micro_ops = assemble(code)

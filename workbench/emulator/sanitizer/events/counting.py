@@ -79,7 +79,7 @@ def _lanes_with(places: Any, lanes: int, shift: int, lane: int) -> Any:
 
 
 @inline
-def _sectors(places: Any, lanes: int, atomic: bool) -> Any:
+def sectors_of(places: Any, lanes: int, atomic: bool) -> Any:
     """Counts the sectors of a global access. Atomics on one address take turns, and each turn counts."""
     count = 0
     while lanes:
@@ -118,12 +118,26 @@ def served_together(space: int, places: Any, lanes: int, width: int, how: int) -
     return group
 
 
+@inline
+def wavefronts_of(places: Any, lanes: int, width: int, how: int) -> Any:
+    """Returns the wavefronts and the bank conflicts of an access to shared memory.
+
+    It serves a group of lanes in as many wavefronts as the group's busiest bank has words.
+    """
+    granule, group = max(width, BANK_BYTES), served_together(m.SHARED, places, lanes, width, how)
+    total = conflicts = 0
+    for first in range(0, 32, group):
+        members = lanes & (((1 << group) - 1) << first)
+        wavefronts = _busiest_bank(
+            places, members, count_trailing_zeros(granule), BANK_BYTES * BANKS // granule, (how & m.ATOMIC) != 0
+        )
+        total, conflicts = total + wavefronts, conflicts + max(wavefronts - 1, 0)
+    return total, conflicts
+
+
 @outlined
 def count_access(monitor: Any, site: int, space: int, places: Any, lanes: int, width: int, how: int) -> None:
-    """Adds an access to its site's counters.
-
-    Shared memory serves a group of lanes in as many wavefronts as the group's busiest bank has words.
-    """
+    """Adds an access to its site's counters."""
     if how & m.TENSOR_MEMORY:
         _counters(monitor, site, _TENSOR_MEMORY)[how & m.WRITE] += width * count_ones(lanes)
         return
@@ -138,16 +152,11 @@ def count_access(monitor: Any, site: int, space: int, places: Any, lanes: int, w
         return
     counters[0] += 1
     if space == m.GLOBAL:
-        counters[2] += _sectors(places, lanes, (how & m.ATOMIC) != 0)
+        counters[2] += sectors_of(places, lanes, (how & m.ATOMIC) != 0)
         return
-    granule, group = max(width, BANK_BYTES), served_together(space, places, lanes, width, how)
-    for first in range(0, 32, group):
-        members = lanes & (((1 << group) - 1) << first)
-        wavefronts = _busiest_bank(
-            places, members, count_trailing_zeros(granule), BANK_BYTES * BANKS // granule, (how & m.ATOMIC) != 0
-        )
-        counters[2] += wavefronts
-        counters[3] += max(wavefronts - 1, 0)
+    wavefronts, conflicts = wavefronts_of(places, lanes, width, how)
+    counters[2] += wavefronts
+    counters[3] += conflicts
 
 
 @outlined
