@@ -21,6 +21,7 @@ from workbench.ops.api import Plan, algorithms, gemv_ordered, matmul, plan_gemv,
 from workbench.ops.gemv import GemvBlueprint
 from workbench.ops.gemv_staging import GemvTiling
 from workbench.ops.matmul.blueprint import Blueprint
+from workbench.ops.scaled import Scaled, quantise
 from workbench.runtime.arguments import Out, Strided, TensorMap
 from workbench.runtime.debugger import Debugger
 from workbench.runtime.kernel import Kernel
@@ -50,6 +51,7 @@ __all__ = [
     "Out",
     "Plan",
     "Run",
+    "Scaled",
     "StageLayout",
     "Strided",
     "Target",
@@ -68,6 +70,7 @@ __all__ = [
     "plan_matmul",
     "plan_powi",
     "powi",
+    "quantise",
     "rhs_fragment",
     "tensor_memory_fragment",
     "tune",

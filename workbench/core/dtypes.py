@@ -9,6 +9,9 @@ DType: TypeAlias = np.dtype[Any]
 NDArray: TypeAlias = np.ndarray[Any, DType]
 
 BOOL: DType = np.dtype(np.bool_)
+I4: DType = np.dtype(ml_dtypes.int4)  # The shipped kernels take two to a byte.
+I8: DType = np.dtype(np.int8)
+U8: DType = np.dtype(np.uint8)
 I32: DType = np.dtype(np.int32)
 U32: DType = np.dtype(np.uint32)
 I64: DType = np.dtype(np.int64)
@@ -20,12 +23,14 @@ F64: DType = np.dtype(np.float64)
 
 FLOATS = (F16, BF16, F32, F64)
 FP8: tuple[DType, ...] = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2))
+FP8_NAMES = dict(zip(FP8, ("e4m3", "e5m2"), strict=True))  # as PTX has them
 INTEGERS: tuple[DType, ...] = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 NUMBERS = (*FLOATS, *INTEGERS)
+NARROW = (*FP8, I8, I4)  # the types of quantised values, which f16 and bf16 hold exactly
 
 POISON = 0xCD  # fills memory that nothing has written
 
-_SHORT_NAMES = {dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in NUMBERS} | {BF16: "bf16"}
+_SHORT_NAMES = {dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in NUMBERS} | {BF16: "bf16", I4: "i4"}
 _UNSIGNED = {dtype.itemsize: dtype for dtype in INTEGERS if dtype.kind == "u"}
 
 

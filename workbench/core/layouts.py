@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from workbench.core.dtypes import I64, U32, DType, short_name
 
@@ -97,6 +98,11 @@ class Layout:
 
     def broadcast_to(self, shape: Shape) -> "Layout":
         return replace(self, shape=shape, strides=(0,) * (len(shape) - len(self.shape)) + self.strides)
+
+    def transposed(self) -> Self:
+        """Swaps the last two axes."""
+        (*batch, rows, columns), (*steps, down, across) = self.shape, self.strides
+        return replace(self, shape=(*batch, columns, rows), strides=(*steps, across, down))
 
     def unbroadcast(self) -> "Layout":
         """The layout of the distinct elements, in which every axis of stride 0 has extent 1."""

@@ -2,12 +2,26 @@
 
 import contextlib
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from workbench.core.dtypes import BF16, BOOL, F16, F32, F64, FLOATS, INTEGERS, NUMBERS, U32, U64, DType, short_name
+from workbench.core.dtypes import (
+    BF16,
+    BOOL,
+    F16,
+    F32,
+    F64,
+    FLOATS,
+    INTEGERS,
+    NARROW,
+    NUMBERS,
+    U32,
+    U64,
+    DType,
+    short_name,
+)
 
 _TAKEN = "f16, bf16, f32, f64 or an integer type"
 # The (operand, accumulator) pairs that the shipped kernels give to tensor cores. An f32 operand is rounded to tf32.
@@ -28,7 +42,10 @@ class Precision:
     def of(lhs: DType, rhs: DType, bias: DType | None = None, out: DType | None = None) -> "Precision":
         for name, dtype in (("a", lhs), ("b", rhs), ("bias", bias)):
             if dtype is not None and dtype not in (*NUMBERS, BOOL):
-                raise TypeError(f"{name} is {short_name(dtype)}, but matmul takes {_TAKEN}. Convert it first.")
+                raise TypeError(
+                    f"{name} is {short_name(dtype)}, but matmul takes {_TAKEN}, and operands in e4m3 or e5m2. "
+                    "Convert it first."
+                )
         if (stage := promoted(lhs, rhs)) == BOOL:
             raise TypeError(f"a and b are both bool, but matmul adds numbers. Convert one of them to {_TAKEN}.")
         out = stage if out is None else out
@@ -45,6 +62,20 @@ class Precision:
         if out in FLOATS:
             return Precision(lhs, rhs, bias, out, stage, F64 if F64 in (stage, out) else F32)
         return Precision(lhs, rhs, bias, out, stage, U64 if 8 in (stage.itemsize, out.itemsize) else U32)
+
+    @staticmethod
+    def of_quantised(lhs: DType, rhs: DType, bias: DType | None, out: DType | None) -> "Precision":
+        """For a product with fp8 or scaled values. They widen to the other operand's float type, or else to f16."""
+        wide = [F16 if dtype in NARROW else dtype for dtype in (lhs, rhs)]
+        if (lhs in NARROW) != (rhs in NARROW) and (other := rhs if lhs in NARROW else lhs) in FLOATS:
+            wide = [other, other]
+        return replace(Precision.of(*wide, bias, out), lhs=lhs, rhs=rhs)
+
+    @property
+    def widens_to_halves(self) -> bool:
+        """Whether the scaled kernels take these types: each is narrow, or the 16-bit float that the other becomes."""
+        is_half = self.stage in (F16, BF16) and self.accumulator == F32
+        return is_half and all(dtype in (*NARROW, self.stage) for dtype in (self.lhs, self.rhs))
 
     @property
     def fits_tensor_cores(self) -> bool:

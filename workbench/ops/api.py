@@ -17,8 +17,9 @@ from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.launches import Matmul
 from workbench.ops.operands import INPUTS, as_output, gemv_inputs, matmul_inputs, powi_inputs
 from workbench.ops.powi import PowiBlueprint
-from workbench.ops.problem import Operation, schedule_call
+from workbench.ops.problem import Operation, input_names, schedule_call
 from workbench.ops.replays import InFull, Replay, Replays
+from workbench.ops.scaled import ScalesLayout, flattened
 from workbench.runtime.arrays import is_intercepted
 from workbench.runtime.arrays.base import Array
 from workbench.runtime.backends import Backend, choose_backend
@@ -96,7 +97,7 @@ class Plan:
         self, a: Any, b: Any, out: Any, more: tuple[Any, ...], backend: Backend | None, check: Check
     ) -> tuple[Any, Replay | None]:
         given = a, b, *more
-        if is_intercepted(*given, out):
+        if is_intercepted(*flattened(*given), out):
             from workbench.ops import torch_ops
 
             self._operands(*map(torch_ops.stand_in, given))
@@ -104,10 +105,13 @@ class Plan:
         return eager.run(self.operation, self.target, given, self._operands(*given), out, backend, check)
 
     def _operands(self, *given: Any) -> list[Array]:
-        if len(given) != len(self.inputs):
+        names = input_names(self.operation.inputs, self.inputs)
+        if (len(given) > 2) != ("bias" in names):
             raise TypeError(f"the plan was made with{'out' * (len(given) > 2)} a bias. Make a plan for this call.")
         inputs = INPUTS[self.operation.operation](*given)
-        for name, planned, array in zip(self.operation.inputs, self.inputs, inputs, strict=False):
+        if (made_for := _scaling(self.inputs)) != (now := _scaling(array.layout for array in inputs)):
+            raise TypeError(f"this call has {now}, but the plan was made for {made_for}. Make a plan for these arrays.")
+        for name, planned, array in zip(names, self.inputs, inputs, strict=True):
             layout = array.layout
             if isinstance(planned, Scalar) and isinstance(layout, Scalar):
                 continue
@@ -120,14 +124,18 @@ class Plan:
         return Plan, (self.blueprint, self.inputs, self.target, self.bias, self.why)  # Replays stay in this process.
 
     def __repr__(self) -> str:
-        operands = ", ".join(
-            f"{name}: {layout}" for name, layout in zip(self.operation.inputs, self.inputs, strict=False)
-        )
+        names = input_names(self.operation.inputs, self.inputs)
+        operands = ", ".join(f"{name}: {layout}" for name, layout in zip(names, self.inputs, strict=True))
         lines = [f"{self.operation.operation}({operands}) -> {self.result}, on {self.target.name}", f"{self.blueprint}"]
         lines += [f"why: {self.why}"] * bool(self.why)
         lines += [f"scratch: {layout}" for layout in self.schedule.scratch]
         lines += [f"launch {number}: {launch}" for number, launch in enumerate(self.launches, 1)]
         return "\n  ".join(lines)
+
+
+def _scaling(layouts: Iterable[Layout]) -> str:
+    scaled = (f"{x.of} scaled by {x.form}" for x in layouts if isinstance(x, ScalesLayout))
+    return " and ".join(scaled) or "no scales"
 
 
 def matmul(
@@ -144,7 +152,7 @@ def matmul(
     backend: Backend | None = None,
     check: Check = False,
 ) -> Any:
-    """`a @ b + bias` for f16, bf16, f32, f64 and integers; shapes and promotion as in `numpy.matmul`.
+    """`a @ b + bias` for floats, integers and `Scaled` operands; shapes and promotion as in `numpy.matmul`.
 
     algorithm: one of `algorithms()`, or "auto". It picks a blueprint, unless you give one.
     bias: broadcasts to the result. The sums start from it, so it is rounded with them.
@@ -294,7 +302,7 @@ def _in_full(name: str) -> InFull:
 
     @outside_graphs
     def call(a: Any, b: Any, out: Any, more: tuple[Any, ...], options: Any, check: Check) -> tuple[Any, Replay | None]:
-        if is_intercepted(a, b, out, *more):
+        if is_intercepted(*flattened(a, b, *more), out):
             from workbench.ops import torch_ops
 
             return torch_ops.call(name, torch_ops.as_tensors(name, (a, b, *more)), out, options, check), None

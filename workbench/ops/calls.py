@@ -11,7 +11,7 @@ from workbench.core.layouts import Layout, Scalar
 from workbench.core.targets import Target
 from workbench.emulator.sanitizer.watch import Check
 from workbench.gpu.device import current_gpu, get_gpu
-from workbench.ops.problem import Operation, schedule_call
+from workbench.ops.problem import Operation, input_names, schedule_call
 from workbench.ops.replays import Replay, clashes, replay_of
 from workbench.runtime.arrays.base import NUMPY, Array, common_device
 from workbench.runtime.backends import Backend, choose_backend
@@ -31,7 +31,7 @@ def run_call(
 ) -> tuple[Any, Replay | None]:
     """The result, and how to repeat the call quickly if it ran on the GPU that its arrays were on."""
     result = operation.result(*(array.layout for array in inputs))
-    names = [*operation.inputs[: len(inputs)], "out"]
+    names = _names(operation, inputs)
     device = common_device([*inputs, out] if out else inputs, names)
     if out:
         _check_out(out, result)
@@ -75,8 +75,11 @@ def inspect_call(
 def _emulate(operation: Operation, target: Target, arrays: Sequence[Array], options: Options) -> list[Run]:
     operation = operation.for_spec() if options.backend == "spec" else operation
     with on_host(arrays, written=[len(arrays) - 1]) as local:
-        names = [*operation.inputs[: len(arrays) - 1], "out"]
-        return run_schedule(_schedule(operation, target, local), local, names, options)
+        return run_schedule(_schedule(operation, target, local), local, _names(operation, arrays[:-1]), options)
+
+
+def _names(operation: Operation, inputs: Sequence[Array]) -> list[str]:
+    return [*input_names(operation.inputs, (array.layout for array in inputs)), "out"]
 
 
 def _check_out(out: Array, result: Layout) -> None:

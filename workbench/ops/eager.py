@@ -15,14 +15,15 @@ from workbench.ops.matmul.algorithms import select
 from workbench.ops.matmul.launches import Matmul
 from workbench.ops.operands import as_output, gemv_inputs, matmul_inputs, powi_inputs
 from workbench.ops.powi import PowiBlueprint
-from workbench.ops.problem import Operation
+from workbench.ops.problem import Operation, input_names
 from workbench.ops.replays import Replay
+from workbench.ops.scaled import flattened
 from workbench.runtime.arrays.base import Array, common_device
 from workbench.runtime.backends import Backend, choose_backend
 
 
 def target_for(inputs: Sequence[Array], names: Sequence[str], target: Target | str | None) -> Target:
-    device = common_device(inputs, names)
+    device = common_device(inputs, input_names(names, (array.layout for array in inputs)))
     return as_target(target or (H100 if device is None else get_gpu(device).target))
 
 
@@ -63,5 +64,5 @@ def run(
     check: Check,
 ) -> tuple[Any, Replay | None]:
     result, replay = run_call(operation, target, inputs, None if out is None else as_output(out), backend, check)
-    as_given = all(array.owner is original for array, original in zip(inputs, given, strict=False))
+    as_given = all(array.owner is original for array, original in zip(inputs, flattened(*given), strict=False))
     return result if out is None else out, replay if as_given else None

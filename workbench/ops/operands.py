@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.core.dtypes import F32, FLOATS, INTEGERS, NUMBERS, U64, DType
 from workbench.ops.gemv import GEMV_TYPES
+from workbench.ops.scaled import Scaled, ScalesLayout, flattened
 from workbench.runtime.arrays import as_array
 from workbench.runtime.arrays.base import Array, as_scalar
 from workbench.runtime.transfers import adopted
@@ -37,8 +38,12 @@ def gemv_inputs(x: Any, w: Any) -> list[Array]:
 
 
 def matmul_inputs(a: Any, b: Any, bias: Any = None) -> list[Array]:
-    """The operands as arrays. A nested list takes the other's type, if that is a float or an integer that holds it."""
-    arrays = [as_array(a, "a"), as_array(b, "b")]
+    """The operands as arrays, and then any scales.
+
+    A nested list takes the other operand's type, if that is a float or an integer that holds it.
+    """
+    scales = [_scales_of(operand, name) for name, operand in (("a", a), ("b", b)) if isinstance(operand, Scaled)]
+    arrays = [*map(as_array, flattened(a, b), "ab")]
     for position, (array, other) in enumerate(zip(arrays, arrays[::-1], strict=True)):
         if (
             isinstance(array.owner, list | tuple | range)
@@ -46,7 +51,15 @@ def matmul_inputs(a: Any, b: Any, bias: Any = None) -> list[Array]:
             and _fits(array, other.layout.dtype)
         ):
             arrays[position] = _converted(array, other.layout.dtype)
-    return _literals_follow_arrays(arrays if bias is None else [*arrays, as_array(bias, "bias")])
+    return _literals_follow_arrays([*arrays, *([] if bias is None else [as_array(bias, "bias")]), *scales])
+
+
+def _scales_of(operand: Scaled, name: str) -> Array:
+    array = as_array(operand.scales, f"{name}.scales")
+    own = array.layout
+    return replace(
+        array, layout=ScalesLayout(own.shape, own.strides, own.dtype, own.alignment, of=name, form=operand.form)
+    )
 
 
 def _fits(literal: Array, dtype: DType) -> bool:

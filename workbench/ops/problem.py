@@ -1,6 +1,6 @@
 """What the plans of all operations share: the `Operation` interface, and the shape rules of a matrix product."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
@@ -8,6 +8,7 @@ from workbench.core.launch import Operand, Schedule
 from workbench.core.layouts import Layout, Shape, broadcast_shapes
 from workbench.core.targets import Target
 from workbench.ops.copies import schedule_copies
+from workbench.ops.scaled import ScalesLayout
 
 
 class Operation(Protocol):
@@ -27,6 +28,11 @@ class Operation(Protocol):
 
     def schedule(self, schedule: Schedule, *operands: Any) -> None:
         """Adds the launches for these inputs and this output. The output is not empty, and is safe to write."""
+
+
+def input_names(names: Sequence[str], layouts: Iterable[Layout]) -> list[str]:
+    """The name of each input of a call. `names` are the operation's own, which scales follow."""
+    return [f"{x.of}.scales" if isinstance(x, ScalesLayout) else names[at] for at, x in enumerate(layouts)]
 
 
 def schedule_call(operation: Operation, target: Target, layouts: Sequence[Layout], *, overlap: bool) -> Schedule:

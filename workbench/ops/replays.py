@@ -13,6 +13,7 @@ from workbench.core.layouts import VECTOR_BYTES, Layout, Scalar
 from workbench.emulator.sanitizer.watch import Check
 from workbench.gpu.launcher import Launcher
 from workbench.ops.problem import Operation
+from workbench.ops.scaled import Scaled, flattened
 from workbench.runtime.arrays import library_of
 from workbench.runtime.arrays.base import GLANCES, Array, scalar_bits
 
@@ -104,6 +105,8 @@ class Replays(threading.local):
     def call(
         self, options: Hashable, a: Any, b: Any, out: Any, more: tuple[Any, ...], in_full: InFull, check: Check
     ) -> Any:
+        if type(a) is Scaled or type(b) is Scaled:
+            return self._call_scaled(options, a, b, out, more, in_full, check)
         try:
             key = options, a.shape, getattr(b, "shape", None)
             known = self._known.get(key, ())
@@ -119,4 +122,18 @@ class Replays(threading.local):
                 self._known.clear()
             self.latest = library_of(a).recogniser(a, b, out, more), replay
             self._known[key] = [self.latest, *known][:MAX_ALIKE]
+        return result
+
+    def _call_scaled(
+        self, options: Hashable, a: Any, b: Any, out: Any, more: tuple[Any, ...], in_full: InFull, check: Check
+    ) -> Any:
+        """Repeats the call on the plain arrays that the operands hold."""
+
+        def as_given(*_: Any) -> tuple[Any, Replay | None]:
+            return in_full(a, b, out, more, options, check)
+
+        lhs, rhs, *rest = flattened(a, b, *more)
+        key = options, getattr(a, "form", None), getattr(b, "form", None)
+        result = self.call(key, lhs, rhs, out, tuple(rest), as_given, check)
+        self.latest = None  # Its test would not see the blocks.
         return result

@@ -3,10 +3,11 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from workbench.core.dtypes import NUMBERS
+from workbench.core.dtypes import NUMBERS, NDArray
 from workbench.core.layouts import Layout, Scalar, alignment_of
 from workbench.gpu.device import Gpu, get_gpu
 from workbench.gpu.driver import DEFAULT_STREAM
@@ -70,17 +71,32 @@ def adopted(array: Array, by: Array) -> Array:
     """Converts a host array to the library and the device of the array `by`."""
     if by.device is None or array.layout.dtype not in NUMBERS:
         return replace(array, library=by.library, device=by.device)  # The operation refuses a wrong type later.
-    dense = np.ascontiguousarray(array.host)
-    copy = by.library.empty(Layout.dense(array.layout.shape, dense.dtype), by.device)
-    if dense.size:
-        get_gpu(by.device).copy(copy.address, dense.ctypes.data, dense.nbytes, by.library.current_stream(by.device))
+    return _copied(np.asarray(array.host), by, range(len(array.layout.shape)))
+
+
+def beside(values: NDArray, like: Array, *, transposed: bool = False) -> Any:
+    """A copy of `values` in the library and on the device of `like`. If `transposed`, its columns are contiguous."""
+    order = [*range(values.ndim)]
+    return like.library.deliver(_copied(values, like, [*order[:-2], *order[:-3:-1]] if transposed else order))
+
+
+def _copied(values: NDArray, like: Array, order: Sequence[int]) -> Array:
+    copy = like.library.empty(Layout.dense(values.shape, values.dtype, order), like.device)
+    if copy.host is not None:
+        copy.host[...] = values
+    elif values.size and (device := like.device) is not None:
+        dense = np.ascontiguousarray(values.transpose(order))
+        get_gpu(device).copy(copy.address, dense.ctypes.data, dense.nbytes, like.library.current_stream(device))
     return copy
 
 
 def without_gaps(array: Array) -> Array:
     """A dense copy of a thin slice of a huge array, so that its gaps need not go to the GPU. Else the array itself."""
     sparse = array.host is not None and len(array.layout.span) > 4 * array.layout.size + 2**16
-    return NUMPY.describe(np.array(array.host), "a copy") if sparse else array
+    if not sparse:
+        return array
+    copy = NUMPY.describe(np.array(array.host), "a copy")
+    return replace(copy, layout=replace(array.layout, strides=copy.layout.strides, alignment=copy.layout.alignment))
 
 
 def _mirror(arrays: Sequence[Array], gpu: Gpu | None, copy_of: LastingCopy = lambda _: None) -> list[Array]:

@@ -18,6 +18,7 @@ WRITER_BYTES = 2 * PLANE_ROWS * LINE_BYTES  # a warp's two epilogue buffers in s
 class Boxes:
     """How TMA fills one operand's stages. A line is a row of lhs or a column of rhs."""
 
+    element: DType
     stage: StageLayout
     start: int
     k_major: bool
@@ -51,6 +52,16 @@ class PersistentConfig(MatmulConfig):
     @property
     def units(self) -> int:
         return self.consumers * WARPGROUP + WARP_SIZE
+
+    @property
+    def stages_scales(self) -> bool:
+        """Whether a stage also holds scales."""
+        return False
+
+    @property
+    def consumer_registers(self) -> int:
+        """The registers of a consumer's thread, if the loading warpgroup gives some of its own up, and otherwise 0."""
+        return 0
 
     @property
     def block_tile(self) -> Size:

@@ -10,14 +10,14 @@ GROUPS, GROUP = 8, 4  # a warp is 8 groups of 4 lanes; groups take different col
 
 
 @dataclass(frozen=True)
-class SkinnyConfig(MatmulConfig):
+class SlicedConfig(MatmulConfig):
+    """The constants of a kernel whose warps take turns along k, and add up their sums in shared memory."""
+
     out: DType
     tile: Size  # what one warp multiplies at a time; its k is called a chunk
+    down: int  # warps one below another along m
     across: int  # warps side by side along n
     slices: int  # warps that take turns along k
-    k_major: bool  # whether rhs is contiguous along k
-    lhs_aligned: bool
-    rhs_aligned: bool
     check_rows: bool
     check_columns: bool
     check_k: bool
@@ -26,11 +26,26 @@ class SkinnyConfig(MatmulConfig):
 
     @property
     def units(self) -> int:
-        return self.across * self.slices * WARP_SIZE
+        return self.down * self.across * self.slices * WARP_SIZE
+
+    @property
+    def rows(self) -> int:
+        return self.tile.m * self.down
+
+    @property
+    def columns(self) -> int:
+        return self.tile.n * self.across
 
     @property
     def pitch(self) -> int:
-        return sums_pitch(self.tile.n * self.across)
+        return sums_pitch(self.columns)
+
+
+@dataclass(frozen=True)
+class SkinnyConfig(SlicedConfig):
+    k_major: bool  # whether rhs is contiguous along k
+    lhs_aligned: bool
+    rhs_aligned: bool
 
     def __str__(self) -> str:
         m, n, k = self.tile

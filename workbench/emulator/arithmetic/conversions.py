@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import float64 as f64
 
-from workbench.core.dtypes import BF16, F32, F64, FLOATS, U32, DType, NDArray
+from workbench.core.dtypes import BF16, F32, F64, FLOATS, FP8_NAMES, U32, DType, NDArray
 from workbench.emulator.arithmetic.floats import PLAIN, Modifiers, clamping, finishing
 from workbench.emulator.arithmetic.formats import (
     CPU_ROUNDINGS,
@@ -33,6 +33,12 @@ def conversion(to: DType, source: DType) -> Meaning:
     if to not in FLOATS:
         return to_integer(to, source, Modifiers("rz"))
     return between_floats(*(None if dtype == F64 else format_of(dtype) for dtype in (to, source)), PLAIN)
+
+
+def to_fp8(to: DType, values: Any) -> Any:
+    """Rounds f32 or f64 values to nearest even, and saturates them, as a C++ cast to CUDA's fp8 types does."""
+    source = None if values.dtype == F64 else FORMATS["f32"]
+    return between_floats(FORMATS[FP8_NAMES[to]], source, PLAIN, finite=True).on_arrays(values).view(to)
 
 
 def as_tf32(values: NDArray) -> NDArray:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.dtypes import BOOL, F32, F64, FLOATS, I32, INTEGERS, U32, DType, integer_type, short_name
+from workbench.core.dtypes import BOOL, F16, F32, F64, FLOATS, FP8, I32, INTEGERS, U32, DType, integer_type, short_name
 from workbench.emulator.arithmetic import floats, integers
 from workbench.emulator.arithmetic.approximate import approximation
-from workbench.emulator.arithmetic.conversions import conversion
+from workbench.emulator.arithmetic.conversions import conversion, to_fp8
 
-LANE_TYPES = frozenset({BOOL, *INTEGERS, *FLOATS})
+LANE_TYPES = frozenset({BOOL, *INTEGERS, *FLOATS, *FP8})
 
 _COMPARISONS = {
     "lt": np.less,
@@ -50,7 +50,7 @@ def lane_type(dtype: Any) -> DType:
     """Checks that a lane can hold this type, and returns its dtype. Python's int, float and bool stand for C's."""
     found: DType = I32 if dtype is int else F32 if dtype is float else np.dtype(dtype)
     if found not in LANE_TYPES:
-        raise TypeError(f"a lane cannot hold {found}. Use bool, an integer type, f16, bf16, f32 or f64.")
+        raise TypeError(f"a lane cannot hold {found}. Use bool, an integer type, e4m3, e5m2, f16, bf16, f32 or f64.")
     return found
 
 
@@ -65,6 +65,8 @@ def literal_type(value: int) -> Any:
 def common_type(*kinds: Any) -> DType:
     """C's usual arithmetic conversions. A kind is a dtype, a `literal_type`, or `float` for a Python float."""
     typed = [kind for kind in kinds if isinstance(kind, np.dtype)]
+    if narrow := [dtype for dtype in typed if dtype in FP8]:
+        raise TypeError(f"CUDA has no arithmetic on {short_name(narrow[0])}. Convert with .astype(f32).")
     if any(isinstance(kind, str) for kind in kinds):
         typed.append(U32 if U32 in typed else integer_type(2**32))
     floating = {dtype for dtype in typed if dtype in FLOATS}
@@ -94,6 +96,10 @@ def _as_numpy(number: float) -> np.generic:
 
 @functools.cache
 def _converter(to: DType, source: DType) -> Callable[[Any], Any]:
+    if source in FP8:  # An f16 holds each fp8 value exactly.
+        return lambda data: convert(data.astype(F16), to)
+    if to in FP8:
+        return lambda data: to_fp8(to, convert(data, data.dtype if data.dtype == F64 else F32))
     if to == BOOL or source == BOOL or (to in INTEGERS and source in INTEGERS):
         return lambda data: data.astype(to)
     return conversion(to, source).on_arrays

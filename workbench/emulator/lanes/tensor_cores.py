@@ -7,7 +7,22 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from workbench.core.dtypes import BF16, F16, F32, F64, I32, U32, DType, NDArray, bits_type, short_name
+from workbench.core.dtypes import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    FP8,
+    FP8_NAMES,
+    I8,
+    I32,
+    U8,
+    U32,
+    DType,
+    NDArray,
+    bits_type,
+    short_name,
+)
 from workbench.core.fragments import Fragment, accumulator_fragment, lhs_fragment, rhs_fragment
 from workbench.core.targets import WARP_SIZE
 from workbench.emulator.arithmetic.conversions import as_tf32
@@ -19,7 +34,7 @@ from workbench.emulator.sanitizer.events.batches import mark_products
 
 COLUMNS, DEPTH_BYTES = 8, 32
 _MARK = np.dtype(np.uint8)
-_INPUTS = {F16: "f16", BF16: "bf16", F32: "tf32", F64: "f64", np.dtype(np.int8): "s8", np.dtype(np.uint8): "u8"}
+_INPUTS = {F16: "f16", BF16: "bf16", F32: "tf32", F64: "f64", I8: "s8", U8: "u8"}
 _SUMS = {F32: "f32", F64: "f64", I32: "s32", U32: "s32"}
 
 
@@ -40,7 +55,7 @@ def mma(a: Sequence[Value], b: Sequence[Value], c: Sequence[Value]) -> list[Valu
     per_register = max(depth // 8, 1)
     rows = _pooled(flow.chunk, a, _layout(lhs_fragment(ROWS, per_register), ROWS, depth))
     columns = _pooled(flow.chunk, b, _layout(rhs_fragment(per_register), depth, COLUMNS))
-    return _multiplied(flow, "mma", dtype, rows, columns, c)
+    return _multiplied(flow, "mma", (dtype, dtype), rows, columns, c)
 
 
 class SharedTile(Protocol):
@@ -60,18 +75,19 @@ def wgmma(a: SharedTile, b: SharedTile, c: Sequence[Value]) -> list[Value]:
 
     Unlike the instruction, it completes at once.
     """
-    flow, dtype = current_flow(), a.shared.dtype
-    readable = dtype in _INPUTS and dtype != F64 and (dtype.itemsize == 2 or (a.K_MAJOR and b.K_MAJOR))
-    if not readable or b.shared.dtype != dtype or not _are_sums(c, dtype) or len(c) not in range(8, 129, 8):
+    flow, dtype, other = current_flow(), a.shared.dtype, b.shared.dtype
+    paired = other in FP8 if dtype in FP8 else other == dtype != F64 and dtype in _INPUTS
+    readable = dtype.itemsize == 2 or (a.K_MAJOR and b.K_MAJOR)
+    if not (paired and readable and _are_sums(c, dtype)) or len(c) not in range(8, 129, 8):
         raise TypeError(
-            f"wgmma got tiles of {short_name(dtype)} and {short_name(b.shared.dtype)}, and {_described(c)}. Pass two "
-            "of f16 or bf16, or if both are K_MAJOR of f32, i8 or u8; and 8, 16, ... or 128 values of c: f32, or i32 "
-            "for integers."
+            f"wgmma got tiles of {short_name(dtype)} and {short_name(other)}, and {_described(c)}. Pass two of f16 or "
+            "bf16, or if both are K_MAJOR of f32, i8, u8 or fp8; and 8, 16, ... or 128 values of c: f32, or i32 for "
+            "integers."
         )
     flow.require_whole_warps("wgmma")
     flow.sync_lanes()
     rows, columns = _read(flow.chunk, a, ROWS, transposed=True), _read(flow.chunk, b, 2 * len(c))
-    return _multiplied(flow, "wgmma", dtype, rows, columns, c)
+    return _multiplied(flow, "wgmma", (dtype, other), rows, columns, c)
 
 
 class _Pooled(NamedTuple):
@@ -81,14 +97,16 @@ class _Pooled(NamedTuple):
     marks: NDArray | None
 
 
-def _multiplied(flow: Flow, instruction: str, dtype: DType, a: _Pooled, b: _Pooled, c: Sequence[Value]) -> list[Value]:
-    chunk, depth, columns = flow.chunk, DEPTH_BYTES // dtype.itemsize, len(c) * WARP_SIZE // ROWS
+def _multiplied(
+    flow: Flow, instruction: str, types: tuple[DType, DType], a: _Pooled, b: _Pooled, c: Sequence[Value]
+) -> list[Value]:
+    chunk, depth, columns = flow.chunk, DEPTH_BYTES // types[0].itemsize, len(c) * WARP_SIZE // ROWS
     flow.count_instruction(ROWS * columns * depth)
     layout = _layout(accumulator_fragment(ROWS), ROWS, columns)
     sums, marks = _pooled(chunk, c, layout)
-    name = _INPUTS[dtype]
-    rule = chunk.target.architecture.sum_rule(instruction, name)
-    multiply = tensor_core(TensorOp(name, name, _SUMS[c[0].dtype], depth, rule))
+    lhs_type, rhs_type = ((_INPUTS | FP8_NAMES)[dtype] for dtype in types)
+    rule = chunk.target.architecture.sum_rule(instruction, lhs_type)
+    multiply = tensor_core(TensorOp(lhs_type, rhs_type, _SUMS[c[0].dtype], depth, rule))
     warps = np.flatnonzero(flow.active[..., 0])
     starts = [(x.ctypes.data + warps * x.strides[0]).tolist() for x in (a.bits, b.bits, sums)]
     for addresses in zip(*starts, strict=True):
@@ -143,7 +161,7 @@ def _input_type(a: Sequence[Value], b: Sequence[Value], c: Sequence[Value]) -> D
 
 
 def _are_sums(c: Sequence[Value], inputs: DType) -> bool:
-    sums = (I32, U32) if inputs.itemsize == 1 else (F64 if inputs == F64 else F32,)
+    sums = (I32, U32) if inputs in (I8, U8) else (F64 if inputs == F64 else F32,)
     return all(value.dtype in sums for value in c)
 
 

@@ -1,6 +1,7 @@
 // Inline PTX that needs sm_90a: clusters, mbarriers, tensor copies and wgmma.
 #pragma once
 
+#include "narrow.cuh"
 #include "ptx.cuh"
 
 struct alignas(64) TensorMap {
@@ -49,6 +50,11 @@ DEVICE void arrive_if(bool wanted, u32 barrier_in_cluster) {
                    barrier_in_cluster),
                "r"(int(wanted))
                : "memory");
+}
+
+// This unit arrives once all its `cp.async` so far are complete.
+DEVICE void arrive_after_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
 DEVICE void wait_for_phase(u32 barrier, u32 parity) {
@@ -111,6 +117,17 @@ DEVICE void store_matrices(u32 row, const u32* words) {
   }
 }
 
+// setmaxnreg: a warpgroup gives registers back to its cube, or waits for more.
+template <int COUNT>
+DEVICE void keep_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+template <int COUNT>
+DEVICE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
 DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -121,7 +138,17 @@ DEVICE void wait_for_products() {
 
 // Keeps the compiler from moving a use of a value across a wait.
 DEVICE void hold(f32& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+DEVICE void hold(i32& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 DEVICE void hold(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
+
+// Waits for the products that have been started, so that their sums can be read.
+template <u32 COUNT, class Sum>
+DEVICE void finish_products(Sum* sums) {
+  commit_products();
+  wait_for_products<0>();
+#pragma unroll
+  for (u32 i = 0; i < COUNT; ++i) hold(sums[i]);
+}
 
 // clang-format off
 #define SUMS_8 "%0,%1,%2,%3,%4,%5,%6,%7"
@@ -136,34 +163,50 @@ DEVICE void hold(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 #define SUMS_96 SUMS_80 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
 #define SUMS_112 SUMS_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
 #define SUMS_128 SUMS_112 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
-#define TIE_4(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
-#define TIE_8(i) TIE_4(i), TIE_4(i + 4)
-#define TIE_16(i) TIE_8(i), TIE_8(i + 8)
-#define TIE_32(i) TIE_16(i), TIE_16(i + 16)
-#define TIE_64(i) TIE_32(i), TIE_32(i + 32)
-#define WGMMA_OF(FORM, SUMS, A_AND_B, ADDS, FLAGS, ...)                                                   \
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, " ADDS ", 0; wgmma.mma_async.sync.aligned." FORM " {" SUMS \
-               "}, " A_AND_B ", p, 1, 1" FLAGS "; }"                                                      \
-               : __VA_ARGS__ : "l"(a), "l"(b), "r"(int(adds)), "n"(int(A_ACROSS_K)), "n"(int(B_ACROSS_K)) : "memory")
-#define WGMMA(COLUMNS, SUMS, A_AND_B, ADDS, FLAGS, ...)                                                              \
-  if constexpr (N == COLUMNS && SAME<T, f16>) WGMMA_OF("m64n" #COLUMNS "k16.f32.f16.f16", SUMS, A_AND_B, ADDS, FLAGS, __VA_ARGS__);    \
-  if constexpr (N == COLUMNS && SAME<T, bf16>) WGMMA_OF("m64n" #COLUMNS "k16.f32.bf16.bf16", SUMS, A_AND_B, ADDS, FLAGS, __VA_ARGS__); \
-  if constexpr (N == COLUMNS && SAME<T, f32>) WGMMA_OF("m64n" #COLUMNS "k8.f32.tf32.tf32", SUMS, A_AND_B, ADDS, "", __VA_ARGS__)
+#define TIE_4(R, i) R(c[i]), R(c[i + 1]), R(c[i + 2]), R(c[i + 3])
+#define TIE_8(R, i) TIE_4(R, i), TIE_4(R, i + 4)
+#define TIE_16(R, i) TIE_8(R, i), TIE_8(R, i + 8)
+#define TIE_32(R, i) TIE_16(R, i), TIE_16(R, i + 16)
+#define TIE_64(R, i) TIE_32(R, i), TIE_32(R, i + 32)
+#define WGMMA(COLUMNS, SUMS, A_AND_B, ADDS, FORM, FLAGS, ...)                                                        \
+  if constexpr (N == COLUMNS)                                                                                        \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, " ADDS ", 0; wgmma.mma_async.sync.aligned.m64n" #COLUMNS FORM " {"  \
+                 SUMS "}, " A_AND_B ", p" FLAGS "; }"                                                                \
+                 : __VA_ARGS__ : "l"(a), "l"(b), "r"(int(adds)), "C"(Form::types), "C"(Form::flags) : "memory")
+#define EVERY_WGMMA(R)                                                                         \
+  WGMMA(16, SUMS_8, "%8, %9", "%10", "%11", "%12", TIE_8(R, 0));                               \
+  WGMMA(32, SUMS_16, "%16, %17", "%18", "%19", "%20", TIE_16(R, 0));                           \
+  WGMMA(48, SUMS_24, "%24, %25", "%26", "%27", "%28", TIE_16(R, 0), TIE_8(R, 16));             \
+  WGMMA(64, SUMS_32, "%32, %33", "%34", "%35", "%36", TIE_32(R, 0));                           \
+  WGMMA(80, SUMS_40, "%40, %41", "%42", "%43", "%44", TIE_32(R, 0), TIE_8(R, 32));             \
+  WGMMA(96, SUMS_48, "%48, %49", "%50", "%51", "%52", TIE_32(R, 0), TIE_16(R, 32));            \
+  WGMMA(112, SUMS_56, "%56, %57", "%58", "%59", "%60", TIE_32(R, 0), TIE_16(R, 32), TIE_8(R, 48)); \
+  WGMMA(128, SUMS_64, "%64, %65", "%66", "%67", "%68", TIE_64(R, 0));                          \
+  WGMMA(160, SUMS_80, "%80, %81", "%82", "%83", "%84", TIE_64(R, 0), TIE_16(R, 64));           \
+  WGMMA(192, SUMS_96, "%96, %97", "%98", "%99", "%100", TIE_64(R, 0), TIE_32(R, 64));          \
+  WGMMA(224, SUMS_112, "%112, %113", "%114", "%115", "%116", TIE_64(R, 0), TIE_32(R, 64), TIE_16(R, 96)); \
+  WGMMA(256, SUMS_128, "%128, %129", "%130", "%131", "%132", TIE_64(R, 0), TIE_64(R, 64))
+
+// The text of a wgmma after its n, and after its last register.
+template <class A, class B, bool A_ACROSS_K, bool B_ACROSS_K> struct WgmmaForm;
+#define FORM(A, B, TYPES, ...)                                                             \
+  template <bool A_ACROSS_K, bool B_ACROSS_K> struct WgmmaForm<A, B, A_ACROSS_K, B_ACROSS_K> { \
+    static constexpr char types[] = TYPES, flags[] = {__VA_ARGS__};                        \
+  }
+#define WITH_LAYOUTS ',', '1', ',', '1', ',', '0' + A_ACROSS_K, ',', '0' + B_ACROSS_K, 0
+FORM(f16, f16, "k16.f32.f16.f16", WITH_LAYOUTS);
+FORM(bf16, bf16, "k16.f32.bf16.bf16", WITH_LAYOUTS);
+FORM(f32, f32, "k8.f32.tf32.tf32", ",1,1");
+FORM(e4m3, e4m3, "k32.f32.e4m3.e4m3", ",1,1");
+FORM(e4m3, e5m2, "k32.f32.e4m3.e5m2", ",1,1");
+FORM(e5m2, e4m3, "k32.f32.e5m2.e4m3", ",1,1");
+FORM(e5m2, e5m2, "k32.f32.e5m2.e5m2", ",1,1");
+FORM(i8, i8, "k32.s32.s8.s8", " ");
+#undef FORM
 
 // wgmma: c = a b, plus c if it `adds`, for 64 x N outputs and 32 bytes along k. a and b are matrix descriptors.
-template <class T, u32 N, bool A_ACROSS_K, bool B_ACROSS_K>
-DEVICE void wgmma(u64 a, u64 b, f32* c, bool adds) {
-  WGMMA(16, SUMS_8, "%8, %9", "%10", ", %11, %12", TIE_8(0));
-  WGMMA(32, SUMS_16, "%16, %17", "%18", ", %19, %20", TIE_16(0));
-  WGMMA(48, SUMS_24, "%24, %25", "%26", ", %27, %28", TIE_16(0), TIE_8(16));
-  WGMMA(64, SUMS_32, "%32, %33", "%34", ", %35, %36", TIE_32(0));
-  WGMMA(80, SUMS_40, "%40, %41", "%42", ", %43, %44", TIE_32(0), TIE_8(32));
-  WGMMA(96, SUMS_48, "%48, %49", "%50", ", %51, %52", TIE_32(0), TIE_16(32));
-  WGMMA(112, SUMS_56, "%56, %57", "%58", ", %59, %60", TIE_32(0), TIE_16(32), TIE_8(48));
-  WGMMA(128, SUMS_64, "%64, %65", "%66", ", %67, %68", TIE_64(0));
-  WGMMA(160, SUMS_80, "%80, %81", "%82", ", %83, %84", TIE_64(0), TIE_16(64));
-  WGMMA(192, SUMS_96, "%96, %97", "%98", ", %99, %100", TIE_64(0), TIE_32(64));
-  WGMMA(224, SUMS_112, "%112, %113", "%114", ", %115, %116", TIE_64(0), TIE_32(64), TIE_16(96));
-  WGMMA(256, SUMS_128, "%128, %129", "%130", ", %131, %132", TIE_64(0), TIE_64(64));
+template <class Form, u32 N, class Sum>
+DEVICE void wgmma(u64 a, u64 b, Sum* c, bool adds) {
+  if constexpr (SAME<Sum, f32>) { EVERY_WGMMA("+f"); } else { EVERY_WGMMA("+r"); }
 }
 // clang-format on

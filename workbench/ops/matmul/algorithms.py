@@ -15,7 +15,7 @@ from workbench.ops.matmul.costs import Estimate, estimate
 from workbench.ops.matmul.kernel import Recipe
 from workbench.ops.matmul.launches import Matmul
 from workbench.ops.matmul.matrices import Matrices
-from workbench.ops.matmul.problem import Problem
+from workbench.ops.matmul.problem import SCALED_SCHEDULES, Problem
 from workbench.ops.matmul.request import Request
 from workbench.ops.matmul.schedules import SCHEDULES, broken_rules, validate
 from workbench.ops.matmul.sizes import DerivedSizes
@@ -24,7 +24,8 @@ from workbench.ops.matmul.sizes import DerivedSizes
 def auto(request: Request) -> Iterator[Blueprint]:
     """The candidates of every kernel. With `batch_invariant`, each sums an output as one chain in rising k."""
     request = request.arranged(folded=request.matrices.folded() != request.matrices)
-    for candidates in dict.fromkeys(kernel.candidates for kernel in SCHEDULES.values()):
+    kernels = (x for name, x in SCHEDULES.items() if (name in SCALED_SCHEDULES) == request.problem.is_quantised)
+    for candidates in dict.fromkeys(kernel.candidates for kernel in kernels):
         yield from candidates(request)
 
 
@@ -51,7 +52,9 @@ def select(
     if not isinstance(blueprint, Blueprint | None):
         raise TypeError(f"blueprint is a {type(blueprint).__name__}. Pass a wb.Blueprint, such as plan.blueprint.")
     if blueprint is None:
-        blueprint = _cheapest(algorithm, request_for(inputs, target, out_dtype, batch_invariant, tf32))
+        blueprint = _cheapest(
+            algorithm, request_for(inputs, target, out_dtype, batch_invariant, tf32).seen_by(algorithm)
+        )
     elif algorithm != "auto":
         raise TypeError("a blueprint already says which algorithm to use. Pass one or the other.")
     if out_dtype is not None:
@@ -70,11 +73,13 @@ def request_for(inputs: Sequence[Layout], target: Target, out_dtype: Any, batch_
 
 
 def estimated(blueprint: Blueprint, request: Request) -> Estimate:
+    request = request.seen_by(blueprint.schedule)
     return estimate(request.sizes(blueprint), request.matrices.arranged(blueprint), request.target)
 
 
 def ranked(algorithm: str, request: Request) -> Iterator[Candidate]:
     """An algorithm's valid candidates, the cheapest first."""
+    request = request.seen_by(algorithm)
     return (found for found in _priced(algorithm, request) if _is_valid(found, request))
 
 
@@ -102,7 +107,8 @@ def _cheapest(algorithm: str, request: Request) -> Blueprint:
     if found := next(ranked(algorithm, request), None):
         return found.blueprint
     if algorithm == "auto":  # the target has too little shared memory, or every candidate needs too much scratch
-        return _cheapest("double_mma" if request.needs_tensor_cores else "direct", request)
+        plain = "double_mma" if request.needs_tensor_cores else "direct"
+        return _cheapest("scaled_mma" if request.problem.is_quantised else plain, request)
     return [*ALGORITHMS[algorithm](request)][-1]  # the smallest, whose error says what stands in the way
 
 
@@ -112,6 +118,7 @@ def explain(blueprint: Blueprint, algorithm: str | None, request: Request) -> st
     cost = f"about {own.microseconds:,.1f} us by the cost model, bound by {own.bound.replace('start', 'launching')}"
     if algorithm is None:
         return f"you gave the blueprint; {cost}"
+    request = request.seen_by(algorithm)
     candidates, best = _priced(algorithm, request), {blueprint.schedule: ""}
     for found in candidates:
         if (schedule := found.blueprint.schedule) not in best and _is_valid(found, request):

@@ -29,6 +29,8 @@ ScheduleName = Literal[
     "naive",
     "split_bf16",
     "split_f16",
+    "scaled_wgmma",
+    "scaled_mma",
 ]
 TileName = Literal["register", "vecmat", "mma", "wgmma"]
 Buffering = Literal["single", "double", "deferred"]
@@ -41,9 +43,9 @@ class Blueprint:
 
     In the names of fields and their values, a cube is a thread block, a plane is a warp, and a unit is a thread.
 
-    The result's bits depend on `tile`, `tf32`, `out_dtype` and `split_k`. With the vecmat tile or the naive or skinny
-    schedule they also depend on the tile's k, and with the skinny schedule on `slices`.
-    Each split schedule has bits of its own.
+    The result's bits depend on `tile`, `tf32`, `out_dtype` and `split_k`. With the vecmat tile or the naive, skinny
+    or scaled_mma schedule they also depend on the tile's k, and with the last two on `slices`.
+    Each split or scaled schedule has bits of its own.
     """
 
     # Tile: one acc += lhs @ rhs in registers.
@@ -62,7 +64,7 @@ class Blueprint:
     schedule: ScheduleName = "simple"
     stages: int | None = None  # buffers in shared memory; None: as few as the schedule needs
     load_planes: int | None = None  # producer warps of the specialized schedule; None: about as many as compute
-    slices: int = 1  # warps of the skinny schedule that take turns along k
+    slices: int = 1  # warps of the skinny or scaled_mma schedule that take turns along k
     lhs_layout: Major = "row_major"  # an operand in another layout is copied into this one first
     rhs_layout: Major = "row_major"
     lhs_loader: str | Loader = "cyclic"

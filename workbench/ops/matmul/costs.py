@@ -12,6 +12,7 @@ from typing import NamedTuple
 from workbench.core.layouts import VECTOR_BYTES, Layout
 from workbench.core.targets import Target
 from workbench.ops.copies import packed_layout
+from workbench.ops.matmul.blocks import stored
 from workbench.ops.matmul.kernel import MatmulKernel
 from workbench.ops.matmul.matrices import Matrices
 from workbench.ops.matmul.parts import CHAINS
@@ -76,7 +77,7 @@ def work_of(sizes: DerivedSizes, matrices: Matrices, target: Target) -> tuple[Wo
 
 def _packed(kernel: MatmulKernel, sizes: DerivedSizes, matrices: Matrices) -> list[Layout]:
     """The factors that the kernel would pack, viewed by their lines."""
-    return [*itertools.compress(matrices.lines(sizes.blueprint), kernel.packing(sizes, matrices))]
+    return [*map(stored, itertools.compress(matrices.lines(sizes.blueprint), kernel.packing(sizes, matrices)))]
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.matrices import Matrices
 from workbench.ops.matmul.parts import schedule_sum, with_scratch_for_parts
 from workbench.ops.matmul.problem import Problem
+from workbench.ops.matmul.quantised import expanded
 from workbench.ops.matmul.schedules import SCHEDULES, kernel_for, validate
 from workbench.ops.matmul.sizes import DerivedSizes
 
@@ -27,6 +28,10 @@ class Matmul:
     in_place: ClassVar[bool] = False
 
     def problem(self, *inputs: Layout) -> Problem:
+        """The problem that the blueprint's kernel works on."""
+        return self._as_given(*inputs).seen_by(self.blueprint.schedule)
+
+    def _as_given(self, *inputs: Layout) -> Problem:
         name = self.blueprint.out_dtype
         return Problem.of(*inputs, out_dtype=None if name is None else np.dtype(name))
 
@@ -41,9 +46,12 @@ class Matmul:
     def schedule(self, schedule: Schedule, *operands: Operand) -> None:
         """Adds the call's launches to `schedule`. The last operand is the output."""
         b, target, (*inputs, out) = self.blueprint, schedule.target, operands
-        problem = self.problem(*(operand.layout for operand in inputs))
+        given = self._as_given(*(operand.layout for operand in inputs))
+        problem, matrices = given.seen_by(b.schedule), Matrices.of(given, out)
         validate(sizes := DerivedSizes(b, problem.precision), target)
-        matrices = Matrices.of(problem, out).arranged(b)
+        if problem is not given:
+            matrices = expanded(schedule, matrices, (problem.precision.lhs, problem.precision.rhs), scales=True)
+        matrices = matrices.arranged(b)
         kernel, sizes = kernel_for(sizes, matrices, target)
         if b.split_k == 1 or (self.clusters and kernel.sums_in_cluster(matrices, target)):
             return kernel.launch(schedule, sizes, matrices)

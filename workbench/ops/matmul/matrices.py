@@ -15,14 +15,16 @@ import numpy as np
 
 from workbench.core.axes import Axis, axes_argument, axes_of, positions, reciprocal
 from workbench.core.configs.matmul import MatmulConfig
+from workbench.core.configs.scaled import LONGEST_STRETCH
 from workbench.core.dtypes import U64, DType, struct_of
 from workbench.core.launch import NULL, Dim3, Operand, Schedule
 from workbench.core.layouts import VECTOR_BYTES, Layout, Shape, ceil_div, index_type, round_up
 from workbench.core.precision import Precision
 from workbench.core.stages import Major
 from workbench.ops.copies import packed
+from workbench.ops.matmul.blocks import block_of
 from workbench.ops.matmul.blueprint import Blueprint
-from workbench.ops.matmul.problem import Problem
+from workbench.ops.matmul.problem import SCALED_SCHEDULES, Problem
 
 PART_MULTIPLE = 64  # each part of a split K is a multiple of this, and so a whole number of TMA boxes
 # The row and column axis of each operand, in the order that kernels take them: the factors, then the epilogue.
@@ -32,10 +34,7 @@ OPERAND_AXES = ("mk", "kn", "mn", "mn")
 @functools.lru_cache(256)
 def by_lines(layout: Layout, major: Major) -> Layout:
     """Views a matrix with its lines as rows. Applying it twice gives the original."""
-    if major == "row_major":
-        return layout
-    (*batch, rows, columns), (*steps, down, across) = layout.shape, layout.strides
-    return replace(layout, shape=(*batch, columns, rows), strides=(*steps, across, down))
+    return layout if major == "row_major" else layout.transposed()
 
 
 def widest_vector(lines: Layout, most: int = VECTOR_BYTES) -> int:
@@ -64,9 +63,9 @@ def _seen_by_lines(operand: Operand, major: Major) -> Operand:
     return operand.seen_as(by_lines(operand.layout, major))
 
 
-def share_of(k: int, split_k: int) -> int:
+def share_of(k: int, split_k: int, multiple: int = PART_MULTIPLE) -> int:
     """The depth of each part of a split K. The last part may be shorter."""
-    return min(round_up(ceil_div(k, split_k), PART_MULTIPLE), k)
+    return min(round_up(ceil_div(k, split_k), multiple), k)
 
 
 class Epilogue(NamedTuple):
@@ -84,18 +83,27 @@ class Matrices:
     epilogue: Epilogue
     split_k: int = 1
     part_stride: int = 0  # elements of the output between the sums of one part of K and the next
+    part_multiple: int = PART_MULTIPLE
+    scales: tuple[Operand | None, ...] = (None, None)  # of each factor, with a `Blocked` layout of its shape
 
     @staticmethod
     def of(problem: Problem, result: Operand | None = None) -> "Matrices":
         """The matrices of a problem. Without `result`, the output is a new dense array.
 
-        An operand's slot is its position among the call's arguments: lhs, rhs, the bias if there is one, and the
-        output.
+        An operand's slot is its position among the call's arguments: lhs, rhs, the bias if there is one, any scales,
+        and the output.
         """
-        result = result or Operand(2 + bool(problem.bias), problem.result)
-        bias = Operand(2, problem.as_matrices(problem.bias)) if problem.bias else None
+        slots = itertools.count(2)
+        bias = Operand(next(slots), problem.as_matrices(problem.bias)) if problem.bias else None
+        scales = tuple(
+            Operand(next(slots), own.broadcast_to(factor.shape)) if own else None
+            for own, factor in zip(problem.scales, problem.factors, strict=True)
+        )
+        result = result or Operand(next(slots), problem.result)
         out = result.seen_as(problem.as_matrices(result.layout))
-        return Matrices(tuple(itertools.starmap(Operand, enumerate(problem.factors))), Epilogue(bias, out))
+        return Matrices(
+            tuple(itertools.starmap(Operand, enumerate(problem.factors))), Epilogue(bias, out), scales=scales
+        )
 
     @property
     def lhs(self) -> Operand:
@@ -132,7 +140,7 @@ class Matrices:
     @functools.cached_property
     def share(self) -> int:
         """The depth of one part of K, which is all of K unless it is split."""
-        return share_of(self.k, self.split_k)
+        return share_of(self.k, self.split_k, self.part_multiple)
 
     @functools.cached_property
     def parts(self) -> int:
@@ -146,8 +154,8 @@ class Matrices:
 
     @functools.cached_property
     def read_bytes(self) -> int:
-        """The bytes of the factors' distinct elements."""
-        return sum(factor.layout.distinct_bytes for factor in self.factors)
+        """The bytes of the distinct elements of the factors and their scales."""
+        return sum(operand.layout.distinct_bytes for operand in (*self.factors, *self.scales) if operand)
 
     @functools.cached_property
     def misaligned(self) -> Self:
@@ -161,21 +169,27 @@ class Matrices:
     def storing_to(self, out: Operand) -> Self:
         return replace(self, epilogue=self.epilogue._replace(out=out))
 
+    @property
+    def _with_axes(self) -> list[tuple[Operand | None, str]]:
+        """All operands, with the names of their row and column axes."""
+        return [*zip((*self.factors, *self.epilogue, *self.scales), (*OPERAND_AXES, *OPERAND_AXES[:2]), strict=True)]
+
     def _viewed(self, view: Callable[[Layout, str], Layout]) -> Self:
         """Gives each operand the layout `view(layout, axes)`."""
-        operands = zip((*self.factors, *self.epilogue), OPERAND_AXES, strict=True)
-        seen: list[Any] = [operand and operand.seen_as(view(operand.layout, axes)) for operand, axes in operands]
-        return replace(self, factors=tuple(seen[: len(self.factors)]), epilogue=Epilogue(*seen[len(self.factors) :]))
+        seen: list[Any] = [x and x.seen_as(view(x.layout, axes)) for x, axes in self._with_axes]
+        return replace(self, factors=tuple(seen[:2]), epilogue=Epilogue(*seen[2:4]), scales=tuple(seen[4:]))
 
     def arranged(self, blueprint: Blueprint) -> Self:
         """The product as the blueprint's `folded`, `transposed` and `split_k` present it to the kernel."""
         matrices = self.folded() if blueprint.folded else self
-        return replace(matrices.transposed() if blueprint.transposed else matrices, split_k=blueprint.split_k)
+        matrices = matrices.transposed() if blueprint.transposed else matrices
+        multiple = LONGEST_STRETCH if blueprint.schedule in SCALED_SCHEDULES else PART_MULTIPLE
+        return replace(matrices, split_k=blueprint.split_k, part_multiple=multiple)
 
     def transposed(self) -> Self:
         """The product that gives the transposed result: out.T = rhs.T @ lhs.T + bias.T."""
         turned = self._viewed(lambda layout, _: by_lines(layout, "col_major"))
-        return replace(turned, factors=turned.factors[::-1])
+        return replace(turned, factors=turned.factors[::-1], scales=turned.scales[::-1])
 
     def folded(self) -> Self:
         """Merges batch axes into M or N, where the strides allow it.
@@ -186,10 +200,15 @@ class Matrices:
 
     def _with_more_rows(self) -> Self:
         """Joins to M each batch axis that steps through every operand as further rows would."""
+
+        def continues(axis: int, layout: Layout, axes: str) -> bool:
+            if "m" not in axes:
+                return layout.strides[axis] == 0
+            steps_on = self.m == 1 or layout.strides[axis] == self.m * layout.strides[-2]
+            return steps_on and block_of(layout)[0] <= 1
+
         for axis, extent in reversed(list(enumerate(self.batch))):
-            operands = zip(self.layouts, _strides_along("m", self.layouts), OPERAND_AXES, strict=True)
-            fits = (x.strides[axis] == self.m * down or (self.m == 1 and "m" in axes) for x, down, axes in operands)
-            if extent > 1 and all(fits):
+            if extent > 1 and all(continues(axis, x.layout, axes) for x, axes in self._with_axes if x):
                 return self._viewed(functools.partial(_joined, axis))._with_more_rows()
         return self
 
@@ -209,7 +228,8 @@ class Matrices:
 
     def index_type(self, furthest: int) -> DType:
         """The narrowest integer type that can index every element, and count up to `furthest`."""
-        return index_type(*self.layouts, count=max(furthest, self.parts * self.part_stride))
+        scales = (operand.layout for operand in self.scales if operand)
+        return index_type(*self.layouts, *scales, count=max(furthest, self.parts * self.part_stride))
 
     def batch_axes(self, layouts: Sequence[Layout] | None = None) -> list[Axis]:
         return axes_of(layouts or self.layouts, range(len(self.batch)))

@@ -51,9 +51,14 @@ class Request:
         """The sizes to try: the likely ones, and for the tuner the unlikely ones too."""
         return [*likely, *unlikely] if self.thorough else [*likely]
 
-    def arranged(self, **fields: bool) -> Self:
-        """The same request, with `folded` or `transposed` set for all its candidates."""
+    def arranged(self, **fields: object) -> Self:
+        """The same request, with fields such as `folded` or `transposed` set for all its candidates."""
         return replace(self, base=self.base.replace(**fields))
+
+    def seen_by(self, name: str) -> Self:
+        """The request as a schedule or an algorithm gets it: see `Problem.seen_by`."""
+        problem = self.problem.seen_by(name)
+        return self if problem is self.problem else replace(self, problem=problem)
 
     def parts_for(self, blocks: int, blocks_per_sm: Sequence[int]) -> list[int]:
         """The values of `split_k` worth trying for a grid of `blocks` blocks. They always include 1."""
@@ -68,7 +73,7 @@ class Request:
             parts for parts in (2, 3, 4) if sms / 2 < blocks < 3 * max(blocks_per_sm) * sms / parts and k >= 512 * parts
         )
         # Parts are rounded up in depth, so fewer may cover K than were wanted.
-        return sorted({1, *(ceil_div(k, share_of(k, parts)) for parts in wanted if parts)})
+        return sorted({1, *(ceil_div(k, share_of(k, parts, self.matrices.part_multiple)) for parts in wanted if parts)})
 
     def sizes(self, blueprint: Blueprint) -> DerivedSizes:
         return DerivedSizes(blueprint, self.types)

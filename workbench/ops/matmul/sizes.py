@@ -56,7 +56,7 @@ class DerivedSizes:
         The specialized schedule's default is the count nearest to `compute_warps` that can share the loads equally.
         """
         if self.blueprint.tile == "wgmma":
-            return 1
+            return 4 if self.blueprint.schedule == "scaled_wgmma" else 1  # Only a warpgroup can give up registers.
         if self.blueprint.schedule != "specialized" or self.blueprint.load_planes:
             return self.blueprint.load_planes or 0
         shares = math.gcd(*(_most_equal_shares(self._side(name, warps=1)) for name in ("lhs", "rhs")))

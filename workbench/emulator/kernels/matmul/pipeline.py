@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from workbench.core.configs.matmul import LINE_BYTES, MMA_BYTES
+from workbench.core.configs.matmul import LINE_BYTES, MMA_BYTES, WARPGROUP
 from workbench.core.configs.persistent import PLANE_ROWS, ROWS, Boxes, PersistentConfig
 from workbench.core.fragments import accumulator_fragment
 from workbench.core.layouts import ceil_div
@@ -53,15 +53,18 @@ class Consumer(NamedTuple):
         turn, stage = divmod(step, self.C.stages)
         self.full[stage].wait(turn)
 
+    def multiply_part(self, lhs_step: int, rhs_step: int, tile: int, part: int, sums: list[Value]) -> list[Value]:
+        """One instruction, which adds a tile's product over 32 bytes of k."""
+        C, k = self.C, part * MMA_BYTES // self.C.element.itemsize
+        rows = Window(self.shared.view(C.lhs.element), C.lhs, buffer_of(C.lhs, lhs_step), self.row + tile * ROWS, k)
+        columns = Window(self.shared.view(C.rhs.element), C.rhs, buffer_of(C.rhs, rhs_step), self.column, k)
+        return wgmma(rows, columns, sums)
+
     def multiply(self, lhs_step: int, rhs_step: int, sums: list[Value]) -> None:
         """Adds one stage of lhs times one stage of rhs, in rising k."""
-        C, COUNT = self.C, self.C.tile_n // 2
-        for k in range(0, C.lhs.stage.run, MMA_BYTES // C.element.itemsize):
-            columns = Window(self.shared, C.rhs, buffer_of(C.rhs, rhs_step), self.column, k)
-            for tile in range(C.partition):
-                rows = Window(self.shared, C.lhs, buffer_of(C.lhs, lhs_step), self.row + tile * ROWS, k)
-                own = slice(tile * COUNT, (tile + 1) * COUNT)
-                sums[own] = wgmma(rows, columns, sums[own])
+        for part, tile in itertools.product(range(LINE_BYTES // MMA_BYTES), range(self.C.partition)):
+            own = slice(tile * self.C.tile_n // 2, (tile + 1) * self.C.tile_n // 2)
+            sums[own] = self.multiply_part(lhs_step, rhs_step, tile, part, sums[own])
 
     def release(self, step: int) -> None:
         self.w.sync_plane()  # the plane has read the stage
@@ -107,7 +110,7 @@ def pipeline(
 ) -> None:
     """For each output tile, `sum_` takes the tile's steps from the ring and returns the accumulators.
 
-    The last plane loads, and runs ahead to the next tile.
+    The plane after the consumers loads, and runs ahead to the next tile.
     """
     shared, DEPTH = w.dynamic_shared(C.element), C.lhs.stage.run
     full, empty = ([w.mbarrier(count) for _ in range(C.stages)] for count in (1, 4 * C.consumers))
@@ -144,7 +147,7 @@ def pipeline(
                 out[to.at(*place)] = total
 
     def produce(w: Warp) -> None:
-        with w.where(w.lane == 0):
+        with w.where(w.unit == C.consumers * WARPGROUP):
             for_each_tile(load_tile)
 
-    w.roles(lambda w: for_each_tile(compute_tile), produce, by=w.plane == 4 * C.consumers)
+    w.roles(lambda w: for_each_tile(compute_tile), produce, by=w.plane >= 4 * C.consumers)

@@ -3,9 +3,9 @@
 Tensor cores truncate, so this keeps their error from growing with K. The twin of gpu/kernels/matmul/promotion.cuh.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
+from workbench.emulator.kernels.matmul.scales import ScaleOfLine
 from workbench.emulator.lanes import Pointer, Value, Warp, f32, fma, minimum
 
 
@@ -41,19 +41,31 @@ class LineScales:
         return [self.w.shuffle(scale.astype(f32), source) for scale in self.columns[group // 8]]
 
 
-def add_stretch(
-    w: Warp,
-    acc: list[Value],
-    scales: UniformScale | LineScales,
-    multiply: Callable[[list[Value]], None],
-    release: Callable[[], None],
-) -> None:
-    """acc += (sums * the row's scale) * the column's scale, where `multiply(sums)` adds the stretch's products."""
-    sums = [w.zeros(f32) for _ in acc]
-    multiply(sums)
-    release()
-    rows = scales.of_rows()
+class BlockScales(NamedTuple):
+    """The scales of two quantised operands. The 16 rows start at `first` of the plane's."""
+
+    w: Warp
+    rows: ScaleOfLine
+    columns: ScaleOfLine
+    first: int
+
+    def of_rows(self) -> list[Value | float]:
+        return [self.rows(self.first + 8 * i + self.w.lane // 4) for i in range(2)]
+
+    def of_columns(self, group: int) -> list[Value | float]:
+        return [self.columns(8 * group + self.w.lane % 4 * 2 + i) for i in range(2)]
+
+
+def add_scaled(acc: list[Value], scales: UniformScale | LineScales | BlockScales, sums: list[Value]) -> list[Value]:
+    """acc + sums * (the row's scale * the column's scale), for a plane's 16 x N outputs.
+
+    `LineScales` multiply the sum one after the other, since their product could leave the range of an f32.
+    """
+    rows, totals = scales.of_rows(), []
     for group in range(len(acc) // 4):
         columns = scales.of_columns(group)
         for i in range(4 * group, 4 * group + 4):
-            acc[i] = fma(sums[i] * rows[i // 2 % 2], columns[i % 2], acc[i])
+            total, row, column = sums[i].astype(f32), rows[i // 2 % 2], columns[i % 2]
+            in_turn = isinstance(scales, LineScales)
+            totals.append(fma(total * row, column, acc[i]) if in_turn else fma(total, row * column, acc[i]))
+    return totals

@@ -1,7 +1,6 @@
 """The skinny kernel, which streams rhs straight into registers; the twin of gpu/kernels/matmul/skinny.cu.
 
-The CUDA kernel shifts aligned vectors into place, where this one loads single elements. Here the parts of a split K are
-always added up by sum.py, and never in a cluster.
+The CUDA kernel shifts aligned vectors into place, where this one loads single elements.
 """
 
 from collections.abc import Iterator
@@ -11,7 +10,8 @@ from workbench.core.configs.skinny import GROUP, GROUPS, SkinnyConfig
 from workbench.core.layouts import VECTOR_BYTES, ceil_div
 from workbench.emulator.kernels.axes import offsets
 from workbench.emulator.kernels.matmul.layouts import Matrix
-from workbench.emulator.kernels.sums import multiply_add, rounded
+from workbench.emulator.kernels.matmul.slices import add_slices, partial
+from workbench.emulator.kernels.sums import multiply_add
 from workbench.emulator.lanes import Global, Value, Warp, i64, minimum, select
 from workbench.emulator.lanes.tensor_cores import mma
 
@@ -78,7 +78,7 @@ def skinny(
 ) -> None:
     """out = lhs @ rhs + bias. The slices take chunks of the cube's part of K in turn, and are then added in order."""
     tile = SkinnyTile(w, C)
-    M, N, CHUNK, VECTOR = C.tile.m, C.tile.n * C.across, C.tile.k, tile.VECTOR
+    M, CHUNK, VECTOR = C.tile.m, C.tile.k, tile.VECTOR
     at = offsets(problem.axes, w.block_idx.x.astype(C.index))
     m, n, depth = problem.m - at[4], problem.n - at[5], minimum(problem.share, problem.k - at[6]).astype(i64)
     slice_, own = w.plane // C.across, w.plane % C.across * C.tile.n
@@ -109,16 +109,7 @@ def skinny(
                 held = [*map(list, zip(*lines, strict=True))]
             tile.multiply([row_vector(tile.row(i), k) for i in range(tile.ROWS)], held)
 
-    partial = w.dynamic_shared(C.accumulator)
     for has, row, column, total in tile.outputs():
         with w.where(has):
-            partial[(slice_ * M + row) * C.pitch + own + column] = total
-    w.sync()  # every slice has been written
-
-    start, to = matrix(bias, 2, m, n), matrix(out, 3, m, n)
-    for output in w.range(w.unit, M * N, C.units):
-        row, column = output // N, output % N
-        with w.where(to.holds(row, column, True, True)):
-            slices = (partial[(i * M + row) * C.pitch + column] for i in range(C.slices))
-            total = w.zeros(C.accumulator) if C.bias is None else bias[start.at(row, column)].astype(C.accumulator)
-            out[to.at(row, column)] = rounded(total + sum(slices, w.zeros(C.accumulator)), C.out)
+            w.dynamic_shared(C.accumulator)[partial(C, slice_, row, own + column)] = total
+    add_slices(w, bias, out, problem, at, C)

@@ -8,7 +8,7 @@ from workbench.core.configs.split import SplitConfig
 from workbench.emulator.kernels.axes import offsets
 from workbench.emulator.kernels.matmul.layouts import Matrix
 from workbench.emulator.kernels.matmul.pipeline import Consumer, OutputTile, pipeline
-from workbench.emulator.kernels.matmul.promotion import LineScales, UniformScale, add_stretch
+from workbench.emulator.kernels.matmul.promotion import LineScales, UniformScale, add_scaled
 from workbench.emulator.lanes import Global, Value, Warp, f32, fma, minimum, select
 from workbench.emulator.lanes.boxes import BoundTensorMap
 
@@ -62,21 +62,18 @@ def split(
             of_rhs = rhs_scales + (at[3] + stretch * originals.strides[3][1])
             return LineScales(w, of_lhs, tile.row, problem.m, of_rhs, tile.column, problem.n, N)
 
-        def multiply(steps: list[int], sums: list[Value]) -> None:
-            for level in reversed(range(PIECES)):  # the product of pieces i and j shrinks with i + j
-                for i in range(level + 1):
-                    consumer.multiply(steps[i], steps[level - i], sums)
-
-        def release(steps: list[int]) -> None:
-            for step in steps:
-                consumer.release(step)
-
         acc = [w.zeros(f32) for _ in range(N // 2)]
         for stretch in range(len(tile.steps) // PIECES):
             scales, steps = scales_of(stretch), tile.steps[stretch * PIECES : (stretch + 1) * PIECES]
             for step in steps:
                 consumer.wait(step)
-            add_stretch(w, acc, scales, functools.partial(multiply, steps), functools.partial(release, steps))
+            sums = [w.zeros(f32) for _ in acc]
+            for level in reversed(range(PIECES)):  # the product of pieces i and j shrinks with i + j
+                for i in range(level + 1):
+                    consumer.multiply(steps[i], steps[level - i], sums)
+            for step in steps:
+                consumer.release(step)
+            acc = add_scaled(acc, scales, sums)
 
         def lines(data: Global, operand: int, count: Value) -> Matrix:
             line_stride, k_stride = originals.strides[operand]

@@ -136,24 +136,37 @@ struct Consumer {
   using Rhs = TmaLoader<C, typename C::rhs>;
   static constexpr u32 CUBES = C::lhs::sharers * C::rhs::sharers;
   Ring<C> ring;
-  u32 plane, rows, columns;
+  u32 plane, rows = Lhs::locate(own_row() / 64 * 64), columns = Rhs::locate(own_column());
+
+  // The plane's first row and column in the cube's tile.
+  DEVICE u32 own_row() const { return plane / 4 / C::across * C::partition * 64 + plane % 4 * 16; }
+  DEVICE u32 own_column() const { return plane / 4 % C::across * C::tile_n; }
 
   DEVICE void wait() const { wait_for_phase(ring.full(ring.stage), ring.parity); }
 
-  // Starts one stage of lhs times one stage of rhs, in rising k. Unless it `adds`, the sums start from zero.
+  // Starts one instruction: a tile's product over 32 bytes of k. Unless it `adds`, the sums start from zero.
+  template <class Sum>
+  DEVICE void multiply_part(u32 lhs_stage, u32 rhs_stage, u32 tile, u32 part, Sum* sums, bool adds) const {
+    using Form = WgmmaForm<typename C::lhs::element, typename C::rhs::element, !C::lhs::k_major, !C::rhs::k_major>;
+    wgmma<Form, C::tile_n>(Lhs::describe(rows, lhs_stage, 64 * tile, part), Rhs::describe(columns, rhs_stage, 0, part),
+                           sums, adds);
+  }
+
+  // Starts one stage of lhs times one stage of rhs, in rising k.
   DEVICE void multiply(u32 lhs_stage, u32 rhs_stage, f32* sums, bool adds) const {
 #pragma unroll
     for (u32 part = 0; part < LINE_BYTES / 32; ++part) {
 #pragma unroll
       for (u32 tile = 0; tile < C::partition; ++tile)
-        wgmma<typename C::element, C::tile_n, !C::lhs::k_major, !C::rhs::k_major>(
-            Lhs::describe(rows, lhs_stage, 64 * tile, part), Rhs::describe(columns, rhs_stage, 0, part),
-            sums + tile * C::tile_n / 2, part > 0 || adds);
+        multiply_part(lhs_stage, rhs_stage, tile, part, sums + tile * C::tile_n / 2, part > 0 || adds);
     }
   }
 
-  DEVICE void release(u32 stage) const {  // one unit's wait covers its warpgroup
-    arrive_if(plane % 4 == 0 && threadIdx.x < CUBES, in_cube(ring.empty(stage), threadIdx.x % CUBES));
+  // One unit's wait covers its warpgroup's products, but each plane reads the stage's scales by itself.
+  DEVICE void release(u32 stage) const {
+    if (C::stages_scales) __syncwarp();
+    arrive_if((C::stages_scales || plane % 4 == 0) && threadIdx.x < CUBES,
+              in_cube(ring.empty(stage), threadIdx.x % CUBES));
   }
 };
 
@@ -177,9 +190,11 @@ struct OutputTile {
 };
 
 // For each output tile, `sum(acc, consumer, tile)` takes the tile's steps from the ring and leaves the result in acc.
-template <class C, class Sum>
+// If the stages have scales, a second loading plane calls `fetch_scales(tile, stage, k)` to start copying each one's.
+template <class C, class Sum, class FetchScales = int>
 DEVICE void pipeline(const TensorMap& lhs, const TensorMap& rhs, typename C::out* out, const TensorMap& out_map,
-                     const Problem<typename C::index, C::rank>& problem, typename C::index out_batch_stride, Sum sum) {
+                     const Problem<typename C::index, C::rank>& problem, typename C::index out_batch_stride, Sum sum,
+                     FetchScales fetch_scales = {}) {
   using Lhs = TmaLoader<C, typename C::lhs>;
   using Rhs = TmaLoader<C, typename C::rhs>;
   constexpr u32 DOWN = C::rhs::sharers, ACROSS = C::lhs::sharers, CUBES = DOWN * ACROSS, DEPTH = Lhs::RUN;
@@ -192,8 +207,8 @@ DEVICE void pipeline(const TensorMap& lhs, const TensorMap& rhs, typename C::out
   if (plane == 0 && elected()) {
 #pragma unroll
     for (u32 stage = 0; stage < C::stages; ++stage) {
-      initialise(Ring<C>::full(stage), 1);
-      initialise(Ring<C>::empty(stage), C::consumers * CUBES);
+      initialise(Ring<C>::full(stage), 1 + PLANE * C::stages_scales);
+      initialise(Ring<C>::empty(stage), (C::stages_scales ? 4 : 1) * C::consumers * CUBES);
     }
     publish_barriers();
   }
@@ -222,28 +237,45 @@ DEVICE void pipeline(const TensorMap& lhs, const TensorMap& rhs, typename C::out
     }
   };
 
-  if (produces) {
+  // Calls `fill(tile, stage, k)` for each step of each tile, once its stage is empty.
+  const auto for_each_step = [&](auto fill) {
     Ring<C> ring;
-    constexpr u32 A_COLUMN = (1 << DOWN) - 1, A_ROW = ((1 << CUBES) - 1) / A_COLUMN;  // multicast masks
-    if (elected()) {
-      for_each_tile([&](OutputTile<C> tile) {
-        auto [row, column, matrix, steps, at] = tile;
+    for_each_tile([&](OutputTile<C> tile) {
 #pragma unroll 1
-        for (u32 k = at.of[4]; steps > 0; --steps, k += DEPTH, ring.advance()) {
-          const u32 full = ring.full(ring.stage);
-          wait_for_phase(ring.empty(ring.stage), ring.parity ^ 1);
-          arrive_expecting(full, (C::lhs::loaded + C::rhs::loaded) * LINE_BYTES);
-          Lhs::fetch(lhs, ring.stage, row, k, at.of[0], full, across, A_ROW << down);
-          Rhs::fetch(rhs, ring.stage, column, k, at.of[1], full, down, A_COLUMN << across * DOWN);
-        }
+      for (u32 k = tile.at.of[4]; tile.steps > 0; --tile.steps, k += DEPTH, ring.advance()) {
+        wait_for_phase(ring.empty(ring.stage), ring.parity ^ 1);
+        fill(tile, ring.stage, k);
+      }
+    });
+  };
+
+  if (plane >= 4 * C::consumers) {
+    if constexpr (C::consumer_registers > 0) keep_registers<C::producer_registers>();
+    constexpr u32 A_COLUMN = (1 << DOWN) - 1, A_ROW = ((1 << CUBES) - 1) / A_COLUMN;  // multicast masks
+    if (produces && elected()) {
+      for_each_step([&](const OutputTile<C>& tile, u32 stage, u32 k) {
+        const u32 full = Ring<C>::full(stage);
+        arrive_expecting(full, (C::lhs::loaded + C::rhs::loaded) * LINE_BYTES);
+        Lhs::fetch(lhs, stage, tile.row, k, tile.at.of[0], full, across, A_ROW << down);
+        Rhs::fetch(rhs, stage, tile.column, k, tile.at.of[1], full, down, A_COLUMN << across * DOWN);
       });
     }
+    if constexpr (C::stages_scales) {
+      if (plane == 4 * C::consumers + 1) {
+        for_each_step([&](const OutputTile<C>& tile, u32 stage, u32 k) {
+          fetch_scales(tile, stage, k);
+          arrive_after_copies(Ring<C>::full(stage));
+        });
+        commit_copies();
+        wait_for_copies<0>();
+      }
+    }
   } else {
-    const u32 own_row = plane / 4 / C::across * TILES * 64, own_column = plane / 4 % C::across * N;
+    if constexpr (C::consumer_registers > 0) take_registers<C::consumer_registers>();
     Writer<C> writer = {elected()};
-    Consumer<C> consumer = {{}, plane, Lhs::locate(own_row), Rhs::locate(own_column)};
+    Consumer<C> consumer = {{}, plane};
     for_each_tile([&](OutputTile<C> tile) {
-      tile.row += own_row + plane % 4 * 16, tile.column += own_column;
+      tile.row += consumer.own_row(), tile.column += consumer.own_column();
       f32 acc[TILES * N / 2];
       sum(acc, consumer, tile);
 

@@ -2,7 +2,6 @@
 // cores truncate, so this keeps their error from growing with K. The twin of emulator/kernels/matmul/promotion.py.
 #pragma once
 
-#include "hopper.cuh"
 #include "sums.cuh"
 
 struct ScalePair {
@@ -11,6 +10,7 @@ struct ScalePair {
 
 // One scale for the whole product.
 struct UniformScale {
+  static constexpr bool IN_TURN = false;
   f32 scale;
 
   DEVICE ScalePair of_rows() const { return {1, 1}; }
@@ -21,6 +21,7 @@ struct UniformScale {
 // A lane holds two columns' scales of every 64 and passes them round, since all that it needs would fill its registers.
 template <u32 N>
 struct LineScales {
+  static constexpr bool IN_TURN = true;  // their product could leave the range of an f32
   bf16 rows[2];
   u32 columns[(N + 63) / 64];
 
@@ -42,26 +43,48 @@ struct LineScales {
   }
 };
 
-// acc += (sums * the row's scale) * the column's scale, for a wgmma tile of N columns. `multiply(sums)` starts the
-// stretch's products, from zero. `release()` is called as soon as they have read their operands.
-template <u32 N, class Scales, class Multiply, class Release>
-DEVICE void add_stretch(f32* acc, const Scales& scales, Multiply multiply, Release release) {
-  f32 sums[N / 2];
-  begin_products();
-  multiply(sums);
-  commit_products();
-  wait_for_products<0>();
-#pragma unroll
-  for (u32 i = 0; i < N / 2; ++i) hold(sums[i]);
-  release();
+// The scales of two quantised operands, as functions from scales.cuh. The 16 rows start at `first` of the plane's.
+template <class Rows, class Columns>
+struct BlockScales {
+  static constexpr bool IN_TURN = false;
+  Rows rows;
+  Columns columns;
+  u32 first;
+
+  DEVICE ScalePair of_rows() const { return {rows(first, threadIdx.x / 4), rows(first + 8, threadIdx.x / 4)}; }
+
+  DEVICE ScalePair of_columns(u32 group) const {
+    return {columns(8 * group, threadIdx.x % 4 * 2), columns(8 * group, threadIdx.x % 4 * 2 + 1)};
+  }
+};
+
+template <class Rows, class Columns>
+BlockScales(Rows, Columns, u32) -> BlockScales<Rows, Columns>;
+
+// acc += sums * (the row's scale * the column's scale), for a plane's 16 x N outputs. `multiply(sums)` fills in the
+// sums. Scales that are IN_TURN multiply the sum one after the other.
+template <u32 N, class Sum, class Scales, class Multiply>
+DEVICE void add_stretch(f32* acc, const Scales& scales, Multiply multiply) {
   const ScalePair rows = scales.of_rows();
+  Sum sums[N / 2];
+  multiply(sums);
 #pragma unroll
   for (u32 group = 0; group < N / 8; ++group) {
     const ScalePair columns = scales.of_columns(group);
 #pragma unroll
     for (u32 i = 4 * group; i < 4 * group + 4; ++i) {
-      const f32 scaled = SAME<Scales, UniformScale> ? sums[i] : product(sums[i], i / 2 % 2 ? rows.second : rows.first);
-      acc[i] = multiply_add(scaled, i % 2 ? columns.second : columns.first, acc[i]);
+      const f32 row = i / 2 % 2 ? rows.second : rows.first, column = i % 2 ? columns.second : columns.first;
+      acc[i] = Scales::IN_TURN ? multiply_add(f32(sums[i]) * row, column, acc[i])
+                               : multiply_add(f32(sums[i]), row * column, acc[i]);
     }
   }
+}
+
+// The same for sums that are already there.
+template <u32 N, class Scales>
+DEVICE void add_scaled(f32* acc, const Scales& scales, const f32* given) {
+  add_stretch<N, f32>(acc, scales, [&](f32* sums) {
+#pragma unroll
+    for (u32 i = 0; i < N / 2; ++i) sums[i] = given[i];
+  });
 }

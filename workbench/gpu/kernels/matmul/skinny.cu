@@ -4,12 +4,8 @@
 //         of g's columns. The slices add up in order, then the parts.
 // Launch: blocks of (32, planes), the parts of K first, then the tiles along n, along m, and the batch. In a
 //         cluster, the parts meet in shared memory; else `out` takes each for matmul/sum.cu.
-#include "matmul/problem.cuh"
-#include "sums.cuh"
+#include "matmul/slices.cuh"
 #include "vectors.cuh"
-#if __CUDA_ARCH__ >= 900
-  #include "hopper.cuh"
-#endif
 
 template <class C>
 struct SkinnyTile {
@@ -107,7 +103,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
   using Tile = SkinnyTile<C>;
   using T = typename C::element;
   using Accumulator = typename C::accumulator;
-  constexpr u32 M = Tile::M, N = C::tile::n * C::across, CHUNK = C::tile::k, STEPS = CHUNK / Tile::STEP;
+  constexpr u32 M = Tile::M, N = C::columns, CHUNK = C::tile::k, STEPS = CHUNK / Tile::STEP;
   constexpr u32 VECTOR = Tile::VECTOR, COLUMNS = Tile::COLUMNS, ROWS = Tile::ROWS;
   constexpr Reading LHS_AT_EDGES = C::lhs_aligned ? WHOLE : ELEMENTS,
                     RHS_AT_EDGES = C::rhs_aligned ? STREAMED : ELEMENTS;
@@ -171,51 +167,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
     }
   }
 
-  constexpr u32 SIZE = sizeof(Accumulator), PITCH = C::pitch;
-  const auto partial = [](u32 slice, u32 row, u32 column) -> Accumulator& {
-    return shared_at<Accumulator>(shared_start() + ((slice * M + row) * PITCH + column) * SIZE);
-  };
-  tile.hand_over(group, within, [&](u32 row, u32 column, Accumulator sum) { partial(slice, row, own + column) = sum; });
-  __syncthreads();  // every slice has been written
-
-  const auto sum_of_slices = [&](u32 output) {
-    Accumulator sum = 0;
-#pragma unroll
-    for (u32 slice = 0; slice < C::slices; ++slice) sum += partial(slice, output / N, output % N);
-    return sum;
-  };
-  const auto finish = [&](u32 output, auto sum_of_part) {
-    const u32 row = output / N, column = output % N;
-    if (row >= row_count || (C::check_columns && column >= columns.columns)) return;
-    const auto place = [&](u32 operand) {
-      return at.of[operand] + row * problem.strides[operand][0] + column * problem.strides[operand][1];
-    };
-    Accumulator total = 0;
-    if constexpr (!SAME<typename C::bias, void>) total = cast<Accumulator>(bias[place(2)]);
-#pragma unroll
-    for (u32 part = 0; part < C::cluster; ++part) total += sum_of_part(part);
-    out[place(3)] = rounded<typename C::out>(total);
-  };
-  const u32 unit = threadIdx.y * PLANE + threadIdx.x;
-  if constexpr (C::cluster == 1) {
-    for (u32 output = unit; output < M * N; output += C::units)
-      finish(output, [&](u32) { return sum_of_slices(output); });
-  } else {
-#if __CUDA_ARCH__ >= 900
-    const u32 part = blockIdx.x % C::cluster;
-    // The cubes take turns at finishing runs of 32 outputs.
-    const auto inbox = [](u32 part, u32 output) {
-      const u32 turn = output / PLANE / C::cluster;
-      return shared_start() + (C::slices * M * PITCH + (turn * C::cluster + part) * PLANE + output % PLANE) * SIZE;
-    };
-    cluster_wait();  // every cube has started
-    for (u32 output = unit; output < M * N; output += C::units)
-      store_in_cluster(in_cube(inbox(part, output), output / PLANE % C::cluster), sum_of_slices(output));
-    cluster_arrive();
-    cluster_wait();  // every inbox is full
-    for (u32 output = (threadIdx.y * C::cluster + part) * PLANE + threadIdx.x; output < M * N;
-         output += C::units * C::cluster)
-      finish(output, [&](u32 part) { return shared_at<Accumulator>(inbox(part, output)); });
-#endif
-  }
+  tile.hand_over(group, within,
+                 [&](u32 row, u32 column, Accumulator sum) { partial<C>(slice, row, own + column) = sum; });
+  add_slices<C>(bias, out, problem, at.of);
 }

@@ -89,19 +89,18 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
         consumer.wait();
         stages[piece] = consumer.ring.stage;
       }
-      const auto multiply = [&](f32* sums) {  // the product of pieces i and j shrinks with i + j
+      add_stretch<N, f32>(acc, scales, [&](f32* sums) {
+        begin_products();
 #pragma unroll
-        for (i32 level = PIECES - 1; level >= 0; --level) {
+        for (i32 level = PIECES - 1; level >= 0; --level) {  // the product of pieces i and j shrinks with i + j
 #pragma unroll
           for (i32 i = 0; i <= level; ++i)
             consumer.multiply(stages[i], stages[level - i], sums, i > 0 || level < PIECES - 1);
         }
-      };
-      const auto release = [&] {
+        finish_products<N / 2>(sums);
 #pragma unroll
         for (u32 piece = 0; piece < PIECES; ++piece) consumer.release(stages[piece]);
-      };
-      add_stretch<N>(acc, scales, multiply, release);
+      });
     }
 
     const auto lines = [&](const f32* data, u32 operand, Index count) {

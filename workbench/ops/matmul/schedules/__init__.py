@@ -8,7 +8,17 @@ from workbench.core.targets import Target
 from workbench.ops.matmul.blueprint import FIELDS_READ, Blueprint
 from workbench.ops.matmul.kernel import MatmulKernel
 from workbench.ops.matmul.matrices import Matrices
-from workbench.ops.matmul.schedules import compact, direct, layered, naive, persistent, skinny, split
+from workbench.ops.matmul.schedules import (
+    compact,
+    direct,
+    layered,
+    naive,
+    persistent,
+    scaled_mma,
+    scaled_wgmma,
+    skinny,
+    split,
+)
 from workbench.ops.matmul.sizes import DerivedSizes
 
 SCHEDULES: dict[str, MatmulKernel] = {
@@ -19,6 +29,8 @@ SCHEDULES: dict[str, MatmulKernel] = {
     "direct": direct.KERNEL,
     "compact": compact.KERNEL,
     **dict.fromkeys(("split_bf16", "split_f16"), split.KERNEL),
+    "scaled_wgmma": scaled_wgmma.KERNEL,
+    "scaled_mma": scaled_mma.KERNEL,
 }
 _READ_BY_ALL = ("schedule", "tile_size", "out_dtype", "transposed", "folded")
 _NEVER_IGNORED = ("slices", "cluster", "split_k")  # a schedule that does not read one refuses it

@@ -16,6 +16,7 @@ from workbench.core.architectures import HOPPER
 from workbench.core.configs.layered import Side
 from workbench.core.configs.matmul import LINE_BYTES, MMA_BYTES, WARPGROUP
 from workbench.core.configs.persistent import PLANE_ROWS, ROWS, WRITER_BYTES, Boxes, PersistentConfig, writer_columns
+from workbench.core.configs.scaled import consumer_registers
 from workbench.core.cubes import CubeOrder
 from workbench.core.dtypes import F32, U64, struct_of
 from workbench.core.errors import InvalidConfig
@@ -118,12 +119,7 @@ def tile_order(down: int, across: int, rows: int) -> dict[str, object]:
 
 def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
     b, types = sizes.blueprint, sizes.types
-    if "wgmma" not in target.architecture.features:
-        yield f"the {b.schedule} schedule needs sm_90, but {target.name} is sm_{target.capability}. Use 'double_mma'."
-    if wrong := [f"{name}={value!r}" for name, value in LAYERS.items() if getattr(b, name) != value]:
-        yield f"the {b.schedule} schedule has TMA feed wgmma through swizzled stages. Use {', '.join(wrong)}."
-    if sizes.writer == "unit":
-        yield f"the {b.schedule} schedule writes through shared memory. Use writer='tma' or writer='plane'."
+    yield from layer_rules(sizes, target)
     if not takes_types(types):
         yield f"the wgmma tile sums two operands of f16, bf16 or f32 in f32, but these are {types}. Use 'auto'."
     if types.stage == F32 and not b.tf32:
@@ -131,6 +127,22 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
     across_k = (b.lhs_layout, b.rhs_layout) != ("row_major", "col_major")
     if across_k and types.stage == F32:
         yield "wgmma reads f32 along k. Use lhs_layout='row_major' and rhs_layout='col_major'; others are then packed."
+    yield from size_rules(sizes, target)
+
+
+def layer_rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
+    b = sizes.blueprint
+    if "wgmma" not in target.architecture.features:
+        yield f"the {b.schedule} schedule needs sm_90, but {target.name} is sm_{target.capability}. Use 'double_mma'."
+    if wrong := [f"{name}={value!r}" for name, value in LAYERS.items() if getattr(b, name) != value]:
+        yield f"the {b.schedule} schedule has TMA feed wgmma through swizzled stages. Use {', '.join(wrong)}."
+    if sizes.writer == "unit":
+        yield f"the {b.schedule} schedule writes through shared memory. Use writer='tma' or writer='plane'."
+
+
+def size_rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
+    """The pipeline's limits, for types that it takes."""
+    b, types = sizes.blueprint, sizes.types
     widths = tile_widths(b.rhs_layout, b.stage[1])
     size = (ROWS, min(widths, key=lambda n: abs(n - b.tile_size[1])), MMA_BYTES // types.stage.itemsize)
     if (b.tile_size, b.partition) != (size, partition := (b.partition[0], 1, LINE_BYTES // MMA_BYTES)):
@@ -140,7 +152,7 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
         )
     if max(sizes.block_tile[:2]) > MAX_BOX:
         yield f"TMA loads up to {MAX_BOX} lines, but a stage has {max(sizes.block_tile[:2])}. Use a smaller stage."
-    if (warpgroups := math.prod(b.stage)) > (most := (MAX_THREADS - WARP_SIZE) // WARPGROUP):
+    if (warpgroups := math.prod(b.stage)) > (most := MAX_THREADS // WARPGROUP - 1):
         yield f"stage {b.stage} has {warpgroups} warpgroups, but a block has room for {most}. Use a smaller stage."
     if sizes.stages < 2:
         yield "the persistent schedule has two buffers or more. Use stages=2."
@@ -172,7 +184,10 @@ def tile_widths(rhs_layout: Major, across: int) -> tuple[int, ...]:
 
 def registers(sizes: DerivedSizes) -> int:
     """The registers per thread, on the scheduler that has the most warps."""
-    warps = ceil_div(sizes.warps * sizes.blueprint.occupancy, SCHEDULERS)
+    b = sizes.blueprint
+    if sizes.load_warps == SCHEDULERS and (taken := consumer_registers(math.prod(b.stage), b.occupancy)):
+        return taken
+    warps = ceil_div(sizes.warps * b.occupancy, SCHEDULERS)
     return min(HOPPER.registers // SCHEDULERS // WARP_SIZE // warps // 8 * 8, 232)
 
 
@@ -186,10 +201,11 @@ def shared_bytes(sizes: DerivedSizes, stages: int) -> int:
     return stages * (staged_lines(sizes) * LINE_BYTES + 16) + sizes.compute_warps * WRITER_BYTES
 
 
-def stages_that_fit(sizes: DerivedSizes, target: Target) -> int:
+def stages_that_fit(sizes: DerivedSizes, target: Target, more: int = 0) -> int:
+    """`more` is for any further bytes that each stage has."""
     room = (target.shared_bytes + RESERVED_SHARED) // sizes.blueprint.occupancy - RESERVED_SHARED
     fixed = shared_bytes(sizes, 0)
-    return (room - fixed) // (shared_bytes(sizes, 1) - fixed)
+    return (room - fixed) // (shared_bytes(sizes, 1) - fixed + more)
 
 
 def is_mappable(lines: Layout) -> bool:
@@ -225,7 +241,7 @@ def fallback(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Bluepri
 
 def _boxes(side: Side, start: int, lines: int, sharers: int, extent: int) -> Boxes:
     loaded = min(round_up(extent, 8), lines) if side.k_major and sharers == 1 else side.stage.bytes // LINE_BYTES
-    return Boxes(side.stage, start, side.k_major, lines, sharers, loaded)
+    return Boxes(side.dtype, side.stage, start, side.k_major, lines, sharers, loaded)
 
 
 def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:

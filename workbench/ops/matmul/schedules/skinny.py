@@ -26,7 +26,7 @@ from workbench.ops.matmul.work import Work, resident_blocks, short_runs, waves_o
 
 MAX_ROWS = 16
 MAX_LOADS = 32  # the most 16-byte vectors of rhs that a lane holds
-_RAMP_BYTES = 16_000_000  # a shorter read ends before memory reaches its full bandwidth
+RAMP_BYTES = 16_000_000  # a shorter read ends before memory reaches its full bandwidth
 _RESIDENT_WARPS = 16  # per SM, which leaves each thread 128 registers
 
 
@@ -128,7 +128,7 @@ def sums_in_cluster(matrices: Matrices, target: Target) -> bool:
 def shared_bytes(sizes: DerivedSizes, cluster: int) -> int:
     """The sums of each slice, and in a cluster an inbox for the sums that other blocks send."""
     b = sizes.blueprint
-    rows, columns = b.tile_size[0], b.tile_size[1] * b.stage[1]
+    rows, columns = b.tile_size[0] * b.stage[0], b.tile_size[1] * b.stage[1]
     inbox = round_up(rows * columns, WARP_SIZE * cluster) if cluster > 1 else 0
     return (b.slices * rows * sums_pitch(columns) + inbox) * sizes.types.accumulator.itemsize
 
@@ -151,6 +151,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
         **matrices.constants(sizes.types, index, argument),
         out=out.dtype,
         tile=tile,
+        down=1,
         across=b.stage[1],
         slices=b.slices,
         k_major=b.rhs_layout == "col_major",
@@ -201,7 +202,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     return {
         "start": {
             "launch": 1,
-            "ramp to full bandwidth": min(matrices.read_bytes / _RAMP_BYTES, 1),
+            "ramp to full bandwidth": min(matrices.read_bytes / RAMP_BYTES, 1),
             # Misaligned operands whose last chunk is partial.
             "step at an edge": steps * (not (aligned and lhs_aligned)) * (matrices.k % depth > 0),
             "sum of a part": waves * sums * (b.split_k > 1),

@@ -1,0 +1,178 @@
+"""The scaled_wgmma schedule, for quantised operands on Hopper: the persistent pipeline, with promotion.
+
+Tensor cores take two operands of fp8, or two of int8, as they are. Otherwise the narrow ones are expanded to 16 bits.
+"""
+
+import math
+import operator
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from workbench.core.configs.matmul import LINE_BYTES, MMA_BYTES
+from workbench.core.configs.persistent import PLANE_ROWS, ROWS
+from workbench.core.configs.scaled import SLOT_BYTES, STEP, ScaledWgmmaConfig, ScalesConfig
+from workbench.core.dtypes import FP8, I8
+from workbench.core.launch import Schedule
+from workbench.core.layouts import VECTOR_BYTES, ceil_div
+from workbench.core.targets import Target
+from workbench.ops.matmul import quantised
+from workbench.ops.matmul.blocks import stored
+from workbench.ops.matmul.blueprint import Blueprint
+from workbench.ops.matmul.kernel import MatmulKernel
+from workbench.ops.matmul.matrices import Matrices
+from workbench.ops.matmul.request import Request
+from workbench.ops.matmul.schedules import persistent
+from workbench.ops.matmul.sizes import DerivedSizes
+from workbench.ops.matmul.work import Work
+
+LAYERS: dict[str, Any] = persistent.LAYERS | quantised.ALONG_K  # the values that this schedule requires
+# The sizes to try: (warpgroups along m, along n, tiles per warpgroup, columns of a tile, blocks per SM).
+_SIZES = [
+    *((2, 1, 2, 128, 1), (1, 2, 2, 128, 1), (2, 1, 2, 112, 1), (2, 1, 2, 96, 1), (2, 1, 2, 64, 1)),
+    *((2, 1, 1, columns, 1) for columns in (192, 160, 128, 112, 96, 64, 48, 32, 16)),
+    *((1, 1, 1, columns, 1) for columns in (128, 64, 48, 32, 16)),
+    *((1, 2, 1, 64, 1), (1, 2, 1, 32, 1), (1, 2, 1, 16, 1), (1, 1, 1, 64, 2), (1, 1, 1, 32, 2), (1, 1, 1, 16, 2)),
+]
+_CLUSTERS = [(1, 1), (2, 1), (1, 2)]
+_MOST_STAGES = 12
+
+
+def candidates(request: Request) -> Iterator[Blueprint]:
+    if "wgmma" in request.target.architecture.features and persistent.reaches(request.matrices):
+        yield from recipe(request)
+
+
+def recipe(request: Request) -> Iterator[Blueprint]:
+    """Proposes the tile sizes that suit the problem either way round, with their clusters and splits of K."""
+    for transposed in (False, True):
+        way = request.arranged(schedule="scaled_wgmma", transposed=transposed)
+        matrices, size = way.matrices, _as_staged(way.sizes(way.base)).types.stage.itemsize
+        for down, across, tiles, columns, occupancy in _SIZES:
+            m, n = down * tiles * ROWS, across * columns
+            counts = matrices.tile_counts(m, n)
+            idle = (m > ROWS and m >= 2 * matrices.m) or (n > min(persistent.COLUMNS) and n >= 2 * matrices.n)
+            if idle or (n < min(matrices.n, 64) and counts.size > 4 * way.target.multiprocessors):
+                continue
+            draft = way.base.replace(
+                **LAYERS,
+                tile_size=(ROWS, columns, MMA_BYTES // size),
+                partition=(tiles, 1, LINE_BYTES // MMA_BYTES),
+                stage=(down, across),
+                occupancy=occupancy,
+            )
+            fitting = _stages_that_fit(_as_staged(way.sizes(draft)), matrices, way.target)
+            for cluster in _CLUSTERS:
+                if cluster == (1, 1) or (occupancy == 1 and all(map(operator.ge, counts, cluster))):
+                    clusters = matrices.tile_counts(m * cluster[0], n * cluster[1])
+                    order = persistent.tile_order(clusters.x, clusters.y, m * cluster[0])
+                    for parts in way.parts_for(counts.size, (occupancy,)) if cluster == (1, 1) else [1]:
+                        stages = max(min(fitting, _MOST_STAGES), 2)
+                        yield draft.replace(stages=stages, cluster=cluster, split_k=parts, **order)
+
+
+def _as_staged(sizes: DerivedSizes) -> DerivedSizes:
+    """The sizes with the types that the operands have in shared memory."""
+    types = sizes.types
+    if (types.lhs in FP8 and types.rhs in FP8) or types.lhs == types.rhs == I8:
+        return replace(sizes, types=replace(types, stage=types.lhs))
+    return replace(sizes, types=replace(types, lhs=types.stage, rhs=types.stage))
+
+
+def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
+    b = sizes.blueprint
+    if "wgmma" not in target.architecture.features:
+        yield f"{b.schedule} needs sm_90, but {target.name} is sm_{target.capability}. Use 'scaled_mma'."
+    yield from quantised.type_rules(b, sizes.types)
+    yield from persistent.layer_rules(sizes := _as_staged(sizes), target)
+    if b.partition[0] > 2:
+        yield f"a warpgroup of {b.schedule} has one or two tiles, not {b.partition[0]}. Use a smaller partition."
+    yield from persistent.size_rules(sizes, target)
+    needed = (b.partition[0] + 1) * b.tile_size[1] // 2 + persistent.SPARE_REGISTERS
+    if needed > (most := persistent.registers(sizes)):
+        yield (
+            f"partition {b.partition} of {b.tile_size} and a stretch's sums need {needed} registers, but a thread of "
+            f"stage {b.stage} at occupancy {b.occupancy} has {most}. Use a smaller tile, partition or occupancy."
+        )
+    m, n, k = sizes.block_tile
+    if persistent.stages_that_fit(sizes, target, (m + n) * k // STEP * SLOT_BYTES) < 2:
+        yield f"two stages of {m}x{n}x{k} with scales do not fit {b.occupancy} times in an SM. Use a smaller stage."
+
+
+def _scales(sizes: DerivedSizes, matrices: Matrices, start: int = 0) -> list[ScalesConfig]:
+    b, (m, n, k) = sizes.blueprint, sizes.block_tile
+    stretch = quantised.stretch_of(b, matrices, k)
+    return quantised.scales_configs(matrices, stretch, k, (m, n), (PLANE_ROWS, b.tile_size[1]), start, sizes.stages)
+
+
+def _stages_that_fit(sizes: DerivedSizes, matrices: Matrices, target: Target) -> int:
+    return persistent.stages_that_fit(sizes, target, sum(scales.bytes for scales in _scales(sizes, matrices)))
+
+
+def packing(sizes: DerivedSizes, matrices: Matrices) -> list[int]:
+    """Expansion is priced as packing."""
+    types = _as_staged(sizes).precision
+    return [
+        VECTOR_BYTES // dtype.itemsize * (lines.dtype != dtype or not persistent.is_mappable(stored(lines)))
+        for lines, dtype in zip(matrices.lines(sizes.blueprint), (types.lhs, types.rhs), strict=True)
+    ]
+
+
+def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
+    persistent.require_reach(sizes.blueprint, matrices)
+    sizes = _as_staged(sizes)
+    # How much room the scales take depends on their blocks, which a blueprint does not know.
+    stages = min(sizes.stages, _stages_that_fit(sizes, matrices, schedule.target))
+    sizes = replace(sizes, blueprint=sizes.blueprint.replace(stages=stages))
+    matrices = quantised.readable(
+        schedule, matrices, (sizes.precision.lhs, sizes.precision.rhs), persistent.is_mappable
+    )
+    geometry, arguments, shared = persistent.pipeline(sizes, matrices, schedule.target, (matrices.m, matrices.n))
+    lhs, rhs = _scales(sizes, matrices, geometry.shared_bytes)
+    *pointers, places = quantised.scale_arguments(matrices, matrices.parts, shared.index)
+    config = ScaledWgmmaConfig(
+        **vars(shared), lhs_scales=lhs, rhs_scales=rhs, scales_rank=len(places["batches"]["axis"])
+    )
+    geometry = replace(geometry, shared_bytes=rhs.start + stages * rhs.bytes)
+    schedule.add("matmul.scaled_wgmma.scaled_wgmma", geometry, *arguments, *pointers, places, C=config)
+
+
+def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
+    """The pipeline's work, and promotion. A warpgroup promotes each stretch before it starts the next."""
+    b, staged = sizes.blueprint, _as_staged(sizes)
+    counted, (lhs, rhs) = persistent.work(staged, matrices, target), _scales(staged, matrices)
+    m, n, k = staged.block_tile
+    own = ceil_div(matrices.tile_counts(m * b.cluster[0], n * b.cluster[1]).size, target.clusters(math.prod(b.cluster)))
+    steps = ceil_div(matrices.share, k)
+    in_turn = ceil_div(own, b.occupancy) * steps * lhs.stretches * b.partition[0]
+    expanded = [x.size for x in matrices.lines(b) if x.dtype.itemsize < staged.types.stage.itemsize]
+    counted["start"]["element expanded"] = sum(expanded) / target.multiprocessors
+    counted["tensor cores"]["promotion"] = own * steps * lhs.stretches * m * n / ROWS**2
+    counted["shared memory"]["scale staged"] = own * steps * (lhs.bytes + rhs.bytes) / SLOT_BYTES
+    counted["promotion"] = {
+        "stretch in turn": in_turn,
+        "column in turn": in_turn * b.tile_size[1],
+        "scale of a column in turn": in_turn * b.tile_size[1] * rhs.is_read_late,
+        "column of another warpgroup": in_turn * b.tile_size[1] * (math.prod(b.stage) * b.occupancy - 1),
+        "tile in turn": ceil_div(own, b.occupancy) * b.partition[0] * b.tile_size[1],
+    }
+    return counted
+
+
+KERNEL = MatmulKernel(
+    fields=(
+        *LAYERS,
+        *("partition", "stage", "stages", "writer"),
+        *("split_k", "cluster", "global_order", "global_order_width", "occupancy"),
+    ),
+    fixed=LAYERS,
+    algorithms={"scaled_wgmma": lambda request: recipe(replace(request, batch_invariant=True))},  # K stays whole
+    candidates=candidates,
+    rules=rules,
+    launch=launch,
+    work=work,
+    prices="scaled_wgmma",
+    packing=packing,
+    fallback=persistent.fallback,
+    for_spec=persistent.KERNEL.for_spec,
+)
