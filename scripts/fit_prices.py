@@ -16,10 +16,13 @@ import workbench as wb
 from tests import sweeps
 from tests.sweeps import Sweep
 from workbench.core.dtypes import NDArray
+from workbench.core.targets import H100
 from workbench.ops.matmul import costs
+from workbench.ops.matmul.algorithms import request_for
 from workbench.ops.matmul.matrices import Matrices
 from workbench.ops.matmul.schedules import SCHEDULES
 from workbench.ops.matmul.sizes import DerivedSizes
+from workbench.ops.operands import matmul_inputs
 
 SHARED = {  # items with one price for all kernels
     *("L2 miss", "byte read", "packing launch", "byte packed"),
@@ -37,11 +40,12 @@ def record(path: Path, seconds: float) -> None:
 
 
 def work_in(sweep: Sweep) -> list[dict[Item, float]]:
-    plan = wb.plan_matmul(*sweep.case.blanks(), **sweep.case.options, algorithm="naive")  # for its problem
-    problem, rows = plan.operation.problem(*plan.inputs), []
+    inputs, rows = [array.layout for array in matmul_inputs(*sweep.case.blanks())], []
+    whole = request_for(inputs, H100, sweep.case.options["out_dtype"], False, False).problem
     for blueprint in sweep.times:
+        problem = whole.seen_by(blueprint.schedule)
         section, sizes = SCHEDULES[blueprint.schedule].prices, DerivedSizes(blueprint, problem.precision)
-        work, _ = costs.work_of(sizes, Matrices.of(problem).arranged(blueprint), plan.target)
+        work, _ = costs.work_of(sizes, Matrices.of(problem).arranged(blueprint), H100)
         items = ((resource, name, count) for resource, counts in work.items() for name, count in counts.items())
         rows.append({("all" if name in SHARED else section, resource, name): count for resource, name, count in items})
     return rows

@@ -9,13 +9,14 @@ import torch
 import workbench.ops.api as ops
 from workbench.bench.cases import TimedGemv, TimedPowi
 from workbench.bench.floors import Floors
-from workbench.bench.matmul_cases import TimedMatmul
+from workbench.bench.matmul_cases import QUANTISED, TimedMatmul
 from workbench.bench.results import Measurement
 from workbench.bench.timing import device_times, host_times
 from workbench.bench.user_launches import time_user_launches
 from workbench.core.layouts import Shape
 from workbench.gpu.device import Gpu
 from workbench.gpu.graphs import input_sets
+from workbench.ops.scaled import Scaled
 from workbench.runtime.shipped import prepare
 
 
@@ -26,12 +27,20 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _matmul_operands(case: TimedMatmul) -> list[Any]:
-    def operand(stored: Shape, layout: str) -> Any:
-        values = torch.randn(stored, device="cuda") * (30 if case.dtype == "int8" else 1)
-        values = values.to(getattr(torch, case.dtype, torch.float32))
-        return values.mT if layout == "T" else values
+    def filled(blank: Any) -> Any:
+        if isinstance(blank, Scaled):
+            block, extents, packed = blank.form
+            extent = packed and extents[packed]
+            return Scaled(filled(blank.values), filled(blank.scales), block, packed=packed, extent=extent)
+        strides = [stride // blank.itemsize for stride in blank.strides]
+        array = torch.empty_strided(blank.shape, strides, dtype=getattr(torch, blank.dtype.name), device="cuda")
+        return array.random_() if array.dtype == torch.uint8 else array.copy_(_gaussian(blank.shape, array.dtype))
 
-    return [*map(operand, case.stored, case.layouts)]
+    return [*map(filled, case.blanks())]
+
+
+def _gaussian(shape: Shape, dtype: Any) -> Any:
+    return torch.randn(shape, device="cuda") * (30 if dtype == torch.int8 else 1)
 
 
 def _cublas(a: Any, b: Any, dtype: str) -> Any:
@@ -42,11 +51,29 @@ def _cublas(a: Any, b: Any, dtype: str) -> Any:
         torch.backends.cuda.matmul.allow_tf32 = before
 
 
+def _peer(case: TimedMatmul, a: Any, b: Any) -> tuple[str, Callable[[], Any]]:
+    """torch's own product of such operands, and its name. Their preparation is not timed."""
+    if case.dtype.startswith("e4m3"):
+        scales = [a.scales, b.scales.mT.contiguous().mT] if "block" in case.dtype else [a.scales, b.scales]
+        return "_scaled_mm", lambda: torch._scaled_mm(a.values, b.values, *scales, out_dtype=torch.bfloat16)
+    if case.dtype == "int4_group":
+        weights = torch._convert_weight_to_int4pack(b.values.mT, 8)
+        with_zeros = torch.stack([b.scales, torch.zeros_like(b.scales)], -1)
+        return "_weight_int4pack_mm", lambda: torch._weight_int4pack_mm(a, weights, b.block[0], with_zeros)
+    if case.dtype in QUANTISED:  # torch has no kernel for these, so its users would keep their operands in bf16.
+        wide_a, wide_b = (x.values if isinstance(x, Scaled) else x for x in (a, b))
+        return "cuBLAS in bf16", functools.partial(torch.matmul, wide_a.bfloat16(), wide_b.bfloat16())
+    return "cuBLAS", lambda: _cublas(a, b, case.dtype)
+
+
 @functools.cache
 def _cublas_rate(dtype: str) -> float:
     """cuBLAS's operations per microsecond on a large aligned product."""
-    a, b = _matmul_operands(TimedMatmul(4096, 4096, 4096, dtype, "NT"))
-    return 2 * 4096**3 / device_times({"": lambda _: _cublas(a, b, dtype)}, 1, 200)[""]
+    if dtype in QUANTISED and dtype != "e4m3":
+        return _cublas_rate("bfloat16" if dtype.endswith("group") else "e4m3")
+    case = TimedMatmul(4096, 4096, 4096, dtype, "NT")
+    _, peer = _peer(case, *_matmul_operands(case))
+    return case.operations / device_times({"": lambda _: peer()}, 1, 200)[""]
 
 
 def is_tiny(case: TimedMatmul) -> bool:
@@ -63,16 +90,15 @@ def time_matmul(family: str, case: TimedMatmul, floors: Floors, *, with_compile:
     operands = [first, *(_matmul_operands(case) for _ in range(input_sets(case.least_bytes) - 1))]
     floor = floors.matmul(case.least_bytes, case.operations, _cublas_rate(case.dtype))
     product = functools.partial(ops.matmul, algorithm=case.algorithm, **case.options)
-    calls = {
-        "product": lambda i: product(*operands[i]),
-        "cuBLAS": lambda i: _cublas(operands[i][0], operands[i][1], case.dtype),
-    }
+    names, theirs = zip(*(_peer(case, *pair) for pair in operands), strict=True)
+    calls = {"product": lambda i: product(*operands[i]), names[0]: lambda i: theirs[i]()}
     if with_compile and is_tiny(case):  # for larger matrices, torch.compile just calls cuBLAS
         summed = _compiled(summed_products)
         calls["torch.compile"] = lambda i: summed(*operands[i])
     peers = device_times(calls, len(operands), floor)
     references = {}
-    if case.algorithm == "auto":  # batch_invariant is timed apart, since with a deep K it takes far longer
+    # batch_invariant is timed apart, since with a deep K it takes far longer.
+    if case.algorithm == "auto" and case.dtype not in QUANTISED:
         chosen = {ops.plan_matmul(*first, batch_invariant=mode, **case.options).blueprint for mode in (False, True)}
         invariant = {"batch_invariant": lambda i: product(*operands[i], batch_invariant=True)}
         references = dict.fromkeys(invariant, peers["product"])

@@ -10,18 +10,51 @@ import numpy as np
 
 from workbench.bench.cases import DECODE_SHAPES, drawn_extent
 from workbench.core.configs.split import FORMATS
-from workbench.core.dtypes import NDArray
-from workbench.core.layouts import Shape
+from workbench.core.layouts import Shape, ceil_div
 from workbench.ops.api import algorithms
+from workbench.ops.matmul.problem import SCALED_SCHEDULES
+from workbench.ops.scaled import Scaled, flattened
 
 _PRINTED = re.compile(r"(\w+) (\w+) (?:(\d+) of |(\[[\d,]*]) by (\[[\d,]*]) of )?(\d+)x(\d+)x(\d+) ([NT]{2})")
+
+
+class _Kind(NamedTuple):
+    """The kind of an operand. A line is a row of a or a column of b."""
+
+    dtype: str
+    block: tuple[int, int] | None = None  # the lines and steps of k that share a scale, where 0 means all
+    scale_dtype: str = "float32"
+
+    def blank(self, stored: Shape, layout: str, *, is_b: bool) -> Any:
+        """An uninitialised operand. Its scales lie as `wb.quantise` lays them."""
+        is_packed = self.dtype == "int4"
+        values = np.empty((*stored[:-1], ceil_div(stored[-1], 2)), "u1") if is_packed else np.empty(stored, self.dtype)
+        if self.block is None:
+            return values.mT if layout == "T" else values
+        order = 1 if is_b == (layout == "T") else -1
+        block = [size or extent for size, extent in zip(self.block[::order], stored[-2:], strict=True)]
+        counts = [*map(ceil_div, stored[-2:], block)]
+        scales = np.empty((*stored[:-2], *counts[::-order]), self.scale_dtype).swapaxes(-1, -1 - (order > 0))
+        operand = Scaled(values, scales, block, **({"packed": -1, "extent": stored[-1]} if is_packed else {}))
+        return operand.mT if layout == "T" else operand
+
+
+_E4M3 = "float8_e4m3fn"
+QUANTISED = {  # the kinds of a and of b. Each product gives bf16.
+    "e4m3": (_Kind(_E4M3, (0, 0)),) * 2,
+    "e4m3_row": (_Kind(_E4M3, (1, 0)),) * 2,
+    "e4m3_block": (_Kind(_E4M3, (1, 128)), _Kind(_E4M3, (128, 128))),
+    "int8_row": (_Kind("int8", (1, 0)),) * 2,
+    "int8_group": (_Kind("bfloat16"), _Kind("int8", (1, 128), "bfloat16")),
+    "int4_group": (_Kind("bfloat16"), _Kind("int4", (1, 128), "bfloat16")),
+}
 
 
 class TimedMatmul(NamedTuple):
     m: int
     n: int
     k: int
-    dtype: str = "bfloat16"  # or "tf32"
+    dtype: str = "bfloat16"  # or "tf32", or a key of QUANTISED
     layouts: str = "NN"  # a letter for a and one for b: N is row-major, and T is stored transposed
     algorithm: str = "auto"
     a_batch: Shape = ()
@@ -39,7 +72,8 @@ class TimedMatmul(NamedTuple):
     @property
     def options(self) -> dict[str, Any]:
         """The keywords for `matmul`. int8 gives int32, as cuBLAS's product does."""
-        return {"tf32": self.dtype == "tf32", "out_dtype": "int32" if self.dtype == "int8" else None}
+        out_dtype = "bfloat16" if self.dtype in QUANTISED else "int32" if self.dtype == "int8" else None
+        return {"tf32": self.dtype == "tf32", "out_dtype": out_dtype}
 
     @property
     def operations(self) -> int:
@@ -48,17 +82,14 @@ class TimedMatmul(NamedTuple):
     @property
     def least_bytes(self) -> int:
         """The memory traffic if each operand is read once, and the product is written once."""
-        written = np.dtype(self.options["out_dtype"] or self._element).itemsize * self.batches * self.m * self.n
-        return self._element.itemsize * sum(map(math.prod, self.stored)) + written
+        read = flattened(*self.blanks())
+        written = np.dtype(self.options["out_dtype"] or read[0].dtype).itemsize * self.batches * self.m * self.n
+        return int(sum(array.nbytes for array in read) + written)
 
-    @property
-    def _element(self) -> np.dtype[Any]:
-        return np.dtype("float32" if self.dtype == "tf32" else self.dtype)
-
-    def blanks(self) -> list[NDArray]:
+    def blanks(self) -> list[Any]:
         """Uninitialised a and b to plan with. Their memory is never touched."""
-        arrays = (np.empty(shape, self._element) for shape in self.stored)
-        return [array.mT if layout == "T" else array for array, layout in zip(arrays, self.layouts, strict=True)]
+        kinds = QUANTISED.get(self.dtype) or (_Kind("float32" if self.dtype == "tf32" else self.dtype),) * 2
+        return [kinds[side].blank(self.stored[side], self.layouts[side], is_b=side == 1) for side in (0, 1)]
 
     def __str__(self) -> str:
         batch = f"{self.batches} of " * (self.batches > 1)
@@ -137,11 +168,46 @@ _LARGE_F32 = [
     *(TimedMatmul(2560, 11008, 4096, "float32", "NT"), TimedMatmul(5555, 3333, 2222, "float32")),
 ]
 
+_FP8_WEIGHTS = [(4096, 4096), (2112, 7168), (24576, 1536), (7168, 16384), (7168, 2048), (14336, 4096)]
+_INT4_WEIGHTS = [(4096, 4096), (14336, 4096), (4096, 14336), (28672, 8192)]
+
+
+def scaled_families(seed: int) -> dict[str, list[TimedMatmul]]:
+    """Each family has weights of well-known models, and as many of drawn shapes. All are contiguous in k."""
+    draw = random.Random(seed)
+
+    def family(dtypes: list[str], weights: list[tuple[int, int]], rows: list[int]) -> list[TimedMatmul]:
+        fixed = [TimedMatmul(m, n, k, dtype, "NT") for dtype in dtypes for n, k in weights for m in rows]
+        return [*fixed, *(drawn_scaled_case(draw, case.dtype, min(rows), max(rows)) for case in fixed)]
+
+    by_lines = ["e4m3_row", "e4m3_block"]
+    families = {
+        "fp8 with row or block scales, M up to 256": family(by_lines, _FP8_WEIGHTS, [16, 64, 256]),
+        "fp8 with row or block scales, large": family(by_lines, _FP8_WEIGHTS, [4096]),
+        "fp8 with one scale": family(["e4m3"], _FP8_WEIGHTS[:3], [1, 64, 256, 4096]),
+        "4-bit weights, M up to 16": family(["int4_group"], _INT4_WEIGHTS, [1, 8, 16]),
+        "4-bit weights, more rows": family(["int4_group"], _INT4_WEIGHTS[:2], [64, 256, 2048]),
+        "int8 with scales": family(["int8_row", "int8_group"], _INT4_WEIGHTS[:2], [16, 256, 2048]),
+    }
+    return {f"matmul, {name}": cases for name, cases in families.items()}
+
+
+def drawn_scaled_case(draw: random.Random, dtype: str, fewest: int, most: int) -> TimedMatmul:
+    """A random case with about so many rows. Its extents are multiples that torch's kernels take."""
+
+    def extent(lowest: float, highest: float, multiple: int) -> int:
+        return round(math.exp(draw.uniform(math.log(lowest), math.log(highest))) / multiple) * multiple
+
+    m = extent(max(fewest / 4, 1), most, 4 if fewest > 8 else 1)
+    return TimedMatmul(m, extent(2048, 24_000, 128), extent(1536, 16_000, 512), dtype, "NT")
+
 
 def matmul_families(seed: int) -> dict[str, list[TimedMatmul]]:
     def suited(algorithm: str) -> TimedMatmul:
         if algorithm.endswith("vecmat") or algorithm in ("naive", "skinny"):
             return TimedMatmul(1, 4096, 4096, layouts="NT")
+        if algorithm in SCALED_SCHEDULES:
+            return TimedMatmul(16 if algorithm == "scaled_mma" else 4096, 4096, 4096, "e4m3_block", "NT")
         if algorithm in ("direct", "compact"):
             return _batch(65536, 8, 8, 8)
         return _cube(4096, "float32" if algorithm.endswith("unit") or algorithm in FORMATS else "bfloat16")

@@ -8,11 +8,11 @@ from rich.console import Console
 from rich.progress import track
 
 from workbench.bench import cases, cpu, results
-from workbench.bench.matmul_cases import matmul_families
+from workbench.bench.matmul_cases import matmul_families, scaled_families
 from workbench.bench.results import Measurement
 from workbench.gpu.device import current_gpu, why_no_gpu
 
-GPU_SUITES = ("matmul", "gemv", "powi", "host")
+GPU_SUITES = ("matmul", "scaled", "gemv", "powi", "host")
 SUITES = (*GPU_SUITES, "spec", "ptx")
 
 
@@ -61,6 +61,7 @@ def _gpu_families(
     console.print(f"{gpu.target.name}: {floors}", markup=False)
     timed: dict[str, tuple[Callable[[int], Mapping[str, Sequence[object]]], Callable[..., Measurement]]] = {
         "matmul": (matmul_families, device.time_matmul),
+        "scaled": (scaled_families, device.time_matmul),
         "gemv": (cases.gemv_families, device.time_gemv),
         "powi": (cases.powi_families, device.time_powi),
     }

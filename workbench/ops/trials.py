@@ -105,8 +105,9 @@ class _Operands:
         layouts = (*inputs, self._result)
         self.sets = input_sets(sum(len(layout.span) * layout.dtype.itemsize for layout in layouts))
         self._copies = [_Copies(gpu, layout, self.sets + 1) for layout in layouts]
-        for copies, (gaussian, exact) in zip(self._copies[:-1], _patterns(), strict=False):
-            copies.fill(range(self.sets), gaussian)
+        for copies, layout, (gaussian, exact) in zip(self._copies, inputs, _patterns(), strict=False):
+            # A card draws more power, and so runs slower, when more of its operands' bits vary.
+            copies.fill(range(self.sets), gaussian if layout.dtype.kind not in "iu" else 25 * gaussian.clip(-5, 5))
             copies.fill(range(self.sets, self.sets + 1), exact)
         self._expected = self._exact_result(self.prepared(_schedule(plainest, inputs, gpu)))
 
@@ -138,6 +139,6 @@ _operands = functools.lru_cache(1)(_Operands)
 
 @functools.cache
 def _patterns() -> list[tuple[NDArray, NDArray]]:
-    """A Gaussian and an exact pattern of values for each input."""
+    """A Gaussian and an exact pattern of values for each input: two operands, a bias and two arrays of scales."""
     random = np.random.default_rng(0)
-    return [(random.standard_normal(_PERIOD, np.float32), random.integers(-1, 2, _PERIOD, np.int8)) for _ in range(3)]
+    return [(random.standard_normal(_PERIOD, np.float32), random.integers(-1, 2, _PERIOD, np.int8)) for _ in range(5)]

@@ -8,6 +8,7 @@ from workbench.testing.comparisons import assert_backends_agree, assert_matches
 from workbench.testing.costs import assert_coalesced, assert_no_bank_conflicts
 from workbench.testing.distances import ulp_distance
 from workbench.testing.matmul_strategies import blueprints, matmul_cases, precisions
+from workbench.testing.scaled_strategies import scaled_cases
 from workbench.testing.strategies import arrays, dtypes, extents, matmul_problems, schedules, strided, views
 from workbench.testing.values import View
 
@@ -32,6 +33,7 @@ __all__ = [
     "matmul_problems",
     "powi_cases",
     "precisions",
+    "scaled_cases",
     "schedules",
     "strided",
     "ulp_distance",

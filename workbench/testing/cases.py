@@ -20,6 +20,7 @@ from workbench.ops import api as ops
 from workbench.ops.gemv import GemvBlueprint
 from workbench.ops.gemv_staging import GemvTiling
 from workbench.ops.naive import default_width
+from workbench.ops.scaled import flattened
 from workbench.runtime.arrays.base import NUMPY
 from workbench.runtime.backends import Backend
 from workbench.testing import oracles, values
@@ -161,13 +162,14 @@ class PowiCase(Case):
                 raise mismatch(what, index, result)
 
 
-def call_watched(plan: ops.Plan, a: NDArray, b: Any, out: NDArray | View | None, backend: Backend) -> NDArray:
+def call_watched(plan: ops.Plan, a: Any, b: Any, out: NDArray | View | None, backend: Backend) -> NDArray:
     """Runs the plan, and checks that it changed nothing but the elements of `out`, which a `View` may describe."""
     if isinstance(out, View):
         poison(out := out.of(np.empty(plan.result.shape, plan.result.dtype)))
     elif out is None:  # unpoisoned memory might still hold another backend's correct result
         poison(out := NUMPY.allocator(plan.result, None)())
-    buffers = [array.base for array in (a, b, out) if isinstance(array, np.ndarray) and array.base is not None]
+    arrays = *flattened(a, b), out
+    buffers = [array.base for array in arrays if isinstance(array, np.ndarray) and array.base is not None]
 
     def launch() -> Backend:
         plan(a, b, out=out, backend=backend, check=True)

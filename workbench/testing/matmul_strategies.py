@@ -38,12 +38,12 @@ MAX_UNROLLED = 64  # load tasks per thread; hundreds take the compiler many seco
 Kind = Literal["layered", "tuned", "split", "named"]
 KINDS: tuple[Kind, ...] = ("layered", "tuned", "layered", "tuned", "named", "split")
 
-_Pick = Callable[[Sequence[Any]], Any]
+Pick = Callable[[Sequence[Any]], Any]
 _SMALLEST_TARGET = min(TARGETS, key=lambda target: target.shared_bytes)
 _MAJORS = get_args(Major)
 
 
-def _picker(draw: st.DrawFn) -> _Pick:
+def picker(draw: st.DrawFn) -> Pick:
     return lambda choices: draw(st.sampled_from(choices))
 
 
@@ -56,7 +56,7 @@ def suits(algorithm: str, types: Precision, *, tf32: bool) -> bool:
 
 @st.composite
 def precisions(draw: st.DrawFn) -> Precision:
-    pick = _picker(draw)
+    pick = picker(draw)
     lhs = pick([BF16, F16, F32, BF16, F16, F32, F64, np.dtype(np.int8), np.dtype(np.uint8), pick(INTEGERS)])
     rhs = pick([lhs] * 5 + [pick(NUMBERS)])
     stage = promoted(lhs, rhs)
@@ -82,11 +82,11 @@ def blueprints(precision: Precision) -> st.SearchStrategy[Blueprint]:
 @st.composite
 def tuned_blueprints(draw: st.DrawFn, precision: Precision) -> Blueprint:
     """Persistent, skinny, compact and direct blueprints that are valid for these types on an H100."""
-    pick = _picker(draw)
+    pick = picker(draw)
     drafts = [_direct, _compact, _compact]
     drafts += [_skinny] * 2 * skinny.takes_types(precision)
     drafts += [_persistent] * 3 * persistent.takes_types(precision)
-    blueprint = pick(drafts)(pick, precision).replace(**_arrangement(pick))
+    blueprint = pick(drafts)(pick, precision).replace(**arrangement(pick))
     blueprint = blueprint if "split_k" in blueprint.relevant else blueprint.replace(split_k=1)
     assume(not any(broken_rules(DerivedSizes(blueprint, precision), H100)))
     return cast(Blueprint, blueprint)
@@ -95,7 +95,7 @@ def tuned_blueprints(draw: st.DrawFn, precision: Precision) -> Blueprint:
 @st.composite
 def split_blueprints(draw: st.DrawFn) -> Blueprint:
     """Blueprints of the split schedules that are valid for f32 on an H100."""
-    pick = _picker(draw)
+    pick = picker(draw)
     schedule = pick([*FORMATS])
     return Blueprint(
         schedule=schedule,
@@ -107,10 +107,10 @@ def split_blueprints(draw: st.DrawFn) -> Blueprint:
         cluster=pick([(1, 1), (1, 1), (2, 1), (1, 2)]),
         global_order=pick(get_args(GlobalOrder)),
         global_order_width=2,
-    ).replace(**_arrangement(pick) | {"split_k": 1})
+    ).replace(**arrangement(pick) | {"split_k": 1})
 
 
-def _arrangement(pick: _Pick) -> dict[str, Any]:
+def arrangement(pick: Pick) -> dict[str, Any]:
     return {
         "transposed": pick([False, False, True]),
         "folded": pick([False, True]),
@@ -118,18 +118,18 @@ def _arrangement(pick: _Pick) -> dict[str, Any]:
     }
 
 
-def _direct(pick: _Pick, precision: Precision) -> Blueprint:
+def _direct(pick: Pick, precision: Precision) -> Blueprint:
     return Blueprint(schedule="direct", tile_size=(pick([1, 2, 3, 4]), pick([1, 2, 3, 4, 8]), pick([1, 2, 3, 4, 8])))
 
 
-def _compact(pick: _Pick, precision: Precision) -> Blueprint:
+def _compact(pick: Pick, precision: Precision) -> Blueprint:
     blueprint = _direct(pick, precision).replace(stage=(pick([32, 64, 96]), 1))
     if precision.sums_halves and pick([True, True, False]):
         blueprint = Blueprint(tile="mma", tile_size=(pick([16, 32]), pick([8, 16, 24]), 16), stage=(pick([1, 2, 3]), 1))
     return blueprint.replace(schedule="compact", partition=(pick([1, 2, 5]), 1, 1))
 
 
-def _skinny(pick: _Pick, precision: Precision) -> Blueprint:
+def _skinny(pick: Pick, precision: Precision) -> Blueprint:
     vector, layout = VECTOR_BYTES // precision.stage.itemsize, pick(_MAJORS)
     columns = GROUPS * (vector if layout == "row_major" else pick([1, 2, 3]))
     return Blueprint(
@@ -141,7 +141,7 @@ def _skinny(pick: _Pick, precision: Precision) -> Blueprint:
     )
 
 
-def _persistent(pick: _Pick, precision: Precision) -> Blueprint:
+def _persistent(pick: Pick, precision: Precision) -> Blueprint:
     size = precision.stage.itemsize
     lhs_layout, rhs_layout = (pick(_MAJORS if size == 2 else [along_k]) for along_k in _MAJORS)
     columns = pick([64, 64, *persistent.COLUMNS])
@@ -165,7 +165,7 @@ def _persistent(pick: _Pick, precision: Precision) -> Blueprint:
 @st.composite
 def _drafts(draw: st.DrawFn, precision: Precision) -> Blueprint:
     """Layered blueprints that are valid by construction, except for a few that grow too large."""
-    pick = _picker(draw)
+    pick = picker(draw)
     size = precision.stage.itemsize
     vectors = [vector for vector in (16, 8, 4, 2, 1) if vector * size <= VECTOR_BYTES]
     tile = pick(["register", "vecmat"] + ["mma", "mma"] * precision.fits_tensor_cores)
@@ -204,10 +204,10 @@ def _drafts(draw: st.DrawFn, precision: Precision) -> Blueprint:
     for name in ("lhs", "rhs"):
         blueprint = _with_loader(pick, blueprint, precision, name)
     blueprint = blueprint.replace(interleaved=blueprint.lhs_loader != "ordered" and pick([False, True]))
-    return blueprint.replace(**_arrangement(pick)) if pick([False, False, True]) else blueprint
+    return blueprint.replace(**arrangement(pick)) if pick([False, False, True]) else blueprint
 
 
-def _with_loader(pick: _Pick, blueprint: Blueprint, precision: Precision, name: str) -> Blueprint:
+def _with_loader(pick: Pick, blueprint: Blueprint, precision: Precision, name: str) -> Blueprint:
     """Draws a loader that suits the blueprint's sizes.
 
     A tilewise one may deepen the stage, to give warps equal shares.
@@ -234,7 +234,7 @@ def _with_loader(pick: _Pick, blueprint: Blueprint, precision: Precision, name: 
 @st.composite
 def matmul_cases(draw: st.DrawFn, kinds: Sequence[Kind] = KINDS) -> MatmulCase:
     """A drawn blueprint or a named algorithm, on a problem of a few output tiles and steps, with ragged edges."""
-    pick = _picker(draw)
+    pick = picker(draw)
     precision = draw(precisions())
     tf32, kind, target = pick([False, True]), pick(kinds), H100
     if kind == "named":
@@ -288,8 +288,8 @@ def matmul_cases(draw: st.DrawFn, kinds: Sequence[Kind] = KINDS) -> MatmulCase:
         seed=draw(seeds),
         style=pick(["ordinary", *FLOAT_STYLES]),
         cancelling=pick([True, False]),
-        a_view=draw(_matrix_views(len(a_shape), getattr(recipe, "lhs_layout", "row_major"))),
-        b_view=draw(_matrix_views(len(b_shape), getattr(recipe, "rhs_layout", "col_major"))),
+        a_view=draw(matrix_views(len(a_shape), getattr(recipe, "lhs_layout", "row_major"))),
+        b_view=draw(matrix_views(len(b_shape), getattr(recipe, "rhs_layout", "col_major"))),
         bias_view=draw(views(len(bias_shape))),
         out_view=draw(st.none() | views(len(shape), writable=True)),
     )
@@ -304,7 +304,7 @@ def _reach(sizes: DerivedSizes) -> Size:
     return Size(m * b.cluster[0], n * b.cluster[1], k * b.slices)
 
 
-def _matrix_views(rank: int, layout: str) -> st.SearchStrategy[View]:
+def matrix_views(rank: int, layout: str) -> st.SearchStrategy[View]:
     """Views of an operand, about half of which are already in that layout and need no packing."""
     order = (*range(rank - 2), *list(range(rank))[-2:][:: 1 if layout == "row_major" else -1])
     in_layout = st.builds(

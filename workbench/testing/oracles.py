@@ -102,6 +102,21 @@ def split_f16_least(a: NDArray, b: NDArray) -> tuple[NDArray, NDArray]:
     return along_rows(a), along_rows(b.mT).mT if b.ndim > 1 else along_rows(b)
 
 
+def fp8_roundings(stretch: int) -> int:
+    """How many roundings in f32 bound the error of a stretch of k that Hopper's tensor cores sum from fp8.
+
+    An instruction keeps 13 bits of fraction. It cuts its 32 products and the sum so far to those, and then its result.
+    """
+    return (stretch + 2 * math.ceil(stretch / 32)) * 2**11
+
+
+def nibbles(pairs: NDArray, axis: int, extent: int) -> NDArray:
+    """The first `extent` signed 4-bit integers along an axis of bytes, in f64. A byte's low half comes first."""
+    places = np.arange(extent)
+    halves = np.moveaxis(pairs, axis, -1).astype(int)[..., places // 2] // 16 ** (places % 2) % 16
+    return np.asarray(np.moveaxis(np.where(halves < 8, halves, halves - 16), -1, axis), float)
+
+
 def as_tf32(values: NDArray) -> NDArray:
     """f32 values, rounded to nearest even at 10 bits of fraction."""
     with np.errstate(all="ignore"):

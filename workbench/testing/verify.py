@@ -23,9 +23,11 @@ from workbench.testing.case_strategies import gemv_cases, powi_cases
 from workbench.testing.cases import Case, check_case
 from workbench.testing.matmul_case import MatmulCase
 from workbench.testing.matmul_strategies import matmul_cases
+from workbench.testing.scaled_strategies import scaled_cases
 
 OPERATIONS: dict[str, Callable[[], Any]] = {
     "matmul": matmul_cases,
+    "matmul, scaled": scaled_cases,
     "gemv_ordered": gemv_cases,
     "powi": powi_cases,
 }

@@ -31,7 +31,7 @@ def schedule_sum(schedule: Schedule, scratch: Operand, matrices: Matrices, types
         "matmul.sum.sum_parts",
         Geometry(Dim3(ceil_div(count, block.x)), block),
         *(scratch, *matrices.pointers[len(matrices.factors) :], index.type(parts), index.type(count), outputs),
-        Types=types,
+        Types=replace(types, lhs=types.stage, rhs=types.stage),  # The operands' own types play no part.
         Index=index,
         OUTPUTS=block.x,
         CHAINS=chains,

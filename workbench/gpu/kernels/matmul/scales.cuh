@@ -45,7 +45,8 @@ struct Scales {
   // 16-bit scale keeps its place in one.
   template <u32 UNITS>
   DEVICE void fetch(u32 unit, u32 stage, Index first_k) const {
-    constexpr u32 COUNT = S::depth > 0 ? S::entries * S::stretches : 0;
+    constexpr u32 COUNT = S::entries * S::stretches;
+    if (S::depth == 0) return;
 #pragma unroll 4
     for (u32 i = 0; i < COUNT; i += UNITS) {
       const u32 entry = S::k_major ? (i + unit) / S::stretches : (i + unit) % S::entries;
@@ -76,7 +77,7 @@ struct Scales {
     constexpr u32 COUNT = S::lines ? (S::plane_lines + PLANE - 1) / PLANE : 1;
     T kept[COUNT] = {};
 #pragma unroll
-    for (u32 i = 0; i < COUNT * HOLDS; ++i) {
+    for (u32 i = 0; HOLDS && i < COUNT; ++i) {
       const u32 own = line + PLANE * i + threadIdx.x;
       if (S::lines == 0 || first_line + own < lines) kept[i] = *at(own, 0);
     }
