@@ -17,10 +17,20 @@ _SEED_AND_OFFSET = struct.Struct("<QQ")
 _OFFSET_STEP = 4
 
 
+def _checksum(twisters: tuple[bytes, ...]) -> int:
+    return zlib.crc32(b"".join(twisters))
+
+
 class _Position(NamedTuple):
+    """The twisters' states, with the offset that was last set and their checksum at that time."""
+
     twisters: tuple[bytes, ...]
     last_offset: int
     last_checksum: int
+
+    @property
+    def offset(self) -> int:
+        return self.last_offset + _OFFSET_STEP * ((_checksum(self.twisters) - self.last_checksum) % 2**32)
 
 
 # What each state that was handed out stands for.
@@ -60,15 +70,16 @@ class DeviceGenerator(_Twister):  # type: ignore[misc, valid-type]
         return int(_Twister.initial_seed(self._twisters[0]))
 
     def get_offset(self) -> int:
-        return self._last_offset + _OFFSET_STEP * ((self._checksum() - self._last_checksum) % 2**32)
+        return self._position().offset
 
     def set_offset(self, offset: int) -> Self:
-        self._last_offset, self._last_checksum = offset, self._checksum()
+        self._last_offset, self._last_checksum = offset, _checksum(self._twister_states())
         return self
 
     def get_state(self) -> torch.Tensor:
-        state = _SEED_AND_OFFSET.pack(self.initial_seed(), self.get_offset())
-        _positions[state] = _Position(self._twister_states(), self._last_offset, self._last_checksum)
+        position = self._position()
+        state = _SEED_AND_OFFSET.pack(self.initial_seed(), position.offset)
+        _positions[state] = position
         return _tensor(state)
 
     def set_state(self, new_state: torch.Tensor) -> Self:
@@ -79,6 +90,7 @@ class DeviceGenerator(_Twister):  # type: ignore[misc, valid-type]
             seed, offset = _SEED_AND_OFFSET.unpack(state)
             return (self if seed == self.initial_seed() else self.manual_seed(seed)).set_offset(offset)
         twisters, self._last_offset, self._last_checksum = _positions[state]
+        # The first twister is the one that operations draw from. It may also be the second, so it is restored last.
         for twister, saved in reversed(list(zip(self._twisters, twisters, strict=True))):
             _Twister.set_state(twister, _tensor(saved))
         return self
@@ -87,5 +99,5 @@ class DeviceGenerator(_Twister):  # type: ignore[misc, valid-type]
         states = [_Twister.get_state(twister) for twister in self._twisters]
         return tuple(ctypes.string_at(state.data_ptr(), state.nbytes) for state in states)
 
-    def _checksum(self) -> int:
-        return zlib.crc32(b"".join(self._twister_states()))
+    def _position(self) -> _Position:
+        return _Position(self._twister_states(), self._last_offset, self._last_checksum)
