@@ -69,3 +69,32 @@ def test_one_warp_loads_before_it_stores():
     kernel.launch(1, x, np.zeros(256, "i4"), np.zeros(256, "i4"), MENDED=False, num_warps=1)
     kernel.launch(1, expected := np.arange(256, dtype="i4"), np.zeros(256, "i4"), np.zeros(256, "i4"), MENDED=True)
     assert (x == expected).all()
+
+
+@pytest.mark.parametrize(
+    ("rows", "in_place", "kind"),
+    [
+        ((0, 0, 64, 64), False, None),
+        ((0, 150, 64, 64), False, None),  # The edge clips the second tile.
+        ((0, 128, 64, 64), True, None),
+        ((0, 0, 64, 63), False, "race"),  # The two stores share one row.
+        ((0, 103, 40, 64), True, "race"),  # The second load takes the first row of the first store.
+        ((0, 130, 64, -67), True, "race"),  # The second store takes the last row of the first load.
+        ((0, 0, 137, 64), False, "uninitialized"),  # The second load takes the first undefined row.
+    ],
+)
+def test_whole_rows_of_a_box_are_judged_as_their_pieces_are(rows, in_place, kind):
+    """A counted launch has no shortcut for rows."""
+    kernel = wb.Kernel.from_triton(tritons.move_tiles)
+
+    def outcome(**options):
+        x, y = np.arange(2 * 256 * 64, dtype="f4").reshape(2, 256, 64)
+        kernel.launch(1, y, wb.Out(x[200:]), 256, 256, 0, 0)  # It stores nothing, so these rows stay undefined.
+        try:
+            kernel.launch(2, x, x if in_place else y, *rows, **options)
+        except wb.KernelFault as fault:
+            return fault.kind, str(fault)
+        return None, x.tobytes() + y.tobytes()
+
+    assert outcome() == outcome(count=True)
+    assert outcome()[0] == kind

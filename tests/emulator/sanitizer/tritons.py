@@ -89,3 +89,10 @@ def weighted_rows(x, weights, y):
 def promoted_dot(a, b, c):
     at = 64 * tl.arange(0, 64)[:, None] + tl.arange(0, 64)[None, :]
     tl.store(c + at, tl.dot(tl.load(a + at), tl.load(b + at), max_num_imprecise_acc=32))
+
+
+@triton.jit
+def move_tiles(x, y, source, target, source_step, target_step):
+    """Each program moves one tile of 64 by 32 elements between two arrays of 256 by 64."""
+    tile = tl.make_tensor_descriptor(x, [256, 64], [64, 1], [64, 32]).load([source + source_step * tl.program_id(0), 0])
+    tl.make_tensor_descriptor(y, [256, 64], [64, 1], [64, 32]).store([target + target_step * tl.program_id(0), 0], tile)

@@ -170,6 +170,23 @@ def piece_width(box: Any) -> Any:
     return box.itemsize if axis_of(box, 0).count * box.itemsize % 16 else 16
 
 
+@inline
+def has_whole_rows(box: Any) -> Any:
+    """Whether the box lies inside the tensor, and each row fills the same stretch of the tile as without a swizzle."""
+    is_whole = box.packed == 16 and box.row == box.pitch and (not box.swizzle or box.phase % box.swizzle == 0)
+    for number in range(max(box.axes, 1)):
+        axis = axis_of(box, number)
+        is_whole &= axis.count * box.itemsize == box.row if number == 0 else axis.count == axis.extent
+    return is_whole
+
+
+@inline
+def list_rows(box: Any, first: int, count: int, in_tensor: Any) -> None:
+    """Gives the host addresses at which `count` rows start in the tensor."""
+    for row in range(count):
+        in_tensor[row] = _row_in_tensor(box, first + row)[0]
+
+
 @outlined
 def list_pieces(box: Any, first: int, count: int, targets: Any, sources: Any) -> None:
     """Gives the host addresses of `count` pieces, with 0 for what is outside the tensor."""

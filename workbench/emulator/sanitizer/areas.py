@@ -15,7 +15,7 @@ from workbench.emulator.machine.unwritten import UnwrittenView
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.dispatch import drop
 from workbench.emulator.sanitizer.events.footprints import bitmap_bytes
-from workbench.emulator.sanitizer.events.races import READS, WRITE
+from workbench.emulator.sanitizer.events.shadow import READS, WRITE
 from workbench.emulator.sanitizer.footprint import USES, Footprint, Overlap, Piece, gathered
 
 # An argument is cut into areas of this many bytes, and only those that a kernel touches get shadow memory.

@@ -104,19 +104,20 @@ def _watch_copies(warp: Any, first: int, lanes: int, groups_left: int, how: int)
     new access starts where the site or size changes, or the lane's number does not rise.
     """
     targets, sources, lengths = scratch(32, i64), scratch(32, i64), at(monitor_of(warp.watched).lengths, u8)
-    gathered = site = size = 0
+    gathered = site = size = ragged = 0
     for index in range(first, warp.copy_count + 1):
         entry = queued(warp, min(index, warp.copy_count - 1))
         past_end = index == warp.copy_count  # This extra round reports the final access.
         if gathered and (past_end or gathered >> entry.owner or entry.site != site or entry.size != size):
-            copy(warp.watched, address_of(targets), address_of(sources), i64(32), size, how | m.RAGGED, site)
-            gathered = 0
+            copy(warp.watched, address_of(targets), address_of(sources), i64(32), size, how | ragged, site)
+            gathered = ragged = 0
         if not past_end and is_covered(entry, lanes, groups_left):
             for lane in range(0 if gathered else 32):
                 targets[lane] = sources[lane] = 0
             stray = entry.source == warp.registers + s.SINK  # `locate` points a load from out of bounds at the sink.
             targets[entry.owner], lengths[entry.owner] = entry.to, entry.present
             sources[entry.owner] = 0 if not entry.present else STRAY if stray else entry.source
+            ragged |= m.RAGGED if 0 < entry.present < entry.size else 0
             gathered, site, size = gathered | 1 << entry.owner, entry.site, entry.size
 
 

@@ -8,7 +8,7 @@ from numpy import uint8 as u8
 from workbench.core.tensor_maps import DESCRIPTOR
 from workbench.emulator.intrinsics import address_of, at, record, scratch
 from workbench.emulator.linking import Callback
-from workbench.emulator.machine.boxes import list_pieces, piece_width
+from workbench.emulator.machine.boxes import has_whole_rows, list_pieces, list_rows, piece_width
 from workbench.emulator.machine.mbarriers import phase_of
 from workbench.emulator.native import callback, i64, inline, outlined
 from workbench.emulator.ptx.vm import state as s
@@ -22,15 +22,31 @@ _BULK, _MAP_PIECES = m.ASYNC_PROXY | m.ONE_LANE | m.BYTES_ONLY, DESCRIPTOR.items
 
 
 @outlined
+def _tell_rows(warp: Any, copy: Any, first: int, count: int, how: int) -> bool:
+    """Tries to report up to 32 rows at once. In the tile they make one stretch."""
+    box, in_tile, in_tensor = box_of(copy), scratch(32, i64), scratch(32, i64)
+    list_rows(box, first, count, in_tensor)
+    in_tile[0] = box.tile + first * box.row
+    tile, tensor = (address_of(in_tile), i64(1), count * box.row), (address_of(in_tensor), count, box.row)
+    targets, sources = (tile, tensor) if box.loads else (tensor, tile)
+    return batches.copy_rows(warp.watched, targets, sources, how, copy.site)
+
+
+@outlined
 def _tell_copy(warp: Any, copy: Any, how: int) -> None:
     box, targets, sources = box_of(copy), scratch(32, i64), scratch(32, i64)
     width, how = piece_width(box), how | _BULK | (m.STRONG | m.ATOMIC if copy.reducer else 0)
     for lane in range(32 if box.packed < 16 else 0):
         at(monitor_of(warp.watched).lengths, u8)[lane], how = box.packed, how | m.RAGGED
-    for first in range(0, box.size // width, 32):
-        count = min(box.size // width - first, 32)
-        list_pieces(box, first, count, targets, sources)
-        batches.copy(warp.watched, address_of(targets), address_of(sources), count, width, how, copy.site)
+    rows, by_rows = box.size // box.row if box.size else 0, has_whole_rows(box) and not copy.reducer
+    for row in range(0, rows, 32):
+        if by_rows and _tell_rows(warp, copy, row, min(rows - row, 32), how):
+            continue
+        stop = min(row + 32, rows) * box.row // width
+        for first in range(row * box.row // width, stop, 32):
+            count = min(stop - first, 32)
+            list_pieces(box, first, count, targets, sources)
+            batches.copy(warp.watched, address_of(targets), address_of(sources), count, width, how, copy.site)
 
 
 @outlined

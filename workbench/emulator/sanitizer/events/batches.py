@@ -1,5 +1,7 @@
 """The monitor's entry points for many accesses at once: a warp's copies, and each operation of a spec kernel."""
 
+from typing import Any
+
 import numpy as np
 from numpy import uint8 as u8
 
@@ -24,6 +26,26 @@ def _present(warp: int, addresses: int, count: int) -> int:
     return mask
 
 
+@inline
+def _for_stage(how: int) -> int:
+    """A copy that is reported more than once is asynchronous, and is counted and traced only when it starts."""
+    return how | (
+        m.ASYNCHRONOUS | m.UNSEEN if how & (m.COMPLETES | m.SETTLES) else m.ASYNCHRONOUS if how & m.PENDING else 0
+    )
+
+
+@inline
+def copy_rows(warp: int, targets: Any, sources: Any, how: int, site: int) -> bool:
+    """As `copy`, for whole rows of a bulk copy. Returns False if they must be reported piece by piece after all.
+
+    Each side is the address of the rows' addresses, their number and their length. Repeating the read does no harm.
+    """
+    how, monitor_of(warp).strays = _for_stage(how) | m.ROWS_OF_BOX, 0
+    if not how & m.SETTLES and access(warp, sources[0], (1 << sources[1]) - 1, sources[2], how & ~m.LINGERS, site):
+        return False
+    return not access(warp, targets[0], (1 << targets[1]) - 1, targets[2], how | m.WRITE, site)
+
+
 @outlined
 def copy(warp: int, targets: int, sources: int, count: int, width: int, how: int, site: int) -> None:
     """Reports the start or the end of a copy by `count` lanes, or all of one that is not asynchronous.
@@ -31,7 +53,7 @@ def copy(warp: int, targets: int, sources: int, count: int, width: int, how: int
     A source address of 0 gives zeros, and a target address of 0 takes nothing.
     """
     monitor = monitor_of(warp)
-    how |= m.ASYNCHRONOUS | m.UNSEEN if how & (m.COMPLETES | m.SETTLES) else m.ASYNCHRONOUS if how & m.PENDING else 0
+    how = _for_stage(how)
     for lane in range(count if monitor.check and not how & m.SETTLES else 0):
         source = at(sources, i64)[lane]
         length = 0 if source <= 0 else at(monitor.lengths, u8)[lane] if how & m.RAGGED else width

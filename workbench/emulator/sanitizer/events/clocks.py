@@ -22,7 +22,7 @@ from workbench.emulator.sanitizer.events.heap import halt
 # the time, the site, four flags and the lane. So `stamp & 31` is the lane.
 TIME_SHIFT, SITE_SHIFT, STAMP_BITS = 25, 9, 63
 STRONG = 32
-SEVERAL = 64  # Only on a plain write: its cell has further writes. See `races.py`.
+SEVERAL = 64  # Only on a plain write: its cell has further writes. See `shadow.py`.
 IN_CLUSTER, IN_BLOCK = 64, 128  # Only on a strong access: its scope is narrower than the GPU.
 PROXIED = 256  # An access through another proxy needs no proxy fence after it.
 

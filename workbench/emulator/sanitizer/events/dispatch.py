@@ -7,10 +7,20 @@ from numpy import bool_
 from numpy import uint8 as u8
 
 from workbench.core.dtypes import NDArray
-from workbench.emulator.intrinsics import at, ballot, blend, call, count_trailing_zeros, hidden, record, scratch
+from workbench.emulator.intrinsics import (
+    at,
+    ballot,
+    blend,
+    call,
+    count_ones,
+    count_trailing_zeros,
+    hidden,
+    record,
+    scratch,
+)
 from workbench.emulator.linking import Callback
 from workbench.emulator.native import callback, i64, inline, native, outlined
-from workbench.emulator.sanitizer.events import footprints, lifetimes, races, synchronisation, undefined
+from workbench.emulator.sanitizer.events import clocks, footprints, lifetimes, races, shadow, synchronisation, undefined
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.counting import count_access, operation, served_together, touch
 from workbench.emulator.sanitizer.events.findings import NOWHERE, is_suspect, note, origin, place_in
@@ -46,12 +56,44 @@ def _begin_writing(monitor: Any, area: Any) -> None:
     if area.was_read:
         halt(monitor, m.RUN_AGAIN)
     if area.behind:
-        races.drop_empty_reads(monitor, record(area.behind, m.AREA))
+        shadow.drop_empty_reads(monitor, record(area.behind, m.AREA))
     area.tracked, area.behind = 1, 0
     start, size = area.start, area.stop - area.start
     old = area.old = take(monitor, size)
     for byte in range(size if old else 0):
         at(old, u8)[byte] = at(start, u8)[byte]
+
+
+@outlined
+def _sanitize_rows(
+    monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, length: int, how: int, site: int
+) -> Any:
+    """Remembers an access to the ROWS_OF_BOX, and returns 0. If it may have something to report, it returns `lanes`."""
+    rows = addresses, count_ones(lanes), length
+    if how & m.SETTLES:
+        races.settle(monitor, warp, area, addresses, lanes, length, how, site)
+    elif not races.cannot_race(monitor, warp, area, rows, how):
+        return lanes
+    elif how & m.WRITE:
+        for row in range(count_ones(lanes) if area.marks and not how & m.PENDING else 0):
+            clocks.zero(area.marks + addresses[row] - area.start, length)
+        races.write(monitor, warp, area, addresses, lanes, length, how, site)
+    elif not undefined.are_rows_defined(area, rows):
+        return lanes
+    elif how & m.COMPLETES:
+        races.complete_read(monitor, warp, area, addresses, lanes, length, how, site)
+    else:
+        races.read(monitor, warp, area, addresses, lanes, length, how, site)
+    return 0
+
+
+@outlined
+def _takes_rows(monitor: Any, area: Any, addresses: Any, count: int, length: int) -> bool:
+    """Whether rows lie one after another in this area, and nothing needs to see them piece by piece."""
+    end = area.start
+    for row in range(count):
+        end = addresses[row] + length if addresses[row] >= end else area.stop + 1
+    return not (end > area.stop or area.beside or area.previous or monitor.wanted or monitor.counters or monitor.trace)
 
 
 @inline
@@ -76,21 +118,24 @@ def _sanitize(
     elif area.space == m.SHARED and (area.rank != warp.rank or (how & m.BY_SIGNAL and how & m.ASYNC_PROXY)):
         lane = monitor.lane if how & m.ONE_LANE else count_trailing_zeros(lanes)
         lifetimes.visit(monitor, warp, area.rank, races.stamp_for(monitor, warp, how, site) | lane, how)
-    if how & m.SETTLES:
+    if how & m.SETTLES and not how & m.ROWS_OF_BOX:
         races.settle(monitor, warp, area, addresses, lanes, width, how, site)
         return marked
     if area.space != m.LOCAL:
         # A cell must divide every width and offset. So OR them together, and take the lowest set bit. Offsets in shared
         # memory are already multiples of the width, if the area's start is aligned.
         sizes_and_offsets, start = width, area.start
-        for lane in range(hidden(32) if (area.origin - start) & (width - 1) or area.space == m.GLOBAL else 0):
+        is_aligned = area.space == m.SHARED and not (area.origin - start) & (width - 1) and not how & m.ROWS_OF_BOX
+        for lane in range(0 if is_aligned else hidden(32)):
             sizes_and_offsets |= addresses[lane] - start if (lanes >> lane) & 1 else 0
         for lane in range(32 if how & m.RAGGED else 0):
             sizes_and_offsets |= at(monitor.lengths, u8)[lane] if (lanes >> lane) & 1 else 0
         if not area.layers or count_trailing_zeros(sizes_and_offsets) < area.shift:
-            races.narrow(monitor, area, count_trailing_zeros(sizes_and_offsets))
+            shadow.narrow(monitor, area, count_trailing_zeros(sizes_and_offsets))
     if monitor.halt:
         return marked
+    if how & m.ROWS_OF_BOX:
+        return _sanitize_rows(monitor, warp, area, addresses, lanes, width, how, site)
     usual = area.space == m.SHARED and not how & _UNUSUAL and not monitor.wanted
     if usual and races.read_shared_quickly(monitor, warp, area, addresses, lanes, width, how, site):
         return marked
@@ -156,10 +201,14 @@ def _access(warp: Any, addresses_at: int, mask: int, width: int, how: int, site:
     left, marked, in_global, in_shared, monitor.strays = mask & ~strays, 0, 0, 0, 0
     while left:  # Each round takes the lanes that fall in one area.
         found = _area_of(monitor, warp, addresses[count_trailing_zeros(left)])
+        if not found and how & m.ROWS_OF_BOX:
+            return mask
         if not found:
             left &= left - 1
             continue
         area = record(found, m.AREA)
+        if how & m.ROWS_OF_BOX and not _takes_rows(monitor, area, addresses, count_ones(mask), width):
+            return mask
         start, stop = area.start, area.stop
         for lane in range(hidden(32)):
             per_lane[lane] = (addresses[lane] >= start) & (addresses[lane] < stop)
@@ -267,6 +316,6 @@ def drop(address: int, areas: NDArray, everything: bool) -> None:
     """Frees the shadow memory of these areas, and with `everything` the rest of the monitor's heap too."""
     monitor = record(address, m.MONITOR)
     for area in areas:
-        races.forget(monitor, record(area, m.AREA))
+        shadow.forget(monitor, record(area, m.AREA))
     if everything:
         give_back_all(monitor)

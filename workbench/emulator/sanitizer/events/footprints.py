@@ -6,9 +6,9 @@ start at the multiple of 8 at or below the area's start.
 
 from typing import Any
 
-from numpy import uint32 as u32
+from numpy import uint64 as u64
 
-from workbench.emulator.intrinsics import at, count_trailing_zeros, record
+from workbench.emulator.intrinsics import at, count_ones, count_trailing_zeros, record
 from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.clocks import CLOCK
@@ -26,14 +26,22 @@ def bitmap_bytes(start: Any, stop: Any) -> Any:
 
 @inline
 def _bits_at(area: Any, footprint: int, use: int, address: int) -> Any:
-    """Points to the 32 bits of a bitmap that start at or up to 7 bytes below `address`."""
-    return at(footprint + use * bitmap_bytes(area.start, area.stop) + ((address - (area.start & -8)) >> 3), u32)
+    """Points to the 64 bits of a bitmap that start at or up to 7 bytes below `address`."""
+    return at(footprint + use * bitmap_bytes(area.start, area.stop) + ((address - (area.start & -8)) >> 3), i64)
 
 
 @inline
 def _bytes_of(monitor: Any, address: int, lane: int, width: int, how: int) -> Any:
     """The bits that one lane's access covers, among those of `_bits_at`."""
     return ((1 << m.length_of(monitor, lane, width, how)) - 1) << (address & 7)
+
+
+@outlined
+def _remember_rows(area: Any, use: int, addresses: Any, count: int, length: int) -> None:
+    for row in range(count):
+        for done in range(0, length, 48):
+            bits = (1 << min(length - done, 48)) - 1
+            _bits_at(area, area.footprint, use, addresses[row] + done)[0] |= bits << (addresses[row] & 7)
 
 
 @inline
@@ -46,10 +54,21 @@ def remember(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, wid
     else:
         return
     area.footprint = area.footprint or take(monitor, USES * bitmap_bytes(area.start, area.stop))
+    if how & m.ROWS_OF_BOX and area.footprint:
+        _remember_rows(area, use, addresses, count_ones(lanes), width)
+        return
+    # Neighbouring lanes' bits are gathered into one word, for the 64 bytes from `first` on.
+    first, bits = addresses[count_trailing_zeros(lanes)] & -8, 0
     while lanes and area.footprint:
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
-        _bits_at(area, area.footprint, use, addresses[lane])[0] |= _bytes_of(monitor, addresses[lane], lane, width, how)
+        address = addresses[lane]
+        if u64(address - first) > u64(64 - width):
+            _bits_at(area, area.footprint, use, first)[0] |= bits
+            first, bits = address & -8, 0
+        bits |= _bytes_of(monitor, address, lane, width, how) << ((address - first) & -8)
+    if area.footprint:
+        _bits_at(area, area.footprint, use, first)[0] |= bits
 
 
 @outlined

@@ -1,18 +1,7 @@
-"""Finds data races, with shadow memory that remembers the latest accesses to each place.
+"""Finds data races, by comparing each access with the earlier ones that the shadow memory remembers.
 
-An area is cut into *cells* as narrow as its narrowest access. Its shadow memory is a set of *layers*, each with one
-word for every cell. A layer is allocated when it is first needed.
-
-    WRITE           the stamp of the latest plain write. Its flag SEVERAL says that the next three entries are in use.
-    _OTHER_WRITES   a pair of stamps for the writes since then that were strong, or that stored the same value
-    _WRITERS        a mask of the warps that stored that same value
-    _NODE           the node that the strong writes published
-    READS           pairs of stamps for reads: in shared memory one for each warp and warpgroup, and otherwise just one
-
-A *pair* is two adjacent layers. It keeps the latest access, and an earlier one that is unordered with it. For the
-earlier one it prefers the furthest away: another cluster over another warp, and another warp over another lane.
-
-`clocks.py` defines stamps, and `nodes.py` nodes. Below, `mine` is the stamp of the access that is being checked.
+`shadow.py` defines cells, layers and pairs, `clocks.py` stamps, and `nodes.py` nodes. Below, `mine` is the stamp of the
+access that is being checked.
 """
 
 from typing import Any
@@ -27,101 +16,26 @@ from workbench.emulator.sanitizer.events import clocks, lifetimes, synchronisati
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.clocks import PROXIED, SEVERAL, SITE_SHIFT, STRONG, TIME_SHIFT
 from workbench.emulator.sanitizer.events.findings import is_suspect, note, place_in, race_origin
-from workbench.emulator.sanitizer.events.heap import give_back, take
 from workbench.emulator.sanitizer.events.order import before_warp, distance, knows, ordered, was_announced
+from workbench.emulator.sanitizer.events.shadow import (
+    NODE,
+    OTHER_WRITES,
+    READS,
+    WRITE,
+    WRITERS,
+    cells_of,
+    clear,
+    get,
+    layer_of,
+    put,
+)
+from workbench.emulator.sanitizer.events.undefined import are_defined
 
-WRITE, _OTHER_WRITES, _WRITERS, _NODE, READS = 0, 1, 3, 4, 5
 # Masks for parts of a stamp: its site; its agent, time, SEVERAL and PROXIED; and its agent, time and lane.
 _SITE = (m.MAX_SITES - 1) << SITE_SHIFT
 _WHO_AND_WHEN = -(1 << TIME_SHIFT) | SEVERAL | PROXIED
 _LANE_AND_WHEN = -(1 << TIME_SHIFT) | 31
-
-
-@inline
-def _layer_count(monitor: Any, area: Any) -> Any:
-    return READS + 2 * (monitor.readers if area.space == m.SHARED else 1)
-
-
-@inline
-def _cell_count(area: Any, shift: int) -> Any:
-    """The length of a layer. It has spare cells, for an access that runs past the area's end."""
-    return ((area.stop - area.start + m.LANE_BYTES) >> shift) + 1
-
-
-@outlined
-def _new_layer(monitor: Any, area: Any, number: int) -> Any:
-    layer = at(area.layers, i64)[number] = take(monitor, 8 * _cell_count(area, area.shift))
-    return layer
-
-
-@inline
-def _layer(monitor: Any, area: Any, number: int) -> Any:
-    """The address of a layer, which is allocated on first use. It is 0 if there is no memory."""
-    return at(area.layers, i64)[number] or _new_layer(monitor, area, i64(number))
-
-
-@inline
-def get(area: Any, number: int, cell: int) -> Any:
-    """What layer `number` holds for a cell. A layer that is not allocated holds zeros."""
-    layer = at(area.layers, i64)[number]
-    return at(layer, i64)[cell] if layer else 0
-
-
-@inline
-def _put(monitor: Any, area: Any, number: int, cell: int, value: int) -> None:
-    """Sets a cell's word in layer `number`. Storing 0 allocates no layer."""
-    if get(area, number, cell) != value and _layer(monitor, area, number):
-        at(at(area.layers, i64)[number], i64)[cell] = value
-
-
-@outlined
-def narrow(monitor: Any, area: Any, shift: int) -> None:
-    """Splits an area's cells into cells of 1 << shift bytes."""
-    area.layers = area.layers or take(monitor, 8 * _layer_count(monitor, area))
-    for number in range(_layer_count(monitor, area) if area.layers else 0):
-        old = at(area.layers, i64)[number]
-        if old:
-            new = at(area.layers, i64)[number] = take(monitor, 8 * _cell_count(area, shift))
-            for cell in range(_cell_count(area, shift) if new else 0):
-                if at(old, i64)[cell >> (area.shift - shift)]:
-                    at(new, i64)[cell] = at(old, i64)[cell >> (area.shift - shift)]
-            give_back(monitor, old)
-    area.shift = shift
-
-
-@inline
-def forget(monitor: Any, area: Any) -> None:
-    """Frees an area's shadow memory."""
-    for number in range(_layer_count(monitor, area) if area.layers else 0):
-        give_back(monitor, at(area.layers, i64)[number])
-    give_back(monitor, area.layers)
-    give_back(monitor, area.old)
-    give_back(monitor, area.footprint)
-    area.layers = area.old = area.footprint = 0
-
-
-@inline
-def drop_empty_reads(monitor: Any, area: Any) -> None:
-    """Frees an area's layers of reads if they are empty.
-
-    A kernel that works in place leaves them empty, since each write clears the reads before it.
-    """
-    for number in (READS + 1, READS):
-        layer, left = at(area.layers, i64)[number] if area.layers else 0, 0
-        for cell in range(_cell_count(area, area.shift) if layer else 0):
-            left |= at(layer, i64)[cell]
-        if left:
-            return
-        if layer:
-            give_back(monitor, layer)
-            at(area.layers, i64)[number] = 0
-
-
-@inline
-def cells_of(monitor: Any, area: Any, address: int, lane: int, width: int, how: int) -> Any:
-    """The range of the cells that one lane's access covers."""
-    length = m.length_of(monitor, lane, width, how)
-    return range((address - area.start) >> area.shift, (address - area.start + length) >> area.shift)
+_FURTHEST = 3  # the `distance` of another cluster
 
 
 @inline
@@ -167,9 +81,9 @@ def _remember_in_pair(monitor: Any, warp: Any, area: Any, pair: int, cell: int, 
     """
     latest, lane, in_shared = get(area, pair, cell), mine & 31, area.space == m.SHARED
     away = distance(monitor, warp, lane, latest, in_shared) if (latest ^ mine) & ~_SITE and latest else 0
-    if away and away >= distance(monitor, warp, lane, get(area, pair + 1, cell), in_shared):
-        _put(monitor, area, pair + 1, cell, latest)
-    _put(monitor, area, pair, cell, mine)
+    if away == _FURTHEST or (away and away >= distance(monitor, warp, lane, get(area, pair + 1, cell), in_shared)):
+        put(monitor, area, pair + 1, cell, latest)
+    put(monitor, area, pair, cell, mine)
 
 
 @outlined
@@ -188,27 +102,27 @@ def _racing_write(monitor: Any, warp: Any, area: Any, cell: int, mine: int, how:
     """Returns the stamp of a write that races with this read, or 0."""
     written, lane, in_shared = get(area, WRITE, cell), mine & 31, area.space == m.SHARED
     if how & m.NON_COHERENT:  # No order helps, since a write does not update the cache that this load goes through.
-        return written & ~SEVERAL or get(area, _OTHER_WRITES, cell)
+        return written & ~SEVERAL or get(area, OTHER_WRITES, cell)
     bridge = _bridge(monitor, area, how)
     other = 0 if ordered(monitor, warp, lane, written, in_shared, bridge) else written & ~SEVERAL
     if other and how & m.PEEK and knows(monitor, warp, lane, i64(m.INITIALISED), other):
         return 0
     if not written & SEVERAL:
         return other
-    writers = get(area, _WRITERS, cell)
+    writers = get(area, WRITERS, cell)
     if writers:  # If several writes stored the same value, it is enough to be ordered after one.
         any_before = ((writers >> (warp.index & 63)) & 1) != 0 and bridge == m.KNOWN
-        for number in range(_OTHER_WRITES, _OTHER_WRITES + 2):
+        for number in range(OTHER_WRITES, OTHER_WRITES + 2):
             also = get(area, number, cell)
             any_before |= also != 0 and ordered(monitor, warp, lane, also, in_shared, bridge)
         if any_before and not how & m.STRONG:
             return 0
-    other = other or _conflict(monitor, warp, area, i64(_OTHER_WRITES), cell, mine, i64(STRONG), bridge)
+    other = other or _conflict(monitor, warp, area, i64(OTHER_WRITES), cell, mine, i64(STRONG), bridge)
     if not how & m.STRONG:
         return other
     # A volatile load may be stale if a flag without a release has announced the store. A load that polls tries again.
     is_volatile_data = (how & (m.VOLATILE | m.POLLS)) == m.VOLATILE and monitor.has_volatiles != 0
-    latest = get(area, _OTHER_WRITES, cell) if is_volatile_data and not other else 0
+    latest = get(area, OTHER_WRITES, cell) if is_volatile_data and not other else 0
     if latest and was_announced(monitor, warp, lane, latest):
         other = 0 if ordered(monitor, warp, lane, latest, in_shared, bridge) else latest
     _observe(monitor, warp, area, cell, mine, how)
@@ -221,13 +135,13 @@ def _observe(monitor: Any, warp: Any, area: Any, cell: int, mine: int, how: int)
 
     Their stamps are forgotten, since what follows the read cannot race with them.
     """
-    for number in range(_OTHER_WRITES, _OTHER_WRITES + 2):
+    for number in range(OTHER_WRITES, OTHER_WRITES + 2):
         if get(area, number, cell) & STRONG:
-            _put(monitor, area, number, cell, i64(0))
+            put(monitor, area, number, cell, i64(0))
     if how & m.SIGNALS:
         monitor.has_observed = 1
         monitor.observed_at = warp.waited_at = clocks.site_of(mine)
-        synchronisation.acquire(monitor, warp, 1 << (mine & 31), get(area, _NODE, cell), how)
+        synchronisation.acquire(monitor, warp, 1 << (mine & 31), get(area, NODE, cell), how)
         if area.space == m.SHARED and area.rank == warp.rank:
             lifetimes.excuse_signals(monitor, warp)
 
@@ -270,7 +184,7 @@ def read_shared_quickly(
     """
     stamp, bridge = stamp_for(monitor, warp, how, site), _bridge(monitor, area, how)
     pair, layers = _note_shared_read(monitor, warp, how, stamp), at(area.layers, i64)
-    if not (layers[WRITE] and layers[pair] and _layer(monitor, area, pair + 1)):
+    if not (layers[WRITE] and layers[pair] and layer_of(monitor, area, pair + 1)):
         return False
     writes, latest, earlier = at(layers[WRITE], i64), at(layers[pair], i64), at(layers[pair + 1], i64)
     # This warp's stamps since its lanes last synchronised start at `unsynced`. Those of its copies in flight are the
@@ -306,8 +220,7 @@ def read_shared_quickly(
             latest[cell], cell = stamp | lane, cell + 1
             if (cell << shift) >= offset + width:
                 break
-    # Sixteen marks were read for each lane. Those past `width` do not count.
-    return (low_marks << (8 * (8 - min(width, 8)))) == 0 and (width <= 8 or high_marks == 0)
+    return are_defined(low_marks, high_marks, width)
 
 
 @inline
@@ -315,6 +228,26 @@ def _is_wanted(monitor: Any, area: Any, address: int, width: int) -> Any:
     """Whether a load overlaps the write for whose sake the launch is running again."""
     number, place, _ = place_in(area, address, width)
     return number == monitor.wanted_area and place - monitor.wanted_width < monitor.wanted_place < place + width
+
+
+@inline
+def _retime(monitor: Any, area: Any, layer: int, access: Any, time: int, stamp: int, kept: int) -> None:
+    """Finds an access's stamps that have the agent and time of `time`, and gives them all but `kept` bits of `stamp`.
+
+    `access` is the lanes' addresses, their mask, their width and the flags.
+    """
+    addresses, lanes, width, how = access
+    stamps, start, shift = at(layer, i64), area.start, area.shift
+    time, lane_bits = time | monitor.lane * ((how & m.ONE_LANE) != 0), 0 if how & m.ONE_LANE else 31
+    while lanes and layer:
+        lane = count_trailing_zeros(lanes)
+        lanes &= lanes - 1
+        offset = addresses[lane] - start
+        cell, stop = offset >> shift, (offset + m.length_of(monitor, lane, width, how)) >> shift
+        while cell < stop:
+            if (stamps[cell] & _LANE_AND_WHEN) == time | (lane & lane_bits):
+                stamps[cell] = (stamp & ~kept) | (stamps[cell] & kept)
+            cell += 1
 
 
 @outlined
@@ -326,21 +259,46 @@ def complete_read(
     pair = _note_shared_read(monitor, warp, how, stamp) if area.space == m.SHARED else READS
     for number in range(pair, pair + 2):
         layer = at(area.layers, i64)[number]
-        left, stamps = lanes if layer else 0, at(layer, i64)
-        while left:
-            lane = count_trailing_zeros(left)
-            left &= left - 1
-            thread = monitor.lane if how & m.ONE_LANE else lane
-            for cell in cells_of(monitor, area, addresses[lane], lane, width, how):
-                # A wait for a bulk group also covers the tensor maps of copies that signal an mbarrier.
-                is_covered = (how & m.TENSOR_MAP) != 0 and (
-                    monitor.readers <= clocks.agent_of(monitor, stamps[cell]) - warp.base < monitor.agents
-                )
-                if is_covered or (stamps[cell] & _LANE_AND_WHEN) == (in_flight | thread):
-                    stamps[cell] = stamp | thread
+        _retime(monitor, area, layer, (addresses, lanes, width, how), in_flight, stamp, 31)
+        # A wait for a bulk group also covers the tensor maps of copies that signal an mbarrier.
+        for lane in range(32 if how & m.TENSOR_MAP and layer else 0):
+            for cell in cells_of(monitor, area, addresses[lane], lane, width * ((lanes >> lane) & 1), how):
+                if monitor.readers <= clocks.agent_of(monitor, at(layer, i64)[cell]) - warp.base < monitor.agents:
+                    at(layer, i64)[cell] = stamp | monitor.lane
 
 
 @inline
+def _own_stamps(monitor: Any, warp: Any, bridge: int) -> Any:
+    """The first of the stamps that this warp's finished accesses can have, and how many there are.
+
+    There are none if a proxy fence is needed, since program order is then not enough.
+    """
+    first = clocks.stamp_of(monitor, warp.base + warp.index, 0)
+    return first, clocks.lingering_time(monitor) << TIME_SHIFT if bridge == m.KNOWN else 0
+
+
+@inline
+def _is_own(own: Any, mine: int, other: int) -> Any:
+    """Whether `other` is a plain stamp from the same thread, so that program order puts it first."""
+    return (u64(other - own[0]) < u64(own[1])) & (((other ^ mine) & 31) | (other & SEVERAL) == 0)
+
+
+@outlined
+def _mark_for_read(monitor: Any, warp: Any, area: Any, address: int, width: int, cell: int, mine: int, how: int) -> Any:
+    """Checks a read of one cell against its writes. Returns the mark to give to the value, or 0."""
+    other = _racing_write(monitor, warp, area, cell, mine, how)
+    return _report(monitor, warp, area, address, width, mine, other, how) if other else 0
+
+
+@inline
+def _is_displaced_at_once(warp: Any, addresses: Any, lanes: int, lane: int, how: int) -> Any:
+    """Whether the next two lanes read the same bytes as this one, and so would push its read out of the pair."""
+    if (lanes >> lane) & 6 != 6 or warp.apart or how & m.RAGGED:
+        return False
+    return addresses[lane] == addresses[lane + 1] == addresses[lane + 2]
+
+
+@outlined
 def read(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int) -> Any:
     """Checks and remembers a read.
 
@@ -348,39 +306,40 @@ def read(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: 
     lanes whose values get one, and the bits above them are the mark.
     """
     stamp, bridge, racing = stamp_for(monitor, warp, how, site), _bridge(monitor, area, how), 0
-    in_shared = area.space == m.SHARED
+    in_shared, start, shift, wanted = area.space == m.SHARED, area.start, area.shift, monitor.wanted
     pair = _note_shared_read(monitor, warp, how, stamp) if in_shared else READS
+    writes, reads = at(area.layers, i64)[WRITE], 0 if how & m.PEEK else layer_of(monitor, area, pair)
+    own_reads = _own_stamps(monitor, warp, m.KNOWN)
+    own_writes = _own_stamps(monitor, warp, -1 if how & m.NON_COHERENT else bridge)
+    stamp, lane_mask = (stamp | monitor.lane, 0) if how & m.ONE_LANE else (stamp, 31)
     # Neighbouring cells mostly have the same write and read, at the same times. These two are known to be ordered.
     harmless_write = harmless_read = 0
     while lanes:
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
-        mine = stamp | (monitor.lane if how & m.ONE_LANE else lane)
-        for cell in cells_of(monitor, area, addresses[lane], lane, width, how):
-            written, mark = get(area, WRITE, cell), 0
-            if (written & _WHO_AND_WHEN) != harmless_write:
-                if (
-                    written & SEVERAL
-                    or how & m.NON_COHERENT
-                    or not before_warp(monitor, warp, written, in_shared, bridge)
-                ):
-                    other = _racing_write(monitor, warp, area, cell, mine, how)
-                    mark = _report(monitor, warp, area, addresses[lane], width, mine, other, how) if other else 0
-                else:
+        mine, offset, mark = stamp | (lane & lane_mask), addresses[lane] - start, 0
+        cell, stop = offset >> shift, (offset + m.length_of(monitor, lane, width, how)) >> shift
+        while cell < stop:
+            written = at(writes, i64)[cell] if writes else 0
+            if (written & _WHO_AND_WHEN) != harmless_write and not _is_own(own_writes, mine, written):
+                is_plain = not written & SEVERAL and not how & m.NON_COHERENT
+                if is_plain and before_warp(monitor, warp, written, in_shared, bridge):
                     harmless_write = written & _WHO_AND_WHEN
-            if mine == monitor.wanted and _is_wanted(monitor, area, addresses[lane], width):
-                mark, monitor.suspect = m.SUSPECT, m.LOAD_FOUND
-            if mark:
-                racing = (max(racing >> 32, mark) << 32) | (racing & 0xFFFFFFFF) | (1 << lane)
-            if how & m.PEEK:
-                continue
-            layer, latest = at(area.layers, i64)[pair], get(area, pair, cell) >> TIME_SHIFT
-            if layer and (
-                latest == harmless_read or before_warp(monitor, warp, latest << TIME_SHIFT, in_shared, m.KNOWN)
-            ):
-                at(layer, i64)[cell], harmless_read = mine, latest
-            else:
-                _remember_in_pair(monitor, warp, area, pair, cell, mine)
+                else:
+                    mark = max(mark, _mark_for_read(monitor, warp, area, offset + start, width, cell, mine, how))
+            if reads:
+                latest = at(reads, i64)[cell]
+                if latest >> TIME_SHIFT == harmless_read or _is_own(own_reads, mine, latest):
+                    at(reads, i64)[cell] = mine
+                elif before_warp(monitor, warp, latest, in_shared, m.KNOWN):
+                    at(reads, i64)[cell], harmless_read = mine, latest >> TIME_SHIFT
+                elif not _is_displaced_at_once(warp, addresses, lanes, lane, how):
+                    _remember_in_pair(monitor, warp, area, pair, cell, mine)
+            cell += 1
+        if mine == wanted and (offset >> shift) < stop and _is_wanted(monitor, area, offset + start, width):
+            mark, monitor.suspect = m.SUSPECT, m.LOAD_FOUND
+        if mark:
+            racing = (max(racing >> 32, mark) << 32) | (racing & 0xFFFFFFFF) | (1 << lane)
     return racing
 
 
@@ -413,9 +372,9 @@ def _warp_bits(monitor: Any, warp: Any, stamp: int) -> Any:
 def _remember_same_value(monitor: Any, warp: Any, area: Any, cell: int, mine: int) -> None:
     """Remembers a plain write that stores the value which the cell already holds."""
     written = get(area, WRITE, cell)
-    _put(monitor, area, i64(_WRITERS), cell, get(area, _WRITERS, cell) | _warp_bits(monitor, warp, written))
-    _put(monitor, area, i64(WRITE), cell, written | SEVERAL)
-    _remember_in_pair(monitor, warp, area, i64(_OTHER_WRITES), cell, mine)
+    put(monitor, area, i64(WRITERS), cell, get(area, WRITERS, cell) | _warp_bits(monitor, warp, written))
+    put(monitor, area, i64(WRITE), cell, written | SEVERAL)
+    _remember_in_pair(monitor, warp, area, i64(OTHER_WRITES), cell, mine)
 
 
 @outlined
@@ -425,15 +384,15 @@ def _write_strongly(monitor: Any, warp: Any, area: Any, cell: int, mine: int, ho
     `joins` says that it stores the same value as the earlier writes and is unordered with them, so that a reader need
     be ordered after only one of them.
     """
-    writers, latest, monitor.has_atomics = get(area, _WRITERS, cell), get(area, _OTHER_WRITES, cell), 1
+    writers, latest, monitor.has_atomics = get(area, WRITERS, cell), get(area, OTHER_WRITES, cell), 1
     if how & m.OBSERVES:
         _observe(monitor, warp, area, cell, mine, how)
-    _put(monitor, area, i64(WRITE), cell, get(area, WRITE, cell) | SEVERAL)
-    _put(monitor, area, i64(_WRITERS), cell, writers | _warp_bits(monitor, warp, latest) if joins else 0)
-    _remember_in_pair(monitor, warp, area, i64(_OTHER_WRITES), cell, mine)
+    put(monitor, area, i64(WRITE), cell, get(area, WRITE, cell) | SEVERAL)
+    put(monitor, area, i64(WRITERS), cell, writers | _warp_bits(monitor, warp, latest) if joins else 0)
+    _remember_in_pair(monitor, warp, area, i64(OTHER_WRITES), cell, mine)
     if how & m.SIGNALS:
-        node = synchronisation.release(monitor, warp, mine & 31, get(area, _NODE, cell) if how & m.ATOMIC else 0)
-        _put(monitor, area, i64(_NODE), cell, node)
+        node = synchronisation.release(monitor, warp, mine & 31, get(area, NODE, cell) if how & m.ATOMIC else 0)
+        put(monitor, area, i64(NODE), cell, node)
         if how & m.OBSERVES:
             warp.acquired = node
 
@@ -475,99 +434,155 @@ def _is_lone_read(monitor: Any, warp: Any, area: Any, pair: int, cell: int) -> A
     return not recent and not get(area, pair + 1, cell)
 
 
-@inline
-def _clear(area: Any, first: int, stop: int, cell: int) -> None:
-    """Forgets what a range of layers holds for a cell."""
-    for number in range(first, stop):
-        if get(area, number, cell):
-            at(at(area.layers, i64)[number], i64)[cell] = 0
-
-
 @outlined
 def settle(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: int, how: int, site: int) -> None:
     """Gives a lingering write its real time."""
     stamp = stamp_for(monitor, warp, how, site)
     lingering = clocks.stamp_of(monitor, warp.base + warp.index, clocks.lingering_time(monitor))
-    while lanes:
-        lane = count_trailing_zeros(lanes)
-        lanes &= lanes - 1
-        thread = monitor.lane if how & m.ONE_LANE else lane
-        for cell in cells_of(monitor, area, addresses[lane], lane, width, how):
-            for number in range(WRITE, _OTHER_WRITES + 2):
-                found = get(area, number, cell)
-                if (found & _LANE_AND_WHEN) == (lingering | thread):
-                    at(at(area.layers, i64)[number], i64)[cell] = (stamp & -(1 << TIME_SHIFT)) | (
-                        found & ((1 << TIME_SHIFT) - 1)
-                    )
+    for number in range(WRITE, OTHER_WRITES + 2):
+        layer = at(area.layers, i64)[number]
+        _retime(monitor, area, layer, (addresses, lanes, width, how), lingering, stamp, (1 << TIME_SHIFT) - 1)
 
 
 @inline
+def _all_before_warp(monitor: Any, warp: Any, area: Any, layer: int, rows: Any, bridge: int) -> bool:
+    """Whether a layer holds only plain stamps that precede the whole warp, in the cells of these rows."""
+    (addresses, count, length), harmless, in_shared = rows, 0, area.space == m.SHARED
+    for row in range(count if layer else 0):
+        stamps = at(layer + 8 * ((addresses[row] - area.start) >> area.shift), i64)
+        for cell in range(length >> area.shift):
+            if (stamps[cell] & _WHO_AND_WHEN) != harmless:
+                harmless = stamps[cell] & _WHO_AND_WHEN
+                if harmless & SEVERAL or not before_warp(monitor, warp, harmless, in_shared, bridge):
+                    return False
+    return True
+
+
+@outlined
+def cannot_race(monitor: Any, warp: Any, area: Any, rows: Any, how: int) -> bool:
+    """Whether it is plain to see that a copy's access to these rows has nothing to report.
+
+    `rows` is their addresses, their number and their length.
+    """
+    (addresses, count, length), layers, bridge = rows, at(area.layers, i64), _bridge(monitor, area, how)
+    if how & m.COMPLETES:  # It was checked when it started, unless another write has come since.
+        in_flight = found = clocks.pending_time(monitor) << TIME_SHIFT
+        for row in range(count if how & m.WRITE and layers[WRITE] else 0):
+            stamps = at(layers[WRITE] + 8 * ((addresses[row] - area.start) >> area.shift), i64)
+            for cell in range(length >> area.shift):
+                found &= stamps[cell]
+        return bool(found == in_flight)
+    for index in range(2 * _unsettled_reads(monitor, warp, area, bridge) if how & m.WRITE else 0):
+        reads = layers[at(monitor.spare, i32)[index >> 1] + (index & 1)]
+        if not _all_before_warp(monitor, warp, area, reads, rows, bridge):
+            return False
+    return _all_before_warp(monitor, warp, area, layers[WRITE], rows, bridge)
+
+
+@outlined
+def _check_reads(monitor: Any, warp: Any, area: Any, place: Any, pair: int, mine: int, how: int) -> None:
+    """Checks a write against one pair of a cell's reads. A plain write takes their place, so it clears them.
+
+    `place` is the access's address and width, and the cell.
+    """
+    (address, width, cell), bridge = place, _bridge(monitor, area, how)
+    settled = area.space == m.SHARED and before_warp(monitor, warp, get(area, pair, cell), True, bridge)
+    if settled and not get(area, pair + 1, cell):
+        return
+    other = _conflict(monitor, warp, area, pair, cell, mine, i64(0), bridge)
+    if other:
+        # `_report` excuses a race with a load that Triton may have repeated, but a lone read is no repeat.
+        flags = how & ~m.REPLICATED if _is_lone_read(monitor, warp, area, pair, cell) else how
+        _report(monitor, warp, area, address, width, mine, other, flags)
+    if other or not how & m.STRONG:
+        clear(area, pair, pair + 2, cell)
+
+
+@outlined
+def _write_cell(monitor: Any, warp: Any, area: Any, access: Any, lane: int, cell: int, mine: int, how: int) -> None:
+    """Checks a write of one cell against the earlier writes and then the earlier reads, and remembers it.
+
+    `access` is the lanes' addresses, their mask, their width, and the count that `_unsettled_reads` has returned.
+    """
+    addresses, mask, width, pair_count = access
+    in_shared, bridge, written = area.space == m.SHARED, _bridge(monitor, area, how), get(area, WRITE, cell)
+    # First, the earlier writes. `other` becomes the stamp of one that races.
+    other, in_flight = 0, clocks.time_of(monitor, written) == clocks.pending_time(monitor)
+    if not before_warp(monitor, warp, written, in_shared, bridge) and not _decided_later(monitor, written, mine, how):
+        other = 0 if ordered(monitor, warp, mine & 31, written, in_shared, bridge) else written & ~SEVERAL
+
+    # Unordered writes of the same value are no race. The values are compared only if the cell is contested: this write
+    # races, or several writes already share the cell.
+    contested = other != 0 or ((written & SEVERAL) != 0 and get(area, WRITERS, cell) != 0)
+    plain = not in_flight and not how & (m.STRONG | m.TENSOR_MEMORY)
+    if contested and plain and _same_value(monitor, area, addresses, mask, lane, cell, written):
+        if not how & m.PENDING:
+            _remember_same_value(monitor, warp, area, cell, mine)
+        return
+    if written & SEVERAL:
+        other = other or _conflict(monitor, warp, area, i64(OTHER_WRITES), cell, mine, i64(0), bridge)
+    if other:
+        _report(monitor, warp, area, addresses[lane], width, mine, other, how | m.OTHER_WRITES)
+    # A strong store that is no atomic *joins* the earlier writes if it is unordered with them and stores the same
+    # value. It changes nothing that a read could see, so it is not checked against the reads.
+    latest = get(area, OTHER_WRITES, cell) if (how & (m.STRONG | m.ATOMIC)) == m.STRONG else 0
+    joins = latest != 0 and _same_value(monitor, area, addresses, mask, lane, cell, latest)
+    joins = joins and (contested or not ordered(monitor, warp, mine & 31, latest, in_shared, bridge))
+
+    # Second, the earlier reads.
+    for index in range(0 if joins else pair_count):
+        _check_reads(monitor, warp, area, (addresses[lane], width, cell), i64(at(monitor.spare, i32)[index]), mine, how)
+
+    # Third, remember this write.
+    if how & m.STRONG:
+        _write_strongly(monitor, warp, area, cell, mine, how, joins)
+        return
+    if written & SEVERAL:
+        clear(area, i64(OTHER_WRITES), i64(READS), cell)
+    put(monitor, area, i64(WRITE), cell, mine)
+
+
+@outlined
 def write(monitor: Any, warp: Any, area: Any, addresses: Any, mask: int, width: int, how: int, site: int) -> None:
-    """For each cell, checks a write against the earlier writes and then the earlier reads, and remembers it."""
+    """Checks and remembers a write. A plain one that follows its cell's last write is the usual case, done here."""
     in_shared, stamp, lanes = area.space == m.SHARED, stamp_for(monitor, warp, how, site), mask
-    writes = at(_layer(monitor, area, WRITE), i64)
+    writes, layers, pairs = at(layer_of(monitor, area, WRITE), i64), at(area.layers, i64), at(monitor.spare, i32)
     if monitor.halt:
         return
-    bridge = _bridge(monitor, area, how)
-    pair_count = _unsettled_reads(monitor, warp, area, bridge)
-    harmless = -1  # Neighbouring cells mostly hold the same stamp. This one is known to need no more than replacing.
+    bridge, is_plain = _bridge(monitor, area, how), not how & m.STRONG
+    pair_count, own = _unsettled_reads(monitor, warp, area, bridge), _own_stamps(monitor, warp, bridge)
+    start, shift, cell_count = area.start, area.shift, width >> area.shift
+    stamp, lane_mask = (stamp | monitor.lane, 0) if how & m.ONE_LANE else (stamp, 31)
+    # A copy was checked when it started. When it completes, its stamps in flight just get their real time.
+    in_flight = clocks.pending_time(monitor) << TIME_SHIFT
+    completes = in_flight if how & m.COMPLETES else -1
+    harmless = 0  # Neighbouring cells mostly have the same writer and time. This one is known to be ordered.
     while lanes:
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
-        mine = stamp | (monitor.lane if how & m.ONE_LANE else lane)
-        for cell in cells_of(monitor, area, addresses[lane], lane, width, how & ~m.RAGGED):
-            # First, the earlier writes. `other` becomes the stamp of one that races.
-            written, other = writes[cell], 0
-            if written == harmless:
+        mine, cell = stamp | (lane & lane_mask), (addresses[lane] - start) >> shift
+        stop = cell + cell_count
+        while cell < stop:
+            written = writes[cell]
+            follows = (written & _WHO_AND_WHEN) == harmless or _is_own(own, mine, written)
+            if written & in_flight == completes:
                 writes[cell] = mine
-                continue
-            in_flight = clocks.time_of(monitor, written) == clocks.pending_time(monitor)
-            if in_flight and how & m.COMPLETES:  # The copy was checked when it started, and now gets its real time.
-                writes[cell], harmless = mine, written
-                continue
-            settled = before_warp(monitor, warp, written, in_shared, bridge)
-            if settled and not pair_count and not written & SEVERAL and not how & m.STRONG:
-                writes[cell], harmless = mine, written
-                continue
-            if not settled and not _decided_later(monitor, written, mine, how):
-                other = 0 if ordered(monitor, warp, mine & 31, written, in_shared, bridge) else written & ~SEVERAL
-
-            # Unordered writes of the same value are no race. The values are compared only if the cell is contested:
-            # this write races, or several writes already share the cell.
-            contested = other != 0 or ((written & SEVERAL) != 0 and get(area, _WRITERS, cell) != 0)
-            plain = not in_flight and not how & (m.STRONG | m.TENSOR_MEMORY)
-            if contested and plain and _same_value(monitor, area, addresses, mask, lane, cell, written):
-                if not how & m.PENDING:
-                    _remember_same_value(monitor, warp, area, cell, mine)
-                continue
-            if written & SEVERAL:
-                other = other or _conflict(monitor, warp, area, i64(_OTHER_WRITES), cell, mine, i64(0), bridge)
-            if other:
-                _report(monitor, warp, area, addresses[lane], width, mine, other, how | m.OTHER_WRITES)
-            # A strong store that is no atomic *joins* the earlier writes if it is unordered with them and stores the
-            # same value. It changes nothing that a read could see, so it is not checked against the reads.
-            latest = get(area, _OTHER_WRITES, cell) if (how & (m.STRONG | m.ATOMIC)) == m.STRONG else 0
-            joins = latest != 0 and _same_value(monitor, area, addresses, mask, lane, cell, latest)
-            joins = joins and (contested or not ordered(monitor, warp, mine & 31, latest, in_shared, bridge))
-
-            # Second, the earlier reads. A plain write takes their place, so it clears them.
-            for index in range(0 if joins else pair_count):
-                pair = i64(at(monitor.spare, i32)[index])
-                settled = in_shared and before_warp(monitor, warp, get(area, pair, cell), in_shared, bridge)
-                if settled and not get(area, pair + 1, cell):
-                    continue
-                other = _conflict(monitor, warp, area, pair, cell, mine, i64(0), bridge)
-                if other:
-                    # `_report` excuses a race with a load that Triton may have repeated, but a lone read is no repeat.
-                    flags = how & ~m.REPLICATED if _is_lone_read(monitor, warp, area, pair, cell) else how
-                    _report(monitor, warp, area, addresses[lane], width, mine, other, flags)
-                if other or not how & m.STRONG:
-                    _clear(area, pair, pair + 2, cell)
-
-            # Third, remember this write.
-            if how & m.STRONG:
-                _write_strongly(monitor, warp, area, cell, mine, how, joins)
-                continue
-            if written & SEVERAL:
-                _clear(area, i64(_OTHER_WRITES), i64(READS), cell)
-            writes[cell] = mine
+            elif is_plain and (
+                follows or (not written & SEVERAL and before_warp(monitor, warp, written, in_shared, bridge))
+            ):
+                harmless = harmless if follows else written & _WHO_AND_WHEN
+                index = 0
+                while index < pair_count:
+                    pair, index = i64(pairs[index]), index + 1
+                    latest, earlier = (
+                        at(layers[pair], i64)[cell],
+                        at(layers[pair + 1], i64)[cell] if layers[pair + 1] else 0,
+                    )
+                    if not earlier and not in_shared and _is_own(own, mine, latest):
+                        at(layers[pair], i64)[cell] = 0
+                    elif earlier or (latest and not (in_shared and before_warp(monitor, warp, latest, True, bridge))):
+                        _check_reads(monitor, warp, area, (addresses[lane], width, cell), pair, mine, how)
+                writes[cell] = mine
+            else:
+                _write_cell(monitor, warp, area, (addresses, mask, width, pair_count), lane, cell, mine, how)
+            cell += 1

@@ -38,6 +38,9 @@ ASYNCHRONOUS = 8192  # It belongs to a copy or a wgmma.
 ONE_LANE = 1024  # All of the addresses belong to the lane `monitor.lane`.
 RAGGED = 2048  # `monitor.lengths` holds each lane's number of bytes.
 MARKED = 131072  # `monitor.marks` holds the marks of the bytes that it writes.
+# Each address starts a whole row of a bulk copy, and the width is the row's. That is a shortcut for the usual case. If
+# `access` returns any lanes, it has refused, and the same rows must be reported piece by piece.
+ROWS_OF_BOX = 1 << 32
 # How it is counted and checked.
 MATRIX = 4096  # The addresses are the rows of an ldmatrix or stmatrix.
 BYTES_ONLY = 16384  # Only its bytes are counted, since the hardware's requests are not documented.
@@ -226,7 +229,7 @@ AREA = fields(
     *("item_bytes", "padding"),  # For an array of structs: which addresses, modulo the struct's size, are in no field.
     *("tracked", "was_read"),  # whether its reads are remembered; whether it was read while they were not
     "old",  # a copy of its bytes from before its first write, or 0
-    *("shift", "layers"),  # its shadow memory, whose cells have 1 << shift bytes: see `races.py`
+    *("shift", "layers"),  # its shadow memory, whose cells have 1 << shift bytes: see `shadow.py`
     "behind",  # the area two before it in the same argument. Its own first write frees that one's empty read layers.
 )
 # `other` is the stamp of a race's earlier access, the mark of an undefined value, or a second site. `how` is a race's

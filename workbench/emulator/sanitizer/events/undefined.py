@@ -6,12 +6,14 @@ Each shared or local byte has a mark, and a global byte is defined once it has b
 from typing import Any
 
 from numpy import uint8 as u8
+from numpy import uint16 as u16
+from numpy import uint32 as u32
 
 from workbench.emulator.intrinsics import address_of, at, count_trailing_zeros, scratch
 from workbench.emulator.native import i64, inline, outlined
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.sanitizer.events.findings import note, origin, place_in
-from workbench.emulator.sanitizer.events.races import WRITE, cells_of, get
+from workbench.emulator.sanitizer.events.shadow import WRITE, cells_of, get
 
 
 @inline
@@ -55,6 +57,25 @@ def mark_product(a: Any, b: Any, c: Any, depth: int, columns: int) -> None:
 
 
 @inline
+def are_defined(low: int, high: int, width: int) -> Any:
+    """Whether the first `width` of the sixteen marks in two words are 0."""
+    return (low << (8 * (8 - min(width, 8)))) == 0 and (width <= 8 or high << (8 * (16 - width)) == 0)
+
+
+@inline
+def copy_piece(to: int, source: int, size: int) -> None:
+    """Copies 1 to 16 bytes, as two words that may overlap. A loop over the bytes would become a call."""
+    if size >= 8:
+        at(to, i64)[0], at(to + size - 8, i64)[0] = at(source, i64)[0], at(source + size - 8, i64)[0]
+    elif size >= 4:
+        at(to, u32)[0], at(to + size - 4, u32)[0] = at(source, u32)[0], at(source + size - 4, u32)[0]
+    elif size >= 2:
+        at(to, u16)[0], at(to + size - 2, u16)[0] = at(source, u16)[0], at(source + size - 2, u16)[0]
+    else:
+        at(to, u8)[0] = at(source, u8)[0]
+
+
+@inline
 def _all_defined(area: Any, addresses: Any, lanes: int, width: int) -> Any:
     """Whether none of these lanes' bytes has a mark. It reads 16 marks for each lane, and drops those past `width`."""
     to_marks, low, high = area.marks - area.start, 0, 0
@@ -62,7 +83,7 @@ def _all_defined(area: Any, addresses: Any, lanes: int, width: int) -> Any:
         marks = at(addresses[count_trailing_zeros(lanes)] + to_marks, i64)
         lanes &= lanes - 1
         low, high = low | marks[0], high | marks[1]
-    return (low << (8 * (8 - min(width, 8)))) == 0 and (width <= 8 or high == 0)
+    return are_defined(low, high, width)
 
 
 @inline
@@ -72,6 +93,28 @@ def _mark_at_launch(area: Any, address: int) -> Any:
     return m.NEVER_WRITTEN * (
         0 <= bit < area.unwritten_count and ((at(area.unwritten, u8)[bit >> 3] >> (bit & 7)) & 1) != 0
     )
+
+
+@inline
+def _was_defined_at_launch(area: Any, address: int, width: int) -> Any:
+    """The quick test of a lane's global bytes, by one word of their marks. It fails near the ends of the marks."""
+    bit = address - area.unwritten_start
+    if not 0 <= bit <= area.unwritten_count - 32:
+        return False
+    return (i64(at(area.unwritten + (bit >> 3), u32)[0]) >> (bit & 7)) & ((1 << width) - 1) == 0
+
+
+@inline
+def are_rows_defined(area: Any, rows: Any) -> Any:
+    """The quick test of a copy's rows, which are given by their addresses, their number and their length."""
+    (addresses, count, length), found = rows, 0
+    for row in range(count):
+        marks = at(area.marks + addresses[row] - area.start, i64)
+        for word in range(length >> 3 if area.marks else 0):
+            found |= marks[word]
+        for piece in range(length >> 4 if area.unwritten else 0):
+            found |= i64(not _was_defined_at_launch(area, addresses[row] + 16 * piece, 16))
+    return found == 0
 
 
 @outlined
@@ -90,6 +133,8 @@ def load(
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
         address, length = addresses[lane], width
+        if not area.marks and _was_defined_at_launch(area, address, width):
+            continue
         if not area.marks:
             # Look only as far as the end of the last cell that has not been written.
             length = 0
@@ -118,18 +163,18 @@ def store(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width:
 
     Global memory keeps no marks. There, storing an undefined byte is a finding, unless the byte is a struct's padding.
     """
+    defined = scratch(2, i64)
+    defined[0] = defined[1] = 0
+    first, pitch = (monitor.marks, m.LANE_BYTES) if how & m.MARKED else (address_of(defined), 0)
+    has_marks, to_marks = area.marks != 0, area.marks - area.start
     while lanes:
         lane = count_trailing_zeros(lanes)
         lanes &= lanes - 1
-        marks, destination = at(monitor.marks + m.LANE_BYTES * lane, u8), area.marks + addresses[lane] - area.start
-        if area.marks and not how & m.MARKED:  # Clear whole words, since a loop over bytes would become a call.
-            at(destination, i64)[0] &= -1 << (8 * width) if width < 8 else 0
-            at(destination, i64)[1] &= -i64(width <= 8)
-        elif area.marks:
-            for byte in range(width):
-                at(destination, u8)[byte] = marks[byte]
-        else:
-            mark = 0
+        staged = first + pitch * lane
+        if has_marks:
+            copy_piece(addresses[lane] + to_marks, staged, width)
+        elif not are_defined(at(staged, i64)[0], at(staged, i64)[1], width):
+            mark, marks = 0, at(staged, u8)
             for byte in range(width):
                 if not (area.padding and at(area.padding, u8)[(addresses[lane] + byte) % area.item_bytes]):
                     mark = max(mark, i64(marks[byte]))
