@@ -77,6 +77,15 @@ def test_a_kernels_fault_is_reported_and_fails_later_calls(run_faulty):
     assert_report(assertion, "trap", line("asserts"))
 
 
+@pytest.mark.parametrize(
+    ("how", "name", "expected"), [("handled", "cudaErrorAssert", 0), ("ignored", "cudaSuccess", 1)]
+)
+def test_a_failed_assertion_decides_the_status_unless_the_program_handles_it(run_faulty, how, name, expected):
+    status, out, [report] = run_faulty(how)
+    assert (status, out) == (expected, ["began", name, "ended"])
+    assert_report(report, "trap", line("asserts"))
+
+
 def test_memory_is_undefined_until_written_and_stays_so_through_a_copy(run_faulty):
     status, out, [report] = run_faulty("undefined")
     assert (status, out) == (1, ["began"])

@@ -18,10 +18,12 @@ from workbench.dropin.programs.images import Image
 from workbench.dropin.programs.memory import LIBC
 from workbench.dropin.programs.program import MOST_GUARDS, REFUSED, REPORTED, Notes, say
 from workbench.dropin.programs.server import Server
+from workbench.dropin.programs.status import Status
 from workbench.dropin.settings import Settings
 from workbench.dropin.timeline import Guard
 
 _PR_SET_PDEATHSIG = 1
+_DESCRIBE_ERRORS = ("cudaGetErrorName", "cudaGetErrorString")
 
 
 class _ProgramServer(Server):
@@ -30,6 +32,7 @@ class _ProgramServer(Server):
         self._notes, self._said = notes, set[str]()
         self._guards: list[Guard] = []
         self._depth = 0  # of calls, which nest if a stream's callback makes one
+        self._has_unhandled_assertion = False
 
     def attach(self, image: Image, encode_tensor_map: int) -> None:
         super().attach(image, encode_tensor_map)
@@ -41,6 +44,10 @@ class _ProgramServer(Server):
             ledger, result = self.context.ledger, super().result(name, words)
         while ledger.survived:
             self.report(ledger.survived.pop(0))
+        # An assertion is the program's own check. Once the program has looked its error up, the verdict is its own too.
+        if self._has_unhandled_assertion and name in _DESCRIBE_ERRORS and words[0] % 2**32 == Status.ASSERT:
+            self._has_unhandled_assertion = False
+            self._notes.reports -= 1
         return result
 
     @contextlib.contextmanager
@@ -64,6 +71,7 @@ class _ProgramServer(Server):
 
     def report(self, fault: KernelFault | HostFault) -> None:
         self._notes.reports += 1
+        self._has_unhandled_assertion = self.context.sticky_error == Status.ASSERT
         self.explain(str(fault))
 
     def stop(self, error: BaseException) -> NoReturn:

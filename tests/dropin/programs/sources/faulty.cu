@@ -32,6 +32,12 @@ void misuse_kernels(int* data) {
   EXPECT(cudaDeviceSynchronize() == cudaErrorAssert);
 }
 
+void fail_assertion(bool is_handled) {
+  insist<<<1, 1>>>(0);
+  cudaError_t error = cudaDeviceSynchronize();
+  printf("%s\n", cudaGetErrorName(is_handled ? error : cudaSuccess));
+}
+
 void use_undefined(int* data) {
   int* copy;
   OK(cudaMalloc(&copy, 32));  // allocates the copy
@@ -59,6 +65,7 @@ int main(int, char** words) {
   printf("began\n");
   if (is("memory")) misuse_memory(data);
   if (is("kernels")) misuse_kernels(data);
+  if (is("handled") || is("ignored")) fail_assertion(is("handled"));
   if (is("undefined")) use_undefined(data);
   if (is("blas")) multiply_undefined((float*)data);
   if (is("race")) collide<<<1, 64>>>(data);
