@@ -1,10 +1,13 @@
 """Times a project's tests under `pytest --emulate`, beside Triton's interpreter.
 
 In the project's folder, with this checkout on PYTHONPATH: `python -m scripts.peers.suite [pytest's arguments]`. A first
-run fills the caches. Only the tests that pass both ways are compared. This module is also the plugin that times them.
+run fills the caches. The smallest case of each test function runs, and only those that pass both ways are compared.
+This module is also the plugin that chooses and times them.
 """
 
+import collections
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -37,6 +40,23 @@ def pytest_configure() -> None:
     from workbench.runtime import code
 
     vars(device)["program_of"], vars(code)["outline"] = _timed(device.program_of), _timed(code.outline)
+
+
+def _size(value: object) -> int:
+    """The product of the integers among a test's parameters. A list of them counts as its largest."""
+    if isinstance(value, dict | tuple):
+        return math.prod(map(_size, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, list):
+        return max(map(_size, value), default=1)
+    return max(value, 1) if isinstance(value, int) else 1
+
+
+def pytest_collection_modifyitems(items: list[Any]) -> None:
+    """Keeps the smallest case of each test function."""
+    cases = collections.defaultdict(list)
+    for item in items:
+        cases[item.nodeid.partition("[")[0]].append(item)
+    items[:] = [min(x, key=lambda item: _size(item.callspec.params)) if x[1:] else x[0] for x in cases.values()]
 
 
 @pytest.hookimpl(wrapper=True)

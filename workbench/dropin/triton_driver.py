@@ -224,7 +224,7 @@ class _Tuning:
                 self._trial(config)
             except _Unfit:
                 return [float("inf")] * 3
-            if self._ledger.settings.check and not keywords.get("warmup"):
+            if self._ledger.settings.check and not (keywords.get("warmup") or triton.knobs.runtime.interpret):
                 with seeing_host_memory():
                     arrays = {name: _described(name, x) for name, x in self._values.items() if name != "grid"}
                 self._rehearsal = Rehearsal(self._tuner, arrays)
@@ -237,7 +237,8 @@ class _Tuning:
             config.pre_hook(values)
         try:
             compiled = self._tuner.fn.run(*self._args, **keywords | {"warmup": True})
-            compiled.run  # noqa: B018  This loads it, and so tests its resources.
+            if compiled:  # Triton's interpreter compiles nothing.
+                compiled.run  # noqa: B018  This loads it, and so tests its resources.
         except (OutOfResources, CompileTimeAssertionFailure, PTXASError):
             raise _Unfit from None
 
