@@ -42,7 +42,7 @@ class ScaledCase(MatmulCase):
     b_scaling: Scaling | None = None
 
     def arrays(self) -> tuple[Any, ...]:
-        random = Random(self.seed + 1)
+        random = Random(self.seed ^ 1)
         bias = [self.bias_view.of(self._drawn(random, self.bias_type, self.bias_shape))] if self.bias_type else []
         return *(operand.given for operand in self._operands()), *bias
 
