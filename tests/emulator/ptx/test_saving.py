@@ -1,5 +1,6 @@
 """A kernel that has been lowered before is neither parsed nor lowered, and behaves the same."""
 
+import gc
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,7 +8,10 @@ import pytest
 
 import workbench as wb
 from pytest_workbench import require
-from workbench.emulator.ptx import outlines, saving
+from workbench.emulator.ptx import outlines, saving, spares
+from workbench.emulator.ptx.micro_ops import MicroOp
+from workbench.emulator.ptx.resident import Resident
+from workbench.emulator.ptx.syntax import Instruction
 
 SOURCE = """
 #include <stdio.h>
@@ -38,6 +42,7 @@ def test_a_saved_program_has_its_own_variables_and_explains_a_fault(work, capsys
     reports = []
     for expected in (["parse", "lower"], []):
         work.clear()
+        outlines._parsed.cache_clear()
         kernel = wb.Kernel.from_cuda(SOURCE)
         kernel.launch(1, 3, y := np.zeros(3, "i4"), 0)
         assert (y.tolist(), capsys.readouterr().out, work) == ([14, 12, 10], "7\n", expected)
@@ -52,3 +57,20 @@ def test_a_program_whose_native_code_is_gone_is_lowered_again(work, monkeypatch)
     monkeypatch.setattr(saving, "linking", SimpleNamespace(load=lambda name: None, LOADED=saving.linking.LOADED))
     wb.Kernel.from_cuda(SOURCE).launch(1, 3, y := np.zeros(3, "i4"), 0)
     assert (y.tolist(), work.count("lower")) == ([14, 12, 10], 2)
+
+
+def test_many_live_kernels_keep_only_a_few_kernels_syntax_and_registers(work, monkeypatch):
+    def counts():
+        gc.collect()
+        kinds = [*map(type, gc.get_objects())]
+        return np.array([kinds.count(kind) for kind in (Instruction, MicroOp, Resident)])
+
+    def launched(number):
+        source = f"__global__ void k(float* x) {{ {'*x = *x * *x + 1;' * 300} x[1] = {number}; }}"
+        (kernel := wb.Kernel.from_cuda(source)).launch(1, 1, np.zeros(2, "f4"))
+        return kernel
+
+    monkeypatch.setattr(spares, "_MOST_KEPT", 2)
+    kernels, before = [*map(launched, range(6))], counts()
+    kernels += map(launched, range(6, 12))
+    assert (counts() - before <= [50, 0, 0]).all()

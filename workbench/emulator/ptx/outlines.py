@@ -41,29 +41,35 @@ def _remembered(path: Path | None, make: Callable[[], Value]) -> Value:
     return value
 
 
-class _Unparsed(StatementBlock):
-    def __init__(self, whole: Callable[[], ParsedModule], function: str) -> None:
-        self._whole, self._function = whole, function
+@functools.lru_cache(4)
+def _parsed(text: str) -> ParsedModule:
+    """Syntax takes far more memory than its text, and a suite may hold thousands of kernels. So few are kept."""
+    return parse(text)
 
-    @functools.cached_property
+
+class _Unparsed(StatementBlock):
+    def __init__(self, text: str, function: str) -> None:
+        self._text, self._function = text, function
+
+    @property
     def statements(self) -> Any:  # type: ignore[override]
-        return (self._whole().functions[self._function].body or StatementBlock()).statements
+        return (_parsed(self._text).functions[self._function].body or StatementBlock()).statements
 
 
 def outline(text: str) -> ParsedModule:
     """As `parse`, but if the text has been seen before, it is parsed only when a function's body is needed."""
     if len(text) < _LEAST_CHARACTERS:
         return parse(text)
-    whole = functools.cache(functools.partial(parse, text))
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
     def without_bodies() -> ParsedModule:
-        bare = {x: replace(x, body=x.body and StatementBlock()) for x in whole().functions.values()}
-        return replace(whole(), functions={name: bare[x] for name, x in whole().functions.items()}, digest=digest)
+        whole = _parsed(text)
+        bare = {x: replace(x, body=x.body and StatementBlock()) for x in whole.functions.values()}
+        return replace(whole, functions={name: bare[x] for name, x in whole.functions.items()}, digest=digest)
 
     module = _remembered(entry_of(ParsedModule(digest=digest)), without_bodies)
     for function in module.functions.values():
-        function.body = function.body and _Unparsed(whole, function.name)
+        function.body = function.body and _Unparsed(text, function.name)
     return module
 
 

@@ -1,6 +1,7 @@
 """Lowered programs in the disk cache.
 
-An entry has what a launch needs. The micro-ops that explain a fault are left out: lowering again gives the same ones.
+An entry has what a launch needs. The micro-ops that explain a fault are kept neither there nor in memory, where they
+would far outweigh the rest. Lowering again gives the same ones.
 """
 
 import functools
@@ -25,14 +26,13 @@ from workbench.emulator.ptx.variants import Variant
 
 
 def program_of(module: LoadedModule, name: str, architecture: Architecture, variant: Variant | None) -> Program:
-    lowered = functools.cache(functools.partial(lower, module, name, architecture, variant))
-    path = entry_of(module.syntax, "program", name, architecture, variant)
-    if path and (program := _load(path, module)):
-        program.details = lambda: lowered().details()
-        return program
-    if path:
-        _save(path, lowered())
-    return lowered()
+    lowered = functools.partial(lower, module, name, architecture, variant)
+    if not (path := entry_of(module.syntax, "program", name, architecture, variant)):
+        return lowered()
+    if not (program := _load(path, module)):
+        _save(path, program := lowered())
+    program.details = functools.cache(lambda: lowered().details())
+    return program
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -14,6 +14,7 @@ from workbench.core.dtypes import NDArray
 from workbench.core.errors import KernelFault, Unavailable
 from workbench.core.launch import Geometry
 from workbench.emulator.emulation import REVERSED, Emulation
+from workbench.emulator.ptx import spares
 from workbench.emulator.ptx.program import Program
 from workbench.emulator.ptx.rendezvous import meet_across_instructions
 from workbench.emulator.ptx.resident import Resident
@@ -26,7 +27,6 @@ from workbench.emulator.ptx.vm.scheduler import run
 BUDGET = 2**30  # the steps that one block or cluster may take; an instruction takes one or two
 FUEL = 2**21  # steps between returns to Python, which is where Ctrl-C is noticed
 _MOST_WAITING_BYTES = 2**32  # for all the clusters that one host thread keeps resident
-_KEPT_BYTES = 2**24  # A resident larger than this is not kept for the next launch.
 _PYTHON_STEPS = 2_000  # A return to Python counts as this many steps, so that the budget bounds the time.
 _SHARE_OF_GRACE = 2**-8  # While a fault is held back, each turn of a resident spends this much of its time.
 
@@ -80,8 +80,7 @@ class Worker:
         return self.next - len(self.running), self.steps - sum(int(x.cluster["steps"]) for x in self.running)
 
     def _admit(self) -> Resident:
-        resident = self._launch.program.spare.pop((self._launch.geometry, self._launch.how.target), None)
-        resident = resident or Resident(self._launch.program, self._launch.geometry, self._launch.how.target)
+        resident = spares.take(self._launch.program, self._launch.geometry, self._launch.how.target)
         resident.prepare(
             self._launch.parameters, self.context.space.table, self._queue.ctypes.data, self._launch.how.seed
         )
@@ -96,8 +95,7 @@ class Worker:
 
     def _retire(self, resident: Resident) -> None:
         self.running.remove(resident)
-        if resident.size <= _KEPT_BYTES:
-            self._launch.program.spare = {(self._launch.geometry, self._launch.how.target): resident}
+        spares.keep(resident, self._launch.how.target)
 
     def turns(self) -> Iterator[None]:
         """Runs the queue, and yields each time the fuel is spent.
