@@ -143,7 +143,7 @@ def _skinny(pick: Pick, precision: Precision) -> Blueprint:
 
 def _persistent(pick: Pick, precision: Precision) -> Blueprint:
     size = precision.stage.itemsize
-    lhs_layout, rhs_layout = (pick(_MAJORS if size == 2 else [along_k]) for along_k in _MAJORS)
+    lhs_layout, rhs_layout = pick(_MAJORS), pick(_MAJORS if size == 2 else ["col_major"])
     columns = pick([64, 64, *persistent.COLUMNS])
     return Blueprint(
         schedule="persistent",

@@ -101,17 +101,19 @@ def _by_mma(pick: Pick, *_: str) -> Blueprint:
 
 def _by_wgmma(pick: Pick, *types: str) -> Blueprint:
     as_bytes = types == ("int8", "int8") or all(name.startswith("float8") for name in types)
+    arranged = _arranged(pick)
+    widens = not as_bytes and not types[bool(arranged["transposed"])].endswith("16")
     blueprint = Blueprint(
         schedule="scaled_wgmma",
         **scaled_wgmma.LAYERS,
         tile_size=(ROWS, pick([32, 16, 48, 64, 128]), MMA_BYTES // (1 if as_bytes else 2)),
-        partition=(pick([1, 1, 2]), 1, 4),
+        partition=(pick([1, 1, 2]), 1, 8 if widens else 4),
         stage=pick([(1, 1), (2, 1), (1, 2)]),
         stages=pick([2, 3]),
         writer=pick(["tma", "tma", "plane"]),
         cluster=pick([(1, 1), (1, 1), (2, 1), (1, 2)]),
     )
-    return blueprint.replace(**_arranged(pick))
+    return blueprint.replace(**arranged)
 
 
 def _arranged(pick: Pick) -> dict[str, object]:

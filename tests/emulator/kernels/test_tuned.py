@@ -214,3 +214,17 @@ def test_broadcast_batches_fold_without_a_copy(backend, a_shape, b_shape, m, n):
     assert (tiles["m"], tiles["n"]) == (m, n)
     assert_same_bits(folded(a, b, backend=backend), plan(a, b))
     assert wb.plan_matmul(a, b).blueprint.folded
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"partition": (2, 1, 4), "cluster": (1, 2)}, {"stage": (2, 1), "split_k": 2, "stages": 3}],
+    ids=["plain", "two tiles", "two warpgroups"],
+)
+def test_an_lhs_of_tf32_that_lies_across_k_goes_through_registers_to_the_same_bits(compiled_backend, changes):
+    packing = WGMMA.replace(tile_size=(64, 48, 8), tf32=True, rhs_layout="col_major", **changes)
+    case = MatmulCase("float32", "float32", (140, 204), (204, 100), packing, a_view=BY_COLUMNS, b_view=BY_COLUMNS)
+    in_place = replace(case, recipe=packing.replace(lhs_layout="col_major"))
+    assert ("packing" in case.layers["with"], "packing" in in_place.layers["with"]) == (True, False)
+    check_case(in_place, ["spec", compiled_backend])
+    assert_same_bits(result_of(in_place), result_of(case))

@@ -25,10 +25,25 @@ class Boxes:
     lines: int
     sharers: int  # blocks of a cluster that need the same lines; each loads its share and multicasts it
     loaded: int  # lines that are really loaded: TMA fills in zeros slowly, so a small operand gets a small box
+    by_registers: bool  # whether warps load it, since wgmma cannot widen a type or read f32 across k
+
+    @property
+    def line_bytes(self) -> int:
+        """The width of a TMA box, and of its swizzle."""
+        return self.stage.swizzle
+
+    @property
+    def runs(self) -> int:
+        """How many boxes lie side by side in a stage: along k if k_major, and otherwise across it."""
+        return math.prod(self.stage.tiles)
+
+    @property
+    def loaded_bytes(self) -> int:
+        return self.loaded * self.runs * self.line_bytes if self.k_major else self.stage.bytes
 
     @property
     def box_lines(self) -> int:
-        """How many 128-byte lines one TMA copy loads."""
+        """How many lines one TMA copy loads."""
         return (self.loaded if self.k_major else self.stage.run) // self.sharers
 
 
@@ -59,13 +74,18 @@ class PersistentConfig(MatmulConfig):
         return False
 
     @property
+    def planes_read_stages(self) -> bool:
+        """Whether each warp reads a stage by itself, and so must release it by itself."""
+        return self.stages_scales or self.lhs.by_registers
+
+    @property
     def consumer_registers(self) -> int:
         """The registers of a consumer's thread, if the loading warpgroup gives some of its own up, and otherwise 0."""
         return 0
 
     @property
     def block_tile(self) -> Size:
-        return Size(self.lhs.lines, self.rhs.lines, self.lhs.stage.run)
+        return Size(self.lhs.lines, self.rhs.lines, self.rhs.stage.rows)
 
     @property
     def out_columns(self) -> int:
@@ -78,8 +98,9 @@ class PersistentConfig(MatmulConfig):
     def __str__(self) -> str:
         writer = "tma" if self.by_tma else f"{self.access} x {short_name(self.out)}"
         return (
-            f"{'x'.join(map(str, self.block_tile))} by wgmma in {self.stages} stages; lhs tma, "
-            f"rhs tma, out {writer}; {self.global_order.name} order; {short_name(self.index)} index"
+            f"{'x'.join(map(str, self.block_tile))} by wgmma in {self.stages} stages; "
+            f"lhs tma{' to registers' * self.lhs.by_registers}, rhs tma, out {writer}; "
+            f"{self.global_order.name} order; {short_name(self.index)} index"
         )
 
 

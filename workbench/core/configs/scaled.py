@@ -6,16 +6,21 @@ from dataclasses import dataclass
 from workbench.core.configs.matmul import WARPGROUP
 from workbench.core.configs.persistent import PersistentConfig
 from workbench.core.configs.skinny import SlicedConfig
-from workbench.core.dtypes import I4, DType, short_name
+from workbench.core.dtypes import I4, U8, DType, short_name
+from workbench.core.layouts import VECTOR_BYTES, round_up
 
 STEP = 32  # Every stretch is a multiple of this, which is the depth of an 8-bit tensor-core instruction.
 LONGEST_STRETCH = 128
-SLOT_BYTES = 4  # of a scale in shared memory, whatever its type
+SLOT_BYTES = 4  # of a scale in shared memory, whatever its type, unless it is copied as part of a vector
 RUN = 8  # the steps of k that one thread of the expansion takes
 
 
 def bits_of(dtype: DType) -> int:
     return 4 if dtype == I4 else 8 * dtype.itemsize
+
+
+def stored_type(dtype: DType) -> DType:
+    return U8 if dtype == I4 else dtype
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class ScalesConfig(ScaleFormat):
     """How a kernel reads an operand's scales. Those that change along k are staged in shared memory."""
 
     k_major: bool  # whether they lie closer together along k than across the lines
+    vector: int  # how many one copy takes: 16 bytes of them if each line has its own, side by side, and otherwise 1
     stretch: int  # the steps of k that tensor cores sum from zero
     stretches: int  # in a stage
     cube_lines: int
@@ -54,9 +60,18 @@ class ScalesConfig(ScaleFormat):
         return self.cube_lines // self.granule
 
     @property
+    def slot_bytes(self) -> int:
+        return VECTOR_BYTES // self.vector if self.vector > 1 else SLOT_BYTES
+
+    @property
+    def copies(self) -> int:
+        """Of one stage."""
+        return self.entries // self.vector * self.stretches if self.depth else 0
+
+    @property
     def bytes(self) -> int:
         """Of one stage."""
-        return self.entries * self.stretches * SLOT_BYTES if self.depth else 0
+        return round_up(self.copies * self.vector * self.slot_bytes, VECTOR_BYTES)
 
     @property
     def is_read_late(self) -> bool:
@@ -101,6 +116,7 @@ class StagedOperand:
 
     type: DType
     lines: int
+    plane_lines: int
     depth: int
     start: int
     checks: bool  # whether a block's lines may reach past the edge

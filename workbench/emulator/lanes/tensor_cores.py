@@ -52,10 +52,8 @@ def mma(a: Sequence[Value], b: Sequence[Value], c: Sequence[Value]) -> list[Valu
     flow, dtype = current_flow(), _input_type(a, b, c)
     flow.require_whole_warps("mma")
     depth = DEPTH_BYTES // dtype.itemsize
-    per_register = max(depth // 8, 1)
-    rows = _pooled(flow.chunk, a, _layout(lhs_fragment(ROWS, per_register), ROWS, depth))
-    columns = _pooled(flow.chunk, b, _layout(rhs_fragment(per_register), depth, COLUMNS))
-    return _multiplied(flow, "mma", (dtype, dtype), rows, columns, c)
+    columns = _pooled(flow.chunk, b, _layout(rhs_fragment(max(depth // 8, 1)), depth, COLUMNS))
+    return _multiplied(flow, "mma", (dtype, dtype), _pooled_rows(flow.chunk, a), columns, c)
 
 
 class SharedTile(Protocol):
@@ -70,24 +68,30 @@ class SharedTile(Protocol):
     def address(self, line: Value, k: Value) -> Value: ...
 
 
-def wgmma(a: SharedTile, b: SharedTile, c: Sequence[Value]) -> list[Value]:
+def wgmma(a: SharedTile | list[Value], b: SharedTile, c: Sequence[Value]) -> list[Value]:
     """c + a @ b for one warp's 16 of a warpgroup's 64 rows, with 2 * len(c) columns and 32 bytes along k.
 
-    Unlike the instruction, it completes at once.
+    `a` is a tile, or a list of a lane's values as `mma` takes them. Unlike the instruction, it completes at once.
     """
-    flow, dtype, other = current_flow(), a.shared.dtype, b.shared.dtype
+    flow, other = current_flow(), b.shared.dtype
+    if isinstance(a, list):
+        dtype = a[0].dtype if a else F64
+        readable = len(a) * dtype.itemsize == 16 and all(value.dtype == dtype for value in a)
+    else:
+        dtype = a.shared.dtype
+        readable = dtype.itemsize == 2 or a.K_MAJOR
     paired = other in FP8 if dtype in FP8 else other == dtype != F64 and dtype in _INPUTS
-    readable = dtype.itemsize == 2 or (a.K_MAJOR and b.K_MAJOR)
+    readable &= dtype.itemsize == 2 or b.K_MAJOR
     if not (paired and readable and _are_sums(c, dtype)) or len(c) not in range(8, 129, 8):
         raise TypeError(
             f"wgmma got tiles of {short_name(dtype)} and {short_name(other)}, and {_described(c)}. Pass two of f16 or "
             "bf16, or if both are K_MAJOR of f32, i8, u8 or fp8; and 8, 16, ... or 128 values of c: f32, or i32 for "
-            "integers."
+            "integers. In place of the first tile, a lane may give 16 bytes."
         )
     flow.require_whole_warps("wgmma")
     flow.sync_lanes()
-    rows, columns = _read(flow.chunk, a, ROWS, transposed=True), _read(flow.chunk, b, 2 * len(c))
-    return _multiplied(flow, "wgmma", (dtype, other), rows, columns, c)
+    rows = _pooled_rows(flow.chunk, a) if isinstance(a, list) else _read(flow.chunk, a, ROWS, transposed=True)
+    return _multiplied(flow, "wgmma", (dtype, other), rows, _read(flow.chunk, b, 2 * len(c)), c)
 
 
 class _Pooled(NamedTuple):
@@ -179,6 +183,11 @@ def _layout(fragment: Fragment, rows: int, columns: int) -> _FragmentIndex:
     value, lane = np.indices((rows * columns // WARP_SIZE, WARP_SIZE))
     row, column = fragment(lane, value)
     return _FragmentIndex(places := column * rows + row, places.argsort(axis=None))
+
+
+def _pooled_rows(chunk: Chunk, a: Sequence[Value]) -> _Pooled:
+    depth = DEPTH_BYTES // a[0].dtype.itemsize
+    return _pooled(chunk, a, _layout(lhs_fragment(ROWS, max(depth // 8, 1)), ROWS, depth))
 
 
 def _pooled(chunk: Chunk, values: Sequence[Value], layout: _FragmentIndex) -> _Pooled:

@@ -168,32 +168,42 @@ DEVICE void finish_products(Sum* sums) {
 #define TIE_16(R, i) TIE_8(R, i), TIE_8(R, i + 8)
 #define TIE_32(R, i) TIE_16(R, i), TIE_16(R, i + 16)
 #define TIE_64(R, i) TIE_32(R, i), TIE_32(R, i + 32)
-#define WGMMA(COLUMNS, SUMS, A_AND_B, ADDS, FORM, FLAGS, ...)                                                        \
-  if constexpr (N == COLUMNS)                                                                                        \
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, " ADDS ", 0; wgmma.mma_async.sync.aligned.m64n" #COLUMNS FORM " {"  \
-                 SUMS "}, " A_AND_B ", p" FLAGS "; }"                                                                \
-                 : __VA_ARGS__ : "l"(a), "l"(b), "r"(int(adds)), "C"(Form::types), "C"(Form::flags) : "memory")
-#define EVERY_WGMMA(R)                                                                         \
-  WGMMA(16, SUMS_8, "%8, %9", "%10", "%11", "%12", TIE_8(R, 0));                               \
-  WGMMA(32, SUMS_16, "%16, %17", "%18", "%19", "%20", TIE_16(R, 0));                           \
-  WGMMA(48, SUMS_24, "%24, %25", "%26", "%27", "%28", TIE_16(R, 0), TIE_8(R, 16));             \
-  WGMMA(64, SUMS_32, "%32, %33", "%34", "%35", "%36", TIE_32(R, 0));                           \
-  WGMMA(80, SUMS_40, "%40, %41", "%42", "%43", "%44", TIE_32(R, 0), TIE_8(R, 32));             \
-  WGMMA(96, SUMS_48, "%48, %49", "%50", "%51", "%52", TIE_32(R, 0), TIE_16(R, 32));            \
-  WGMMA(112, SUMS_56, "%56, %57", "%58", "%59", "%60", TIE_32(R, 0), TIE_16(R, 32), TIE_8(R, 48)); \
-  WGMMA(128, SUMS_64, "%64, %65", "%66", "%67", "%68", TIE_64(R, 0));                          \
-  WGMMA(160, SUMS_80, "%80, %81", "%82", "%83", "%84", TIE_64(R, 0), TIE_16(R, 64));           \
-  WGMMA(192, SUMS_96, "%96, %97", "%98", "%99", "%100", TIE_64(R, 0), TIE_32(R, 64));          \
-  WGMMA(224, SUMS_112, "%112, %113", "%114", "%115", "%116", TIE_64(R, 0), TIE_32(R, 64), TIE_16(R, 96)); \
-  WGMMA(256, SUMS_128, "%128, %129", "%130", "%131", "%132", TIE_64(R, 0), TIE_64(R, 64))
+#define WGMMA_WITH(COLUMNS, SUMS, A, B, ADDS, FORM, FLAGS)                                                  \
+  "{ .reg .pred p; setp.ne.b32 p, %" #ADDS ", 0; wgmma.mma_async.sync.aligned.m64n" #COLUMNS "%" #FORM " {" \
+  SUMS "}, " A ", %" #B ", p%" #FLAGS "; }"
+// The eight numbers are those of the operands that follow the sums.
+#define WGMMA(COLUMNS, SUMS, B, ADDS, FORM, FLAGS, A0, A1, A2, A3, ...)                                         \
+  if constexpr (N == COLUMNS && SAME<A, u64>)                                                                   \
+    asm volatile(WGMMA_WITH(COLUMNS, SUMS, "%" #A0, B, ADDS, FORM, FLAGS) : __VA_ARGS__                         \
+                 : "l"(b), "r"(int(adds)), "C"(Form::types), "C"(Form::flags), "l"(a) : "memory");              \
+  else if constexpr (N == COLUMNS)                                                                              \
+    asm volatile(WGMMA_WITH(COLUMNS, SUMS, "{%" #A0 ",%" #A1 ",%" #A2 ",%" #A3 "}", B, ADDS, FORM, FLAGS)       \
+                 : __VA_ARGS__ : "l"(b), "r"(int(adds)), "C"(Form::types), "C"(Form::flags), "r"(a.at[0]),      \
+                   "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]) : "memory")
+#define EVERY_WGMMA(R)                                                                                      \
+  WGMMA(16, SUMS_8, 8, 9, 10, 11, 12, 13, 14, 15, TIE_8(R, 0));                                             \
+  WGMMA(32, SUMS_16, 16, 17, 18, 19, 20, 21, 22, 23, TIE_16(R, 0));                                         \
+  WGMMA(48, SUMS_24, 24, 25, 26, 27, 28, 29, 30, 31, TIE_16(R, 0), TIE_8(R, 16));                           \
+  WGMMA(64, SUMS_32, 32, 33, 34, 35, 36, 37, 38, 39, TIE_32(R, 0));                                         \
+  WGMMA(80, SUMS_40, 40, 41, 42, 43, 44, 45, 46, 47, TIE_32(R, 0), TIE_8(R, 32));                           \
+  WGMMA(96, SUMS_48, 48, 49, 50, 51, 52, 53, 54, 55, TIE_32(R, 0), TIE_16(R, 32));                          \
+  WGMMA(112, SUMS_56, 56, 57, 58, 59, 60, 61, 62, 63, TIE_32(R, 0), TIE_16(R, 32), TIE_8(R, 48));           \
+  WGMMA(128, SUMS_64, 64, 65, 66, 67, 68, 69, 70, 71, TIE_64(R, 0));                                        \
+  WGMMA(160, SUMS_80, 80, 81, 82, 83, 84, 85, 86, 87, TIE_64(R, 0), TIE_16(R, 64));                         \
+  WGMMA(192, SUMS_96, 96, 97, 98, 99, 100, 101, 102, 103, TIE_64(R, 0), TIE_32(R, 64));                     \
+  WGMMA(224, SUMS_112, 112, 113, 114, 115, 116, 117, 118, 119, TIE_64(R, 0), TIE_32(R, 64), TIE_16(R, 96)); \
+  WGMMA(256, SUMS_128, 128, 129, 130, 131, 132, 133, 134, 135, TIE_64(R, 0), TIE_64(R, 64))
+
+// Where wgmma finds an operand: in a stage whose lines run along k or across it, or in registers.
+enum Operand { ALONG_K, ACROSS_K, IN_REGISTERS };
 
 // The text of a wgmma after its n, and after its last register.
-template <class A, class B, bool A_ACROSS_K, bool B_ACROSS_K> struct WgmmaForm;
-#define FORM(A, B, TYPES, ...)                                                             \
-  template <bool A_ACROSS_K, bool B_ACROSS_K> struct WgmmaForm<A, B, A_ACROSS_K, B_ACROSS_K> { \
-    static constexpr char types[] = TYPES, flags[] = {__VA_ARGS__};                        \
+template <class A, class B, Operand A_LIES, Operand B_LIES> struct WgmmaForm;
+#define FORM(A, B, TYPES, ...)                                                    \
+  template <Operand A_LIES, Operand B_LIES> struct WgmmaForm<A, B, A_LIES, B_LIES> { \
+    static constexpr char types[] = TYPES, flags[] = {__VA_ARGS__};               \
   }
-#define WITH_LAYOUTS ',', '1', ',', '1', ',', '0' + A_ACROSS_K, ',', '0' + B_ACROSS_K, 0
+#define WITH_LAYOUTS ',', '1', ',', '1', A_LIES == IN_REGISTERS ? ' ' : ',', "01 "[A_LIES], ',', '0' + B_LIES, 0
 FORM(f16, f16, "k16.f32.f16.f16", WITH_LAYOUTS);
 FORM(bf16, bf16, "k16.f32.bf16.bf16", WITH_LAYOUTS);
 FORM(f32, f32, "k8.f32.tf32.tf32", ",1,1");
@@ -204,9 +214,10 @@ FORM(e5m2, e5m2, "k32.f32.e5m2.e5m2", ",1,1");
 FORM(i8, i8, "k32.s32.s8.s8", " ");
 #undef FORM
 
-// wgmma: c = a b, plus c if it `adds`, for 64 x N outputs and 32 bytes along k. a and b are matrix descriptors.
-template <class Form, u32 N, class Sum>
-DEVICE void wgmma(u64 a, u64 b, Sum* c, bool adds) {
+// wgmma: c = a b, plus c if it `adds`, for 64 x N outputs and 32 bytes along k. b is a matrix descriptor, and a is
+// another, or the four registers of an mma's fragment.
+template <class Form, u32 N, class A, class Sum>
+DEVICE void wgmma(A a, u64 b, Sum* c, bool adds) {
   if constexpr (SAME<Sum, f32>) { EVERY_WGMMA("+f"); } else { EVERY_WGMMA("+r"); }
 }
 // clang-format on

@@ -72,6 +72,32 @@ DEVICE u32 widen_bytes(u32 low, u32 high, u32 first, u32 second) {
   }
 }
 
+// The 4-bit integers `i` and `i + 4` of a word, as a pair of To. Flipping the sign bit of one adds 8 to it.
+template <class To>
+DEVICE u32 widen_nibbles(u32 word, u32 i) {
+  if (SAME<To, f16> && i % 2) {  // The fraction has room for a byte's high half too, which saves a shift.
+    const u32 sixteen_times = masked(word >> 4 * (i - 1), 0xf0 * BOTH, BASE<f16> | 0x80 * BOTH);
+    return multiply_add_pairs<f16>(sixteen_times, 0x2c00 * BOTH, 0xd480 * BOTH);  // over 16, less 72
+  }
+#ifdef TRICK
+  if (SAME<To, bf16> && i % 2)
+    return multiply_add_pairs<bf16>(masked(word >> 4 * (i - 1), 0xf0 * BOTH, 0x80 * BOTH), 0x7f00 * BOTH,
+                                    0xc000 * BOTH);
+#endif
+  constexpr u32 OFFSET = BASE<To> | 8 * BOTH;
+  return plus<To>(masked(word >> 4 * i, 0xf * BOTH, OFFSET), OFFSET | 0x8000 * BOTH);
+}
+
+// Two adjacent elements, in the low bits of a word.
+template <class To, class From>
+DEVICE u32 widen_pair(u32 bits) {
+  if constexpr (SAME<From, i4>) {
+    return widen_nibbles<To>(bits * 0x1001, 0);  // The product puts the second integer four places from the first.
+  } else {
+    return widen_bytes<To, From>(bits, 0, 0, 1);
+  }
+}
+
 // Eight adjacent elements as four pairs of To. Pair i is elements 2i and 2i + 1, or if APART, i and i + 4, which is
 // how 4-bit integers come out most cheaply.
 template <class To, class From, bool APART>
@@ -81,8 +107,7 @@ DEVICE Bits<16> widen(Vector<u32, BITS<From> / 4> words) {
 #pragma unroll
   for (u32 i = 0; i < 4; ++i) {
     if constexpr (SAME<From, i4>) {
-      constexpr u32 OFFSET = BASE<To> | 8 * BOTH;  // flipping the sign bit adds 8
-      pairs.at[i] = plus<To>(masked(words.at[0] >> 4 * i, 0xf * BOTH, OFFSET), OFFSET | 0x8000 * BOTH);
+      pairs.at[i] = widen_nibbles<To>(words.at[0], i);
     } else if constexpr (sizeof(From) == 1) {
       pairs.at[i] = widen_bytes<To, From>(words.at[0], words.at[1], APART ? i : 2 * i, APART ? i + 4 : 2 * i + 1);
     } else {

@@ -4,7 +4,8 @@ import functools
 from dataclasses import dataclass, replace
 from typing import Self
 
-from workbench.core.dtypes import I4, U8
+from workbench.core.configs.scaled import stored_type
+from workbench.core.dtypes import I4
 from workbench.core.layouts import Layout, Shape, ceil_div
 from workbench.ops.scaled import Form, ScalesLayout
 
@@ -36,8 +37,7 @@ def stored(layout: Layout) -> Layout:
     if not isinstance(layout, Blocked):
         return layout
     counts = (ceil_div(n, size) if size else 1 for n, size in zip(layout.shape[-2:], layout.block, strict=True))
-    dtype = U8 if layout.dtype == I4 else layout.dtype
-    return Layout((*layout.shape[:-2], *counts), layout.strides, dtype, layout.alignment)
+    return Layout((*layout.shape[:-2], *counts), layout.strides, stored_type(layout.dtype), layout.alignment)
 
 
 def values_layout(values: Layout, form: Form) -> Layout:

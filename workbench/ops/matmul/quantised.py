@@ -147,6 +147,7 @@ def scales_configs(
         config = ScalesConfig(
             **vars(_format_of(scales)),
             k_major=0 < abs(along) < abs(across),
+            vector=_vector_of(scales.layout, in_cube) if scales else 1,
             stretch=stretch,
             stretches=depth // stretch,
             cube_lines=in_cube,
@@ -156,6 +157,12 @@ def scales_configs(
         configs.append(config)
         start += stages * config.bytes
     return configs
+
+
+def _vector_of(scales: Layout, cube_lines: int) -> int:
+    across, vector = stored(scales).transposed(), VECTOR_BYTES // scales.dtype.itemsize
+    is_dense = block_of(scales)[0] == 1 and across.has_adjacent_last_axis and across.line_alignment == vector
+    return vector if is_dense and cube_lines % vector == 0 else 1
 
 
 def scale_arguments(

@@ -7,6 +7,8 @@ from typing import Literal
 
 from workbench.core.configs.layered import Side
 from workbench.core.configs.matmul import LINE_BYTES, WARPGROUP, Size
+from workbench.core.configs.scaled import bits_of
+from workbench.core.dtypes import NARROW
 from workbench.core.layouts import VECTOR_BYTES, ceil_div, round_up
 from workbench.core.precision import Precision
 from workbench.core.stages import StageLayout
@@ -82,6 +84,12 @@ class DerivedSizes:
         suited: dict[int, Writer] = {1: "unit", WARPGROUP: "tma"}
         return self.blueprint.writer or suited.get(self.tile_threads, "plane")
 
+    @property
+    def widens_lhs(self) -> bool:
+        """Whether lhs stays narrow in its stages, and warps widen it for wgmma."""
+        types = self.precision
+        return self.blueprint.schedule == "scaled_wgmma" and types.lhs in NARROW and types.stage.itemsize == 2
+
     @functools.cached_property
     def sides(self) -> tuple[Side, Side]:
         return self._side("lhs", self.loading_warps), self._side("rhs", self.loading_warps)
@@ -94,8 +102,12 @@ class DerivedSizes:
         )
         (tile_m, tile_n, tile_k), (m, n, k) = self.blueprint.tile_size, self.block_tile
         tile, extent = ((tile_m, tile_k), (m, k)) if name == "lhs" else ((tile_k, tile_n), (k, n))
+        itemsize = self.precision.stage.itemsize
         if loader == "tma":  # a tile is one TMA box, whose lines are as wide as the swizzle
-            run = LINE_BYTES // self.precision.stage.itemsize
+            run = LINE_BYTES // itemsize
+            if name == "lhs" and self.widens_lhs:  # Its stage counts bytes.
+                run = swizzle = k * bits_of(self.precision.lhs) // 8
+                extent, itemsize = (m, run), 1
             tile, order = (extent[0], run) if layout == "row_major" else (run, extent[1]), "tma"
         stage = StageLayout(
             tile,
@@ -103,7 +115,7 @@ class DerivedSizes:
             layout,
             ident=name,
             buffers=1 if (self.blueprint.schedule, name) == ("ordered", "lhs") else self.stages,
-            itemsize=self.precision.stage.itemsize,
+            itemsize=itemsize,
             order="ordered" if loader == "ordered" else order,
             swizzle=swizzle,
             planes=warps,

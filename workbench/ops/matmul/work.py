@@ -12,6 +12,7 @@ import math
 from collections import defaultdict
 
 from workbench.core.configs.matmul import LINE_BYTES
+from workbench.core.configs.scaled import bits_of
 from workbench.core.launch import Dim3, Geometry
 from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div
 from workbench.core.targets import SECTOR_BYTES, WARP_SIZE, Target
@@ -60,8 +61,8 @@ def stage_lines(sizes: DerivedSizes, matrices: Matrices) -> dict[str, float]:
     shares = min(m, matrices.m) / b.cluster[1], min(n, matrices.n) / b.cluster[0]
     along_k = b.lhs_layout == "row_major", b.rhs_layout == "col_major"
     for operand, lines, k_major in zip(matrices.lines(b), shares, along_k, strict=True):
-        (pitch, step), size = operand.byte_strides[-2:], operand.dtype.itemsize
-        read_in_place = step == size and pitch > LINE_BYTES and pitch % VECTOR_BYTES == 0
+        (pitch, step), size = operand.byte_strides[-2:], bits_of(operand.dtype) / 8
+        read_in_place = step == operand.dtype.itemsize and pitch > LINE_BYTES and pitch % VECTOR_BYTES == 0
         requests = lines if k_major else k * math.ceil(lines * size / LINE_BYTES)
         counts["line"] += (count := lines * k * size / LINE_BYTES)
         counts["request"] += requests

@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 
 from workbench.core.configs.matmul import LINE_BYTES, MMA_BYTES, WARPGROUP
 from workbench.core.configs.persistent import PLANE_ROWS, ROWS, Boxes, PersistentConfig
-from workbench.core.fragments import accumulator_fragment
+from workbench.core.configs.scaled import stored_type
+from workbench.core.dtypes import F32, I4
+from workbench.core.fragments import accumulator_fragment, lhs_fragment
 from workbench.core.layouts import ceil_div
 from workbench.emulator.kernels.axes import offsets
 from workbench.emulator.kernels.matmul.layouts import Matrix, Window, buffer_of, per_lane
+from workbench.emulator.kernels.narrow import value_of
 from workbench.emulator.lanes import Global, Pointer, Value, Warp, f32
 from workbench.emulator.lanes.boxes import BoundTensorMap
 from workbench.emulator.lanes.mbarriers import MBarrier
@@ -29,13 +32,24 @@ def fetch(
     batch: Value,
     full: MBarrier,
 ) -> None:
-    """The TMA loader. Each line of a box has 128 bytes, which run along k if k_major, and otherwise across it."""
-    buffer, RUN = buffer_of(BOXES, step), BOXES.stage.run
-    if BOXES.k_major:
-        tensor.load_box(shared, buffer, (batch, line, k), full)
-    else:
-        for run in range(0, BOXES.lines, RUN):
-            tensor.load_box(shared, buffer + run * RUN, (batch, k, line + run), full)
+    """The TMA loader. The lines of a box run along k if k_major, and otherwise across it."""
+    STAGE, along = BOXES.stage, k // 2 if BOXES.element == I4 else k
+    for run in range(BOXES.runs):
+        corner = (line, along + run * STAGE.run) if BOXES.k_major else (k, line + run * STAGE.run)
+        to = buffer_of(BOXES, step) + run * STAGE.tile_elements
+        tensor.load_box(shared.view(stored_type(BOXES.element)), to, (batch, *corner), full)
+
+
+def fragment(w: Warp, C: PersistentConfig, rows: Window, k: int) -> list[Value]:
+    """The lane's values of lhs for the instruction that starts at `k`, in the type that it takes."""
+    PER_REGISTER, PACKED = 4 // C.element.itemsize, 2 if C.lhs.element == I4 else 1
+    places = (per_lane(lhs_fragment(PLANE_ROWS, PER_REGISTER), w.lane, i) for i in range(4 * PER_REGISTER))
+    loaded = [rows.load(line, (k + along) // PACKED)[0] for line, along in places]
+    return (
+        loaded
+        if C.element == F32
+        else [value_of(x, C.lhs.element, i % 2).astype(C.element) for i, x in enumerate(loaded)]
+    )
 
 
 class Consumer(NamedTuple):
@@ -56,9 +70,10 @@ class Consumer(NamedTuple):
     def multiply_part(self, lhs_step: int, rhs_step: int, tile: int, part: int, sums: list[Value]) -> list[Value]:
         """One instruction, which adds a tile's product over 32 bytes of k."""
         C, k = self.C, part * MMA_BYTES // self.C.element.itemsize
-        rows = Window(self.shared.view(C.lhs.element), C.lhs, buffer_of(C.lhs, lhs_step), self.row + tile * ROWS, k)
+        lhs = self.shared.view(stored_type(C.lhs.element))
+        rows = Window(lhs, C.lhs, buffer_of(C.lhs, lhs_step), self.row + tile * ROWS)
         columns = Window(self.shared.view(C.rhs.element), C.rhs, buffer_of(C.rhs, rhs_step), self.column, k)
-        return wgmma(rows, columns, sums)
+        return wgmma(fragment(self.w, C, rows, k) if C.lhs.by_registers else rows.moved(0, k), columns, sums)
 
     def multiply(self, lhs_step: int, rhs_step: int, sums: list[Value]) -> None:
         """Adds one stage of lhs times one stage of rhs, in rising k."""
@@ -112,7 +127,7 @@ def pipeline(
 
     The plane after the consumers loads, and runs ahead to the next tile.
     """
-    shared, DEPTH = w.dynamic_shared(C.element), C.lhs.stage.run
+    shared, DEPTH = w.dynamic_shared(C.element), C.block_tile.k
     full, empty = ([w.mbarrier(count) for _ in range(C.stages)] for count in (1, 4 * C.consumers))
     STEPS = ceil_div(int(problem.share), DEPTH)
 
@@ -129,7 +144,7 @@ def pipeline(
         for done, step in enumerate(tile.steps):
             (turn, stage), k = divmod(step, C.stages), tile.at[4] + done * DEPTH
             empty[stage].wait(turn - 1)
-            full[stage].arrive((C.lhs.loaded + C.rhs.loaded) * LINE_BYTES)
+            full[stage].arrive(C.lhs.loaded_bytes + C.rhs.loaded_bytes)
             fetch(shared, C.lhs, lhs, step, tile.row, k, tile.at[0], full[stage])
             fetch(shared, C.rhs, rhs, step, tile.column, k, tile.at[1], full[stage])
 

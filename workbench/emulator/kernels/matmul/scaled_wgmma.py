@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from workbench.core.configs.matmul import LINE_BYTES, MMA_BYTES
+from workbench.core.configs.matmul import MMA_BYTES
 from workbench.core.configs.persistent import ROWS
 from workbench.core.configs.scaled import ScaledWgmmaConfig
 from workbench.core.dtypes import I8
@@ -31,7 +31,7 @@ def scaled_wgmma(
     """out = lhs @ rhs + bias. Scales that change along k promote each stretch, and the others come last."""
     Sum, COUNT, TILES = i32 if C.element == I8 else f32, C.tile_n // 2, C.partition
     STRETCH, STRETCHES = C.lhs_scales.stretch, C.lhs_scales.stretches
-    PARTS = LINE_BYTES // MMA_BYTES // STRETCHES
+    PARTS = STRETCH * C.element.itemsize // MMA_BYTES
 
     def sum_(consumer: Consumer, tile: OutputTile) -> list[Value]:
         rows = scales_of(w, C.lhs_scales, 0, lhs_scales, places, tile.matrix, tile.row, problem.m, problem.k)

@@ -11,6 +11,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
                const __grid_constant__ TensorMap out_map, Problem<typename C::index, C::rank> problem,
                typename C::index out_batch_stride) {
   constexpr u32 SUMS = C::partition * C::tile_n / 2;
+  constexpr u32 PARTS = C::lhs::by_registers ? 2 : LINE_BYTES / 32;  // Two such groups of instructions are in flight.
   constexpr bool HAS_BIAS = !SAME<typename C::bias, void>;
   const auto sum = [&](f32* acc, Consumer<C>& consumer, OutputTile<C> tile) {
     if constexpr (HAS_BIAS) {
@@ -21,11 +22,14 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
 #pragma unroll 1
     for (bool is_first = true; tile.steps > 0; --tile.steps, is_first = false, consumer.ring.advance()) {
       consumer.wait();
-      begin_products();
-      consumer.multiply(consumer.ring.stage, consumer.ring.stage, acc, HAS_BIAS || !is_first);
-      commit_products();
-      wait_for_products<1>();
-      if (!is_first) consumer.release(previous);
+#pragma unroll
+      for (u32 part = 0; part < LINE_BYTES / 32; part += PARTS) {
+        consumer.template multiply<PARTS, C::partition>(consumer.ring.stage, 0, part, acc,
+                                                        HAS_BIAS || !is_first || part);
+        commit_products();
+        wait_for_products<1>();
+        if (part == 0 && !is_first) consumer.release(previous);
+      }
       previous = consumer.ring.stage;
     }
     wait_for_products<0>();

@@ -5,25 +5,25 @@
 #include "hopper.cuh"
 #include "matmul/problem.cuh"
 
-constexpr u32 LINE_BYTES = 128;  // the width of every TMA box, and of its swizzle
+constexpr u32 LINE_BYTES = 128;  // the width of a TMA box, and of its swizzle, but for 4-bit values
 
 // One operand's stages. A line is a row of lhs or a column of rhs.
 template <class C, class Input>
 struct TmaLoader {
-  static constexpr u32 RUN = LINE_BYTES / sizeof(typename C::element), BYTES = Input::stage::bytes;
+  static constexpr u32 RUN = Input::stage::run, BYTES = Input::stage::bytes, LINE = Input::line_bytes;
+  static constexpr Operand LIES = Input::by_registers ? IN_REGISTERS : Input::k_major ? ALONG_K : ACROSS_K;
 
   static DEVICE u32 buffer(u32 stage) { return shared_start() + Input::start + stage * BYTES; }
 
   // The cubes that share the operand each load their share of every box, for all of them.
   static DEVICE void fetch(const TensorMap& map, u32 stage, u32 line, u32 k, u32 batch, u32 full, u32 sharer,
                            u16 cubes) {
-    const u32 first = sharer * Input::box_lines, to = buffer(stage) + first * LINE_BYTES;
-    if constexpr (Input::k_major) {
-      load_box<Input::sharers>(to, map, {k, line + first, batch}, full, cubes);
-    } else {
+    const u32 first = sharer * Input::box_lines, along = SAME<typename Input::element, i4> ? k / 2 : k;
 #pragma unroll
-      for (u32 run = 0; run < Input::lines; run += RUN)
-        load_box<Input::sharers>(to + run * LINE_BYTES, map, {line + run, k + first, batch}, full, cubes);
+    for (u32 run = 0; run < Input::runs; ++run) {
+      const Corner at =
+          Input::k_major ? Corner{along + run * RUN, line + first, batch} : Corner{line + run * RUN, k + first, batch};
+      load_box<Input::sharers>(buffer(stage) + run * (BYTES / Input::runs) + first * LINE, map, at, full, cubes);
     }
   }
 
@@ -36,8 +36,40 @@ struct TmaLoader {
   // The wgmma descriptor of a stage, moved on by some lines, at the k of instruction `part`.
   static DEVICE u64 describe(u32 located, u32 stage, u32 lines, u32 part) {
     constexpr u64 BETWEEN_EIGHTS = 8 * LINE_BYTES, SWIZZLED = 1;
-    const u32 offset = lines * LINE_BYTES + part * (Input::k_major ? 32 : 16 * LINE_BYTES);
-    return SWIZZLED << 62 | BETWEEN_EIGHTS / 16 << 32 | located + stage * (BYTES / 16) + offset / 16;
+    const u32 along = Input::k_major ? part / 4 * (BYTES / Input::runs) + part % 4 * 32 : part * 16 * LINE_BYTES;
+    return SWIZZLED << 62 | BETWEEN_EIGHTS / 16 << 32 |
+           located + stage * (BYTES / 16) + (lines * LINE_BYTES + along) / 16;
+  }
+
+  // For `fragment`: the address of the lane's first value in stage 0, in a plane whose 16 lines start at `line`.
+  static DEVICE u32 locate_fragment(u32 line) {
+    const u32 own = line + threadIdx.x / 4, along = threadIdx.x % 4;
+    // Across k, odd lanes begin with the second half of an instruction, which keeps the loads free of bank conflicts.
+    const u32 offset = Input::k_major ? own * LINE + along * BITS<typename Input::element> / 4
+                                      : (own / RUN * RUN + along + along % 2 * 4) * LINE + own % RUN * 4;
+    return pinned(buffer(0) + (offset ^ offset / 128 * 16 % LINE));
+  }
+
+  // The lane's registers for instruction `part`, moved on by a multiple of 64 lines. A narrow type is widened.
+  static DEVICE Bits<16> fragment(u32 located, u32 stage, u32 lines, u32 part) {
+    using T = typename Input::element;
+    const u32 first = located + stage * BYTES;
+    Bits<16> words;
+#pragma unroll
+    for (u32 i = 0; i < 4; ++i) {
+      if constexpr (Input::k_major) {
+        const u32 byte = (2 * part + i / 2) * BITS<T>;
+        const u32 address = (first ^ byte / 16 * 16) + byte % 16 + (lines + i % 2 * 8) * LINE;
+        words.at[i] = widen_pair<typename C::element, T>(shared_at<If<SAME<T, i4>, u8, u16>>(address));
+      } else {
+        words.at[i] = shared_at<u32>((first ^ i % 2 * 32 ^ i / 2 * 4 * (LINE + 16)) + (lines + 8 * part) * LINE);
+      }
+    }
+    const bool is_swapped = !Input::k_major && threadIdx.x % 2;
+    if (is_swapped) words = {words.at[2], words.at[3], words.at[0], words.at[1]};
+#pragma unroll
+    for (u32& word : words.at) hold(word);
+    return words;
   }
 };
 
@@ -136,7 +168,8 @@ struct Consumer {
   using Rhs = TmaLoader<C, typename C::rhs>;
   static constexpr u32 CUBES = C::lhs::sharers * C::rhs::sharers;
   Ring<C> ring;
-  u32 plane, rows = Lhs::locate(own_row() / 64 * 64), columns = Rhs::locate(own_column());
+  u32 plane, columns = Rhs::locate(own_column());
+  u32 rows = C::lhs::by_registers ? Lhs::locate_fragment(own_row()) : Lhs::locate(own_row() / 64 * 64);
 
   // The plane's first row and column in the cube's tile.
   DEVICE u32 own_row() const { return plane / 4 / C::across * C::partition * 64 + plane % 4 * 16; }
@@ -144,12 +177,33 @@ struct Consumer {
 
   DEVICE void wait() const { wait_for_phase(ring.full(ring.stage), ring.parity); }
 
+  // What an instruction takes of lhs. Call `begin_products` between this and the instruction.
+  DEVICE auto lhs_part(u32 stage, u32 tile, u32 part) const {
+    if constexpr (C::lhs::by_registers) {
+      return Lhs::fragment(rows, stage, 64 * tile, part);
+    } else {
+      return Lhs::describe(rows, stage, 64 * tile, part);
+    }
+  }
+
   // Starts one instruction: a tile's product over 32 bytes of k. Unless it `adds`, the sums start from zero.
-  template <class Sum>
-  DEVICE void multiply_part(u32 lhs_stage, u32 rhs_stage, u32 tile, u32 part, Sum* sums, bool adds) const {
-    using Form = WgmmaForm<typename C::lhs::element, typename C::rhs::element, !C::lhs::k_major, !C::rhs::k_major>;
-    wgmma<Form, C::tile_n>(Lhs::describe(rows, lhs_stage, 64 * tile, part), Rhs::describe(columns, rhs_stage, 0, part),
-                           sums, adds);
+  template <class A, class Sum>
+  DEVICE void multiply_part(A lhs, u32 rhs_stage, u32 part, Sum* sums, bool adds) const {
+    using T = typename C::rhs::element;
+    using Form = WgmmaForm<If<C::lhs::by_registers, T, typename C::lhs::element>, T, Lhs::LIES, Rhs::LIES>;
+    wgmma<Form, C::tile_n>(lhs, Rhs::describe(columns, rhs_stage, 0, part), sums, adds);
+  }
+
+  // Starts PARTS instructions of each of TILES tiles, in rising k.
+  template <u32 PARTS, u32 TILES, class Sum>
+  DEVICE void multiply(u32 stage, u32 first_tile, u32 first_part, Sum* sums, bool adds) const {
+    decltype(lhs_part(0, 0, 0)) lhs[PARTS * TILES];
+#pragma unroll
+    for (u32 i = 0; i < PARTS * TILES; ++i) lhs[i] = lhs_part(stage, first_tile + i % TILES, first_part + i / TILES);
+    begin_products();
+#pragma unroll
+    for (u32 i = 0; i < PARTS * TILES; ++i)
+      multiply_part(lhs[i], stage, first_part + i / TILES, sums + i % TILES * C::tile_n / 2, i >= TILES || adds);
   }
 
   // Starts one stage of lhs times one stage of rhs, in rising k.
@@ -158,14 +212,14 @@ struct Consumer {
     for (u32 part = 0; part < LINE_BYTES / 32; ++part) {
 #pragma unroll
       for (u32 tile = 0; tile < C::partition; ++tile)
-        multiply_part(lhs_stage, rhs_stage, tile, part, sums + tile * C::tile_n / 2, part > 0 || adds);
+        multiply_part(lhs_part(lhs_stage, tile, part), rhs_stage, part, sums + tile * C::tile_n / 2, part > 0 || adds);
     }
   }
 
-  // One unit's wait covers its warpgroup's products, but each plane reads the stage's scales by itself.
+  // One unit's wait covers its warpgroup's products, but not what the other planes read by themselves.
   DEVICE void release(u32 stage) const {
-    if (C::stages_scales) __syncwarp();
-    arrive_if((C::stages_scales || plane % 4 == 0) && threadIdx.x < CUBES,
+    if (C::planes_read_stages) __syncwarp();
+    arrive_if((C::planes_read_stages || plane % 4 == 0) && threadIdx.x < CUBES,
               in_cube(ring.empty(stage), threadIdx.x % CUBES));
   }
 };
@@ -197,7 +251,7 @@ DEVICE void pipeline(const TensorMap& lhs, const TensorMap& rhs, typename C::out
                      FetchScales fetch_scales = {}) {
   using Lhs = TmaLoader<C, typename C::lhs>;
   using Rhs = TmaLoader<C, typename C::rhs>;
-  constexpr u32 DOWN = C::rhs::sharers, ACROSS = C::lhs::sharers, CUBES = DOWN * ACROSS, DEPTH = Lhs::RUN;
+  constexpr u32 DOWN = C::rhs::sharers, ACROSS = C::lhs::sharers, CUBES = DOWN * ACROSS, DEPTH = C::block_tile::k;
   constexpr u32 TILES = C::partition, N = C::tile_n;
   const u32 plane = __shfl_sync(ALL_LANES, threadIdx.y, 0);  // tells the compiler that it is warp-uniform
   const bool produces = plane == 4 * C::consumers;
@@ -208,7 +262,7 @@ DEVICE void pipeline(const TensorMap& lhs, const TensorMap& rhs, typename C::out
 #pragma unroll
     for (u32 stage = 0; stage < C::stages; ++stage) {
       initialise(Ring<C>::full(stage), 1 + PLANE * C::stages_scales);
-      initialise(Ring<C>::empty(stage), (C::stages_scales ? 4 : 1) * C::consumers * CUBES);
+      initialise(Ring<C>::empty(stage), (C::planes_read_stages ? 4 : 1) * C::consumers * CUBES);
     }
     publish_barriers();
   }
@@ -255,7 +309,7 @@ DEVICE void pipeline(const TensorMap& lhs, const TensorMap& rhs, typename C::out
     if (produces && elected()) {
       for_each_step([&](const OutputTile<C>& tile, u32 stage, u32 k) {
         const u32 full = Ring<C>::full(stage);
-        arrive_expecting(full, (C::lhs::loaded + C::rhs::loaded) * LINE_BYTES);
+        arrive_expecting(full, C::lhs::loaded_bytes + C::rhs::loaded_bytes);
         Lhs::fetch(lhs, stage, tile.row, k, tile.at.of[0], full, across, A_ROW << down);
         Rhs::fetch(rhs, stage, tile.column, k, tile.at.of[1], full, down, A_COLUMN << across * DOWN);
       });

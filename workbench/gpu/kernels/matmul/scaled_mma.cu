@@ -11,36 +11,52 @@
 constexpr u32 STEP = 32;  // of k. Lane 4g + t takes 8 of them, from 8t on, in line g of every 8
 
 // One operand's ring of stages, which hold it as it is stored. A line is a row of lhs or a column of rhs.
+// A unit copies the same 16 bytes of every DOWN-th line, so its addresses differ by constants.
 template <class C, class Input, class Index = typename C::index>
 struct Stages {
   using T = typename Input::type;
-  static constexpr u32 VECTORS = C::depth * BITS<T> / 128, COUNT = Input::lines * VECTORS;
-  const T* corner;
-  Index stride;
-  u32 lines;
+  static constexpr u32 LINE = C::depth * BITS<T> / 8, DOWN = C::units * 16 / LINE, BYTES = Input::bytes;
+  static constexpr u32 STEPS = SAME<T, i4> && C::lhs_scales::stretch % 128 == 0 && Input::plane_lines > 4 ? 4 : 1;
+  const u8* from;
+  i64 between;
+  u32 byte, to, own;
+  i32 lines;  // how many exist, from the unit's first on
 
-  static DEVICE u32 address(u32 stage, u32 line, u32 byte) {
-    return shared_start() + Input::start + (stage * Input::lines + line) * Input::pitch + byte;
+  // `line` and `k` are where the plane starts to read a stage.
+  DEVICE Stages(const T* corner, Index stride, Index first_k, Index count, u32 unit, u32 line, u32 k) {
+    const u32 first = unit * 16 / LINE, start = shared_start() + Input::start;
+    byte = unit * 16 % LINE, lines = i32(min(count, Index(Input::lines))) - i32(first);
+    from = reinterpret_cast<const u8*>(corner + Index(first) * stride + first_k / (8 * sizeof(T) / BITS<T>)) + byte;
+    between = i64(stride) * i64(DOWN * sizeof(T));
+    to = pinned(start + first * Input::pitch + byte);
+    // ldmatrix reads four steps of 4-bit values at once, and takes the address of 16 bytes from each lane.
+    const u32 down = STEPS > 1 ? threadIdx.x % 8 : threadIdx.x / 4 % Input::plane_lines;
+    const u32 along = STEPS > 1 ? threadIdx.x / 8 * STEP : threadIdx.x % 4 * 8;
+    own = pinned(start + (line + down) * Input::pitch + (k + along) * BITS<T> / 8);
   }
 
   // Zeros follow the `left` steps of k that exist. Lines past the edge stay undefined, and no output needs them.
-  DEVICE void fetch(u32 unit, u32 stage, Index k, Index left) const {
-    const u8* first = reinterpret_cast<const u8*>(corner + k / (8 * sizeof(T) / BITS<T>));
-    const i32 bytes = u32(min(left, Index(C::depth))) * BITS<T> / 8;
+  DEVICE void fetch_next(u32 stage, Index left) {
+    const i32 bytes = min(max(i32(u32(min(left, Index(C::depth))) * BITS<T> / 8 - byte), 0), 16);
 #pragma unroll
-    for (u32 i = 0; i < COUNT; i += C::units) {
-      const u32 line = (i + unit) / VECTORS, byte = (i + unit) % VECTORS * 16;
-      const bool wanted = (COUNT % C::units == 0 || i + unit < COUNT) && (!Input::checks || line < lines);
-      const u8* from = first + i64(line * stride) * i64(sizeof(T)) + byte;
-      if (C::check_k) copy_padded_if<16>(wanted, address(stage, line, byte), from, min(max(bytes - i32(byte), 0), 16));
-      if (!C::check_k) copy_async_if<false>(wanted, address(stage, line, byte), from);
+    for (u32 line = 0; line < Input::lines; line += DOWN) {
+      const bool wanted = (!Input::checks && line + DOWN <= Input::lines) || i32(line) < lines;
+      const u32 address = to + stage * BYTES + line * Input::pitch;
+      if (C::check_k) copy_padded_if<16>(wanted, address, from + line / DOWN * between, bytes);
+      if (!C::check_k) copy_async_if<false>(wanted, address, from + line / DOWN * between);
     }
+    from += LINE;
   }
 
-  // The lane's share of a step, widened for the tensor cores.
-  static DEVICE Bits<16> read(u32 stage, u32 line, u32 k) {
-    const u32 from = address(stage, line, (k + threadIdx.x % 4 * 8) * BITS<T> / 8);
-    return widen<typename C::element, T, C::pairs_apart>(shared_at<Vector<u32, BITS<T> / 4>>(from));
+  // The lane's share of STEPS steps in 8 lines.
+  using Share = Vector<Vector<u32, BITS<T> / 4>, STEPS>;
+
+  // One step, widened for the tensor cores. `share` keeps what was read for the steps after it.
+  DEVICE Bits<16> take(Share& share, u32 stage, u32 line, u32 k) const {
+    const u32 address = own + stage * BYTES + line * Input::pitch + k * BITS<T> / 8, step = k / STEP % STEPS;
+    if constexpr (STEPS == 1) share = shared_at<Share>(address);
+    if constexpr (STEPS > 1) share = step ? share : reinterpret<Share>(load_matrices<4, false>(address));
+    return widen<typename C::element, T, C::pairs_apart>(share.at[step]);
   }
 };
 
@@ -61,17 +77,17 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
   const auto at = problem.axes.offsets(blockIdx.x);
   const Index top = at.of[4], left = at.of[5], first = at.of[6], end = first + min(problem.share, problem.k - first);
 
-  const Stages<C, typename C::lhs> rows = {lhs + at.of[0], problem.strides[0][0],
-                                           u32(min(problem.m - top, Index(C::rows)))};
-  const Stages<C, typename C::rhs> columns = {rhs + at.of[1], problem.strides[1][1],
-                                              u32(min(problem.n - left, Index(C::columns)))};
+  const u32 chunk = slice * C::tile::k;
+  Stages<C, typename C::lhs> rows(lhs + at.of[0], problem.strides[0][0], first, problem.m - top, unit, row, chunk);
+  Stages<C, typename C::rhs> columns(rhs + at.of[1], problem.strides[1][1], first, problem.n - left, unit, column,
+                                     chunk);
   const auto of_rows = scales_of<typename C::lhs_scales>(0, lhs_scales, places, Index(blockIdx.x), top, problem.m, end);
   const auto of_columns =
       scales_of<typename C::rhs_scales>(1, rhs_scales, places, Index(blockIdx.x), left, problem.n, end);
   const auto fetch = [&](u32 stage, Index k) {
     if (k < end) {
-      columns.fetch(unit, stage, k, end - k);
-      rows.fetch(unit, stage, k, end - k);
+      columns.fetch_next(stage, end - k);
+      rows.fetch_next(stage, end - k);
       of_columns.template fetch<C::units>(unit, stage, k);
       of_rows.template fetch<C::units>(unit, stage, k);
     }
@@ -85,16 +101,20 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
   // A tile is 16 columns of the output by all the plane's rows, and is held transposed.
   f32 acc[TILES][4 * GROUPS] = {};
   const auto add_stretch_at = [&](u32 stage, u32 within, Index k) {
+    const auto staged_rows = of_rows.staged(stage, (chunk + within) / STRETCH, row, k + chunk + within);
+    const auto staged_columns = of_columns.staged(stage, (chunk + within) / STRETCH, column, k + chunk + within);
     f32 sums[TILES][4 * GROUPS] = {};
+    typename decltype(rows)::Share in_rows[GROUPS];
+    typename decltype(columns)::Share in_columns[2 * TILES];
 #pragma unroll
     for (u32 step = within; step < within + STRETCH; step += STEP) {
       Bits<16> b[GROUPS];
 #pragma unroll
-      for (u32 i = 0; i < GROUPS; ++i) b[i] = rows.read(stage, row + (8 * i + group) % C::tile::m, step);
+      for (u32 i = 0; i < GROUPS; ++i) b[i] = rows.take(in_rows[i], stage, 8 * i, step);
 #pragma unroll
       for (u32 tile = 0; tile < TILES; ++tile) {
-        const Bits<16> upper = columns.read(stage, column + 16 * tile + group, step),
-                       lower = columns.read(stage, column + 16 * tile + 8 + group, step);
+        const Bits<16> upper = columns.take(in_columns[2 * tile], stage, 16 * tile, step),
+                       lower = columns.take(in_columns[2 * tile + 1], stage, 16 * tile + 8, step);
 #pragma unroll
         for (u32 half = 0; half < 4; half += 2) {
           const u32 a[] = {upper.at[half], lower.at[half], upper.at[half + 1], lower.at[half + 1]};
@@ -103,8 +123,6 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
         }
       }
     }
-    const auto staged_rows = of_rows.staged(stage, within / STRETCH, row, k + within);
-    const auto staged_columns = of_columns.staged(stage, within / STRETCH, column, k + within);
 #pragma unroll
     for (u32 tile = 0; tile < TILES; ++tile)
       add_scaled<8 * GROUPS>(acc[tile], BlockScales{staged_columns, staged_rows, 16 * tile}, sums[tile]);
@@ -117,7 +135,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
     __syncthreads();  // this stage has been written, and the one before it has been read
     fetch(spare, k + (C::stages - 1) * C::depth);
 #pragma unroll
-    for (u32 within = 0; within < C::tile::k; within += STRETCH) add_stretch_at(stage, slice * C::tile::k + within, k);
+    for (u32 within = 0; within < C::tile::k; within += STRETCH) add_stretch_at(stage, within, k);
   }
   __syncthreads();  // the last stage has been read, so the sums may take its place
 #if __CUDA_ARCH__ >= 900

@@ -17,7 +17,8 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
   using Index = typename C::index;
   using Sum = If<SAME<typename C::element, i8>, i32, f32>;
   constexpr u32 N = C::tile_n, TILES = C::partition, STRETCH = C::lhs_scales::stretch;
-  constexpr u32 STRETCHES = C::lhs_scales::stretches, PARTS = LINE_BYTES / 32 / STRETCHES;
+  constexpr u32 STRETCHES = C::lhs_scales::stretches, PARTS = STRETCH * sizeof(typename C::element) / 32;
+  constexpr u32 AT_ONCE = C::lhs::by_registers ? 2 : PARTS;
 
   const auto of_rows = [&](Index matrix, Index row) {
     return scales_of<typename C::lhs_scales>(0, lhs_scales, places, matrix, row, problem.m, problem.k);
@@ -50,10 +51,12 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
         const BlockScales scales = {rows.staged(stage, stretch, row + 64 * own, k + stretch * STRETCH),
                                     columns.staged(stage, stretch, column, k + stretch * STRETCH), 0};
         add_stretch<N, Sum>(acc + own * N / 2, scales, [&](Sum* sums) {
-          begin_products();
 #pragma unroll
-          for (u32 part = 0; part < PARTS; ++part)
-            consumer.multiply_part(stage, stage, own, stretch * PARTS + part, sums, part > 0);
+          for (u32 part = 0; part < PARTS; part += AT_ONCE) {
+            if (part >= 2 * AT_ONCE) wait_for_products<1>();  // which frees the registers of lhs
+            consumer.template multiply<AT_ONCE, 1>(stage, own, stretch * PARTS + part, sums, part > 0);
+            if (part + AT_ONCE < PARTS) commit_products();
+          }
           finish_products<N / 2>(sums);
           if (turn == STRETCHES * TILES - 1 && !C::rhs_scales::is_read_late) consumer.release(stage);
         });

@@ -38,36 +38,43 @@ struct Scales {
   }
 
   static DEVICE u32 slot(u32 stage, u32 stretch, u32 entry) {
-    return shared_start() + S::start + ((stage * S::stretches + stretch) * S::entries + entry) * 4;
+    return shared_start() + S::start + stage * S::bytes + (stretch * S::entries + entry) * S::slot_bytes;
   }
 
-  // Starts to copy a stage's scales, with zeros beyond the edges. cp.async moves no less than an aligned word, so a
-  // 16-bit scale keeps its place in one.
+  // cp.async moves no less than an aligned word, so a 16-bit scale that is copied by itself keeps its place in one.
+  static DEVICE u32 place_in_slot(const T* scale) { return sizeof(T) == S::slot_bytes ? 0 : u64(scale) % 4; }
+
+  // Starts to copy a stage's scales, with zeros beyond the edges.
   template <u32 UNITS>
   DEVICE void fetch(u32 unit, u32 stage, Index first_k) const {
-    constexpr u32 COUNT = S::entries * S::stretches;
-    if (S::depth == 0) return;
+    constexpr u32 ACROSS = S::entries / S::vector;
 #pragma unroll 4
-    for (u32 i = 0; i < COUNT; i += UNITS) {
-      const u32 entry = S::k_major ? (i + unit) / S::stretches : (i + unit) % S::entries;
-      const u32 stretch = S::k_major ? (i + unit) % S::stretches : (i + unit) / S::entries;
+    for (i32 i = 0; i < S::copies; i += UNITS) {
+      const u32 copy = i + unit, entry = (S::k_major ? copy / S::stretches : copy % ACROSS) * S::vector;
+      if (i + i32(UNITS) > S::copies && i32(copy) >= S::copies) break;
+      const u32 stretch = S::k_major ? copy % S::stretches : copy / ACROSS, line = entry * S::granule;
       const Index k = first_k + stretch * S::stretch;
-      const u64 from = u64(at(entry * S::granule, k)), skipped = sizeof(T) == 4 ? 0 : from % 4;
-      const bool exists = first_line + entry * S::granule < lines && k < end;
-      copy_padded_if<4>(i + unit < COUNT, slot(stage, stretch, entry), reinterpret_cast<const void*>(from - skipped),
-                        exists ? skipped + sizeof(T) : 0);
+      const u32 present = first_line + line < lines && k < end ? min(lines - first_line - line, Index(S::vector)) : 0;
+      const u32 skipped = place_in_slot(at(line, k));
+      copy_padded_if<S::vector * S::slot_bytes>(true, slot(stage, stretch, entry),
+                                                reinterpret_cast<const u8*>(at(line, k)) - skipped,
+                                                present ? skipped + present * sizeof(T) : 0);
     }
   }
 
   // For the stretch of a stage that starts at `k`, in a plane whose lines start at the cube's `line`.
   DEVICE auto staged(u32 stage, u32 stretch, u32 line, Index k) const {
-    const auto read = [=, *this](u32 within) {
-      const u32 skipped = sizeof(T) == 4 ? 0 : u64(at(line + within, k)) % 4;
-      return cast<f32>(shared_at<T>(slot(stage, stretch, line / S::granule + within / S::granule) + skipped));
+    const u32 first_slot = slot(stage, stretch, line / S::granule);
+    const auto read = [=, *this](u32 first, u32 own) {
+      // In blocks of 1, 2 or 4 lines, scales that are 8 lines apart have the same place in a word.
+      const u32 skipped = place_in_slot(at(line + (S::lines == 3 || S::lines > 4 ? first : 0) + own, k));
+      return cast<f32>(shared_at<T>(first_slot + skipped + (first + own) / S::granule * S::slot_bytes));
     };
-    const f32 only = S::depth > 0 && S::granule == S::plane_lines ? read(0) : 1;  // read early, to hide the latency
+    const f32 only = S::depth > 0 && S::granule == S::plane_lines ? read(0, 0) : 1;  // read early, to hide the latency
     return [=](u32 first, u32 own) {
-      return S::depth == 0 || S::granule == S::plane_lines ? only : read(S::granule % 8 ? first + own : first);
+      return S::depth == 0 || S::granule == S::plane_lines
+                 ? only
+                 : read(first, S::granule % 8 ? own % (S::plane_lines < 8 ? S::plane_lines : 8) : 0);
     };
   }
 

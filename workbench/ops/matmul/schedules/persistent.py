@@ -16,7 +16,7 @@ from workbench.core.architectures import HOPPER
 from workbench.core.configs.layered import Side
 from workbench.core.configs.matmul import LINE_BYTES, MMA_BYTES, WARPGROUP
 from workbench.core.configs.persistent import PLANE_ROWS, ROWS, WRITER_BYTES, Boxes, PersistentConfig, writer_columns
-from workbench.core.configs.scaled import consumer_registers
+from workbench.core.configs.scaled import bits_of, consumer_registers
 from workbench.core.cubes import CubeOrder
 from workbench.core.dtypes import F32, U64, struct_of
 from workbench.core.errors import InvalidConfig
@@ -26,6 +26,7 @@ from workbench.core.precision import Precision
 from workbench.core.stages import Major
 from workbench.core.targets import MAX_CLUSTER, MAX_THREADS, RESERVED_SHARED, SCHEDULERS, WARP_SIZE, Target
 from workbench.core.tensor_maps import DESCRIPTOR, MAX_BOX, Tiling
+from workbench.ops.matmul.blocks import stored
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.kernel import MatmulKernel
 from workbench.ops.matmul.matrices import Matrices, by_lines, has_whole_vectors, natural_layout, widest_vector
@@ -70,6 +71,8 @@ def candidates(request: Request) -> Iterator[Blueprint]:
     if has_wgmma and request.matrices.k >= 16 and all(reaches(way.matrices) for way in ways):
         for way in ways:
             yield from recipe(way)
+            if request.types.stage == F32 and natural_layout(way.matrices.layouts[0], "row_major") == "col_major":
+                yield from (blueprint.replace(lhs_layout="col_major") for blueprint in recipe(way))
 
 
 def recipe(request: Request) -> Iterator[Blueprint]:
@@ -124,9 +127,8 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
         yield f"the wgmma tile sums two operands of f16, bf16 or f32 in f32, but these are {types}. Use 'auto'."
     if types.stage == F32 and not b.tf32:
         yield "the wgmma tile would round f32 operands to tf32, with 10 bits of fraction. Pass tf32=True."
-    across_k = (b.lhs_layout, b.rhs_layout) != ("row_major", "col_major")
-    if across_k and types.stage == F32:
-        yield "wgmma reads f32 along k. Use lhs_layout='row_major' and rhs_layout='col_major'; others are then packed."
+    if b.rhs_layout != "col_major" and types.stage == F32:
+        yield "wgmma reads an rhs of f32 along k. Use rhs_layout='col_major'; another is then packed."
     yield from size_rules(sizes, target)
 
 
@@ -145,9 +147,9 @@ def size_rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
     b, types = sizes.blueprint, sizes.types
     widths = tile_widths(b.rhs_layout, b.stage[1])
     size = (ROWS, min(widths, key=lambda n: abs(n - b.tile_size[1])), MMA_BYTES // types.stage.itemsize)
-    if (b.tile_size, b.partition) != (size, partition := (b.partition[0], 1, LINE_BYTES // MMA_BYTES)):
+    if (b.tile_size, b.partition) != (size, partition := (b.partition[0], 1, stage_bytes(sizes) // MMA_BYTES)):
         yield (
-            f"a wgmma tile is one instruction, with n in {widths}, and a stage is {LINE_BYTES} bytes deep, but "
+            f"a wgmma tile is one instruction, with n in {widths}, and a stage is {stage_bytes(sizes)} bytes deep, but "
             f"tile_size is {b.tile_size} and partition is {b.partition}. Use tile_size={size}, partition={partition}."
         )
     if max(sizes.block_tile[:2]) > MAX_BOX:
@@ -163,7 +165,7 @@ def size_rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
             f"the {b.cluster[0]} blocks in a column of the cluster each load a multiple of 8 lines of rhs, but a stage "
             f"has {n}. Use cluster={(math.gcd(b.cluster[0], n // 8), b.cluster[1])}."
         )
-    needed = b.partition[0] * b.tile_size[1] // 2 + SPARE_REGISTERS
+    needed = b.partition[0] * b.tile_size[1] // 2 + SPARE_REGISTERS + 16 * by_registers(sizes)
     if needed > (most := registers(sizes)):
         yield (
             f"partition {b.partition} of {b.tile_size} needs {needed} registers, but a thread of stage {b.stage} at "
@@ -191,9 +193,22 @@ def registers(sizes: DerivedSizes) -> int:
     return min(HOPPER.registers // SCHEDULERS // WARP_SIZE // warps // 8 * 8, 232)
 
 
+def by_registers(sizes: DerivedSizes) -> bool:
+    """Whether warps load lhs from its stages, because wgmma cannot."""
+    return sizes.widens_lhs or (sizes.types.stage == F32 and sizes.blueprint.lhs_layout == "col_major")
+
+
+def stage_bytes(sizes: DerivedSizes) -> int:
+    """The depth of a stage, in bytes of the type that wgmma takes."""
+    return LINE_BYTES * (1 + sizes.widens_lhs)
+
+
 def staged_lines(sizes: DerivedSizes) -> int:
     """The 128-byte lines of one stage. A row-major rhs is padded to whole TMA boxes."""
-    return sizes.block_tile.m + round_up(sizes.block_tile.n, 1 if sizes.blueprint.rhs_layout == "col_major" else ROWS)
+    m, n, _ = sizes.block_tile
+    if sizes.widens_lhs:
+        return m * bits_of(sizes.precision.lhs) // 8 + 2 * n
+    return m + round_up(n, 1 if sizes.blueprint.rhs_layout == "col_major" else ROWS)
 
 
 def shared_bytes(sizes: DerivedSizes, stages: int) -> int:
@@ -239,9 +254,9 @@ def fallback(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Bluepri
     return None if matrices.k else sizes.blueprint.replace(schedule="direct", tile_size=(1, 1, 1))
 
 
-def _boxes(side: Side, start: int, lines: int, sharers: int, extent: int) -> Boxes:
-    loaded = min(round_up(extent, 8), lines) if side.k_major and sharers == 1 else side.stage.bytes // LINE_BYTES
-    return Boxes(side.dtype, side.stage, start, side.k_major, lines, sharers, loaded)
+def _boxes(side: Side, start: int, lines: int, sharers: int, extent: int, *, by_registers: bool = False) -> Boxes:
+    loaded = min(round_up(extent, 8), lines) if side.k_major and sharers == 1 else lines
+    return Boxes(side.dtype, side.stage, start, side.k_major, lines, sharers, loaded, by_registers)
 
 
 def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
@@ -286,7 +301,7 @@ def pipeline(
         partition=b.partition[0],
         tile_n=b.tile_size[1],
         stages=sizes.stages,
-        lhs=_boxes(lhs_side, 0, tile.m, b.cluster[1], needed[0]),
+        lhs=_boxes(lhs_side, 0, tile.m, b.cluster[1], needed[0], by_registers=by_registers(sizes)),
         rhs=_boxes(rhs_side, sizes.rhs_start, tile.n, b.cluster[0], needed[1]),
         scratch_start=sizes.stage_bytes,
         by_tma=stored_lines is not None,
@@ -297,15 +312,16 @@ def pipeline(
     )
 
     def loaded(operand: Operand, batches: _BatchAxis, boxes: Boxes) -> Mapped:
-        lines, box = batches.tensor(by_lines(operand.layout, boxes.stage.layout)), (1, boxes.box_lines, boxes.stage.run)
-        return Mapped(operand.slot, Tiling(lines, box, LINE_BYTES, tf32=lines.dtype == F32))
+        lines = batches.tensor(stored(by_lines(operand.layout, boxes.stage.layout)))
+        box = (1, boxes.box_lines, boxes.stage.run)
+        return Mapped(operand.slot, Tiling(lines, box, boxes.line_bytes, tf32=lines.dtype == F32))
 
-    stored: Mapped | np.generic = struct_of([("unused", U64, (DESCRIPTOR.itemsize // 8,))], 0)
+    out_map: Mapped | np.generic = struct_of([("unused", U64, (DESCRIPTOR.itemsize // 8,))], 0)
     if stored_lines:
         box, swizzle = (1, PLANE_ROWS, config.out_columns), LINE_BYTES
         if not config.adjacent:
             box, swizzle = (1, config.out_columns, PLANE_ROWS), PLANE_ROWS * out.layout.dtype.itemsize
-        stored = Mapped(out.slot, Tiling(out_batches.tensor(stored_lines), box, swizzle))
+        out_map = Mapped(out.slot, Tiling(out_batches.tensor(stored_lines), box, swizzle))
     blocks = math.prod(b.cluster)
     clusters = min(counts.size, target.clusters(blocks) * b.occupancy)
     geometry = Geometry(
@@ -315,7 +331,7 @@ def pipeline(
         Dim3(blocks) if blocks > 1 else None,
     )
     factors = loaded(lhs, lhs_batches, config.lhs), loaded(rhs, rhs_batches, config.rhs)
-    return geometry, [*factors, *matrices.pointers[2:], stored, argument, index.type(out_batches.stride)], config
+    return geometry, [*factors, *matrices.pointers[2:], out_map, argument, index.type(out_batches.stride)], config
 
 
 @dataclass(frozen=True)
@@ -374,7 +390,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "first step": min(steps, sizes.stages),
         },
         "tensor cores": {
-            "wgmma": own * steps * area,
+            "wgmma": own * steps * area * stage_bytes(sizes) / LINE_BYTES,
             "tile": turns,
             "bytes written": turns * written,
             "bytes transposed": own * written * (by_tma and by_columns),
@@ -382,7 +398,10 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "narrow stores": own * narrow,
             "line cut short": own * (m + n) * (matrices.k % k > 0) * (1 + (matrices.k < k)),
         },
-        "shared memory": {"line read": own * steps * tiles * (ROWS + b.tile_size[1])},
+        "shared memory": {
+            "line read": own * steps * tiles * (ROWS + b.tile_size[1]) * stage_bytes(sizes) / LINE_BYTES,
+            "tile through registers": own * steps * tiles * by_registers(sizes),
+        },
         "loads": {
             **{item: own * steps * count for item, count in lines.items()},
             "line of the average SM": mean * steps * lines["line"],
@@ -392,6 +411,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
         },
         "latency": {
             "coupled ring": coupled_rings,
+            "tile through registers, in turn": turns * steps * b.partition[0] * by_registers(sizes),
             "byte waited for": read / (sizes.stages - 1) / b.occupancy * (1 + (down * across > 1) / 4),
             "ring": turns * steps / sizes.stages,
             "bytes of a warpgroup": turns * (written + narrow) * WARPGROUP / sizes.compute_threads,

@@ -99,12 +99,12 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
     whole = (
         round_up(m, 8) if m > 8 else power_of_two_above(m),
         round_up(n, TILE_COLUMNS),
-        round_up(k, LONGEST_STRETCH),
+        LONGEST_STRETCH * (1 + (k > LONGEST_STRETCH)),
     )
     if whole != b.tile_size:
         yield (
-            f"a tile of {b.schedule} has 1, 2, 4 or a multiple of 8 rows, and multiples of {TILE_COLUMNS} columns "
-            f"and {LONGEST_STRETCH} steps of k, but tile_size is {b.tile_size}. Use tile_size={whole}."
+            f"a tile of {b.schedule} has 1, 2, 4 or a multiple of 8 rows, a multiple of {TILE_COLUMNS} columns, "
+            f"and 128 or 256 steps of k, but tile_size is {b.tile_size}. Use tile_size={whole}."
         )
     if (sums := round_up(m, 8) * n // WARP_SIZE) > MAX_SUMS:
         yield f"tile_size {b.tile_size} gives a thread {sums} sums, but it may hold {MAX_SUMS}. Use a smaller tile."
@@ -126,9 +126,9 @@ def _block_tile(b: Blueprint) -> Size:
 
 
 def _operands(sizes: DerivedSizes, checks: tuple[bool, bool] = (True, True)) -> tuple[StagedOperand, StagedOperand]:
-    rows, columns, depth = _block_tile(sizes.blueprint)
-    lhs = StagedOperand(sizes.precision.lhs, rows, depth, 0, checks[0])
-    return lhs, StagedOperand(sizes.precision.rhs, columns, depth, sizes.stages * lhs.bytes, checks[1])
+    (rows, columns, depth), (m, n, _) = _block_tile(sizes.blueprint), sizes.blueprint.tile_size
+    lhs = StagedOperand(sizes.precision.lhs, rows, m, depth, 0, checks[0])
+    return lhs, StagedOperand(sizes.precision.rhs, columns, n, depth, sizes.stages * lhs.bytes, checks[1])
 
 
 def _scales(sizes: DerivedSizes, matrices: Matrices, start: int = 0) -> list[ScalesConfig]:
@@ -194,8 +194,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
         rhs_scales=rhs_scales,
         scales_rank=len(places["batches"]["axis"]),
     )
-    # A tile of under 8 rows reads the scales of 8, so some more must lie within shared memory.
-    staged = rhs_scales.start + stages * rhs_scales.bytes + 8 * SLOT_BYTES * (b.tile_size[0] < 8)
+    staged = rhs_scales.start + stages * rhs_scales.bytes
     block, shared = Dim3(WARP_SIZE, config.units // WARP_SIZE), max(staged, skinny.shared_bytes(sizes, cluster))
     geometry = Geometry(Dim3(counts.size), block, shared, Dim3(cluster) if cluster > 1 else None)
     schedule.add("matmul.scaled_mma.scaled_mma", geometry, *matrices.pointers, argument, *pointers, places, C=config)
@@ -209,7 +208,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     b, types, (rows, columns, depth) = sizes.blueprint, sizes.precision, _block_tile(sizes.blueprint)
     cluster = matrices.parts if skinny.sums_in_cluster(matrices, target) else 1
     blocks, sms = matrices.tile_counts(rows, columns).size, target.clusters(cluster) * cluster
-    own, waves, steps = ceil_div(blocks, sms), waves_of(blocks, sms * b.occupancy), ceil_div(matrices.share, depth)
+    own, waves, steps = ceil_div(blocks, sms), waves_of(blocks, sms * b.occupancy), ceil_div(matrices.share, depth) or 1
     warps, turns = math.prod(b.stage) * b.slices, b.tile_size[2] // STEP
     groups, tiles = ceil_div(b.tile_size[0], 8), b.tile_size[1] // TILE_COLUMNS
     lhs_scales, rhs_scales = _scales(sizes, matrices)
@@ -225,7 +224,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
         "mma": turns * groups * tiles,
         "read": turns * (groups * bits_of(types.lhs) + 2 * tiles * bits_of(types.rhs)) / 4,
         "promotion": b.tile_size[2] // lhs_scales.stretch * groups * tiles,
-        "scale": (lhs_scales.bytes + rhs_scales.bytes) / SLOT_BYTES / warps,
+        "scale": (lhs_scales.copies + rhs_scales.copies) / WARP_SIZE / warps,
         "stage": 1,
     }
     lhs_bytes, rhs_bytes = (

@@ -1,6 +1,7 @@
 """The scaled_wgmma schedule, for quantised operands on Hopper: the persistent pipeline, with promotion.
 
-Tensor cores take two operands of fp8, or two of int8, as they are. Otherwise the narrow ones are expanded to 16 bits.
+Tensor cores take two operands of fp8, or two of int8, as they are. Otherwise they take 16-bit values: warps widen a
+narrow lhs in registers, and a narrow rhs is expanded first.
 """
 
 import math
@@ -9,13 +10,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from workbench.core.configs.matmul import LINE_BYTES, MMA_BYTES
+from workbench.core.configs.matmul import MMA_BYTES
 from workbench.core.configs.persistent import PLANE_ROWS, ROWS
-from workbench.core.configs.scaled import SLOT_BYTES, STEP, ScaledWgmmaConfig, ScalesConfig
+from workbench.core.configs.scaled import LONGEST_STRETCH, SLOT_BYTES, STEP, ScaledWgmmaConfig, ScalesConfig
 from workbench.core.dtypes import FP8, I8
 from workbench.core.launch import Schedule
 from workbench.core.layouts import VECTOR_BYTES, ceil_div
-from workbench.core.targets import Target
+from workbench.core.targets import WARP_SIZE, Target
 from workbench.ops.matmul import quantised
 from workbench.ops.matmul.blocks import stored
 from workbench.ops.matmul.blueprint import Blueprint
@@ -30,6 +31,7 @@ LAYERS: dict[str, Any] = persistent.LAYERS | quantised.ALONG_K  # the values tha
 # The sizes to try: (warpgroups along m, along n, tiles per warpgroup, columns of a tile, blocks per SM).
 _SIZES = [
     *((2, 1, 2, 128, 1), (1, 2, 2, 128, 1), (2, 1, 2, 112, 1), (2, 1, 2, 96, 1), (2, 1, 2, 64, 1)),
+    *((3, 1, 1, columns, 1) for columns in (96, 64, 32)),
     *((2, 1, 1, columns, 1) for columns in (192, 160, 128, 112, 96, 64, 48, 32, 16)),
     *((1, 1, 1, columns, 1) for columns in (128, 64, 48, 32, 16)),
     *((1, 2, 1, 64, 1), (1, 2, 1, 32, 1), (1, 2, 1, 16, 1), (1, 1, 1, 64, 2), (1, 1, 1, 32, 2), (1, 1, 1, 16, 2)),
@@ -47,7 +49,7 @@ def recipe(request: Request) -> Iterator[Blueprint]:
     """Proposes the tile sizes that suit the problem either way round, with their clusters and splits of K."""
     for transposed in (False, True):
         way = request.arranged(schedule="scaled_wgmma", transposed=transposed)
-        matrices, size = way.matrices, _as_staged(way.sizes(way.base)).types.stage.itemsize
+        matrices, staged = way.matrices, _as_staged(way.sizes(way.base))
         for down, across, tiles, columns, occupancy in _SIZES:
             m, n = down * tiles * ROWS, across * columns
             counts = matrices.tile_counts(m, n)
@@ -56,8 +58,8 @@ def recipe(request: Request) -> Iterator[Blueprint]:
                 continue
             draft = way.base.replace(
                 **LAYERS,
-                tile_size=(ROWS, columns, MMA_BYTES // size),
-                partition=(tiles, 1, LINE_BYTES // MMA_BYTES),
+                tile_size=(ROWS, columns, MMA_BYTES // staged.types.stage.itemsize),
+                partition=(tiles, 1, persistent.stage_bytes(staged) // MMA_BYTES),
                 stage=(down, across),
                 occupancy=occupancy,
             )
@@ -76,7 +78,8 @@ def _as_staged(sizes: DerivedSizes) -> DerivedSizes:
     types = sizes.types
     if (types.lhs in FP8 and types.rhs in FP8) or types.lhs == types.rhs == I8:
         return replace(sizes, types=replace(types, stage=types.lhs))
-    return replace(sizes, types=replace(types, lhs=types.stage, rhs=types.stage))
+    side = "lhs" if sizes.blueprint.transposed else "rhs"
+    return replace(sizes, types=replace(types, **{side: types.stage}))
 
 
 def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
@@ -88,7 +91,7 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
     if b.partition[0] > 2:
         yield f"a warpgroup of {b.schedule} has one or two tiles, not {b.partition[0]}. Use a smaller partition."
     yield from persistent.size_rules(sizes, target)
-    needed = (b.partition[0] + 1) * b.tile_size[1] // 2 + persistent.SPARE_REGISTERS
+    needed = (b.partition[0] + 1) * b.tile_size[1] // 2 + persistent.SPARE_REGISTERS + 8 * sizes.widens_lhs
     if needed > (most := persistent.registers(sizes)):
         yield (
             f"partition {b.partition} of {b.tile_size} and a stretch's sums need {needed} registers, but a thread of "
@@ -145,12 +148,18 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     own = ceil_div(matrices.tile_counts(m * b.cluster[0], n * b.cluster[1]).size, target.clusters(math.prod(b.cluster)))
     steps = ceil_div(matrices.share, k)
     in_turn = ceil_div(own, b.occupancy) * steps * lhs.stretches * b.partition[0]
-    expanded = [x.size for x in matrices.lines(b) if x.dtype.itemsize < staged.types.stage.itemsize]
-    counted["start"]["element expanded"] = sum(expanded) / target.multiprocessors
+    columns = matrices.lines(b)[1]
+    counted["start"]["element expanded"] = (
+        columns.size / target.multiprocessors * (columns.dtype != staged.precision.rhs)
+    )
     counted["tensor cores"]["promotion"] = own * steps * lhs.stretches * m * n / ROWS**2
-    counted["shared memory"]["scale staged"] = own * steps * (lhs.bytes + rhs.bytes) / SLOT_BYTES
+    counted["shared memory"]["scale staged"] = own * steps * (lhs.copies + rhs.copies)
+    counted["loads"]["round of scales"] = (
+        own * steps * (ceil_div(lhs.copies, WARP_SIZE) + ceil_div(rhs.copies, WARP_SIZE))
+    )
     counted["promotion"] = {
         "stretch in turn": in_turn,
+        "stretch widened in turn": in_turn * lhs.stretch / LONGEST_STRETCH * staged.widens_lhs,
         "column in turn": in_turn * b.tile_size[1],
         "scale of a column in turn": in_turn * b.tile_size[1] * rhs.is_read_late,
         "column of another warpgroup": in_turn * b.tile_size[1] * (math.prod(b.stage) * b.occupancy - 1),
