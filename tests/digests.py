@@ -13,10 +13,12 @@ from workbench.gpu.device import current_gpu
 from workbench.ops.api import algorithms
 from workbench.ops.gemv import GEMV_TYPES, WARPS, WIDTHS
 from workbench.ops.matmul.blueprint import Blueprint
+from workbench.ops.scaled import flattened
 from workbench.runtime.backends import why_unavailable
 from workbench.testing.cases import GemvCase, PowiCase, check_case
 from workbench.testing.distances import comparable_bits
 from workbench.testing.matmul_case import MatmulCase
+from workbench.testing.scaled_case import ScaledCase, Scaling
 from workbench.testing.values import EXPONENT_STYLES, FLOAT_STYLES, Random, View
 
 RECORD = DATA / "gpu_digests.json"
@@ -127,6 +129,33 @@ def split_case(number):
     )
 
 
+def scaled_case(number):
+    random, (a_type, b_type) = Random(number), cycled(SCALED_TYPES, number)
+    m, n, k = pick(random, [3, 16, 70]), pick(random, [24, 50, 136]), pick(random, [200, 384, 520])
+    depth, lines = pick(random, [32, 128, k]), pick(random, [1, 1, 128])
+    by_mma = Blueprint(schedule="scaled_mma", tile_size=(8, 16, 128), stage=(1, 2), slices=2, rhs_layout="col_major")
+    return ScaledCase(
+        a_type,
+        b_type,
+        (m, k),
+        (k, n),
+        by_mma if number % 2 else "scaled_wgmma",
+        out_type=pick(random, ["float32", "bfloat16"]),
+        bias_type=pick(random, [None, "float32"]),
+        bias_shape=(n,),
+        seed=number,
+        style=pick(random, ["ordinary", *FLOAT_STYLES]),
+        a_view=pick_view(random, 2),
+        b_view=pick_view(random, 2),
+        a_scaling=None if a_type.endswith("16") else Scaling((1, depth)),
+        b_scaling=Scaling((depth, lines), pick(random, ["float32", "bfloat16"]), -2 if b_type == "int4" else None),
+    )
+
+
+SCALED_TYPES = [
+    *(("float8_e4m3fn", "float8_e4m3fn"), ("float8_e5m2", "float8_e4m3fn"), ("int8", "int8"), ("bfloat16", "int4")),
+    *(("float16", "int4"), ("bfloat16", "int8"), ("float16", "float8_e5m2")),
+]
 AUTO_PROBLEMS = [
     ("float32", (72, 264), (264, 136)),
     ("bfloat16", (4, 2048), (2048, 200)),
@@ -144,11 +173,12 @@ CASES = {f"gemv-{n}": gemv_case(n) for n in range(84)} | {f"powi-{n}": powi_case
 CASES |= {f"matmul-{n}": matmul_case(n) for n in range(45)}
 CASES |= {f"auto-{n}": auto_case(n) for n in range(len(AUTO_PROBLEMS))}
 CASES |= {f"split-{n}": split_case(n) for n in range(2 * len(FLOAT_STYLES))}
+CASES |= {f"scaled-{n}": scaled_case(n) for n in range(4 * len(SCALED_TYPES))}
 
 
 def digest(*arrays):
     hashed = hashlib.sha256()
-    for array in arrays:
+    for array in flattened(*arrays) if arrays[1:] else arrays:
         if isinstance(array, int):
             hashed.update(str(array).encode())
         else:

@@ -18,14 +18,17 @@ KERNELS = Path("workbench/gpu/kernels")
 GEMV, POWI = "tests/ops/test_gemv.py", "tests/ops/test_powi.py"
 MATMUL = ("tests/emulator/kernels/test_matmul.py", "tests/ops/matmul/test_matmul.py")
 TUNED = ("tests/emulator/kernels/test_tuned.py",)
+SCALED = "tests/emulator/kernels/test_scaled_schedules.py"
 # By how a file's name starts: the tests that run it, the likeliest to fail first.
 TESTS = {
     "gemv": (GEMV,),
     "powi": (POWI,),
     "walk": (POWI, GEMV),
     "naive": (GEMV, *MATMUL[::-1]),
-    ("hopper", "vectors", "matmul/persistent", "matmul/skinny", "matmul/direct", "matmul/sum"): TUNED,
+    ("vectors", "matmul/persistent", "matmul/skinny", "matmul/slices", "matmul/direct", "matmul/sum"): TUNED,
     ("matmul/compact", "matmul/patches", "matmul/pipeline"): TUNED,
+    "hopper": (*TUNED, SCALED),
+    ("narrow", "matmul/scale", "matmul/expansion"): (SCALED,),
     ("matmul/split", "matmul/promotion"): ("tests/emulator/kernels/test_split.py",),
     "matmul/problem": (*TUNED, *MATMUL),
     "matmul/": MATMUL,

@@ -216,3 +216,59 @@ def test_a_tensor_can_be_resized_after_a_call():
     x = torch.ones(4, dtype=torch.double)
     assert torch.equal(multiplied(x, wb.powi(x, 2)), x)
     assert x.resize_(1000).shape == (1000,)
+
+
+def quantised_weights(values, dtype="int4"):
+    """Weights of 64 x 16 with scales of 1/2, 1 and 3/2, and the same in f32."""
+    codes = values(16, 64, dtype=torch.float8_e4m3fn) if dtype == "e4m3" else values(16, 32, dtype=torch.uint8) * 0x13
+    weights = wb.Scaled(codes, values(16, 2) / 2, (1, 32), packed=-1 if dtype == "int4" else None).mT
+    return weights, weights.dequantise()
+
+
+@pytest.mark.parametrize("dtype", ["int4", "e4m3"])
+@pytest.mark.parametrize("shape", [(64,), (3, 64), (2, 3, 64)])
+def test_gradients_pass_through_quantised_weights(values, shape, dtype):
+    (w, wide), x, bias = quantised_weights(values, dtype), values(*shape, grad=True), values(16, grad=True)
+    results = wb.matmul(x.half(), w, bias=bias, out_dtype=torch.float32), x @ wide + bias
+    turned = wb.matmul(w.mT, x[..., None])[..., 0] + bias
+    weights = values(*results[1].shape)
+    got, wanted, other = (torch.autograd.grad(y, (x, bias), weights) for y in (*results, turned))
+    torch.testing.assert_close((results[0], got, other), (results[1], wanted, wanted), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_traced_graph_holds_a_scaled_product(tracer, values):
+    def network(x, scales, codes):
+        rows = wb.Scaled(x.to(torch.float8_e4m3fn), x[:, :1].abs())
+        nibbles, whole = wb.Scaled(codes[:32], scales, (32, 1), packed=-2), wb.Scaled(codes.T, scales.T, (1, 32)).mT
+        return wb.matmul(rows, nibbles, out_dtype=torch.bfloat16) + wb.matmul(x.half(), whole)
+
+    first, other = ((values(3, 64), values(2, 16), values(64, 16, dtype=torch.int8)) for _ in range(2))
+    traced = TRACERS[tracer](network, first)
+    torch.testing.assert_close(traced(*other), network(*other), rtol=0, atol=0)
+
+
+def test_autocast_narrows_the_activations_and_leaves_quantised_operands(values):
+    (w, wide), x = quantised_weights(values), values(3, 64)
+    with torch.autocast(x.device.type, torch.bfloat16):
+        results = wb.matmul(x, w), wb.matmul(x.to(torch.float8_e5m2), w)
+    torch.testing.assert_close(results, ((x @ wide).bfloat16(), x @ wide), rtol=0, atol=0)
+
+
+def test_scales_take_no_gradient(values):
+    w = wb.Scaled(values(4, 4, dtype=torch.int8), values(1, 4, grad=True))
+    plan = wb.plan_matmul(x := values(2, 4), w)
+    for call in (wb.matmul, plan):
+        with pytest.raises(ValueError, match=r"b\.scales carries a gradient"):
+            call(x, w)
+    with torch.no_grad():
+        torch.testing.assert_close(plan(x, w), x @ w.dequantise())
+
+
+def test_a_repeated_scaled_call_follows_its_blocks_and_its_arrays(values):
+    x, codes, scales = values(3, 96, dtype=torch.half), values(96, 16, dtype=torch.int8), values(2, 16)
+    plan = wb.plan_matmul(x, first := wb.Scaled(codes, scales, (64, 1)), out_dtype=torch.float32)
+    for w in (first, first, wb.Scaled(codes, scales, (48, 1)), wb.Scaled(codes + 1, scales * 2, (64, 1)), first):
+        torch.testing.assert_close(wb.matmul(x, w, out_dtype=torch.float32), x.float() @ w.dequantise(), rtol=0, atol=0)
+        if w.block == first.block:
+            torch.testing.assert_close(plan(x, w), x.float() @ w.dequantise(), rtol=0, atol=0)

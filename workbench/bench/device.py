@@ -29,9 +29,7 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 def _matmul_operands(case: TimedMatmul) -> list[Any]:
     def filled(blank: Any) -> Any:
         if isinstance(blank, Scaled):
-            block, extents, packed = blank.form
-            extent = packed and extents[packed]
-            return Scaled(filled(blank.values), filled(blank.scales), block, packed=packed, extent=extent)
+            return Scaled.of(filled(blank.values), filled(blank.scales), blank.form)
         strides = [stride // blank.itemsize for stride in blank.strides]
         array = torch.empty_strided(blank.shape, strides, dtype=getattr(torch, blank.dtype.name), device="cuda")
         return array.random_() if array.dtype == torch.uint8 else array.copy_(_gaussian(blank.shape, array.dtype))

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -96,6 +97,11 @@ def promoted(first: DType, second: DType) -> DType:
     if BF16 not in (first, second):
         return np.promote_types(first, second)
     return BF16 if other == BF16 or other.itemsize == 1 else np.promote_types(F32, other)
+
+
+def quantised_result(unscaled: Iterable[DType]) -> DType:
+    """The default result of a product with fp8 or scaled values: the type of a plain float operand, or else f32."""
+    return next((dtype for dtype in unscaled if dtype in FLOATS), F32)
 
 
 def result_type(requested: Any) -> DType:

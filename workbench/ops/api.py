@@ -19,7 +19,7 @@ from workbench.ops.operands import INPUTS, as_output, gemv_inputs, matmul_inputs
 from workbench.ops.powi import PowiBlueprint
 from workbench.ops.problem import Operation, input_names, schedule_call
 from workbench.ops.replays import InFull, Replay, Replays
-from workbench.ops.scaled import ScalesLayout, flattened
+from workbench.ops.scaled import Scaled, ScalesLayout, flattened, untracked
 from workbench.runtime.arrays import is_intercepted
 from workbench.runtime.arrays.base import Array
 from workbench.runtime.backends import Backend, choose_backend
@@ -287,7 +287,10 @@ def plan_powi(x: Any, exponent: Any, *, precise: bool = True, target: Target | s
 
 def _untracked(*operands: Any) -> list[Any]:
     """Detaches tensors from autograd. Planning reads no values, so no gradient is lost."""
-    return [operand.detach() if getattr(operand, "requires_grad", False) else operand for operand in operands]
+    return [
+        Scaled.of(untracked(x.values), untracked(x.scales), x.form) if isinstance(x, Scaled) else untracked(x)
+        for x in operands
+    ]
 
 
 def _plan(blueprint: Operation, inputs: Sequence[Array], target: Target | str | None) -> Plan:

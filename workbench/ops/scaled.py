@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import ml_dtypes
 import numpy as np
@@ -66,11 +66,11 @@ class Scaled:
         extent: int | None = None,
     ) -> None:
         if isinstance(scales, numbers.Real | np.generic | list | tuple):
-            scales = beside(np.asarray(scales).astype(F32, casting="same_kind"), as_array(_untracked(values), "values"))
+            scales = beside(np.asarray(scales).astype(F32, casting="same_kind"), as_array(untracked(values), "values"))
         if _type_name(values) == "int4":  # NumPy gives each of these a byte.
             values = values.astype(I8)
         _check_types(_type_name(values), _type_name(scales), is_packed=packed is not None)
-        shape, given = tuple(values.shape), tuple(scales.shape)
+        shape, given = tuple(map(int, values.shape)), tuple(map(int, scales.shape))
         extents, packed = _extents(shape, packed, extent)
         self.values, self.scales = values, scales
         self.form = Form(_block(block, extents, given), extents, packed)
@@ -80,6 +80,11 @@ class Scaled:
                 f"values of shape {self.shape} in blocks of {self.block} need scales of shape "
                 f"{(*shape[:-2], *self.form.counts)}, but these have {given}. Pass those, or another block."
             )
+
+    @classmethod
+    def of(cls, values: Any, scales: Any, form: Form) -> Self:
+        """An operand with the blocks and the packing of another."""
+        return cls(values, scales, form.block, packed=form.packed, extent=form.packed and form.extents[form.packed])
 
     @property
     def block(self) -> tuple[int, int]:
@@ -94,8 +99,7 @@ class Scaled:
         """The transposed matrices, as views. Weights that are stored as (N, K) multiply as `matmul(x, w.mT)`."""
         scales = self.scales.swapaxes(-1, -2) if len(self.scales.shape) > 1 else self.scales
         block, extents, packed = self.form
-        axis, extent = (None, None) if packed is None else (-3 - packed, extents[packed])
-        return type(self)(self.values.swapaxes(-1, -2), scales, block[::-1], packed=axis, extent=extent)
+        return self.of(self.values.swapaxes(-1, -2), scales, Form(block[::-1], extents[::-1], packed and -3 - packed))
 
     @property
     def T(self) -> Self:
@@ -110,7 +114,10 @@ class Scaled:
             values = _unpacked(values, packed)[..., : extents[0], : extents[1]]
         spread = _spread(scales.reshape(self.form.as_matrices(scales.shape)), block, extents)
         with np.errstate(all="ignore"):
-            return beside(values.astype(F32) * spread.astype(F32), as_array(_untracked(self.values), "values"))
+            return beside(values.astype(F32) * spread.astype(F32), as_array(untracked(self.values), "values"))
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("a Scaled is a factor of matmul, and no array. Use its dequantise(), or its values and scales.")
 
     def __repr__(self) -> str:
         kind = "int4" if self.form.packed else _type_name(self.values)
@@ -183,7 +190,7 @@ def quantise(
     type's largest value. The values lie contiguous along the block's longer side, which should be k.
     """
     to, scale_type = _named(dtype, "dtype", (*FP8, I8, I4)), _named(scale_dtype, "scale_dtype", (F32, F16, BF16))
-    source, x = as_array(_untracked(array), "the array"), _fetched(array)
+    source, x = as_array(untracked(array), "the array"), _fetched(array)
     if x.ndim < 2 or x.dtype not in FLOATS:
         raise TypeError(f"quantise takes matrices of f16, bf16, f32 or f64, not {source.layout}.")
     extents = x.shape[-2], x.shape[-1]
@@ -219,12 +226,12 @@ def _named(requested: Any, role: str, choices: Sequence[DType]) -> DType:
     raise TypeError(f"{role}={requested!r} is not supported. Use one of {listed}.")
 
 
-def _untracked(array: Any) -> Any:
+def untracked(array: Any) -> Any:
     return array.detach() if getattr(array, "requires_grad", False) else array
 
 
 def _fetched(array: Any) -> NDArray:
-    with on_host([as_array(_untracked(array), "the array")], written=[]) as (local,):
+    with on_host([as_array(untracked(array), "the array")], written=[]) as (local,):
         return np.asarray(local.host)
 
 

@@ -5,9 +5,9 @@ import math
 from dataclasses import dataclass, replace
 
 from workbench.core.configs.scaled import LONGEST_STRETCH, STEP
-from workbench.core.dtypes import F32, FLOATS, FP8, I4, I8, DType
+from workbench.core.dtypes import F32, FP8, I4, I8, DType
 from workbench.core.layouts import VECTOR_BYTES, Layout, broadcast_shapes, round_up
-from workbench.core.precision import Precision
+from workbench.core.precision import Precision, quantised_result
 from workbench.ops.matmul.blocks import Blocked, block_of, scales_layout, values_layout
 from workbench.ops.problem import Product
 from workbench.ops.scaled import ScalesLayout
@@ -36,8 +36,8 @@ class Problem:
         )
         bias_type = bias.dtype if bias else None
         if given or lhs.dtype in FP8 or rhs.dtype in FP8:
-            plain = [x.dtype for x, own in zip((lhs, rhs), scales, strict=True) if not own and x.dtype in FLOATS]
-            out = next(iter(plain), F32) if out_dtype is None else out_dtype
+            plain = [x.dtype for x, own in zip((lhs, rhs), scales, strict=True) if not own]
+            out = quantised_result(plain) if out_dtype is None else out_dtype
             precision = Precision.of_quantised(_as_read(lhs, "a", -1), _as_read(rhs, "b", -2), bias_type, out)
         else:
             precision = Precision.of(lhs.dtype, rhs.dtype, bias_type, out_dtype)

@@ -309,6 +309,7 @@ DEVICE void pipeline(const TensorMap& lhs, const TensorMap& rhs, typename C::out
     if (produces && elected()) {
       for_each_step([&](const OutputTile<C>& tile, u32 stage, u32 k) {
         const u32 full = Ring<C>::full(stage);
+        if (C::lhs::by_registers) fence_proxy_async();  // the planes' loads of the stage come before TMA's writes
         arrive_expecting(full, C::lhs::loaded_bytes + C::rhs::loaded_bytes);
         Lhs::fetch(lhs, stage, tile.row, k, tile.at.of[0], full, across, A_ROW << down);
         Rhs::fetch(rhs, stage, tile.column, k, tile.at.of[1], full, down, A_COLUMN << across * DOWN);

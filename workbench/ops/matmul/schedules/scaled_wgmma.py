@@ -13,7 +13,7 @@ from typing import Any
 from workbench.core.configs.matmul import MMA_BYTES
 from workbench.core.configs.persistent import PLANE_ROWS, ROWS
 from workbench.core.configs.scaled import LONGEST_STRETCH, SLOT_BYTES, STEP, ScaledWgmmaConfig, ScalesConfig
-from workbench.core.dtypes import FP8, I8
+from workbench.core.dtypes import FP8, I8, NARROW
 from workbench.core.launch import Schedule
 from workbench.core.layouts import VECTOR_BYTES, ceil_div
 from workbench.core.targets import WARP_SIZE, Target
@@ -47,7 +47,9 @@ def candidates(request: Request) -> Iterator[Blueprint]:
 
 def recipe(request: Request) -> Iterator[Blueprint]:
     """Proposes the tile sizes that suit the problem either way round, with their clusters and splits of K."""
-    for transposed in (False, True):
+    narrow = [dtype in NARROW for dtype in (request.types.lhs, request.types.rhs)]
+    # A widened operand has longer stretches than an expanded one, and so other bits.
+    for transposed in [narrow[1]] if request.batch_invariant and sum(narrow) == 1 else [False, True]:
         way = request.arranged(schedule="scaled_wgmma", transposed=transposed)
         matrices, staged = way.matrices, _as_staged(way.sizes(way.base))
         for down, across, tiles, columns, occupancy in _SIZES:
