@@ -48,7 +48,7 @@ class Rehearsal:
             for config in (first, *others):
                 self._write(self._before)
                 try:
-                    self._try(trial_of(config), check=config is not first)
+                    self._try(trial_of(config), is_first=config is first)
                 except PassedOver:
                     continue
                 except KernelFault as fault:
@@ -69,9 +69,13 @@ class Rehearsal:
             f"restore_value={corrupted!r}, or reset_to_zero for a sum that starts from zero.{fault_after}"
         )
 
-    def _try(self, trial: Trial, *, check: bool) -> None:
+    def _try(self, trial: Trial, *, is_first: bool) -> None:
         self._reset(trial.values)
-        trial.issue(check)
+        # The first configuration has been checked, and from the same values it would only give the same results.
+        if is_first and not self._tuner.user_defined_pre_hook and all(map(np.array_equal, self._read(), self._before)):
+            self._write(self._results)
+        else:
+            trial.issue(not is_first)
         if self._tuner.user_defined_post_hook:
             self._tuner.post_hook(trial.values, exception=None)
         for (name, _), tuned, before, after in zip(self._arrays, self._tuned, self._before, self._read(), strict=True):
