@@ -56,3 +56,18 @@ def test_a_vector_atomic_reads_all_its_operands_before_it_writes_a_result():
 }""")
     kernel.launch(1, 1, x := np.float32([1, 2, 30, 40]))
     assert x.tolist() == [31, 42, 2, 1]
+
+
+@pytest.mark.parametrize("operation", ["mul", "div", "fma"])
+def test_a_result_is_flushed_if_it_would_be_subnormal_with_no_limit_on_the_exponent(operation, compiled_backend):
+    random, smallest = np.random.default_rng(0), np.finfo("f4").smallest_normal
+    b = random.uniform(1, 2, 4096).astype("f4") * np.float32(2**30 if operation == "div" else 2**-30)
+    a = (smallest * b if operation == "div" else smallest / b) * random.choice(np.float32([-1, 1]), len(b))
+    a = (a.view("i4") + random.integers(-1, 2, len(a), "i4")).view("f4")
+    exact = a.astype("f8") / b if operation == "div" else a.astype("f8") * b
+    is_tiny = abs((4 * exact).astype("f4")) < 4 * smallest
+    expected = np.where(is_tiny, np.copysign(0, exact), exact).astype("f4")
+    form = f"{operation}.rn.ftz.f32 =f32, $f32, $f32{', 0f00000001' * (operation == 'fma')}"
+    [got] = run_form(form, [a.view("u4"), b.view("u4")], compiled_backend)
+    assert got.tolist() == expected.view("u4").tolist()
+    assert 0 < is_tiny.sum() < len(a)

@@ -36,10 +36,11 @@ _INFINITY, _NAN = f32(np.inf), f32(np.nan)
 
 @inline
 def _quadratic(table: Any, row: Any, t: Any, t_for_square: Any) -> Any:
-    square = 0
-    for bit in range(17):  # a squarer that drops its low columns
-        square += t_for_square >> 18 - bit if t_for_square >> bit & 1 else 0
-    return table[3 * row] + table[3 * row + 1] * t + table[3 * row + 2] * (square >> 1)
+    # The squarer drops its 18 low columns. That leaves all of high², none of low², and part of the cross terms.
+    high, low, cross = t_for_square >> 9 & 255, t_for_square & 511, 0
+    for bit in range(1, 8):
+        cross += low >> 9 - bit & -(high >> bit & 1)
+    return table[3 * row] + table[3 * row + 1] * t + table[3 * row + 2] * ((high * high >> 1) + cross)
 
 
 @inline

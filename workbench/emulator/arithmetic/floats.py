@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import float32 as f32
 from numpy import float64 as f64
 
 from workbench.core.dtypes import F32, F64, DType
@@ -13,6 +14,7 @@ from workbench.emulator.arithmetic.formats import (
     CPU_ROUNDINGS,
     Format,
     Rounding,
+    canonical,
     format_of,
     inherit_nan,
     rounding,
@@ -124,6 +126,8 @@ def _on_narrower(
     in_f32 = modifiers.rounding == "rn" and (form.dtype == F32 or operation != "fma") and not modifiers.ftz
     if in_f32 or operation in _EXACT:
         return inline(lambda a, b, c: finish(function(widen(a), widen(b), widen(c), 0)))
+    if form.dtype == F32 and modifiers == Modifiers(ftz=True):
+        return _flushed_in_f32(operation, function, widen)
     downwards = modifiers.rounding == "rm"
 
     @inline
@@ -139,6 +143,25 @@ def _on_narrower(
     # Sums are rounded to odd. The other operations need no such care: their f64 result is a tie only if it is exact.
     in_f64 = inline(sums[operation]) if operation in sums else function
     return inline(lambda a, b, c: finish(in_f64(f64(widen(a)), f64(widen(b)), f64(widen(c)), 0)))
+
+
+def _flushed_in_f32(
+    operation: str, function: Callable[..., Any], widen: Callable[[Any], Any]
+) -> Callable[[Any, Any, Any], Any]:
+    """The usual form of fast math, without f64.
+
+    A result is flushed if it would be subnormal with no limit on the exponent. Four times the result shows that, and
+    if scaling an operand overflows, the result is not small.
+    """
+    four, b_scale = f32(4), f32(4 if operation in ("add", "sub") else 1)
+
+    @inline
+    def compute(a: Any, b: Any, c: Any) -> Any:
+        a, b, c = widen(a), widen(b), widen(c)
+        result, is_tiny = function(a, b, c, 0), abs(function(four * a, b_scale * b, four * c, 0)) < f32(2.0**-124)
+        return canonical(math.copysign(f32(0), result) if is_tiny else result)
+
+    return compute
 
 
 def clamping(modifiers: Modifiers) -> Callable[[Any], Any]:

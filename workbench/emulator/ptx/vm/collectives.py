@@ -15,7 +15,7 @@ from workbench.emulator.intrinsics import at, ballot, blend, count_trailing_zero
 from workbench.emulator.native import i64
 from workbench.emulator.ptx.vm.effects import Effects
 from workbench.emulator.ptx.vm.handlers import Body, handler, handler_family
-from workbench.emulator.ptx.vm.state import OK, broadcast, has_lane
+from workbench.emulator.ptx.vm.state import ALL_LANES, OK, broadcast, has_lane
 
 _COLLECTIVE = Effects("collective", "integer", converges=True)
 _SHUFFLE = Effects("shuffle", "load/store", converges=True)
@@ -33,7 +33,9 @@ def shuffle(source: Meaning) -> Body:
             found = source_of(i32(lane), b[lane], c[lane])
             lanes[lane], valid[lane] = found if found >= 0 else i32(lane), found >= 0
         for lane in range(32):
-            values[lane] = a[lanes[lane]] if has_lane(mask, lanes[lane]) else u32(0)
+            values[lane] = a[lanes[lane]]
+        for lane in range(0 if mask == ALL_LANES else hidden(32)):
+            values[lane] = values[lane] if has_lane(mask, lanes[lane]) else u32(0)
         blend(at(registers + op.d, u32), values, mask)
         blend(at(registers + op.p, u8), valid, mask)
         return OK

@@ -187,7 +187,11 @@ def watch_shuffle(source: Meaning) -> Body:
     def watch(warp: Any, op: Any, registers: int, mask: int) -> int:
         sources = scratch(32, i64)
         members, b, c = at(registers + op.members, u32), at(registers + op.b, i32), at(registers + op.c, i32)
-        absent, site, results = 0, i64(op.site), scratch(32, u32)
+        absent, site, results, common = 0, i64(op.site), scratch(32, u32), u32(mask)
+        for lane in range(hidden(32)):
+            common = u32(common & members[lane])
+        if common == s.ALL_LANES and not warp.tainted and not record(warp.watched, m.WATCHED_WARP).traced:
+            return status(warp)
         for lane in range(hidden(32)):
             found = source_of(i32(lane), b[lane], c[lane])
             sources[lane] = found if found >= 0 else lane

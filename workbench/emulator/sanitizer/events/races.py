@@ -344,6 +344,14 @@ def read(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: 
 
 
 @outlined
+def _same_bytes(old: int, new: int, size: int) -> bool:
+    differences = 0
+    for byte in range(size):
+        differences |= at(old, u8)[byte] ^ at(new, u8)[byte]
+    return differences == 0
+
+
+@inline
 def _same_value(monitor: Any, area: Any, addresses: Any, lanes: int, lane: int, cell: int, earlier: int) -> bool:
     """Whether a lane's write leaves a cell's value as the write with the stamp `earlier` made it.
 
@@ -353,12 +361,11 @@ def _same_value(monitor: Any, area: Any, addresses: Any, lanes: int, lane: int, 
     same_access = (
         earlier_lane < lane and ((lanes >> earlier_lane) & 1) != 0 and addresses[earlier_lane] == addresses[lane]
     )
-    old = at((monitor.values + m.LANE_BYTES * earlier_lane if same_access else addresses[lane]) + offset, u8)
-    new = at(monitor.values + m.LANE_BYTES * lane + offset, u8)
-    differences = 0
-    for byte in range(1 << area.shift):
-        differences |= old[byte] ^ new[byte]
-    return differences == 0
+    old = (monitor.values + m.LANE_BYTES * earlier_lane if same_access else addresses[lane]) + offset
+    new = monitor.values + m.LANE_BYTES * lane + offset
+    if area.shift == 2:
+        return bool(at(old, i32)[0] == at(new, i32)[0])
+    return _same_bytes(old, new, 1 << area.shift)
 
 
 @inline
@@ -507,15 +514,16 @@ def _write_cell(monitor: Any, warp: Any, area: Any, access: Any, lane: int, cell
     addresses, mask, width, pair_count = access
     in_shared, bridge, written = area.space == m.SHARED, _bridge(monitor, area, how), get(area, WRITE, cell)
     # First, the earlier writes. `other` becomes the stamp of one that races.
-    other, in_flight = 0, clocks.time_of(monitor, written) == clocks.pending_time(monitor)
-    if not before_warp(monitor, warp, written, in_shared, bridge) and not _decided_later(monitor, written, mine, how):
-        other = 0 if ordered(monitor, warp, mine & 31, written, in_shared, bridge) else written & ~SEVERAL
-
-    # Unordered writes of the same value are no race. The values are compared only if the cell is contested: this write
-    # races, or several writes already share the cell.
-    contested = other != 0 or ((written & SEVERAL) != 0 and get(area, WRITERS, cell) != 0)
+    # Unordered writes of the same value are no race. That matters only if the cell is contested: several writes already
+    # share it, or this write races.
+    in_flight = clocks.time_of(monitor, written) == clocks.pending_time(monitor)
     plain = not in_flight and not how & (m.STRONG | m.TENSOR_MEMORY)
-    if contested and plain and _same_value(monitor, area, addresses, mask, lane, cell, written):
+    repeats = plain and _same_value(monitor, area, addresses, mask, lane, cell, written)
+    other, contested = 0, (written & SEVERAL) != 0 and get(area, WRITERS, cell) != 0
+    is_moot = (repeats and contested) or _decided_later(monitor, written, mine, how)
+    if not is_moot and not ordered(monitor, warp, mine & 31, written, in_shared, bridge):
+        other, contested = written & ~SEVERAL, True
+    if repeats and contested:
         if not how & m.PENDING:
             _remember_same_value(monitor, warp, area, cell, mine)
         return
