@@ -17,6 +17,7 @@ from workbench.core.stages import StageLayout, TiledLayout
 from workbench.core.targets import Target
 from workbench.core.tensor_memory import tensor_memory_fragment
 from workbench.dropin.install import emulate
+from workbench.emulator.timing.card import Card
 from workbench.ops.api import Plan, algorithms, gemv_ordered, matmul, plan_gemv, plan_matmul, plan_powi, powi
 from workbench.ops.gemv import GemvBlueprint
 from workbench.ops.gemv_staging import GemvTiling
@@ -24,6 +25,7 @@ from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.scaled import Scaled, quantise
 from workbench.runtime.arguments import Out, Strided, TensorMap
 from workbench.runtime.debugger import Debugger
+from workbench.runtime.estimates import Estimate
 from workbench.runtime.kernel import Kernel
 from workbench.runtime.runs import Run
 
@@ -37,9 +39,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Blueprint",
+    "Card",
     "CompileError",
     "CompileWarning",
     "Debugger",
+    "Estimate",
     "GemvBlueprint",
     "GemvTiling",
     "HostFault",

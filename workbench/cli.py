@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from rich.console import Console
 
+from workbench.bench.calibration import calibrate
 from workbench.bench.run import SUITES, bench
 from workbench.core.errors import Unavailable
 from workbench.dropin.programs.command import SOURCE_SUFFIXES
@@ -46,6 +47,9 @@ def _parser() -> argparse.ArgumentParser:
     timed.add_argument("--seed", type=int, default=0, help="draws other shapes (default: 0)")
     timed.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
 
+    card = commands.add_parser("calibrate", help="measure this machine's GPU, for estimates of kernels' times on it")
+    card.add_argument("--output", type=Path, default=Path("card.json"), help="where to save it (default: card.json)")
+
     lab = commands.add_parser("lab", help="open JupyterLab on a copy of the notebooks; other options go to JupyterLab")
     folder = Path("workbench-notebooks")
     lab.add_argument("--folder", type=Path, default=folder, help=f"where your copies are kept (default: {folder})")
@@ -79,6 +83,21 @@ def _run(parser: argparse.ArgumentParser, args: argparse.Namespace) -> int:
     return run_script(file, args.words[1:], settings)
 
 
+def _writable(parser: argparse.ArgumentParser, output: Path) -> Path:
+    if output.is_dir() or not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
+        parser.error(f"cannot write the results to {output}; name a file in a writable folder with --output")
+    return output
+
+
+def _calibrate(parser: argparse.ArgumentParser, output: Path) -> int:
+    try:
+        calibrate().save(output)
+    except Unavailable as error:
+        parser.error(str(error))
+    print(f"{output.read_text('utf-8')}To estimate for this card, pass target=wb.Card.load({str(output)!r}).")
+    return 0
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     args, options = parser.parse_known_args(argv)
@@ -88,6 +107,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(options)}")
     if args.command == "run":
         return _run(parser, args)
+    if args.command == "calibrate":
+        return _calibrate(parser, _writable(parser, args.output))
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 140  # a log file has no width of its own
@@ -97,7 +118,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0 if verify(args.examples, args.seed, args.jobs, console) else 1
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"unknown suite {min(unknown)!r}; choose from {', '.join(SUITES)}")
-    output = args.output or Path(f"bench-{datetime.datetime.now():%Y%m%d-%H%M%S}.json")
-    if output.is_dir() or not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
-        parser.error(f"cannot write the results to {output}; name a file in a writable folder with --output")
+    output = _writable(parser, args.output or Path(f"bench-{datetime.datetime.now():%Y%m%d-%H%M%S}.json"))
     return 0 if bench(args.suites, output, console, seed=args.seed, with_compile=not args.no_compile) else 1

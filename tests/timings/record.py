@@ -1,4 +1,4 @@
-"""Time every launch and microbenchmark on this machine's GPU: python -m tests.timings.record --out FILE"""
+"""Time every launch on this machine's GPU: python -m tests.timings.record --out FILE"""
 
 import argparse
 import functools
@@ -19,7 +19,6 @@ import triton
 
 from tests.timings.catalog import FAMILIES, LAUNCHES
 from tests.timings.launches import Cuda
-from tests.timings.microbenchmarks import benchmarks
 
 REPLAYS = 5
 REPLAY_MICROSECONDS = 2000  # A graph gets enough launches to last about this long.
@@ -53,13 +52,7 @@ def run(kernel, launch, arrays):
 
 
 def launches_named(name):
-    if name == "constants":
-        return [benchmark.launch for benchmark in own_benchmarks().values()]
     return [launch for launch in LAUNCHES if launch.family == name]
-
-
-def own_benchmarks():
-    return benchmarks(torch.cuda.get_device_properties().multi_processor_count)
 
 
 def try_launches(name):
@@ -138,27 +131,12 @@ class Timer:
             "exceeds_l2": exceeds_l2,
         }
 
-    def time_empty_graph(self):
-        """Return the microseconds of a replay with one empty kernel, which bounds the overhead of every replay."""
-        launch = own_benchmarks()["launch"].launch
-        sets = device_arrays(launch, 1)
-        run(self.kernel(launch.kernel), launch, sets[0])
-        return rounded(statistics.median(self.replay_times(self.graph(launch, sets, 1), REPLAYS, evict=True)))
-
     def time_launch(self, launch):
         sets = self.rotation(launch)
         timings = {"cold": self.time(launch, sets, cold=True)}
         if launch.nbytes <= self.l2_bytes:
             timings["warm"] = self.time(launch, sets, cold=False)
         return timings
-
-    def time_benchmark(self, benchmark):
-        launch = benchmark.launch
-        sets = self.rotation(launch) if benchmark.cold else device_arrays(launch, 1)
-        timing = self.time(launch, sets, benchmark.cold)
-        cycles = launch.output(sets[0]).item()
-        value = rounded(benchmark.value(timing["us"], cycles))
-        return {"value": value, "unit": benchmark.unit, "cycles": cycles, **timing}
 
 
 def rounded(number):
@@ -202,7 +180,7 @@ def save(recording, path):
 
 def record(names, path):
     started = time.monotonic()
-    recording = {"machine": describe_machine(), "constants": {}, "launches": {}}
+    recording = {"machine": describe_machine(), "launches": {}}
 
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch", "tests.timings.catalog"])
@@ -213,28 +191,22 @@ def record(names, path):
 
     torch.cuda.set_stream(torch.cuda.Stream())
     timer = Timer()
-    recording["machine"]["empty_graph_us"] = timer.time_empty_graph()
     for name, entries in zip(names, tried, strict=True):
-        if name == "constants":
-            for (constant, benchmark), entry in zip(own_benchmarks().items(), entries, strict=True):
-                entry.pop("difference", None)
-                recording["constants"][constant] = measured(entry, timer.time_benchmark, benchmark)
-        else:
-            for launch, entry in zip(launches_named(name), entries, strict=True):
-                recording["launches"][launch.name] = measured(entry, timer.time_launch, launch)
+        for launch, entry in zip(launches_named(name), entries, strict=True):
+            recording["launches"][launch.name] = measured(entry, timer.time_launch, launch)
         save(recording, path)
         print(f"{time.monotonic() - started:4.0f} s  {name}", flush=True)
     return recording
 
 
 def main():
-    names = [*(family.name for family in FAMILIES), "constants"]  # Those come last, since they heat the card.
+    names = [family.name for family in FAMILIES]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True, help="the JSON file to write")
-    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME", help="families or constants")
+    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME", help="families")
     options = parser.parse_args()
     recording = record(options.only, options.out)
-    entries = recording["launches"] | recording["constants"]
+    entries = recording["launches"]
     errors = [f"{name}: {entry['error']}" for name, entry in entries.items() if "error" in entry]
     print(*errors, f"{len(entries) - len(errors)} recorded, {len(errors)} failed", sep="\n")
     raise SystemExit(bool(errors))

@@ -7,7 +7,6 @@ pytest.importorskip("triton")
 
 from tests.timings.catalog import CARDS, FAMILIES, HELD_OUT, LAUNCHES, recording
 from tests.timings.launches import tiles
-from tests.timings.microbenchmarks import benchmarks
 
 each_card = pytest.mark.parametrize("card", CARDS)
 each_family = pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
@@ -26,25 +25,6 @@ def test_every_launch_has_a_recording(card):
         entry = recorded["launches"][launch.name]
         assert entry["cold"]["us"] > 0
         assert ("warm" in entry) == (launch.nbytes <= recorded["machine"]["l2_bytes"])
-
-
-@each_card
-def test_every_constant_has_a_recording(card):
-    recorded = recording(card)
-    expected = benchmarks(recorded["machine"]["multiprocessors"])
-    assert list(recorded["constants"]) == list(expected)
-    for name, entry in recorded["constants"].items():
-        assert entry["value"] == pytest.approx(expected[name].value(entry["us"], entry["cycles"]), rel=1e-3)
-
-
-@each_card
-def test_cycle_counts_span_their_launches(card):
-    """A clock that is read late inflates a rate, and shows as too few cycles for the launch's time."""
-    constants = recording(card)["constants"]
-    for name, entry in constants.items():
-        if "cycle" in entry["unit"]:
-            gigahertz = entry["cycles"] / entry["us"] / 1000
-            assert gigahertz == pytest.approx(constants["clock"]["value"], rel=0.25), name
 
 
 @each_card

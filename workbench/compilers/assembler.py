@@ -9,8 +9,8 @@ from workbench.core.errors import CompileError, Unavailable
 from workbench.core.interrupts import uninterrupted
 
 
-def assemble(ptx: str, arch: str) -> Binary:
-    options = [f"-arch={arch}", "-Xptxas=--fmad=false", "-verbose"]
+def assemble(ptx: str, arch: str, *more: str) -> Binary:
+    options = [f"-arch={arch}", "-Xptxas=--fmad=false", "-verbose", *more]
     try:
         return cached((ptx, options, _nvjitlink().version()), lambda: _link(ptx, options))
     except CompileError as error:

@@ -8,8 +8,9 @@ from workbench.core.layouts import Layout, Scalar
 from workbench.core.targets import Target
 from workbench.core.tracebacks import SELF_EXPLANATORY, hide_frames, hiding_frames
 from workbench.emulator.sanitizer.watch import Check
+from workbench.emulator.timing.card import Card, as_card
 from workbench.ops import eager
-from workbench.ops.calls import inspect_call
+from workbench.ops.calls import estimate_call, inspect_call
 from workbench.ops.eager import target_for
 from workbench.ops.gemv import GemvAlgorithm, GemvBlueprint
 from workbench.ops.matmul.algorithms import ALGORITHMS, explain, request_for, select
@@ -23,6 +24,7 @@ from workbench.ops.scaled import Scaled, ScalesLayout, flattened, untracked
 from workbench.runtime.arrays import is_intercepted
 from workbench.runtime.arrays.base import Array
 from workbench.runtime.backends import Backend, choose_backend
+from workbench.runtime.estimates import Estimate
 from workbench.runtime.graph_breaks import is_compiling, outside_graphs
 from workbench.runtime.options import Extents, Options
 from workbench.runtime.runs import Run
@@ -92,6 +94,21 @@ class Plan:
         options = Options(choose_backend(backend, None), check, count=count, trace=trace, blocks=blocks)
         given = None if out is None else as_output(out)
         return inspect_call(self.operation, self.target, self._operands(a, b, *self._more), given, options)
+
+    @hiding_frames
+    @outside_graphs
+    def estimate(
+        self, a: Any = None, b: Any = None, *, target: Card | Target | str | None = None, warm: bool = False
+    ) -> Estimate:
+        """Predicts the time of all its launches, on its own target by default. It needs no GPU.
+
+        a, b: needed only if their values decide the work, as powi's exponents do. Without them, all values are 0.
+        warm: the data starts in L2 if it fits there. By default it starts in DRAM.
+        """
+        if (a is None) != (b is None):
+            raise TypeError("a plan is estimated with both of its operands, or with neither.")
+        inputs = None if a is None else self._operands(a, b, *self._more)
+        return estimate_call(self.operation, as_card(target or self.target), self.inputs, inputs, warm=bool(warm))
 
     def _call_in_full(
         self, a: Any, b: Any, out: Any, more: tuple[Any, ...], backend: Backend | None, check: Check

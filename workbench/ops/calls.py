@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from workbench.core.dtypes import short_name
@@ -10,14 +11,17 @@ from workbench.core.launch import Schedule
 from workbench.core.layouts import Layout, Scalar
 from workbench.core.targets import Target
 from workbench.emulator.sanitizer.watch import Check
+from workbench.emulator.timing.card import Card
 from workbench.gpu.device import current_gpu, get_gpu
 from workbench.ops.problem import Operation, input_names, schedule_call
 from workbench.ops.replays import Replay, clashes, replay_of
-from workbench.runtime.arrays.base import NUMPY, Array, common_device
+from workbench.runtime.arrays.base import NUMPY, Array, as_scalar, common_device
+from workbench.runtime.arrays.blank import blank_array
 from workbench.runtime.backends import Backend, choose_backend
+from workbench.runtime.estimates import Estimate, in_sequence
 from workbench.runtime.options import Options
 from workbench.runtime.runs import Run
-from workbench.runtime.shipped import prepare, run_schedule
+from workbench.runtime.shipped import estimate_schedule, prepare, run_schedule
 from workbench.runtime.transfers import on_gpu, on_host, without_gaps
 
 
@@ -70,6 +74,21 @@ def inspect_call(
         runs = _emulate(operation, target, [*local, out], options)
     out.mark_written()
     return runs
+
+
+def estimate_call(
+    operation: Operation, card: Card, planned: Sequence[Layout], given: Sequence[Array] | None, *, warm: bool
+) -> Estimate:
+    """Without `given` inputs, zeros of the `planned` layouts stand in."""
+    inputs = given or [replace(as_scalar(0), layout=x) if isinstance(x, Scalar) else blank_array(x) for x in planned]
+    arrays = [*inputs, blank_array(operation.result(*(array.layout for array in inputs)))]
+    schedule, names = _schedule(operation, card.target, arrays), _names(operation, inputs)
+    launches = estimate_schedule(schedule, arrays, names, card, warm=warm)
+    estimate = in_sequence(operation.operation, card.name, launches, warm=warm)
+    if not given and operation.operation == "powi":
+        zeros = "A plan holds no values, so every exponent was taken as 0. Pass the operands to estimate."
+        return replace(estimate, caveats=(*estimate.caveats, zeros))
+    return estimate
 
 
 def _emulate(operation: Operation, target: Target, arrays: Sequence[Array], options: Options) -> list[Run]:

@@ -6,17 +6,21 @@ import os
 import pkgutil
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from workbench.compilers.cuda import CudaSource
 from workbench.core.checks import integer
+from workbench.core.errors import PassedOver, Unavailable
 from workbench.core.launch import Geometry, as_dim3
 from workbench.core.targets import H100, Target
 from workbench.core.tracebacks import hiding_frames
 from workbench.emulator.sanitizer.watch import Check
+from workbench.emulator.timing.card import as_card
 from workbench.runtime.backends import Backend
 from workbench.runtime.debugger import Control, Debugger
+from workbench.runtime.estimates import Estimate, in_sequence
 from workbench.runtime.graph_breaks import outside_graphs
 from workbench.runtime.kernels import compiled
 from workbench.runtime.kernels.numba import Numba
@@ -125,6 +129,7 @@ class Kernel:
         budget: int | None = None,
         target: Target | str = H100,
         stepper: Control | None = None,
+        instead: Callable[..., None] | None = None,
         **constants: Any,
     ) -> Run:
         """Run the kernel, which writes into its array arguments. `grid` counts blocks, with or without clusters.
@@ -141,12 +146,12 @@ class Kernel:
         seed: -1 reverses the order of blocks and warps, and any other but 0 shuffles it.
         budget: the steps after which a block of PTX counts as endless.
         target: the GPU to model.
-        stepper: for `debug` to pass.
+        stepper, instead: for `debug` and `estimate` to pass.
         """
         key = None
         if (
             self._repeats
-            and not (constants or count or stepper)
+            and not (constants or count or stepper or instead)
             and trace is False
             and blocks is None
             and allow is None
@@ -159,7 +164,8 @@ class Kernel:
         shape = None if cluster is None else as_dim3("cluster", cluster)
         sizes = as_dim3("grid", grid), as_dim3("block", block), integer("shared_bytes", shared_bytes)
         learn = functools.partial(self._learn, key, args) if key else None
-        options = Options(backend, check, allow, count, trace, blocks, seed, budget, target, stepper, None, learn)
+        watching = check, allow, count, trace, blocks, seed, budget, target, stepper
+        options = Options(backend, *watching, learn=learn, instead=instead)
         geometry = Geometry(*sizes, shape, bool(cooperative), bool(dependent))
         return self._launcher.launch(geometry, args, constants, options)
 
@@ -169,6 +175,29 @@ class Kernel:
     def debug(self, *args: Any, in_block: Extents = 0, **keywords: Any) -> Debugger:
         """Takes what `launch` takes, and steps through the block `in_block` of that launch, on a CPU backend."""
         return Debugger(lambda control: self.launch(*args, stepper=control, **keywords), in_block)
+
+    @hiding_frames
+    @outside_graphs
+    def estimate(self, *args: Any, **keywords: Any) -> Estimate:
+        """Takes what `launch` takes, and predicts its time on a GPU. It needs no GPU, and changes no array.
+
+        target: "H100", "H200", or a `wb.Card` that `workbench calibrate` has measured.
+        warm: the data starts in L2 if it fits there. By default it starts in DRAM.
+        """
+        from workbench.runtime.estimator import estimate_launch
+
+        warm, found = bool(keywords.pop(self.keyword("warm"), False)), list[Estimate]()
+        card = as_card(keywords.get(self.keyword("target"), H100))
+        estimate_on_card = functools.partial(estimate_launch, card=card, warm=warm)
+        run = self._rehearse(args, keywords, lambda *launch: found.append(estimate_on_card(*launch)))
+        estimate = found[0] if found else in_sequence(self.name, card.name, [], warm=warm)
+        return replace(estimate, kernel=self.name, config=run.config)
+
+    def _rehearse(self, args: Sequence[Any], keywords: Mapping[str, Any], instead: Callable[..., None]) -> Run:
+        """Checks and compiles a launch for the keywords' card, and passes it to `instead`."""
+        target = as_card(keywords.get(self.keyword("target"), H100)).target
+        ours = {"target": target, "backend": "ptx", "check": False, "count": False, "trace": False, "instead": instead}
+        return self.launch(*args, **{**keywords, **{self.keyword(name): value for name, value in ours.items()}})
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A kernel that a decorator has made, and a function under `jit`, are pickled by their names."""
@@ -192,6 +221,11 @@ class SpecKernel(Kernel):
     def __init__(self, function: Callable[..., object]) -> None:
         self._launcher, self._recipe = Spec(function), (SpecKernel, (function,))
         self.name, self.function, self.__doc__ = self._launcher.name, function, function.__doc__
+
+    def estimate(self, *args: Any, **keywords: Any) -> NoReturn:
+        raise Unavailable(
+            f"{self.name} is a spec kernel, which has no machine code to time. Estimate its CUDA or Triton twin."
+        )
 
 
 class NumbaKernel(Kernel):
@@ -250,6 +284,25 @@ class TritonKernel(Kernel):
         not pruned and fits. A checked launch without `config` also checks each other one that the tuner would run.
         """
         return self._triton.launch(grid, args, keywords)
+
+    @hiding_frames
+    @outside_graphs
+    def estimate(self, *args: Any, **keywords: Any) -> Estimate:
+        """Under `autotune` and without `config`, this is the first of `rank`, since the tuner would choose that."""
+        return self.rank(*args, **keywords)[0]
+
+    @hiding_frames
+    @outside_graphs
+    def rank(self, *args: Any, **keywords: Any) -> list[Estimate]:
+        """Takes what `estimate` takes. Estimates each configuration that the tuner would time, the fastest first."""
+        with self._triton.guarded(args[1:], keywords):
+            launch = {name: value for name, value in keywords.items() if name != self.keyword("warm")}
+            others = self._rehearse(args, launch, lambda *_: None).other_configs
+            estimates = [Kernel.estimate(self, *args, **keywords)]
+            for config in others:
+                with contextlib.suppress(PassedOver):
+                    estimates.append(Kernel.estimate(self, *args, **keywords | {self.keyword("config"): config}))
+        return sorted(estimates, key=lambda estimate: estimate.microseconds)
 
     def keyword(self, name: str) -> str:
         return f"launch_{name}" if name in self.function.arg_names else name

@@ -37,6 +37,7 @@ class Options:
     supervisor: Supervisor | None = None
     learn: Callable[..., None] | None = None  # gets what was issued to a GPU, and its `Run`; see `repeats.py`
     overlap: Overlap = ALONE
+    instead: Callable[..., None] | None = None  # gets the code, the geometry and the arguments, and nothing is launched
 
     def __post_init__(self) -> None:
         integer("seed", self.seed)

@@ -48,6 +48,7 @@ class Run:
     file: str = ""  # the kernel's source file
     seen: Observations = field(default_factory=Observations)
     resources: Mapping[str, float] = field(default_factory=dict)  # registers, spills and occupancy
+    config: object = None  # under `autotune`, the configuration that ran
     other_configs: Sequence[object] = ()  # the other configurations that Triton's tuner might choose
     tuning_fault: str = ""  # why Triton's tuner would change this launch's result, if it would
 
@@ -59,10 +60,7 @@ class Run:
     @functools.cached_property
     def by_line(self) -> dict[LineKey, Counters]:
         """The counters of each line that ran: by its number in the kernel's file, or by (file, number) in another."""
-        return {
-            line.number if line.file == self.file else (line.file, line.number): counters
-            for line, counters in self._lines.items()
-        }
+        return {key_of(line, self.file): counters for line, counters in self._lines.items()}
 
     @property
     def trace(self) -> NDArray:
@@ -93,10 +91,7 @@ class Run:
             counts = {"instructions": counters["instructions"]} | {x: _sum(counters, columns[x]) for x in columns}
             return Cost(place, counts, counters["lane_utilisation"], text)
 
-        def place(line: SourceLine) -> str:
-            return f"{'' if line.file == self.file else PurePath(line.file).name + ':'}{line.number}"
-
-        lines = [cost(place(line), counters, line.source) for line, counters in self._lines.items()]
+        lines = [cost(place_of(line, self.file), counters, line.source) for line, counters in self._lines.items()]
         return [*lines, cost("total", self.counters, "")]
 
     def table(self) -> list[list[str]]:
@@ -130,6 +125,14 @@ class Run:
         if self.seen.trace is not None:
             lines.append(f"a trace of {len(self.trace):,} records")
         return "\n".join([*lines, *(f"allowed: {fault}" for fault in self.allowed)])
+
+
+def key_of(line: SourceLine, own_file: str) -> LineKey:
+    return line.number if line.file == own_file else (line.file, line.number)
+
+
+def place_of(line: SourceLine, own_file: str) -> str:
+    return f"{'' if line.file == own_file else PurePath(line.file).name + ':'}{line.number}"
 
 
 def _sum(counters: Counters, ends: str | tuple[str, ...]) -> float:

@@ -19,11 +19,14 @@ from workbench.core.signature import Buffer, Bytes
 from workbench.core.tensor_maps import DESCRIPTOR
 from workbench.emulator.emulation import Emulation
 from workbench.emulator.ptx.pointers import PointerUses
+from workbench.emulator.timing.card import Card
 from workbench.gpu.device import Gpu
 from workbench.gpu.driver import DEFAULT_STREAM
 from workbench.gpu.launcher import Launcher
 from workbench.runtime.arrays.base import NUMPY, Array
+from workbench.runtime.arrays.blank import blank_array
 from workbench.runtime.code import Code, Module
+from workbench.runtime.estimates import Estimate
 from workbench.runtime.launch import launch, launch_on_spec
 from workbench.runtime.options import Options
 from workbench.runtime.runs import Run
@@ -51,7 +54,7 @@ _for_gpu = functools.cache(_compiled)  # A graph may capture a replay without ou
 def run_schedule(schedule: Schedule, arrays: Sequence[Array], names: Sequence[str], where: Gpu | Options) -> list[Run]:
     """`names` are those of the arrays, of which the last is the output. They are where the backend can reach them."""
     operands = [*arrays, *(_scratch(layout, arrays[-1], where) for layout in schedule.scratch)]
-    names = [*names, *(f"scratch {number + 1}" for number in range(len(schedule.scratch)))]
+    names = _with_scratch(names, schedule)
     # The staged GEMV's CUDA reads whole 16-byte pieces, which may begin in a view's gaps.
     checks_gaps = isinstance(where, Options) and where.backend == "spec" and bool(where.check)
     buffers = [Buffer(name, x.layout, x, checks_gaps=checks_gaps) for name, x in zip(names, operands, strict=True)]
@@ -63,6 +66,25 @@ def run_schedule(schedule: Schedule, arrays: Sequence[Array], names: Sequence[st
         run(each, buffers, own.emulation(each.geometry)._replace(target=schedule.target))
         for each, own in zip(schedule.launches, options, strict=True)
     ]
+
+
+def estimate_schedule(
+    schedule: Schedule, arrays: Sequence[Array], names: Sequence[str], card: Card, *, warm: bool
+) -> list[Estimate]:
+    """As `run_schedule`, but predicts each launch's time. A later launch finds its data in L2 if that fits."""
+    from workbench.runtime.estimator import estimate_launch
+
+    operands = [*arrays, *map(blank_array, schedule.scratch)]
+    buffers = [Buffer(name, x.layout, x) for name, x in zip(_with_scratch(names, schedule), operands, strict=True)]
+    where, estimates = Options(check=False, target=card.target), list[Estimate]()
+    for each in schedule.launches:
+        code, arguments = _bound(each, buffers, where.emulation(each.geometry))
+        estimates.append(estimate_launch(code, each.geometry, arguments, card, warm=warm or bool(estimates)))
+    return estimates
+
+
+def _with_scratch(names: Sequence[str], schedule: Schedule) -> list[str]:
+    return [*names, *(f"scratch {number + 1}" for number in range(len(schedule.scratch)))]
 
 
 def prepare(gpu: Gpu, launches: Sequence[Launch], slots: int, folder: Path = KERNELS) -> Launcher:
@@ -100,6 +122,11 @@ def _run_on_spec(planned: Launch, buffers: Sequence[Buffer], how: Emulation) -> 
 
 
 def _run_compiled(planned: Launch, buffers: Sequence[Buffer], where: Gpu | Emulation) -> Run:
+    code, arguments = _bound(planned, buffers, where)
+    return launch(code, planned.geometry, arguments, where)
+
+
+def _bound(planned: Launch, buffers: Sequence[Buffer], where: Gpu | Emulation) -> tuple[Code, list[Bytes]]:
     def encoded(arg: Any) -> Bytes:
         if not isinstance(arg, Buffer):
             return Bytes("a value", bytearray(arg.tobytes()))
@@ -111,4 +138,4 @@ def _run_compiled(planned: Launch, buffers: Sequence[Buffer], where: Gpu | Emula
     code = cache(shipped_source(planned.kernel, planned.constants), where.target.arch)
     if not isinstance(where, Gpu):
         code.require_launchable(planned.geometry, where)
-    return launch(code, planned.geometry, [encoded(_resolved(arg, buffers)) for arg in planned.args], where)
+    return code, [encoded(_resolved(arg, buffers)) for arg in planned.args]

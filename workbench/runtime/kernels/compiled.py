@@ -26,7 +26,7 @@ from workbench.runtime.options import Options, target_of
 from workbench.runtime.repeats import Issued
 from workbench.runtime.runs import Run
 
-_KEYWORDS = [field.name for field in (*fields(Geometry), *fields(Options)) if field.name != "learn"]
+_KEYWORDS = [field.name for field in (*fields(Geometry), *fields(Options)) if field.name not in ("learn", "instead")]
 
 
 class Built(NamedTuple):
@@ -59,6 +59,9 @@ def launch_built(
     code.require_launchable(geometry, how)
     if variables is not None:
         variables.go_to(code.module, device_for(how))
+    if options.instead:
+        options.instead(code, geometry, arguments)
+        return Run(name, "ptx", geometry.grid, geometry.block)
     run = replace(launch(code, geometry, arguments, how, reachable), kernel=name)
     if options.learn and isinstance(where, Gpu):
         options.learn(Issued(code, geometry, where, [parameter.type for parameter in parameters], arguments), run)

@@ -19,7 +19,7 @@ from workbench.runtime.arguments import buffers_in, describe_all, device_of, unw
 from workbench.runtime.arrays.base import NUMPY
 from workbench.runtime.code import Code, Module
 from workbench.runtime.kernels.compiled import Built, launch_built
-from workbench.runtime.kernels.tuning import Rehearsal, Trial
+from workbench.runtime.kernels.tuning import Rehearsal, Trial, unchanged
 from workbench.runtime.options import Options, target_of
 from workbench.runtime.repeats import Issued, Repeat, Repeats, repeat_of
 from workbench.runtime.runs import Run
@@ -103,6 +103,14 @@ class Triton:
             repeat = _with_grid(repeat, given, prepared.values, grid(prepared.values))
         self._repeats.add(key, repeat)
 
+    def guarded(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:
+        """Undoes what the hooks of a launch with these arguments write to its arrays."""
+        configs = (*getattr(self.wrapped.tuner, "configs", ()), keywords.get("config"))
+        if not (self.function.pre_run_hooks or any(getattr(config, "pre_hook", None) for config in configs)):
+            return contextlib.nullcontext()
+        given = dict(zip(self._names, args, strict=False)) | {x: keywords[x] for x in self._names if x in keywords}
+        return unchanged(buffer.array for buffer in buffers_in(describe_all(given, given.values())))
+
     def bound(self, bind: Callable[..., Any], args: Iterable[Any], keywords: dict[str, Any]) -> dict[str, Any]:
         names = self.function.arg_names
         keywords = {name: x for name, x in keywords.items() if name in names or name not in triton.OPTIONS}
@@ -164,7 +172,7 @@ class _Launch:
         rehearsal = Rehearsal(wrapped.tuner, self._arrays) if is_tuned and not is_pinned and is_rehearsed else None
         first, prepared = self._first_that_fits(configs)
         options = replace(options, learn=functools.partial(self.learn, prepared)) if self.learn else options
-        run, others = self._issue(prepared, options), configs[configs.index(first) + 1 :]
+        run, others = replace(self._issue(prepared, options), config=first), configs[configs.index(first) + 1 :]
         if is_tuned and not is_pinned:
             run = replace(
                 run, other_configs=others, tuning_fault=self._rehearse(rehearsal, first, others) if rehearsal else ""

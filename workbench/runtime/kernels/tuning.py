@@ -6,7 +6,7 @@ zeroes the arguments in `reset_to_zero` and restores those in `restore_value`, o
 
 import contextlib
 import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,6 +107,16 @@ class Rehearsal:
     def _write(self, contents: list[NDArray]) -> None:
         for (_, array), bits in zip(self._arrays, contents, strict=True):
             _store(array, bits)
+
+
+@contextlib.contextmanager
+def unchanged(arrays: Iterable[Array]) -> Iterator[None]:
+    """Gives the arrays their present values back at the end."""
+    with contextlib.ExitStack() as stack:
+        for array in arrays:
+            if array.writable:
+                stack.callback(_store, array, _load(array))
+        yield
 
 
 def _bits_of(local: Array) -> NDArray:

@@ -1,5 +1,6 @@
-// Microbenchmarks. Each kernel takes an input, a sink that keeps its results alive, and a place for block 0's cycles.
-#include "tensor_cores.cuh"
+// The microbenchmarks of `workbench calibrate`. Each kernel takes an input, a sink that keeps its results alive, and a
+// place for block 0's cycles.
+#include "../gpu/kernels/hopper.cuh"
 
 __device__ inline int thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
@@ -15,27 +16,31 @@ __device__ void timed(unsigned* sink, long long* cycles, Body body) {
 }
 
 template <int = 0>
-__global__ void empty(long long* cycles) {}
+__global__ void empty(const unsigned* x, unsigned* sink, long long* cycles) {}
 
-enum Operation { FMA_F32, FMA_F16X2, FMA_F64, MULTIPLY, LOGIC, SPECIAL, TO_INTEGER, TO_F16X2, SHUFFLE };
+// Keeps its block on the SM for `length` cycles.
+template <int = 0>
+__global__ void linger(const unsigned* x, unsigned* sink, long long* cycles, int length) {
+  long long start = clock64(), spent;
+  do spent = clock64() - start;
+  while (spent < length);
+  if (thread_index() == 0) *cycles = spent;
+}
+
+enum Operation { FMA_F32, FMA_F64, MULTIPLY, SPECIAL };
 
 template <Operation OP>
 __device__ void apply(unsigned& x, unsigned y) {
   if (OP == FMA_F32) asm volatile("fma.rn.f32 %0, %0, %1, %1;" : "+r"(x) : "r"(y));
-  if (OP == FMA_F16X2) asm volatile("fma.rn.f16x2 %0, %0, %1, %1;" : "+r"(x) : "r"(y));
   if (OP == MULTIPLY) asm volatile("mad.lo.u32 %0, %0, %0, %1;" : "+r"(x) : "r"(y));
-  if (OP == LOGIC) asm volatile("shf.l.wrap.b32 %0, %0, %1, %0;" : "+r"(x) : "r"(y));
   if (OP == SPECIAL) asm volatile("rsqrt.approx.ftz.f32 %0, %0;" : "+r"(x));
-  if (OP == TO_INTEGER) asm volatile("cvt.rzi.s32.f32 %0, %0;" : "+r"(x));
-  if (OP == TO_F16X2) asm volatile("cvt.rn.f16x2.f32 %0, %0, %1;" : "+r"(x) : "r"(y));
-  if (OP == SHUFFLE) asm volatile("shfl.sync.bfly.b32 %0, %0, 1, 31, -1;" : "+r"(x));
 }
 
 // Each step has 128 operations in CHAINS dependent chains. One chain gives the latency, and many give the rate.
 template <Operation OP, int CHAINS>
-__global__ void pipe(const float* x, unsigned* sink, long long* cycles, int steps) {
-  unsigned words[CHAINS], word = __float_as_uint(x[threadIdx.x]);
-  double doubles[CHAINS], factor = x[threadIdx.x];
+__global__ void pipe(const unsigned* x, unsigned* sink, long long* cycles, int steps) {
+  unsigned words[CHAINS], word = x[threadIdx.x];
+  double doubles[CHAINS], factor = __uint_as_float(word);
   for (int j = 0; j < CHAINS; ++j) words[j] = word + j, doubles[j] = factor + j;
   timed(sink, cycles, [&] {
 #pragma unroll 1
@@ -96,41 +101,12 @@ __global__ void stream(unsigned* x, unsigned* sink, long long* cycles, int n, in
   });
 }
 
-// Each step has 16 loads of a word from shared memory or L1, with neighbouring lanes STRIDE words apart.
-template <bool SHARED, int STRIDE>
-__global__ void reload(const unsigned* x, unsigned* sink, long long* cycles, int steps) {
-  __shared__ unsigned staged[4096];
-  for (int i = threadIdx.x; SHARED && i < 4096; i += blockDim.x) staged[i] = x[i];
-  timed(sink, cycles, [&] {
-    unsigned all = 0;
-#pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
-      const unsigned* first = (SHARED ? staged : x) + threadIdx.x % 32 * STRIDE + (step & 31) * 32;
-      for (int j = 0; j < 16; ++j) all ^= first[128 * j];
-    }
-    return all;
-  });
-}
-
+// Adds to the word `thread & mask` in each step. The value differs between lanes, so no adds are merged.
 template <int = 0>
-__global__ void barriers(const float* x, unsigned* sink, long long* cycles, int steps) {
+__global__ void atomics(int* x, unsigned* sink, long long* cycles, int steps, int mask) {
   timed(sink, cycles, [&] {
-#pragma unroll 16
-    for (int step = 0; step < steps; ++step) __syncthreads();
+    for (int step = 0; step < steps; ++step) atomicAdd(x + (thread_index() & mask), threadIdx.x + step);
     return 0;
-  });
-}
-
-// Adds to the word `thread * stride & mask` in each step. The value differs between lanes, so no adds are merged.
-template <typename T, bool SHARED>
-__global__ void atomics(T* x, unsigned* sink, long long* cycles, int steps, int stride, int mask) {
-  __shared__ T staged[1024];
-  if (SHARED) staged[threadIdx.x] = 0;
-  timed(sink, cycles, [&] {
-    T* target = (SHARED ? staged : x) + (thread_index() * stride & mask);
-    for (int step = 0; step < steps; ++step) atomicAdd(target, T(threadIdx.x + step));
-    __syncthreads();
-    return SHARED ? unsigned(staged[threadIdx.x]) : 0;
   });
 }
 
@@ -140,15 +116,15 @@ __device__ inline unsigned random_halves(unsigned bits) { return bits * 26544357
 // Each step has 16 mma.m16n8k16 in CHAINS dependent chains.
 template <int CHAINS>
 __global__ void mma_loop(const unsigned* x, unsigned* sink, long long* cycles, int steps) {
-  unsigned a[4], b[2 * CHAINS];
+  unsigned a[4], b[CHAINS][2];
   for (int i = 0; i < 4; ++i) a[i] = random_halves(x[threadIdx.x + 1024 * i]);
-  for (int i = 0; i < 2 * CHAINS; ++i) b[i] = random_halves(a[i % 4] + i);
+  for (int i = 0; i < 2 * CHAINS; ++i) b[i % CHAINS][i / CHAINS] = random_halves(a[i % 4] + i);
   timed(sink, cycles, [&] {
     float sums[CHAINS][4] = {}, all = 0;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
 #pragma unroll
-      for (int i = 0; i < 16; ++i) mma(sums[i % CHAINS], a, b[i % CHAINS], b[i % CHAINS + CHAINS]);
+      for (int i = 0; i < 16; ++i) mma<f16>(a, b[i % CHAINS], sums[i % CHAINS]);
     }
     for (int j = 0; j < CHAINS; ++j) all += sums[j][0] + sums[j][1] + sums[j][2] + sums[j][3];
     return __float_as_uint(all);
@@ -162,15 +138,17 @@ __global__ void wgmma_loop(const unsigned* x, unsigned* sink, long long* cycles,
   for (int i = threadIdx.x; i < (64 + 128) * 32; i += blockDim.x) tiles[i] = random_halves(x[i]);
   fence_proxy_async();
   timed(sink, cycles, [&] {
-    unsigned long long a = matrix_descriptor(tiles), b = matrix_descriptor(tiles + 64 * 32);
+    // Both operands are K-major with the 128-byte swizzle, so their groups of 8 rows are 1,024 bytes apart.
+    u64 a = shared_address(tiles) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62, b = a + 64 * 8;
     float sums[64] = {}, all = 0;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
-      wgmma_fence();
+      begin_products();
 #pragma unroll
-      for (int i = 0; i < BATCH; ++i) wgmma(sums, a + i % 4 * 2, b + i % 4 * 2);
-      wgmma_commit();
-      wgmma_wait(sums);
+      for (int i = 0; i < BATCH; ++i) {
+        wgmma<WgmmaForm<f16, f16, false, false>, 128>(a + i % 4 * 2, b + i % 4 * 2, sums, true);
+      }
+      finish_products<64>(sums);
     }
     for (float sum : sums) all += sum;
     return __float_as_uint(all);
