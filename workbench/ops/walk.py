@@ -47,6 +47,11 @@ class Walk:
         along = _on_line(line).in_steps_of(vector)
         strip = STRIP_BYTES // (vector * out.dtype.itemsize)
         across = _transposed_axis(outer, line)
+        if across is None and 4 * vector <= per_thread and _repeats_down(outer, line, per_thread):
+            # Vectors along a line would be short, so a thread goes down a column, and reads the repeated operand once.
+            down = outer.pop()
+            axes = [*_off_line(outer), _on_line(down).in_steps_of(per_thread), *_off_line([line])]
+            return Walk(layouts, axes, down, per_thread, unroll=1)
         if across is None or along.extent <= strip:
             axes = [*_off_line(outer), along]
         else:
@@ -119,3 +124,10 @@ def _transposed_axis(outer: Sequence[Axis], line: Axis) -> Axis | None:
         if closer:
             return min(closer, key=lambda axis: abs(axis.strides[operand]))
     return None
+
+
+def _repeats_down(outer: Sequence[Axis], line: Axis, rows: int) -> bool:
+    """Whether an operand is the same in so many lines or more, which are long enough for a warp."""
+    if not outer or outer[-1].extent < rows or line.extent < WARP_SIZE:
+        return False
+    return any(along and not down for along, down in zip(line.strides, outer[-1].strides, strict=True))

@@ -79,11 +79,6 @@ DEVICE u32 widen_nibbles(u32 word, u32 i) {
     const u32 sixteen_times = masked(word >> 4 * (i - 1), 0xf0 * BOTH, BASE<f16> | 0x80 * BOTH);
     return multiply_add_pairs<f16>(sixteen_times, 0x2c00 * BOTH, 0xd480 * BOTH);  // over 16, less 72
   }
-#ifdef TRICK
-  if (SAME<To, bf16> && i % 2)
-    return multiply_add_pairs<bf16>(masked(word >> 4 * (i - 1), 0xf0 * BOTH, 0x80 * BOTH), 0x7f00 * BOTH,
-                                    0xc000 * BOTH);
-#endif
   constexpr u32 OFFSET = BASE<To> | 8 * BOTH;
   return plus<To>(masked(word >> 4 * i, 0xf * BOTH, OFFSET), OFFSET | 0x8000 * BOTH);
 }

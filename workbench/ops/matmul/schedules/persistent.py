@@ -378,6 +378,11 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     runs = b.partition[0] * b.tile_size[1] / writer_columns(sizes.precision.out, b.tile_size[1])
     coupled_rings = turns * steps / sizes.stages * (down * across > 1)
     read = matrices.read_bytes / target.multiprocessors
+    # L2 has two halves, and a byte crosses between them unless every cluster that reads it is on its side.
+    readers = ceil_div(counts.y, across), ceil_div(counts.x, down)
+    crossing = sum(
+        x.layout.distinct_bytes * (1 - 0.5**count) for x, count in zip(matrices.factors, readers, strict=True)
+    )
     return {
         "start": {
             "launch": 1,
@@ -416,7 +421,14 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "ring": turns * steps / sizes.stages,
             "bytes of a warpgroup": turns * (written + narrow) * WARPGROUP / sizes.compute_threads,
         },
-        "memory": {},
+        "L2's halves": {
+            "byte that crosses": crossing / target.multiprocessors,
+            "line that crosses off a cache line": crossing
+            / target.multiprocessors
+            * lines["line off a cache line"]
+            / max(lines["line"], 1),
+        },
+        "memory": {"byte read by both halves": (2 * crossing - matrices.read_bytes) / target.multiprocessors},
     }
 
 
