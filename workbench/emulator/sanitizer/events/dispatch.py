@@ -28,6 +28,8 @@ from workbench.emulator.sanitizer.events.heap import ARRIVAL, SEAT, SIGNAL, entr
 
 # An access with any of these flags cannot take `races.read_shared_quickly`.
 _UNUSUAL = m.WRITE | m.STRONG | m.PEEK | m.ONE_LANE | m.PENDING | m.COMPLETES | m.RAGGED
+# Nor can one with any of these take `races.use_own_cells`.
+_NOT_PLAIN = _UNUSUAL & ~m.WRITE | m.ASYNC_PROXY | m.ASYNCHRONOUS | m.LINGERS | m.SIGNALS | m.ROWS_OF_BOX
 
 
 @inline
@@ -104,10 +106,13 @@ def _sanitize(
 
     Returns the mask `marked`, plus the lanes whose loaded values get a mark.
     """
+    is_coalesced = False
     if area.space == m.GLOBAL:
         how |= m.STRONG if how & m.VOLATILE else 0
+        is_coalesced = not (how & _NOT_PLAIN or width & (width - 1)) and races.are_spaced(addresses, lanes, width)
         if not how & (m.COMPLETES | m.SETTLES):
-            footprints.remember(monitor, warp, area, addresses, lanes, width, how)
+            rows, length, as_rows = (1, 32 * width, m.ROWS_OF_BOX) if is_coalesced else (lanes, width, 0)
+            footprints.remember(monitor, warp, area, addresses, rows, length, how | as_rows)
             if area.beside or area.previous:
                 footprints.check(monitor, warp, area, addresses, lanes, width, how, site)
         if how & m.WRITE and not area.old:
@@ -144,6 +149,8 @@ def _sanitize(
     if how & m.WRITE and not how & m.PENDING and (area.marks or how & m.MARKED):
         undefined.store(monitor, warp, area, addresses, lanes, width, how, site)
     if area.space == m.LOCAL:
+        return marked
+    if is_coalesced and not monitor.wanted and races.use_own_cells(monitor, warp, area, addresses[0], width, how, site):
         return marked
     if how & m.WRITE:
         if how & m.SIGNALS:

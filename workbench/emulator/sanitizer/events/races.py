@@ -283,6 +283,45 @@ def _is_own(own: Any, mine: int, other: int) -> Any:
     return (u64(other - own[0]) < u64(own[1])) & (((other ^ mine) & 31) | (other & SEVERAL) == 0)
 
 
+@inline
+def are_spaced(addresses: Any, lanes: int, step: int) -> Any:
+    """Whether all lanes take part, each `step` bytes after the one before."""
+    gaps = lanes ^ m.ALL_LANES
+    for lane in range(hidden(32)):
+        gaps |= addresses[lane] ^ (addresses[0] + step * lane)
+    return gaps == 0
+
+
+@inline
+def _all_own(layer: int, first: int, lane_shift: int, own: Any) -> Any:
+    """Whether a coalesced access's cells, from `first` on, each hold nothing or a stamp of the lane that uses them."""
+    stamps, foreign = at(layer + 8 * first, i64), 0
+    for cell in range(32 << lane_shift if layer else 0):
+        foreign |= 0 if _is_own(own, cell >> lane_shift, stamps[cell]) else stamps[cell]
+    return foreign == 0
+
+
+@outlined
+def use_own_cells(monitor: Any, warp: Any, area: Any, address: int, width: int, how: int, site: int) -> bool:
+    """Checks and remembers the usual global access: a coalesced one, to bytes that no other thread has used.
+
+    This is the fast path. For any other access it returns False, and `read` or `write` takes over.
+    """
+    layers, own = at(area.layers, i64), _own_stamps(monitor, warp, m.KNOWN)
+    first, lane_shift = (address - area.start) >> area.shift, count_trailing_zeros(width) - area.shift
+    own_writes = _own_stamps(monitor, warp, -1 if how & m.NON_COHERENT else m.KNOWN)
+    if not (_all_own(layers[WRITE], first, lane_shift, own_writes) and _all_own(layers[READS], first, lane_shift, own)):
+        return False
+    if how & m.WRITE and not _all_own(layers[READS + 1], first, lane_shift, (0, 0)):
+        return False
+    stamp, layer = stamp_for(monitor, warp, how, site), layer_of(monitor, area, WRITE if how & m.WRITE else READS)
+    for cell in range(32 << lane_shift if layer else 0):
+        at(layer + 8 * first, i64)[cell] = stamp | (cell >> lane_shift)
+    if how & m.WRITE and layers[READS]:
+        clocks.zero(layers[READS] + 8 * first, 8 * 32 << lane_shift)
+    return True
+
+
 @outlined
 def _mark_for_read(monitor: Any, warp: Any, area: Any, address: int, width: int, cell: int, mine: int, how: int) -> Any:
     """Checks a read of one cell against its writes. Returns the mark to give to the value, or 0."""
@@ -312,6 +351,8 @@ def read(monitor: Any, warp: Any, area: Any, addresses: Any, lanes: int, width: 
     own_reads = _own_stamps(monitor, warp, m.KNOWN)
     own_writes = _own_stamps(monitor, warp, -1 if how & m.NON_COHERENT else bridge)
     stamp, lane_mask = (stamp | monitor.lane, 0) if how & m.ONE_LANE else (stamp, 31)
+    if not (writes or wanted or warp.apart or how & (m.RAGGED | m.ONE_LANE)) and are_spaced(addresses, lanes, 0):
+        lanes = 3 << 30  # Nothing can race with this broadcast, and a pair has room for only two of its lanes.
     # Neighbouring cells mostly have the same write and read, at the same times. These two are known to be ordered.
     harmless_write = harmless_read = 0
     while lanes:

@@ -39,7 +39,8 @@ ONE_LANE = 1024  # All of the addresses belong to the lane `monitor.lane`.
 RAGGED = 2048  # `monitor.lengths` holds each lane's number of bytes.
 MARKED = 131072  # `monitor.marks` holds the marks of the bytes that it writes.
 # Each address starts a whole row of a bulk copy, and the width is the row's. That is a shortcut for the usual case. If
-# `access` returns any lanes, it has refused, and the same rows must be reported piece by piece.
+# `access` returns any lanes, it has refused, and the same rows must be reported piece by piece. For the
+# footprint, a coalesced access counts as one such row.
 ROWS_OF_BOX = 1 << 32
 # How it is counted and checked.
 MATRIX = 4096  # The addresses are the rows of an ldmatrix or stmatrix.
