@@ -151,3 +151,10 @@ def test_a_plan_for_one_scalar_takes_any_other(backend):
     x = np.array([-1, 2], F32)
     plan = wb.plan_powi(x, 2)
     assert [plan(x, n, backend=backend).tolist() for n in (3, -1, 2**40)] == [[-1, 8], [-1, 0.5], [1, np.inf]]
+
+
+@pytest.mark.parametrize(("dtype", "shape"), [("float16", (19, 67)), ("float32", (2, 9, 33)), ("bfloat16", (8, 34))])
+def test_a_thread_goes_down_a_column_of_odd_rows_that_share_their_exponents(compiled_backend, dtype, shape):
+    case = PowiCase(dtype, "int32", shape, shape[-1:])
+    assert "EXPONENT=Access::BROADCAST" in str(wb.plan_powi(*case.arrays()))
+    check_case(case, ["spec", compiled_backend])

@@ -189,7 +189,7 @@ def scaled_families(seed: int) -> dict[str, list[TimedMatmul]]:
         "4-bit weights, more rows": family(["int4_group"], _INT4_WEIGHTS[:2], [64, 256, 2048]),
         "int8 with scales": family(["int8_row", "int8_group"], _INT4_WEIGHTS[:2], [16, 256, 2048]),
     }
-    return {f"matmul, {name}": cases for name, cases in families.items()}
+    return {f"scaled, {name}": cases for name, cases in families.items()}
 
 
 def drawn_scaled_case(draw: random.Random, dtype: str, fewest: int, most: int) -> TimedMatmul:

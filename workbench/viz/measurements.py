@@ -19,7 +19,7 @@ from workbench.core.checks import require_choice
 from workbench.core.errors import Unavailable
 
 SAVED = Path(bench_package.__file__).with_name("saved")
-SUITES = ("matmul", "gemv", "powi")
+SUITES = ("matmul", "scaled", "gemv", "powi")
 
 
 @dataclass(frozen=True, repr=False)
