@@ -42,6 +42,20 @@ def test_host_code_reaches_the_arrays_too(library):
     assert [row[0] for row in rows] == [1, 2]
 
 
+@pytest.mark.parametrize("n", [1, 2])
+def test_a_timing_loop_runs_only_until_its_state_comes_round_again(library, n):
+    launches = library._server.context.ledger.findings.launches
+    for feeds_back, expected, runs in ((False, 6, 5), (True, 6**8, 17)):
+        launches.clear()
+        assert library.in_rounds(8, n, n, feeds_back) == expected
+        assert launches.total() == runs
+
+
+def test_what_a_timing_loop_never_writes_stays_undefined(library):
+    with pytest.raises(wb.KernelFault, match="uninitialized"):
+        library.in_rounds(8, 1, 2, False)
+
+
 def test_numbers_arrive_in_registers_and_on_the_stack(library):
     assert library.weigh(-1, 0.5, -3, 2**40, True, 2**31, -7, 2, 0.25, *[1] * 6, 3, 4) == 2**40 + 2**31 + 4316.75
 

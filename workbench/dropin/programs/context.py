@@ -11,9 +11,9 @@ from workbench.core.launch import Geometry
 from workbench.dropin.ledger import Ledger
 from workbench.dropin.programs.images import Stack, is_users
 from workbench.dropin.programs.memory import Memory
+from workbench.dropin.programs.replays import Replays
 from workbench.dropin.programs.status import Failure, Status, require
 from workbench.dropin.timeline import Clock, Stream, Timeline
-from workbench.emulator.sanitizer.footprint import Footprint
 from workbench.runtime.code import Code, Module
 
 _CURE = "Order the two streams with cudaEventRecord and cudaStreamWaitEvent, or wait for the first on the host."
@@ -80,8 +80,7 @@ class Context:
         self.handles = itertools.count(0x1000, 16)  # None is given out twice, so a destroyed one stays invalid.
         self.limits: dict[int, int] = {}
         self.sticky_error = Status.SUCCESS  # After a kernel's fault, every call fails with this.
-        self.launched: dict[object, bytes | None] = {}  # for each launch, a state of memory that it does not change
-        self.footprints: dict[object, Footprint] = {}  # of the launches that may be skipped
+        self.replays = Replays()
         self.encode_tensor_map = 0  # the address of the stub for cuTensorMapEncodeTiled
         self.stack: Stack = ()  # of the call that is being served
         # A threading.local would not do: Python forgets a thread of the program's each time that a call returns.

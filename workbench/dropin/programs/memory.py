@@ -29,6 +29,14 @@ CAPACITY = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2  # The device's memo
 Kind = Literal["device", "managed", "pinned", "registered", "variable", "argument"]
 
 
+class Contents(NamedTuple):
+    """A copy of what an allocation holds."""
+
+    data: NDArray
+    marks: NDArray | None
+    digest: bytes
+
+
 @dataclass(eq=False)
 class Allocation:
     kind: Kind
@@ -67,6 +75,18 @@ class Allocation:
             found.update(region.unwritten.marks.bits.data if region.unwritten else b"")
             self._digest = found.digest()
         return self._digest
+
+    def contents(self) -> Contents:
+        unwritten = self.region.unwritten
+        return Contents(self.region.host.copy(), unwritten.marks.bits.copy() if unwritten else None, self.digest())
+
+    def restore(self, contents: Contents) -> None:
+        """Gives device memory what it has held before."""
+        self.region.host[:], self._digest = contents.data, contents.digest
+        if contents.marks is None:
+            self.region.unwritten = None
+        else:
+            _marks_of(self.region).bits[:] = contents.marks
 
     def note_write(self) -> None:
         self._digest = None

@@ -29,6 +29,22 @@ extern "C" float last_doubled(const float* host, size_t n) {
   return result;
 }
 
+// Each round makes y six times x, in two launches. Only the first `n` of y's two elements are ever written.
+extern "C" float in_rounds(int rounds, int n, int used, bool feeds_back) {
+  float *x, *y, *z, ones[] = {1, 1}, result;
+  for (float** array : {&x, &y, &z}) OK(cudaMalloc(array, 8));
+  OK(cudaMemcpy(x, ones, 8, cudaMemcpyHostToDevice));
+  for (int round = 0; round < rounds; ++round) {
+    OK(cudaMemset(y, 0, 4));
+    ops::scale(x, y, 2.f, n, 0);
+    ops::scale(y, y, 3.f, n, 0);
+    if (feeds_back) OK(cudaMemcpy(x, y, 4, cudaMemcpyDeviceToDevice));
+  }
+  ops::scale(y, z, 1.f, used, 0);
+  OK(cudaMemcpy(&result, z, 4, cudaMemcpyDeviceToHost));
+  return result;
+}
+
 double weigh(int8_t a, float b, int c, long d, bool e, unsigned f, short g, int h, double i, float j, float k, float l,
              float m, float n, float o, float p, int q) {
   return (double)a + b + c + d + e + f + g + 10 * h + i + j + k + l + m + n + o + 100 * p + 1000 * q;

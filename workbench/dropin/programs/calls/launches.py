@@ -2,7 +2,7 @@
 
 import contextlib
 import ctypes
-import hashlib
+import functools
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -81,12 +81,10 @@ def _accepted(context: Context, function: Function, geometry: Geometry) -> Geome
     return geometry
 
 
-def _state(context: Context, function: Function) -> bytes:
-    """Stands for all the memory that a kernel can reach."""
+def _reachable(context: Context, function: Function) -> list[Allocation]:
     mapped = emulator().variables(function.unit.module.on(emulator()), publish=False, with_published=True)
     variables = (Allocation("variable", address, region) for address, region in sorted(mapped, key=lambda x: x[0]))
-    digests = [(x.address, x.digest()) for x in (*context.memory.live.values(), *variables)]
-    return hashlib.sha256(repr(digests).encode()).digest()
+    return [*context.memory.live.values(), *variables]
 
 
 def _run(
@@ -109,19 +107,24 @@ def _run(
 
 
 def _launch(context: Context, address: int, geometry: Geometry, arguments: int, stream: Stream) -> None:
-    """Timing loops repeat a launch thousands of times. One that left this state of memory unchanged is skipped."""
     function = context.function(address)
     parameters = function.code.entry.parameters
     pointers = load(arguments, f"{len(parameters)}P") if parameters else ()
     values = tuple(ctypes.string_at(at, x.size) for at, x in zip(pointers, parameters, strict=True))
-    key = function, function.most_dynamic_shared, function.allows_large_clusters, geometry, values
-    may_skip = key in context.launched and "vprintf" not in function.unit.module.ptx
-    before = _state(context, function) if may_skip else None
-    footprint, timeline = context.footprints.get(key, Footprint()), context.timeline
-    if before is None or before != context.launched[key] or any(map(footprint.clash, timeline.beside(stream))):
-        footprint = _run(context, function, geometry, values, stream)
-        context.launched[key] = before if before and before == _state(context, function) else None
-        context.footprints[key] = footprint if context.launched[key] else Footprint()
+    key = (
+        function,
+        function.most_dynamic_shared,
+        function.allows_large_clusters,
+        geometry,
+        values,
+        context.has_concurrency,
+    )
+    run, timeline = functools.partial(_run, context, function, geometry, values, stream), context.timeline
+    if "vprintf" in function.unit.module.ptx:
+        footprint = run()
+    else:
+        running = timeline.beside(stream) + [timeline.previous_kernel(stream)] * geometry.dependent
+        footprint = context.replays.launch(key, run, functools.partial(_reachable, context, function), running)
     timeline.add(stream, footprint, guards_for(footprint, context.memory.live.values()), is_kernel=True)
 
 
