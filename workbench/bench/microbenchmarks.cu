@@ -146,7 +146,7 @@ __global__ void wgmma_loop(const unsigned* x, unsigned* sink, long long* cycles,
       begin_products();
 #pragma unroll
       for (int i = 0; i < BATCH; ++i) {
-        wgmma<WgmmaForm<f16, f16, false, false>, 128>(a + i % 4 * 2, b + i % 4 * 2, sums, true);
+        wgmma<WgmmaForm<f16, f16, ALONG_K, ALONG_K>, 128>(a + i % 4 * 2, b + i % 4 * 2, sums, true);
       }
       finish_products<64>(sums);
     }
