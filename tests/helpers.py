@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.core.dtypes import FLOATS, bits_type, short_name
 
-FOR_HOPPER = ("persistent_wgmma", "split_bf16", "split_f16")  # the algorithms that need sm_90
+FOR_HOPPER = ("persistent_wgmma", "split_bf16", "split_f16", "scaled_wgmma")  # the algorithms that need sm_90
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 TYPES = {short_name(dtype): dtype for dtype in FLOATS}

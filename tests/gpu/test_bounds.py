@@ -3,10 +3,13 @@
 PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --report-api-errors no python -m pytest tests/gpu/test_bounds.py
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import workbench as wb
+from tests.emulator.kernels.test_scaled_schedules import CORNERS
 from tests.tensors import NEEDS_CUDA, assert_holds, shifted, to_device
 from workbench.core.precision import Precision
 from workbench.testing.cases import GemvCase, PowiCase
@@ -85,3 +88,17 @@ def test_matmul(dtype, m, n, k, start, transposed, algorithm):
     out = placed(np.zeros((m, n), dtype), start)
     plan(placed(a, start), placed(b, start, transposed=transposed), out=out, bias=placed(bias, start))
     assert_holds(out, plan(a, b, backend="ptx"))
+
+
+@pytest.mark.parametrize("start", [0, 1])
+@pytest.mark.parametrize("name", CORNERS)
+def test_scaled_matmul(name, start):
+    def on_gpu(operand, *, transposed):
+        if not isinstance(operand, wb.Scaled):
+            return placed(operand, start, transposed=transposed)
+        values, scales = on_gpu(operand.values, transposed=transposed), on_gpu(operand.scales, transposed=not transposed)
+        return wb.Scaled.of(values, scales, operand.form)
+
+    case = replace(CORNERS[name], bias_type=None)
+    plan, (a, b) = case.plan(), case.arrays()
+    assert_holds(plan(on_gpu(a, transposed=False), on_gpu(b, transposed=True)), plan(a, b))

@@ -120,7 +120,7 @@ def test_huge_compact_matmuls(huge, shape):
 def test_large_matmuls_have_the_specs_bits(dtype, m, k, n, k_major):
     a, b = cancelling(m, k, n, dtype, k_major=k_major)
     for family in ("mma", "unit"):
-        first, *others = (name for name in wb.algorithms() if name.endswith(family))
+        first, *others = (name for name in wb.algorithms() if name.endswith(family) and "scaled" not in name)
         result = wb.matmul(a, b, algorithm=first, tf32=True)
         assert_holds(result[-5:, ::97], wb.matmul(a[-5:], b[:, ::97], algorithm=first, tf32=True, backend="spec"))
         for algorithm in others:

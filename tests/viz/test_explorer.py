@@ -173,7 +173,7 @@ def test_every_algorithm_is_drawn_at_full_size_without_operands_or_sockets(algor
     inspect = wb.Plan.inspect
     monkeypatch.setattr(socket, "socket", None)
     monkeypatch.setattr(wb.Plan, "inspect", small)
-    explorer = wb.explore(2**16, 2**16, 2**16, "f32" if algorithm.startswith("split") else "bf16", algorithm=algorithm)
+    explorer = wb.explore(2**16, 2**16, 2**16, "f32" if algorithm == "split_f16" else "bf16", algorithm=algorithm)
     assert explorer.page.picture
 
 

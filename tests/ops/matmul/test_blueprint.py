@@ -145,7 +145,7 @@ BROKEN = {
     "through swizzled stages": (WGMMA.replace(lhs_swizzle=0, rhs_loader="cyclic"), F16),
     "writes through shared memory": (WGMMA.replace(writer="unit"), F16),
     "would round f32 operands to tf32": (WGMMA.replace(tile_size=(64, 64, 8), rhs_layout="col_major"), F32),
-    "wgmma reads f32 along k": (WGMMA.replace(tile_size=(64, 64, 8), tf32=True), F32),
+    "wgmma reads an rhs of f32 along k": (WGMMA.replace(tile_size=(64, 64, 8), tf32=True), F32),
     r"with n in \(64, 128, 192, 256\)": (WGMMA.replace(tile_size=(64, 96, 16), stage=(1, 2)), F16),
     "each load a multiple of 8 lines": (
         WGMMA.replace(tile_size=(64, 48, 16), rhs_layout="col_major", cluster=(4, 1)),

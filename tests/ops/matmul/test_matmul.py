@@ -14,7 +14,7 @@ from workbench.testing.matmul_case import MatmulCase
 from workbench.testing.oracles import ordered_dot
 from workbench.testing.values import View
 
-ON_TENSOR_CORES = [name for name in wb.algorithms() if name.endswith("mma")]
+ON_TENSOR_CORES = [name for name in wb.algorithms() if name.endswith("mma") and not name.startswith("scaled")]
 ONE_OF_EACH = ["naive", "double_vecmat", "double_unit", "double_mma"]
 
 
@@ -68,8 +68,7 @@ def test_f32_is_one_chain_of_fma(backend, algorithm):
 
 @pytest.mark.parametrize("algorithm", wb.algorithms())
 def test_every_algorithm_on_ragged_edges(backend, algorithm):
-    dtype = "float32" if algorithm.startswith("split") else "float16"
-    case = MatmulCase(dtype, dtype, (2, 35, 203), (203, 27), algorithm, bias_type="float32", bias_shape=(27,))
+    case = MatmulCase("float16", "float16", (2, 35, 203), (203, 27), algorithm, bias_type="float32", bias_shape=(27,))
     check_case(case, sorted({"spec", backend}))
 
 

@@ -1,11 +1,11 @@
 """A matmul as the caller asked for it: the operands' shapes, strides and types, checked against each other."""
 
-import functools
 import math
 from dataclasses import dataclass, replace
 
 from workbench.core.configs.scaled import LONGEST_STRETCH, STEP
-from workbench.core.dtypes import F32, FP8, I4, I8, DType
+from workbench.core.configs.split import FORMATS
+from workbench.core.dtypes import BF16, F16, F32, FP8, I4, I8, DType
 from workbench.core.layouts import VECTOR_BYTES, Layout, broadcast_shapes, round_up
 from workbench.core.precision import Precision, quantised_result
 from workbench.ops.matmul.blocks import Blocked, block_of, scales_layout, values_layout
@@ -64,16 +64,17 @@ class Problem:
         fits = name in SCALED_SCHEDULES or (
             name == "auto" and self.precision.widens_to_halves and self.stretch % STEP == 0
         )
-        return self if not self.is_quantised or (fits and self.product.k) else self._expanded
+        if name in FORMATS and self.precision.stage in (F16, BF16):
+            return self._expanded(F32)
+        return self if not self.is_quantised or (fits and self.product.k) else self._expanded()
 
-    @functools.cached_property
-    def _expanded(self) -> "Problem":
-        """Scaled operands become f32, and plain fp8 becomes the type that it would be widened to."""
+    def _expanded(self, wide: DType | None = None) -> "Problem":
+        """Both operands become `wide`. By default, scaled ones become f32, and plain fp8 the type that it widens to."""
 
         def expanded(layout: Layout, scales: Layout | None, *, is_rhs: bool) -> Layout:
-            if not scales and layout.dtype not in FP8:
+            if not (wide or scales or layout.dtype in FP8):
                 return layout
-            dtype = F32 if scales and self.product.k else self.precision.stage
+            dtype = wide or (F32 if scales and self.product.k else self.precision.stage)
             if is_rhs and len(layout.shape) > 1:
                 return expanded_lines(layout.transposed(), scales and scales.transposed(), dtype).transposed()
             return expanded_lines(layout, scales, dtype)
