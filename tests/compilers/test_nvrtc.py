@@ -10,7 +10,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import FOR_HOPPER, ROOT
-from workbench.bench.matmul_cases import matmul_families
+from workbench.bench.matmul_cases import matmul_families, scaled_families
 from workbench.compilers.nvrtc import compile_kernel
 from workbench.compilers.shipped import shipped_source
 from workbench.core.cache import cache_folder
@@ -87,6 +87,7 @@ def test_a_folder_that_cannot_be_written(cache):
 
 
 TIMED = [case for name, cases in matmul_families(0).items() if "drawn" not in name for case in cases]
+TIMED += [case for cases in scaled_families(0).values() for case in cases[: len(cases) // 2 : 3]]
 # Bytes. These kernels fill every register, and the cost model still finds them the fastest. No other may spill.
 KNOWN_SPILLS = {
     ("auto float32 16x4096x4096 NT", "sm_90a"): 48,
@@ -110,4 +111,4 @@ def test_every_timed_matmul_compiles_without_spills_or_warnings(case, arch):
         assert f".entry {binary.entry}" in binary.ptx
         spilled = max(map(int, re.findall(r"(\d+) bytes spill", binary.log)))
         assert spilled <= KNOWN_SPILLS.get((str(case), arch), 0), launch
-        assert "warning" not in binary.log.lower(), launch
+        assert not re.search("warning|serialized", binary.log.lower()), launch

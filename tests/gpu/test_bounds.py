@@ -96,7 +96,10 @@ def test_scaled_matmul(name, start):
     def on_gpu(operand, *, transposed):
         if not isinstance(operand, wb.Scaled):
             return placed(operand, start, transposed=transposed)
-        values, scales = on_gpu(operand.values, transposed=transposed), on_gpu(operand.scales, transposed=not transposed)
+        values, scales = (
+            on_gpu(operand.values, transposed=transposed),
+            on_gpu(operand.scales, transposed=not transposed),
+        )
         return wb.Scaled.of(values, scales, operand.form)
 
     case = replace(CORNERS[name], bias_type=None)

@@ -11,7 +11,7 @@ from tests import sweeps
 from workbench.bench.matmul_cases import FAMILIES, TimedMatmul
 from workbench.core.layouts import Layout
 from workbench.core.targets import H100
-from workbench.ops.matmul.algorithms import ranked, request_for, select
+from workbench.ops.matmul.algorithms import estimated, ranked, request_for, select
 from workbench.ops.matmul.schedules import on_tensor_cores
 
 SOME = [case for cases in FAMILIES.values() for case in cases[:: 1 + len(cases) // 9]]
@@ -155,7 +155,7 @@ def test_a_skinny_tile_beyond_row_2_to_the_32_gets_a_wide_index():
 def first_timed_choice(case, times):
     """A sweep did not time every candidate, so this is the cheapest one that it did."""
     request = request_for(plan(case).inputs, H100, batch_invariant=False, **case.options)
-    return next(blueprint for blueprint, _ in ranked("auto", request) if blueprint in times)
+    return min(times, key=lambda blueprint: estimated(blueprint, request))
 
 
 def test_the_models_first_choice_on_sweeps_that_it_was_not_fitted_to():

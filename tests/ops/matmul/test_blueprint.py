@@ -185,7 +185,7 @@ def test_a_broken_rule_is_named_with_a_change_that_works(rule):
         (UNIT.replace(stage=(256, 1)), F16, "may count up to 255"),
         (UNIT.replace(partition=(5, 4, 1)), F16, "need 320 registers"),
         (MMA.replace(stage=(8, 4), schedule="specialized", load_planes=1), F16, "a block of 1,056 threads"),
-        (SPLIT, F16, "sums two operands of f32 in f32, but these are f16 x f16"),
+        (SPLIT, "int8", "sums two operands of f32 in f32, but these are i8 x i8"),
         (SPLIT.replace(out_dtype="float64"), "float32", "but these are f32 x f32 in f64"),
         (SPLIT.replace(tile_size=(64, 160, 16), stage=(2, 1)), "float32", "its stretch's sums need 190 registers"),
         (UNIT.replace(tile=dict), F16, "does not say how many threads"),

@@ -57,6 +57,7 @@ _RARE_SIZES = [
 ]
 _CLUSTERS, _RARE_CLUSTERS = [(1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4)], [(2, 4), (4, 2)]
 _MOST_STAGES = 12
+_BAND = 2048  # about how many rows or columns a band of a swizzled order has
 
 
 def takes_types(types: Precision) -> bool:
@@ -106,18 +107,22 @@ def recipe(request: Request) -> Iterator[Blueprint]:
             clusters, blocks = matrices.tile_counts(m * cluster[0], n * cluster[1]), math.prod(cluster)
             shares = all(map(operator.ge, counts, cluster)) and occupancy == 1 and matrices.k >= 128 * blocks
             if blocks == 1 or (shares and (blocks == 2 or clusters.size <= request.target.clusters(blocks))):
-                order = tile_order(clusters.x, clusters.y, m * cluster[0])
+                order = tile_order(matrices, m * cluster[0], n * cluster[1])
                 for parts in request.parts_for(counts.size, sorted({1, occupancy})) if blocks <= 2 else [1]:
                     yield draft.replace(stages=stages, cluster=cluster, split_k=parts, **order)
 
 
-def tile_order(down: int, across: int, rows: int) -> dict[str, object]:
-    """Chooses the order of the output tiles, so that a wave covers a square whose operands stay in L2."""
-    widths = range(max(1024 // rows, 2), 4096 // rows + 1)
-    for name, count in (("swizzle_row", down), ("swizzle_col", across)):
-        if fitting := [width for width in widths if count % width == 0]:
-            return {"global_order": name, "global_order_width": min(fitting, key=lambda w: abs(w * rows - 2048))}
-    return {"global_order": "row_major" if across <= down else "col_major"}
+def tile_order(matrices: Matrices, rows: int, columns: int) -> dict[str, object]:
+    """Chooses the order of clusters of this size, so that a wave covers a square whose operands stay in L2.
+
+    If one side of the output is short, that side goes fastest: neighbouring blocks then share the large operand.
+    """
+    counts, widths = matrices.tile_counts(rows, columns), range(max(_BAND // 2 // rows, 2), 2 * _BAND // rows + 1)
+    if min(matrices.m, matrices.n) > _BAND // 2:
+        for name, count in (("swizzle_row", counts.x), ("swizzle_col", counts.y)):
+            if fitting := [width for width in widths if count % width == 0]:
+                return {"global_order": name, "global_order_width": min(fitting, key=lambda w: abs(w * rows - _BAND))}
+    return {"global_order": "row_major" if matrices.n <= matrices.m else "col_major"}
 
 
 def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
@@ -383,12 +388,16 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     crossing = sum(
         x.layout.distinct_bytes * (1 - 0.5**count) for x, count in zip(matrices.factors, readers, strict=True)
     )
+    row, column, _ = CubeOrder(b.global_order, b.global_order_width).fitted(counts).tile(1, counts.x, counts.y)
+    apart = [(matrices.lhs, row and counts.y > 1), (matrices.rhs, column and counts.x > 1)]  # not shared by neighbours
+    unshared = sum(x.layout.distinct_bytes for x, is_apart in apart if is_apart) * (down * across == 1)
     return {
         "start": {
             "launch": 1,
             "mbarriers of a stage": sizes.stages,
             "cluster": down * across > 1,
             "byte not hidden": read,
+            "byte that is read again later": unshared / target.multiprocessors,
             "last narrow stores": narrow * b.occupancy,
             "area of a tile": area,
             "block to start": min(mean, b.occupancy),
@@ -422,6 +431,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "bytes of a warpgroup": turns * (written + narrow) * WARPGROUP / sizes.compute_threads,
         },
         "L2's halves": {
+            "byte that neighbours do not share": unshared / target.multiprocessors,
             "byte that crosses": crossing / target.multiprocessors,
             "line that crosses off a cache line": crossing
             / target.multiprocessors

@@ -36,14 +36,15 @@ from workbench.ops.matmul.work import Work, short_runs, waves_of
 TILE_COLUMNS = 16  # the lines of an mma's first operand
 MAX_SUMS = 64  # of a thread, which holds as many again for a stretch
 _MOST_STAGES = 6
+_SPARE_REGISTERS = 56  # what a thread needs beside its sums
 
 # The sizes to try: (a warp's columns, its chunk of k, warps along n, slices, blocks per SM).
 _FEW_ROWS = [
     *((16, 128, 1, 4, 2), (16, 128, 1, 4, 4), (16, 128, 1, 8, 1), (16, 128, 2, 2, 3), (16, 256, 2, 4, 1)),
     *((32, 128, 1, 2, 4), (32, 128, 1, 4, 2), (32, 128, 1, 4, 4), (32, 128, 1, 8, 1), (32, 128, 2, 2, 2)),
-    *((32, 128, 2, 2, 4), (32, 256, 2, 2, 2), (32, 256, 2, 4, 1), (48, 128, 1, 4, 2), (48, 128, 1, 8, 1)),
-    *((48, 128, 2, 2, 3), (64, 128, 1, 2, 4), (64, 128, 1, 4, 2), (64, 128, 1, 8, 1), (64, 128, 2, 2, 2)),
-    *((80, 128, 1, 4, 2), (80, 128, 1, 8, 1), (96, 128, 1, 4, 2), (112, 128, 1, 4, 2), (112, 128, 1, 8, 1)),
+    *((32, 128, 2, 2, 4), (32, 256, 2, 2, 2), (48, 128, 1, 4, 2), (48, 128, 1, 8, 1)),
+    *((48, 128, 2, 2, 3), (64, 128, 1, 2, 4), (64, 128, 1, 4, 2), (64, 128, 2, 2, 2)),
+    *((80, 128, 1, 4, 2), (80, 128, 1, 8, 1), (96, 128, 1, 4, 2), (112, 128, 1, 4, 2)),
 ]
 _MANY_ROWS = [
     *((16, 128, 2, 4, 1), (16, 128, 4, 2, 1), (32, 128, 1, 4, 1), (32, 128, 2, 2, 1), (32, 128, 2, 4, 1)),
@@ -62,11 +63,13 @@ def recipe(request: Request) -> Iterator[Blueprint]:
     """Proposes sizes with the operand of fewer lines as lhs, each with its useful splits of K."""
     request = request.arranged(schedule="scaled_mma", transposed=request.matrices.n < request.matrices.m)
     matrices, sms = request.matrices, request.target.multiprocessors
-    rows = min(power_of_two_above(matrices.m), 64)
-    shapes = _FEW_ROWS if rows <= 16 else _MANY_ROWS
+    most_rows = min(power_of_two_above(matrices.m), 64)
+    shapes = _FEW_ROWS if most_rows <= 16 else _MANY_ROWS
     if request.batch_invariant:  # Every output is then one chain of stretches.
         shapes = [(columns, 128, across, 1, occupancy) for columns, _, across, _, occupancy in shapes]
-    for down, (columns, chunk, across, slices, occupancy) in itertools.product((1, 2), [*shapes, (16, 128, 1, 1, 1)]):
+    smallest = min(most_rows, 8), 1, (TILE_COLUMNS, LONGEST_STRETCH, 1, 1, 1)
+    for rows, down, size in (*itertools.product([most_rows], (1, 2), shapes), smallest):
+        columns, chunk, across, slices, occupancy = size
         width, depth = across * columns, slices * chunk
         # Half of the warps or more would have no rows, no columns or no chunk.
         extents = (
@@ -74,7 +77,9 @@ def recipe(request: Request) -> Iterator[Blueprint]:
             (width // TILE_COLUMNS, width, matrices.n),
             (slices, depth, matrices.k),
         )
-        if any(count > 1 and covered >= 2 * extent for count, covered, extent in extents):
+        registers = request.target.architecture.registers // (down * across * slices * occupancy * WARP_SIZE)
+        spills = 2 * round_up(rows, 8) * columns // WARP_SIZE + _SPARE_REGISTERS > registers
+        if spills or any(count > 1 and covered >= 2 * extent for count, covered, extent in extents):
             continue
         draft = request.base.replace(
             **quantised.ALONG_K,

@@ -69,8 +69,7 @@ def recipe(request: Request) -> Iterator[Blueprint]:
             fitting = _stages_that_fit(_as_staged(way.sizes(draft)), matrices, way.target)
             for cluster in _CLUSTERS:
                 if cluster == (1, 1) or (occupancy == 1 and all(map(operator.ge, counts, cluster))):
-                    clusters = matrices.tile_counts(m * cluster[0], n * cluster[1])
-                    order = persistent.tile_order(clusters.x, clusters.y, m * cluster[0])
+                    order = persistent.tile_order(matrices, m * cluster[0], n * cluster[1])
                     for parts in way.parts_for(counts.size, (occupancy,)) if cluster == (1, 1) else [1]:
                         stages = max(min(fitting, _MOST_STAGES), 2)
                         yield draft.replace(stages=stages, cluster=cluster, split_k=parts, **order)

@@ -67,8 +67,7 @@ def recipe(name: str, request: Request) -> Iterator[Blueprint]:
         stages = max(min(fitting, _MOST_STRETCHES * pieces), pieces)
         for cluster in _CLUSTERS:
             if cluster == (1, 1) or all(map(operator.ge, matrices.tile_counts(m, columns), cluster)):
-                clusters = matrices.tile_counts(m * cluster[0], columns * cluster[1])
-                order = persistent.tile_order(clusters.x, clusters.y, m * cluster[0])
+                order = persistent.tile_order(matrices, m * cluster[0], columns * cluster[1])
                 yield draft.replace(stages=stages, cluster=cluster, **order)
 
 
