@@ -34,7 +34,7 @@ from workbench.ops.matmul.request import Request
 from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.ops.matmul.work import Work, stage_lines, store_width
 
-COLUMNS = (16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256)
+COLUMNS = tuple(range(16, 257, 16))
 MAX_EXTENT = 2**31 - 2**12  # TMA coordinates are i32
 SPARE_REGISTERS = 30  # what a thread needs beside its accumulators
 LAYERS: dict[str, Any] = {  # the values that this schedule requires
@@ -47,8 +47,8 @@ LAYERS: dict[str, Any] = {  # the values that this schedule requires
 
 # The sizes to try: (warpgroups along m, along n, tiles per warpgroup, columns of a tile, blocks per SM).
 _SIZES = [
-    *((2, 1, 1, columns, 1) for columns in (256, 224, 192, 160, 128, 112, 96, 80, 64)),
-    *((1, 1, 1, columns, 1) for columns in (192, 160, 128, 96, 80, 64, 48, 32, 16)),
+    *((2, 1, 1, columns, 1) for columns in range(256, 48, -16)),
+    *((1, 1, 1, columns, 1) for columns in (208, 192, 176, 160, 144, 128, 96, 80, 64, 48, 32, 16)),
     *((3, 1, 1, 128, 1), (1, 2, 1, 64, 1), (1, 1, 1, 128, 2), (1, 1, 1, 64, 2), (1, 1, 1, 32, 3)),
 ]
 _RARE_SIZES = [

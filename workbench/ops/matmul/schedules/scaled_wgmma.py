@@ -30,9 +30,9 @@ from workbench.ops.matmul.work import Work
 LAYERS: dict[str, Any] = persistent.LAYERS | quantised.ALONG_K  # the values that this schedule requires
 # The sizes to try: (warpgroups along m, along n, tiles per warpgroup, columns of a tile, blocks per SM).
 _SIZES = [
-    *((2, 1, 2, 128, 1), (1, 2, 2, 128, 1), (2, 1, 2, 112, 1), (2, 1, 2, 96, 1), (2, 1, 2, 64, 1)),
+    *((2, 1, 2, 128, 1), (1, 2, 2, 128, 1), (2, 1, 2, 112, 1), (2, 1, 2, 96, 1), (2, 1, 2, 80, 1), (2, 1, 2, 64, 1)),
     *((3, 1, 1, columns, 1) for columns in (96, 64, 32)),
-    *((2, 1, 1, columns, 1) for columns in (192, 160, 128, 112, 96, 64, 48, 32, 16)),
+    *((2, 1, 1, columns, 1) for columns in (192, 176, 160, 144, 128, 112, 96, 80, 64, 48, 32, 16)),
     *((1, 1, 1, columns, 1) for columns in (128, 64, 48, 32, 16)),
     *((1, 2, 1, 64, 1), (1, 2, 1, 32, 1), (1, 2, 1, 16, 1), (1, 1, 1, 64, 2), (1, 1, 1, 32, 2), (1, 1, 1, 16, 2)),
     *((1, 1, 1, 32, 3), (1, 1, 1, 16, 3), (2, 1, 1, 32, 2), (2, 1, 1, 16, 2)),

@@ -22,6 +22,8 @@ from workbench.ops.matmul.schedules.layered.rules import EITHER_LAYOUT
 # An operand is packed to align it, or to transpose it, only if each of its elements is used at least this often.
 WORTH_PACKING, WORTH_TRANSPOSING = 64, 1024
 _SHALLOW = 256  # up to this K, the stores matter as much as the loop over k
+# A warp reads 32 bytes of f64 from each of 4 runs at once. Swizzled runs of an odd multiple of this have no conflicts.
+F64_RUN = 256
 _MOST_REGISTERS = 208  # the limit on `thread_registers`
 _LOAD_REGISTERS = 24  # allowed on top of `thread_registers` if cp.async copies narrowed vectors
 _FEWEST_REGISTERS = 96  # an interleaved tile's `occupancy` leaves each thread at least this many
@@ -41,6 +43,13 @@ _MMA_SIZES = {
     "ordered": [(32, 128, 4, 1), (32, 64, 4, 1), (16, 64, 4, 1)],
     "specialized": _MMA_FOUR_WARPS,  # load warps take as many registers as the others
 }
+# f64 is bound by arithmetic even in small tiles, so it gains most from sizes that share the output out evenly.
+_F64_SIZES = [
+    *((32, n, down, 2) for n in (24, 40, 48, 56) for down in (2, 3, 4)),
+    *((48, n, 2, across) for n in (24, 32, 40) for across in (2, 4)),
+    *((32, 32, 2, 4), (32, 32, 3, 4), (32, 24, 2, 4), (32, 16, 2, 4), (16, 24, 4, 2), (16, 32, 4, 2), (16, 40, 4, 2)),
+    *((16, 48, 4, 1), (16, 24, 2, 2), (16, 16, 2, 2), (48, 16, 1, 4)),
+]
 _RARE_MMA_SIZES = [(64, 64, 2, 4), (32, 32, 4, 1), (16, 32, 4, 1), (16, 8, 1, 1)]
 
 
@@ -163,14 +172,16 @@ def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
     matrices, size = request.matrices, request.types.stage.itemsize
     ordered = schedule == "ordered"
     k = MMA_BYTES // size * (2 if ordered else 1)  # the ordered loader reads lhs tile by tile
-    depth = max(min(power_of_two_above(matrices.share), LINE_BYTES // size), k)
+    is_tuned_f64 = size == 8 and schedule == "double"
+    deepest = (LINE_BYTES, F64_RUN) if is_tuned_f64 else (LINE_BYTES,)
+    depths = sorted({max(min(power_of_two_above(matrices.share), most // size), k) for most in deepest})
     # Whether operands keep their own layouts. f32 that lies across k is read element by element, so it is packed along
     # k if that is allowed.
     in_place = size in EITHER_LAYOUT and not (size == 4 and request.packs)
     lhs_layout = natural_layout(matrices.lhs.layout, "row_major") if in_place else "row_major"
     rhs_layout = natural_layout(matrices.rhs.layout, "col_major") if in_place else "col_major"
 
-    def loading(side: str, k_major: bool, stage_lines: int, tile_lines: int) -> dict[str, Any]:
+    def loading(side: str, k_major: bool, stage_lines: int, tile_lines: int, depth: int) -> dict[str, Any]:
         """The loader and swizzle for one operand that keep ldmatrix free of bank conflicts.
 
         ldmatrix reads 16 bytes from each of 8 lines. A swizzle spreads them over the banks if no line is longer than
@@ -179,6 +190,8 @@ def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
         stage_run, tile_run = (depth, k) if k_major else (stage_lines, tile_lines)
         if ordered and side == "lhs":
             loader, swizzle = "ordered", _swizzle(tile_run * size)
+        elif size == 8 and stage_run * size % (2 * F64_RUN) == F64_RUN:
+            loader, swizzle = "strided", LINE_BYTES
         elif size == 8 and k_major and tile_lines >= 32:  # f64 is read 32 bytes at a time, from 4 lines of a tile
             loader, swizzle = "cyclic", 0
         elif stage_run * size <= LINE_BYTES:
@@ -187,8 +200,9 @@ def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
             loader, swizzle = "cyclic", _swizzle(tile_run * size)
         return {f"{side}_loader": loader, f"{side}_swizzle": swizzle}
 
-    for m, n, down, across in request.among([*_MMA_SIZES[schedule], (16, 16, 1, 1)], _RARE_MMA_SIZES):
-        tile_n = min(n, 64)
+    likely = [*_MMA_SIZES[schedule], *_F64_SIZES * is_tuned_f64, (16, 16, 1, 1)]
+    for (m, n, down, across), depth in itertools.product(request.among(likely, _RARE_MMA_SIZES), depths):
+        tile_n = F64_RUN // size if is_tuned_f64 and n == 64 and rhs_layout == "row_major" else min(n, 64)
         draft = request.base.replace(
             tile="mma",
             tile_size=(m, tile_n, k),
@@ -201,8 +215,8 @@ def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
             out_swizzle=_swizzle(tile_n * request.types.out.itemsize),
             cube_count="flattened",
             global_order="swizzle_row",
-            **loading("lhs", lhs_layout == "row_major", m * down, m),
-            **loading("rhs", rhs_layout == "col_major", n * across, tile_n),
+            **loading("lhs", lhs_layout == "row_major", m * down, m, depth),
+            **loading("rhs", rhs_layout == "col_major", n * across, tile_n, depth),
         )
         # A thread's accumulators may take 128 registers, or 64 if synchronous loads need registers too.
         registers = m * n * request.types.accumulator.itemsize // (4 * WARP_SIZE)

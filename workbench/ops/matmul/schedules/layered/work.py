@@ -8,7 +8,7 @@ from workbench.core.configs.matmul import LINE_BYTES
 from workbench.core.layouts import VECTOR_BYTES, ceil_div
 from workbench.core.targets import SCHEDULERS, SECTOR_BYTES, WARP_SIZE, Target
 from workbench.ops.matmul.matrices import Matrices, by_lines, widest_vector
-from workbench.ops.matmul.schedules.layered.candidates import thread_registers
+from workbench.ops.matmul.schedules.layered.candidates import F64_RUN, thread_registers
 from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.ops.matmul.work import Work, resident_blocks, short_runs, stage_lines, store_width, waves_of
 
@@ -38,6 +38,12 @@ def _warp_step(sizes: DerivedSizes, matrices: Matrices) -> dict[str, float]:
     if b.tile == "mma":
         step["f64 mma" if size == 8 else "mma"] = rows * columns * k * size / 4096  # 16x8 outputs, 32 bytes of k
         step["f64 fragment" if size == 8 else "fragment"] = (rows + columns) * k * size / 512  # 16 bytes for each lane
+        for side, lines in zip(sizes.sides, (rows, columns), strict=True) if size == 8 else ():
+            run = side.stage.run * size
+            step["f64 bank conflict"] += lines * k / 64 * (run != SECTOR_BYTES and run % (2 * F64_RUN) != F64_RUN)
+            step["copy of single sectors"] += (
+                side.stage.bytes / sizes.compute_threads / VECTOR_BYTES * (run == SECTOR_BYTES)
+            )
     else:
         step["fma"] = rows * columns * k * sizes.precision.accumulator.itemsize / 4
         lanes = max(WARP_SIZE // b.stage[1], 1), min(b.stage[1], WARP_SIZE)
@@ -108,6 +114,9 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "instruction of the busiest scheduler": ceil_div(own_blocks * warps, SCHEDULERS)
             * steps
             * sum(step.values()),
+            "f64 mma of the busiest scheduler": ceil_div(own_blocks * warps, SCHEDULERS)
+            * steps
+            * step.get("f64 mma", 0),
             "stage": own_blocks * steps * sizes.stages,  # a cost for each step, which grows with the number of buffers
             "store": own_blocks * stores,
             "byte stored": matrices.out.layout.distinct_bytes / target.multiprocessors,
