@@ -7,6 +7,7 @@ import workbench as wb
 from pytest_workbench import require
 from workbench.bench import calibration
 from workbench.cli import main
+from workbench.core.layouts import ceil_div
 from workbench.emulator.timing.card import as_card
 
 
@@ -17,7 +18,9 @@ def test_calibrating_the_model_gives_back_its_card():
 
     def estimated(probe):
         if probe.name.startswith("linger"):  # The model has no clock for a kernel to read.
-            return calibration.Timing(2000 * (1000 + card.block_turnaround) / card.clock, 1000)
+            (cycles,), turns = probe.numbers, ceil_div(probe.blocks, card.multiprocessors)
+            busy = turns * (cycles + card.block_turnaround) - card.block_turnaround
+            return calibration.Timing(1000 * card.launch + busy / card.clock, cycles)
         arrays = np.zeros(probe.words, "i4"), np.zeros(probe.blocks * probe.threads, "i4"), np.zeros(1, "i8")
         keywords = {"shared_bytes": probe.shared_bytes, "warm": not probe.cold}
         time = probe.kernel.estimate(probe.blocks, probe.threads, *arrays, *probe.numbers, **keywords).microseconds

@@ -44,6 +44,31 @@ __global__ void triangle(float* y) {
   for (int i = 0; i < blockIdx.x; ++i) x = __sinf(x);
   y[THREAD] = x;
 }
+template <int PITCH> __global__ void rows(float* y) {
+  __shared__ __align__(16) float tile[32][PITCH];
+  float sum = 0;
+#pragma unroll 1
+  for (int i = 0; i < 512; ++i) {
+    __syncwarp();
+    for (int k = 0; k < 4; ++k) sum += tile[threadIdx.x % 32][i % 8 * 4 + k];
+  }
+  y[THREAD] = sum;
+}
+__constant__ float table[64];
+__global__ void look_up(float* y, int spread) {
+  float sum = 0;
+  for (int i = 0; i < 512; ++i) sum += table[i + spread * threadIdx.x & 63];
+  y[THREAD] = sum;
+}
+__global__ void finish(float* y, int steps) {
+  float x = y[THREAD];
+  for (int i = 0; i < steps * (blockIdx.x == gridDim.x - 1); ++i) x = fmaf(x, x, x);
+  y[THREAD] = x;
+}
+__global__ void endless(volatile int* y) { while (!y[0]) y[1] = 1; }
+__global__ void tally(int* total) { atomicAdd(total, 1); }
+__global__ void spaced(float* y, int stride) { y[size_t(stride) * THREAD] = 1; }
+__global__ void reread(const float4* x, float4* y, int mask) { y[THREAD] = x[THREAD & mask]; }
 __global__ void relay(volatile int* flags) {
   if (blockIdx.x) while (!flags[blockIdx.x - 1]) {}
   flags[blockIdx.x] = 1;
@@ -138,10 +163,45 @@ def test_atomics_on_one_word_take_turns():
     assert apart.microseconds < crowded.microseconds / 50
 
 
+def test_atomics_that_the_assembler_adds_up_take_one_turn_for_a_warp():
+    estimate = kernel("tally").estimate(4096, 256, np.zeros(1, "i4"))
+    assert cycles(estimate) == pytest.approx(MILLION / 32 * H100.atomic_turn, rel=0.1)
+
+
+@pytest.mark.parametrize(("pitch", "wavefronts"), [(32, 32), (36, 4)])
+def test_shared_loads_that_the_assembler_merges_count_as_one_vector(pitch, wavefronts):
+    estimate = kernel(f"rows<{pitch}>").estimate(132, 1024, np.empty(132 * 1024, "f4"))
+    assert cycles(estimate) == pytest.approx(32 * 512 * wavefronts, rel=0.2)
+
+
+def test_constant_memory_serves_one_address_at_a_time():
+    alike, apart = (kernel("look_up").estimate(132, 1024, np.empty(132 * 1024, "f4"), spread) for spread in (0, 1))
+    assert apart.microseconds > 16 * alike.microseconds
+
+
+def test_a_sector_that_is_written_in_part_is_read_first():
+    y = np.empty(32 * MILLION, "f4")
+    estimate = kernel("spaced").estimate(y.size // 8 // 1024, 1024, y, 8)
+    assert estimate.microseconds == pytest.approx(2 * y.nbytes / H100.dram_read_bandwidth / 1000, rel=0.1)
+
+
+@pytest.mark.parametrize(("megabytes", "read"), [(4, 4), (128, 512)])
+def test_data_that_blocks_share_comes_from_dram_again_only_if_l2_has_lost_it(megabytes, read):
+    x, y = np.empty(megabytes * MILLION // 4, "f4"), np.empty(128 * MILLION, "f4")
+    estimate = kernel("reread").estimate(y.size // 1024, 256, x, y, x.size // 4 - 1)
+    assert estimate.dram_bytes / MILLION == pytest.approx(512 + read, rel=0.02)
+
+
 def test_uneven_blocks_count_with_their_own_work():
     estimate = kernel("triangle").estimate(2000, 256, np.empty(2000 * 256, "f4"))
     assert estimate.bound == "special functions"
     assert 1 < cycles(estimate) / (2000 * 256 * 1000 / H100.special_rate / 132) < 1.3
+
+
+def test_a_last_block_with_work_of_its_own_is_found():
+    estimate = kernel("finish").estimate(1000, 32, np.empty(32_000, "f4"), 50_000)
+    assert 4 < cycles(estimate) / 50_000 < 6  # An fma's latency is 4 cycles.
+    assert "Blocks differ widely" in repr(estimate)
 
 
 def test_no_array_or_variable_changes():
@@ -172,6 +232,8 @@ def test_what_a_launch_would_refuse_is_refused():
         kernel("copy").estimate(8, 256, x, x)
     with pytest.raises(wb.Unavailable, match=r"not for A100\. Run `workbench calibrate`"):
         kernel("copy").estimate(1, 256, x, x, target="A100")
+    with pytest.raises(wb.Unavailable, match="too long to be recorded"):
+        kernel("endless").estimate(1, 1, np.zeros(2, "i4"))
     with pytest.raises(wb.Unavailable, match="is a spec kernel"):
         wb.Kernel.from_spec(lambda w, x: None).estimate(1, 32, x)
 
@@ -196,7 +258,7 @@ def test_ptx_without_source_lines_has_its_own():
     ptx = "\n".join(x for x in kernel("copy").ptx.split(".section")[0].split("\n") if x.split()[:1] != [".loc"])
     estimate = wb.Kernel.from_ptx(ptx, "copy").estimate(65536, 256, *np.empty((2, 64 * MILLION), "f4"))
     assert estimate.microseconds == pytest.approx(copying(256 * MILLION).microseconds, rel=0.02)
-    assert {cost.source.split(".")[0] for cost in estimate.costs()[:2]} == {"ld", "st"}
+    assert {cost.source.split(".")[0] for cost in estimate.costliest()[:2]} == {"ld", "st"}
 
 
 def test_a_numba_kernel_is_estimated():
@@ -208,7 +270,7 @@ def test_a_numba_kernel_is_estimated():
 
     estimate = wb.Kernel.from_numba(double).estimate(65536, 512, *np.empty((2, 32 * MILLION)))
     assert estimate.microseconds == pytest.approx(copying(256 * MILLION).microseconds, rel=0.1)
-    assert "2 * x" in estimate.costs()[0].source
+    assert "2 * x" in estimate.costliest()[0].source
 
 
 def test_tritons_configurations_are_ranked_and_their_hooks_undone():

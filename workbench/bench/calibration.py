@@ -68,11 +68,12 @@ def _launching(target: Target, time: Timer) -> dict[str, float]:
     sms, turns = target.multiprocessors, 2000
     busy = time(Probe("pipe<FMA_F32, 8>", sms, 1024, (2000,)))
     clock = busy.cycles / busy.nanoseconds
+    single = time(Probe("linger<0>", 1, 32, (2000,)))  # An empty kernel would end before the next one was ready.
     # These blocks take all of an SM's shared memory, so each has to wait for the last one's end.
     alone = time(Probe("linger<0>", sms * turns, 128, (1000,), shared_bytes=target.shared_bytes))
     return {
         "clock": clock,
-        "launch": time(Probe("empty<0>", 1, 32)).nanoseconds / 1000,
+        "launch": (single.nanoseconds - single.cycles / clock) / 1000,
         "block_interval": time(Probe("empty<0>", sms * turns, 256)).nanoseconds * clock / turns,
         "block_turnaround": alone.nanoseconds * clock / turns - alone.cycles,
     }

@@ -18,7 +18,7 @@ from workbench.ops.replays import Replay, clashes, replay_of
 from workbench.runtime.arrays.base import NUMPY, Array, as_scalar, common_device
 from workbench.runtime.arrays.blank import blank_array
 from workbench.runtime.backends import Backend, choose_backend
-from workbench.runtime.estimates import Estimate, in_sequence
+from workbench.runtime.estimates import FOR_THESE_VALUES, Estimate, in_sequence
 from workbench.runtime.options import Options
 from workbench.runtime.runs import Run
 from workbench.runtime.shipped import estimate_schedule, prepare, run_schedule
@@ -83,12 +83,13 @@ def estimate_call(
     inputs = given or [replace(as_scalar(0), layout=x) if isinstance(x, Scalar) else blank_array(x) for x in planned]
     arrays = [*inputs, blank_array(operation.result(*(array.layout for array in inputs)))]
     schedule, names = _schedule(operation, card.target, arrays), _names(operation, inputs)
-    launches = estimate_schedule(schedule, arrays, names, card, warm=warm)
+    launches = estimate_schedule(schedule, arrays, names, card, warm=warm, blank=not given)
     estimate = in_sequence(operation.operation, card.name, launches, warm=warm)
-    if not given and operation.operation == "powi":
-        zeros = "A plan holds no values, so every exponent was taken as 0. Pass the operands to estimate."
-        return replace(estimate, caveats=(*estimate.caveats, zeros))
-    return estimate
+    if given:
+        return estimate
+    zeros = "A plan holds no values, so every exponent was taken as 0. Pass the operands to estimate."
+    caveats = [*(x for x in estimate.caveats if x != FOR_THESE_VALUES), *[zeros] * (operation.operation == "powi")]
+    return replace(estimate, caveats=tuple(caveats))
 
 
 def _emulate(operation: Operation, target: Target, arrays: Sequence[Array], options: Options) -> list[Run]:

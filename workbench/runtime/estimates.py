@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from workbench.emulator.timing.roofline import Roofline
 
 _SHOWN_LINES, _SHOWN_RESOURCES, _SOURCE_WIDTH = 5, 3, 90
-_ERROR = "On an H100 or H200, half of all estimates are within 10% of the measured time, and nine in ten within 30%."
+FOR_THESE_VALUES = "Values in memory decide addresses or branches, so the time is for the values that were given."
+_ERROR = "Of test kernels on an H100 and an H200, half were estimated within 8%, and nine in ten within 23%."
 
 
 class LineTime(NamedTuple):
@@ -45,9 +46,10 @@ class Estimate:
         """The microseconds that each line accounts for, the costliest first. The keys are those of `Run.by_line`."""
         return {key_of(line, self.file): self.lines[line] for line in self._ranked()}
 
-    def costs(self) -> list[LineTime]:
-        """As `by_line`, with each line's text."""
-        return [LineTime(place_of(line, self.file), self.lines[line], line.source) for line in self._ranked()]
+    def costliest(self) -> list[LineTime]:
+        """The first few of `by_line`, with their text."""
+        lines = (line for line in self._ranked()[:_SHOWN_LINES] if self.lines[line] >= 0.01 * self.microseconds)
+        return [LineTime(place_of(line, self.file), self.lines[line], line.source) for line in lines]
 
     def _ranked(self) -> list[SourceLine]:
         return sorted(self.lines, key=lambda line: -self.lines[line])
@@ -56,24 +58,23 @@ class Estimate:
     def summary(self) -> str:
         return f"an estimated {time_text(self.microseconds)} on {self.target}, bound by {self.bound}"
 
-    def __repr__(self) -> str:
+    def heading(self) -> list[str]:
         busiest = (f"{name} {share:.0%}" for name, share in list(self.utilisation.items())[:_SHOWN_RESOURCES])
         parts = (f"{part.kernel} {time_text(part.microseconds)}" for part in self.launches)
-        costs = (
-            f"{place:>8} {time / self.microseconds:4.0%}  {source[:_SOURCE_WIDTH]}"
-            for place, time, source in self.costs()[:_SHOWN_LINES]
-        )
-        return "\n".join(
-            [
-                f"{self.kernel}{f' ({self.config})' * bool(self.config)}: {self.summary}",
-                *[f"launches: {', '.join(parts)}"] * (len(self.launches) > 1),
-                f"busy: {', '.join(busiest) or 'nothing'}; the roofline allows {time_text(self.roofline.microseconds)}",
-                *["    line time"] * bool(self.lines),
-                *costs,
-                *self.caveats,
-                f"Data starts in {'L2 if it fits' if self.warm else 'DRAM'}. {_ERROR}",
-            ]
-        )
+        return [
+            f"{self.kernel}{f' ({self.config})' * bool(self.config)}: {self.summary}",
+            *[f"launches: {', '.join(parts)}"] * (len(self.launches) > 1),
+            f"busy: {', '.join(busiest) or 'nothing'}; a plain roofline gives {time_text(self.roofline.microseconds)}",
+        ]
+
+    def conditions(self) -> list[str]:
+        return [*self.caveats, f"Data starts in {'L2 if it fits' if self.warm else 'DRAM'}. {_ERROR}"]
+
+    def __repr__(self) -> str:
+        lines = [(f"line {place}", time_text(time), source[:_SOURCE_WIDTH]) for place, time, source in self.costliest()]
+        width = max((len(place) for place, *_ in lines), default=0)
+        rows = (f"  {place:{width}} {time:>9}  {source}" for place, time, source in lines)
+        return "\n".join([*self.heading(), *rows, *self.conditions()])
 
 
 def time_text(microseconds: float) -> str:
@@ -85,7 +86,7 @@ def in_sequence(name: str, target: str, launches: Sequence[Estimate], *, warm: b
     from workbench.emulator.timing.roofline import Roofline
 
     if not launches:
-        return Estimate(name, target, 0.0, "nothing", {}, Roofline(0, 0, 0, 0, 0), 0, warm)
+        return Estimate(name, target, 0.0, "nothing", {}, Roofline(0, 0, 0, "f32", 0, 0), 0, warm)
     longest, total = max(launches, key=lambda x: x.microseconds), sum(x.microseconds for x in launches)
     utilisation, lines = dict[str, float](), dict[SourceLine, float]()
     for each in launches:
@@ -93,7 +94,8 @@ def in_sequence(name: str, target: str, launches: Sequence[Estimate], *, warm: b
             utilisation[resource] = utilisation.get(resource, 0) + share * each.microseconds / total
         for line, time in each.lines.items():
             lines[line._replace(function=name)] = lines.get(line._replace(function=name), 0) + time
-    time, operations, size = (sum(x.roofline[at] for x in launches) for at in range(3))
+    time, size = sum(x.roofline.microseconds for x in launches), sum(x.roofline.bytes for x in launches)
+    operations = sum(x.roofline.operations for x in launches if x.roofline.pipe == longest.roofline.pipe)
     return Estimate(
         name,
         target,

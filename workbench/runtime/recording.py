@@ -49,11 +49,12 @@ def prepared(code: Code, target: Target) -> Prepared:
         listing = disassemble(module.assembled(target.arch).cubin)
         if "//## File" not in listing:  # PTX that has no source lines is assembled without its own lines too.
             listing = disassemble(assemble(module.ptx, target.arch, "-lineinfo").cubin)
+        machine_code = machine_blocks(listing)
         with module.judged():
-            recorder = Recorder(module.on(emulator()), code.symbol, target.architecture)
+            recorder = Recorder(module.on(emulator()), code.symbol, target.architecture, machine_code)
         if "tensor memory" in recorder.program.features:
             raise Unavailable("the time model has no tensor memory or tcgen05 instructions. Time this kernel on a GPU.")
-        _prepared[code] = Prepared(recorder, machine_blocks(listing))
+        _prepared[code] = Prepared(recorder, machine_code)
     return _prepared[code]
 
 
@@ -98,7 +99,7 @@ class _Attempt:
         self._blanks = np.array([(at, at + region.stop - 1, number) for number, at, region in blanks], np.int64)
 
     def record(self) -> Record:
-        blocks, doublings = sample(self._geometry.clusters, self._record_block)
+        blocks, doublings, outlier = sample(self._geometry.clusters, self._record_block)
         first, *others = blocks.values()
         claims = self._accesses(first, self._recorder.claims)
         later = [*others, *(doubling.partner for doubling in doublings if doubling.partner)]
@@ -107,7 +108,13 @@ class _Attempt:
             raise _refusal("share out their work as they run", f"This line takes from a queue:\n{self._line(claims)}")
         bounds = np.array(sorted((at, at + region.stop - 1) for at, region in self._memory), np.int64).reshape(-1, 2)
         return Record(
-            self._recorder.runs, [first, *others], [*blocks], doublings, bounds >> e.LINE_SHIFT, self._is_steered
+            self._recorder.runs,
+            [first, *others],
+            [*blocks],
+            doublings,
+            outlier,
+            bounds >> e.LINE_SHIFT,
+            self._is_steered,
         )
 
     def _record_block(self, cluster: int) -> BlockRecord:

@@ -69,13 +69,17 @@ def run_schedule(schedule: Schedule, arrays: Sequence[Array], names: Sequence[st
 
 
 def estimate_schedule(
-    schedule: Schedule, arrays: Sequence[Array], names: Sequence[str], card: Card, *, warm: bool
+    schedule: Schedule, arrays: Sequence[Array], names: Sequence[str], card: Card, *, warm: bool, blank: bool
 ) -> list[Estimate]:
-    """As `run_schedule`, but predicts each launch's time. A later launch finds its data in L2 if that fits."""
+    """As `run_schedule`, but predicts each launch's time. A later launch finds its data in L2 if that fits.
+
+    blank: the arrays hold only zeros, which need not be copied.
+    """
     from workbench.runtime.estimator import estimate_launch
 
     operands = [*arrays, *map(blank_array, schedule.scratch)]
-    buffers = [Buffer(name, x.layout, x) for name, x in zip(_with_scratch(names, schedule), operands, strict=True)]
+    named = enumerate(zip(_with_scratch(names, schedule), operands, strict=True))
+    buffers = [Buffer(name, x.layout, x, undefined=blank or slot >= len(arrays) - 1) for slot, (name, x) in named]
     where, estimates = Options(check=False, target=card.target), list[Estimate]()
     for each in schedule.launches:
         code, arguments = _bound(each, buffers, where.emulation(each.geometry))

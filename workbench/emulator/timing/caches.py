@@ -15,7 +15,7 @@ from workbench.emulator.timing.traffic import in_pairs
 LINE = np.dtype(
     [
         ("key", "i8"),
-        *((name, "f4") for name in ("arrival", "l1_stamp", "l2_stamp")),
+        *((name, "f4") for name in ("arrival", "opened", "l1_stamp", "l2_stamp")),
         *((name, "u1") for name in ("in_l1", "in_l2", "dirty")),
     ],
     align=True,
@@ -24,6 +24,7 @@ LINES = 2**16
 # How much has entered L1, in lines, and L2, in cycles of DRAM; and the state of a random number generator.
 FILLS = np.dtype([("l1", "f8"), ("l2", "f8"), ("seed", "i8")])
 _ON_ITS_WAY = -1
+_ROW_STAYS_OPEN = 100  # cycles
 
 
 @inline
@@ -38,7 +39,9 @@ def _place(key: int) -> int:
 
 
 @inline
-def _look_up(kind: int, lines: NDArray, array: Any, cache: NDArray, fills: Any, serial: int, sm: Any) -> Any:
+def _look_up(
+    kind: int, lines: NDArray, array: Any, cache: NDArray, fills: Any, serial: int, now: float, sm: Any
+) -> Any:
     """Passes an access through the caches.
 
     Returns the sectors, the halves of lines and the lines that go on to L2; the cycles that they take of DRAM; when the
@@ -61,11 +64,18 @@ def _look_up(kind: int, lines: NDArray, array: Any, cache: NDArray, fills: Any, 
         requests += wanted != 0
         if kind not in (e.STORE, e.BULK_STORE) and wanted & ~entry.in_l2:
             fetched = count_ones(in_pairs(wanted) & ~entry.in_l2)
-            opens = entry.in_l2 == 0 and fetched < e.SECTORS_PER_LINE
+            # A line's second half costs no more than it would have with the first, if it follows that closely.
+            opens = (
+                int(fetched < e.SECTORS_PER_LINE) if entry.in_l2 == 0 else -int(now - entry.opened < _ROW_STAYS_OPEN)
+            )
+            entry.opened = now
             dram += (fetched + sm.row_opening * opens) * array.read_share * sm.dram
             entry.in_l2, is_new = entry.in_l2 | in_pairs(wanted), True
         if kind in (e.STORE, e.BULK_STORE, e.ATOMIC):
-            dram += count_ones(wanted & ~entry.dirty) * array.write_share * sm.dram
+            # A sector that is written in part has to be read first.
+            fresh = wanted & ~entry.dirty
+            merging = count_ones(in_pairs(fresh)) + 2 * sm.row_opening * (0 < fresh < 15)
+            dram += (count_ones(fresh) + merging * array.partly_written) * array.write_share * sm.dram
             entry.dirty |= wanted
         entry.in_l2, entry.l2_stamp = entry.in_l2 | wanted, fills.l2
     fills.l2 += dram
@@ -84,6 +94,19 @@ def _latency(requests: int, from_dram: float, now: float, fills: Any, sm: Any) -
 
 
 @inline
+def local_access(kind: int, sectors: float, now: float, free: NDArray, charges: NDArray, sm: Any) -> float:
+    """Returns the delay of an access to local memory, beyond that of a hit in L1. Stores are written through to L2."""
+    if kind == e.STORE:
+        served = h.serve(free, charges, h.WRITE_PORT, now, sectors * sm.write_port)
+        served = max(served, h.serve(free, charges, h.L2, now, sectors * sm.l2_write))
+    else:
+        served = h.serve(free, charges, h.L2, now, sectors * sm.local_l1_misses * sm.l2_read)
+    served = max(served, h.serve(free, charges, h.DRAM, now, sectors * sm.local_l2_misses * sm.dram))
+    latency = sm.l2_latency + sm.local_l2_misses * (sm.dram_latency - sm.l2_latency)
+    return float(served - now + sm.local_l1_misses * latency)
+
+
+@inline
 def access(event: Any, memory: Any, serial: int, now: float, free: NDArray, charges: NDArray, sm: Any) -> Any:
     """Returns when an access has been served, and when its data arrives. `serial` is negative in the first wave."""
     every, arrays, cache, fills = memory
@@ -93,7 +116,7 @@ def access(event: Any, memory: Any, serial: int, now: float, free: NDArray, char
     while number and arrays[number].first > lines[0] >> e.SECTORS_PER_LINE:
         number -= 1
     array, served = arrays[number], now
-    sectors, halves, requests, dram, arrival, is_new = _look_up(kind, lines, array, cache, fills[0], serial, sm)
+    sectors, halves, requests, dram, arrival, is_new = _look_up(kind, lines, array, cache, fills[0], serial, now, sm)
     if not sectors:
         return now, max(now + sm.l1_latency, arrival)
     if kind in (e.STORE, e.BULK_STORE, e.ATOMIC):
@@ -101,14 +124,13 @@ def access(event: Any, memory: Any, serial: int, now: float, free: NDArray, char
         l2 = event.amount * sm.l2_atomic if kind == e.ATOMIC else 2 * halves * sm.l2_write
     else:
         served = h.serve(free, charges, h.L1, now, requests * sm.fill * (kind == e.LOAD))
+        served = max(served, h.serve(free, charges, h.READ_PORT, now, requests * h.REQUEST_INTERVAL))
         # Requests of neighbouring SMs for the same line are merged on their way to L2.
-        l2 = 2 * halves * sm.l2_read * (1 - sm.coalescing * (1 - array.read_share))
+        l2 = 2 * halves * sm.l2_read * (1 - sm.coalescing * array.sharing)
     served = max(served, h.serve(free, charges, h.L2, now, l2), h.serve(free, charges, h.DRAM, now, dram))
     # The blocks of the first wave run in step, so all wait for the data that any of them is first to ask for.
     from_dram = (
-        min(array.read_share * (sm.waves if serial < 0 else 1), 1)
-        * is_new
-        * (1 - sm.head_start * (1 - array.read_share))
+        min(array.read_share * (sm.waves if serial < 0 else 1), 1) * is_new * (1 - sm.head_start * array.sharing)
     )
     result = max(served + _latency(requests, from_dram, now, fills[0], sm), arrival)
     for line in lines:

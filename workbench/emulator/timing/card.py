@@ -25,7 +25,7 @@ class Card:
 
     clock: float  # GHz
     tensor_clock: float  # GHz, to which the clock falls when all tensor cores are busy
-    launch: float  # microseconds from one kernel's end to the next one's start, in a graph
+    launch: float  # the microseconds that a kernel in a graph takes beyond its own instructions
 
     # Latencies, in cycles.
     block_interval: float  # between the starts of two blocks on one SM

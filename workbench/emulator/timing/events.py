@@ -1,6 +1,5 @@
 """What a recording holds: an event for each straight run, access and synchronisation of each warp."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ MIXER = 0x2545F4914F6CDD1D  # an odd multiplier for hashing
 
 # The kinds of event. `site` is the PTX line of the instruction, except that for a RUN it is the run's number.
 RUN = 0  # The warp enters a straight run of code.
-SHARED = 1  # An access to shared memory, of `amount` wavefronts.
+SHARED = 1  # An access to shared, local or constant memory, of `amount` wavefronts.
 # Accesses to global memory, which touch `count` cache lines from the index `value` on. `amount` is their wavefronts in
 # L1 or shared memory, but for an atomic it is the turns that L2 needs.
 LOAD, LOAD_PAST_L1, STORE, ATOMIC = range(2, 6)
@@ -43,6 +42,8 @@ class BlockRecord(NamedTuple):
     events: NDArray  # warp by warp, each in its own order
     lines: NDArray  # Each is a cache line's number, followed by a bit for each of its sectors that is touched.
     gates: int
+    stored_bytes: int  # in global memory
+    effort: int  # that recording it took, in events or what takes as long
 
 
 class Doubling(NamedTuple):
@@ -59,15 +60,15 @@ class Record(NamedTuple):
     blocks: list[BlockRecord]  # a sample that is spread over the grid
     indices: list[int]  # the flat index of the cluster of each
     doublings: list[Doubling]  # from the nearest partner on; they show what blocks share
+    outlier: BlockRecord | None  # the grid's first or last block, if it has far more to do than those of the sample
     arrays: NDArray  # the first and the last cache line of each array, in order
     is_data_dependent: bool
 
     @property
     def executions(self) -> NDArray:
         """How often the sampled blocks' warps have entered each run."""
-        return count_executions(self.blocks, len(self.runs))
+        return sum(executions_in(block.events, len(self.runs)) for block in self.blocks)  # type: ignore[return-value]
 
 
-def count_executions(blocks: Sequence[BlockRecord], runs: int) -> NDArray:
-    counts = (np.bincount(x.events["site"][x.events["kind"] == RUN], minlength=runs) for x in blocks)
-    return sum(counts, np.zeros(runs, np.int64))
+def executions_in(events: NDArray, runs: int) -> NDArray:
+    return np.bincount(events["site"][events["kind"] == RUN], minlength=runs)

@@ -8,17 +8,18 @@ from workbench.emulator.native import inline
 # Each scheduler has these pipes to itself. f32 arithmetic takes an issue slot and nothing scarcer.
 ISSUE, MULTIPLIER, INTEGER, FP64, SPECIAL, TENSOR = range(6)
 PIPES = 6
-# The whole SM shares these. Its stores leave through one port, and it has its share of L2 and of DRAM.
-L1, WRITE_PORT, L2, DRAM = range(PIPES, PIPES + 4)
-RESOURCES = PIPES + 4
+# The whole SM shares these. Its ports join it to L2, and it has its share of L2 and of DRAM.
+L1, READ_PORT, WRITE_PORT, L2, DRAM = range(PIPES, PIPES + 5)
+RESOURCES = PIPES + 5
 
 # What a warp does at a moment: it issues instructions, or waits for one of the others.
 ISSUING, ON_TENSOR_CORES, ON_SHARED, ON_GLOBAL, ON_BARRIER = range(5)
-ACTIVITIES = 5
+ACTIVITIES = "instructions", "tensor cores", "waits for shared memory", "waits for global memory", "waits at a barrier"
 SPAN = np.dtype([("warp", "i4"), ("activity", "i4"), ("start", "f8"), ("stop", "f8")])
 
 # The depths of Hopper's pipelines, in cycles. That of a wgmma follows its last cycle on the tensor cores.
 BRANCH_LATENCY, SPECIAL_LATENCY, BARRIER_LATENCY, WGMMA_LATENCY = 6, 17, 15, 73
+REQUEST_INTERVAL = 2  # An SM asks L2 for one line in this many cycles.
 
 # One SM of a card, during one launch. Times are in cycles.
 SM = np.dtype(
@@ -29,6 +30,7 @@ SM = np.dtype(
             *("write_port", "l2_read", "l2_write", "l2_atomic", "dram"),  # what a sector takes of each
             "l1_lines",  # how many L1 holds
             "l2_lifetime",  # for how much of this SM's use of DRAM a line stays in L2
+            *("local_l1_misses", "local_l2_misses"),  # the shares of local memory that do not fit in each
             "waves",  # how many times over the launch fills the GPU
             # These are the fields of `model.Fitted`.
             *("jitter", "queueing", "row_opening", "coalescing", "head_start", "stalls", "tag", "fill"),

@@ -30,6 +30,11 @@ class MachineInstruction(NamedTuple):
         return self.opcode.partition(".")[0]
 
     @property
+    def words(self) -> int:
+        """For an access: how many 32-bit words each lane moves."""
+        return 4 if ".128" in self.opcode else 2 if ".64" in self.opcode else 1
+
+    @property
     def label(self) -> str:
         return self.operands.partition("`(")[2].rstrip(") ")
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +26,13 @@ _L1_BEYOND_SHARED = 29 * 1024  # L1 and shared memory together have this much mo
 _SATURATED = 0.6  # A resource that is busy for this share of the time counts as the bound.
 _RESOURCES = {
     h.ISSUE: "instruction issue",
-    h.MULTIPLIER: "integer multiplies",
+    h.MULTIPLIER: "integer multiplies and f16",
     h.INTEGER: "integer and logic",
     h.FP64: "f64",
     h.SPECIAL: "special functions",
     h.TENSOR: "tensor cores",
     h.L1: "shared memory and L1",
+    h.READ_PORT: "an SM's loads",
     h.WRITE_PORT: "an SM's stores",
     h.L2: "L2 bandwidth",
     h.DRAM: "DRAM bandwidth",
@@ -40,14 +42,14 @@ _RESOURCES = {
 class Fitted(NamedTuple):
     """What no microbenchmark measures. `tests/timings/fit.py` fits these to the families that are not held out."""
 
-    jitter: float = 0.17  # the part of L2's and DRAM's latency that varies between requests
-    queueing: float = 0.6  # by how much DRAM's latency grows at full load
-    row_opening: float = 1.4  # the sectors' worth of DRAM's time that is lost on a read of half a line
-    coalescing: float = 0.2  # the part of L2's work that is saved on data which blocks share
+    jitter: float = 0.15  # the part of L2's and DRAM's latency that varies between requests
+    queueing: float = 0.75  # by how much DRAM's latency grows at full load
+    row_opening: float = 1.65  # the sectors' worth of DRAM's time that is lost on a read of half a line
+    coalescing: float = 0.26  # the part of L2's work that is saved on data which blocks share
     head_start: float = 0.3  # the part of DRAM's latency that is saved when another block has asked for the data too
     stalls: float = 0.1  # the issue slots and cycles of L1 that are lost for each one that is used
-    tag: float = 0.4  # L1's cycles to look a line up
-    fill: float = 0.6  # L1's cycles to take a line in
+    tag: float = 0.34  # L1's cycles to look up each line of a request after the first
+    fill: float = 0.4  # L1's cycles to take a line in
     l2_share: float = 0.55  # of L2's size, which holds distinct data: its two halves copy each other's lines
 
 
@@ -57,6 +59,7 @@ FITTED = Fitted()
 class Occupancy(NamedTuple):
     blocks: int  # that fit on an SM
     shared_bytes: int  # of each
+    local_bytes: int  # of each thread
 
 
 class Prediction(NamedTuple):
@@ -79,6 +82,14 @@ def predict(
     fitted: Fitted = FITTED,
 ) -> Prediction:
     """Replays the SM that has the most to do. If `warm`, the launch's data starts in L2 where it fits."""
+    if outlier := record.outlier:  # The launch lasts at least as long as that block does alone.
+        rest = record._replace(outlier=None)
+        alone = rest._replace(blocks=[outlier], indices=[0], doublings=[])
+        parts = (rest, geometry), (alone, replace(geometry, grid=geometry.cluster_shape))
+        return max(
+            (predict(x, code, own, occupancy, card, warm=warm, fitted=fitted) for x, own in parts),
+            key=lambda x: x.microseconds,
+        )
     blocks, cluster = geometry.grid.size, geometry.cluster_shape.size
     multiprocessors = card.target.clusters(cluster) * cluster
     on_sm = ceil_div(blocks, multiprocessors)
@@ -93,8 +104,10 @@ def predict(
 
     def replayed(clock: float) -> Replay:
         machine = _sm(card, clock, share, traffic, fitted)
-        shared = slots * (occupancy.shared_bytes + RESERVED_SHARED)
-        machine["l1_lines"] = (card.target.shared_bytes + _L1_BEYOND_SHARED - shared) >> e.LINE_SHIFT
+        l1_bytes = card.target.shared_bytes + _L1_BEYOND_SHARED - slots * (occupancy.shared_bytes + RESERVED_SHARED)
+        local_bytes = max(slots * geometry.block.size * occupancy.local_bytes, 1)
+        machine["l1_lines"], machine["local_l1_misses"] = l1_bytes >> e.LINE_SHIFT, max(1 - l1_bytes / local_bytes, 0)
+        machine["local_l2_misses"] = max(1 - room / (local_bytes * min(blocks, multiprocessors)), 0)
         machine["waves"] = blocks if on_sm == slots else on_sm / slots
         return replay(machine, prices.steps, streams, traffic.arrays, sm.order, slots, _BUDGET)
 
@@ -110,8 +123,7 @@ def predict(
     running = scale * result.cycles
     if result.steps < order_steps:  # Blocks that run alone at the end are faster only as far as they were competing.
         running *= 1 + sm.idle / sm.work * max(1 - result.busy.sum(axis=0).max() / result.cycles, 0)
-    # The first instructions and the parameters come from L2.
-    cycles = busy["launch"] + card.l2_latency + max(running, busy["contended atomics"])
+    cycles = busy["launch"] + max(running, busy["contended atomics"])
     utilisation = {name: float(min(own / cycles, 1)) for name, own in Counter(busy).most_common() if own}
     spans = result.spans
     for end in ("start", "stop"):

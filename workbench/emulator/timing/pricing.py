@@ -17,7 +17,7 @@ import numpy as np
 from workbench.core.dtypes import NDArray
 from workbench.core.targets import SCHEDULERS, WARP_SIZE
 from workbench.emulator.timing.card import Card
-from workbench.emulator.timing.events import StraightRun
+from workbench.emulator.timing.events import LOAD, STORE, StraightRun
 from workbench.emulator.timing.hardware import (
     BRANCH_LATENCY,
     FP64,
@@ -41,23 +41,30 @@ STEP = np.dtype(
         ("repeats", "f4"),  # how many times it makes its event's access
         ("product", "f4"),  # the cycles of a wgmma on the tensor cores
         *((name, "i4") for name in ("site", "waits", "result_scoreboard", "source_scoreboard")),
+        ("local", "i4"),  # LOAD or STORE if it accesses local memory, and else 0
     ]
 )
 # The steps of a run. If the assembler has unrolled it, those from `unrolled` on stand for `copies` executions.
 PRICE = np.dtype([(name, "i4") for name in ("first", "unrolled", "stop", "copies")])
 
 _PIPE_OF = {
-    **dict.fromkeys(("IMAD", "IDP", "IMUL"), MULTIPLIER),
+    **dict.fromkeys(("IMAD", "IDP", "IMUL", "HFMA2", "HADD2", "HMUL2"), MULTIPLIER),
     **dict.fromkeys(("IADD3", "LOP3", "PLOP3", "SHF", "LEA", "ISETP", "SEL", "PRMT", "MOV", "IABS", "VIMNMX"), INTEGER),
     **dict.fromkeys(("IMNMX", "FSETP", "FSEL", "FMNMX", "FSET", "F2FP", "I2FP", "SGXT", "BMSK", "CS2R"), INTEGER),
     **dict.fromkeys(("DFMA", "DADD", "DMUL", "DSETP"), FP64),
     **dict.fromkeys(("MUFU", "F2F", "F2I", "I2F", "FRND", "POPC", "FLO", "BREV", "FCHK"), SPECIAL),
 }
 _ACCESSES = {"LDG", "STG", "LD", "ST", "LDS", "STS", "LDSM", "STSM", "LDGSTS", "ATOM", "ATOMG", "ATOMS", "RED", "REDG"}
-_UNRECORDED = {"LDL", "STL", "SHFL", "MOVM"}  # These pass through L1 too, and make no event.
+_UNRECORDED = {"LDL", "STL", "SHFL", "MOVM"}  # These pass through L1 too, even with no event.
+_INDEXED = {"LDC": "ld.const", "LDL": "ld.local", "STL": "st.local"}  # Parameters and spills make no event.
 _WITH_EVENTS = re.compile(r"BAR|SYNCS|UTMA(LDG|STG|REDG)|UBLK|.GMMA|(WARPGROUP\.|LDG)?DEPBAR|UCGABAR|ARRIVES")
 # The assembler makes at most one machine instruction of these, so their number tells how often it has copied a run.
-_ONE_TO_ONE = re.compile(r"(ld|st)\.(global|shared)|bar\.sync|(fma|mul|add|sub)(\.\w+)*\.f(32|64)$")
+_ONE_TO_ONE = {
+    re.compile(r"(ld|st)\.(global|shared)|bar\.sync"): ("LDG", "STG", "LDS", "STS", "BAR"),
+    re.compile(r"(fma|mul|add|sub)(\.\w+)*\.f(32|64)$"): ("F", "D"),
+    re.compile(r"(sin|cos|ex2|lg2|rcp|rsqrt|sqrt|tanh)\.approx.*f32"): ("MUFU",),
+}
+_TWO_PASSES = re.compile(r"IMAD\.(WIDE|HI)")
 _WGMMA = "wgmma.mma_async"
 _LONGEST_STEP = 16  # instructions; warps that share a scheduler take turns by steps
 _LONGEST_SLOW_PATH = 10
@@ -83,13 +90,15 @@ def prices_of(blocks: Sequence[MachineBlock], runs: Sequence[StraightRun], count
         instructions += _cut(unrolled)
         prices[number] = first, middle, len(instructions), copies
     steps = np.zeros(len(instructions), STEP)
-    steps[0] = (0,) * PIPES, 0, 0, 0, 1, 0, -1, 0, NO_SCOREBOARD, NO_SCOREBOARD
+    steps[0] = (0,) * PIPES, 0, 0, 0, 1, 0, -1, 0, NO_SCOREBOARD, NO_SCOREBOARD, 0
     steps[1:] = [_step(own, sites, opcodes, card) for own in instructions[1:]]
     return Prices(prices, steps, instructions)
 
 
 def pipe_of(instruction: MachineInstruction) -> int:
     """The pipe that an instruction needs beside its issue slot, or else ISSUE."""
+    if ".MMA" in instruction.opcode:  # The assembler gives half of its f16 arithmetic to idle tensor cores.
+        return ISSUE
     return TENSOR if instruction.name[1:] == "MMA" else _PIPE_OF.get(instruction.name, ISSUE)
 
 
@@ -145,9 +154,15 @@ def _copies(code: Sequence[MachineInstruction], opcodes: Mapping[int, str]) -> i
     sure = [
         count
         for (line, opcode), count in repeats.items()
-        if _ONE_TO_ONE.match(opcodes[line]) and opcode.startswith(("LDG", "STG", "LDS", "STS", "BAR", "F", "D"))
+        if any(ptx.match(opcodes[line]) and opcode.startswith(names) for ptx, names in _ONE_TO_ONE.items())
     ]
-    return max(statistics.multimode(sure)) if sure else statistics.median_low(repeats.values() or [1])
+    # An instruction may become a sequence with repeats of its own, and a loop's test is not copied.
+    by_line = defaultdict(list)
+    for (line, _), count in repeats.items():
+        if not opcodes[line].startswith(("bra", "setp")):
+            by_line[line].append(count)
+    usual = [max(statistics.multimode(counts)) for counts in by_line.values()]
+    return max(statistics.multimode(sure)) if sure else statistics.median_low(usual or [1])
 
 
 def _versions(
@@ -209,17 +224,17 @@ def _step(
         if (pipe := pipe_of(instruction)) == TENSOR:
             pipes[pipe] += _mma_cycles(instruction.opcode, card)
         elif pipe != ISSUE:
-            pipes[pipe] += WARP_SIZE * SCHEDULERS / rates[pipe] * (2 if ".WIDE" in instruction.opcode else 1)
-    words = 4 if ".128" in last.opcode else 2 if ".64" in last.opcode else 1
-    # Scalar loads that were merged into one vector were recorded apart. At best, its lanes are served in pairs.
-    wavefronts = words if last.name in (*_UNRECORDED, "LDG") else words / 2 if last.name == "LDS" else 0.0
+            pipes[pipe] += WARP_SIZE * SCHEDULERS / rates[pipe] * (2 if _TWO_PASSES.match(instruction.opcode) else 1)
+    # At best, shared memory serves the lanes of a vector load in pairs.
+    wavefronts = last.words * (1 if last.name in (*_UNRECORDED, "LDG") else 0.5 if last.name == "LDS" else 0)
     product = 0.0
     if shape := re.search(r"GMMA\.64x(\d+)", last.opcode):
         # The four warps share the reading of B. A row of either operand has 32 bytes, and a wavefront 128.
         columns, is_a_shared = int(shape[1]), not re.match(r"\s*R\d+, R\d+", last.operands)
         product, wavefronts = 2 * 16 * columns * 16 * SCHEDULERS / card.wgmma_rate, columns / 16 + 4 * is_a_shared
     is_swap_guess = last.name == "LDS" and opcodes.get(last.line, "").startswith(("atom", "red"))
-    site = last.line if last.line in sites and _has_event(last) and not is_swap_guess else -1
+    is_indexed = opcodes.get(last.line, "").startswith(_INDEXED.get(last.name, "none"))
+    site = last.line if last.line in sites and (_has_event(last) or is_indexed) and not is_swap_guess else -1
     latency = SPECIAL_LATENCY if last.name in _PIPE_OF or last.name == "SHFL" else card.shared_latency
     timing = (
         sum(_stall(instruction, card) for instruction in code),
@@ -228,4 +243,12 @@ def _step(
         _SWAP_LOOP if "CAST" in last.opcode else 1,
         product,
     )
-    return pipes, *timing, site, code[0].waits, last.result_scoreboard, last.source_scoreboard
+    return (
+        pipes,
+        *timing,
+        site,
+        code[0].waits,
+        last.result_scoreboard,
+        last.source_scoreboard,
+        {"LDL": LOAD, "STL": STORE}.get(last.name, 0),
+    )

@@ -1,6 +1,7 @@
 """Runs one block of a launch on the executor, and records what each of its warps does."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -21,11 +22,14 @@ from workbench.emulator.ptx.vm.handlers import Handler
 from workbench.emulator.sanitizer.events import state as m
 from workbench.emulator.timing import events as e
 from workbench.emulator.timing import watchers as w
+from workbench.emulator.timing.machine_code import MachineBlock, MachineInstruction
 from workbench.emulator.timing.slicing import slice_of
 
 _QUEUES = {"cp.async group": e.COPIES, "bulk group": e.BULK_STORES, "bulk group read": e.BULK_STORES}
 _QUEUES |= {"wgmma group": e.PRODUCTS}
 _ACCESS_FLAGS = {"atomic": m.ATOMIC, "move_matrices": m.MATRIX, "move_fragment": m.MATRIX}
+_CONSTANT_CYCLES = 2  # The constant cache serves one address in so many.
+_STEPS_PER_EVENT = 8  # The executor takes about as long for this many micro-ops as for logging one event.
 _OPERATIONS = {"fma": 2, "mad": 2, "add": 1, "sub": 1, "mul": 1, "div": 1}
 
 
@@ -54,6 +58,19 @@ def _operations(op: MicroOp) -> int:
     return WARP_SIZE * _OPERATIONS.get(name, 0) * kind.startswith(("f", "bf")) * (2 if kind.endswith("x2") else 1)
 
 
+def _as_assembled(op: MicroOp, assembled: Sequence[MachineInstruction]) -> tuple[int, int]:
+    """The bytes that an access moves in the machine code, which merges neighbours, and `log_access`'s `each`."""
+    effects = op.effects
+    words = max((x.words for x in assembled if x.name in ("LDS", "STS", "LDL", "STL", "LDC")), default=0)
+    if effects.pipe == "constant":
+        return 4 * words * op.instruction.opcode.startswith("ld.const"), _CONSTANT_CYCLES
+    if effects.space == s.IN_LOCAL:
+        return 4 * words, words
+    if effects.space == s.IN_SHARED and effects.action in ("load", "store"):
+        return 4 * words, 0
+    return effects.size, 0
+
+
 def _in_loops(code: Listing) -> set[MicroOp]:
     """The micro-ops between a label and a later branch to it."""
     positions = {item: at for at, item in enumerate(code) if isinstance(item, CodeLabel)}
@@ -67,7 +84,12 @@ def _in_loops(code: Listing) -> set[MicroOp]:
 class Recorder:
     """A kernel, lowered so that it logs events and does only the work that decides them."""
 
-    def __init__(self, module: LoadedModule, name: str, architecture: Architecture) -> None:
+    def __init__(
+        self, module: LoadedModule, name: str, architecture: Architecture, machine_code: Sequence[MachineBlock]
+    ) -> None:
+        self._assembled: dict[int, list[MachineInstruction]] = defaultdict(list)  # by PTX line
+        for instruction in (x for block in machine_code for x in block.instructions):
+            self._assembled[instruction.line].append(instruction)
         self._log, self._lock = np.zeros(1, w.LOG), threading.Lock()
         self.runs: list[e.StraightRun] = []
         self.instructions: dict[int, Instruction] = {}  # by PTX line
@@ -79,7 +101,7 @@ class Recorder:
     def _instrumented(self, code: Listing) -> Listing:
         ops = [op for op in code if isinstance(op, MicroOp)]
         targets = {label for op in ops for label in op.having(["label"])}
-        kept, self._steering = slice_of(ops)
+        self._slice = slice_of(ops)
         self._looped = _in_loops(code)
         result: Listing = []
         runs: list[list[MicroOp]] = []
@@ -98,8 +120,9 @@ class Recorder:
             starts_run, located = item.effects.leaves, item if item.effects.action == "locate" else located
             watched = list(self._watched(item, located, len(runs) - 1))
             sites |= {item.instruction.line} if watched[1:] else set()
-            result += [op for op in watched if op is not item or op in kept]
+            result += [op for op in watched if op is not item or op in self._slice.kept]
         self.runs = [self._described(run, sites) for run in runs]
+        self._kept_in_runs = np.array([len(self._slice.kept.intersection(run)) for run in runs])
         return result
 
     def _described(self, run: Sequence[MicroOp], sites: set[int]) -> e.StraightRun:
@@ -137,20 +160,26 @@ class Recorder:
         elif action == "mbarrier_test":
             yield self._watcher(op, w.log_test, over=operands.over, run=run)
         elif action == "bulk_copy":
-            yield self._watcher(op, w.log_bulk, steers=op in self._steering)
+            yield self._watcher(op, w.log_bulk, steers=op in self._slice.steering, moves=op in self._slice.needed)
 
     def _watch_access(self, op: MicroOp, located: MicroOp) -> Iterator[MicroOp]:
         effects, operands, modifiers = op.effects, op.operands, op.instruction.opcode.split(".")
-        action, steers = effects.action, effects.reads and op in self._steering
-        if effects.space == s.IN_LOCAL or effects.pipe == "constant" or getattr(operands, "element", False):
+        action, steers = effects.action, effects.reads and op in self._slice.steering
+        assembled = self._assembled[op.instruction.line]
+        size, each = _as_assembled(op, assembled)
+        if not size or getattr(operands, "element", False):
             return
         if steers and effects.space in (s.GENERIC, s.IN_GLOBAL) and (action == "atomic" or effects.order != "weak"):
             is_poll = op in self._looped and (action != "atomic" or effects.operation in ("cas", "exch"))
             (self.polls if is_poll else self.claims).add(op.instruction.line)
         past_l1 = "cg" in modifiers or effects.order != "weak"
         event = e.ATOMIC if action == "atomic" else e.STORE if effects.writes else e.LOAD + past_l1
-        how = _ACCESS_FLAGS.get(action, 0) | m.WRITE * effects.writes
-        facts = {"event": event, "how": how, "steers": steers, "space": effects.space, "size": effects.size}
+        # The assembler adds up the atomics of a warp on one address, and shared memory can count equal addresses.
+        aggregated = action == "atomic" and any(x.name == "VOTEU" for x in assembled)
+        how = (
+            _ACCESS_FLAGS.get(action, 0) * (not any(".POPC" in x.opcode for x in assembled)) | m.WRITE * effects.writes
+        )
+        facts = {"event": event, "how": how, "steers": steers, "space": effects.space, "size": size}
         address = operands if action in ("copy", "move_fragment") else located.operands
         facts |= {"base": address.base, "displacement": address.displacement}
         if action == "move_fragment":
@@ -159,10 +188,8 @@ class Recorder:
             yield self._watcher(op, w.log_fragment, **facts, **shape, stride=operands.stride)
             return
         facts |= {"event": e.COPY + past_l1, "space": s.IN_GLOBAL} if action == "copy" else {}
-        present = operands.present if action == "copy" else 0
-        yield self._watcher(
-            op, w.log_access, **facts, wide=address.base.size == 8, lanes=effects.lanes, present=present
-        )
+        facts |= {"present": operands.present if action == "copy" else 0, "aggregated": aggregated, "each": each}
+        yield self._watcher(op, w.log_access, **facts, wide=address.base.size == 8, lanes=effects.lanes)
 
     def record(self, run: Callable[[], object], blanks: NDArray) -> tuple[e.BlockRecord, bool]:
         """Calls `run`, which executes `program` for one cluster. Also returns whether global memory has steered it.
@@ -173,7 +200,7 @@ class Recorder:
         patterns = np.zeros(2 * w.PATTERNS, np.int64)
         addresses = (array.ctypes.data for array in (events, lines, patterns, blanks))
         with self._lock:
-            self._log[0] = next(addresses), 0, next(addresses), 0, *addresses, len(blanks), -1, 0, 0
+            self._log[0] = next(addresses), 0, next(addresses), 0, *addresses, len(blanks), 0, -1, 0, 0
             try:
                 run()
             except _Stopped:
@@ -183,7 +210,11 @@ class Recorder:
             log = self._log[0].copy()
         events = events[: log["event_count"]]
         gates = _number_gates(events)
-        return e.BlockRecord(_by_warp(events), lines[: log["line_count"]].copy(), gates), bool(log["steered"])
+        steps = int(e.executions_in(events, len(self.runs)) @ self._kept_in_runs)
+        lines, effort = lines[: log["line_count"]].copy(), len(events) + log["line_count"] + steps // _STEPS_PER_EVENT
+        return e.BlockRecord(_by_warp(events), lines, gates, int(log["stored_bytes"]), int(effort)), bool(
+            log["steered"]
+        )
 
 
 @native

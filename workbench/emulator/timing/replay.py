@@ -88,7 +88,9 @@ def _wavefronts(step: Any, event: Any, kind: int, has_instruction: bool, sm: Any
     if kind == e.ATOMIC:
         return float(event.count)
     if e.LOAD <= kind <= e.BULK_STORE:
-        return float(max(step.wavefronts, event.amount, event.count * sm.tag * (kind < e.BULK_LOAD)) * has_instruction)
+        return float(
+            max(step.wavefronts, event.amount, 1 + (event.count - 1) * sm.tag * (kind < e.BULK_LOAD)) * has_instruction
+        )
     return float(step.wavefronts if kind != e.RUN or step.site < 0 else 0)
 
 
@@ -117,11 +119,11 @@ def _replay(
     serials, live = np.zeros(slots, np.int64), np.zeros(slots, np.int64)
     gates = np.zeros((slots, signals.shape[1]), _GATE)
     free, busy = np.zeros((SCHEDULERS, h.RESOURCES)), np.zeros((len(steps), h.RESOURCES))
-    ledger = np.zeros((len(steps), h.ACTIVITIES)), np.zeros(_MOST_SPANS, h.SPAN), np.zeros(1, np.int64)
+    ledger = np.zeros((len(steps), len(h.ACTIVITIES))), np.zeros(_MOST_SPANS, h.SPAN), np.zeros(1, np.int64)
     memory = lines, arrays, np.zeros(caches.LINES, caches.LINE), np.zeros(1, caches.FILLS)
     started = taken = vacated = 0
     now = end = next_start = 0.0
-    vacant = slots
+    vacant, fetched = slots, np.zeros(len(steps))
 
     while budget > 0:
         while vacant and started < len(order):
@@ -156,6 +158,8 @@ def _replay(
         event, kind = events[max(at, 0)], events[at].kind if at >= 0 else e.RUN
         warp.next, warp.step, taken, budget = warp.next + 1, index or warp.step, taken + 1, budget - 1
         activity = h.ON_TENSOR_CORES if step.pipes[h.TENSOR] or kind == e.PRODUCT else h.ISSUING
+        fetched[index] = fetched[index] or now + step.pipes[h.ISSUE]  # New code comes at an instruction a cycle.
+        now = _spend(ledger, warp, number, warp.step, h.ISSUING, now, fetched[index])
         issued = _spend(ledger, warp, number, warp.step, activity, now, _issue(step, pipes, charges, now, sm))
 
         # The last instruction has read its registers at `read`, and its `result` comes later. The warp itself is
@@ -176,6 +180,11 @@ def _replay(
                 queue = e.BULK_STORES if kind == e.BULK_STORE else e.BULK_LOADS if kind == e.BULK_LOAD else e.COPIES
                 warp.pending[queue] = max(warp.pending[queue], max(served, read) if kind == e.BULK_STORE else result)
                 result = issued
+        elif step.local:
+            delay = caches.local_access(
+                step.local, max(step.wavefronts * e.SECTORS_PER_LINE, wavefronts), now, free[0], charges, sm
+            )
+            result, ready = result + delay, max(ready, now + delay - _STORE_QUEUE)
         elif kind == e.PRODUCT:
             ready, cause = pipes[h.TENSOR] - step.product, h.ON_TENSOR_CORES
             pipes[h.TENSOR] = max(pipes[h.TENSOR], issued) + step.product

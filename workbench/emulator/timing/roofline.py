@@ -8,14 +8,17 @@ from workbench.core.targets import SCHEDULERS, SECTOR_BYTES, WARP_SIZE
 from workbench.emulator.timing import events as e
 from workbench.emulator.timing.card import Card
 
+_PIPES = "f32", "f64", "tensor cores"
+
 
 class Roofline(NamedTuple):
     """A launch's place under a card's roofs."""
 
     microseconds: float  # the launch, and the longest of the times for the arithmetic, the wavefronts and the bytes
-    operations: float  # floating-point operations, and those of the tensor cores
+    operations: float  # on its pipe
     bytes: float  # the sectors that are asked for, up to each array's size
-    peak: float  # TFLOP/s, for this mix of operations
+    pipe: str  # the one that its operations keep busiest: "f32", "f64" or "tensor cores"
+    peak: float  # TFLOP/s, of that pipe
     bandwidth: float  # TB/s
 
 
@@ -26,11 +29,10 @@ def roofline_of(record: e.Record, blocks: int, card: Card) -> Roofline:
     sectors = scale * np.bincount(arrays, np.bitwise_count(lines & 15), len(firsts))
     size = np.minimum(sectors, (lasts - firsts + 1) * e.SECTORS_PER_LINE).sum() * SECTOR_BYTES
     wavefronts = scale * sum(x.events["amount"][x.events["kind"] == e.SHARED].sum() for x in record.blocks)
-    f32, f64, tensor = scale * record.executions @ np.array([run.operations for run in record.runs], float)
-    rates = 2 * WARP_SIZE * SCHEDULERS, 2 * card.fp64_rate, card.wgmma_rate
-    cycles_per_microsecond = 1000 * card.clock * card.multiprocessors
-    arithmetic = max(f32 / rates[0], f64 / rates[1], tensor / rates[2]) / cycles_per_microsecond
-    longest = max(arithmetic, wavefronts / cycles_per_microsecond, size / card.dram_read_bandwidth / 1000)
-    operations = f32 + f64 + tensor
-    peak = operations / arithmetic if operations else rates[0] * cycles_per_microsecond
-    return Roofline(*map(float, (card.launch + longest, operations, size, peak / 1e6, card.dram_read_bandwidth / 1000)))
+    operations = scale * record.executions @ np.array([run.operations for run in record.runs], float)
+    cycles_per_microsecond, bandwidth = 1000 * card.clock * card.multiprocessors, 1000 * card.dram_read_bandwidth
+    rates = np.array([2 * WARP_SIZE * SCHEDULERS, 2 * card.fp64_rate, card.wgmma_rate]) * cycles_per_microsecond
+    pipe = int((operations / rates).argmax())
+    longest = max(operations[pipe] / rates[pipe], wavefronts / cycles_per_microsecond, size / bandwidth)
+    time, peak = float(card.launch + longest), float(rates[pipe] / 1e6)
+    return Roofline(time, float(operations[pipe]), float(size), _PIPES[pipe], peak, bandwidth / 1e6)

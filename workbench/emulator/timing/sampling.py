@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,21 +10,28 @@ from workbench.core.launch import Dim3
 from workbench.emulator.timing.events import BlockRecord, Doubling
 
 _FEWEST, _MOST = 4, 256
-_EFFORT = 2_500_000  # No more blocks are recorded after this many events and cache lines.
+_EFFORT = 3_000_000  # No more blocks are recorded after this, which takes a few tenths of a second.
+_OUTLIER = 2  # times the events of the longest other block
 _PRECISION = 0.02  # the standard error of the blocks' mean work that is good enough
 # Multiples of these fractions spread evenly over a cube, and fall into step with no period of a grid.
 _STEPS = 0.6180339887, 0.7548776662, 0.5698402910
 
 
-def sample(grid: Dim3, record: Callable[[int], BlockRecord]) -> tuple[dict[int, BlockRecord], list[Doubling]]:
-    """Records clusters by their flat indices. Returns a sample of the grid, and the doublings from its first member."""
+class Sample(NamedTuple):
+    blocks: dict[int, BlockRecord]  # by index
+    doublings: list[Doubling]  # from the first of those
+    outlier: BlockRecord | None
+
+
+def sample(grid: Dim3, record: Callable[[int], BlockRecord]) -> Sample:
+    """Records clusters by their flat indices."""
     known: dict[int, BlockRecord] = {}
 
     def recorded(index: int) -> BlockRecord:
         return known.get(index) or known.setdefault(index, record(index))
 
     def can_afford(share: float) -> bool:
-        return sum(len(block.events) + len(block.lines) for block in known.values()) < share * _EFFORT
+        return sum(block.effort for block in known.values()) < share * _EFFORT
 
     def is_precise() -> bool:
         lengths = np.array([len(block.events) for block in known.values()])
@@ -41,7 +49,12 @@ def sample(grid: Dim3, record: Callable[[int], BlockRecord]) -> tuple[dict[int, 
         if not can_afford(1) or (turn >= _FEWEST and is_precise()):
             break
         blocks[spread(turn)] = recorded(spread(turn))
-    return known if len(known) == grid.size else blocks, doublings
+    if len(known) == grid.size:
+        return Sample(known, doublings, None)
+    edges = [recorded(index) for index in (0, grid.size - 1) if can_afford(1)]
+    longest = max([*blocks.values(), *edges], key=lambda block: len(block.events))
+    is_outlier = len(longest.events) > _OUTLIER * max(len(block.events) for block in blocks.values())
+    return Sample(blocks, doublings, longest if is_outlier else None)
 
 
 def _partners(grid: Dim3, first: int) -> Iterator[tuple[float, int]]:

@@ -21,6 +21,7 @@ _ON_CHIP = s.IN_SHARED, s.IN_LOCAL
 
 class Slice(NamedTuple):
     kept: set[MicroOp]
+    needed: set[MicroOp]  # those of `kept` whose data matters; the others are there for their control
     steering: set[MicroOp]  # A load among these must see the values of the caller's array.
 
 
@@ -34,7 +35,7 @@ def _spaces_read(op: MicroOp) -> Sequence[int]:
     if effects.action in ("copy", "bulk_copy"):
         return _spaces(effects.source_space)
     may_change = effects.pipe != "constant" and effects.proxy != "non-coherent"
-    return _spaces(effects.space) if effects.reads and may_change and effects.action in _ON_MEMORY | _PRODUCTS else ()
+    return _spaces(effects.space) if effects.reads and may_change and effects.action in _ON_MEMORY else ()
 
 
 def _is_always_kept(op: MicroOp) -> bool:
@@ -65,11 +66,11 @@ def slice_of(ops: Sequence[MicroOp]) -> Slice:
                     sources[space,].append(op)
 
     def reached(seeds: Iterable[object], spaces: Collection[int]) -> set[object]:
-        """Memory is followed as a whole space, which would pull in every product that is stored. Those are left out."""
+        """Memory is followed as a whole space. Products are slow, and seldom decide more than a rare case's branch."""
 
         def follows(node: object) -> bool:
             if isinstance(node, MicroOp):
-                return not (spaces and node.effects.action in _PRODUCTS)
+                return node.effects.action not in _PRODUCTS
             return not isinstance(node, tuple) or node[0] in spaces
 
         return closure(seeds, lambda node: filter(follows, sources.get(node, ())))
@@ -77,5 +78,5 @@ def slice_of(ops: Sequence[MicroOp]) -> Slice:
     steering = reached(reached(roots, ()), _ON_CHIP)
     # A tensor copy reads its map, which the kernel may have built in global memory.
     maps = [(s.IN_GLOBAL,)] * any(op.instruction.opcode.startswith("tensormap") for op in ops)
-    needed = reached([*steering, *maps], (*_ON_CHIP, s.IN_GLOBAL))
-    return Slice({op for op in ops if op in needed or _is_always_kept(op)}, {op for op in ops if op in steering})
+    needed = {op for op in reached([*steering, *maps], (*_ON_CHIP, s.IN_GLOBAL)) if isinstance(op, MicroOp)}
+    return Slice(needed | {*filter(_is_always_kept, ops)}, needed, {op for op in ops if op in steering})

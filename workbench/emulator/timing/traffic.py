@@ -19,10 +19,13 @@ ARRAY = np.dtype(
         # The shares of the sectors that a block reads, and of those that it writes, which move from or to DRAM.
         ("read_share", "f8"),
         ("write_share", "f8"),
+        ("sharing", "f8"),  # the share of its reads that other blocks make too, at about the same time
+        ("partly_written", "f8"),  # the share of its written sectors that the launch does not fill
         ("is_common", "i8"),  # All blocks read the same small part of it, so those on an SM share it in L1.
     ]
 )
 _COMMON_SECTORS = 2**13
+_FILLED = 0.5, 0.9  # If stores cover so much of the sectors that they touch, all or none count as written in part.
 _SECTORS_IN_A_SLICE = 16  # Atomics on this many consecutive sectors go to one slice of L2, and take turns there.
 
 
@@ -108,17 +111,19 @@ def traffic_of(
         if record.is_data_dependent:  # Addresses that come from data are taken to be random.
             growth = np.where(growth > each / 4, each * (1 - held / sizes), growth)
         moved = np.maximum(moved, held + growth * (blocks - window))
-    if warm and totals[-1] <= room:
-        moved = 0 * moved
+    shares = np.minimum(moved / np.maximum(blocks * each, 1e-9), 1)
+    lost = np.clip(totals[-1] / room - 1, 0, 1) if warm else 1  # by L2, from one launch to the next
 
     arrays = np.zeros(len(firsts), ARRAY)
-    arrays["read_share"], arrays["write_share"] = np.minimum(moved / np.maximum(blocks * each, 1e-9), 1)[:2]
+    arrays["read_share"], arrays["write_share"], arrays["sharing"] = lost * shares[0], lost * shares[1], 1 - shares[0]
     is_read_by_all = blocks * each[0] > 0.75 * min(blocks, multiprocessors) * curve[-1, 0]
     arrays["first"], arrays["is_common"] = firsts, is_read_by_all & (curve[-1, 0] <= _COMMON_SECTORS)
+    stored = blocks * np.mean([block.stored_bytes for block in record.blocks]) / SECTOR_BYTES
+    arrays["partly_written"] = np.interp(stored / max(curve[-1, 1].sum(), 1), _FILLED, (1, 0))
     # Atomics are taken to spread evenly over the part of an array that is written.
     turns = blocks * np.mean([by_array(x.lines, x.turns) for x in sampled], axis=0)
     busiest = max(
         (turns / np.maximum(curve[-1, 1] / _SECTORS_IN_A_SLICE, 1)).max(initial=0), first.turns.max(initial=0)
     )
-    read, written = moved[:2].sum(axis=1) * SECTOR_BYTES
+    read, written = lost * moved[:2].sum(axis=1) * SECTOR_BYTES
     return Traffic(arrays, float(read), float(written), float(busiest))

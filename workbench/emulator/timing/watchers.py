@@ -5,7 +5,8 @@ from typing import Any
 from numpy import uint8 as u8
 from numpy import uint32 as u32
 
-from workbench.emulator.intrinsics import at, count_trailing_zeros, hidden, record, scratch
+from workbench.core.targets import BANK_BYTES, SECTOR_BYTES
+from workbench.emulator.intrinsics import at, count_ones, count_trailing_zeros, hidden, record, scratch
 from workbench.emulator.machine.addresses import LOCAL, NUMBER_SHIFT, PARAMETERS, SHARED
 from workbench.emulator.machine.boxes import list_pieces, piece_width
 from workbench.emulator.machine.mbarriers import phase_of
@@ -25,11 +26,12 @@ LOG = fields(
         "blanks",
         "blank_count",
     ),  # the first address, the last address and the number of each array whose values are absent
+    "stored_bytes",
     "missed",  # the number of such an array that has steered the kernel, or -1
     *("steered", "bulk_seen"),  # whether global memory has steered it, and the serial number of the next bulk copy
 )
 # The log counts as full when it has this many. Each buffer has room for what one more instruction can add.
-MOST_EVENTS, MOST_LINES, SPARE = 2**23, 2**24, 2**24
+MOST_EVENTS, MOST_LINES, SPARE = 2**23, 2**23, 2**24
 PATTERNS = 2**12
 # Until the gates are numbered, a signal's or a wait's `value` names a barrier and its `count` is the phase's parity.
 CLUSTER_BARRIER, FIRST_MBARRIER, INITIALISED = s.BARRIERS, 32, 2
@@ -83,7 +85,7 @@ def _wavefronts(log: Any, places: Any, lanes: int, width: int, how: int) -> int:
 
 @outlined
 def _add_access(log: Any, warp: Any, op: Any, places: Any, lanes: int, width: int) -> int:
-    """Logs an access at the kernel's own addresses. Local and constant memory are priced from the machine code."""
+    """Logs an access at the kernel's own addresses. One that turns out to be local is priced from the machine code."""
     first = places[count_trailing_zeros(lanes)]
     number = first >> NUMBER_SHIFT if op.space == s.GENERIC or op.space == s.IN_GLOBAL else SHARED
     if number in (LOCAL, PARAMETERS):
@@ -97,6 +99,7 @@ def _add_access(log: Any, warp: Any, op: Any, places: Any, lanes: int, width: in
     for lane in range(0 if warp.rank else 32):
         if has_lane(lanes, lane):
             _touch(log, start, places[lane])
+    log.stored_bytes += count_ones(lanes) * width * (op.event in (e.STORE, e.ATOMIC) and not warp.rank)
     amount = sectors_of(places, lanes, width > 0) if op.event == e.ATOMIC else amount
     return _add(log, warp, op.site, op.event, amount, log.line_count - start, start)
 
@@ -104,9 +107,13 @@ def _add_access(log: Any, warp: Any, op: Any, places: Any, lanes: int, width: in
 _ACCESS = "site", "event", "how", "steers", "space", "size", "base", "displacement"
 
 
-@handler(_NO_EFFECTS, *_ACCESS, "wide", "lanes", "present", log="callback")
+@handler(_NO_EFFECTS, *_ACCESS, "wide", "lanes", "present", "aggregated", "each", log="callback")
 def log_access(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """`wide` says whether the register `base` has 64 bits. `present` is 0, or the register with a copy's size."""
+    """`wide` says whether the register `base` has 64 bits. `present` is 0, or the register with a copy's size.
+
+    aggregated: one lane acts for all.
+    each: for local and constant memory, the wavefronts of each distinct address. It is 0 for other memory.
+    """
     places, lanes = scratch(32, i64), (1 << op.lanes) - 1 if op.lanes else mask
     if op.wide:
         for lane in range(hidden(32)):
@@ -116,6 +123,11 @@ def log_access(warp: Any, op: Any, registers: int, mask: int) -> int:
             places[lane] = i64(at(registers + op.base, u32)[lane]) + op.displacement
     for lane in range(32 if op.present else 0):
         lanes &= ~(i64(at(registers + op.present, u32)[lane] == 0) << lane)
+    if op.each:
+        for lane in range(hidden(32)):
+            places[lane] *= SECTOR_BYTES // BANK_BYTES  # Each word then counts as a sector.
+        return _add(record(op.log, LOG), warp, op.site, e.SHARED, op.each * sectors_of(places, lanes, lanes < 0), 0, 0)
+    lanes &= -lanes if op.aggregated else lanes
     return int(_add_access(record(op.log, LOG), warp, op, places, lanes, i64(op.size))) if lanes else s.OK
 
 
@@ -204,19 +216,23 @@ def _touch_box(log: Any, box: Any, to_device: int) -> None:
                 _touch(log, max(start, log.line_count - 1), in_tensor[piece] + to_device)
 
 
-@handler(_NO_EFFECTS, "site", "steers", log="callback")
+@handler(_NO_EFFECTS, "site", "steers", "moves", log="callback")
 def log_bulk(warp: Any, op: Any, registers: int, mask: int) -> int:
-    """Runs after bulk copies are issued. A multicast queues a copy for each block, but reads its source once."""
+    """Runs after bulk copies are issued. A multicast queues a copy for each block, but reads its source once.
+
+    Unless a copy `moves` data that matters, it is marked as stored, so that it only signals its end.
+    """
     log, cluster, status, last = record(op.log, LOG), record(warp.cluster, s.CLUSTER), s.OK, 0
     for serial in range(log.bulk_seen, cluster.bulk_next):
         copy = numbered(cluster, serial)
-        box, start = box_of(copy), log.line_count
+        box, start, copy.stage = box_of(copy), log.line_count, copy.stage if op.moves else max(copy.stage, s.STORED)
         to_device = _to_device(warp, box.tensor) if box.size and box.reach else 0
         if to_device and op.steers and box.loads:
             _note_steering(log, box.tensor + to_device)
         if to_device and box.tensor != last and not warp.rank:
             _touch_box(log, box, to_device)
         kind, size, last = e.BULK_LOAD if box.loads else e.BULK_STORE, box.size * (box.tensor != last), box.tensor
+        log.stored_bytes += size * (to_device != 0 and not box.loads and not warp.rank)
         status = _add(log, warp, op.site, kind, size >> e.LINE_SHIFT, log.line_count - start, start)
         if copy.mbarrier:
             parity = phase_of(at(copy.mbarrier, i64)[0])
