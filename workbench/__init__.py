@@ -112,7 +112,7 @@ def _display(thing: object) -> None:
 
 
 # Notebooks draw these through `viz`, which loads when the first one is shown. Text with a picture takes two outputs.
-for _tabled in (Blueprint, KernelFault, Run):
+for _tabled in (Blueprint, Estimate, KernelFault, Run):
     _tabled._repr_html_ = _as_html  # type: ignore[union-attr]
 for _pictured in (Debugger, Plan, TiledLayout):
     _pictured._ipython_display_ = _display  # type: ignore[union-attr]

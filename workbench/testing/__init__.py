@@ -9,6 +9,7 @@ from workbench.testing.costs import assert_coalesced, assert_no_bank_conflicts
 from workbench.testing.distances import ulp_distance
 from workbench.testing.matmul_strategies import blueprints, matmul_cases, precisions
 from workbench.testing.scaled_strategies import scaled_cases
+from workbench.testing.speed import assert_not_slower
 from workbench.testing.strategies import arrays, dtypes, extents, matmul_problems, schedules, strided, views
 from workbench.testing.values import View
 
@@ -22,6 +23,7 @@ __all__ = [
     "assert_coalesced",
     "assert_matches",
     "assert_no_bank_conflicts",
+    "assert_not_slower",
     "assert_same_bits",
     "assert_within_bound",
     "blueprints",

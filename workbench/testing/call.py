@@ -10,6 +10,7 @@ from workbench.core.dtypes import POISON, NDArray, poison
 from workbench.core.signature import Buffer
 from workbench.runtime.arguments import buffers_in, describe, with_buffers_replaced
 from workbench.runtime.backends import Backend
+from workbench.runtime.estimates import Estimate
 from workbench.runtime.kernel import Kernel
 from workbench.runtime.runs import Run
 from workbench.testing.assertions import Output, first_index, mismatch
@@ -64,6 +65,11 @@ class Call:
         """Launches it for its faults, counters and trace, and puts its arrays back."""
         with restored(_arrays([*self._written, *self._kept])):
             return self._launch(**keywords)
+
+    def estimate(self, **conditions: Any) -> Estimate:
+        """Its predicted time. The conditions are `target=` and `warm=`, as for `kernel.estimate`."""
+        named = self.keywords | {self.kernel.keyword(name): value for name, value in conditions.items()}
+        return self.kernel.estimate(*map(_plain, self.args), **{name: _plain(arg) for name, arg in named.items()})
 
     def outputs(self) -> list[Output]:
         """Runs it. The kernel must write all of each `wb.Out`, and change no input."""

@@ -15,15 +15,15 @@ from workbench.core.targets import WARP_SIZE
 from workbench.ops.api import Plan
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.runtime.debugger import Debugger
+from workbench.runtime.estimates import Estimate
 from workbench.runtime.runs import Run
 from workbench.viz import markup, style
 from workbench.viz.counters import heat_of
+from workbench.viz.estimates import table_of
 from workbench.viz.first_block import trace_cube
 from workbench.viz.levels import levels_of, tiling
 from workbench.viz.ownership import NOBODY, Owners, draw_owners, layout, owners_in, size_for
 from workbench.viz.pages import Map, Page, Picture, Row
-
-_CODE = "text-align:left;font-family:monospace;white-space:pre-wrap"
 
 
 @functools.singledispatch
@@ -56,7 +56,7 @@ def _(run: Run) -> str:
                 styles = [f"color:{style.INK};background-color:{to_hex(shade)}" for shade in shades]
             numbers = zip((place, instructions, lanes, *counts), ("", styles[0], "", *styles[1:]), strict=True)
             row = [markup.cell(number, f"text-align:right;{own}") for number, own in numbers]
-            cells.append([*row, markup.cell(source, _CODE)])
+            cells.append([*row, markup.cell(source, markup.CODE)])
         parts.append(markup.table(cells))
     if run.seen.trace is not None:
         parts.append(markup.text(f"a trace of {len(run.trace):,} records"))
@@ -67,6 +67,9 @@ def _(run: Run) -> str:
 def _(fault: KernelFault) -> str:
     where, _, what = str(fault).partition(": ")
     return markup.notice(where, what, style.RED)
+
+
+html_of.register(Estimate, table_of)
 
 
 @functools.singledispatch

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import ipywidgets as widgets
@@ -16,7 +17,9 @@ from IPython.display import display
 
 from workbench.core.checks import integer, name_of, require_choice
 from workbench.core.errors import CompileError, KernelFault, Unavailable
+from workbench.runtime.estimates import Estimate
 from workbench.viz import markup, style
+from workbench.viz.estimates import table_of
 from workbench.viz.pages import Page
 
 REFUSALS = (ValueError, TypeError, Unavailable, KernelFault, CompileError)
@@ -40,6 +43,7 @@ class Explorer(abc.ABC):
     """`page` is what stands under the controls, and `offers` are the changes that its buttons would make, by label."""
 
     widget: Any
+    estimate: Estimate | None = None  # for the controls as they stand
 
     def __init__(self, controls: dict[str, Any]) -> None:
         self.controls, self.page, self.offers = controls, Page("", ""), dict[str, Changes]()
@@ -53,13 +57,22 @@ class Explorer(abc.ABC):
     def _drawn(self) -> Page:
         """The page for the controls as they stand. It raises one of REFUSALS if they do not work."""
 
+    def _with_estimate(self, page: Page, estimate: Callable[[], Estimate]) -> Page:
+        """Shows the page at once, since an estimate may have to compile the kernel. Returns it with the estimate."""
+        self._show(replace(page, html=markup.notice("Estimating the time", "", style.GREY) + page.html))
+        try:
+            self.estimate = estimate()
+        except REFUSALS as error:
+            return replace(page, html=markup.notice("The time cannot be estimated", error, style.GREY) + page.html)
+        return replace(page, text=f"{page.text}\n{self.estimate.summary}", html=table_of(self.estimate) + page.html)
+
     def _offered(self, refusal: Exception | None) -> dict[str, Changes]:
         return {}
 
     def set(self, **values: Any) -> None:
         """Moves controls as a user would, and draws once."""
         self._move(values)
-        self.verdict.value, refusal = "", None
+        self.verdict.value, self.estimate, refusal = "", None, None
         self._show(Page.notice("Working", "", style.GREY, self.page.picture and self.page.picture.blanked()))
         try:
             page = self._drawn()

@@ -7,6 +7,8 @@ tr and td alone, and pictures are outputs of their own.
 from collections.abc import Iterable
 from html import escape
 
+CODE = "text-align:left;font-family:monospace;white-space:pre-wrap"  # the style of a cell of source code
+
 
 def text(words: object) -> str:
     style = "white-space:pre-wrap;word-break:normal;line-height:1.3;margin:4px 0"

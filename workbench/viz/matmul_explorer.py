@@ -121,8 +121,8 @@ class MatmulExplorer(Explorer):
             facts = markup.facts([*review.numbers_of(plan).items(), *(("note", note) for note in remarks)])
             picture = review.picture_of(plan, self.controls["operand"].value, self.controls["step"].value)
         except Unavailable as reason:
-            return Page(text, markup.notice("This plan is valid, but cannot be traced", reason, style.ORANGE) + code)
-        return Page(text, facts + code, picture)
+            facts, picture = markup.notice("This plan is valid, but cannot be traced", reason, style.ORANGE), None
+        return self._with_estimate(Page(text, facts + code, picture), plan.estimate)
 
     def _offered(self, refusal: Exception | None) -> dict[str, Changes]:
         if refusal is None:

@@ -16,6 +16,7 @@ from workbench.bench.matmul_cases import TimedMatmul
 from workbench.bench.results import Measurement
 from workbench.core.checks import name_of
 from workbench.ops.tuner import Tuning
+from workbench.runtime.estimates import Estimate
 from workbench.viz import style
 from workbench.viz.measurements import Results
 
@@ -75,46 +76,91 @@ def roofline_of(results: Results) -> Roofline:
 
 
 @style.styled
-def roofline(results: Results, points: Iterable[Point] = (), *, ax: Axes | None = None) -> Axes:
-    """Draws the matmuls of `results`, their peers and any `points` of your own, under the roofs of that run."""
+def roofline(
+    results: Results | Estimate | Mapping[str, Estimate], points: Iterable[Point] = (), *, ax: Axes | None = None
+) -> Axes:
+    """Draws the matmuls of `results`, their peers and any `points` of your own, under the roofs of that run.
+
+    An estimate, or a mapping from names to estimates, is drawn under the roofs of its card instead.
+    """
+    own = list(points)
+    if any(min(point[1:]) <= 0 for point in own):
+        raise ValueError("a point's operations, bytes and microseconds must be positive.")
+    if isinstance(results, Estimate | Mapping):
+        return _of_estimates({results.kernel: results} if isinstance(results, Estimate) else results, own, ax)
     bandwidth, peaks, pairs = roofline_of(results)
     if not pairs:
         return style.say(ax, "These results hold no matmul that was timed on a GPU.")
-    own = list(points)
     ours, theirs = zip(*pairs, strict=True)
-    if any(min(point[1:]) <= 0 for point in own):
-        raise ValueError("a point's operations, bytes and microseconds must be positive.")
-    ax, every = style.axes(ax, 4.9), [*ours, *theirs, *own]
-    left, right = min(point.intensity for point in every) / 2, max(point.intensity for point in every) * 6
-    low, high = min(point.teraflops for point in every) / 2, max(*peaks.values(), *(p.teraflops for p in every)) * 2
-    for dtype, peak in peaks.items():
-        knee = min(max(peak / bandwidth, left), right)
-        ax.plot([left, knee, right], [min(left * bandwidth, peak), peak, peak], color=style.SLATE, linewidth=1)
-        ax.annotate(f"best {dtype}: {peak:,.0f}", (right, peak), (0, 3), textcoords="offset points", ha="right")
     peer_names = ", ".join(dict.fromkeys(point.label for point in theirs))
-    series = ((ours, "workbench", style.BLUE, "o"), (theirs, peer_names, style.ORANGE, "x"))
-    for some, name, colour, marker in (*series, (own, "yours", style.GREEN, "D"))[: 2 + bool(own)]:
-        x, y = [point.intensity for point in some], [point.teraflops for point in some]
-        ax.scatter(x, y, 26, colour, marker=marker, label=name, zorder=3)
-    ax.set(xscale="log", yscale="log", xlim=(left, right), ylim=(low, high))
-    roofs = [(x, min(x * bandwidth, peak)) for x in np.geomspace(left, right, 64) for peak in peaks.values()]
-    _label_points(ax, [*ours, *own], [*roofs, *((point.intensity, point.teraflops) for point in every)])
-    for axis in (ax.xaxis, ax.yaxis):
-        least, most = axis.get_view_interval()
-        axis.set_major_locator(LogLocator(subs=(1,) if most > 200 * least else (1, 2, 5)))
-        axis.set_major_formatter(_PLAIN)
-        axis.set_minor_formatter(NullFormatter())
-    ax.grid(color=style.PAPER)
-    ax.set_xlabel(f"operations per byte (the slope is {bandwidth:.1f} TB/s)")
+    series = [_Series(ours, "workbench", style.BLUE, "o"), _Series(theirs, peer_names, style.ORANGE, "x", False)]
+    ax = _under_roofs(bandwidth, {f"best {dtype}": peak for dtype, peak in peaks.items()}, series, own, ax)
     style.caption(
         ax,
         "The roofs are the best rates that any kernel reached in this whole benchmark. The card's limits lie higher.",
         "Bytes count each array once.",
         _CASES["matmul"],
     )
-    ax.set_ylabel("TFLOP/s")
-    ax.legend(loc="lower right")
     ax.set_title(f"roofline: {results.label}")
+    return ax
+
+
+def _of_estimates(estimates: Mapping[str, Estimate], own: Sequence[Point], ax: Axes | None) -> Axes:
+    if not all(isinstance(estimate, Estimate) for estimate in estimates.values()):
+        raise TypeError("a mapping for a roofline must have estimates as its values, as kernel.estimate gives them.")
+    if len(targets := {estimate.target for estimate in estimates.values()}) > 1:
+        raise ValueError(f"a roofline is for one card, but these estimates are for {' and '.join(sorted(targets))}.")
+    placed = {str(name): x for name, x in estimates.items() if x.roofline.operations and x.roofline.bytes}
+    if not placed:
+        return style.say(ax, "A roofline places kernels that move bytes and do floating-point arithmetic.")
+    points = [Point(name, x.roofline.operations, x.roofline.bytes, x.microseconds) for name, x in placed.items()]
+    peaks = {f"peak for {x.roofline.pipe}": x.roofline.peak for x in placed.values()}
+    bandwidth = next(iter(placed.values())).roofline.bandwidth
+    ax = _under_roofs(bandwidth, peaks, [_Series(points, "estimated", style.BLUE, "o")], own, ax)
+    left_out = ", ".join(str(name) for name in estimates if str(name) not in placed)
+    style.caption(
+        ax,
+        "The roofs are the card's limits. Bytes count each array once.",
+        *[f"Left out, since they have no arithmetic or no bytes: {left_out}."] * bool(left_out),
+    )
+    ax.set_title(f"roofline: estimated for {targets.pop()}")
+    return ax
+
+
+class _Series(NamedTuple):
+    points: Sequence[Point]
+    name: str
+    colour: str
+    marker: str
+    is_labelled: bool = True
+
+
+def _under_roofs(
+    bandwidth: float, peaks: Mapping[str, float], series: Sequence[_Series], own: Sequence[Point], ax: Axes | None
+) -> Axes:
+    series = [*series, *[_Series(own, "yours", style.GREEN, "D")] * bool(own)]
+    ax, every = style.axes(ax, 4.9), [point for each in series for point in each.points]
+    left, right = min(point.intensity for point in every) / 2, max(point.intensity for point in every) * 6
+    left, right = min(left, min(peaks.values()) / bandwidth / 2), max(right, max(peaks.values()) / bandwidth * 2)
+    low, high = min(point.teraflops for point in every) / 2, max(*peaks.values(), *(p.teraflops for p in every)) * 2
+    for name, peak in peaks.items():
+        ax.plot([left, peak / bandwidth, right], [left * bandwidth, peak, peak], color=style.SLATE, linewidth=1)
+        ax.annotate(f"{name}: {peak:,.0f}", (right, peak), (0, 3), textcoords="offset points", ha="right")
+    for some, name, colour, marker, _ in series:
+        x, y = [point.intensity for point in some], [point.teraflops for point in some]
+        ax.scatter(x, y, 26, colour, marker=marker, label=name, zorder=3)
+    ax.set(xscale="log", yscale="log", xlim=(left, right), ylim=(low, high))
+    roofs = [(x, min(x * bandwidth, peak)) for x in np.geomspace(left, right, 64) for peak in peaks.values()]
+    labelled = [point for each in series if each.is_labelled for point in each.points]
+    _label_points(ax, labelled, [*roofs, *((point.intensity, point.teraflops) for point in every)])
+    for axis in (ax.xaxis, ax.yaxis):
+        least, most = axis.get_view_interval()
+        axis.set_major_locator(LogLocator(subs=(1,) if most > 200 * least else (1, 2, 5)))
+        axis.set_major_formatter(_PLAIN)
+        axis.set_minor_formatter(NullFormatter())
+    ax.grid(color=style.PAPER)
+    ax.set(xlabel=f"operations per byte (the slope is {bandwidth:.1f} TB/s)", ylabel="TFLOP/s")
+    ax.legend(loc="lower right")
     return ax
 
 
@@ -201,7 +247,7 @@ def ranking_of(rows: Iterable[tuple[Any, float]], most: int | None = None) -> li
 
 @style.styled
 def sweep(
-    rows: Iterable[tuple[Any, float]],
+    rows: Iterable[tuple[Any, float | Estimate] | Estimate],
     *,
     unit: str = "µs",
     most: int = 20,
@@ -210,13 +256,18 @@ def sweep(
 ) -> Axes:
     """Draws a bar for each row, the cheapest first. A row is a blueprint or a name, and its time or other cost.
 
-    `rows` may be what `wb.tune` gives. `names` maps labels to the blueprints that are to have them.
+    A cost may be an estimate, and `rows` what `wb.tune` or `kernel.rank` gives.
+    `names` maps labels to the blueprints that are to have them.
     """
     if isinstance(rows, Tuning):
         unit = f"{unit}, timed on this GPU" if rows.measured else f"{unit}, estimated by the cost model and not timed"
     label_of = {what: name for name, what in (names or {}).items()}
-    rows = [(label_of.get(what, what) if names else what, value) for what, value in rows]
-    if not (shown := ranking_of(rows, most)):
+    pairs = [(str(row.config or row.kernel), row) if isinstance(row, Estimate) else row for row in rows]
+    if targets := {value.target for _, value in pairs if isinstance(value, Estimate)}:
+        unit = f"{unit}, estimated for {' and '.join(sorted(targets))} and not timed"
+    costs = [(what, value.microseconds if isinstance(value, Estimate) else value) for what, value in pairs]
+    costs = [(label_of.get(what, what) if names else what, value) for what, value in costs]
+    if not (shown := ranking_of(costs, most)):
         return style.say(ax, "The sweep has no finite result.")
     labels, values = [textwrap.wrap(name, 80, max_lines=5) for name, _ in shown], [value for _, value in shown]
     ax = style.axes(ax, 0.9 + (0.1 + 0.14 * max(map(len, labels))) * len(shown))
@@ -226,5 +277,5 @@ def sweep(
     ax.set_ylim(len(shown) - 0.5, -0.5)
     ax.margins(x=0.1)
     ax.set_xlabel(f"{unit} (shorter is better)")
-    ax.set_title(f"the best {len(shown)} of {len(rows):,}" if len(shown) < len(rows) else "the best first")
+    ax.set_title(f"the best {len(shown)} of {len(costs):,}" if len(shown) < len(costs) else "the best first")
     return ax

@@ -9,8 +9,10 @@ from matplotlib.collections import LineCollection
 
 from workbench.core.dtypes import NDArray
 from workbench.core.targets import WARP_SIZE
+from workbench.runtime.estimates import Estimate
 from workbench.runtime.runs import Run
 from workbench.viz import style, traces
+from workbench.viz.estimates import timeline
 
 INACTIVE = -1
 _ACTIVITIES = {
@@ -124,11 +126,22 @@ def _activity(op: str, space: str, asynchronous: bool) -> str | None:
 
 
 @style.styled
-def pipeline(run: Run, *, block: int | None = None, ax: Axes | None = None) -> Axes:
-    """Draws each warp's loads, waits and compute in order.
+def pipeline(
+    run: Run | Estimate,
+    *,
+    block: int | None = None,
+    microseconds: tuple[float, float] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draws each warp's loads, waits and compute: along a time axis for an estimate, and in order for a traced run.
 
-    Arithmetic is not traced, so compute shows as shared loads.
+    Arithmetic is not traced, so a run's compute shows as shared loads.
+    microseconds: the stretch of an estimate to show, as (start, stop).
     """
+    if (block if isinstance(run, Estimate) else microseconds) is not None:
+        raise TypeError("block= chooses from a traced run, and microseconds= from an estimate. Pass the one that fits.")
+    if isinstance(run, Estimate):
+        return timeline(run, microseconds, ax)
     spans, barriers = timeline_of(run, block=block)
     if not spans:
         return style.say(ax, "The trace has no requests of such a block.")
