@@ -18,7 +18,7 @@ def copy_notebooks(folder: Path) -> list[str]:
     if folder.resolve() == NOTEBOOKS.resolve():
         raise FileExistsError("it holds the originals")
     folder.mkdir(parents=True, exist_ok=True)
-    files = sorted(path for path in NOTEBOOKS.iterdir() if path.suffix in (".ipynb", ".py", ".cuh"))
+    files = sorted(path for path in NOTEBOOKS.iterdir() if path.suffix in (".ipynb", ".py", ".cu", ".cuh", ".json"))
     missing = [path for path in files if not os.path.lexists(folder / path.name)]
     for path in missing:
         with (folder / path.name).open("xb") as copy:
