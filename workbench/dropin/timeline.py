@@ -71,6 +71,9 @@ class Timeline:
         self, stream: Stream, footprint: Footprint, guards: Sequence[Guard] = (), *, is_kernel: bool = False
     ) -> None:
         number = stream.clock[stream] = self.now(stream).get(stream, 0) + 1
+        # Whatever is unordered with earlier work in this stream is so with this too, so a loop's last round is enough.
+        kept = (x for x in stream.running if x.guards != guards or not footprint.repeats(x.footprint))
+        stream.running = collections.deque(kept, _REMEMBERED)
         stream.running.append(Work(number, footprint._replace(cure=self._cure), guards))
         stream.kernel = number if is_kernel else stream.kernel
         self._busy[stream] = None

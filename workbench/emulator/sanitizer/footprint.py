@@ -66,6 +66,15 @@ class Footprint(NamedTuple):
     name: str = ""
     cure: str = ""
 
+    def repeats(self, other: "Footprint") -> bool:
+        """Whether both are of the same work, and use the same bytes in the same ways."""
+        if (self.name, len(self.pieces)) != (other.name, len(other.pieces)):
+            return False
+        pairs = zip(self.pieces, other.pieces, strict=True)
+        return all(
+            ours.first == theirs.first and np.array_equal(ours.bitmaps, theirs.bitmaps) for ours, theirs in pairs
+        )
+
     def meets(self, piece: Piece, uses: slice) -> bool:
         """Whether it has made one of these uses of a byte that the piece has."""
         shared = piece.overlaps(self.pieces)
