@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from workbench.core.configs.layered import Side
 from workbench.core.configs.matmul import LINE_BYTES
+from workbench.core.dtypes import F64
 from workbench.core.layouts import VECTOR_BYTES, ceil_div
 from workbench.core.targets import SCHEDULERS, SECTOR_BYTES, WARP_SIZE, Target
 from workbench.ops.matmul.matrices import Matrices, by_lines, widest_vector
@@ -36,11 +37,11 @@ def _warp_step(sizes: DerivedSizes, matrices: Matrices) -> dict[str, float]:
     rows, columns = sizes.block_tile.m // b.stage[0], sizes.block_tile.n // b.stage[1]
     step: dict[str, float] = defaultdict(float, step=1)
     if b.tile == "mma":
-        step["f64 mma" if size == 8 else "mma"] = rows * columns * k * size / 4096  # 16x8 outputs, 32 bytes of k
-        step["f64 fragment" if size == 8 else "fragment"] = (rows + columns) * k * size / 512  # 16 bytes for each lane
+        step["mma"] = rows * columns * k * size / 4096  # 16x8 outputs, 32 bytes of k
+        step["fragment"] = (rows + columns) * k * size / 512  # 16 bytes for each lane
         for side, lines in zip(sizes.sides, (rows, columns), strict=True) if size == 8 else ():
             run = side.stage.run * size
-            step["f64 bank conflict"] += lines * k / 64 * (run != SECTOR_BYTES and run % (2 * F64_RUN) != F64_RUN)
+            step["bank conflict"] += lines * k / 64 * (run != SECTOR_BYTES and run % (2 * F64_RUN) != F64_RUN)
             step["copy of single sectors"] += (
                 side.stage.bytes / sizes.compute_threads / VECTOR_BYTES * (run == SECTOR_BYTES)
             )
@@ -98,7 +99,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     side_by_side = run_bytes * (1 if b.tile == "mma" else min(b.stage[1], WARP_SIZE))
     runs = m * n * types.out.itemsize / min(side_by_side, LINE_BYTES)
     ragged = matrices.n * types.out.itemsize % SECTOR_BYTES > 0
-    return {
+    counted: Work = {
         "start": {
             "launch": 1,
             "ramp to full bandwidth": math.sqrt(matrices.read_bytes / target.multiprocessors),
@@ -114,9 +115,6 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "instruction of the busiest scheduler": ceil_div(own_blocks * warps, SCHEDULERS)
             * steps
             * sum(step.values()),
-            "f64 mma of the busiest scheduler": ceil_div(own_blocks * warps, SCHEDULERS)
-            * steps
-            * step.get("f64 mma", 0),
             "stage": own_blocks * steps * sizes.stages,  # a cost for each step, which grows with the number of buffers
             "store": own_blocks * stores,
             "byte stored": matrices.out.layout.distinct_bytes / target.multiprocessors,
@@ -136,3 +134,10 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
         },
         "memory": _stage_runs(sizes, matrices, target),
     }
+    if b.tile != "mma" or types.stage != F64:
+        return counted
+    # An f64 mma takes so long that it hides much of the rest, so its kernels have prices of their own.
+    counted["tensor cores"] = {
+        "mma of the busiest scheduler": ceil_div(own_blocks * warps, SCHEDULERS) * steps * step["mma"]
+    }
+    return {resource: {f"f64 {item}": count for item, count in items.items()} for resource, items in counted.items()}
