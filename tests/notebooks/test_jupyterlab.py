@@ -109,7 +109,7 @@ def test_the_tour(page, server, tmp_path):
     pictures, view = page.locator(".jp-OutputArea img"), page.locator(".jp-OutputArea").last
     expect(pictures).to_have_count(3)  # before any cell has run, and while the notebook is not trusted
     assert all(pictures.evaluate_all("images => images.map(image => image.naturalWidth > 500)"))
-    expect(page.locator(".wb-notice")).to_contain_text("race in block")
+    expect(page.locator(".wb-notice").first).to_contain_text("race in block")
 
     page.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells')")
     expect(page.locator(".wb-hint")).to_contain_text("Point at an element", timeout=PATIENCE)

@@ -12,6 +12,7 @@ from workbench.bench.run import why_no_gpu_suites
 from workbench.emulator.kernels.matmul import RegisterTile
 from workbench.ops.matmul.blueprint import choices_of
 from workbench.viz import review
+from workbench.viz.explorer import Explorer
 from workbench.viz.first_block import trace_cube
 
 
@@ -34,7 +35,8 @@ def explorer():
 
 @pytest.fixture
 def undrawn(monkeypatch):
-    """Saves the time of the pictures."""
+    """Saves the time of the pictures, and of compiling each choice for its estimate."""
+    monkeypatch.setattr(Explorer, "_with_estimate", lambda self, page, estimate: page)
     monkeypatch.setattr(review, "picture_of", lambda *_: None)
 
 
