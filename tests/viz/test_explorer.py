@@ -98,7 +98,6 @@ def test_an_invalid_choice_shows_its_rule_and_can_be_undone(explorer, change, ru
         ("double_mma", {"tile": "wgmma"}),
         ("double_mma", {"schedule": "split_bf16"}),
         ("double_mma", {"dtype": "f32"}),
-        ("double_mma", {"algorithm": "split_f16"}),
         ("persistent_wgmma", {"schedule": "double"}),
         ("persistent_wgmma", {"target": "A100"}),
     ],

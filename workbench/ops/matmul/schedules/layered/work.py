@@ -39,9 +39,9 @@ def _warp_step(sizes: DerivedSizes, matrices: Matrices) -> dict[str, float]:
     if b.tile == "mma":
         step["mma"] = rows * columns * k * size / 4096  # 16x8 outputs, 32 bytes of k
         step["fragment"] = (rows + columns) * k * size / 512  # 16 bytes for each lane
-        for side, lines in zip(sizes.sides, (rows, columns), strict=True) if size == 8 else ():
+        for side, read in zip(sizes.sides, (rows, columns), strict=True) if size == 8 else ():
             run = side.stage.run * size
-            step["bank conflict"] += lines * k / 64 * (run != SECTOR_BYTES and run % (2 * F64_RUN) != F64_RUN)
+            step["bank conflict"] += read * k / 64 * (run != SECTOR_BYTES and run % (2 * F64_RUN) != F64_RUN)
             step["copy of single sectors"] += (
                 side.stage.bytes / sizes.compute_threads / VECTOR_BYTES * (run == SECTOR_BYTES)
             )
