@@ -240,6 +240,14 @@ def test_a_default_plan_is_valid_for_every_problem_and_target(extents, dtype, fl
             assert scratch <= 2 * sum(layout.distinct_bytes for layout in (*inputs, planned.result))
 
 
+@pytest.mark.parametrize("out_dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("dtype", [*FLOATS, "int8", "int32"], ids=str)
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_every_candidate_can_be_written_down_for_every_result(dtype, out_dtype, order):
+    a = np.empty((300, 300), dtype, order)
+    assert len(wb.tune(a, a, out_dtype=out_dtype, target=wb.Target("elsewhere", 90, 99, 200_000)).table) > 1
+
+
 @pytest.mark.parametrize(("rows", "stride", "index"), [(2, 2**31, "uint32"), (3, 2**31, "int64"), (2, -8, "int64")])
 def test_the_index_has_64_bits_only_if_it_must(rows, stride, index):
     inputs = Layout((rows, 8), (stride, 1), F16), Layout.dense((8, 8), F16)

@@ -66,7 +66,10 @@ class Problem:
         )
         if name in FORMATS and self.precision.stage in (F16, BF16):
             return self._expanded(F32)
-        return self if not self.is_quantised or (fits and self.product.k) else self._expanded()
+        if not self.is_quantised or (fits and self.product.k):
+            return self
+        # A 16-bit operand joins a scaled one in f32, so that the split schedules may take them.
+        return self._expanded(F32 if any(self.scales) and self.product.k and self.precision.widens_to_halves else None)
 
     def _expanded(self, wide: DType | None = None) -> "Problem":
         """Both operands become `wide`. By default, scaled ones become f32, and plain fp8 the type that it widens to."""

@@ -11,7 +11,7 @@ from workbench.core.configs.layered import Side
 from workbench.core.configs.matmul import LINE_BYTES, MMA_BYTES
 from workbench.core.dtypes import F32
 from workbench.core.launch import Dim3, Geometry
-from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div, power_of_two_above
+from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div, power_of_two_above, power_of_two_below
 from workbench.core.targets import RESERVED_SHARED, WARP_SIZE
 from workbench.ops.matmul.blueprint import Blueprint, ScheduleName
 from workbench.ops.matmul.kernel import Recipe
@@ -228,7 +228,7 @@ def mma(schedule: ScheduleName, request: Request) -> Iterator[Blueprint]:
 
 def _swizzle(line_bytes: int) -> int:
     """The swizzle in bytes for lines of this length. A line of one vector needs none."""
-    return min(line_bytes, LINE_BYTES) if line_bytes > VECTOR_BYTES else 0
+    return power_of_two_below(min(line_bytes, LINE_BYTES)) if line_bytes >= 2 * VECTOR_BYTES else 0
 
 
 def _pipelined(blueprint: Blueprint, request: Request, most_stages: int) -> Iterator[Blueprint]:
