@@ -85,6 +85,11 @@ def test_without_the_option_nothing_is_patched():
     assert "a conftest.py must see the GPU" in done.stderr
 
 
+def test_the_shipped_operations_plan_for_the_emulated_card():
+    code = "import workbench as wb; wb.emulate('A100'); print(wb.plan_matmul([[1.0]], [[1.0]]).target.name)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "A100\n"
+
+
 @needs("numba_cuda")
 def test_a_script_runs_with_its_arguments_and_a_fault_sets_its_status():
     done = run("workbench", "run", "--target", "L40S", "numba_script.py", 8, 8)

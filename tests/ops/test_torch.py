@@ -240,7 +240,7 @@ def test_gradients_pass_through_quantised_weights(values, shape, dtype):
 def test_a_traced_graph_holds_a_scaled_product(tracer, values):
     def network(x, scales, codes):
         rows = wb.Scaled(x.to(torch.float8_e4m3fn), x[:, :1].abs())
-        nibbles, whole = wb.Scaled(codes[:32], scales, (32, 1), packed=-2), wb.Scaled(codes.T, scales.T, (1, 32)).mT
+        nibbles, whole = wb.Scaled(codes[:32].T, scales.T, (1, 32), packed=-1).mT, wb.Scaled(codes, 0.5)
         return wb.matmul(rows, nibbles, out_dtype=torch.bfloat16) + wb.matmul(x.half(), whole)
 
     first, other = ((values(3, 64), values(2, 16), values(64, 16, dtype=torch.int8)) for _ in range(2))

@@ -133,3 +133,16 @@ def test_a_plan_without_stages_still_shows_who_loads():
     a, b = operands(64, 64, 64, "f4")
     plan = wb.plan_matmul(a, b.T, algorithm="naive")
     assert drawn_boxes(viz.loading(plan, "rhs")) == drawn_boxes(viz.lanes(viz.trace_cube(plan).run, "b")) != []
+
+
+@pytest.mark.parametrize("algorithm", ["scaled_mma", "scaled_wgmma", "double_unit"])
+@pytest.mark.parametrize("types", [(None, "int4"), ("int4", "int4"), ("int8", "int8"), ("e4m3", "e5m2")], ids=str)
+def test_a_scaled_plan_is_drawn_or_its_axes_say_why_not(types, algorithm):
+    x, w = np.ones((70, 512), "f2"), wb.quantise(np.ones((200, 512)), types[1], (1, 128))
+    plan = wb.plan_matmul(wb.quantise(x, types[0], (1, 128)) if types[0] else x, w.T, algorithm=algorithm)
+    assert ("scales are left out" in viz.trace_cube(plan).run.scope) == (algorithm != "double_unit")
+    drawn = ["no stage that can be drawn" not in words(viz.stage(plan, side)) for side in ("lhs", "rhs")]
+    assert drawn == [
+        algorithm != "scaled_mma" and (algorithm, types[1]) != ("scaled_wgmma", "int4"),
+        algorithm != "scaled_mma",
+    ]

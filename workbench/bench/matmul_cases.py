@@ -1,5 +1,6 @@
 """The benchmark cases of the matmul: fixed families, and seeded random shapes that nothing was tuned on."""
 
+import itertools
 import json
 import math
 import random
@@ -221,6 +222,8 @@ def matmul_families(seed: int) -> dict[str, list[TimedMatmul]]:
         ],
         **{f"f32 by {name}": [case._replace(algorithm=name) for case in _LARGE_F32] for name in FORMATS},
         "drawn shapes": [drawn_case(draw) for _ in range(48)],
+        "drawn shapes, in wider types": _in_wider_types(random.Random(seed + 17), 80),
+        "drawn shapes, a few hundred rows": _few_hundred_rows(random.Random(seed + 18), 6),
         "every algorithm": [suited(algorithm)._replace(algorithm=algorithm) for algorithm in algorithms()],
     }
     return {f"matmul, {family}": cases for family, cases in families.items()}
@@ -238,3 +241,16 @@ def drawn_case(draw: random.Random) -> TimedMatmul:
         return TimedMatmul(round(2 ** draw.uniform(0, 6)), n, k, dtype, "N" + layouts[1])
     m, n, k = (max(round(2 ** draw.uniform(1, 8) / step) * step, 2) for step in draw.choices([1, 8], k=3))
     return _batch(max(round(2 ** draw.uniform(19, 24)) // (m * k + k * n + m * n), 2), m, n, k, dtype, layouts)
+
+
+def _in_wider_types(draw: random.Random, count: int) -> list[TimedMatmul]:
+    general = (case for case in iter(lambda: drawn_case(draw), None) if case.batches == 1 and case.m > 64)
+    types = ["tf32", "tf32", "float64", "float32", "bfloat16"]
+    return [case._replace(dtype=draw.choice(types)) for case in itertools.islice(general, count)]
+
+
+def _few_hundred_rows(draw: random.Random, rounds: int) -> list[TimedMatmul]:
+    kinds = [("bfloat16", "NN"), ("bfloat16", "NT"), ("tf32", "NN"), ("float32", "NT")] * rounds
+    ranges = (130, 640), (2500, 12_000), (2000, 8000)
+    extents = ([drawn_extent(draw, *ends) for ends in ranges] for _ in kinds)
+    return [TimedMatmul(m, n, k, *kind) for (m, n, k), kind in zip(extents, kinds, strict=True)]

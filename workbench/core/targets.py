@@ -74,3 +74,13 @@ def as_target(target: Target | str) -> Target:
 
 
 H100 = as_target("H100")
+_for_host_arrays = [H100]
+
+
+def host_target() -> Target:
+    """The GPU that the shipped operations plan host arrays for: an H100, or the one that `wb.emulate` shows."""
+    return _for_host_arrays[0]
+
+
+def set_host_target(target: Target) -> None:
+    _for_host_arrays[0] = target

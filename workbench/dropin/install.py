@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.core.errors import Unavailable
-from workbench.core.targets import Target
+from workbench.core.targets import Target, set_host_target
 from workbench.dropin.ledger import Ledger
 from workbench.dropin.settings import Settings, settings_for
 from workbench.dropin.streams import STREAMS
@@ -36,6 +36,7 @@ def install(settings: Settings) -> Ledger:
         return ledger
     _ledgers.append(ledger := Ledger(settings))
     STREAMS.ledger = ledger
+    set_host_target(settings.target)
     for library, adapter in _ADAPTERS.items():
         if importlib.util.find_spec(library):
             importlib.import_module(f"workbench.dropin.{adapter}").install(ledger)

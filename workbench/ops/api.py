@@ -151,7 +151,7 @@ class Plan:
 
 
 def _scaling(layouts: Iterable[Layout]) -> str:
-    scaled = (f"{x.of} scaled by {x.form}" for x in layouts if isinstance(x, ScalesLayout))
+    scaled = (f"{x.of} scaled {x.form}" for x in layouts if isinstance(x, ScalesLayout))
     return " and ".join(scaled) or "no scales"
 
 

@@ -6,7 +6,7 @@ Each function takes what `Replays` passes to it. It gives the result, and a repl
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.core.targets import H100, Target, as_target
+from workbench.core.targets import Target, as_target, host_target
 from workbench.emulator.sanitizer.watch import Check
 from workbench.gpu.device import current_gpu, get_gpu
 from workbench.ops.calls import run_call
@@ -24,7 +24,7 @@ from workbench.runtime.backends import Backend, choose_backend
 
 def target_for(inputs: Sequence[Array], names: Sequence[str], target: Target | str | None) -> Target:
     device = common_device(inputs, input_names(names, (array.layout for array in inputs)))
-    return as_target(target or (H100 if device is None else get_gpu(device).target))
+    return as_target(target or (host_target() if device is None else get_gpu(device).target))
 
 
 def matmul(
@@ -44,14 +44,16 @@ def gemv_ordered(
     width, warps, algorithm, backend = options
     inputs = gemv_inputs(x, w)
     blueprint = GemvBlueprint.choose(inputs[0].layout, inputs[1].layout, width, warps, algorithm)
-    return run(blueprint, H100, (x, w), inputs, out, backend, check)
+    return run(blueprint, host_target(), (x, w), inputs, out, backend, check)
 
 
 def powi(
     x: Any, exponent: Any, out: Any, more: tuple[()], options: tuple[Any, ...], check: Check
 ) -> tuple[Any, Replay | None]:
     _, precise, backend = options
-    return run(PowiBlueprint(bool(precise)), H100, (x, exponent), powi_inputs(x, exponent), out, backend, check)
+    return run(
+        PowiBlueprint(bool(precise)), host_target(), (x, exponent), powi_inputs(x, exponent), out, backend, check
+    )
 
 
 def run(

@@ -30,6 +30,11 @@ class Form(NamedTuple):
         """How many blocks there are along each axis."""
         return ceil_div(self.extents[0], self.block[0]), ceil_div(self.extents[1], self.block[1])
 
+    def __str__(self) -> str:
+        return f"in blocks of {self.block} of {self.extents}" + f" 4-bit values, packed={self.packed}" * bool(
+            self.packed
+        )
+
     def as_matrices(self, scales: Shape) -> Shape:
         """The shape of some scales, with the axes that one scale, or a single row or column of them, may leave out."""
         return scales if len(scales) > 1 else (*scales, 1, 1)[:2][:: -1 if self.counts[0] == 1 else 1]
@@ -65,10 +70,12 @@ class Scaled:
         packed: int | None = None,
         extent: int | None = None,
     ) -> None:
-        if isinstance(scales, numbers.Real | np.generic | list | tuple):
-            scales = beside(np.asarray(scales).astype(F32, casting="same_kind"), as_array(untracked(values), "values"))
-        if _type_name(values) == "int4":  # NumPy gives each of these a byte.
+        if _type_name(values) == "int4" and packed is None:  # NumPy gives each of these a byte.
             values = values.astype(I8)
+        if isinstance(scales, (int, float, list, tuple)) and hasattr(values, "new_tensor"):  # torch can trace this.
+            scales = values.new_empty(()).float().new_tensor(scales)
+        elif isinstance(scales, (numbers.Real, np.generic, list, tuple)):
+            scales = _beside(np.asarray(scales).astype(F32, casting="same_kind"), values)
         _check_types(_type_name(values), _type_name(scales), is_packed=packed is not None)
         shape, given = tuple(map(int, values.shape)), tuple(map(int, scales.shape))
         extents, packed = _extents(shape, packed, extent)
@@ -114,7 +121,7 @@ class Scaled:
             values = _unpacked(values, packed)[..., : extents[0], : extents[1]]
         spread = _spread(scales.reshape(self.form.as_matrices(scales.shape)), block, extents)
         with np.errstate(all="ignore"):
-            return beside(values.astype(F32) * spread.astype(F32), as_array(untracked(self.values), "values"))
+            return _beside(values.astype(F32) * spread.astype(F32), self.values)
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("a Scaled is a factor of matmul, and no array. Use its dequantise(), or its values and scales.")
@@ -139,7 +146,7 @@ def _type_name(array: Any) -> str:
 
 def _check_types(values: str, scales: str, *, is_packed: bool) -> None:
     if is_packed and values not in ("uint8", "int8"):
-        raise TypeError(f"packed values are bytes, but these are {values}. View them as uint8.")
+        raise TypeError(f"packed values are bytes, but these are {values}. View them as uint8, packed axis last.")
     if not is_packed and values not in _VALUES:
         cure = "If each byte holds two 4-bit values, pass packed=axis" if values == "uint8" else "Use wb.quantise"
         raise TypeError(f"the values are {values}, but Scaled takes {', '.join(_VALUES)}. {cure}.")
@@ -161,7 +168,7 @@ def _extents(shape: Shape, packed: int | None, extent: int | None) -> tuple[tupl
         raise ValueError(f"packed is {packed!r}, but must be one of the last two axes. Use -1 or -2.")
     axis = packed - len(shape) if packed >= 0 else packed
     most = 2 * shape[axis]
-    if extent is not None and extent not in (most, most - 1):
+    if extent is not None and not most - 1 <= extent <= most:
         raise ValueError(f"extent is {extent!r}, but {shape[axis]} bytes hold {most} values or one fewer.")
     count = most if extent is None else int(extent)
     return ((count, shape[-1]) if axis == -2 else (shape[-2], count)), axis
@@ -187,7 +194,7 @@ def quantise(
     """Rounds matrices to "e4m3", "e5m2", "int8" or packed "int4". It works on the host, and returns to their device.
 
     block: the (rows, columns) that share a scale; by default a whole matrix. Each block's largest magnitude becomes the
-    type's largest value. The values lie contiguous along the block's longer side, which should be k.
+    type's largest value. Values lie contiguous along a block of one row or column, and otherwise as the array does.
     """
     to, scale_type = _named(dtype, "dtype", (*FP8, I8, I4)), _named(scale_dtype, "scale_dtype", (F32, F16, BF16))
     source, x = as_array(untracked(array), "the array"), _fetched(array)
@@ -201,19 +208,20 @@ def quantise(
     most = float(ml_dtypes.finfo(to).max if to in FP8 else ml_dtypes.iinfo(to).max)
     limits = ml_dtypes.finfo(scale_type)
     if not (largest / most <= float(limits.max)).all():
-        raise ValueError(
-            f"the array holds {largest.max()}, which no {scale_type} scale brings into range. Clip it first."
-        )
-    scales = np.maximum(largest / most, float(limits.smallest_normal)).astype(scale_type)
+        raise ValueError(f"the array holds {largest.max()}, which no {scale_type} scale brings into range. Replace it.")
+    # A subnormal scale has few bits, so it is rounded up, which keeps its block in range.
+    step, wanted = float(limits.smallest_subnormal), largest.astype(np.float64) / most
+    rounded_up = np.maximum(np.ceil(wanted / step), 1) * step
+    scales = np.where(wanted < float(limits.smallest_normal), rounded_up, wanted).astype(scale_type)
     ratios = (x / _spread(scales, block, extents).astype(x.dtype)).clip(-most, most)
     values = ratios.astype(to) if to in FP8 else np.rint(ratios).astype(I8)
 
-    is_transposed = source.layout.axis_order[-1] == x.ndim - 2 if block[0] == block[1] else block[0] > block[1]
+    is_transposed = source.layout.axis_order[-1] == x.ndim - 2 if min(block) > 1 or max(block) == 1 else block[0] > 1
     along = -2 if is_transposed else -1
-    stored = beside(_packed(values, along) if to == I4 else values, source, transposed=is_transposed)
+    stored = _beside(_packed(values, along) if to == I4 else values, array, transposed=is_transposed)
     packed, extent = (along, extents[along]) if to == I4 else (None, None)
     # A warp reads the scales of neighbouring lines together, so those are adjacent.
-    return Scaled(stored, beside(scales, source, transposed=not is_transposed), block, packed=packed, extent=extent)
+    return Scaled(stored, _beside(scales, array, transposed=not is_transposed), block, packed=packed, extent=extent)
 
 
 def _named(requested: Any, role: str, choices: Sequence[DType]) -> DType:
@@ -228,6 +236,11 @@ def _named(requested: Any, role: str, choices: Sequence[DType]) -> DType:
 
 def untracked(array: Any) -> Any:
     return array.detach() if getattr(array, "requires_grad", False) else array
+
+
+def _beside(values: NDArray, like: Any, *, transposed: bool = False) -> Any:
+    copy = beside(values, as_array(untracked(like), "the array"), transposed=transposed)
+    return copy.to(like.device) if hasattr(like, "is_cuda") else copy  # An emulated GPU's tensors lie on the host.
 
 
 def _fetched(array: Any) -> NDArray:

@@ -310,8 +310,9 @@ def call(name: str, operands: Sequence[Any], out: Any, options: Any, check: Chec
         if isinstance(operand, Tensor):
             refuse_lost_gradient(operand, role, backward=out is not None)
         elif isinstance(operand, Scaled):
-            refuse_lost_gradient(operand.values, f"{role}.values")
-            refuse_lost_gradient(operand.scales, f"{role}.scales")
+            for part, tensor in (("values", operand.values), ("scales", operand.scales)):
+                if tensor.requires_grad and torch.is_grad_enabled():
+                    raise ValueError(f"{role}.{part} carries a gradient, but matmul gives a Scaled none. Detach it.")
     device = flattened(*operands)[0].device.type
     if casts and out is None and device != "meta" and torch.is_autocast_enabled(device):
         if name != "powi":

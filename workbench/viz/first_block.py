@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,18 +16,20 @@ from workbench.core.checks import require_choice
 from workbench.core.configs.layered import InputConfig
 from workbench.core.configs.persistent import Boxes, PersistentConfig
 from workbench.core.configs.split import FORMATS, SplitConfig
-from workbench.core.dtypes import NDArray
+from workbench.core.dtypes import I4, I8, NDArray
 from workbench.core.layouts import Layout, ceil_div
 from workbench.core.targets import BANK_BYTES, BANKS, SECTOR_BYTES, Target
-from workbench.ops.api import Plan
+from workbench.ops.api import Plan, plan_matmul
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.matrices import by_lines
+from workbench.ops.matmul.problem import SCALED_SCHEDULES
 from workbench.ops.naive import BLOCK
+from workbench.ops.scaled import Scaled
 from workbench.runtime.backends import Backend
 from workbench.runtime.runs import Run
 from workbench.viz import notes, traces
 from workbench.viz.ownership import NOBODY, Owners, draw_owners, offsets_of, owners_in
-from workbench.viz.plans import config_of, main_launch, matrices_of, running_blueprint, sizes_of
+from workbench.viz.plans import config_of, main_launch, matrices_of, problem_of, running_blueprint, sizes_of
 from workbench.viz.traces import Excerpt
 
 SIDES = ("lhs", "rhs")
@@ -49,7 +51,8 @@ class TracedBlock:
         """Maps the thread that loads each element in one step: over the operand, and over its shared-memory buffer."""
         require_choice("side", side, SIDES)
         name, config = notes.operand_name(self.plan, side), config_of(self.plan)
-        if not config or not self.steps or isinstance(config, SplitConfig):  # its stages hold pieces, not elements
+        # The stages of a split schedule hold pieces, and those of 4-bit values hold pairs.
+        if not config or not self.steps or isinstance(config, SplitConfig) or _holds_pairs(config, side):
             nothing = Owners.nobody(" ".join(["This plan has no stage that can be drawn.", *self.remarks[side]]))
             if config or name not in dict(self.run.seen.arrays):  # the kernel may read a packed copy instead
                 return nothing, nothing
@@ -61,7 +64,8 @@ class TracedBlock:
         writers, offsets = self._writers(operand, step), offsets_of(stage)
         offsets = offsets.T if self.plan.blueprint.transposed else offsets
         names, (top, left) = (("m", "k"), (0, k)) if name == "a" else (("k", "n"), (k, 0))
-        rows, columns = self.plan.inputs[name == "b"].shape
+        product = problem_of(self.plan).product
+        rows, columns = (product.lhs if name == "a" else product.rhs).shape
         line = BANKS * BANK_BYTES // stage.itemsize
 
         def landing(row: int, column: int) -> str:
@@ -100,6 +104,10 @@ class TracedBlock:
         return writers
 
 
+def _holds_pairs(config: object, side: str) -> bool:
+    return isinstance(config, PersistentConfig) and getattr(config, side).element == I4
+
+
 def trace_cube(plan: Plan) -> TracedBlock:
     """Traces the plan's first block in the emulator, for a few steps along k. The problem's size adds no time."""
     matrices, blueprint = matrices_of(plan), running_blueprint(plan)
@@ -113,6 +121,7 @@ def trace_cube(plan: Plan) -> TracedBlock:
         "k is not split": matrices.parts > 1,
         "it has no cluster": blueprint.cluster != (1, 1),
         "it stops after one output tile": blueprint.global_partition != (1, 1, 1),
+        "scales are left out": any(problem_of(plan).scales),
         "there is no batch": matrices.batches > 1,
         "outputs do not pass through shared memory": isinstance(config_of(plan), PersistentConfig),
     }
@@ -164,10 +173,20 @@ def order_of(layout: Layout) -> Literal["C", "F"]:
     return "C" if layout.is_contiguous else "F"
 
 
+def _as_scaled(zeros: NDArray, k_axis: int) -> Any:
+    """Integers count as quantised values only if they have a scale."""
+    if zeros.dtype != I4:
+        return Scaled(zeros, 1) if zeros.dtype == I8 else zeros
+    pairs = np.zeros_like(zeros.swapaxes(k_axis, 0)[::2], I8).swapaxes(k_axis, 0)
+    return Scaled(pairs, 1, packed=k_axis, extent=zeros.shape[k_axis])
+
+
 @functools.lru_cache(4)
 def _traced(blueprint: Blueprint, target: Target, *layouts: Layout) -> tuple[Plan, Run]:
     a, b = (np.zeros(layout.shape, layout.dtype, order_of(layout)) for layout in layouts)
-    plan = Plan(blueprint, layouts, target)
+    if blueprint.schedule in SCALED_SCHEDULES:
+        a, b = _as_scaled(a, k_axis=-1), _as_scaled(b, k_axis=-2)
+    plan = plan_matmul(a, b, blueprint=blueprint, target=target)
     blocks = None if blueprint.schedule in FORMATS else [0]  # pieces that were left out would be repaired as NaNs
     backend: Backend = "ptx" if blueprint.schedule == "compact" else "spec"  # its spec twin is another kernel
     runs = zip(plan.launches, plan.inspect(a, b, backend, trace=[0], blocks=blocks), strict=True)

@@ -223,3 +223,9 @@ def test_a_product_may_be_wider_than_its_operands():
     x = torch.full((2, 2), 257.0, device="cuda").half()
     assert torch.mm(x, x, torch.float32).equal(torch.addmm(x.float() * 0, x, x, out_dtype=torch.float32))
     assert torch.mm(x, x, out_dtype=torch.float32)[0, 0] == 2 * 257**2
+
+
+def test_quantised_operands_stay_on_the_device():
+    weights, x = wb.quantise(ramp(512).view(8, 64), "int4", (1, 32)), torch.eye(64, device="cuda").half()
+    assert (weights.values.is_cuda, weights.scales.is_cuda, weights.scales.stride()) == (True, True, (1, 8))
+    assert wb.matmul(x, weights.T, out_dtype=torch.float32).equal(weights.dequantise().T)

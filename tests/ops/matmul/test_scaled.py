@@ -118,10 +118,26 @@ def test_quantising_loses_at_most_half_a_step(dtype, step, block):
     assert_same_bits(pickle.loads(pickle.dumps(quantised)).mT.dequantise(), quantised.dequantise().mT)
 
 
+def test_small_values_keep_their_precision_under_f16_scales():
+    x = gaussian(8, 256) * 1e-4
+    assert np.std(wb.quantise(x, "int8", (1, 128), scale_dtype="f16").dequantise() - x) < 0.01 * np.std(x)
+
+
+def test_cp_async_is_never_given_part_of_a_vector_or_word_at_the_end_of_an_array():
+    """compute-sanitizer counts such a copy as a read of all its bytes."""
+
+    def packs(k, n):
+        w = wb.Scaled(np.empty((n, k + -k % 16), E4M3)[:, :k], np.empty((n, 3), F16), (1, 128))
+        launches = wb.plan_matmul(np.empty((1, k), F16), w.mT, algorithm="scaled_mma").launches
+        return any(launch.kernel.startswith("copy") for launch in launches)
+
+    assert (packs(384, 16), packs(381, 16), packs(384, 15)) == (False, True, True)
+
+
 def test_each_block_gets_a_scale_of_its_own():
     quantised = wb.quantise(np.array([[127, 1, 0, 0, 254]], F32), "int8", (1, 2))
     assert quantised.values.tolist() == [[127, 1, 0, 0, 127]]
-    assert quantised.scales.tolist() == [[1, np.finfo(F32).smallest_normal, 2]]
+    assert quantised.scales.tolist() == [[1, np.finfo(F32).smallest_subnormal, 2]]
 
 
 @pytest.mark.parametrize("dtype", ["e4m3", "int4"])
@@ -147,9 +163,10 @@ VALUES, SCALES = np.zeros((4, 256), E4M3), np.ones((4, 2), F32)
         (lambda: wb.Scaled(VALUES.view("u1"), 1), TypeError, "pass packed=axis"),
         (lambda: wb.Scaled(VALUES, 1, packed=-1), TypeError, "packed values are bytes"),
         (lambda: wb.Scaled(VALUES.view("u1"), 1, packed=-1, extent=7), ValueError, "512 values or one fewer"),
+        (lambda: wb.Scaled(VALUES.astype(ml_dtypes.int4), 1, packed=-1), TypeError, "these are int4"),
         (lambda: wb.Scaled(VALUES[0], 1), ValueError, "Scaled takes matrices"),
         (lambda: wb.Scaled([[1]], 1), TypeError, "Use wb.quantise"),
-        (lambda: wb.quantise(np.full((2, 2), np.inf)), ValueError, "Clip it first"),
+        (lambda: wb.quantise(np.full((2, 2), np.inf)), ValueError, "holds inf, which no float32 scale"),
         (lambda: wb.quantise(np.ones((2, 2)), "int2"), TypeError, "Use one of 'e4m3', 'e5m2', 'int8', 'int4'"),
         (lambda: wb.matmul(wb.Scaled(VALUES, 1), VALUES), ValueError, "256"),
         (lambda: wb.matmul(VALUES.astype(ml_dtypes.int4), VALUES.T), TypeError, r"Pass wb.Scaled\(a, 1\)"),

@@ -109,11 +109,11 @@ def readable(
         return _by_lines(lines)
 
     def can_stage(scales: Layout) -> bool:
-        """cp.async copies the aligned word that holds a scale, which must not begin before the array."""
+        """cp.async copies the aligned word that holds a scale, which must lie within the array."""
         return (
             not block_of(scales)[1]
             or scales.dtype.itemsize == SLOT_BYTES
-            or (scales.alignment >= SLOT_BYTES and min(scales.strides) >= 0)
+            or (scales.alignment >= SLOT_BYTES and min(scales.strides) >= 0 and scales.span.stop % 2 == 0)
         )
 
     factors = repacked(matrices.factors, lambda lines: not lines.size or can_read(stored(lines)))
@@ -161,7 +161,7 @@ def scales_configs(
 
 def _vector_of(scales: Layout, cube_lines: int) -> int:
     across, vector = stored(scales).transposed(), VECTOR_BYTES // scales.dtype.itemsize
-    is_dense = block_of(scales)[0] == 1 and across.has_adjacent_last_axis and across.line_alignment == vector
+    is_dense = block_of(scales)[0] == 1 and across.has_adjacent_last_axis and has_whole_vectors(across, vector)
     return vector if is_dense and cube_lines % vector == 0 else 1
 
 

@@ -27,7 +27,7 @@ from workbench.ops.matmul import quantised
 from workbench.ops.matmul.blocks import stored
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.kernel import MatmulKernel, block_rules
-from workbench.ops.matmul.matrices import Matrices
+from workbench.ops.matmul.matrices import Matrices, has_whole_vectors
 from workbench.ops.matmul.request import Request
 from workbench.ops.matmul.schedules import skinny
 from workbench.ops.matmul.sizes import DerivedSizes
@@ -153,7 +153,8 @@ def _stages_that_fit(sizes: DerivedSizes, target: Target, scale_bytes: int) -> i
 
 
 def _can_read(lines: Layout) -> bool:
-    return lines.has_adjacent_last_axis and lines.line_alignment * lines.dtype.itemsize == VECTOR_BYTES
+    """A GPU reads all 16 bytes of a padded `cp.async`, so a line must end where a vector does."""
+    return lines.has_adjacent_last_axis and has_whole_vectors(lines, VECTOR_BYTES // lines.dtype.itemsize)
 
 
 def packing(sizes: DerivedSizes, matrices: Matrices) -> list[int]:
