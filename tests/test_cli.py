@@ -75,7 +75,7 @@ def test_bench_runs_what_it_can_and_saves_it(capsys, monkeypatch, tmp_path):
     monkeypatch.setattr(run, "why_no_gpu", lambda: "there is no GPU")
     assert main(["bench", "--output", str(tmp_path / "all.json")]) == 0
     assert results.load(tmp_path / "all.json") == [row, row]
-    assert "Not timed: matmul, gemv, powi, host; there is no GPU." in capsys.readouterr().out
+    assert "Not timed: matmul, scaled, gemv, powi, host; there is no GPU." in capsys.readouterr().out
     assert main(["bench", "gemv", "--output", str(tmp_path / "gemv.json")]) == 1
     assert not (tmp_path / "gemv.json").exists()
 

@@ -111,7 +111,7 @@ def test_every_suite_has_saved_results_that_name_their_card(suite):
     results = viz.results(suite, live=False)
     assert results.rows
     assert results.label.startswith("NVIDIA")
-    assert len(roofline_of(results).points) == len(results.rows) * (suite == "matmul")
+    assert len(roofline_of(results).points) == len(results.rows) * (suite in ("matmul", "scaled"))
 
 
 def test_no_saved_point_lies_above_its_roof():

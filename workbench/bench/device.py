@@ -53,11 +53,11 @@ def _peer(case: TimedMatmul, a: Any, b: Any) -> tuple[str, Callable[[], Any]]:
     """torch's own product of such operands, and its name. Their preparation is not timed."""
     if case.dtype.startswith("e4m3"):
         scales = [a.scales, b.scales.mT.contiguous().mT] if "block" in case.dtype else [a.scales, b.scales]
-        return "_scaled_mm", lambda: torch._scaled_mm(a.values, b.values, *scales, out_dtype=torch.bfloat16)
+        return "torch._scaled_mm", lambda: torch._scaled_mm(a.values, b.values, *scales, out_dtype=torch.bfloat16)
     if case.dtype == "int4_group":
         weights = torch._convert_weight_to_int4pack(b.values.mT, 8)
         with_zeros = torch.stack([b.scales, torch.zeros_like(b.scales)], -1)
-        return "_weight_int4pack_mm", lambda: torch._weight_int4pack_mm(a, weights, b.block[0], with_zeros)
+        return "torch._weight_int4pack_mm", lambda: torch._weight_int4pack_mm(a, weights, b.block[0], with_zeros)
     if case.dtype in QUANTISED:  # torch has no kernel for these, so its users would keep their operands in bf16.
         wide_a, wide_b = (x.values if isinstance(x, Scaled) else x for x in (a, b))
         return "cuBLAS in bf16", functools.partial(torch.matmul, wide_a.bfloat16(), wide_b.bfloat16())
