@@ -48,7 +48,8 @@ def test_correct_code_passes_and_leaves_no_timings_behind(tmp_path):
 
 @needs("torch", "triton")
 def test_each_planted_fault_fails_its_test(tmp_path):
-    _, outcomes = suite(tmp_path, "--emulate=A100", "check_faults.py")
+    done, outcomes = suite(tmp_path, "--emulate=A100", "check_faults.py")
+    assert "5 failed, 2 skipped in" in done.stdout, done.stdout
     expected = {
         "test_overrun": r"failure.*out_of_bounds.*y\[100\].*tl\.store.*launched from.*kernels.py.*in scale\b",
         "test_race": r"failure.*race.*launched from.*check_faults.py.*last_wins\[\(2,\)\]",
@@ -56,6 +57,7 @@ def test_each_planted_fault_fails_its_test(tmp_path):
         "test_tuning": r"failure.*tuner would corrupt total",
         "test_caught": r"failure.*caught a kernel's fault.*out_of_bounds",
         "test_too_large": r"skipped: too large to emulate.*spin.*about \d.*max_steps is 2e\+07",
+        "test_too_many_launches": r"skipped: too large to emulate: before this launch of spin it has taken 2e\+07",
     }
     assert outcomes.keys() == expected.keys()
     assert not {name: outcomes[name] for name in expected if not re.match(expected[name], outcomes[name], re.DOTALL)}

@@ -83,6 +83,11 @@ class Ledger:
 
     def launch(self, kernel: str, issue: Callable[[Options], Run], overlap: Overlap) -> Footprint:
         __tracebackhide__ = True
+        if self.max_steps and self.steps > self.max_steps:  # A short launch ends before its size is estimated.
+            raise TooMuchWork(
+                f"too large to emulate: before this launch of {kernel} it has taken {self.steps:.2g} steps, "
+                f"and max_steps is {self.max_steps:.2g}"
+            )
         supervisor, settings = _Supervisor(self, kernel), self.settings
         self.findings.launches[kernel] += 1
         try:

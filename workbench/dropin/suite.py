@@ -43,6 +43,11 @@ class EmulatedSuite:
         __tracebackhide__ = True
         return (yield from self._within_budget(item))
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self) -> None:
+        """Lets fixtures clean up after a test that has spent its budget."""
+        self._ledger.max_steps = 0
+
     def _within_budget(self, item: pytest.Item) -> Generator[None, Any, Any]:
         """Skips a test that is too large. A fault fails it even if a library has caught that, as a fallback may."""
         __tracebackhide__ = True

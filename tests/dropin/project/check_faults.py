@@ -1,6 +1,7 @@
 """Each of these passes on a GPU, or does on most runs. None passes under --emulate."""
 
 import kernels
+import pytest
 import torch
 
 
@@ -30,3 +31,14 @@ def test_caught():
 def test_too_large():
     kernels.spin[(100_000,)](y := torch.empty(100_000, device="cuda"), 10_000)
     assert (y == 2).all()
+
+
+@pytest.fixture
+def y():
+    yield (y := torch.empty(1, device="cuda"))
+    kernels.spin[(1,)](y, 10_000)
+
+
+def test_too_many_launches(y):
+    for _ in range(2_000):
+        kernels.spin[(1,)](y, 10_000)
