@@ -127,6 +127,11 @@ def _described(name: str, value: Any, *, takes_host: bool = False) -> Any:
     return describe(name, detached(value), strided=True)
 
 
+def _narrowed(kind: Any, value: Any) -> Any:
+    """Triton passes an integer for a `tl.int1` as a byte, of which the kernel reads the lowest bit."""
+    return bool(value & 1) if kind in ("i1", "u1") and isinstance(value, int) else value
+
+
 def _pointed_to(described: Sequence[Any]) -> list[Buffer]:
     """The tensors whose `data_ptr()` is among these arguments, or in one of their tables."""
     tables = [x.array.host.reshape(-1).view(U64) for x in buffers_in(list(described)) if x.layout.dtype in (I64, U64)]
@@ -166,7 +171,8 @@ class _Launcher:
         size = geometry.grid.size * metadata.global_scratch_size
         scratch = _allocation._allocator.get()(size, metadata.global_scratch_align, stream) if size else None
         with seeing_host_memory():
-            given = zip(variant.compiled.signature.items(), values, strict=True)
+            kinds = variant.compiled.signature
+            given = zip(kinds.items(), map(_narrowed, kinds.values(), values), strict=True)
             takes_host = bool(_BY_INDUCTOR.match(name))
             described = {
                 key: x if kind == "constexpr" else _described(key, x, takes_host=takes_host) for (key, kind), x in given

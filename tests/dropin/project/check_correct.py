@@ -187,6 +187,12 @@ def test_a_test_may_expect_a_fault():
         kernels.scale(ramp(), 2.0, GUARDED=False)
 
 
+@pytest.mark.parametrize(("flag", "expected"), [(True, 7), (False, 9), (5, 7), (6, 9)])
+def test_an_integer_for_a_flag_counts_by_its_lowest_bit(flag, expected):
+    kernels.choose[(1,)](y := ramp(1), flag)
+    assert y.item() == expected
+
+
 def test_the_workbenchs_own_calls():
     result = wb.matmul(ramp(4).view(2, 2), ramp(2))
     assert (result.device, result.tolist()) == (CUDA, [1, 3])

@@ -79,6 +79,11 @@ def tuned_sum(x, **options):
 
 
 @triton.jit
+def choose(y, flag: tl.int1):
+    tl.store(y, tl.where(flag, 7.0, 9.0))
+
+
+@triton.jit
 def spin(y, turns):
     value = 0.0
     for _ in range(turns):
