@@ -27,7 +27,7 @@ def result_of(case, backend="spec"):
 
 
 def test_the_sample_reaches_every_schedule():
-    assert set().union(*(case.layers.get("schedule", ()) for case in SAMPLE)) == SCHEDULES
+    assert set().union(*(case.layers.get("schedule", ()) for case in SAMPLE)) >= SCHEDULES  # and fallbacks
     assert set().union(*(case.layers["with"] for case in SAMPLE)) >= {"split K", "transposed", "cluster", "bias"}
 
 

@@ -54,11 +54,11 @@ struct Scales {
       if (i + i32(UNITS) > S::copies && i32(copy) >= S::copies) break;
       const u32 stretch = S::k_major ? copy % S::stretches : copy / ACROSS, line = entry * S::granule;
       const Index k = first_k + stretch * S::stretch;
-      const u32 present = first_line + line < lines && k < end ? min(lines - first_line - line, Index(S::vector)) : 0;
+      const bool exists = first_line + line < lines && k < end;
       const u32 skipped = place_in_slot(at(line, k));
       copy_padded_if<S::vector * S::slot_bytes>(true, slot(stage, stretch, entry),
                                                 reinterpret_cast<const u8*>(at(line, k)) - skipped,
-                                                present ? skipped + present * sizeof(T) : 0);
+                                                exists ? skipped + S::vector * sizeof(T) : 0);
     }
   }
 
