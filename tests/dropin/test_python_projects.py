@@ -49,7 +49,7 @@ def test_correct_code_passes_and_leaves_no_timings_behind(tmp_path):
 @needs("torch", "triton")
 def test_each_planted_fault_fails_its_test(tmp_path):
     done, outcomes = suite(tmp_path, "--emulate=A100", "check_faults.py")
-    assert "5 failed, 2 skipped in" in done.stdout, done.stdout
+    assert re.search(r"5 failed, 2 skipped(, \d+ warnings?)? in", done.stdout), done.stdout
     expected = {
         "test_overrun": r"failure.*out_of_bounds.*y\[100\].*tl\.store.*launched from.*kernels.py.*in scale\b",
         "test_race": r"failure.*race.*launched from.*check_faults.py.*last_wins\[\(2,\)\]",
