@@ -41,7 +41,7 @@ def test_correct_code_passes_and_leaves_no_timings_behind(tmp_path):
         tmp_path, "--emulate", "check_correct.py", "check_streams.py", TRITON_CACHE_DIR=str(tmp_path)
     )
     assert (done.returncode, set(outcomes.values())) == (0, {"passed"}), done.stdout
-    assert "Autotuned configurations not tried: 1." in done.stdout
+    assert "Autotuned configurations not tried: 2." in done.stdout
     assert [*tmp_path.rglob("*.cubin")]
     assert not [*tmp_path.rglob("*.autotune.json")]
 
@@ -90,6 +90,12 @@ def test_without_the_option_nothing_is_patched():
 def test_the_shipped_operations_plan_for_the_emulated_card():
     code = "import workbench as wb; wb.emulate('A100'); print(wb.plan_matmul([[1.0]], [[1.0]]).target.name)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "A100\n"
+
+
+@needs("numba_cuda", "torch")
+def test_a_numba_project_passes(tmp_path):
+    done, outcomes = suite(tmp_path, "--emulate", "check_numba.py")
+    assert (done.returncode, set(outcomes.values())) == (0, {"passed"}), done.stdout
 
 
 @needs("numba_cuda")

@@ -1,13 +1,14 @@
 """Compiles numba-cuda kernels to PTX without a driver, and lays out their arguments as that PTX takes them.
 
-This module holds all that we use of numba-cuda's private names: `_can_compile`, the compiler's lock, and the
-`get_current_device` of its dispatcher.
+This module holds the private names of numba-cuda's compiler that we use: its kernels, code libraries and lock.
 """
 
 import importlib.util
+import linecache
 import types
 from collections.abc import Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -15,7 +16,15 @@ from workbench.core.errors import CompileError, Unavailable
 from workbench.core.layouts import Layout
 from workbench.core.signature import Buffer
 
-_OPTIONS = ("fastmath", "debug", "opt", "launch_bounds")  # the options of cuda.jit that compile_ptx takes too
+# A GPU gets these two from NVIDIA's device runtime, which comes as machine code.
+_GRID_GROUP = """
+#include <cooperative_groups.h>
+extern "C" __device__ unsigned long long cudaCGGetIntrinsicHandle(cudaCGScope) { return 0; }
+extern "C" __device__ cudaError_t cudaCGSynchronize(unsigned long long, unsigned) {
+  cooperative_groups::this_grid().sync();
+  return cudaSuccess;
+}
+"""
 
 
 def require_kernel(function: Any) -> None:
@@ -25,8 +34,8 @@ def require_kernel(function: Any) -> None:
         raise TypeError(
             f"from_numba takes a kernel under @cuda.jit, with NUMBA_ENABLE_CUDASIM unset; not {function!r}."
         )
-    if used := [option for option in ("link", "extensions") if function.targetoptions.get(option)]:
-        raise Unavailable(f"{function.__name__} has {used[0]}=, which from_numba does not support.")
+    if function.targetoptions.get("extensions"):
+        raise Unavailable(f"{function.__name__} has extensions=, which from_numba does not support.")
     if not function._can_compile:
         raise Unavailable(f"{function.__name__} has a fixed signature. Pass cuda.jit({function.__name__}.py_func).")
 
@@ -75,19 +84,48 @@ def flattened(arg: Any) -> Iterator[Any]:
         yield arg.view(np.uint16) if isinstance(arg, np.float16) else arg
 
 
-def compile_numba(function: Any, signature: Sequence[Any], capability: int) -> str:
+def compile_numba(function: Any, signature: Sequence[Any], capability: int) -> Any:
+    """Returns the kernel's code library, as the dispatcher would make it on a GPU."""
     from numba import cuda
     from numba.cuda.core.compiler_lock import global_compiler_lock
 
-    options = {name: function.targetoptions.get(name) for name in _OPTIONS}
-    options |= {"lineinfo": not options["debug"], "cc": divmod(capability, 10)}
-    device = types.SimpleNamespace(compute_capability=options["cc"])
-    with global_compiler_lock:
-        # To compile a device function, the dispatcher asks the driver for the capability, and ignores `cc`.
-        ask_driver, cuda.dispatcher.get_current_device = cuda.dispatcher.get_current_device, lambda: device
+    options = with_lines(function.py_func, function.targetoptions | {"lto": False})
+    device = types.SimpleNamespace(compute_capability=divmod(capability, 10))
+    with (
+        global_compiler_lock,
+        # These two would ask the driver for the capability.
+        mock.patch.object(cuda.dispatcher, "get_current_device", return_value=device),
+        mock.patch.object(cuda.codegen.CUDACodeLibrary, "_ensure_cc", lambda _, cc: cc or device.compute_capability),
+    ):
         try:
-            return str(cuda.compile_ptx(function.py_func, tuple(signature), **options)[0])
+            return cuda.dispatcher._Kernel(function.py_func, tuple(signature), **options).library
         except _errors() as error:
             raise CompileError(f"{function.__name__} does not compile:\n{error}") from None
-        finally:
-            cuda.dispatcher.get_current_device = ask_driver
+
+
+def with_lines(function: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Reports need the lines of Python, which `debug` includes. A function that numba has generated has none."""
+    has_source = bool(linecache.getlines(function.__code__.co_filename))
+    return options | {"lineinfo": has_source and not options.get("debug")}
+
+
+def linked_ptx(library: Any) -> str:
+    """One module of PTX, with the CUDA sources that the kernel calls into. float16's operators are among those."""
+    from numba.cuda import CUSource
+    from numba.cuda.memory_management.nrt import NRT_LIBRARY
+
+    cc = next(iter(library._ptx_cache))  # what the kernel was compiled for
+    if NRT_LIBRARY in library._linking_files:
+        raise Unavailable(
+            f"{library.name} allocates arrays in the kernel, with numba's runtime. That is not supported."
+        )
+    if library.use_cooperative:
+        library._linking_files, library.needs_cudadevrt = {*library._linking_files, CUSource(_GRID_GROUP)}, False
+    # The linker refuses modules whose flags differ in what to do on a conflict. NVRTC's say to fail.
+    flag = '!"Debug Info Version"'
+    library._llvm_strs = [text.replace(f"i32 2, {flag}", f"i32 1, {flag}") for text in library.llvm_strs]
+    modules = library.get_asm_strs(cc)  # Under `debug`, each device function has its own.
+    if len(modules) == 1 and not library._linking_files:
+        return str(modules[0])
+    library._lto = True
+    return str(library.get_lto_ptx(cc).rstrip("\0"))

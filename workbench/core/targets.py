@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from workbench.core.architectures import Architecture, architecture_of
 from workbench.core.errors import InvalidConfig, Unavailable
+from workbench.core.layouts import round_up
 
 WARP_SIZE = 32
 MAX_BLOCK = (1024, 1024, 64)
@@ -43,6 +44,11 @@ class Target:
         A cluster must fit in one GPC (a group of SMs), so large clusters leave some SMs idle.
         """
         return max(self.multiprocessors * (11 if size <= 2 else 10) // (11 * size), 1)
+
+    def most_threads(self, registers: int) -> int:
+        """The largest block that fits the register file. Registers come in eights, and warps in fours."""
+        warps = self.architecture.registers // SCHEDULERS // (round_up(max(registers, 1), 8) * WARP_SIZE) * SCHEDULERS
+        return min(warps * WARP_SIZE, MAX_THREADS)
 
     def can_run(self, arch: str) -> bool:
         """Whether it runs PTX for this architecture. The suffix "a" ties PTX to one, and "f" to one family."""

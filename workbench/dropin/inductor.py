@@ -4,19 +4,14 @@ Dynamo sees the CPU tensors that are really there. Inductor is told to write Tri
 the emulated GPU.
 """
 
-import functools
 import os
-from collections.abc import Callable
-from typing import Any
 
 import torch
 import torch._inductor.config
 from torch._dynamo.device_interface import CpuInterface, CudaInterface
-from torch._dynamo.output_graph import OutputGraph
 from torch._inductor.runtime import cache_dir_utils, hints, triton_helpers, triton_heuristics
 
-from workbench.dropin.residence import Place, is_on_device, placed, unmarked_on
-from workbench.dropin.torch_mode import CUDA
+from workbench.dropin.residence import CUDA
 
 _ASKED_OF_CUDA = ("current_device", "set_device", "device_count", "synchronize", "get_device_properties", "device")
 
@@ -38,19 +33,4 @@ def install() -> None:
     CpuInterface.raise_if_triton_unavailable = staticmethod(lambda device=None: None)
     describe = hints.DeviceProperties.create
     hints.DeviceProperties.create = lambda device: describe(CUDA)
-    compile_graph = OutputGraph.call_user_compiler
-    OutputGraph.call_user_compiler = lambda *args: _following_its_inputs(compile_graph(*args))
-
-
-def _following_its_inputs(graph: Callable[..., Any]) -> Callable[..., Any]:
-    """No mode sees a compiled graph's operations, so its results are placed where its inputs are."""
-
-    @functools.wraps(graph)
-    def run(*args: Any) -> Any:
-        place: Place = "device" if is_on_device(args) else "host"
-        with unmarked_on(place):
-            result = graph(*args)
-        with torch._C.DisableTorchFunction():
-            return placed(result, place)
-
-    return run
+    torch._C._cuda_cudaCachingAllocator_is_enabled = lambda: True  # It asks this before it passes over CUDA graphs.

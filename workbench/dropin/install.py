@@ -12,7 +12,7 @@ from workbench.dropin.ledger import Ledger
 from workbench.dropin.settings import Settings, settings_for
 from workbench.dropin.streams import STREAMS
 
-_ADAPTERS = {"torch": "torch_patches", "triton": "triton_driver", "numba_cuda": "numba_cuda"}
+_ADAPTERS = {"torch": "torch_patches", "triton": "triton_driver", "numba_cuda": "numba_kernels"}
 _ledgers: list[Ledger] = []  # It has one, from the first call on.
 
 

@@ -16,7 +16,8 @@ from workbench.emulator.sanitizer.footprint import Footprint, Overlap
 from workbench.runtime.options import Options
 from workbench.runtime.runs import Run
 
-_LIBRARIES = (str(Path(__file__).parents[1]), *(f"-packages{os.sep}{x}{os.sep}" for x in ("triton", "torch", "numba")))
+_LAUNCHERS = ("triton", "torch", "numba", "numba_cuda")
+_LIBRARIES = (str(Path(__file__).parents[1]), *(f"-packages{os.sep}{name}{os.sep}" for name in _LAUNCHERS))
 
 
 class TooMuchWork(BaseException):
@@ -78,6 +79,7 @@ class Ledger:
         self.settings, self.findings, self._names_site = settings, Findings(), names_site
         self.allowances: Sequence[Allowance] = settings.allow
         self.max_steps = self.steps = 0
+        self._overrunning = set[str]()
         self.raised: list[KernelFault] = []  # The user's code may have caught these.
         self.survived: list[KernelFault] = []  # each distinct fault that a survey has gone on from
 
@@ -100,9 +102,14 @@ class Ledger:
             self._noted(kernel, survived, is_fatal=False)
         return run.seen.footprint._replace(name=f"the kernel {kernel}")
 
-    def repeat(self, issue: Callable[[Options], Run]) -> None:
-        """Repeats a launch that has been checked, without checking or counting it."""
-        issue(Options("ptx", check=False, target=self.settings.target))
+    def repeat(self, kernel: str, issue: Callable[[Options], Run]) -> None:
+        """Repeats a launch that has been checked, without counting it or reporting on it.
+
+        It takes the sanitizer to go on from a load that is out of bounds, so a kernel that has made one keeps that on.
+        """
+        has_overrun = kernel in self._overrunning
+        supervisor = _Supervisor(self, kernel) if has_overrun else None
+        issue(Options("ptx", has_overrun, target=self.settings.target, supervisor=supervisor))
 
     def report(self, kernel: str, fault: KernelFault) -> None:
         """Takes a fault that was found after its launch, and raises it unless it may be survived."""
@@ -123,6 +130,7 @@ class Ledger:
         self.survived += [fault] * (not (is_fatal or is_allowed or key in self.findings.faults))
         self.findings.note(key, Sighting(str(fault), is_allowed, 1))
         self.raised += [fault] * is_fatal
+        self._overrunning |= {kernel} if fault.kind == "out_of_bounds" else set()
         return fault
 
 

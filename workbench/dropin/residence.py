@@ -3,8 +3,10 @@
 import bisect
 import contextlib
 import contextvars
+import functools
+import types
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +18,7 @@ from workbench.runtime.storages import make_undefined
 
 Place = Literal["host", "pinned", "device"]
 
+CUDA = torch.device("cuda", 0)
 _MARK = "_workbench_place"
 # Autograd makes gradients where no mode sees it. They are wherever the backward pass started.
 _unmarked = contextvars.ContextVar[Place]("the place of a storage that has no mark", default="host")
@@ -73,9 +76,32 @@ def placed(result: Any, place: Place) -> Any:
     return result
 
 
+def resettle(results: Iterable[Any], places: Iterable[Place], inputs: Iterable[Any]) -> None:
+    """Gives each result its place, whatever a look has settled, unless it shares an input's memory."""
+    given = [*map(_storage, tensors_in(inputs))]
+    for result, place in zip(results, places, strict=True):
+        for storage in map(_storage, tensors_in([result])):
+            if storage is not None and all(storage is not other for other in given):
+                mark(storage, place)
+
+
 def is_on_device(values: Iterable[Any]) -> bool:
     with torch._C.DisableTorchFunction():
         return "device" in map(place_of, tensors_in(values))
+
+
+def following_its_inputs(graph: Callable[..., Any]) -> Callable[..., Any]:
+    """No mode sees into a compiled graph or TorchScript, so its results are placed where its inputs are."""
+
+    @functools.wraps(graph)
+    def run(*args: Any, **keywords: Any) -> Any:
+        place: Place = "device" if is_on_device([*args, *keywords.values()]) else "host"
+        with unmarked_on(place):
+            result = graph(*args, **keywords)
+        with torch._C.DisableTorchFunction():
+            return placed(result, place)
+
+    return run
 
 
 def undefine(tensor: Any) -> None:
@@ -103,3 +129,9 @@ def pointed_to(numbers: NDArray) -> list[Any]:
         for start, storage in storages
         if bisect.bisect_left(addresses, start) < bisect.bisect_left(addresses, start + storage.nbytes())
     ]
+
+
+def sharing(interface: dict[str, Any], owner: Any) -> Any:
+    """A tensor on the device, over the memory that another library's `__cuda_array_interface__` describes."""
+    memory = types.SimpleNamespace(__array_interface__=interface, owner=owner)
+    return placed(torch.from_numpy(np.asarray(memory)), "device")

@@ -4,6 +4,7 @@ Nothing is remembered until the project makes a stream or starts an asynchronous
 """
 
 import contextlib
+import itertools
 import threading
 import time
 import weakref
@@ -58,11 +59,18 @@ class Streams:
         self.is_followed, self.current = False, _Current()
         self._timeline = Timeline("Order the two streams with an event or wait_stream, or synchronise the first.")
         self.default = self._timeline.legacy
+        self._handles, self._by_handle = itertools.count(0x1000, 16), dict[int, Stream]()
         self._lock, self._watched, self._freed = threading.RLock(), set[range](), list[range]()
 
-    def new(self, flags: int) -> Stream:
+    def new(self, flags: int) -> int:
+        """Makes a stream, and returns its handle, which one library may lend to another."""
         self.is_followed = bool(self.ledger.settings.check)
-        return Stream(flags)
+        self._by_handle[handle := next(self._handles)] = Stream(flags)
+        return handle
+
+    def named(self, handle: int) -> Stream:
+        """The null handle and the other small ones stand for the default stream."""
+        return self._by_handle.get(handle, self.default)
 
     def now(self) -> Stream:
         """The stream in which torch and Triton issue this thread's work."""
@@ -131,11 +139,11 @@ class Event:
     _time = 0.0
     _clock: Clock = {}  # noqa: RUF012  It is replaced, and never changed.
 
-    def _record_in(self, stream: Stream) -> None:
+    def record_in(self, stream: Stream) -> None:
         with STREAMS.timeline() as timeline:
             self._time, self._clock = time.perf_counter(), timeline.now(stream)
 
-    def _hold_up(self, stream: Stream) -> None:
+    def hold_up(self, stream: Stream) -> None:
         with STREAMS.timeline() as timeline:
             timeline.order(stream, self._clock)
 

@@ -1,23 +1,46 @@
 """What takes the place of `torch.cuda`'s functions and classes."""
 
+import collections
 import contextlib
-import itertools
+import secrets
 import types
+import uuid
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import torch
 
 from workbench.core.errors import Unavailable
-from workbench.core.targets import MAX_STATIC_SHARED, MAX_THREADS, RESERVED_SHARED, WARP_SIZE, Target
+from workbench.core.targets import Target
 from workbench.dropin import streams
+from workbench.dropin.properties import MEMORY_BYTES, attribute, name_of
+from workbench.dropin.residence import CUDA
 from workbench.dropin.streams import STREAMS
 from workbench.dropin.timeline import NON_BLOCKING
-from workbench.dropin.torch_mode import CUDA
 from workbench.dropin.torch_random import DeviceGenerator
 
-# Tests size their problems by the card's memory, so it has little.
-_MEMORY_BYTES = 8 << 30
-_handles = itertools.count()
+# torch's names for the device's attributes.
+_PROPERTIES = {
+    "major": "ComputeCapabilityMajor",
+    "minor": "ComputeCapabilityMinor",
+    "multi_processor_count": "MultiProcessorCount",
+    "warp_size": "WarpSize",
+    "L2_cache_size": "L2CacheSize",
+    "shared_memory_per_block": "MaxSharedMemoryPerBlock",
+    "shared_memory_per_block_optin": "MaxSharedMemoryPerBlockOptin",
+    "shared_memory_per_multiprocessor": "MaxSharedMemoryPerMultiprocessor",
+    "regs_per_multiprocessor": "MaxRegistersPerMultiprocessor",
+    "max_threads_per_multi_processor": "MaxThreadsPerMultiProcessor",
+    "max_threads_per_block": "MaxThreadsPerBlock",
+    "is_integrated": "Integrated",
+    "is_multi_gpu_board": "IsMultiGpuBoard",
+    "clock_rate": "ClockRate",
+    "memory_clock_rate": "MemoryClockRate",
+    "memory_bus_width": "GlobalMemoryBusWidth",
+    "pci_bus_id": "PciBusId",
+    "pci_device_id": "PciDeviceId",
+    "pci_domain_id": "PciDomainId",
+}
 
 
 class Event(streams.Event):
@@ -25,10 +48,10 @@ class Event(streams.Event):
         self._is_timed = enable_timing
 
     def record(self, stream: Any = None) -> None:
-        self._record_in((stream or _current()).own)
+        self.record_in((stream or current_stream()).own)
 
     def wait(self, stream: Any = None) -> None:
-        self._hold_up((stream or _current()).own)
+        self.hold_up((stream or current_stream()).own)
 
     def elapsed_time(self, end_event: Any) -> float:
         if not (self._is_timed and end_event._is_timed and self._time and end_event._time):
@@ -39,10 +62,16 @@ class Event(streams.Event):
 class Stream:
     device, device_index = CUDA, 0
 
-    def __init__(self, device: Any = None, priority: int = 0, **_: Any) -> None:
+    def __init__(self, device: Any = None, priority: int = 0, stream_id: int | None = None, **_: Any) -> None:
         self.priority = priority
-        self.cuda_stream = self.stream_id = next(_handles)
-        self.own = STREAMS.new(NON_BLOCKING) if self.stream_id else STREAMS.default
+        self.cuda_stream = self.stream_id = STREAMS.new(NON_BLOCKING) if stream_id is None else stream_id
+        self.own = STREAMS.named(self.cuda_stream)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stream) and other.own is self.own
+
+    def __hash__(self) -> int:
+        return id(self.own)
 
     def record_event(self, event: Event | None = None) -> Event:
         event = event or Event()
@@ -72,10 +101,15 @@ class Stream:
         STREAMS.current.streams.pop()
 
 
-_default_stream = Stream()
+class ExternalStream(Stream):
+    def __init__(self, stream_ptr: int, device: Any = None) -> None:
+        super().__init__(stream_id=stream_ptr)
 
 
-def _current() -> Any:
+_default_stream = Stream(stream_id=0)
+
+
+def current_stream(device: Any = None) -> Any:
     return (STREAMS.current.streams or [_default_stream])[-1]
 
 
@@ -89,30 +123,33 @@ class DeviceGuard(contextlib.nullcontext[None]):
         self.idx = 0
 
 
+class _TensorType(type):
+    """The class of `torch.cuda.FloatTensor` and its like."""
+
+    on_host: Any
+
+    def __call__(cls, *args: Any, device: Any = None) -> Any:
+        return cls.on_host(*(x.cpu() if isinstance(x, torch.Tensor) else x for x in args)).cuda()
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, cls.on_host) and value.is_cuda
+
+
+def _tensor_types() -> Iterator[tuple[str, type]]:
+    for kind in ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "BFloat16", "Float", "Double"):
+        on_host = getattr(torch, name := f"{kind}Tensor")
+        members = {"on_host": on_host, "dtype": on_host.dtype, "is_cuda": True, "__module__": "torch.cuda"}
+        yield name, _TensorType(name, (), members)
+
+
 def _no_graphs(*_: Any, **__: Any) -> NoReturn:
     raise Unavailable("CUDA graphs are not emulated. Run the launches without capturing them.")
 
 
 def properties_of(target: Target) -> Any:
-    major, minor = divmod(target.capability, 10)
-    return types.SimpleNamespace(
-        name=f"NVIDIA {target.name} (emulated)",
-        gcnArchName=f"NVIDIA {target.name} (emulated)",
-        major=major,
-        minor=minor,
-        multi_processor_count=target.multiprocessors,
-        warp_size=WARP_SIZE,
-        total_memory=_MEMORY_BYTES,
-        L2_cache_size=40 << 20,
-        shared_memory_per_block=MAX_STATIC_SHARED,
-        shared_memory_per_block_optin=target.shared_bytes,
-        shared_memory_per_multiprocessor=target.shared_bytes + RESERVED_SHARED,
-        regs_per_multiprocessor=target.architecture.registers,
-        max_threads_per_multi_processor=target.architecture.resident_threads,
-        max_threads_per_block=MAX_THREADS,
-        is_integrated=0,
-        is_multi_gpu_board=0,
-    )
+    known = {name: attribute(target, f"cudaDevAttr{long}") for name, long in _PROPERTIES.items()}
+    name = name_of(target)
+    return types.SimpleNamespace(**known, name=name, gcnArchName=name, total_memory=MEMORY_BYTES, uuid=uuid.UUID(int=0))
 
 
 def replacements(target: Target) -> dict[str, Any]:
@@ -124,27 +161,38 @@ def replacements(target: Target) -> dict[str, Any]:
         "get_device_name": properties.name,
         "get_device_properties": properties,
         "get_arch_list": [f"sm_{target.capability}"],
-        "mem_get_info": (_MEMORY_BYTES, _MEMORY_BYTES),
+        "get_allocator_backend": "native",
+        "get_per_process_memory_fraction": 1.0,
+        "memory_summary": "The emulated device keeps no statistics.",
+        "memory_snapshot": (),
+        **dict.fromkeys(("mem_get_info", "get_memory_info"), (MEMORY_BYTES, MEMORY_BYTES)),
         "default_stream": _default_stream,
         "is_current_stream_capturing": False,
         **dict.fromkeys(("is_available", "is_bf16_supported", "is_tf32_supported"), True),
         **dict.fromkeys(("current_device", "current_device_index", "memory_allocated", "memory_reserved"), 0),
-        **dict.fromkeys(("max_memory_allocated", "max_memory_reserved"), 0),
+        **dict.fromkeys(("max_memory_allocated", "max_memory_reserved", "get_sync_debug_mode"), 0),
+        **dict.fromkeys(("_exchange_device", "_maybe_exchange_device"), 0),
+        **dict.fromkeys(("set_per_process_memory_fraction", "set_sync_debug_mode", "_sleep")),
         **dict.fromkeys(("init", "set_device", "set_device_index", "empty_cache", "ipc_collect")),
         **dict.fromkeys(("reset_peak_memory_stats", "reset_max_memory_allocated", "reset_accumulated_memory_stats")),
     }
     return {name: lambda *_, answer=answer, **__: answer for name, answer in answers.items()} | {
         "synchronize": lambda device=None: STREAMS.wait(),
-        "current_stream": lambda device=None: _current(),
+        "current_stream": lambda device=None: current_stream(),
         "set_stream": lambda stream: _set_current(stream),
-        "stream": lambda stream: stream or contextlib.nullcontext(),
         "manual_seed": lambda seed: generator.manual_seed(seed) and None,
         "manual_seed_all": lambda seed: generator.manual_seed(seed) and None,
+        **dict.fromkeys(("seed", "seed_all"), lambda: generator.manual_seed(secrets.randbits(63)) and None),
         "initial_seed": generator.initial_seed,
         "get_rng_state": lambda device=None: generator.get_state(),
         "set_rng_state": lambda state, device=None: generator.set_state(state) and None,
         "default_generators": (generator,),
+        "memory_stats": lambda device=None: collections.defaultdict(int),
+        "_initialized": True,
+        **dict(_tensor_types()),
         "Stream": Stream,
+        "ExternalStream": ExternalStream,
+        "stream": lambda stream: stream or contextlib.nullcontext(),
         "Event": Event,
         **dict.fromkeys(("device", "device_of"), DeviceGuard),
         **dict.fromkeys(("CUDAGraph", "graph"), type("CUDAGraph", (), {"__init__": _no_graphs})),

@@ -8,16 +8,14 @@ import torch.utils._device
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from workbench.dropin import torch_streams
-from workbench.dropin.residence import Place, expose, place_of, placed, tensors_in, undefine
+from workbench.dropin import dynamo, torch_streams
+from workbench.dropin.residence import CUDA, Place, expose, place_of, placed, sharing, tensors_in, undefine
 from workbench.dropin.streams import STREAMS
+from workbench.dropin.torch_operations import ON_DEVICE
 
-CUDA = torch.device("cuda", 0)
 _EMPTY = {torch.empty, torch.empty_like, torch.empty_strided, torch.empty_permuted, Tensor.new_empty}
 _EMPTY.add(Tensor.new_empty_strided)
-_LOG_SOFTMAX = {torch.nn.functional.cross_entropy, torch.nn.functional.log_softmax}
 _COPIES = {Tensor.to, Tensor.cuda, Tensor.copy_}
-_PRODUCTS = {torch.mm, torch.bmm, torch.addmm, torch.baddbmm}
 _MAY_SHARE = {torch.as_tensor, torch.asarray}
 # A GPU refuses a host tensor in far more operations, but a few take one on purpose. These never do.
 _ON_ONE_DEVICE = {
@@ -69,6 +67,22 @@ def _cuda(tensor: Tensor, device: Any = None, non_blocking: bool = False, **opti
     return _moved(tensor, place_named(CUDA if device is None else device) or "device", **options)
 
 
+def _type(tensor: Tensor, dtype: Any = None, *args: Any, **keywords: Any) -> Any:
+    """A type such as `torch.cuda.FloatTensor`, or its name, also says where the tensor lies."""
+    if dtype is None:
+        return tensor.type().replace("torch.", "torch.cuda.", place_of(tensor) == "device")
+    if isinstance(dtype, torch.dtype):
+        return _to(tensor, dtype)
+    name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
+    converted = placed(tensor.type(name.replace(".cuda", "")), place_of(tensor) or "host")
+    return _moved(converted, "device" if ".cuda." in name else "host")
+
+
+def _printed(tensor: Tensor, **options: Any) -> str:
+    with EmulatedCuda():
+        return str(torch._tensor_str._str(tensor, **options))
+
+
 def _device(tensor: Tensor) -> Any:
     return CUDA if place_of(tensor) == "device" else tensor.device
 
@@ -86,6 +100,16 @@ def _on_host_only(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _array_interface(tensor: Tensor) -> dict[str, Any]:
+    """`__cuda_array_interface__`, through which numba-cuda takes a tensor."""
+    if place_of(tensor) != "device":
+        raise AttributeError("Can't get __cuda_array_interface__ on non-CUDA tensor type.")
+    if tensor.requires_grad:
+        raise RuntimeError("Can't get __cuda_array_interface__ on Variable that requires grad. Use var.detach().")
+    expose(tensor)
+    return dict(tensor.numpy().__array_interface__, version=2)
+
+
 def _data_ptr(tensor: Tensor) -> int:
     expose(tensor)
     return int(tensor.data_ptr())
@@ -97,9 +121,12 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     Tensor.is_cpu.__get__: lambda tensor: place_of(tensor) in ("host", "pinned"),
     Tensor.get_device: lambda tensor: 0 if place_of(tensor) == "device" else -1,
     Tensor.data_ptr: _data_ptr,
+    Tensor.__cuda_array_interface__.__get__: _array_interface,
     Tensor.to: _to,
     torch._C._nn._parse_to: _parse_to,
     Tensor.type_as: lambda tensor, other: _to(tensor, other),
+    Tensor.type: _type,
+    Tensor.__repr__: _printed,
     Tensor.cuda: _cuda,
     Tensor.cpu: lambda tensor, **options: _moved(tensor, "host", **options),
     Tensor.pin_memory: lambda tensor: tensor if place_of(tensor) == "pinned" else placed(tensor.clone(), "pinned"),
@@ -134,52 +161,17 @@ def _requested_place(function: Any, keywords: dict[str, Any]) -> Place | None:
     return "pinned" if keywords.pop("pin_memory", False) else place
 
 
-def _traced(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    """What Dynamo records of a call. It cannot follow the marks, so in a graph every tensor is on the CPU."""
-    if function is Tensor.cuda:
-        return args[0]
-    if function is Tensor.to:
-        args = [_as_cpu(arg) for arg in args]
-    if "device" in keywords:
-        keywords["device"] = _as_cpu(keywords["device"])
-    return function(*args, **keywords)
-
-
-def _as_cpu(value: Any) -> Any:
-    return "cpu" if isinstance(value, str | torch.device) and torch.device(value).type == "cuda" else value
-
-
-def _summed_in_f32(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    """For 16-bit floats, the CPU's kernel rounds a sum that a GPU's keeps in f32. That can cost several percent."""
-    narrow = args[0].dtype
-
-    def widened(value: Any) -> Any:
-        return value.float() if isinstance(value, Tensor) and value.dtype == narrow else value
-
-    result = function(*map(widened, args), **{name: widened(value) for name, value in keywords.items()})
-    return result if torch.is_autocast_enabled("cuda") or keywords.get("dtype") else result.to(narrow)
-
-
-def _multiplied(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    """The CPU's products lack `out_dtype`."""
-    if args and isinstance(args[-1], torch.dtype):
-        *args, keywords["out_dtype"] = args
-    if dtype := keywords.pop("out_dtype", None):
-        args = [tensor.to(dtype) for tensor in args]
-    return function(*args, **keywords)
-
-
 class EmulatedCuda(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, _: Any, args: Sequence[Any] = (), keywords: Any = None) -> Any:
         __tracebackhide__ = True
         keywords = dict(keywords or {})
         if torch.compiler.is_dynamo_compiling():
-            return _traced(function, args, keywords)
+            return dynamo.traced(function, args, keywords)
         result = self._carry_out(function, args, keywords)
         with torch._C.DisableTorchFunction():
             if function in _COPIES and torch_streams.is_asynchronous(args, keywords):
                 STREAMS.is_followed |= "pinned" in map(place_of, tensors_in([args, result]))
-            if STREAMS.is_followed and STREAMS.ledger.settings.check:
+            if STREAMS.is_followed and STREAMS.ledger.settings.check and not torch.jit.is_tracing():
                 torch_streams.note(function, args, keywords, result)
         return result
 
@@ -194,14 +186,14 @@ class EmulatedCuda(TorchFunctionMode):  # type: ignore[misc]
             if "device" in places and len(set(places)) > 1:
                 _require_one_device(function, inputs, places)
         place = requested or ("device" if "device" in places else "host" if places else None)
-        is_narrow = function in _LOG_SOFTMAX and place == "device" and args and args[0].itemsize == 2
-        if function in _PRODUCTS and place == "device":
-            result = _multiplied(function, args, keywords)
-        else:
-            result = _summed_in_f32(function, args, keywords) if is_narrow else function(*args, **keywords)
+        if function in _MAY_SHARE and args and not inputs and hasattr(args[0], "__cuda_array_interface__"):
+            args, places = (sharing(args[0].__cuda_array_interface__, args[0]), *args[1:]), ["device"]
+            place = requested or "device"
+        stand_in = ON_DEVICE.get(function) if place == "device" else None
+        result = stand_in(function, *args, **keywords) if stand_in else function(*args, **keywords)
         with torch._C.DisableTorchFunction():
             if function in _MAY_SHARE and requested and (requested == "device") != ("device" in places):
                 result = result.clone()
-            if function in _EMPTY and place == "device" and "out" not in keywords:
+            if function in _EMPTY and place == "device" and "out" not in keywords and not torch.jit.is_tracing():
                 undefine(result)
             return placed(result, place or "host")

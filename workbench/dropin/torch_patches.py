@@ -4,25 +4,30 @@ import collections
 import contextlib
 import importlib.util
 import threading
+import types
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch._dynamo  # It keeps tables of torch.cuda's own classes, so it must come before they are replaced.
+import torch.utils.checkpoint
+from torch._C._dynamo.eval_frame import set_code_exec_strategy
+from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch.overrides import _get_current_function_mode_stack
 
-from workbench.dropin import inductor, torch_cuda, torch_extensions, torch_random
+from workbench.dropin import dynamo, inductor, torch_cuda, torch_extensions, torch_random
 from workbench.dropin.ledger import Ledger
-from workbench.dropin.residence import is_on_device, mark, marked_place, unmarked_on
+from workbench.dropin.residence import CUDA, following_its_inputs, is_on_device, mark, marked_place, unmarked_on
 from workbench.dropin.streams import STREAMS
-from workbench.dropin.torch_mode import CUDA, EmulatedCuda
+from workbench.dropin.torch_mode import EmulatedCuda
 
 _OWN_OPERATORS = ("aten", "prims", "warp_workbench")
 
 
 def install(ledger: Ledger) -> None:
-    for module in (torch.cuda, torch.accelerator):  # Dynamo needs each module to have functions of its own.
+    # Dynamo needs each module to have functions of its own.
+    for module in (torch.cuda, torch.cuda.memory, torch.accelerator):
         for name, replacement in torch_cuda.replacements(ledger.settings.target).items():
             if hasattr(module, name):
                 setattr(module, name, replacement)
@@ -30,7 +35,9 @@ def install(ledger: Ledger) -> None:
     torch.backends.cuda.is_built = lambda: True
     for name in ("_cuda_CUDAAllocator_AllocatorState", "_set_cached_tensors_enabled"):
         vars(torch._C).setdefault(name, lambda *_: None)  # torch.compiler.reset imports these of a CUDA build.
+    torch._C._cuda_getCurrentRawStream = lambda device: torch_cuda.current_stream().cuda_stream
     torch.version.cuda = torch.version.cuda or "13.0"
+    dynamo.install()
     if importlib.util.find_spec("triton"):
         inductor.install()
     torch_extensions.install(ledger)
@@ -40,6 +47,11 @@ def install(ledger: Ledger) -> None:
     _patch_threads()
     _patch_custom_operators()
     _patch_autocast()
+    _patch_profiling()
+    _patch_unseen_calls()
+    # Dynamo inlines the mode into a user's function. Between graphs, it must not compile the mode as a function too.
+    skipped = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
+    set_code_exec_strategy(EmulatedCuda.__torch_function__.__code__, skipped)
     EmulatedCuda().__enter__()
 
 
@@ -122,6 +134,33 @@ def _patch_autocast() -> None:
         return context.device == "cuda" and leave(context._twins.pop(), *error)
 
     torch.autocast.__enter__, torch.autocast.__exit__ = enter_both, leave_both
+
+
+def _patch_profiling() -> None:
+    """There is no device to profile, so marks do nothing and a profile has the host's side alone."""
+    marks = ("rangePushA", "rangePop", "rangeStartA", "rangeEnd", "markA")
+    torch.cuda.nvtx._nvtx = types.SimpleNamespace(**dict.fromkeys(marks, lambda *_: 0))
+    torch.cuda.profiler.start = torch.cuda.profiler.stop = lambda: None
+    start = torch.autograd.profiler.profile.__init__
+
+    def on_host(profile: Any, *args: Any, **keywords: Any) -> None:
+        start(profile, *args, **keywords | {"use_cpu": True, "use_device": None})
+
+    torch.autograd.profiler.profile.__init__ = on_host
+
+
+def _patch_unseen_calls() -> None:
+    for script in (torch._C.ScriptFunction, torch._C.ScriptMethod):
+        script.__call__ = following_its_inputs(script.__call__)
+    # With one device, scattering is a copy to it.
+    torch.nn.DataParallel.scatter = lambda _, inputs, keywords, devices: _on_device(([inputs], [keywords]))
+    # A checkpoint compares what two runs have saved, of which the mode sees just the second.
+    checks = torch.utils.checkpoint._allowed_determinism_checks_to_fns
+    checks["default"] = lambda tensor: {"shape": tensor.shape, "dtype": tensor.dtype}
+
+
+def _on_device(values: Any) -> Any:
+    return torch.utils._pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.cuda(), values)
 
 
 def _saved_location(storage: Any) -> str | None:

@@ -26,9 +26,9 @@ from workbench.compilers.triton_sources import Sources
 from workbench.core.dtypes import I64, U64
 from workbench.core.errors import KernelFault, PassedOver
 from workbench.core.launch import Dim3
-from workbench.core.layouts import round_up
 from workbench.core.signature import Buffer
-from workbench.core.targets import MAX_THREADS, SCHEDULERS, WARP_SIZE
+from workbench.core.targets import WARP_SIZE
+from workbench.dropin import properties
 from workbench.dropin.ledger import Ledger, seeing_host_memory
 from workbench.dropin.settings import TUNING
 from workbench.dropin.streams import STREAMS
@@ -39,6 +39,15 @@ from workbench.runtime.kernels.tuning import Rehearsal, Trial
 from workbench.runtime.options import Options
 from workbench.runtime.runs import Run
 
+_PROPERTIES = {
+    "max_shared_mem": "MaxSharedMemoryPerBlockOptin",
+    "max_num_regs": "MaxRegistersPerBlock",
+    "multiprocessor_count": "MultiProcessorCount",
+    "warpSize": "WarpSize",
+    "sm_clock_rate": "ClockRate",
+    "mem_clock_rate": "MemoryClockRate",
+    "mem_bus_width": "GlobalMemoryBusWidth",
+}
 _BY_INDUCTOR = re.compile(r"triton_\w{3}_fused")  # Here Inductor writes Triton for tensors on the host too.
 _is_repeat = contextvars.ContextVar("whether the launch repeats one that has been checked", default=False)
 
@@ -88,20 +97,14 @@ class _Driver(CudaDriver):  # type: ignore[misc]
     get_current_stream = set_current_device = unload_module = set_printf_fifo_size = get_current_device
 
     def get_device_properties(self, device: int) -> dict[str, int]:
-        return {
-            "max_shared_mem": self._target.shared_bytes,
-            "max_num_regs": self._target.architecture.registers,
-            "multiprocessor_count": self._target.multiprocessors,
-            "warpSize": WARP_SIZE,
-        }
+        return {name: properties.attribute(self._target, f"cudaDevAttr{long}") for name, long in _PROPERTIES.items()}
 
     def load_binary(self, name: str, cubin: bytes, shared: int, device: int) -> tuple[Any, ...]:
         """A module, a function, the registers of a thread, its spills, and the most threads that a block can have."""
         # EIATTR_REGCOUNT is attribute 0x2F of .nv.info, whose eight bytes are a symbol's index and its count.
         found = re.findall(rb"\x04\x2f\x08\x00.{4}(.\0{3})", cubin, re.DOTALL)
         registers = max((struct.unpack("<I", count)[0] for count in found), default=1)
-        warps = self._target.architecture.registers // SCHEDULERS // (round_up(registers, 8) * WARP_SIZE) * SCHEDULERS
-        return name, name, registers, 0, min(warps * WARP_SIZE, MAX_THREADS)
+        return name, name, registers, 0, self._target.most_threads(registers)
 
     def get_empty_cache_for_benchmark(self) -> Any:
         return sys.modules["torch"].empty(1, device="cuda")
@@ -186,7 +189,7 @@ class _Launcher:
                 return launch_built(name, built, geometry, arguments, options, target, reachable=reachable)
 
             if _is_repeat.get():
-                self._ledger.repeat(issue)
+                self._ledger.repeat(name, issue)
             else:
                 buffers = itertools.chain(buffers_in(list(arguments)), reachable)
                 STREAMS.launch(name, issue, STREAMS.now(), (buffer.array for buffer in buffers))
@@ -243,8 +246,9 @@ class _Tuning:
             config.pre_hook(values)
         try:
             compiled = self._tuner.fn.run(*self._args, **keywords | {"warmup": True})
-            if compiled:  # Triton's interpreter compiles nothing.
-                compiled.run  # noqa: B018  This loads it, and so tests its resources.
+            # Asking for `run` tests its resources, but just once. Triton's interpreter compiles nothing.
+            if compiled and not isinstance(compiled.run, _Launcher):
+                raise _Unfit
         except (OutOfResources, CompileTimeAssertionFailure, PTXASError):
             raise _Unfit from None
 

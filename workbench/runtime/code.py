@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
+import math
 import re
 import threading
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -95,6 +96,16 @@ class Module:
             raise syntax.unmodelled(error.line, what, error.source) from None
 
 
+class Attributes(NamedTuple):
+    """What a driver tells of a loaded kernel."""
+
+    registers: int
+    shared_bytes: int  # the static part
+    local_bytes: int
+    constant_bytes: int
+    most_threads: int
+
+
 class Code:
     """One kernel of a module. `name` is its mangled or plain name; None will do if the module has one kernel."""
 
@@ -132,6 +143,17 @@ class Code:
             return self.module.assembled(target.arch).registers(self.symbol)
         except Unavailable:
             return 0
+
+    def attributes(self, how: Emulation) -> Attributes:
+        registers = self.registers(target := how.target)
+        threads = target.most_threads(registers)
+        return Attributes(
+            registers,
+            self.program(how).shared.static_bytes,
+            self.module.assembled(target.arch).stack_bytes(self.symbol),
+            sum(variable.size for variable in self.module.syntax.variables.values() if variable.space == "const"),
+            min(threads, math.prod(self.entry.directives.get("maxntid", [threads]))),
+        )
 
     def registers_if_limiting(self, geometry: Geometry, target: Target) -> int:
         """Asking also has the assembler refuse PTX that a GPU would. A small block fits at any count, so it is not

@@ -10,6 +10,9 @@ import numpy as np
 import pytest
 import torch
 import triton
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.flex_attention import flex_attention
+from torch.utils.checkpoint import checkpoint
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import workbench as wb
@@ -43,6 +46,12 @@ def test_a_kernel_runs():
         lambda: ramp().new_zeros(2).to(torch.half),
         lambda: copy.deepcopy(torch.nn.Linear(2, 2).to("cuda")).weight,
         lambda: torch.nn.Linear(2, 2, device="cuda").bias,
+        lambda: torch.cuda.FloatTensor([1, 2]),
+        lambda: torch.ones(2).type(torch.cuda.HalfTensor),
+        lambda: torch.ones(2).type(ramp().type()),
+        lambda: torch.jit.trace(torch.sin, ramp())(ramp()),
+        lambda: torch.jit.script(torch.nn.Linear(4, 4).cuda())(ramp(4)),
+        lambda: torch.nn.DataParallel(torch.nn.Linear(4, 4))(torch.ones(1, 4)),
         lambda: torch.vmap(lambda x: x + torch.ones(1, device=x.device))(ramp()),
     ],
 )
@@ -122,6 +131,40 @@ def test_autograd_autocast_and_an_optimiser():
     assert not host.grad.is_cuda
 
 
+@pytest.mark.parametrize("is_reentrant", [True, False])
+def test_a_checkpoint_runs_its_kernels_and_draws_again(is_reentrant):
+    def layer(x):
+        return kernels.Scale.apply(torch.nn.functional.dropout(x)).square()
+
+    result = checkpoint(layer, x := (ramp() + 1).requires_grad_(), use_reentrant=is_reentrant)
+    result.sum().backward()
+    torch.testing.assert_close(x.grad, 2 * result / x)
+
+
+def test_a_tensor_says_where_it_is():
+    assert repr(ramp(1)) == "tensor([0.], device='cuda:0')"
+    assert [isinstance(x, torch.cuda.FloatTensor) for x in (ramp(), ramp().cpu(), ramp().int())] == [True, False, False]
+    assert not ramp().type(torch.FloatTensor).is_cuda
+
+
+def test_what_the_cpus_operations_lack():
+    assert torch.histc(ramp(6).int() % 4, 4, 0, 3).equal(torch.tensor([2, 2, 1, 1], device="cuda").int())
+    assert torch._softmax(ramp(4).half(), 0, True).equal(ramp(4).softmax(0))
+    with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+        x = ramp(4).view(1, 1, 1, 4)
+        assert torch.nn.functional.scaled_dot_product_attention(x, x, x).equal(x)
+
+
+def test_a_benchmark_may_mark_and_profile(capfd):
+    profile = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
+    with profile, torch.cuda.nvtx.range("sum"), torch.cuda._DeviceGuard(0):
+        assert doubled_sum() == 9900
+    assert "aten::sum" in profile.key_averages().table()
+    assert "Failed to record" not in capfd.readouterr().err
+    assert torch.cuda.memory_stats()["allocated_bytes.all.peak"] == 0
+    assert triton.testing.get_dram_gbps() > 0
+
+
 def test_a_custom_operator():
     assert kernels.triple(ramp()).equal(3 * ramp())
     with pytest.raises(NotImplementedError, match="CPU"):
@@ -143,6 +186,7 @@ def test_streams_and_events():
     start.record()
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         assert (torch.cuda.current_stream(), doubled_sum()) == (stream, 9900)
+        assert torch.cuda.ExternalStream(torch._C._cuda_getCurrentRawStream(0)) == stream
     torch.cuda.current_stream().wait_stream(stream)
     end.record()
     assert start.elapsed_time(end) > 0
@@ -163,6 +207,22 @@ def test_descriptors_from_the_host_and_from_the_kernel():
 
 def test_the_tuner_takes_the_first_configuration_that_compiles():
     assert kernels.tuned_sum(ramp(), reset_to_zero=["total"]) == 4950
+
+
+def test_the_tuner_passes_over_what_does_not_fit_for_every_key():
+    configs = [triton.Config({"SIZE": size}, num_warps=8) for size in (256, 16)]
+    kernel = triton.autotune(configs, key=["key"])(kernels.square)
+    for key in (2, 3):
+        kernel[(1,)](torch.ones(256, 256, device="cuda"), y := torch.zeros(256**2, device="cuda"), key)
+        assert y.sum() == 16**3
+
+
+@pytest.mark.allow_fault("out_of_bounds")
+@pytest.mark.allow_fault("uninitialized")
+def test_an_overrun_that_is_allowed_is_not_blamed_on_the_tuner():
+    kernel = triton.autotune([triton.Config({"BLOCK": size}) for size in (128, 256)], key=[])(kernels.scale_kernel)
+    kernel[(1,)](ramp(100), y := torch.zeros(128, device="cuda"), 2.0, 128)
+    assert y[:100].equal(2 * ramp())
 
 
 def test_what_the_host_has_written_is_defined():
@@ -219,6 +279,27 @@ def test_torch_compile_generates_kernels_and_takes_the_users():
     torch.compiler.reset()
 
 
+def test_a_compiled_function_knows_where_its_tensors_are():
+    def moves(x, host):
+        made = torch.ones(1, device=x.device)
+        return made, host + 1, host.cuda(), host.type_as(x), x.to("cpu", torch.half), x.to(host), x + x.is_cuda
+
+    compiled = torch.compile(moves, fullgraph=True, backend="aot_eager")
+    for x in (ramp(1).cpu(), ramp(1), ramp(1).cpu()):
+        torch.testing.assert_close(compiled(x, torch.ones(1)), moves(x, torch.ones(1)))
+    torch.compiler.reset()
+
+
+def test_torch_compile_takes_flex_attention_and_its_modes():
+    x = (ramp(2048) % 5).view(1, 1, 128, 16).requires_grad_()
+    result = torch.compile(flex_attention)(x, x, x)
+    torch.testing.assert_close(result, torch.nn.functional.scaled_dot_product_attention(x, x, x))
+    assert torch.autograd.grad(result.sum(), x)[0].is_cuda
+    assert torch.compile(lambda x: x + 1, mode="reduce-overhead")(ramp()).equal(ramp() + 1)
+    torch.compiler.reset()
+
+
+@pytest.mark.filterwarnings("error:Dynamo does not know")
 def test_torch_compile_times_none_of_a_reductions_configurations():
     x = ramp(6000).view(2000, 3) % 7
     assert torch.compile(lambda x: (x * x).sum(0), dynamic=True)(x).equal((x * x).sum(0))

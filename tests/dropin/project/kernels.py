@@ -89,3 +89,11 @@ def spin(y, turns):
     for _ in range(turns):
         value = 0.5 * value + 1.0
     tl.store(y + tl.program_id(0), value)
+
+
+@triton.jit
+def square(x, y, key, SIZE: tl.constexpr):
+    """At a size of 256, the product's operands need more shared memory than a block can have."""
+    at = tl.arange(0, SIZE)[:, None] * SIZE + tl.arange(0, SIZE)
+    tile = tl.load(x + at)
+    tl.store(y + at, tl.dot(tile, tile))

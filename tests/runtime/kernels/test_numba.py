@@ -69,6 +69,18 @@ def test_an_exception_under_debug_is_a_fault(compiled_backend):
     kernel.launch(1, 4, 4, backend=compiled_backend)
 
 
+def test_a_kernel_is_linked_with_the_cuda_that_it_calls(compiled_backend):
+    source = cuda.CUSource('extern "C" __device__ int triple(float* out, float x) { *out = 3 * x; return 0; }')
+    triple = cuda.declare_device("triple", "float32(float32)", link=source)
+
+    @cuda.jit
+    def halves(x):
+        x[0] = triple(float32(x[0] * x[1]))
+
+    wb.Kernel.from_numba(halves).launch(1, 1, x := np.array([2, 5], "f2"), backend=compiled_backend)
+    assert x.tolist() == [30, 5]
+
+
 def test_what_cannot_run_is_refused_clearly():
     for function in (squared, reverse.py_func):
         with pytest.raises(TypeError, match=r"a kernel under @cuda\.jit"):

@@ -4,7 +4,7 @@ import inspect
 import linecache
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,25 +39,39 @@ class Numba:
         where = options.where_to_run(self.name, device_of(described))
         key = tuple(map(numba.type_of, names, described)), target_of(where).capability
         if key not in self._variants:
-            file = file_of(self.function.py_func)
-            module = Module(
-                numba.compile_numba(self.function, *key), None, {Path(file).name: "".join(linecache.getlines(file))}
-            )
-            self._variants[key] = Built(code := Code(module, None), declared_parameters(code.entry))
+            library = numba.compile_numba(self.function, *key)
+            self._variants[key] = built_from(library, self.function.py_func)
         built = self._variants[key]
         run = launch_built(self.name, built, geometry, [*numba.flattened(tuple(described))], options, where)
-        if self.function.targetoptions.get("debug"):
-            self._raise_what_it_raised(built.code, where if isinstance(where, Gpu) else emulator())
-        return run
-
-    def _raise_what_it_raised(self, code: Code, device: Device) -> None:
-        """A thread that raises leaves a code and its coordinates in the module's variables, and exits."""
-
-        def word(name: str) -> int:
-            return int(code.module.read(f"{code.symbol}__{name}__", device).view(np.int32)[0])
-
-        if f"{code.symbol}__errcode__" in code.module.syntax.variables and word("errcode"):
-            code.module.write(f"{code.symbol}__errcode__", np.zeros(4, np.uint8), device)
-            block, thread = (Dim3(*(word(name + axis) for axis in "xyz")) for name in ("ctaid", "tid"))
+        device = where if isinstance(where, Gpu) else emulator()
+        if self.function.targetoptions.get("debug") and (raised := raised_in(built.code, device)):
+            _, block, thread = raised
             message = f"trap in block {block}, thread {thread}: {self.name} raised an exception, or an assert failed."
             raise KernelFault(message, "trap", (), block, thread)
+        return run
+
+
+def built_from(library: Any, function: Any) -> Built:
+    """`library` is what numba-cuda has compiled from the Python `function`."""
+    file = file_of(function)
+    texts = {Path(file).name: "".join(linecache.getlines(file))}
+    code = Code(Module(numba.linked_ptx(library), None, texts), None)
+    return Built(code, declared_parameters(code.entry))
+
+
+class Raised(NamedTuple):
+    code: int
+    block: Dim3
+    thread: Dim3
+
+
+def raised_in(code: Code, device: Device) -> Raised | None:
+    """Under `debug`, a thread that raises leaves a code and its coordinates in the module's variables, and exits."""
+
+    def word(name: str) -> int:
+        return int(code.module.read(f"{code.symbol}__{name}__", device).view(np.int32)[0])
+
+    if f"{code.symbol}__errcode__" not in code.module.syntax.variables or not (error := word("errcode")):
+        return None
+    code.module.write(f"{code.symbol}__errcode__", np.zeros(4, np.uint8), device)
+    return Raised(error, *(Dim3(*(word(name + axis) for axis in "xyz")) for name in ("ctaid", "tid")))
