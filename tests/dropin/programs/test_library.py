@@ -92,7 +92,7 @@ def test_a_failed_launch_that_the_code_ignores_is_raised(scale):
     [
         (0, wb.HostFault, f"exit: .*exit\\(3\\).*{line_of('launchers.cu', 'leaves')}"),
         (1, wb.HostFault, "exception: .*a tantrum"),
-        (2, wb.Unavailable, "does not model cudaGraphCreate"),
+        (2, wb.Unavailable, "does not model cudaDestroyTextureObject"),
         (3, wb.HostFault, f"crash: .*SIGSEGV.*{line_of('launchers.cu', 'crashes')}"),
     ],
 )

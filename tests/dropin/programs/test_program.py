@@ -8,6 +8,7 @@ import pytest
 from tests.dropin.programs.support import SOURCES, line_of
 from tests.helpers import ROOT
 from tests.runtime.kernels.support import needs_nvcc
+from workbench.compilers.headers import in_package
 from workbench.dropin.programs.calls.registry import CALLS
 from workbench.dropin.programs.program import run_program
 from workbench.dropin.settings import Settings
@@ -24,7 +25,7 @@ def run(capfd):
         status = run_program([*map(str, arguments)], Settings(**settings))
         out, err = capfd.readouterr()
         messages = re.split(r"(?m)^workbench: ", err)[1:]
-        return status, out.splitlines(), messages
+        return status, out.splitlines(), [x for x in messages if not x.startswith("compiling")]  # on a busy machine
 
     return run
 
@@ -50,6 +51,44 @@ def test_a_correct_program_of_two_files_gives_its_output_and_status(run):
 
 def test_thrust_and_cub_run(run):
     assert run(SOURCES / "algorithms.cu") == (0, ["4950"], [])
+
+
+def test_graphs_run_and_a_missing_edge_is_a_race(run):
+    status, out, messages = run(SOURCES / "graphs.cu")
+    assert (status, out) == (0, [])
+    assert_report(messages[-2], "the capture of a stream fails", "uses the default stream")
+    status, _, [report] = run(SOURCES / "graphs.cu", "--", "unordered")
+    assert status == 1
+    assert_report(report, "race", *(line_of("graphs.cu", x) for x in ("adds", "captures", "launches")))
+
+
+def test_a_default_stream_for_each_thread_can_be_captured(run, tmp_path):
+    (tmp_path / "a.cu").write_text("int main() { return cudaStreamBeginCapture(0, cudaStreamCaptureModeGlobal) != 0; }")
+    assert [run(tmp_path / "a.cu", "--default-stream", x)[0] for x in ("legacy", "per-thread")] == [1, 0]
+
+
+def test_device_code_is_linked_across_files(run):
+    sources = SOURCES / "linked_first.cu", SOURCES / "linked_second.cu"
+    assert run(*sources, "-rdc=true") == (0, ["first", "second", "425"], [])
+    status, _, [report] = run(*sources, "-rdc=true", "--", "overrun")
+    assert status == 1
+    assert_report(report, "out_of_bounds", line_of("linked_second.cu", "looks up"))
+
+
+def test_what_cuda_13_removed_is_there_for_code_that_needs_it(run, tmp_path):
+    assert run(SOURCES / "older.cu", "-arch=sm_60", "-lnvToolsExt") == (7, [], [])
+    (tmp_path / "a.cu").write_text(
+        "int cudaThreadSynchronize() { return 5; }\nint main() { return cudaThreadSynchronize(); }"
+    )
+    assert run(tmp_path / "a.cu") == (5, [], [])
+
+
+@pytest.mark.skipif(not in_package("nvidia", "cu13/include/curand.h"), reason="cuRAND is not installed")
+def test_curand_generates_into_checked_memory(run):
+    assert run(SOURCES / "random.cu", "-lcurand") == (0, [], [])
+    status, _, [report] = run(SOURCES / "random.cu", "-lcurand", "--", "overrun")
+    assert status == 1
+    assert_report(report, "out_of_bounds", "writes 4,008 bytes", line_of("random.cu", "generates too much"))
 
 
 def test_misused_memory_is_reported_at_the_users_line_and_the_program_goes_on(run_faulty):
@@ -132,9 +171,9 @@ def test_exit_gives_the_status(run_faulty):
 
 
 def test_another_call_is_refused_by_name(run_faulty):
-    status, out, [message] = run_faulty("graph")
+    status, out, [message] = run_faulty("texture")
     assert (status, out) == (2, ["began"])
-    assert_report(message, "the emulator does not model cudaGraphCreate", line("makes a graph"))
+    assert_report(message, "the emulator does not model cudaDestroyTextureObject", line("uses a texture"))
 
 
 def test_paths_and_macros_stay_text_and_an_edited_header_is_noticed(run, tmp_path, monkeypatch):
@@ -150,11 +189,11 @@ def test_paths_and_macros_stay_text_and_an_edited_header_is_noticed(run, tmp_pat
 
 
 def test_an_edit_behind_a_header_from_the_command_line_is_noticed(run, tmp_path):
-    (tmp_path / "a.cpp").write_text("int main() { return VALUE; }")
-    (tmp_path / "outer.h").write_text('#include "inner.h"\n')
+    (tmp_path / "a.cu").write_text("int main() { return value(); }")
+    (tmp_path / "outer.h").write_text('#include "inner.h"\nint value() { return VALUE; }\n')
     for value in (4, 5):
         (tmp_path / "inner.h").write_text(f"#define VALUE {value}\n")
-        assert run(tmp_path / "a.cpp", "-include", tmp_path / "outer.h")[0] == value
+        assert run(tmp_path / "a.cu", "-include", tmp_path / "outer.h")[0] == value
 
 
 @pytest.mark.parametrize(
@@ -164,7 +203,6 @@ def test_an_edit_behind_a_header_from_the_command_line_is_noticed(run, tmp_path)
         ("int helper() { return 0; }", [], "has no main"),
         ("int absent(); int main() { return absent(); }", [], "undefined reference to `absent()'"),
         ("", ["b.cu"], "there is no file b.cu"),
-        ("", ["-rdc=true"], "does not link device code"),
         ("", ["-c"], "leave -c out"),
         ("", ["-arch=sm_100a"], "H100 cannot run code for sm_100a"),
         ("", ["-arch"], "needs a value"),
@@ -196,6 +234,7 @@ def test_a_program_takes_the_projects_settings(run_faulty):
 BETWEEN_STREAMS = {
     "kernels": ("races with the kernel fill, which writes it", "cudaStreamWaitEvent", line_of("streams.cu", "adds")),
     "copy": ("cudaMemcpyAsync at byte 0", "the kernel fill, which writes it", line_of("streams.cu", "copies")),
+    "blas": ("cublasScopy at byte 0", "the kernel fill, which writes it", line_of("streams.cu", "calls cuBLAS")),
     "non-blocking": ("races with the kernel fill", line_of("streams.cu", "adds")),
     "columns": ("at byte 12 of", "a copy or a memset, which writes it", line_of("streams.cu", "clears")),
     "dependent": ("put cudaGridDependencySynchronize()", line_of("streams.cu", "adds")),

@@ -14,7 +14,7 @@ from workbench.core.errors import HostFault, Unavailable
 from workbench.dropin.programs.build import BRIDGE, PROGRAM
 from workbench.dropin.programs.images import Image, Stack
 
-_WORDS, _FRAMES = 24, 48
+_WORDS, _FRAMES = 26, 48
 _INTEGER_REGISTERS, _FLOAT_REGISTERS, _STACK_WORDS = 6, 8, 64
 
 

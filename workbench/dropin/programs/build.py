@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from workbench.compilers.headers import included_by, where_to_get
+from workbench.compilers.headers import where_to_get
 from workbench.compilers.nvcc import for_preprocessor, named_as, nvcc_settings, require_nvcc, response_file, run_nvcc
 from workbench.core.cache import entry_for, read_entry, write_entry
 from workbench.core.errors import CompileError, Unavailable
@@ -23,6 +23,12 @@ from workbench.dropin.programs.command import Command
 
 PROGRAM, BRIDGE = "program.so", "libworkbench_bridge.so"
 _GLUE = Path(__file__).with_name("glue")
+_CUDA_12 = Path(__file__).with_name("cuda12")
+_NEEDS_CUDA_12 = re.compile(
+    r"error: .*(cudaDeviceProp. has no member|cudaThread[SE]|cudaMemLocation|cudaGraphEdgeData"
+    r"|cub.*\b(Sum|Max|Min|Equality)\b|(un|bin)ary_function)|nvToolsExt\.h: No such file"
+)
+_REGISTER_LINKED = "__cudaRegisterLinkedBinary"  # With -rdc, each file calls a function whose name starts so.
 _LIBRARIES = "blas|rand|fft|sparse|solver|dnn|tensor|File"
 _CUDA_FUNCTION = re.compile(rf"__cuda\w+|(cu(da|{_LIBRARIES})?|nccl|nvrtc|nvJitLink|nvjpeg|nvml|npp[is]?)[A-Z]\w+")
 _SHARED = ("--shared", "--cudart=none", "--cudadevrt=none", "--no-device-link", "--compiler-options=-fPIC")
@@ -42,8 +48,8 @@ def build(command: Command, into: Path) -> None:
         raise Unavailable("CUDA host code runs only on Linux for x86-64. Elsewhere, launch kernels with wb.Kernel.")
     if "release 13." not in require_nvcc()[1]:
         raise Unavailable("CUDA host code needs the nvcc of CUDA 13. It comes with this project's `nvcc` extra.")
-    words = [for_preprocessor(command.flags, source.parent) for source in command.sources]
-    own = _digests([*command.sources, Path(__file__), *sorted(_GLUE.iterdir())])
+    words = [for_preprocessor(command.flags._replace(included=()), source.parent) for source in command.sources]
+    own = _digests([*command.sources, Path(__file__), *sorted([*_GLUE.iterdir(), *_CUDA_12.iterdir()])])
     path = entry_for((command, words, own, nvcc_settings()))
     entry = read_entry(path, "headers", PROGRAM, BRIDGE)
     if not entry or _digests(headers := json.loads(entry[0])) != headers:
@@ -52,7 +58,7 @@ def build(command: Command, into: Path) -> None:
         )
         with tempfile.TemporaryDirectory() as scratch, shown(task):
             try:
-                headers = _digests(_compile_and_link(command, words, Path(scratch)))
+                headers = _digests(_for_either_toolkit(command, words, Path(scratch)))
             except CompileError as error:
                 hint = where_to_get(log := _HEADER_LIST.sub("", str(error)))
                 raise Unavailable(f"{hint}.") if hint else CompileError(log) from None
@@ -75,24 +81,34 @@ def _digests(files: Iterable[str | Path]) -> dict[str, str | None]:
     return {str(x): hashlib.sha256(x.read_bytes()).hexdigest() if x.is_file() else None for x in map(Path, files)}
 
 
+def _for_either_toolkit(command: Command, words: Sequence[Sequence[str]], folder: Path) -> list[str]:
+    """What CUDA 13 removed comes back only for code that needs it, since other code may define those names itself."""
+    try:
+        return _compile_and_link(command, words, folder)
+    except CompileError as error:
+        if not _NEEDS_CUDA_12.search(str(error)):
+            raise
+    flags = command.flags._replace(included=(str(_CUDA_12 / "removed.h"), *command.flags.included))
+    return _compile_and_link(command._replace(flags=flags), [[*x, f"-idirafter{_CUDA_12}"] for x in words], folder)
+
+
 def _compile_and_link(command: Command, words: Sequence[Sequence[str]], folder: Path) -> list[str]:
     """Returns the headers that were read."""
     objects, headers = [], set[str]()
+    # As an option, -include would also reach the host's compiler when that gets the text that is already preprocessed.
+    first = "".join(f"#include <{x}>\n" if '"' in x else f'#include "{x}"\n' for x in command.flags.included)
     for number, (source, own_words) in enumerate(zip(command.sources, words, strict=True)):
         copy = f"workbench{number}{source.suffix if source.suffix in ('.c', '.cpp', '.cc', '.cxx') else '.cu'}"
-        text = named_as(str(source), source.read_text("utf-8-sig", "surrogateescape"))
+        text = first + named_as(str(source), source.read_text("utf-8-sig", "surrogateescape"))
         (folder / copy).write_text(text, "utf-8", "surrogateescape")
         only_lines = ["-g1"] * command.is_extension  # Describing torch's types would take long.
         (folder / "flags").write_text(response_file([*own_words, *_HOST, *only_lines]), "utf-8")
         objects.append(f"workbench{number}.o")
         options = [*_DEVICE, f"-gencode=arch={command.arch},code={command.arch}", "--compiler-options=@flags"]
-        options += [*command.language, *command.flags.others]
+        options += [*["-rdc=true"] * command.is_relocatable, *command.language, *command.flags.others]
         log = run_nvcc([*options, "-c", copy, "-o", objects[-1]], folder, copy, str(source))
         headers.update(re.findall(r"(?m)^\.+ (/.*)", log))
     _link(command, objects, folder)
-    for name in command.flags.included:  # -H leaves out what -include brings in.
-        for source in command.sources:
-            headers.update(map(str, included_by(f'#include "{name}"', source.parent, command.flags.folders).files))
     return sorted(headers)
 
 
@@ -102,7 +118,9 @@ def _link(command: Command, objects: Sequence[str], folder: Path) -> None:
     called = {*filter(_CUDA_FUNCTION.fullmatch, undefined), "cuTensorMapEncodeTiled"}
     for glue in _GLUE.iterdir():
         (folder / glue.name).write_bytes(glue.read_bytes())
-    (folder / "calls.inc").write_text("".join(f"STUB({name})\n" for name in sorted(called)))
+    linked = {name for name in called if name.startswith(_REGISTER_LINKED)}
+    stubs = (f"LINKED({name}, {len(linked)})" if name in linked else f"STUB({name})" for name in sorted(called))
+    (folder / "calls.inc").write_text("\n".join(stubs))
     run_nvcc([*_SHARED, "bridge.cpp", f"-Xlinker=-soname={BRIDGE}", "-o", BRIDGE], folder, "bridge.cpp", "the bridge")
     searched = [word for path in command.library_folders for word in (f"-L{path}", f"-rpath={path}")]
     resolved = ["--no-undefined"] * (not command.is_extension)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from workbench.compilers.flags import Flags
 from workbench.compilers.nvcc import require_plain
-from workbench.core.errors import InvalidConfig, Unavailable
+from workbench.core.errors import InvalidConfig
 from workbench.core.targets import Target
 
 SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
@@ -17,7 +17,10 @@ _IGNORED = ("-o", "--output-file", "-cudart", "--cudart")
 _LANGUAGE = ("-x", "--x")
 _FOLDER, _LIBRARY = ("-L", "--library-path"), ("-l", "--library")
 _NO_PROGRAM = re.compile(r"--?(c|compile|dc|device-c|ptx|cubin|fatbin|E|preprocess|lib|run|dlink|device-link)")
-_NVIDIAS = re.compile(r"cu(da|dart|dart_static|dadevrt|blas|blasLt|rand|fft|sparse|solver|dnn)|nvrtc|nccl|nvidia-ml")
+_NVIDIAS = re.compile(
+    r"(cu(da|dart|dadevrt|blas|blasLt|rand|fft|sparse|solver|dnn|libos)|nvrtc|nccl|nvidia-ml|nvToolsExt)(_static)?"
+)
+_OLDEST = 75  # nvcc compiles for no older architecture.
 
 
 class Command(NamedTuple):
@@ -27,13 +30,14 @@ class Command(NamedTuple):
     language: tuple[str, ...]  # the option -x, which the linking step must not see
     library_folders: tuple[Path, ...]
     libraries: tuple[str, ...]  # without NVIDIA's, whose functions are served or refused by name
+    is_relocatable: bool  # Device code may use that of other files.
     is_extension: bool = False  # of Python, whose functions are found when it is loaded
 
     @staticmethod
     def of(options: str | Sequence[str], target: Target, *first: Path) -> "Command":
         flags = Flags.of(options)
         sources, others, named, folders, libraries = [*first], [], [], [], []
-        words, language = iter(flags.others), list[str]()
+        words, language, is_relocatable = iter(flags.others), list[str](), False
         for word in words:
             option, _, value = word.partition("=")
             if word.startswith(("-L", "-l")) and word not in ("-lineinfo", "-lib", "-link"):
@@ -41,8 +45,7 @@ class Command(NamedTuple):
             if option in (*_ARCHITECTURE, *_LINKING, *_IGNORED, *_LANGUAGE, *_FOLDER, *_LIBRARY):
                 if not (value := value or next(words, "")):
                     raise ValueError(f"the option {word} needs a value after it.")
-                if option in _LINKING and value != "false":
-                    raise Unavailable(f"the emulator does not link device code. Leave {option} out.")
+                is_relocatable = value != "false" if option in _LINKING else is_relocatable
                 language = [f"--x={value}"] if option in _LANGUAGE else language
                 named += [value] * (option in _ARCHITECTURE)
                 folders += [Path(value).absolute()] * (option in _FOLDER)
@@ -59,12 +62,15 @@ class Command(NamedTuple):
             raise FileNotFoundError(f"there is no file {missing[0]}.")
         require_plain([*others, *libraries, *language])
         paths, flags = tuple(source.absolute() for source in sources), flags._replace(others=tuple(others))
-        return Command(paths, flags, _architecture(named, target), tuple(language), tuple(folders), tuple(libraries))
+        arch = _architecture(named, target)
+        return Command(paths, flags, arch, tuple(language), tuple(folders), tuple(libraries), is_relocatable)
 
 
 def _architecture(named: Sequence[str], target: Target) -> str:
     """The newest of the architectures named that the target can run. Without any, as with `native`, the target's."""
-    found = {(int(sm), suffix) for sm, suffix in re.findall(r"(?:sm|compute)_(\d+)([af]?)", " ".join(named))}
+    found = {
+        (max(int(sm), _OLDEST), suffix) for sm, suffix in re.findall(r"(?:sm|compute)_(\d+)([af]?)", " ".join(named))
+    }
     if not found:
         return target.arch.replace("sm_", "compute_")
     if runnable := [x for x in found if target.can_run("sm_{}{}".format(*x))]:

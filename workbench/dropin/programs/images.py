@@ -9,7 +9,7 @@ from workbench.dropin.programs.build import binutil
 from workbench.emulator.machine.faults import SourceLine
 
 Stack = Sequence[int]  # return addresses, the innermost first
-_SYSTEM = re.compile(r"^/usr/(include|lib|local/cuda)|-packages/(nvidia|torch|cutlass)|tmpxft_")
+_SYSTEM = re.compile(r"^/usr/(include|lib|local/cuda)|-packages/(nvidia|torch|cutlass)|tmpxft_|programs/cuda12/")
 
 
 def is_users(file: str) -> bool:

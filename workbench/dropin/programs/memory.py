@@ -195,9 +195,11 @@ class Memory:
         after = bisect.bisect(self._known, address, key=_start)
         return next((x for x in self._known[max(after - 1, 0) : after + 1][::-1] if address in x.surroundings), None)
 
-    def piece(self, address: int, size: int, *, write: bool) -> Piece:
+    def piece(self, address: int, size: int, *, write: bool, on_device: bool = False) -> Piece:
         verb = f"{'writes' if write else 'reads'} {size:,} bytes"
         if not (allocation := self.find(address)):
+            if on_device:
+                raise Misuse("out_of_bounds", f"was given {address:#x}, which is on the host. Use the device's memory.")
             require(address)
             if not _is_mapped(address, size):
                 raise Misuse("out_of_bounds", f"{verb} at {address:#x}, where the program has no such memory.")

@@ -15,9 +15,11 @@ from workbench.dropin.programs.images import Image, Stack
 from workbench.dropin.programs.status import Failure, Misuse, Status
 from workbench.runtime.backends import emulator
 
-_CUBLAS_STATUS_EXECUTION_FAILED = 13
+# What a library returns when its work on the device fails: CUBLAS_STATUS_EXECUTION_FAILED, CURAND_STATUS_LAUNCH_FAILURE
+_LIBRARY_FAILURES = {"cublas": 13, "curand": 201}
 # A card stops a kernel for these faults too, and tells the program.
 _STICKY = {"out_of_bounds": Status.ILLEGAL_ADDRESS, "misaligned": Status.MISALIGNED_ADDRESS}
+_CAPTURING = range(Status.CAPTURE_UNSUPPORTED, Status.CAPTURED_EVENT + 1)
 _UNMAPPED = re.compile(r"(0x[0-9a-f]+), which is no argument or variable.*")
 
 
@@ -53,25 +55,27 @@ class Server(abc.ABC):
                 return self.result(name, words), Next.GO_ON
             except BaseException as error:  # ctypes would print it, and let the user's code go on.
                 if isinstance(error, Unavailable):
-                    error = Unavailable(f"{error}{self.image.quoted('', stack)}")
+                    text = str(error).removesuffix(" Use backend='gpu'.")  # Host code has no such keyword.
+                    error = Unavailable(f"{text}{self.image.quoted('', stack)}")
                 self.stop(error)
                 self._message = ctypes.create_string_buffer(str(error).encode(errors="replace"))
                 is_thrown = self.on_error == Next.THROW
                 return ctypes.addressof(self._message) if is_thrown else Status.LAUNCH_FAILURE, self.on_error
 
     def result(self, name: str, words: Sequence[int]) -> int:
-        context, is_blas = self.context, name.startswith("cublas")
+        context, library_failure = self.context, _LIBRARY_FAILURES.get(name[:6])
+        context.is_per_thread = name.endswith(("_ptsz", "_ptds"))
         name, call = find_call(name)
         try:
             if context.sticky_error and call.needs_device:
-                raise Failure(_CUBLAS_STATUS_EXECUTION_FAILED if is_blas else context.sticky_error)
+                raise Failure(library_failure or context.sticky_error)
             return call(context, words)
         except Failure as error:
-            failure = error
+            failure = Failure(library_failure) if library_failure and error.status in _CAPTURING else error
             if str(error):
                 self.explain(f"{error}{self.image.quoted('', context.stack)}")
         except Misuse as error:
-            failure = Failure(_CUBLAS_STATUS_EXECUTION_FAILED if is_blas else Status.INVALID_VALUE)
+            failure = Failure(library_failure or Status.INVALID_VALUE)
             self.report(HostFault(self._with_history(f"{error.kind}: {name} {error}", "")))
         except KernelFault as fault:
             self._report_launch(fault)

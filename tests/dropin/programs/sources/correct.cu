@@ -189,6 +189,32 @@ struct Buffer {
   ~Buffer() { printf("freed: %d\n", cudaFree(data)); }
 } buffer;
 
+void use_volumes() {
+  const cudaExtent extent = make_cudaExtent(2, 2, 2);
+  char host[] = "abcdefgh";
+  cudaMemcpy3DParms copy = {};
+  OK(cudaMalloc3D(&copy.dstPtr, make_cudaExtent(3, 3, 3)));
+  OK(cudaMemset3D(copy.dstPtr, '.', make_cudaExtent(3, 3, 3)));
+  copy.srcPtr = make_cudaPitchedPtr(host, 2, 2, 2), copy.dstPos = make_cudaPos(1, 0, 1), copy.extent = extent;
+  copy.kind = cudaMemcpyDefault;
+  OK(cudaMemcpy3D(&copy));
+  std::swap(copy.srcPtr, copy.dstPtr);
+  copy.srcPos = make_cudaPos(0, 1, 1), copy.dstPos = {};
+  OK(cudaMemcpy3D(&copy));
+  EXPECT(!strcmp(host, ".c...g.."));
+
+  CUdeviceptr start;
+  CUdevice device;
+  size_t size;
+  int major;
+  const char* name;
+  EXPECT(!cuInit(0) && !cuMemGetAddressRange(&start, &size, CUdeviceptr(copy.srcPtr.ptr) + 5));
+  EXPECT(start == CUdeviceptr(copy.srcPtr.ptr) && size == 9 * copy.srcPtr.pitch);
+  EXPECT(!cuDeviceGet(&device, 0) &&
+         !cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
+  EXPECT(major == 9 && !cuGetErrorName(cuDeviceGet(&device, 1), &name) && !strcmp(name, "CUDA_ERROR_INVALID_DEVICE"));
+}
+
 int main(int count, char** words) {
   use_memory(buffer.data);
   repeat_launches(buffer.data);
@@ -197,6 +223,7 @@ int main(int count, char** words) {
   ask_about_the_device();
   use_tensor_map(buffer.data);
   use_blas();
+  use_volumes();
   printf("host\n");
   for (int i = 0; i < 4; ++i) greet<<<1, 1>>>();
   OK(cudaDeviceSynchronize());

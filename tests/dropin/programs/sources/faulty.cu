@@ -71,7 +71,7 @@ int main(int, char** words) {
   if (is("race")) collide<<<1, 64>>>(data);
   if (is("crash")) *data = 1;  // crashes
   if (is("exit")) exit(42);
-  if (is("graph")) cudaGraphCreate(nullptr, 0);  // makes a graph
+  if (is("texture")) cudaDestroyTextureObject(0);  // uses a texture
   printf("ended\n");
   exit(0);
 }

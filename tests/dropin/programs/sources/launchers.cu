@@ -59,6 +59,6 @@ void by_value(dim3 grid) {}
 int leave(int how, int* pointer) {
   if (how == 0) exit(3);  // leaves
   if (how == 1) throw std::runtime_error("a tantrum");
-  if (how == 2) cudaGraphCreate(nullptr, 0);
+  if (how == 2) cudaDestroyTextureObject(0);
   return *pointer;  // crashes
 }

@@ -8,6 +8,10 @@ __global__ void add(const int* x, int* y, bool waits) {
   y[threadIdx.x] += x[threadIdx.x];  // adds
 }
 
+extern "C" int cublasCreate_v2(void**);
+extern "C" int cublasSetStream_v2(void*, cudaStream_t);
+extern "C" int cublasScopy_v2(void*, int, const void*, int, void*, int);
+
 int main(int count, char** words) {
   const std::string name = words[1];
   const bool waits = count > 2;
@@ -28,6 +32,11 @@ int main(int count, char** words) {
   } else if (name == "copy") {
     if (waits) cudaEventSynchronize(filled);
     cudaMemcpyAsync(y, x, 128, cudaMemcpyDeviceToDevice, second);  // copies
+  } else if (name == "blas") {
+    void* handle;
+    cublasCreate_v2(&handle);
+    cublasSetStream_v2(handle, waits ? first : second);
+    cublasScopy_v2(handle, 4, x, 1, y, 1);  // calls cuBLAS
   } else if (name == "non-blocking") {
     fill<<<1, 32>>>(y, 0);
     add<<<1, 32, 0, waits ? second : apart>>>(x, y, false);

@@ -1,12 +1,24 @@
-"""The functions of CUDA and cuBLAS that are served, in a module for each family."""
+"""The functions of CUDA, cuBLAS and cuRAND that are served, in a module for each family."""
 
 import re
 
 from workbench.core.errors import Unavailable
-from workbench.dropin.programs.calls import allocation, blas, copies, device, launches, modules, streams, tensor_maps
+from workbench.dropin.programs.calls import (
+    allocation,
+    blas,
+    copies,
+    device,
+    driver,
+    graphs,
+    launches,
+    modules,
+    random,
+    streams,
+    tensor_maps,
+)
 from workbench.dropin.programs.calls.registry import CALLS, Call
 
-__all__ = ["allocation", "blas", "copies", "device", "find_call", "launches", "modules", "streams", "tensor_maps"]
+FAMILIES = allocation, blas, copies, device, driver, graphs, launches, modules, random, streams, tensor_maps
 
 
 def find_call(symbol: str) -> tuple[str, Call]:

@@ -1,16 +1,19 @@
 """Allocating and freeing device, managed and pinned memory."""
 
+from workbench.core.errors import Unavailable
 from workbench.core.layouts import round_up
-from workbench.dropin.programs.calls.registry import Int, serves, store
+from workbench.dropin.programs.calls.device import choose_device
+from workbench.dropin.programs.calls.registry import Field, Int, serves, store
 from workbench.dropin.programs.context import Context
 from workbench.dropin.programs.memory import CAPACITY, Kind
 from workbench.dropin.programs.status import Misuse, Status, require
+from workbench.dropin.properties import PITCH_ALIGNMENT
 from workbench.dropin.timeline import Stream
 
-PITCH_ALIGNMENT = 512
 _FREED_BY = {"device": "cudaFree", "managed": "cudaFree", "pinned": "cudaFreeHost", "registered": "cudaHostUnregister"}
 # The values of cudaMemoryType. Both sides can reach an array that is passed to a library, as they can managed memory.
 _MEMORY_TYPES = {"pinned": 1, "registered": 1, "device": 2, "variable": 2, "managed": 3, "argument": 3}
+_POOL = 1  # the handle of the device's default pool
 _NO_DEVICE = -2  # cudaInvalidDeviceId
 
 
@@ -19,20 +22,51 @@ def _allocate(context: Context, kind: Kind, out: int, size: int) -> None:
     store(out, "P", context.memory.allocate(kind, size, context.stack))
 
 
+def _refuse_in_graph(context: Context, stream: Stream) -> None:
+    if context.captures.position(stream):
+        raise Unavailable("the emulator does not model memory that a graph allocates or frees.")
+
+
 @serves("cudaMalloc")
 def malloc(context: Context, out: int, size: int) -> None:
+    context.captures.forbid_allocating()
     _allocate(context, "device", out, size)
 
 
 @serves("cudaMallocAsync")
 def malloc_in_stream(context: Context, out: int, size: int, stream: Stream) -> None:
-    malloc(context, out, size)
+    _refuse_in_graph(context, stream)
+    _allocate(context, "device", out, size)
+
+
+@serves("cudaDeviceGetDefaultMemPool", "cudaDeviceGetMemPool")
+def default_pool(context: Context, out: int, device: Int) -> None:
+    choose_device(context, device)
+    store(out, "P", _POOL)
+
+
+@serves("cudaMemPoolSetAttribute", "cudaMemPoolTrimTo")
+def tune_pool(context: Context, pool: int) -> None:
+    """No address is used twice, so a pool keeps nothing."""
+    require(pool == _POOL)
+
+
+@serves("cudaMallocFromPoolAsync")
+def malloc_from_pool(context: Context, out: int, size: int, pool: int, stream: Stream) -> None:
+    require(pool == _POOL)
+    malloc_in_stream(context, out, size, stream)
 
 
 @serves("cudaMallocPitch")
 def malloc_pitch(context: Context, out: int, pitch_out: int, width: int, height: int) -> None:
     store(pitch_out, "N", pitch := round_up(width, PITCH_ALIGNMENT) % 2**64)
     malloc(context, out, pitch * height)
+
+
+@serves("cudaMalloc3D")
+def malloc_3d(context: Context, out: int, width: Field, height: Field, depth: Field) -> None:
+    store(out, "4N", 0, 0, width, height)  # a cudaPitchedPtr, which starts with the address and the pitch
+    malloc_pitch(context, out, out + 8, width, height * depth)
 
 
 @serves("cudaMallocManaged")
@@ -68,6 +102,7 @@ def free(context: Context, address: int) -> None:
 
 @serves("cudaFreeAsync")
 def free_in_stream(context: Context, address: int, stream: Stream) -> None:
+    _refuse_in_graph(context, stream)
     free(context, address)
 
 

@@ -1,24 +1,33 @@
-"""cuBLAS as programs use it for a reference: handles and GEMM.
+"""cuBLAS as programs use it for a reference: handles, copies, and the common operations on real vectors and matrices.
 
-cuBLAS does not promise an order of arithmetic. Here a product is computed in float64, and then rounded.
+cuBLAS does not promise an order of arithmetic. Here a result is computed in float64, and then rounded.
 """
 
 import ctypes
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.dtypes import BF16, F16, F32, F64, DType, NDArray
+from workbench.core.dtypes import BF16, F16, F32, F64, I8, I32, U64, DType, NDArray
 from workbench.core.errors import Unavailable
-from workbench.dropin.programs.calls.registry import Int, serves, store
+from workbench.dropin.programs.calls import copies
+from workbench.dropin.programs.calls.copies import Rows, enqueue
+from workbench.dropin.programs.calls.registry import Int, lasting_text, serves, store
 from workbench.dropin.programs.context import BlasHandle, Context
-from workbench.dropin.programs.memory import Piece
 from workbench.dropin.programs.status import Misuse, require
+from workbench.dropin.timeline import Stream
 
-_NOT_INITIALIZED, _INVALID_VALUE = 1, 7  # of cublasStatus_t
-_TYPES = {0: F32, 1: F64, 2: F16, 14: BF16}  # by cudaDataType
+_NOT_INITIALIZED, _INVALID_VALUE, _EXECUTION_FAILED = 1, 7, 13  # of cublasStatus_t
+_STATUSES = {0: "SUCCESS", 1: "NOT_INITIALIZED", 7: "INVALID_VALUE", 13: "EXECUTION_FAILED"}
+_TYPES = {0: F32, 1: F64, 2: F16, 3: I8, 10: I32, 14: BF16}  # by cudaDataType
 # The type of alpha and beta, by cublasComputeType_t.
-_SCALARS = {**dict.fromkeys((64, 65), F16), **dict.fromkeys((68, 69, 74, 75, 77), F32), **dict.fromkeys((70, 71), F64)}
+_SCALARS = {
+    number: dtype
+    for dtype, numbers in {F16: (64, 65), F32: (68, 69, 74, 75, 77), F64: (70, 71), I32: (72, 73)}.items()
+    for number in numbers
+}
 
 
 def _handle(context: Context, handle: int) -> BlasHandle:
@@ -34,75 +43,224 @@ def create(context: Context, out: int) -> None:
 
 @serves("cublasDestroy", "cublasLtDestroy", needs_device=False)
 def destroy(context: Context, handle: int) -> None:
-    _handle(context, handle)
-    del context.blas[handle]
+    require(context.blas.pop(handle, None), _NOT_INITIALIZED)
 
 
-@serves("cublasSetStream", "cublasSetWorkspace")
+@serves("cublasSetWorkspace", "cublasSetAtomicsMode")
 def configure(context: Context, handle: int) -> None:
     """No result here depends on these settings."""
     _handle(context, handle)
 
 
-class _Operand(NamedTuple):
-    """A batch of matrices, each stored by columns."""
+@serves("cublasSetStream")
+def set_stream(context: Context, handle: int, stream: int) -> None:
+    _handle(context, handle).stream = stream
+
+
+@serves("cublasGetStream")
+def get_stream(context: Context, handle: int, out: int) -> None:
+    store(out, "P", _handle(context, handle).stream)
+
+
+@serves("cublasSetMathMode")
+def set_math_mode(context: Context, handle: int, mode: Int) -> None:
+    _handle(context, handle).math_mode = mode
+
+
+@serves("cublasGetMathMode")
+def math_mode(context: Context, handle: int, out: int) -> None:
+    store(out, "i", _handle(context, handle).math_mode)
+
+
+@serves("cublasSetPointerMode")
+def set_pointer_mode(context: Context, handle: int, mode: Int) -> None:
+    require(mode in (0, 1), _INVALID_VALUE)
+    _handle(context, handle).has_scalars_on_device = bool(mode)
+
+
+@serves("cublasGetPointerMode")
+def pointer_mode(context: Context, handle: int, out: int) -> None:
+    store(out, "i", _handle(context, handle).has_scalars_on_device)
+
+
+@serves("cublasGetStatusName", "cublasGetStatusString", needs_device=False)
+def status_name(context: Context, status: Int) -> int:
+    return lasting_text(f"CUBLAS_STATUS_{_STATUSES.get(status, status)}")
+
+
+def _copy(
+    context: Context,
+    shape: Sequence[int],
+    size: int,
+    source: tuple[int, int],
+    to: tuple[int, int],
+    stream: Stream | None,
+) -> None:
+    """`source` and `to` are each an address and a leading dimension."""
+    rows, columns = shape
+    require(min(shape) >= 0 and min(size, source[1], to[1]) > 0, _INVALID_VALUE)
+    pitches = [max(x, rows * (columns == 1)) * size for _, x in (to, source)]
+    copies.copy_rows(context, to[0], pitches[0], source[0], pitches[1], rows * size, columns, copies.DEFAULT, stream)
+
+
+# fmt: off
+@serves("cublasSetMatrix", "cublasGetMatrix")
+def copy_matrix(context: Context, rows: Int, columns: Int, size: Int, a: int, lda: Int, b: int, ldb: Int) -> None:
+    _copy(context, (rows, columns), size, (a, lda), (b, ldb), None)
+
+
+@serves("cublasSetMatrixAsync", "cublasGetMatrixAsync")
+def copy_matrix_in_stream(
+    context: Context, rows: Int, columns: Int, size: Int, a: int, lda: Int, b: int, ldb: Int, stream: Stream,
+) -> None:
+    _copy(context, (rows, columns), size, (a, lda), (b, ldb), stream)
+
+
+@serves("cublasSetVector", "cublasGetVector")
+def copy_vector(context: Context, n: Int, size: Int, x: int, incx: Int, y: int, incy: Int) -> None:
+    _copy(context, (1, n), size, (x, incx), (y, incy), None)
+
+
+@serves("cublasSetVectorAsync", "cublasGetVectorAsync")
+def copy_vector_in_stream(
+    context: Context, n: Int, size: Int, x: int, incx: Int, y: int, incy: Int, stream: Stream,
+) -> None:
+    _copy(context, (1, n), size, (x, incx), (y, incy), stream)
+# fmt: on
+
+
+class _Matrix(NamedTuple):
+    """It is stored by columns. A vector has one row, and a negative `leading` reverses it."""
 
     address: int
     dtype: DType
+    rows: int
+    columns: int
     leading: int
-    stride: int = 0  # in elements, from one matrix to the next
+    is_transposed: bool = False  # when it is read
 
 
-class _Matrix:
-    def __init__(self, context: Context, of: _Operand, index: int, shape: tuple[int, int], *, write: bool) -> None:
-        size = of.dtype.itemsize
-        self._shape, self._strides = (*shape, size), (size, of.leading * size, 1)
-        start = of.address + index * ctypes.c_int64(of.stride).value * size
-        self.piece: Piece = context.memory.piece(start, ((shape[1] - 1) * of.leading + shape[0]) * size, write=write)
-        if not self.piece.allocation:
-            raise Misuse("out_of_bounds", f"was given {start:#x}, which is on the host. Copy it to the device first.")
-        self.values: NDArray = np.ndarray(shape, of.dtype, self.piece.data, 0, self._strides[:2])
+def _vector(address: int, dtype: DType, n: int, increment: int) -> _Matrix:
+    return _Matrix(address, dtype, 1, max(n, 0), increment)
 
-    def _own(self, flags: NDArray) -> NDArray:
-        """The flags of its elements' bytes, without those between its columns."""
-        return np.ndarray(self._shape, bool, flags, 0, self._strides)
 
-    def read(self) -> NDArray:
-        if self.piece.allocation and (flags := self.piece.undefined()) is not None and self._own(flags).any():
-            name = self.piece.allocation.name
-            raise Misuse("uninitialized", f"reads elements of {name} that nothing has written. Write them first.")
-        return self.values.astype(F64)
+def _operand(name: str, address: int, dtype: DType, rows: int, columns: int, leading: int, op: int = 0) -> _Matrix:
+    """The shape is that after `op`, a cublasOperation_t."""
+    require(min(rows, columns) >= 0 and op in (0, 1, 2), _INVALID_VALUE)
+    rows, columns = (columns, rows) if op else (rows, columns)
+    why = f"a cuBLAS call fails: ld{name} is {leading:,}, but must be at least {max(rows, 1):,}."
+    require(leading >= max(rows, 1), _INVALID_VALUE, why)
+    return _Matrix(address, dtype, rows, columns, leading, bool(op))
 
-    def write(self, values: NDArray) -> None:
-        self.values[...] = values
-        self._own(written := np.zeros(len(self.piece.data), bool))[...] = True
-        self.piece.note_write(written)
+
+class _Work:
+    """Reads and writes the operands of one call, and keeps the bytes that it has used."""
+
+    def __init__(self, context: Context) -> None:
+        self._memory, self.used = context.memory, list[Rows]()
+
+    def _rows(self, of: _Matrix, *, write: bool) -> Rows:
+        width, pitch = of.rows * of.dtype.itemsize, abs(of.leading) * of.dtype.itemsize
+        piece = self._memory.piece(of.address, (of.columns - 1) * pitch + width, write=write, on_device=True)
+        self.used.append(Rows(piece, pitch, width, of.columns, write))
+        return self.used[-1]
+
+    def read(self, of: _Matrix, dtype: DType = F64) -> NDArray:
+        values = np.zeros((of.columns, of.rows), dtype)
+        if values.size:
+            rows = self._rows(of, write=False)
+            if rows.piece.allocation and (flags := rows.undefined()) is not None and flags.any():
+                name = rows.piece.allocation.name
+                raise Misuse("uninitialized", f"reads elements of {name} that nothing has written. Write them first.")
+            values[:: -1 if of.leading < 0 else 1] = rows.bytes.view(of.dtype)
+        return values if of.is_transposed else values.T
+
+    def scaled(self, factor: float, of: _Matrix) -> NDArray | float:
+        """What is multiplied by zero is not read, so it may be undefined."""
+        return factor * self.read(of) if factor else 0.0
+
+    def write(self, to: _Matrix, values: NDArray | float) -> None:
+        if to.rows and to.columns:
+            rows = self._rows(to, write=True)
+            rows.bytes.view(to.dtype)[:: -1 if to.leading < 0 else 1].T[...] = values
+            rows.note_write()
+
+
+def _issue(context: Context, handle: int, dtype: DType, scalars: Sequence[int], compute: Callable[..., None]) -> None:
+    """`compute` takes a `_Work` and the scalars' values. Those that are on the host are read at once."""
+    blas = _handle(context, handle)
+    require(all(scalars), _INVALID_VALUE)
+    on_device = scalars if blas.has_scalars_on_device else ()
+    given = [] if on_device else [float(_on_host(context, x, dtype, write=False)[0]) for x in scalars]
+
+    def run(stream: Stream) -> None:
+        work = _Work(context)
+        with np.errstate(all="ignore"):
+            compute(work, *given, *(work.read(_vector(x, dtype, 1, 1)).item() for x in on_device))
+        enqueue(context, stream, "a cuBLAS call", work.used)
+
+    context.issue(_stream(context, blas), run)
+
+
+def _stream(context: Context, blas: BlasHandle) -> Stream:
+    require(blas.stream in context.streams, _EXECUTION_FAILED, "a cuBLAS call fails: its stream has been destroyed.")
+    return context.stream(blas.stream)
+
+
+def _on_host(context: Context, address: int, dtype: DType, *, write: bool) -> NDArray:
+    piece = context.memory.piece(address, dtype.itemsize, write=write)
+    if piece.allocation and not piece.allocation.is_on_host:
+        what = f"takes a scalar on the host, but was given {piece.allocation.name}. Call cublasSetPointerMode first."
+        raise Misuse("out_of_bounds", what)
+    return piece.data.view(dtype)
+
+
+def _reduce(context: Context, handle: int, out: int, dtype: DType, compute: Callable[[_Work], float]) -> None:
+    """The host waits for a result that goes to the host."""
+    blas = _handle(context, handle)
+    require(out, _INVALID_VALUE)
+    if blas.has_scalars_on_device:
+        _issue(context, handle, dtype, (), lambda work: work.write(_vector(out, dtype, 1, 1), compute(work)))
+    else:
+        context.captures.forbid_waiting([stream := _stream(context, blas)])
+        _issue(context, handle, dtype, (), lambda work: _on_host(context, out, dtype, write=True).fill(compute(work)))
+        context.timeline.wait_for(stream)
+
+
+def _multiply(work: _Work, alpha: float, beta: float, a: _Matrix, b: _Matrix, c: _Matrix) -> None:
+    if c.rows and c.columns:
+        work.write(c, (alpha * (work.read(a) @ work.read(b)) if alpha else 0.0) + work.scaled(beta, c))
+
+
+class _Batch(NamedTuple):
+    address: int
+    dtype: DType
+    leading: int
+    stride: int | None = 0  # in elements, from one matrix to the next; None if `address` is that of a table of pointers
+
+    def addresses(self, work: _Work, count: int) -> list[int]:
+        if self.stride is None:
+            return [*map(int, work.read(_vector(self.address, U64, count, 1), U64).flat)]
+        return [self.address + x * ctypes.c_int64(self.stride).value * self.dtype.itemsize for x in range(count)]
 
 
 def _gemm(
     context: Context,
     problem: tuple[int, int, int, int, int, int],  # the handle, the two operations, and m, n and k
     scalars: tuple[int, int, DType],  # the addresses of alpha and beta, and their type
-    operands: tuple[_Operand, _Operand, _Operand],
+    batches: tuple[_Batch, _Batch, _Batch],
     count: int,
 ) -> None:
-    (handle, op_a, op_b, m, n, k), (a, b, c) = problem, operands
-    _handle(context, handle)
-    shapes = (k, m) if op_a else (m, k), (n, k) if op_b else (k, n), (m, n)
-    require(min(m, n, k, count) >= 0 and {op_a, op_b} <= {0, 1, 2} and all(scalars[:2]), _INVALID_VALUE)
-    for letter, operand, (rows, _) in zip("abc", operands, shapes, strict=True):
-        why = f"a cuBLAS GEMM fails: ld{letter} is {operand.leading:,}, but must be at least {max(rows, 1):,}."
-        require(operand.leading >= max(rows, 1), _INVALID_VALUE, why)
-    dtype = scalars[2]
-    alpha, beta = (float(context.memory.piece(x, dtype.itemsize, write=False).data.view(dtype)[0]) for x in scalars[:2])
-    for index in range(count if m and n else 0):
-        out, total = _Matrix(context, c, index, shapes[2], write=True), np.zeros((m, n))
-        with np.errstate(all="ignore"):
-            if alpha and k:
-                x = _Matrix(context, a, index, shapes[0], write=False).read()
-                y = _Matrix(context, b, index, shapes[1], write=False).read()
-                total = alpha * ((x.T if op_a else x) @ (y.T if op_b else y))
-            out.write(total + beta * out.read() if beta else total)
+    handle, op_a, op_b, m, n, k = problem
+    require(count >= 0, _INVALID_VALUE)
+    forms = zip("abc", batches, ((m, k), (k, n), (m, n)), (op_a, op_b, 0), strict=True)
+    operands = [_operand(name, 0, x.dtype, *shape, x.leading, op) for name, x, shape, op in forms]
+
+    def compute(work: _Work, alpha: float, beta: float) -> None:
+        for addresses in zip(*(x.addresses(work, count) for x in batches), strict=True):
+            _multiply(work, alpha, beta, *(x._replace(address=at) for x, at in zip(operands, addresses, strict=True)))
+
+    _issue(context, handle, scalars[2], scalars[:2], compute)
 
 
 def _type(known: dict[int, DType], number: int, enumeration: str) -> DType:
@@ -111,35 +269,102 @@ def _type(known: dict[int, DType], number: int, enumeration: str) -> DType:
     return known[number]
 
 
+def _serve_vectors(letter: str, dtype: DType) -> None:
+    """As in BLAS, a function of one vector takes it as empty unless its increment is positive."""
+
+    @serves(f"cublas{letter}axpy")
+    def axpy(context: Context, handle: int, n: Int, alpha: int, x: int, incx: Int, y: int, incy: Int) -> None:
+        xs, ys = _vector(x, dtype, n, incx), _vector(y, dtype, n, incy)
+        _issue(context, handle, dtype, [alpha], lambda work, by: work.write(ys, work.scaled(by, xs) + work.read(ys)))
+
+    @serves(f"cublas{letter}scal")
+    def scale(context: Context, handle: int, n: Int, alpha: int, x: int, incx: Int) -> None:
+        xs = _vector(x, dtype, n * (incx > 0), incx)
+        _issue(context, handle, dtype, [alpha], lambda work, by: work.write(xs, by * work.read(xs)))
+
+    @serves(f"cublas{letter}copy")
+    def copy(context: Context, handle: int, n: Int, x: int, incx: Int, y: int, incy: Int) -> None:
+        xs, ys = _vector(x, dtype, n, incx), _vector(y, dtype, n, incy)
+        _issue(context, handle, dtype, [], lambda work: work.write(ys, work.read(xs, dtype)))
+
+    @serves(f"cublas{letter}dot")
+    def dot(context: Context, handle: int, n: Int, x: int, incx: Int, y: int, incy: Int, out: int) -> None:
+        xs, ys = _vector(x, dtype, n, incx), _vector(y, dtype, n, incy)
+        _reduce(context, handle, out, dtype, lambda work: (work.read(xs) * work.read(ys)).sum())
+
+    def serve_reduction(name: str, result: DType, function: Callable[[NDArray], float]) -> None:
+        @serves(name)
+        def reduce(context: Context, handle: int, n: Int, x: int, incx: Int, out: int) -> None:
+            xs = _vector(x, dtype, n * (incx > 0), incx)
+            _reduce(context, handle, out, result, lambda work: function(abs(work.read(xs)[0])) if xs.columns else 0)
+
+    serve_reduction(f"cublas{letter}asum", dtype, np.sum)
+    serve_reduction(f"cublas{letter}nrm2", dtype, np.hypot.reduce)
+    serve_reduction(f"cublasI{letter.lower()}amax", I32, lambda x: int(x.argmax()) + 1)
+    serve_reduction(f"cublasI{letter.lower()}amin", I32, lambda x: int(x.argmin()) + 1)
+
+
 # fmt: off
-def _serve_typed(letter: str, dtype: DType) -> None:
+def _serve_matrices(letter: str, dtype: DType) -> None:
+    @serves(f"cublas{letter}gemv")
+    def gemv(
+        context: Context, handle: int, op: Int, m: Int, n: Int,
+        alpha: int, a: int, lda: Int, x: int, incx: Int, beta: int, y: int, incy: Int,
+    ) -> None:
+        require(incx and incy, _INVALID_VALUE)
+        outer, inner = (n, m) if op else (m, n)
+        matrix = _operand("a", a, dtype, inner, outer, lda, not op)  # The product is taken of rows: y = x @ matrix.
+        xs, ys = _vector(x, dtype, inner, incx), _vector(y, dtype, outer * bool(inner), incy)
+        _issue(context, handle, dtype, [alpha, beta], functools.partial(_multiply, a=xs, b=matrix, c=ys))
+
+    @serves(f"cublas{letter}geam")
+    def geam(
+        context: Context, handle: int, op_a: Int, op_b: Int, m: Int, n: Int,
+        alpha: int, a: int, lda: Int, beta: int, b: int, ldb: Int, c: int, ldc: Int,
+    ) -> None:
+        lhs, rhs = _operand("a", a, dtype, m, n, lda, op_a), _operand("b", b, dtype, m, n, ldb, op_b)
+        out = _operand("c", c, dtype, m, n, ldc)
+        _issue(
+            context, handle, dtype, [alpha, beta],
+            lambda work, first, second: work.write(out, work.scaled(first, lhs) + work.scaled(second, rhs)),
+        )
+
+
+def _serve_gemm(letter: str, dtype: DType) -> None:
     @serves(f"cublas{letter}gemmStridedBatched")
-    def batched(
+    def strided(
         context: Context, handle: int, op_a: Int, op_b: Int, m: Int, n: Int, k: Int,
         alpha: int, a: int, lda: Int, a_stride: int, b: int, ldb: Int, b_stride: int,
         beta: int, c: int, ldc: Int, c_stride: int, count: Int,
     ) -> None:
-        lhs, rhs = _Operand(a, dtype, lda, a_stride), _Operand(b, dtype, ldb, b_stride)
-        out = _Operand(c, dtype, ldc, c_stride)
-        _gemm(context, (handle, op_a, op_b, m, n, k), (alpha, beta, dtype), (lhs, rhs, out), count)
+        batches = _Batch(a, dtype, lda, a_stride), _Batch(b, dtype, ldb, b_stride), _Batch(c, dtype, ldc, c_stride)
+        _gemm(context, (handle, op_a, op_b, m, n, k), (alpha, beta, dtype), batches, count)
+
+    @serves(f"cublas{letter}gemmBatched")
+    def from_tables(
+        context: Context, handle: int, op_a: Int, op_b: Int, m: Int, n: Int, k: Int,
+        alpha: int, a: int, lda: Int, b: int, ldb: Int, beta: int, c: int, ldc: Int, count: Int,
+    ) -> None:
+        batches = _Batch(a, dtype, lda, None), _Batch(b, dtype, ldb, None), _Batch(c, dtype, ldc, None)
+        _gemm(context, (handle, op_a, op_b, m, n, k), (alpha, beta, dtype), batches, count)
 
     @serves(f"cublas{letter}gemm")
     def single(
         context: Context, handle: int, op_a: Int, op_b: Int, m: Int, n: Int, k: Int,
         alpha: int, a: int, lda: Int, b: int, ldb: Int, beta: int, c: int, ldc: Int,
     ) -> None:
-        batched(context, handle, op_a, op_b, m, n, k, alpha, a, lda, 0, b, ldb, 0, beta, c, ldc, 0, Int(1))
+        strided(context, handle, op_a, op_b, m, n, k, alpha, a, lda, 0, b, ldb, 0, beta, c, ldc, 0, Int(1))
 
 
 @serves("cublasGemmStridedBatchedEx")
-def batched_mixed(
+def strided_mixed(
     context: Context, handle: int, op_a: Int, op_b: Int, m: Int, n: Int, k: Int,
     alpha: int, a: int, a_type: Int, lda: Int, a_stride: int, b: int, b_type: Int, ldb: Int, b_stride: int,
     beta: int, c: int, c_type: Int, ldc: Int, c_stride: int, count: Int, compute: Int,
 ) -> None:
-    lhs = _Operand(a, _type(_TYPES, a_type, "cudaDataType"), lda, a_stride)
-    rhs = _Operand(b, _type(_TYPES, b_type, "cudaDataType"), ldb, b_stride)
-    out = _Operand(c, _type(_TYPES, c_type, "cudaDataType"), ldc, c_stride)
+    lhs = _Batch(a, _type(_TYPES, a_type, "cudaDataType"), lda, a_stride)
+    rhs = _Batch(b, _type(_TYPES, b_type, "cudaDataType"), ldb, b_stride)
+    out = _Batch(c, _type(_TYPES, c_type, "cudaDataType"), ldc, c_stride)
     scalars = alpha, beta, _type(_SCALARS, compute, "cublasComputeType_t")
     _gemm(context, (handle, op_a, op_b, m, n, k), scalars, (lhs, rhs, out), count)
 
@@ -150,23 +375,15 @@ def single_mixed(
     alpha: int, a: int, a_type: Int, lda: Int, b: int, b_type: Int, ldb: Int,
     beta: int, c: int, c_type: Int, ldc: Int, compute: Int,
 ) -> None:
-    batched_mixed(
+    strided_mixed(
         context, handle, op_a, op_b, m, n, k,
         alpha, a, a_type, lda, 0, b, b_type, ldb, 0, beta, c, c_type, ldc, 0, Int(1), compute,
     )
 # fmt: on
 
 
-@serves("cublasGetMathMode")
-def math_mode(context: Context, handle: int, out: int) -> None:
-    store(out, "i", _handle(context, handle).math_mode)
-
-
-@serves("cublasSetMathMode")
-def set_math_mode(context: Context, handle: int, mode: Int) -> None:
-    _handle(context, handle).math_mode = mode
-
-
-_serve_typed("S", F32)
-_serve_typed("D", F64)
-_serve_typed("H", F16)
+for _letter, _dtype in (("S", F32), ("D", F64)):
+    _serve_vectors(_letter, _dtype)
+    _serve_matrices(_letter, _dtype)
+    _serve_gemm(_letter, _dtype)
+_serve_gemm("H", F16)

@@ -13,9 +13,10 @@ from workbench.core.cxx import source_name
 from workbench.core.errors import InvalidConfig, Unavailable
 from workbench.core.launch import Dim3, Geometry
 from workbench.core.signature import Bytes
-from workbench.core.targets import MAX_CLUSTER, MAX_STATIC_SHARED, MAX_THREADS, WARP_SIZE
+from workbench.core.targets import MAX_CLUSTER, MAX_STATIC_SHARED, MAX_THREADS
 from workbench.dropin.programs.calls.registry import Int, load, serves, store
 from workbench.dropin.programs.context import Context, Function
+from workbench.dropin.programs.graphs import Action
 from workbench.dropin.programs.guards import guards_for
 from workbench.dropin.programs.memory import LIBC, Allocation
 from workbench.dropin.programs.status import Failure, Status, require
@@ -106,26 +107,41 @@ def _run(
         sys.stdout.flush()
 
 
-def _launch(context: Context, address: int, geometry: Geometry, arguments: int, stream: Stream) -> None:
-    function = context.function(address)
+def _launching(context: Context, address: int, geometry: Geometry, arguments: int) -> Action:
+    """Copies the arguments, since a graph launches long after they are gone."""
+    function, timeline = context.function(address), context.timeline
     parameters = function.code.entry.parameters
     pointers = load(arguments, f"{len(parameters)}P") if parameters else ()
     values = tuple(ctypes.string_at(at, x.size) for at, x in zip(pointers, parameters, strict=True))
-    key = (
-        function,
-        function.most_dynamic_shared,
-        function.allows_large_clusters,
-        geometry,
-        values,
-        context.has_concurrency,
-    )
-    run, timeline = functools.partial(_run, context, function, geometry, values, stream), context.timeline
-    if "vprintf" in function.unit.module.ptx:
-        footprint = run()
-    else:
-        running = timeline.beside(stream) + [timeline.previous_kernel(stream)] * geometry.dependent
-        footprint = context.replays.launch(key, run, functools.partial(_reachable, context, function), running)
-    timeline.add(stream, footprint, guards_for(footprint, context.memory.live.values()), is_kernel=True)
+
+    def launch_in(stream: Stream) -> None:
+        allowed = function.most_dynamic_shared, function.allows_large_clusters
+        key = function, allowed, geometry, values, context.has_concurrency
+        run = functools.partial(_run, context, function, geometry, values, stream)
+        if "vprintf" in function.unit.module.ptx:
+            footprint = run()
+        else:
+            running = timeline.beside(stream) + [timeline.previous_kernel(stream)] * geometry.dependent
+            footprint = context.replays.launch(key, run, functools.partial(_reachable, context, function), running)
+        timeline.add(stream, footprint, guards_for(footprint, context.memory.live.values()), is_kernel=True)
+
+    return launch_in
+
+
+def _launch(context: Context, address: int, geometry: Geometry, arguments: int, stream: Stream) -> None:
+    if context.captures.position(stream):
+        _accepted(context, context.function(address), geometry)
+    context.issue(stream, _launching(context, address, geometry, arguments))
+
+
+def kernel_node(context: Context, parameters: int) -> Action:
+    """Reads a cudaKernelNodeParams."""
+    address, *extents, shared, arguments, extra = load(parameters, "P7IPP")
+    if extra:
+        raise Unavailable("the emulator does not model a kernel node's `extra`. Pass the arguments in kernelParams.")
+    geometry = Geometry(Dim3(*extents[:3]), Dim3(*extents[3:]), shared)
+    _accepted(context, context.function(address), geometry)
+    return _launching(context, address, geometry, arguments)
 
 
 @serves("__cudaPushCallConfiguration", needs_device=False)
@@ -213,18 +229,13 @@ def set_preference(context: Context, address: int) -> None:
 def get_attributes(context: Context, out: int, address: int) -> None:
     function, target = context.function(address), context.target
     code, directives = function.code, function.code.entry.directives
-    registers, syntax = code.registers(target), code.module.syntax
-    sizes = range(WARP_SIZE, MAX_THREADS + 1, WARP_SIZE)
-    threads = max(x for x in sizes if Geometry(Dim3(1), Dim3(x)).blocks_per_multiprocessor(target, 0, registers))
-    threads = min(threads, Dim3(*directives.get("maxntid", [threads])).size)
-    constant = sum(x.size for x in syntax.variables.values() if x.space == "const")
+    registers, shared, local, constant, threads = code.attributes(_emulation(context))
     cluster = Dim3(*directives["reqnctapercluster"]) if "reqnctapercluster" in directives else (0, 0, 0)
-    local = code.module.assembled(target.arch).stack_bytes(code.symbol)
     store(
         out,
         "3N13i",
-        *(_static_shared(context, function), constant, local),
-        *(threads, registers, syntax.capability, target.capability),
+        *(shared, constant, local),
+        *(threads, registers, code.module.syntax.capability, target.capability),
         *(0, _most_dynamic_shared(context, function), -1),  # The cache mode and the carveout have their defaults.
         *("explicitcluster" in directives, *cluster, 0, function.allows_large_clusters),
     )

@@ -5,6 +5,7 @@ import ctypes
 from workbench.compilers.binary import c_text
 from workbench.dropin.programs.calls.registry import load, serves, store
 from workbench.dropin.programs.context import Context, Function, Unit
+from workbench.dropin.programs.linker import link
 from workbench.dropin.programs.memory import Allocation
 from workbench.dropin.programs.status import Status, require
 from workbench.runtime.backends import emulator
@@ -12,9 +13,8 @@ from workbench.runtime.backends import emulator
 _PTX = 1  # the kind of an entry in a fat binary
 
 
-@serves("__cudaRegisterFatBinary", needs_device=False)
-def register_binary(context: Context, wrapper: int) -> int:
-    """Returns the handle of the file: its number, from 1. A file without device code may have no PTX."""
+def _ptx_in(wrapper: int) -> str:
+    """A file without device code may have no PTX."""
     _magic, _version, binary = load(wrapper, "iiP")
     _magic, _version, header_size, size = load(binary, "IHHQ")
     entry, ptx = binary + header_size, ""
@@ -23,8 +23,24 @@ def register_binary(context: Context, wrapper: int) -> int:
         if kind == _PTX:
             ptx = c_text(ctypes.string_at(entry + entry_header_size, entry_size))
         entry += entry_header_size + entry_size
-    context.units.append(Unit(ptx))
+    return ptx
+
+
+@serves("__cudaRegisterFatBinary", needs_device=False)
+def register_binary(context: Context, wrapper: int) -> int:
+    """Returns the handle of the file: its number, from 1."""
+    context.units.append(Unit(_ptx_in(wrapper)))
     return len(context.units)
+
+
+@serves("__cudaRegisterLinkedBinary", needs_device=False)
+def register_linked_binary(context: Context, callback: int, wrapper: int, count: int) -> None:
+    """After the last of `count` files they become one unit, and each callback registers its file's names in that."""
+    context.unlinked[callback] = _ptx_in(wrapper)
+    if len(context.unlinked) == count:
+        context.units.append(Unit(link([*context.unlinked.values()])))
+        for register in map(ctypes.CFUNCTYPE(None, ctypes.c_void_p), context.unlinked):
+            register(len(context.units))
 
 
 @serves("__cudaRegisterFatBinaryEnd", "__cudaUnregisterFatBinary", "__cudaInitModule", needs_device=False)

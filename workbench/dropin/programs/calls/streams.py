@@ -3,6 +3,7 @@
 import ctypes
 import time
 
+from workbench.core.errors import Unavailable
 from workbench.dropin.programs.calls.registry import Int, serves, store
 from workbench.dropin.programs.context import Context, Event
 from workbench.dropin.programs.status import Status, require
@@ -51,31 +52,52 @@ def priority_range(context: Context, least_out: int, greatest_out: int) -> None:
             store(out, "i", priority)
 
 
-@serves("cudaStreamIsCapturing")
-def is_capturing(context: Context, stream: Stream, out: int) -> None:
-    store(out, "i", 0)  # cudaStreamBeginCapture is refused.
+@serves("cudaStreamSetAttribute")
+def set_attribute(context: Context, stream: Stream) -> None:
+    """A stream's attributes steer scheduling and caches, and no result depends on them."""
+
+
+@serves("cudaStreamGetDevice")
+def stream_device(context: Context, stream: Stream, out: int) -> None:
+    store(out, "i", 0)
 
 
 @serves("cudaStreamSynchronize", "cudaStreamQuery")
 def wait_for_stream(context: Context, stream: Stream) -> None:
+    context.captures.forbid_waiting([stream])
     context.timeline.wait_for(stream)
 
 
+def _refuse_external(flags: int) -> None:
+    if flags:
+        raise Unavailable("the emulator does not model an event that is external to a graph.")
+
+
 @serves("cudaStreamWaitEvent")
-def order(context: Context, stream: Stream, event: int) -> None:
-    context.timeline.order(stream, context.event(event).clock)
+def order(context: Context, stream: Stream, handle: int, flags: Int) -> None:
+    event = context.event(handle)
+    _refuse_external(flags)
+    if event.captured:
+        context.captures.join(stream, event.captured)
+    elif not (position := context.captures.position(stream)):
+        context.timeline.order(stream, event.clock)
+    elif event.recorded is not None:
+        position.capture.fail(Status.CAPTURE_ISOLATION, "it waits for an event that was recorded outside it.")
 
 
 @serves("cudaLaunchHostFunc")
 def run_host_function(context: Context, stream: Stream, function: int, data: int) -> None:
+    def run(stream: Stream) -> None:
+        context.timeline.wait_for(stream)  # The function may tell the host that the stream has come this far.
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(function)(data)
+
     require(function)
-    context.timeline.wait_for(stream)  # The function may tell the host that the stream has come this far.
-    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(function)(data)
+    context.issue(stream, run)
 
 
 @serves("cudaStreamAddCallback")
 def run_callback(context: Context, stream: int, function: int, data: int) -> None:
-    context.timeline.wait_for(context.stream(stream))
+    wait_for_stream(context, context.stream(stream))
     require(function)
     ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(function)(stream, Status.SUCCESS, data)
 
@@ -97,15 +119,24 @@ def destroy_event(context: Context, event: int) -> None:
     del context.events[event]
 
 
-@serves("cudaEventRecord", "cudaEventRecordWithFlags")
-def record_event(context: Context, event: int, stream: Stream) -> None:
-    found = context.event(event)
-    found.recorded, found.clock = time.perf_counter(), context.timeline.now(stream)
+@serves("cudaEventRecord")
+def record_event(context: Context, handle: int, stream: Stream) -> None:
+    event = context.event(handle)
+    event.captured = context.captures.position(stream)
+    event.recorded, event.clock = time.perf_counter(), context.timeline.now(stream)
+
+
+@serves("cudaEventRecordWithFlags")
+def record_event_with_flags(context: Context, handle: int, stream: Stream, flags: Int) -> None:
+    _refuse_external(flags)
+    record_event(context, handle, stream)
 
 
 @serves("cudaEventSynchronize", "cudaEventQuery")
-def wait_for_event(context: Context, event: int) -> None:
-    context.timeline.wait(context.event(event).clock)
+def wait_for_event(context: Context, handle: int) -> None:
+    event = context.event(handle)
+    require(not event.captured, Status.CAPTURED_EVENT, "the host cannot wait for an event that a capture recorded.")
+    context.timeline.wait(event.clock)
 
 
 @serves("cudaEventElapsedTime")
