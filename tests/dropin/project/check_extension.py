@@ -11,9 +11,10 @@ import workbench as wb
 SOURCE = Path(__file__).with_name("extension.cu")
 extension = load_inline(
     "checked",
-    "torch::Tensor twice(torch::Tensor, int64_t, int64_t); torch::Tensor remembered(torch::Tensor);",
+    "torch::Tensor twice(torch::Tensor, int64_t, int64_t); torch::Tensor remembered(torch::Tensor);"
+    "uint64_t drawn_seed();",
     f'#include "{SOURCE.name}"',
-    functions=["twice", "remembered"],
+    functions=["twice", "remembered", "drawn_seed"],
     extra_include_paths=[str(SOURCE.parent)],
     extra_cuda_cflags=["--use_fast_math -DUNUSED=1"],
 )
@@ -56,6 +57,13 @@ def test_a_tensor_that_it_keeps():
     assert [extension.remembered(ramp() + n).tolist() for n in (1, 2)] == [[0] * 4, [2, 4, 6, 8]]
     with pytest.raises(wb.HostFault, match="cudaMemcpy writes 20 bytes"):
         extension.remembered(ramp(5))
+
+
+def test_its_random_numbers_follow_the_seed():
+    torch.manual_seed(1)
+    first, second = extension.drawn_seed(), extension.drawn_seed()
+    torch.manual_seed(1)
+    assert extension.drawn_seed() == first != second
 
 
 def test_an_operator_takes_the_kernel_for_its_device():

@@ -1,7 +1,12 @@
 #include <ATen/cuda/CUDAContext.h>
+#include <ATen/cuda/CUDAEvent.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <torch/library.h>
 #include <torch/types.h>
+
+#include <ATen/cuda/CUDAApplyUtils.cuh>
+#include <ATen/cuda/CUDAGraphsUtils.cuh>
 
 template <typename T>
 __global__ void twice_kernel(const T* x, T* y, int count) {
@@ -32,6 +37,24 @@ torch::Tensor remembered(torch::Tensor x) {
   launch(workspace, y, 4);
   C10_CUDA_CHECK(cudaMemcpy(workspace.data_ptr(), x.data_ptr(), x.nbytes(), cudaMemcpyDeviceToDevice));
   return y;
+}
+
+__global__ void store_seed(at::PhiloxCudaState state, uint64_t* seed) {
+  *seed = std::get<0>(at::cuda::philox::unpack(state));
+}
+
+uint64_t drawn_seed() {
+  auto* generator =
+      at::get_generator_or_default<at::CUDAGeneratorImpl>({}, at::cuda::detail::getDefaultCUDAGenerator());
+  const at::DataPtr buffer = c10::cuda::CUDACachingAllocator::get()->allocate(8);
+  const auto side = at::cuda::getStreamFromPool(true), current = at::cuda::getCurrentCUDAStream();
+  at::cuda::CUDAEvent stored;
+  uint64_t seed;
+  store_seed<<<1, 1, 0, side>>>(generator->philox_cuda_state(4), (uint64_t*)buffer.get());
+  stored.record(side);
+  stored.block(current);
+  at::cuda::memcpy_and_sync(&seed, buffer.get(), 8, cudaMemcpyDeviceToHost, current);
+  return seed;
 }
 
 TORCH_LIBRARY(checked, library) { library.def("scale(Tensor x) -> Tensor"); }

@@ -1,4 +1,4 @@
-"""`torch.utils.cpp_extension.load` and `load_inline`, for extensions that have CUDA sources.
+"""`torch.utils.cpp_extension`'s `load`, `load_inline` and `BuildExtension`, for extensions that have CUDA sources.
 
 `build` compiles one as `programs` does any host code. `calls` lends it the tensors of each call.
 """

@@ -80,7 +80,7 @@ class ExtensionServer(CallServer):
         if name == "__cudaIsOnDevice":
             with seeing_host_memory():
                 return marked_place(torch.UntypedStorage._new_with_weak_ptr(words[0])) == "device"
-        if not name.startswith(("cudaMem", "cublas", "cuTensorMap", "cudaPointer")) and "Launch" not in name:
+        if not name.startswith(("cudaMem", "cublas", "curand", "cuTensorMap", "cudaPointer")) and "Launch" not in name:
             return super().result(name, words)
         if not self._call:
             raise Unavailable(

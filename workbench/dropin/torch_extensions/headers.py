@@ -11,10 +11,13 @@ from workbench.core.errors import Unavailable
 
 TORCH = Path(torch.__file__).parent
 # These need libraries that only a CUDA build of torch has, and that talk to the real runtime.
-_REPLACED = (
-    *(f"ATen/cuda/{name}.h" for name in ("CUDAContext", "CUDAContextLight", "Exceptions")),
-    *(f"c10/cuda/CUDA{name}.h" for name in ("Exception", "Functions", "Guard", "Stream")),
-)
+_STAND_INS = {
+    "workbench_torch.h": (
+        *(f"ATen/cuda/{name}.h" for name in ("CUDAContext", "CUDAContextLight", "CUDAEvent", "Exceptions")),
+        *(f"c10/cuda/CUDA{x}.h" for x in ("CachingAllocator", "Event", "Exception", "Functions", "Guard", "Stream")),
+    ),
+    "workbench_generator.h": ("ATen/cuda/CUDAGeneratorImpl.h", "ATen/cuda/CUDAGraphsUtils.cuh"),
+}
 _ASK = 'extern "C" int __cudaIsOnDevice(const void* storage);\n'
 # A tensor answers these questions inline, so an edited copy of a header changes the answers for the extension alone.
 _EDITS = {
@@ -36,8 +39,9 @@ _EDITS = {
 
 def include_folder() -> Path:
     texts = {name: _edited(name, edits) for name, edits in _EDITS.items()}
-    texts |= dict.fromkeys(_REPLACED, "#include <workbench_torch.h>\n")
-    texts["workbench_torch.h"] = Path(__file__).with_name("workbench_torch.h").read_text("utf-8")
+    for ours, replaced in _STAND_INS.items():
+        texts |= dict.fromkeys(replaced, f"#include <{ours}>\n")
+        texts[ours] = Path(__file__).with_name(ours).read_text("utf-8")
     folder = cache_folder() / f"torch-{digest(texts)}"
     if not all((folder / name).is_file() for name in texts):
         folder.mkdir(parents=True, exist_ok=True)

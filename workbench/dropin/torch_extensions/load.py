@@ -16,8 +16,10 @@ from typing import Any
 import torch
 from torch.utils import cpp_extension
 
+from workbench.core.cxx import full_name
 from workbench.core.errors import CompileError, Unavailable
 from workbench.dropin.ledger import Ledger
+from workbench.dropin.torch_extensions import setup_scripts
 from workbench.dropin.torch_extensions.headers import TORCH, include_folder
 
 _libraries: list[Any] = []  # A library's operators last as long as it does.
@@ -40,6 +42,7 @@ def install(ledger: Ledger) -> None:
         return loaded[key]
 
     cpp_extension._jit_compile = compile_for_either
+    setup_scripts.install()
 
 
 def _options(request: Mapping[str, Any]) -> list[str]:
@@ -73,7 +76,15 @@ def _load(request: Mapping[str, Any], ledger: Ledger) -> Any:
     except CompileError as error:
         raise RuntimeError(f"Error building extension '{name}': {error}") from None
     server, known = ExtensionServer(ledger), _operators()
-    bridge.load(folder, server)
+    try:
+        bridge.load(folder, server)
+    except OSError as error:
+        if not (symbol := str(error).partition("undefined symbol: ")[2]):
+            raise
+        raise Unavailable(
+            f"the extension {name} needs {full_name(symbol)}, which none of its sources defines. "
+            "If that is a part of torch's CUDA build, the emulator has no stand-in for it."
+        ) from None
     server.raise_first_error()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
