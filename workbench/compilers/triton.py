@@ -240,6 +240,8 @@ class TritonBinary(NamedTuple):
                     yield from flattened(f"{name}[{position}]", item, value[position])
             elif kind.startswith("tensordesc"):
                 yield from ((name, *part) for part in _descriptor(value, next(boxes, None)))
+            elif kind.startswith("*") and type(value) is int:
+                yield name, number_type(_TYPES["u64"]), value
             elif kind.startswith("*"):
                 dtype = _TYPES.get(kind.lstrip("*k")) if isinstance(value, Buffer) and not value.wrapper else None
                 yield name, POINTER if dtype is None else pointer_to(number_type(dtype)), value

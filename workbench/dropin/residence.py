@@ -1,7 +1,6 @@
 """Where each torch tensor pretends to be. All lie in host memory, and a mark on the storage says where it counts as."""
 
 import bisect
-import contextlib
 import contextvars
 import functools
 import types
@@ -11,6 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 
 from workbench.core.dtypes import NDArray
 from workbench.runtime.arrays import as_array
@@ -22,14 +22,15 @@ CUDA = torch.device("cuda", 0)
 _MARK = "_workbench_place"
 # Autograd makes gradients where no mode sees it. They are wherever the backward pass started.
 _unmarked = contextvars.ContextVar[Place]("the place of a storage that has no mark", default="host")
+_dispatched = contextvars.ContextVar[Place | None]("the place of the call that is in the dispatcher", default=None)
 _exposed = weakref.WeakValueDictionary[int, Any]()  # the storages whose addresses Python has read, by their starts
 
 
 def _storage(tensor: Any) -> Any:
-    """The storage that carries the tensor's mark; None on the meta device."""
+    """The storage that carries the tensor's mark; None on the meta device, and for what a tracer has faked."""
     while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
-    if not tensor.is_cpu:
+    if not tensor.is_cpu or isinstance(tensor, FakeTensor):
         return None
     if tensor.layout == torch.strided:
         return tensor.untyped_storage()
@@ -52,13 +53,22 @@ def marked_place(storage: Any) -> Place | None:
     return getattr(storage, _MARK, None)
 
 
-@contextlib.contextmanager
-def unmarked_on(place: Place) -> Iterator[None]:
-    token = _unmarked.set(place)
-    try:
-        yield
-    finally:
-        _unmarked.reset(token)
+class _Setting:
+    """Gives a context variable a value for a while. It is on the path of every operation, so it is no generator."""
+
+    def __init__(self, variable: contextvars.ContextVar[Any], value: Place | None) -> None:
+        self._variable, self._value = variable, value
+
+    def __enter__(self) -> None:
+        self._token = self._variable.set(self._value)
+
+    def __exit__(self, *_: object) -> None:
+        self._variable.reset(self._token)
+
+
+unmarked_on = functools.partial(_Setting, _unmarked)
+dispatching_on = functools.partial(_Setting, _dispatched)
+dispatched_place = _dispatched.get
 
 
 def tensors_in(values: Iterable[Any]) -> Iterator[Any]:

@@ -1,15 +1,26 @@
 """The torch function mode under which `device="cuda"` works. torch's own operations run on the CPU."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.utils._device
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
 from workbench.dropin import dynamo, torch_streams
-from workbench.dropin.residence import CUDA, Place, expose, place_of, placed, sharing, tensors_in, undefine
+from workbench.dropin.residence import (
+    CUDA,
+    Place,
+    dispatching_on,
+    expose,
+    place_of,
+    placed,
+    sharing,
+    tensors_in,
+    undefine,
+)
 from workbench.dropin.streams import STREAMS
 from workbench.dropin.torch_operations import ON_DEVICE
 
@@ -178,7 +189,8 @@ class EmulatedCuda(TorchFunctionMode):  # type: ignore[misc]
     def _carry_out(self, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         __tracebackhide__ = True
         if special := _SPECIAL.get(function):
-            return special(*args, **keywords)
+            with dispatching_on(None):
+                return special(*args, **keywords)
         requested = _requested_place(function, keywords)
         inputs = [*tensors_in(args), *tensors_in(keywords.values())]
         with torch._C.DisableTorchFunction():
@@ -190,10 +202,17 @@ class EmulatedCuda(TorchFunctionMode):  # type: ignore[misc]
             args, places = (sharing(args[0].__cuda_array_interface__, args[0]), *args[1:]), ["device"]
             place = requested or "device"
         stand_in = ON_DEVICE.get(function) if place == "device" else None
-        result = stand_in(function, *args, **keywords) if stand_in else function(*args, **keywords)
+        with dispatching_on(place):
+            result = stand_in(function, *args, **keywords) if stand_in else function(*args, **keywords)
         with torch._C.DisableTorchFunction():
             if function in _MAY_SHARE and requested and (requested == "device") != ("device" in places):
                 result = result.clone()
             if function in _EMPTY and place == "device" and "out" not in keywords and not torch.jit.is_tracing():
                 undefine(result)
             return placed(result, place or "host")
+
+
+def in_mode() -> Any:
+    """A mode is off in a new thread, and in any Python that runs beneath a call which the mode has passed on."""
+    is_on = any(isinstance(mode, EmulatedCuda) for mode in _get_current_function_mode_stack())
+    return contextlib.nullcontext() if is_on else EmulatedCuda()

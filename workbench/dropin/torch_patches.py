@@ -1,12 +1,8 @@
 """Installs the emulated GPU in torch, and covers the ways in that a torch function mode does not see."""
 
-import collections
-import contextlib
 import importlib.util
 import threading
 import types
-import weakref
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,15 +10,21 @@ import torch._dynamo  # It keeps tables of torch.cuda's own classes, so it must 
 import torch.utils.checkpoint
 from torch._C._dynamo.eval_frame import set_code_exec_strategy
 from torch._dynamo.types import FrameAction, FrameExecStrategy
-from torch.overrides import _get_current_function_mode_stack
 
-from workbench.dropin import dynamo, inductor, torch_cuda, torch_extensions, torch_random
+from workbench.dropin import dynamo, inductor, torch_cuda, torch_dispatcher, torch_extensions, torch_random
 from workbench.dropin.ledger import Ledger
-from workbench.dropin.residence import CUDA, following_its_inputs, is_on_device, mark, marked_place, unmarked_on
+from workbench.dropin.residence import (
+    CUDA,
+    Place,
+    dispatching_on,
+    following_its_inputs,
+    is_on_device,
+    mark,
+    marked_place,
+    unmarked_on,
+)
 from workbench.dropin.streams import STREAMS
-from workbench.dropin.torch_mode import EmulatedCuda
-
-_OWN_OPERATORS = ("aten", "prims", "warp_workbench")
+from workbench.dropin.torch_mode import EmulatedCuda, in_mode
 
 
 def install(ledger: Ledger) -> None:
@@ -45,7 +47,7 @@ def install(ledger: Ledger) -> None:
     torch.Generator = torch_random.Generator
     _patch_backward()
     _patch_threads()
-    _patch_custom_operators()
+    torch_dispatcher.install()
     _patch_autocast()
     _patch_profiling()
     _patch_unseen_calls()
@@ -55,19 +57,14 @@ def install(ledger: Ledger) -> None:
     EmulatedCuda().__enter__()
 
 
-def _in_mode() -> Any:
-    """A mode is off in a new thread, and in any Python that runs beneath a call which the mode has passed on."""
-    is_on = any(isinstance(mode, EmulatedCuda) for mode in _get_current_function_mode_stack())
-    return contextlib.nullcontext() if is_on else EmulatedCuda()
-
-
 def _patch_backward() -> None:
     run = torch.autograd._engine_run_backward
 
     def run_backward(outputs: Any, *args: Any, **keywords: Any) -> Any:
         __tracebackhide__ = True
         STREAMS.order(STREAMS.now())  # The engine orders the streams of the forward pass itself.
-        with _in_mode(), unmarked_on("device" if is_on_device(outputs) else "host"):
+        place: Place = "device" if is_on_device(outputs) else "host"
+        with in_mode(), unmarked_on(place), dispatching_on(place):
             return run(outputs, *args, **keywords)
 
     torch.autograd._engine_run_backward = run_backward
@@ -81,42 +78,13 @@ def _patch_threads() -> None:
 
         def run_in_mode() -> None:
             del thread.run
-            with _in_mode():
+            with in_mode():
                 run()
 
         thread.run = run_in_mode  # type: ignore[method-assign]
         start(thread)
 
     threading.Thread.start = start_in_mode  # type: ignore[method-assign, assignment]
-
-
-def _patch_custom_operators() -> None:
-    """The dispatcher sees CPU tensors, so an operator's CPU kernel chooses between the user's for CPU and for CUDA."""
-    register = torch.library.Library.impl
-    known = weakref.WeakKeyDictionary[Any, dict[str, dict[str, Callable[..., Any]]]]()
-
-    def impl(library: Any, name: Any, function: Callable[..., Any], dispatch_key: str = "", **options: Any) -> None:
-        key = dispatch_key or library.dispatch_key or "CompositeImplicitAutograd"
-        if library.ns in _OWN_OPERATORS or not (key in ("CPU", "CUDA") or key.startswith("Composite")):
-            return register(library, name, function, dispatch_key, **options)  # type: ignore[no-any-return]
-        kernels = known.setdefault(library, collections.defaultdict(dict))[str(name)]
-        is_new, kernels[key] = key.startswith("Composite") or not kernels.keys() & {"CPU", "CUDA"}, function
-
-        def dispatch(*args: Any, **keywords: Any) -> Any:
-            __tracebackhide__ = True
-            wanted = "CUDA" if is_on_device([*args, *keywords.values()]) else "CPU"
-            if not (
-                kernel := kernels.get(wanted) or next((kernels[x] for x in kernels if x not in ("CPU", "CUDA")), None)
-            ):
-                raise NotImplementedError(f"Could not run '{name}' with arguments from the '{wanted}' backend.")
-            with _in_mode():
-                return kernel(*args, **keywords)
-
-        if is_new:
-            register(library, name, dispatch, "CPU" if key == "CUDA" else key, **options)
-        return None
-
-    torch.library.Library.impl = impl
 
 
 def _patch_autocast() -> None:

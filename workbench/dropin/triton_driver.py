@@ -32,7 +32,7 @@ from workbench.dropin import properties
 from workbench.dropin.ledger import Ledger, seeing_host_memory
 from workbench.dropin.settings import TUNING
 from workbench.dropin.streams import STREAMS
-from workbench.runtime.arguments import buffers_in, describe, same_kind
+from workbench.runtime.arguments import buffers_in, describe, is_tritons, same_kind
 from workbench.runtime.kernels.compiled import launch_built
 from workbench.runtime.kernels.triton import Variant
 from workbench.runtime.kernels.tuning import Rehearsal, Trial
@@ -56,13 +56,21 @@ def install(ledger: Ledger) -> None:
     triton.runtime.driver.set_active(_Driver(ledger))
     triton.knobs.compilation.store_binary_only = False
     nvidia.cublas.CublasLt = _CublasLt
-    run = Autotuner.run
 
-    def run_untimed(tuner: Any, /, *args: Any, **keywords: Any) -> Any:
-        __tracebackhide__ = True
-        return _Tuning(ledger, tuner, args, keywords).run(run)
+    def leave_untimed(tuners: Any) -> None:
+        """A project's subclass may have a `run` of its own, which may or may not call Triton's."""
+        run = tuners.run
 
-    Autotuner.run = run_untimed
+        def run_untimed(tuner: Any, /, *args: Any, **keywords: Any) -> Any:
+            __tracebackhide__ = True
+            if "_bench" in vars(tuner):
+                return run(tuner, *args, **keywords)
+            return _Tuning(ledger, tuner, args, keywords).run(run)
+
+        tuners.run = run_untimed
+
+    leave_untimed(Autotuner)
+    Autotuner.__init_subclass__ = classmethod(leave_untimed)
     # Made-up timings must not reach the cache on disk, which a real GPU would read.
     Autotuner.check_disk_cache = lambda tuner, key, configs, benchmark: benchmark()
 
@@ -110,21 +118,27 @@ class _Driver(CudaDriver):  # type: ignore[misc]
         return sys.modules["torch"].empty(1, device="cuda")
 
 
+def _is_tensor(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
 def _described(name: str, value: Any, *, takes_host: bool = False) -> Any:
     """Triton does not tell autograd what a kernel writes, so a tensor goes as its `data`."""
 
     def detached(value: Any) -> Any:
         if isinstance(value, tuple):
             return same_kind(value, [*map(detached, value)])
-        if hasattr(value, "untyped_storage"):
+        if _is_tensor(value):
             from workbench.dropin.residence import place_of
 
             if place_of(value) not in ("device", "pinned") and value.data_ptr() and not takes_host:
                 raise ValueError(f"Pointer argument {name} cannot be accessed from Triton (cpu tensor?)")
             return value.data
-        if hasattr(getattr(value, "base", None), "untyped_storage"):  # a descriptor, or `triton.reinterpret`
+        if _is_tensor(getattr(value, "base", None)) and is_tritons(value):
             value = copy.copy(value)
             value.base = detached(value.base)
+        elif hasattr(value, "data_ptr"):  # Triton takes any object that has this method.
+            return value.data_ptr()
         return value
 
     return describe(name, detached(value), strided=True)
@@ -171,6 +185,8 @@ class _Launcher:
         __tracebackhide__ = True
         variant, target = self._variant, self._ledger.settings.target
         geometry, metadata, name = variant.geometry(programs), variant.compiled.metadata, variant.compiled.metadata.name
+        if len(values) != (count := len(variant.compiled.signature)):
+            raise TypeError(f"{name} takes {count} arguments, constants included, but was given {len(values)}.")
         size = geometry.grid.size * metadata.global_scratch_size
         scratch = _allocation._allocator.get()(size, metadata.global_scratch_align, stream) if size else None
         with seeing_host_memory():
@@ -212,8 +228,10 @@ class _Tuning:
         __tracebackhide__ = True
         tuner, ledger = self._tuner, self._ledger
         tuner._bench = self._rank
-        result = tuners_run(tuner, *self._args, **self._keywords)
-        del tuner._bench
+        try:
+            result = tuners_run(tuner, *self._args, **self._keywords)
+        finally:
+            vars(tuner).pop("_bench", None)
         if self._rehearsal:
             (first, *others), function = self._configs, tuner.base_fn
             if not ledger.settings.all_configs:

@@ -50,7 +50,7 @@ def describe(name: str, arg: Any, strided: bool = False) -> Any:
     wrappers: dict[type, Any] = {}
     while isinstance(arg, Out | Strided | TensorMap):
         wrappers[type(arg)], arg = arg, arg.array
-    triton_wrapper, arg = (arg, arg.base) if _is_tritons(arg) else (None, arg)
+    triton_wrapper, arg = (arg, arg.base) if is_tritons(arg) else (None, arg)
     strided |= hasattr(triton_wrapper, "block_shape")
     if not wrappers and not any(hasattr(arg, hook) for hook in ("__dlpack__", "__cuda_array_interface__", "__array__")):
         return arg
@@ -73,7 +73,7 @@ def describe(name: str, arg: Any, strided: bool = False) -> Any:
     return Buffer(name, array.layout, array, Out in wrappers, tiling, triton_wrapper, checks_gaps=not tiling)
 
 
-def _is_tritons(arg: Any) -> bool:
+def is_tritons(arg: Any) -> bool:
     """Whether it is a host-side tensor descriptor, or what `triton.reinterpret` gives."""
     return hasattr(arg, "base") and any(kind.__module__.startswith("triton.") for kind in type(arg).__mro__)
 

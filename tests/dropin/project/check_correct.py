@@ -2,6 +2,7 @@
 
 import copy
 import io
+import types
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 import triton
+from torch._subclasses import FakeTensorMode
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import flex_attention
 from torch.utils.checkpoint import checkpoint
@@ -171,6 +173,35 @@ def test_a_custom_operator():
         kernels.triple(torch.ones(2))
 
 
+def test_a_kernel_takes_the_place_of_torchs_own_on_the_device():
+    x = ramp(4).requires_grad_()
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("neg", lambda x: kernels.scale(x, -2.0), "CUDA")
+        library.impl("mul.Tensor", kernels.scale, "CUDA")
+        for host in (torch.arange(4), torch.arange(4).half()):
+            torch.testing.assert_close(host * 0.5, host / 2)
+        library.impl("no_such_operator", lambda x: x, "CUDA")
+        (result := -x).backward(torch.ones(4, device="cuda"))
+        assert (result.tolist(), x.grad.tolist(), (-x.cpu()).tolist()) == ([0, -2, -4, -6], [-2] * 4, [0, -1, -2, -3])
+    assert (-x)[1] == -1
+
+
+def test_any_object_with_an_address_is_a_pointer():
+    x, y = ramp(8), torch.empty(4, device="cuda")
+    second_half = types.SimpleNamespace(dtype=x.dtype, data_ptr=lambda: x.data_ptr() + 16)
+    compiled = kernels.scale_kernel[(1,)](second_half, y, 2.0, 4, BLOCK=128)
+    assert y.tolist() == [8, 10, 12, 14]
+    with pytest.raises(wb.KernelFault, match="out_of_bounds"):
+        kernels.scale_kernel[(1,)](second_half, ramp(), 2.0, 5, BLOCK=128)
+    with pytest.raises(TypeError, match="takes 6 arguments"):
+        compiled[1, 1, 1](x, y, 2.0, 4)
+
+
+def test_what_a_tracer_has_faked_lies_nowhere():
+    with FakeTensorMode():
+        assert (torch.ones(2, device="cuda") + torch.ones(2)).shape == (2,)
+
+
 def doubled_sum():
     return kernels.scale(ramp(), 2.0).sum().item()
 
@@ -215,6 +246,18 @@ def test_the_tuner_passes_over_what_does_not_fit_for_every_key():
     for key in (2, 3):
         kernel[(1,)](torch.ones(256, 256, device="cuda"), y := torch.zeros(256**2, device="cuda"), key)
         assert y.sum() == 16**3
+
+
+def test_a_projects_own_tuner_times_nothing():
+    class Tuner(triton.runtime.Autotuner):
+        def run(self, *args, **keywords):
+            self.nargs = dict(zip(self.arg_names, args, strict=False))
+            best = min(self.configs, key=lambda config: self._bench(*args, config=config, **keywords))
+            return self.fn.run(*args, **keywords, **best.all_kwargs())
+
+    configs, kernel = [triton.Config({"BLOCK": size}) for size in (128, 256)], kernels.scale_kernel
+    Tuner(kernel, kernel.arg_names, configs, [], None, None, do_bench=pytest.fail)[(1,)](ramp(), y := ramp(), 2.0, 100)
+    assert y.equal(2 * ramp())
 
 
 @pytest.mark.allow_fault("out_of_bounds")
