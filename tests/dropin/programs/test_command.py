@@ -23,3 +23,9 @@ def test_only_nvidias_libraries_are_left_out():
     command = Command.of("-lcuda -l cublas,m -lcurl -lineinfo -L /opt/lib", as_target("H100"), SOURCES / "faulty.cu")
     assert (command.libraries, command.flags.others) == (("-lm", "-lcurl"), ("-lineinfo",))
     assert [*map(str, command.library_folders)] == ["/opt/lib"]
+
+
+def test_words_for_another_tool_may_have_spaces_between_them():
+    options = "-Xcompiler '-O3 -Wall' --ptxas-options='-v -O2' -Xlinker -lm -dlto"
+    others = Command.of(options, as_target("H100"), SOURCES / "faulty.cu").flags.others
+    assert others == ("-Xcompiler=-O3,-Wall", "--ptxas-options=-v,-O2", "-Xlinker=-lm")

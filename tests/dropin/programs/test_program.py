@@ -41,7 +41,7 @@ def assert_report(report, kind, *parts):
 
 
 def test_a_correct_program_of_two_files_gives_its_output_and_status(run):
-    options = ["-O2", "-arch", "sm_90", "-lcublas", "-o", "unused"]
+    options = ["-O2", "-arch", "sm_90", "-lcublas", "-o", "unused", "-Xcompiler", "-fPIE -fvisibility=hidden"]
     status, out, messages = run(SOURCES / "correct.cu", SOURCES / "blas.cpp", *options, "--", "a b", "--")
     assert out == ["host", *["device"] * 4, "a b", "--", "freed: 0"]
     assert status == 3
@@ -76,7 +76,7 @@ def test_device_code_is_linked_across_files(run):
 
 
 def test_what_cuda_13_removed_is_there_for_code_that_needs_it(run, tmp_path):
-    assert run(SOURCES / "older.cu", "-arch=sm_60", "-lnvToolsExt") == (7, [], [])
+    assert run(SOURCES / "older.cu", "-arch=sm_60", "-std=c++14", "-lnvToolsExt") == (7, [], [])
     (tmp_path / "a.cu").write_text(
         "int cudaThreadSynchronize() { return 5; }\nint main() { return cudaThreadSynchronize(); }"
     )
@@ -89,6 +89,20 @@ def test_curand_generates_into_checked_memory(run):
     status, _, [report] = run(SOURCES / "random.cu", "-lcurand", "--", "overrun")
     assert status == 1
     assert_report(report, "out_of_bounds", "writes 4,008 bytes", line_of("random.cu", "generates too much"))
+
+
+def test_a_virtual_destructor_is_refused_only_if_it_frees(run, tmp_path):
+    (tmp_path / "a.cu").write_text(
+        "struct Base { __device__ virtual int value() = 0; __device__ virtual ~Base() {} };\n"
+        "struct Seven : Base { __device__ int value() { return 7; } };\n"
+        "__global__ void use(bool frees) {\n"
+        '  Seven seven; Base* volatile base = &seven; printf("%d\\n", base->value()); if (frees) delete base;\n'
+        "}\n"
+        "int main(int count, char**) { use<<<1, 1>>>(count > 1); }"
+    )
+    assert run(tmp_path / "a.cu", "-include", "cstdio") == (0, ["7"], [])
+    status, _, [message] = run(tmp_path / "a.cu", "-include", "cstdio", "--", "frees")
+    assert (status, "does not model free" in message, "backend" in message) == (2, True, False)
 
 
 def test_misused_memory_is_reported_at_the_users_line_and_the_program_goes_on(run_faulty):

@@ -36,7 +36,8 @@ _SHARED = ("--shared", "--cudart=none", "--cudadevrt=none", "--no-device-link", 
 _DEVICE = ("-lineinfo", "--no-compress", "--expt-relaxed-constexpr", "--extended-lambda", "--ptxas-options=--version")
 # A report finds the user's line on the stack, where a tail call would leave no frame. With DWARF 5, binutils can name
 # the wrong file. -H lists the headers that are read, which nvcc's own -MD does not do for every path.
-_HOST = ("-fPIC", "-gdwarf-4", "-fno-optimize-sibling-calls", "-H")
+# These come after the user's options, which may be meant for an executable.
+_HOST = ("-fPIC", "-fvisibility=default", "-gdwarf-4", "-fno-optimize-sibling-calls", "-H")
 _HEADER_LIST = re.compile(r"^(\.+ .*|Multiple include guards.*(\n(?!.*(: |\(\d+\):))\S.*)*)\n", re.MULTILINE)
 # The program's names must not give way to those of the process that loads it.
 _LINKER = ("-Bsymbolic", "--wrap=exit")
@@ -86,9 +87,11 @@ def _for_either_toolkit(command: Command, words: Sequence[Sequence[str]], folder
     try:
         return _compile_and_link(command, words, folder)
     except CompileError as error:
-        if not _NEEDS_CUDA_12.search(str(error)):
+        if not ((is_too_old := "requires at least C++" in str(error)) or _NEEDS_CUDA_12.search(str(error))):
             raise
-    flags = command.flags._replace(included=(str(_CUDA_12 / "removed.h"), *command.flags.included))
+    included = str(_CUDA_12 / "removed.h"), *command.flags.included
+    others = (re.sub(r"c\+\+(03|11|14)$", "c++17", x) if is_too_old else x for x in command.flags.others)
+    flags = command.flags._replace(included=included, others=tuple(others))
     return _compile_and_link(command._replace(flags=flags), [[*x, f"-idirafter{_CUDA_12}"] for x in words], folder)
 
 
@@ -104,8 +107,8 @@ def _compile_and_link(command: Command, words: Sequence[Sequence[str]], folder: 
         only_lines = ["-g1"] * command.is_extension  # Describing torch's types would take long.
         (folder / "flags").write_text(response_file([*own_words, *_HOST, *only_lines]), "utf-8")
         objects.append(f"workbench{number}.o")
-        options = [*_DEVICE, f"-gencode=arch={command.arch},code={command.arch}", "--compiler-options=@flags"]
-        options += [*["-rdc=true"] * command.is_relocatable, *command.language, *command.flags.others]
+        options = [*_DEVICE, f"-gencode=arch={command.arch},code={command.arch}", *command.language]
+        options += [*["-rdc=true"] * command.is_relocatable, *command.flags.others, "--compiler-options=@flags"]
         log = run_nvcc([*options, "-c", copy, "-o", objects[-1]], folder, copy, str(source))
         headers.update(re.findall(r"(?m)^\.+ (/.*)", log))
     _link(command, objects, folder)
@@ -125,6 +128,6 @@ def _link(command: Command, objects: Sequence[str], folder: Path) -> None:
     searched = [word for path in command.library_folders for word in (f"-L{path}", f"-rpath={path}")]
     resolved = ["--no-undefined"] * (not command.is_extension)
     words = [word for option in (*_LINKER, *resolved, *searched) for word in ("-Xlinker", option)]
-    (folder / "flags").write_text(response_file(words), "utf-8")
+    (folder / "flags").write_text(response_file(["-fPIC", *words]), "utf-8")
     options = [*_SHARED, *command.flags.others, "--compiler-options=@flags", *objects, "stubs.cpp", BRIDGE]
     run_nvcc([*options, *command.libraries, "-o", PROGRAM], folder, PROGRAM, "the program")

@@ -14,6 +14,8 @@ SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 _ARCHITECTURE = ("-arch", "--gpu-architecture", "-gencode", "--generate-code", "-code", "--gpu-code")
 _LINKING = ("-rdc", "--relocatable-device-code")
 _IGNORED = ("-o", "--output-file", "-cudart", "--cudart")
+_PASSED_ON = ("-Xcompiler", "--compiler-options", "-Xlinker", "--linker-options", "-Xptxas", "--ptxas-options")
+_AT_LINK_TIME = ("-dlto", "--dlink-time-opt")  # The device code is wanted as PTX.
 _LANGUAGE = ("-x", "--x")
 _FOLDER, _LIBRARY = ("-L", "--library-path"), ("-l", "--library")
 _NO_PROGRAM = re.compile(r"--?(c|compile|dc|device-c|ptx|cubin|fatbin|E|preprocess|lib|run|dlink|device-link)")
@@ -50,11 +52,13 @@ class Command(NamedTuple):
                 named += [value] * (option in _ARCHITECTURE)
                 folders += [Path(value).absolute()] * (option in _FOLDER)
                 libraries += [f"-l{x}" for x in value.split(",") if option in _LIBRARY and not _NVIDIAS.fullmatch(x)]
+            elif option in _PASSED_ON:  # nvcc takes the words that it passes on with either spaces or commas between.
+                others.append(f"{option}={','.join((value or next(words, '')).split())}")
             elif _NO_PROGRAM.fullmatch(word) or (word.endswith((".o", ".a")) and not word.startswith("-")):
                 raise ValueError(f"the program is built from its sources in one step. Name them, and leave {word} out.")
             elif word.endswith(SOURCE_SUFFIXES) and not word.startswith("-"):
                 sources.append(Path(word))
-            else:
+            elif word not in _AT_LINK_TIME:
                 others.append(word)
         if not sources:
             raise ValueError(f"there is no source to build. Name a file that ends in {', '.join(SOURCE_SUFFIXES)}.")
@@ -69,7 +73,8 @@ class Command(NamedTuple):
 def _architecture(named: Sequence[str], target: Target) -> str:
     """The newest of the architectures named that the target can run. Without any, as with `native`, the target's."""
     found = {
-        (max(int(sm), _OLDEST), suffix) for sm, suffix in re.findall(r"(?:sm|compute)_(\d+)([af]?)", " ".join(named))
+        (max(int(sm), _OLDEST), suffix)
+        for sm, suffix in re.findall(r"(?:sm|compute|lto)_(\d+)([af]?)", " ".join(named))
     }
     if not found:
         return target.arch.replace("sm_", "compute_")

@@ -91,6 +91,7 @@ class Context:
         self.streams = self._default_streams()
         self.events: dict[int, Event] = {}
         self.blas: dict[int, BlasHandle] = {}
+        self.descriptors: dict[int, dict[int, int]] = {}  # cuBLASLt's, each with its attributes
         self.generators: dict[int, Generator] = {}
         self.captures = Captures(self.timeline.legacy)
         self.graphs: dict[int, Graph] = {}

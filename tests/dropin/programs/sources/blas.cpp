@@ -1,5 +1,6 @@
 // The second file of the correct program. It declares cuBLAS's functions itself, since their headers are optional.
 #include <math.h>
+#include <stdint.h>
 
 #include <vector>
 
@@ -12,6 +13,12 @@ int cublasSgemm_v2(void*, int, int, int, int, int, const float*, const float*, i
 int cublasGemmStridedBatchedEx(void*, int, int, int, int, int, const void*, const void*, int, int, long long,
                                const void*, int, int, long long, const void*, void*, int, int, long long, int, int,
                                int);
+int cublasLtMatrixLayoutCreate(void**, int, uint64_t, uint64_t, int64_t);
+int cublasLtMatrixLayoutSetAttribute(void*, int, const void*, size_t);
+int cublasLtMatmulDescCreate(void**, int, int);
+int cublasLtMatmulDescSetAttribute(void*, int, const void*, size_t);
+int cublasLtMatmul(void*, void*, const void*, const void*, void*, const void*, void*, const void*, const void*, void*,
+                   void*, void*, const void*, void*, size_t, cudaStream_t);
 int cublasSetVector(int, int, const void*, int, void*, int);
 int cublasGetMatrix(int, int, int, const void*, int, void*, int);
 int cublasSetPointerMode_v2(void*, int);
@@ -56,6 +63,30 @@ static void use_vectors(void* handle) {
   EXPECT(!cublasDdot_v2(handle, 2, a, 1, a, 1, y + 2) && holds(y, {12, 75, 5}));
 }
 
+static void use_light_interface(void* handle) {
+  const int ORDER = 1, BY_ROWS = 1, COMPUTE_64F = 70, OPERATION_B = 4, EPILOGUE = 7, BIAS = 8, RELU_AND_BIAS = 6;
+  const double values[] = {1, 2, 3, 4, 5, 6, -10, -25}, one = 1, zero = 0;
+  double *a, *d;
+  void *matmul, *wide, *square, *by_rows;
+  cudaMalloc(&a, 64), cudaMalloc(&d, 32), cublasSetVector(8, 8, values, 1, a, 1);
+  const double* bias = a + 6;
+  cublasLtMatrixLayoutCreate(&wide, CUDA_R_64F, 2, 3, 2), cublasLtMatrixLayoutCreate(&square, CUDA_R_64F, 2, 2, 2);
+  cublasLtMatrixLayoutCreate(&by_rows, CUDA_R_64F, 2, 2, 2),
+      cublasLtMatrixLayoutSetAttribute(by_rows, ORDER, &BY_ROWS, 4);
+  cublasLtMatmulDescCreate(&matmul, COMPUTE_64F, CUDA_R_64F);
+  EXPECT(cublasLtMatmul(handle, matmul, &one, a, wide, a, wide, &zero, d, square, d, square, 0, 0, 0, 0) ==
+         INVALID_VALUE);
+  // [1 2; 3 4] times [1 3; 2 4], plus the latter, is [6 14; 13 29].
+  EXPECT(!cublasLtMatmul(handle, matmul, &one, a, by_rows, a, square, &one, a, square, d, by_rows, 0, 0, 0, 0));
+  EXPECT(holds(d, {6, 14, 13, 29}));
+  cublasLtMatmulDescSetAttribute(matmul, OPERATION_B, &TRANSPOSED, 4);
+  cublasLtMatmulDescSetAttribute(matmul, EPILOGUE, &RELU_AND_BIAS, 4);
+  cublasLtMatmulDescSetAttribute(matmul, BIAS, &bias, 8);
+  // [1 3; 2 4] times its transpose is [10 14; 14 20].
+  EXPECT(!cublasLtMatmul(handle, matmul, &one, a, square, a, square, &zero, d, square, d, square, 0, 0, 0, 0));
+  EXPECT(holds(d, {0, 0, 4, 0}));
+}
+
 void use_blas() {
   void* handle;
   float *a, one = 1, two = 2, zero = 0;
@@ -73,4 +104,5 @@ void use_blas() {
   EXPECT(c[0] == 178 + 23 && c[1] == 232 && c[3] == 256 + 53);
   EXPECT(cublasSgemm_v2(handle, PLAIN, PLAIN, 2, 2, 3, &one, a, 2, b, 2, &zero, c, 2) == INVALID_VALUE);
   use_vectors(handle);
+  use_light_interface(handle);
 }

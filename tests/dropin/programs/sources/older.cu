@@ -1,4 +1,6 @@
 // Written for CUDA 12.
+#include <cuda/std/array>
+
 #include "check.h"
 
 __global__ void largest(int* x) { x[0] = cub::Max()(x[0], x[1]); }

@@ -6,6 +6,7 @@ from workbench.core.errors import Unavailable
 from workbench.dropin.programs.calls import (
     allocation,
     blas,
+    blas_lt,
     copies,
     device,
     driver,
@@ -18,7 +19,7 @@ from workbench.dropin.programs.calls import (
 )
 from workbench.dropin.programs.calls.registry import CALLS, Call
 
-FAMILIES = allocation, blas, copies, device, driver, graphs, launches, modules, random, streams, tensor_maps
+FAMILIES = allocation, blas, blas_lt, copies, device, driver, graphs, launches, modules, random, streams, tensor_maps
 
 
 def find_call(symbol: str) -> tuple[str, Call]:

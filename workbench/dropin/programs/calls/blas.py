@@ -19,7 +19,7 @@ from workbench.dropin.programs.context import BlasHandle, Context
 from workbench.dropin.programs.status import Misuse, require
 from workbench.dropin.timeline import Stream
 
-_NOT_INITIALIZED, _INVALID_VALUE, _EXECUTION_FAILED = 1, 7, 13  # of cublasStatus_t
+_NOT_INITIALIZED, INVALID_VALUE, _EXECUTION_FAILED = 1, 7, 13  # of cublasStatus_t
 _STATUSES = {0: "SUCCESS", 1: "NOT_INITIALIZED", 7: "INVALID_VALUE", 13: "EXECUTION_FAILED"}
 _TYPES = {0: F32, 1: F64, 2: F16, 3: I8, 10: I32, 14: BF16}  # by cudaDataType
 # The type of alpha and beta, by cublasComputeType_t.
@@ -74,7 +74,7 @@ def math_mode(context: Context, handle: int, out: int) -> None:
 
 @serves("cublasSetPointerMode")
 def set_pointer_mode(context: Context, handle: int, mode: Int) -> None:
-    require(mode in (0, 1), _INVALID_VALUE)
+    require(mode in (0, 1), INVALID_VALUE)
     _handle(context, handle).has_scalars_on_device = bool(mode)
 
 
@@ -98,7 +98,7 @@ def _copy(
 ) -> None:
     """`source` and `to` are each an address and a leading dimension."""
     rows, columns = shape
-    require(min(shape) >= 0 and min(size, source[1], to[1]) > 0, _INVALID_VALUE)
+    require(min(shape) >= 0 and min(size, source[1], to[1]) > 0, INVALID_VALUE)
     pitches = [max(x, rows * (columns == 1)) * size for _, x in (to, source)]
     copies.copy_rows(context, to[0], pitches[0], source[0], pitches[1], rows * size, columns, copies.DEFAULT, stream)
 
@@ -129,7 +129,7 @@ def copy_vector_in_stream(
 # fmt: on
 
 
-class _Matrix(NamedTuple):
+class Matrix(NamedTuple):
     """It is stored by columns. A vector has one row, and a negative `leading` reverses it."""
 
     address: int
@@ -137,35 +137,39 @@ class _Matrix(NamedTuple):
     rows: int
     columns: int
     leading: int
-    is_transposed: bool = False  # when it is read
+    is_transposed: bool = False  # Its values are those of the transpose of what is stored.
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return (self.columns, self.rows) if self.is_transposed else (self.rows, self.columns)
 
 
-def _vector(address: int, dtype: DType, n: int, increment: int) -> _Matrix:
-    return _Matrix(address, dtype, 1, max(n, 0), increment)
+def _vector(address: int, dtype: DType, n: int, increment: int) -> Matrix:
+    return Matrix(address, dtype, 1, max(n, 0), increment)
 
 
-def _operand(name: str, address: int, dtype: DType, rows: int, columns: int, leading: int, op: int = 0) -> _Matrix:
+def operand(name: str, address: int, dtype: DType, rows: int, columns: int, leading: int, op: int = 0) -> Matrix:
     """The shape is that after `op`, a cublasOperation_t."""
-    require(min(rows, columns) >= 0 and op in (0, 1, 2), _INVALID_VALUE)
+    require(min(rows, columns) >= 0 and op in (0, 1, 2), INVALID_VALUE)
     rows, columns = (columns, rows) if op else (rows, columns)
     why = f"a cuBLAS call fails: ld{name} is {leading:,}, but must be at least {max(rows, 1):,}."
-    require(leading >= max(rows, 1), _INVALID_VALUE, why)
-    return _Matrix(address, dtype, rows, columns, leading, bool(op))
+    require(leading >= max(rows, 1), INVALID_VALUE, why)
+    return Matrix(address, dtype, rows, columns, leading, bool(op))
 
 
-class _Work:
+class Work:
     """Reads and writes the operands of one call, and keeps the bytes that it has used."""
 
     def __init__(self, context: Context) -> None:
         self._memory, self.used = context.memory, list[Rows]()
 
-    def _rows(self, of: _Matrix, *, write: bool) -> Rows:
+    def _rows(self, of: Matrix, *, write: bool) -> Rows:
         width, pitch = of.rows * of.dtype.itemsize, abs(of.leading) * of.dtype.itemsize
         piece = self._memory.piece(of.address, (of.columns - 1) * pitch + width, write=write, on_device=True)
         self.used.append(Rows(piece, pitch, width, of.columns, write))
         return self.used[-1]
 
-    def read(self, of: _Matrix, dtype: DType = F64) -> NDArray:
+    def read(self, of: Matrix, dtype: DType = F64) -> NDArray:
         values = np.zeros((of.columns, of.rows), dtype)
         if values.size:
             rows = self._rows(of, write=False)
@@ -175,31 +179,46 @@ class _Work:
             values[:: -1 if of.leading < 0 else 1] = rows.bytes.view(of.dtype)
         return values if of.is_transposed else values.T
 
-    def scaled(self, factor: float, of: _Matrix) -> NDArray | float:
+    def scaled(self, factor: float, of: Matrix) -> NDArray | float:
         """What is multiplied by zero is not read, so it may be undefined."""
         return factor * self.read(of) if factor else 0.0
 
-    def write(self, to: _Matrix, values: NDArray | float) -> None:
+    def product(self, factor: float, a: Matrix, b: Matrix) -> NDArray | float:
+        return factor * (self.read(a) @ self.read(b)) if factor else 0.0
+
+    def write(self, to: Matrix, values: NDArray | float) -> None:
         if to.rows and to.columns:
             rows = self._rows(to, write=True)
-            rows.bytes.view(to.dtype)[:: -1 if to.leading < 0 else 1].T[...] = values
+            stored = rows.bytes.view(to.dtype)[:: -1 if to.leading < 0 else 1]
+            (stored if to.is_transposed else stored.T)[...] = values
             rows.note_write()
 
 
 def _issue(context: Context, handle: int, dtype: DType, scalars: Sequence[int], compute: Callable[..., None]) -> None:
-    """`compute` takes a `_Work` and the scalars' values. Those that are on the host are read at once."""
     blas = _handle(context, handle)
-    require(all(scalars), _INVALID_VALUE)
-    on_device = scalars if blas.has_scalars_on_device else ()
+    issue_in(context, _stream(context, blas), blas.has_scalars_on_device, dtype, scalars, compute)
+
+
+def issue_in(
+    context: Context,
+    stream: Stream,
+    are_on_device: bool,
+    dtype: DType,
+    scalars: Sequence[int],
+    compute: Callable[..., None],
+) -> None:
+    """`compute` takes a `Work` and the scalars' values. Those that are on the host are read at once."""
+    require(all(scalars), INVALID_VALUE)
+    on_device = scalars if are_on_device else ()
     given = [] if on_device else [float(_on_host(context, x, dtype, write=False)[0]) for x in scalars]
 
     def run(stream: Stream) -> None:
-        work = _Work(context)
+        work = Work(context)
         with np.errstate(all="ignore"):
             compute(work, *given, *(work.read(_vector(x, dtype, 1, 1)).item() for x in on_device))
         enqueue(context, stream, "a cuBLAS call", work.used)
 
-    context.issue(_stream(context, blas), run)
+    context.issue(stream, run)
 
 
 def _stream(context: Context, blas: BlasHandle) -> Stream:
@@ -215,10 +234,10 @@ def _on_host(context: Context, address: int, dtype: DType, *, write: bool) -> ND
     return piece.data.view(dtype)
 
 
-def _reduce(context: Context, handle: int, out: int, dtype: DType, compute: Callable[[_Work], float]) -> None:
+def _reduce(context: Context, handle: int, out: int, dtype: DType, compute: Callable[[Work], float]) -> None:
     """The host waits for a result that goes to the host."""
     blas = _handle(context, handle)
-    require(out, _INVALID_VALUE)
+    require(out, INVALID_VALUE)
     if blas.has_scalars_on_device:
         _issue(context, handle, dtype, (), lambda work: work.write(_vector(out, dtype, 1, 1), compute(work)))
     else:
@@ -227,9 +246,9 @@ def _reduce(context: Context, handle: int, out: int, dtype: DType, compute: Call
         context.timeline.wait_for(stream)
 
 
-def _multiply(work: _Work, alpha: float, beta: float, a: _Matrix, b: _Matrix, c: _Matrix) -> None:
+def _multiply(work: Work, alpha: float, beta: float, a: Matrix, b: Matrix, c: Matrix) -> None:
     if c.rows and c.columns:
-        work.write(c, (alpha * (work.read(a) @ work.read(b)) if alpha else 0.0) + work.scaled(beta, c))
+        work.write(c, work.product(alpha, a, b) + work.scaled(beta, c))
 
 
 class _Batch(NamedTuple):
@@ -238,7 +257,7 @@ class _Batch(NamedTuple):
     leading: int
     stride: int | None = 0  # in elements, from one matrix to the next; None if `address` is that of a table of pointers
 
-    def addresses(self, work: _Work, count: int) -> list[int]:
+    def addresses(self, work: Work, count: int) -> list[int]:
         if self.stride is None:
             return [*map(int, work.read(_vector(self.address, U64, count, 1), U64).flat)]
         return [self.address + x * ctypes.c_int64(self.stride).value * self.dtype.itemsize for x in range(count)]
@@ -252,11 +271,11 @@ def _gemm(
     count: int,
 ) -> None:
     handle, op_a, op_b, m, n, k = problem
-    require(count >= 0, _INVALID_VALUE)
+    require(count >= 0, INVALID_VALUE)
     forms = zip("abc", batches, ((m, k), (k, n), (m, n)), (op_a, op_b, 0), strict=True)
-    operands = [_operand(name, 0, x.dtype, *shape, x.leading, op) for name, x, shape, op in forms]
+    operands = [operand(name, 0, x.dtype, *shape, x.leading, op) for name, x, shape, op in forms]
 
-    def compute(work: _Work, alpha: float, beta: float) -> None:
+    def compute(work: Work, alpha: float, beta: float) -> None:
         for addresses in zip(*(x.addresses(work, count) for x in batches), strict=True):
             _multiply(work, alpha, beta, *(x._replace(address=at) for x, at in zip(operands, addresses, strict=True)))
 
@@ -267,6 +286,10 @@ def _type(known: dict[int, DType], number: int, enumeration: str) -> DType:
     if number not in known:
         raise Unavailable(f"the emulator does not model a cuBLAS GEMM whose {enumeration} is {number}.")
     return known[number]
+
+
+def data_type(number: int) -> DType:
+    return _type(_TYPES, number, "cudaDataType")
 
 
 def _serve_vectors(letter: str, dtype: DType) -> None:
@@ -311,9 +334,9 @@ def _serve_matrices(letter: str, dtype: DType) -> None:
         context: Context, handle: int, op: Int, m: Int, n: Int,
         alpha: int, a: int, lda: Int, x: int, incx: Int, beta: int, y: int, incy: Int,
     ) -> None:
-        require(incx and incy, _INVALID_VALUE)
+        require(incx and incy, INVALID_VALUE)
         outer, inner = (n, m) if op else (m, n)
-        matrix = _operand("a", a, dtype, inner, outer, lda, not op)  # The product is taken of rows: y = x @ matrix.
+        matrix = operand("a", a, dtype, inner, outer, lda, not op)  # The product is taken of rows: y = x @ matrix.
         xs, ys = _vector(x, dtype, inner, incx), _vector(y, dtype, outer * bool(inner), incy)
         _issue(context, handle, dtype, [alpha, beta], functools.partial(_multiply, a=xs, b=matrix, c=ys))
 
@@ -322,8 +345,8 @@ def _serve_matrices(letter: str, dtype: DType) -> None:
         context: Context, handle: int, op_a: Int, op_b: Int, m: Int, n: Int,
         alpha: int, a: int, lda: Int, beta: int, b: int, ldb: Int, c: int, ldc: Int,
     ) -> None:
-        lhs, rhs = _operand("a", a, dtype, m, n, lda, op_a), _operand("b", b, dtype, m, n, ldb, op_b)
-        out = _operand("c", c, dtype, m, n, ldc)
+        lhs, rhs = operand("a", a, dtype, m, n, lda, op_a), operand("b", b, dtype, m, n, ldb, op_b)
+        out = operand("c", c, dtype, m, n, ldc)
         _issue(
             context, handle, dtype, [alpha, beta],
             lambda work, first, second: work.write(out, work.scaled(first, lhs) + work.scaled(second, rhs)),
@@ -362,9 +385,9 @@ def strided_mixed(
     alpha: int, a: int, a_type: Int, lda: Int, a_stride: int, b: int, b_type: Int, ldb: Int, b_stride: int,
     beta: int, c: int, c_type: Int, ldc: Int, c_stride: int, count: Int, compute: Int,
 ) -> None:
-    lhs = _Batch(a, _type(_TYPES, a_type, "cudaDataType"), lda, a_stride)
-    rhs = _Batch(b, _type(_TYPES, b_type, "cudaDataType"), ldb, b_stride)
-    out = _Batch(c, _type(_TYPES, c_type, "cudaDataType"), ldc, c_stride)
+    lhs = _Batch(a, data_type(a_type), lda, a_stride)
+    rhs = _Batch(b, data_type(b_type), ldb, b_stride)
+    out = _Batch(c, data_type(c_type), ldc, c_stride)
     scalars = alpha, beta, _type(_SCALARS, compute, "cublasComputeType_t")
     _gemm(context, (handle, op_a, op_b, m, n, k), scalars, (lhs, rhs, out), count)
 

@@ -1,4 +1,4 @@
-"""The functions that the driver provides to a kernel, printf and assert, and the trap instruction."""
+"""The functions that the driver provides to a kernel, such as printf and assert, and the trap instruction."""
 
 import math
 import re
@@ -34,6 +34,16 @@ def _assert_fail(
         raise stop.fault("trap", f"the assertion `{_string(stop, lane, stop.read(message, U64, lane))}` failed.", lane)
 
     return fail
+
+
+def _free(_: int, address: int) -> Callable[[StoppedWarp], None]:
+    """It is refused only when it runs, since every virtual destructor has a form that calls it."""
+
+    def free(stop: StoppedWarp) -> None:
+        if any(stop.read(address, U64, lane) for lane in stop.lanes):
+            raise stop.unmodelled("free")
+
+    return free
 
 
 def _vprintf(result: int, pattern: int, values: int) -> Callable[[StoppedWarp], None]:
@@ -119,6 +129,7 @@ def _float(value: float, flags: str, precision: int, letter: str) -> tuple[str, 
 # For each function: its arguments' types, and a factory that takes the registers of its result and its arguments and
 # returns the Python function to run.
 SYSTEM_CALLS: dict[str, tuple[tuple[DType, ...], Callable[..., Callable[[StoppedWarp], None]]]] = {
+    "free": ((U64,), _free),
     "vprintf": ((U64, U64), _vprintf),
     "__assertfail": ((U64, U64, U32, U64, U64), _assert_fail),
 }
