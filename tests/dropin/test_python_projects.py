@@ -87,6 +87,15 @@ def test_without_the_option_nothing_is_patched():
     assert "a conftest.py must see the GPU" in done.stderr
 
 
+@needs("numba_cuda")
+def test_a_broken_library_that_the_project_does_not_use_is_passed_over(tmp_path):
+    (package := tmp_path / "numba_cuda/numba/cuda").mkdir(parents=True)
+    (tmp_path / "numba_cuda/__init__.py").touch()
+    (package / "__init__.py").write_text("print('tried'); raise AttributeError")
+    (script := tmp_path / "script.py").write_text("print('ran')")
+    assert run("workbench", "run", script, PYTHONPATH=str(tmp_path)).stdout == "tried\nran\n"
+
+
 def test_the_shipped_operations_plan_for_the_emulated_card():
     code = "import workbench as wb; wb.emulate('A100'); print(wb.plan_matmul([[1.0]], [[1.0]]).target.name)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "A100\n"
@@ -100,7 +109,7 @@ def test_a_numba_project_passes(tmp_path):
 
 @needs("numba_cuda")
 def test_a_script_runs_with_its_arguments_and_a_fault_sets_its_status():
-    done = run("workbench", "run", "--target", "L40S", "numba_script.py", 8, 8)
+    done = run("workbench", "run", "--target", "L40S", "numba_script.py", 8, 8, NUMBA_ENABLE_CUDASIM="1")
     assert (done.returncode, done.stdout) == (0, "(8, 9) [0. 2.] 112.0\n"), done.stderr
     done = run("workbench", "run", "numba_script.py", 7, 8)
     assert (done.returncode, done.stdout) == (1, "")

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import multiprocessing.spawn
+import os
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from workbench.dropin.ledger import Ledger
 from workbench.dropin.settings import Settings, settings_for
 from workbench.dropin.streams import STREAMS
 
-_ADAPTERS = {"torch": "torch_patches", "triton": "triton_driver", "numba_cuda": "numba_kernels"}
+_ADAPTERS = {"torch": "torch_patches", "triton": "triton_driver", "numba.cuda": "numba_kernels"}
 _ledgers: list[Ledger] = []  # It has one, from the first call on.
 
 
@@ -37,12 +38,24 @@ def install(settings: Settings) -> Ledger:
     _ledgers.append(ledger := Ledger(settings))
     STREAMS.ledger = ledger
     set_host_target(settings.target)
+    os.environ["NUMBA_ENABLE_CUDASIM"] = "0"  # CI with no GPU often sets it, and the simulator would take the launches.
     for library, adapter in _ADAPTERS.items():
-        if importlib.util.find_spec(library):
+        if _is_usable(library):
             importlib.import_module(f"workbench.dropin.{adapter}").install(ledger)
     prepare = multiprocessing.spawn.get_preparation_data
     multiprocessing.spawn.get_preparation_data = lambda name: prepare(name) | {"workbench": _InChildren()}
     return ledger
+
+
+def _is_usable(library: str) -> bool:
+    """A library that fails to load must not stop a project that has no use for it. One that has will see the error."""
+    if not importlib.util.find_spec(library.replace(".", "_")):
+        return False
+    try:
+        importlib.import_module(library)
+    except Exception:
+        return False
+    return True
 
 
 class _InChildren:
