@@ -33,4 +33,3 @@ def install() -> None:
     CpuInterface.raise_if_triton_unavailable = staticmethod(lambda device=None: None)
     describe = hints.DeviceProperties.create
     hints.DeviceProperties.create = lambda device: describe(CUDA)
-    torch._C._cuda_cudaCachingAllocator_is_enabled = lambda: True  # It asks this before it passes over CUDA graphs.

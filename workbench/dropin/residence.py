@@ -39,8 +39,9 @@ def _storage(tensor: Any) -> Any:
 
 def place_of(tensor: Any, default: Place | None = None) -> Place | None:
     """The first look at a storage settles its place. Call it with torch functions disabled."""
-    storage = _storage(tensor)
-    place: Place | None = None if storage is None else vars(storage).setdefault(_MARK, default or _unmarked.get())
+    if (storage := _storage(tensor)) is None:
+        return None
+    place: Place = vars(storage).setdefault(_MARK, default or _dispatched.get() or _unmarked.get())
     return place
 
 
@@ -69,6 +70,12 @@ class _Setting:
 unmarked_on = functools.partial(_Setting, _unmarked)
 dispatching_on = functools.partial(_Setting, _dispatched)
 dispatched_place = _dispatched.get
+
+
+def go_on_at(place: Place) -> None:
+    """Moves the rest of a backward pass, until the `with` statements around it end."""
+    _unmarked.set(place)
+    _dispatched.set(place)
 
 
 def tensors_in(values: Iterable[Any]) -> Iterator[Any]:

@@ -60,7 +60,7 @@ class Event(streams.Event):
 
 
 class Stream:
-    device, device_index = CUDA, 0
+    device, device_index, device_type = CUDA, 0, 1  # The last is the number of "cuda".
 
     def __init__(self, device: Any = None, priority: int = 0, stream_id: int | None = None, **_: Any) -> None:
         self.priority = priority
@@ -196,4 +196,17 @@ def replacements(target: Target) -> dict[str, Any]:
         "Event": Event,
         **dict.fromkeys(("device", "device_of"), DeviceGuard),
         **dict.fromkeys(("CUDAGraph", "graph"), type("CUDAGraph", (), {"__init__": _no_graphs})),
+    }
+
+
+def bindings() -> dict[str, Any]:
+    """The functions of `torch._C` that Inductor, torch's test cases and some launchers call without `torch.cuda`."""
+    absent = {"_cuda_CUDAAllocator_AllocatorState", "_set_cached_tensors_enabled"} - vars(torch._C).keys()
+    return {
+        **dict.fromkeys((*absent, "_cuda_setDevice", "_cuda_clearCublasWorkspaces"), lambda *_: None),
+        "_cuda_getDevice": lambda: 0,
+        "_cuda_getDeviceCount": lambda: 1,
+        "_cuda_cudaCachingAllocator_is_enabled": lambda: True,
+        "_cuda_getCurrentRawStream": lambda device: current_stream().cuda_stream,
+        "_cuda_setStream": lambda stream_id, **_: _set_current(Stream(stream_id=stream_id)),
     }

@@ -15,14 +15,16 @@ from workbench.dropin.residence import (
     Place,
     dispatching_on,
     expose,
+    go_on_at,
     place_of,
     placed,
+    resettle,
     sharing,
     tensors_in,
     undefine,
 )
 from workbench.dropin.streams import STREAMS
-from workbench.dropin.torch_operations import ON_DEVICE
+from workbench.dropin.torch_operations import ON_DEVICE, autocast
 
 _EMPTY = {torch.empty, torch.empty_like, torch.empty_strided, torch.empty_permuted, Tensor.new_empty}
 _EMPTY.add(Tensor.new_empty_strided)
@@ -50,7 +52,23 @@ def place_named(device: Any) -> Place | None:
 def _moved(tensor: Tensor, place: Place, **options: Any) -> Any:
     """What `Tensor.to` gives, which is a copy if the tensor crosses between the host and the device."""
     crosses = (place_of(tensor) == "device") != (place == "device")
-    return placed(tensor.to("cpu", **options | ({"copy": True} if crosses else {})), place)
+    moved = placed(tensor.to("cpu", **options | ({"copy": True} if crosses else {})), place)
+    if crosses and place != "device" and moved.grad_fn:
+        moved.grad_fn.register_hook(_back_to_device)
+    return moved
+
+
+def _back_to_device(gradients: Sequence[Tensor | None], _: Any) -> tuple[Tensor | None, ...]:
+    """The backward pass has reached a copy to the host, so it goes on with the device's gradients."""
+    go_on_at("device")
+    with torch._C.DisableTorchFunction():
+        return tuple(x if x is None else placed(x.clone(), "device") for x in gradients)
+
+
+def _gradient(tensor: Tensor) -> Tensor | None:
+    if (gradient := tensor.grad) is not None and (place := place_of(tensor)):
+        resettle([gradient], ["device" if place == "device" else "host"], [])
+    return gradient
 
 
 def _to(tensor: Tensor, *args: Any, copy: bool = False, **keywords: Any) -> Any:
@@ -131,6 +149,7 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     Tensor.is_cuda.__get__: lambda tensor: place_of(tensor) == "device",
     Tensor.is_cpu.__get__: lambda tensor: place_of(tensor) in ("host", "pinned"),
     Tensor.get_device: lambda tensor: 0 if place_of(tensor) == "device" else -1,
+    Tensor.grad.__get__: _gradient,
     Tensor.data_ptr: _data_ptr,
     Tensor.__cuda_array_interface__.__get__: _array_interface,
     Tensor.to: _to,
@@ -197,11 +216,15 @@ class EmulatedCuda(TorchFunctionMode):  # type: ignore[misc]
             places = [*map(place_of, inputs)]
             if "device" in places and len(set(places)) > 1:
                 _require_one_device(function, inputs, places)
+        if function is torch.tensor and args and not isinstance(args[0], Tensor):
+            places = []  # It reads the numbers out of a list of tensors.
         place = requested or ("device" if "device" in places else "host" if places else None)
         if function in _MAY_SHARE and args and not inputs and hasattr(args[0], "__cuda_array_interface__"):
             args, places = (sharing(args[0].__cuda_array_interface__, args[0]), *args[1:]), ["device"]
             place = requested or "device"
-        stand_in = ON_DEVICE.get(function) if place == "device" else None
+        stand_in = None
+        if place == "device":
+            stand_in, args = ON_DEVICE.get(function), autocast(function, args, keywords)
         with dispatching_on(place):
             result = stand_in(function, *args, **keywords) if stand_in else function(*args, **keywords)
         with torch._C.DisableTorchFunction():

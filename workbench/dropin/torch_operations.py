@@ -1,6 +1,6 @@
 """What torch's operations do on a GPU and not on the CPU: other types, other backends and wider sums."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -58,3 +58,26 @@ ON_DEVICE: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((torch._softmax, torch._log_softmax), _softmax),
     functional.scaled_dot_product_attention: _attention,
 }
+
+# Under autocast a GPU runs these in f32, as ATen's autocast_mode.h lists, and the CPU leaves most of them narrow.
+_AUTOCAST_TO_F32 = {
+    *("acos", "asin", "cosh", "sinh", "tan", "erfinv", "exp", "expm1", "log", "log10", "log2", "log1p"),
+    *("reciprocal", "rsqrt", "pow", "__pow__", "__rpow__", "__rdiv__", "__rtruediv__", "softplus", "interpolate"),
+    *("layer_norm", "rms_norm", "group_norm", "norm", "normalize", "renorm", "linalg_vector_norm", "linalg_norm"),
+    *("sum", "prod", "cumsum", "cumprod", "logsumexp", "softmax", "softmin", "log_softmax"),
+    *("cosine_similarity", "dist", "pdist"),
+}
+
+
+def autocast(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Sequence[Any]:
+    """The arguments of an operation on the device, once autocast has widened them."""
+    if getattr(function, "__name__", "") not in _AUTOCAST_TO_F32 or not torch.is_autocast_enabled("cuda"):
+        return args
+    if keywords.get("out") is not None:
+        return args
+    keywords.update({name: _in_f32(value) for name, value in keywords.items()})
+    return [*map(_in_f32, args)]
+
+
+def _in_f32(value: Any) -> Any:
+    return value.float() if isinstance(value, Tensor) and value.dtype in (torch.half, torch.bfloat16) else value

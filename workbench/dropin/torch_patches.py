@@ -1,8 +1,10 @@
 """Installs the emulated GPU in torch, and covers the ways in that a torch function mode does not see."""
 
+import contextlib
 import importlib.util
 import threading
 import types
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,6 +12,8 @@ import torch._dynamo  # It keeps tables of torch.cuda's own classes, so it must 
 import torch.utils.checkpoint
 from torch._C._dynamo.eval_frame import set_code_exec_strategy
 from torch._dynamo.types import FrameAction, FrameExecStrategy
+from torch._subclasses.fake_tensor import FakeTensorConverter
+from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
 
 from workbench.dropin import dynamo, inductor, torch_cuda, torch_dispatcher, torch_extensions, torch_random
 from workbench.dropin.ledger import Ledger
@@ -21,6 +25,7 @@ from workbench.dropin.residence import (
     is_on_device,
     mark,
     marked_place,
+    resettle,
     unmarked_on,
 )
 from workbench.dropin.streams import STREAMS
@@ -35,9 +40,7 @@ def install(ledger: Ledger) -> None:
                 setattr(module, name, replacement)
     torch.accelerator.current_accelerator = lambda check_available=False: torch.device("cuda")
     torch.backends.cuda.is_built = lambda: True
-    for name in ("_cuda_CUDAAllocator_AllocatorState", "_set_cached_tensors_enabled"):
-        vars(torch._C).setdefault(name, lambda *_: None)  # torch.compiler.reset imports these of a CUDA build.
-    torch._C._cuda_getCurrentRawStream = lambda device: torch_cuda.current_stream().cuda_stream
+    vars(torch._C).update(torch_cuda.bindings())
     torch.version.cuda = torch.version.cuda or "13.0"
     dynamo.install()
     if importlib.util.find_spec("triton"):
@@ -60,12 +63,16 @@ def install(ledger: Ledger) -> None:
 def _patch_backward() -> None:
     run = torch.autograd._engine_run_backward
 
-    def run_backward(outputs: Any, *args: Any, **keywords: Any) -> Any:
+    def run_backward(outputs: Any, given: Any, keeps: bool, records: bool, inputs: Any, *args: Any, **more: Any) -> Any:
         __tracebackhide__ = True
         STREAMS.order(STREAMS.now())  # The engine orders the streams of the forward pass itself.
-        place: Place = "device" if is_on_device(outputs) else "host"
+        place: Place = "device" if is_on_device([outputs, inputs]) else "host"
         with in_mode(), unmarked_on(place), dispatching_on(place):
-            return run(outputs, *args, **keywords)
+            gradients = run(outputs, given, keeps, records, inputs, *args, **more)
+        if gradients and all(isinstance(x, torch.Tensor) for x in inputs):
+            with torch._C.DisableTorchFunction():
+                resettle(gradients, ["device" if is_on_device([x]) else "host" for x in inputs], given)
+        return gradients
 
     torch.autograd._engine_run_backward = run_backward
 
@@ -120,11 +127,22 @@ def _patch_profiling() -> None:
 def _patch_unseen_calls() -> None:
     for script in (torch._C.ScriptFunction, torch._C.ScriptMethod):
         script.__call__ = following_its_inputs(script.__call__)
+    # A fake tensor that claimed to be on a GPU would make autograd ask for one, and abort.
+    FakeTensorConverter.from_real_tensor = _out_of_mode(FakeTensorConverter.from_real_tensor)
     # With one device, scattering is a copy to it.
     torch.nn.DataParallel.scatter = lambda _, inputs, keywords, devices: _on_device(([inputs], [keywords]))
     # A checkpoint compares what two runs have saved, of which the mode sees just the second.
     checks = torch.utils.checkpoint._allowed_determinism_checks_to_fns
     checks["default"] = lambda tensor: {"shape": tensor.shape, "dtype": tensor.dtype}
+
+
+def _out_of_mode(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **keywords: Any) -> Any:
+        is_on = isinstance(_get_current_function_mode(), EmulatedCuda)
+        with _pop_mode_temporarily() if is_on else contextlib.nullcontext():
+            return function(*args, **keywords)
+
+    return call
 
 
 def _on_device(values: Any) -> Any:

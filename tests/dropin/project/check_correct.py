@@ -143,10 +143,46 @@ def test_a_checkpoint_runs_its_kernels_and_draws_again(is_reentrant):
     torch.testing.assert_close(x.grad, 2 * result / x)
 
 
+def test_gradients_follow_copies_between_host_and_device():
+    host, device = torch.ones(4, requires_grad=True), ramp(4).requires_grad_()
+    kernels.Scale.apply(host.cuda() + device).cpu().backward(torch.ones(4))
+    assert (host.grad.numpy().tolist(), device.grad.device) == ([3] * 4, CUDA)
+    gradients = torch.autograd.grad(kernels.Scale.apply(host.cuda() * device).sum(), (host, device))
+    assert [x.is_cuda for x in gradients] == [False, True]
+
+
+def tripled(x: torch.Tensor) -> torch.Tensor:
+    return kernels.scale(x.contiguous(), 3.0)
+
+
+def test_torchs_own_checks_of_an_operator():
+    assert torch.autograd.gradcheck(kernels.Scale.apply, ramp(4).double().requires_grad_())
+    operator = torch.library.custom_op("project::checked", tripled, mutates_args=())
+    operator.register_fake(torch.empty_like)
+    operator.register_autograd(lambda _, gradient: operator(gradient))
+    assert set(torch.library.opcheck(operator, (ramp().requires_grad_(),)).values()) == {"SUCCESS"}
+
+
+def test_a_function_transform_reaches_a_kernel():
+    class Tripled(kernels.Scale):
+        forward, setup_context = staticmethod(tripled), staticmethod(lambda *_: None)
+        vmap = staticmethod(lambda _, axes, x: (tripled(x.flatten()).view_as(x), axes[0]))
+
+    assert torch.vmap(Tripled.apply)(x := ramp().view(4, 25)).equal(3 * x)
+
+
+def test_autocast_widens_what_a_gpu_does():
+    x = ramp(4).half()
+    with torch.autocast("cuda"):
+        results = x.softmax(0), x.sum(), x**2, torch.nn.functional.layer_norm(x, (4,), weight=x), x.sin(), x @ x
+    assert [x.dtype for x in results] == [torch.float32] * 4 + [torch.half] * 2
+
+
 def test_a_tensor_says_where_it_is():
     assert repr(ramp(1)) == "tensor([0.], device='cuda:0')"
     assert [isinstance(x, torch.cuda.FloatTensor) for x in (ramp(), ramp().cpu(), ramp().int())] == [True, False, False]
     assert not ramp().type(torch.FloatTensor).is_cuda
+    assert not torch.tensor([ramp().sum()]).is_cuda
 
 
 def test_what_the_cpus_operations_lack():
@@ -217,6 +253,7 @@ def test_streams_and_events():
     start.record()
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         assert (torch.cuda.current_stream(), doubled_sum()) == (stream, 9900)
+        torch._C._cuda_setStream(stream_id=stream.stream_id, device_index=0, device_type=stream.device_type)
         assert torch.cuda.ExternalStream(torch._C._cuda_getCurrentRawStream(0)) == stream
     torch.cuda.current_stream().wait_stream(stream)
     end.record()
