@@ -1,10 +1,11 @@
 """The calls that numba-cuda makes of CUDA's driver, on the emulated device. Its arrays and streams are its own."""
 
 import bisect
+import contextlib
 import sys
 import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -22,7 +23,7 @@ from workbench.dropin.timeline import Stream
 from workbench.emulator.machine.addresses import host_bytes
 from workbench.emulator.sanitizer.footprint import READ, WRITTEN
 from workbench.runtime.arrays import as_array
-from workbench.runtime.storages import make_undefined
+from workbench.runtime.storages import make_undefined, overwriting
 
 _CONTEXT = binding.CUcontext(1)
 _ALIGNMENT = 256
@@ -97,33 +98,32 @@ def stream_of(handle: Any) -> Stream:
     return STREAMS.named(int(handle or 0))
 
 
-def _copy(stream: Any, size: int, to: int, source: int, *, is_done_on_return: bool) -> None:
-    """A copy to the host is done when its call returns, unless it is asynchronous and the memory is pinned."""
-    sides = {kind: (address, MEMORY.find(address)) for kind, address in ((WRITTEN, to), (READ, source))}
-    reached = {kind: MEMORY.view(address, (size,)) for kind, (address, block) in sides.items() if block is not None}
-    _operate("a copy", stream, reached)
-    host_bytes(to, size)[:] = host_bytes(source, size)
-    if is_done_on_return and (stream is None or WRITTEN not in reached):
+def _copy(to: Any, source: Any, size: int, stream: Any = None) -> None:
+    with _writing("a copy", stream, int(to), size, int(source)) as data:
+        data[:] = host_bytes(int(source), size) if size else 0
+
+
+def _copy_to_host(to: Any, source: Any, size: int, stream: Any = None) -> None:
+    """It is done when its call returns, unless it is asynchronous and the memory is pinned."""
+    _copy(to, source, size, stream)
+    if stream is None or MEMORY.find(int(to)) is None:
         STREAMS.wait(stream_of(stream))
 
 
-def _copier(*, is_done_on_return: bool) -> Callable[..., None]:
-    def copy(to: Any, source: Any, size: int, stream: Any = None) -> None:
-        if size:
-            _copy(stream, size, int(to), int(source), is_done_on_return=is_done_on_return)
-
-    return copy
-
-
 def _fill(to: Any, byte: int, size: int, stream: Any = None) -> None:
-    _operate("a memset", stream, {WRITTEN: (data := MEMORY.view(to, (size,)))})
-    data[:] = byte % 256
+    with _writing("a memset", stream, int(to), size) as data:
+        data[:] = byte % 256
 
 
-def _operate(name: str, stream: Any, arrays: dict[int, NDArray]) -> None:
+@contextlib.contextmanager
+def _writing(name: str, stream: Any, to: int, size: int, source: int = 0) -> Iterator[NDArray]:
+    """Checks an operation against other streams, and gives the bytes that it is to write."""
+    sides = {WRITTEN: to, READ: source} if size else {}
+    reached = {kind: as_array(MEMORY.view(x, (size,)), name) for kind, x in sides.items() if MEMORY.find(x) is not None}
     if STREAMS.is_followed:
-        uses = [Use.of(kind, as_array(data, name)) for kind, data in arrays.items() if data.size]
-        STREAMS.operate(name, stream_of(stream), uses)
+        STREAMS.operate(name, stream_of(stream), [Use.of(kind, array) for kind, array in reached.items()])
+    with overwriting(reached[WRITTEN], reached.get(READ)) if WRITTEN in reached else contextlib.nullcontext():
+        yield host_bytes(to, size) if size else np.empty(0, np.uint8)
 
 
 def _new_event(flags: int) -> int:
@@ -149,7 +149,7 @@ class _Contexts(threading.local):
 
 
 def _calls(target: Target) -> dict[str, Callable[..., Any]]:
-    contexts, to_host, to_device = _Contexts(), _copier(is_done_on_return=True), _copier(is_done_on_return=False)
+    contexts = _Contexts()
     return {
         "cuDriverGetVersion": lambda: properties.VERSION,
         "cuDeviceGetCount": lambda: 1,
@@ -168,8 +168,8 @@ def _calls(target: Target) -> dict[str, Callable[..., Any]]:
         "cuMemGetAddressRange": MEMORY.extent,
         "cuMemHostRegister": lambda address, size, flags: MEMORY.add(host_bytes(address, size)),
         "cuMemHostGetDevicePointer": lambda address, flags: address,
-        **dict.fromkeys(("cuMemcpyDtoH", "cuMemcpyDtoHAsync"), to_host),
-        **dict.fromkeys(("cuMemcpyHtoD", "cuMemcpyHtoDAsync", "cuMemcpyDtoD", "cuMemcpyDtoDAsync"), to_device),
+        **dict.fromkeys(("cuMemcpyDtoH", "cuMemcpyDtoHAsync"), _copy_to_host),
+        **dict.fromkeys(("cuMemcpyHtoD", "cuMemcpyHtoDAsync", "cuMemcpyDtoD", "cuMemcpyDtoDAsync"), _copy),
         **dict.fromkeys(("cuMemsetD8", "cuMemsetD8Async"), _fill),
         "cuStreamCreate": lambda flags: binding.CUstream(STREAMS.new(flags)),
         "cuStreamDestroy": lambda handle: None,

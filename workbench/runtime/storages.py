@@ -4,8 +4,9 @@ The record holds the owner weakly, so a launch never keeps an array alive.
 """
 
 import collections
+import contextlib
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -124,3 +125,21 @@ def make_undefined(array: Array) -> None:
         storage.unwritten.mark(array.address, array.layout)
         storage.unwritten.update(array.byte_span, exact=True)
         storage.settle()
+
+
+@contextlib.contextmanager
+def overwriting(to: Array, source: Array | None = None) -> Iterator[None]:
+    """Wraps the host's write of a run of bytes. They become defined, unless they copy undefined ones from `source`."""
+    undefined, size = np.zeros(0, bool), to.layout.size
+    if source and (origin := storage_of(source, create=False)) and origin.unwritten:
+        origin.unwritten.update(source.byte_span)
+        undefined = origin.unwritten.flags(source.address, size)
+    if not (storage := storage_of(to, create=bool(undefined.any()))):
+        yield
+        return
+    storage.unwritten.update(to.byte_span)
+    yield
+    storage.unwritten.clear(to.address, np.broadcast_to(True, size))
+    storage.unwritten.mark_where(to.address, undefined)
+    storage.unwritten.update(to.byte_span, exact=True)
+    storage.settle()

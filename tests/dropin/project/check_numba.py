@@ -36,6 +36,17 @@ def test_a_view_is_bounded_and_a_new_array_is_undefined():
         add_one[1, 32](cuda.device_array(8), x)
 
 
+def test_a_copy_defines_just_what_it_copies_from_defined_bytes():
+    like_poison, y = np.full(4, 0xCD, "u1"), cuda.device_array(8, "u1")
+    add_one[1, 4](cuda.to_device(like_poison), y)
+    (half := cuda.device_array(8, "u1"))[:4].copy_to_device(like_poison)
+    (copied := cuda.to_device(np.zeros(8, "u1"))).copy_to_device(half)
+    add_one[1, 4](copied, y)
+    assert y[:4].copy_to_host().tolist() == [0xCE] * 4
+    with pytest.raises(wb.KernelFault, match=r"uninitialized.*x\[4\]"):
+        add_one[1, 8](copied, y)
+
+
 def test_ufuncs_and_reductions():
     @vectorize(["float32(float32, float32)"], target="cuda")
     def hypotenuse(a, b):
