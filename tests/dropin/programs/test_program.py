@@ -265,3 +265,15 @@ def test_streams_and_the_host_race_unless_they_wait(run, name):
     status, _, (report,) = run(SOURCES / "streams.cu", "--", name)
     assert status == 1
     assert_report(report, "race", *BETWEEN_STREAMS[name])
+
+
+def test_a_kernel_calls_the_methods_of_an_object_that_another_has_made(run, tmp_path):
+    (tmp_path / "a.cu").write_text(
+        "#include <cstdio>\n#include <new>\n"
+        "struct Base { __device__ virtual int value(int) = 0; __device__ virtual ~Base() {} };\n"
+        "struct Next : Base { __device__ int value(int x) { return x + 1; } };\n"
+        "__global__ void make(Base* room) { new (room) Next; }\n"
+        '__global__ void use(Base* made) { printf("%d\\n", made->value(6)); made->~Base(); }\n'
+        "int main() { Base* room; cudaMalloc(&room, 8); make<<<1, 1>>>(room); use<<<1, 1>>>(room); }"
+    )
+    assert run(tmp_path / "a.cu") == (0, ["7"], [])

@@ -1,8 +1,9 @@
 """What lowering keeps track of: a kernel's registers and constants, and each function's names and stack frame."""
 
+import functools
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -86,6 +87,24 @@ class ProgramBuilder:
                 raise Unavailable(f"{self.entry.name} calls over {MAX_FUNCTIONS:,} functions, the emulator's limit.")
             self.frames[function] = FunctionFrame(function)
         return self.frames[function]
+
+    def reach_by_pointer(self, passed: Sequence[Variable]) -> None:
+        """Reaches each function that takes and returns these, and whose address any kernel may have stored."""
+        for function in self._pointed_to:
+            if [x.size for x in (*function.results, *function.parameters)] == [x.size for x in passed]:
+                self.address_taken.add(function)
+                self.reach(function)
+
+    @functools.cached_property
+    def _pointed_to(self) -> list[ParsedFunction]:
+        module = self.module.syntax
+        initial = (
+            x.symbol for each in module.variables.values() for x in each.initial if isinstance(x, syntax.Initial)
+        )
+        instructions = (x for function in module.functions.values() for x in _instructions(function.body))
+        moved = (x.operands[-1] for x in instructions if x.opcode.startswith("mov.") and x.operands)
+        names = set(syntax.names_in(*initial, *moved))
+        return [x for name, x in module.functions.items() if name in names and x.body and not x.is_entry]
 
 
 class FunctionFrame:

@@ -133,6 +133,7 @@ def call(op: Emitter) -> None:
         index = op.value(integers.resize(U32, U64), index)
         jump = op.emit(control.jump(), {"leaves": False}, index=index, count=0, targets=[])
         op.frame.indirect_calls.append(jump)
+        builder.reach_by_pointer(formals)
     op.frame.code.append(back)
     op.apply(integers.arithmetic("mov", I64), base, stack)
     op.apply(integers.arithmetic("sub", I64), stack, stack, frame_size)
