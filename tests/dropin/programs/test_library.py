@@ -120,3 +120,14 @@ def test_a_wrong_call_is_refused(library, scale):
         library.scale_kernel()
     with pytest.raises(wb.Unavailable, match="grid of by_value is a struct"):
         library.by_value(1)
+
+
+def test_a_large_files_kernels_are_read_one_at_a_time_unless_they_share_something(monkeypatch):
+    monkeypatch.setattr("workbench.dropin.programs.context._SPLIT_ABOVE", 0)
+    library, x = wb.Library(SOURCES / "split.cu"), np.array([1, 10, 3, 4], "i4")
+    library.run_all(x)
+    assert x.tolist() == [2, 10, 7, 8]
+    functions = library._server.context.functions.values()
+    assert [each.symbol for each in functions if each.code.module is not each.unit.module] == ["plain"]
+    with pytest.raises(wb.KernelFault, match=r"(?s)x > 0.*// insists.*doubled"):
+        library.run_all(np.zeros(4, "i4"))

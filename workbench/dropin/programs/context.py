@@ -12,6 +12,7 @@ from workbench.core.launch import Geometry
 from workbench.dropin.ledger import Ledger
 from workbench.dropin.programs.graphs import Action, Captures, Executable, Graph, Position
 from workbench.dropin.programs.images import Stack, is_users
+from workbench.dropin.programs.linker import Splitter
 from workbench.dropin.programs.memory import Memory
 from workbench.dropin.programs.replays import Replays
 from workbench.dropin.programs.status import Failure, Status, require
@@ -19,6 +20,7 @@ from workbench.dropin.timeline import Clock, Stream, Timeline
 from workbench.runtime.code import Code, Module
 
 _CURE = "Order the two streams with cudaEventRecord and cudaStreamWaitEvent, or wait for the first on the host."
+_SPLIT_ABOVE = 2**22  # characters of PTX
 _PER_THREAD = 2
 _DEFAULT_STREAMS = (0, 1, _PER_THREAD)  # the null stream, cudaStreamLegacy and cudaStreamPerThread
 
@@ -32,10 +34,22 @@ class Unit:
 
     @functools.cached_property
     def module(self) -> Module:
-        module = Module(self._ptx)
-        files = (Path(file).resolve() for file in module.syntax.files.values() if is_users(file))
-        module.texts = {str(file): file.read_text("utf-8", "replace") for file in files}
-        return module
+        return _with_sources(self._ptx)
+
+    @functools.cached_property
+    def _splitter(self) -> Splitter:
+        return Splitter(self._ptx)
+
+    def module_for(self, kernel: str) -> Module:
+        alone = len(self._ptx) > _SPLIT_ABOVE and self._splitter.alone(kernel)
+        return _with_sources(alone) if alone else self.module
+
+
+def _with_sources(ptx: str) -> Module:
+    module = Module(ptx)
+    files = (Path(file).resolve() for file in module.syntax.files.values() if is_users(file))
+    module.texts = {str(file): file.read_text("utf-8", "replace") for file in files}
+    return module
 
 
 @dataclass(eq=False)
@@ -49,7 +63,7 @@ class Function:
 
     @functools.cached_property
     def code(self) -> Code:
-        return Code(self.unit.module, self.symbol)
+        return Code(self.unit.module_for(self.symbol), self.symbol)
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Links the PTX of files that nvcc compiled with -rdc into one module, as if they had been one file.
+"""Links the PTX of files that nvcc compiled with -rdc into one module, and cuts single kernels out of large modules.
 
 It relies on how nvcc lays PTX out: each function and variable starts a line.
 """
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from workbench.core.cxx import source_name
 from workbench.core.errors import CompileError
+from workbench.emulator.graphs import closure
 
 _HEADER = re.compile(r"\.address_size.*\n")
 _SYMBOL = re.compile(
@@ -20,6 +21,9 @@ _SYMBOL = re.compile(
 )
 _BRACE = re.compile(r"//.*|[{}]")
 _DEBUGGING = re.compile(r"^\s*(?:\.file\s[^\n]*|\.section\s+\.debug_str\s*\{[^}]*\})", re.MULTILINE)
+_DEBUG_STRING = re.compile(r"(\$L__info_string[\d$]+):[^$}]*")
+_MOVED = re.compile(r"\bmov\.\w+\s+%\w+,\s*([\w$]+)")
+_READ_ONLY = re.compile(r"\$str|__unnamed_|__cudart_")  # nvcc's own strings and tables
 _FILE_NUMBER = re.compile(r"(\.loc\s+|\.file\s+|inlined_at\s+)(\d+)")
 _NAME = re.compile(r"(?<![\w$%.])[A-Za-z_$][\w$]*")
 _MOST_FILES = 10_000  # that one source includes
@@ -45,16 +49,51 @@ def link(texts: Sequence[str]) -> str:
         if _strength(symbol) > _strength(known):
             del chosen[symbol.name]  # A variable must follow those that its initial value points to.
             chosen[symbol.name] = symbol
-    functions = [x for x in chosen.values() if x.is_function]
+    return _module(files[0], [*chosen.values()], [text for file in files for text in _DEBUGGING.findall(file)])
+
+
+def _module(original: str, symbols: Sequence[_Symbol], debugging: Sequence[str]) -> str:
+    functions = [x for x in symbols if x.is_function]
     parts = [
         *(re.sub(r"(?s)\{.*", ";", x.text) for x in functions if x.text.split()[0] != ".entry"),
-        *(x.text for x in chosen.values() if not x.is_function),
+        *(x.text for x in symbols if not x.is_function),
         *(x.text for x in functions if x.is_definition),
-        *(text for file in files for text in _DEBUGGING.findall(file)),
+        *debugging,
     ]
-    header = _HEADER.search(files[0])
+    header = _HEADER.search(original)
     assert header
-    return files[0][: header.end()] + "\n".join(parts) + "\n"
+    return original[: header.end()] + "\n".join(parts) + "\n"
+
+
+class Splitter:
+    """A library of templates may have hundreds of kernels in one file, which is too much to parse and to assemble."""
+
+    def __init__(self, text: str) -> None:
+        self._text, self._symbols = text, {x.name: x for x in _symbols(text)}
+        debugging = "\n".join(_DEBUGGING.findall(text))
+        self._files = re.findall(r"\.file\s.*", debugging)
+        self._strings = {found[1]: found[0] for found in _DEBUG_STRING.finditer(debugging)}
+
+    def alone(self, kernel: str) -> str | None:
+        """A module of one kernel. None if it may share variables or pointers to functions with other kernels."""
+        names = closure([kernel], self._named_by)
+        symbols = [symbol for name, symbol in self._symbols.items() if name in names]
+        for symbol in symbols:
+            if symbol.is_function:
+                if ".callprototype" in symbol.text or any(map(self._is_function, _MOVED.findall(symbol.text))):
+                    return None
+            elif ".shared" not in symbol.text and not _READ_ONLY.match(symbol.name):
+                return None
+        strings = "\n".join(text for label, text in self._strings.items() if label in names)
+        return _module(
+            self._text, symbols, [*self._files, *[f".section .debug_str\n{{\n{strings}\n}}"] * bool(strings)]
+        )
+
+    def _named_by(self, name: str) -> set[str]:
+        return {*_NAME.findall(self._symbols[name].text)} if name in self._symbols else set()
+
+    def _is_function(self, name: str) -> bool:
+        return name in self._symbols and self._symbols[name].is_function
 
 
 def _symbols(text: str) -> Iterator[_Symbol]:

@@ -83,7 +83,7 @@ def _accepted(context: Context, function: Function, geometry: Geometry) -> Geome
 
 
 def _reachable(context: Context, function: Function) -> list[Allocation]:
-    mapped = emulator().variables(function.unit.module.on(emulator()), publish=False, with_published=True)
+    mapped = emulator().variables(function.code.module.on(emulator()), publish=False, with_published=True)
     variables = (Allocation("variable", address, region) for address, region in sorted(mapped, key=lambda x: x[0]))
     return [*context.memory.live.values(), *variables]
 
@@ -118,7 +118,7 @@ def _launching(context: Context, address: int, geometry: Geometry, arguments: in
         allowed = function.most_dynamic_shared, function.allows_large_clusters
         key = function, allowed, geometry, values, context.has_concurrency
         run = functools.partial(_run, context, function, geometry, values, stream)
-        if "vprintf" in function.unit.module.ptx:
+        if "vprintf" in function.code.module.ptx:
             footprint = run()
         else:
             running = timeline.beside(stream) + [timeline.previous_kernel(stream)] * geometry.dependent
