@@ -125,7 +125,7 @@ def _operators() -> set[tuple[str, str]]:
 
 
 def _serve_operator(qualified: str, key: str, call: Callable[..., Any]) -> None:
-    """Registers a C++ kernel again from Python, where `torch_patches` chooses between the CPU's and the GPU's."""
+    """Registers a C++ kernel again from Python, where `torch_dispatcher` chooses between the CPU's and the GPU's."""
     namespace, _, name = qualified.partition("::")
     _libraries.append(library := torch.library.Library(namespace, "IMPL"))
     has_own = key != "CUDA" or torch._C._dispatch_has_kernel_for_dispatch_key(qualified, "CPU")
