@@ -69,3 +69,12 @@ def test_its_random_numbers_follow_the_seed():
 def test_an_operator_takes_the_kernel_for_its_device():
     assert torch.ops.checked.scale(ramp()).equal(2 * ramp())
     assert torch.ops.checked.scale(torch.ones(2)).numpy().tolist() == [3, 3]
+
+
+def test_an_autograd_function_in_cpp_runs_its_kernels_backward():
+    x = ramp().requires_grad_()
+    with pytest.raises(wb.KernelFault, match=r"argument 1 of the forward\[4\]"):
+        torch.ops.checked.square(x, 5).sum().backward()
+    torch.ops.checked.square(torch.ops.checked.square(x, 4) + 0, 4).sum().backward()
+    assert x.grad.equal(4 * x**3)
+    assert torch.autograd.gradcheck(lambda x: torch.ops.checked.square(x, 4), x.double())

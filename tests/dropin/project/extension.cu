@@ -2,6 +2,7 @@
 #include <ATen/cuda/CUDAEvent.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <torch/autograd.h>
 #include <torch/library.h>
 #include <torch/types.h>
 
@@ -57,7 +58,24 @@ uint64_t drawn_seed() {
   return seed;
 }
 
-TORCH_LIBRARY(checked, library) { library.def("scale(Tensor x) -> Tensor"); }
+// x times x. Its backward doubles `count` of the saved elements.
+struct Square : torch::autograd::Function<Square> {
+  static torch::Tensor forward(torch::autograd::AutogradContext* context, torch::Tensor x, int64_t count) {
+    context->save_for_backward({x});
+    context->saved_data["count"] = count;
+    return x * x;
+  }
+  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
+                                                 torch::autograd::variable_list gradients) {
+    TORCH_CHECK(gradients[0].is_cuda());
+    return {twice(context->get_saved_variables()[0], context->saved_data["count"].toInt(), 32) * gradients[0], {}};
+  }
+};
+
+TORCH_LIBRARY(checked, library) {
+  library.def("scale(Tensor x) -> Tensor");
+  library.def("square", [](torch::Tensor x, int64_t count) { return Square::apply(x, count); });
+}
 TORCH_LIBRARY_IMPL(checked, CUDA, library) {
   library.impl("scale", [](torch::Tensor x) { return twice(x, x.numel(), 32); });
 }

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,16 @@ from workbench.dropin.residence import Place, marked_place, place_of, placed, po
 from workbench.dropin.torch_mode import place_named
 from workbench.runtime.arguments import describe
 
+_SERVED = "workbench"
+
 
 class _Call(TorchDispatchMode):  # type: ignore[misc]
     """A dispatch mode sees the operations that C++ calls, as a function mode does not."""
 
-    def __init__(self, args: Sequence[Any]) -> None:
+    def __init__(self, args: Sequence[Any], saved: Mapping[Any, tuple[str, Any]] = {}) -> None:
         super().__init__()
+        self.saved = dict(saved)
+        self.missing_gradients = 0  # Before a backward, torch makes zeros for each, on what it takes for the CPU.
         self.tensors = {
             f"argument {number}{f'[{position}]' * isinstance(arg, tuple | list)}": tensor.data
             for number, arg in enumerate(args, 1)
@@ -41,6 +45,8 @@ class _Call(TorchDispatchMode):  # type: ignore[misc]
         if (named := keywords.get("device")) and (place := place_named(named) or place) == "device":
             keywords["device"] = torch.device("cpu")
         result, name = function(*args, **keywords), function.overloadpacket.__name__
+        if name == "zeros" and self.missing_gradients:
+            place, self.missing_gradients = "device", self.missing_gradients - 1
         new = [x for x in tensors_in([result]) if x.layout == torch.strided and not marked_place(x.untyped_storage())]
         for tensor in placed(new, place) if place == "device" else ():
             self.made[tensor.untyped_storage()] = f"the result of {name}", tensor.dtype
@@ -57,6 +63,7 @@ class ExtensionServer(CallServer):
         self._kept = weakref.WeakKeyDictionary[Any, tuple[str, Any]]()  # what earlier calls made and did not return
         self._call: _Call | None = None
         self._calling = threading.RLock()
+        self._backward = contextlib.ExitStack()  # It holds what the backward that is running has begun.
 
     def call(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
         __tracebackhide__ = True
@@ -72,9 +79,38 @@ class ExtensionServer(CallServer):
             finally:
                 self._call = outer
             self.raise_first_error()
+            for node in filter(_is_new_cpp_node, {x.grad_fn for x in tensors_in([result])}):
+                self._serve_backward(node, call)
             returned = {x.untyped_storage() for x in tensors_in([result]) if x.layout == torch.strided}
             self._kept.update({storage: x for storage, x in call.made.items() if storage not in returned})
             return placed(result, "device" if call.tensors else "host")
+
+    def _serve_backward(self, node: Any, forward: _Call) -> None:
+        """The engine calls a C++ autograd function's backward itself. That may reach what its forward has saved."""
+        given = {x.untyped_storage(): (f"{name} of the forward", x.dtype) for name, x in forward.tensors.items()}
+        saved, is_on_device = weakref.WeakKeyDictionary(given | forward.made), bool(given)
+
+        def begin(gradients: Sequence[Any]) -> None:
+            self._backward.enter_context(self._calling)
+            self._backward.enter_context(seeing_host_memory())
+            self._backward.callback(setattr, self, "_call", self._call)
+            self._call = _Call([gradients], saved)
+            self._call.missing_gradients = is_on_device * sum(x is None for x in gradients)
+            # If the backward throws, the engine takes this mode off the stack.
+            torch._C._push_on_torch_dispatch_stack(self._call)
+
+        def end(*_: object) -> None:
+            torch._C._pop_torch_dispatch_stack(None)
+            self.end_backward()
+
+        node.metadata[_SERVED] = True
+        node.register_prehook(begin)
+        node.register_hook(end)
+
+    def end_backward(self) -> None:
+        __tracebackhide__ = True
+        self._backward.close()
+        self.raise_first_error()
 
     def result(self, name: str, words: Sequence[int]) -> int:
         if name == "__cudaIsOnDevice":
@@ -84,15 +120,20 @@ class ExtensionServer(CallServer):
             return super().result(name, words)
         if not self._call:
             raise Unavailable(
-                f"an extension called {name} while Python was not calling it, as in a C++ autograd function's "
-                "backward. The emulator cannot see those tensors. Write that function's class in Python."
+                f"an extension called {name} while Python was not calling it, as in the backward of a C++ autograd "
+                "function whose result it did not return. The emulator cannot see those tensors."
             )
         with _outside_torch(), self.context.memory.lending(self._buffers(self._call), written=()):
             return super().result(name, words)
 
     def _buffers(self, call: _Call) -> list[Buffer]:
-        made = [(name, torch.empty(0, dtype=dtype).set_(x)) for x, (name, dtype) in (self._kept | call.made).items()]
+        storages = {**self._kept, **call.saved, **call.made}
+        made = [(name, torch.empty(0, dtype=dtype).set_(x)) for x, (name, dtype) in storages.items()]
         return [describe(name, tensor, strided=True) for name, tensor in [*call.tensors.items(), *made]]
+
+
+def _is_new_cpp_node(node: Any) -> bool:
+    return node is not None and "CppNode" in node.name() and _SERVED not in node.metadata
 
 
 @contextlib.contextmanager

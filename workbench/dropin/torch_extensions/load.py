@@ -22,6 +22,7 @@ from workbench.dropin.ledger import Ledger
 from workbench.dropin.torch_extensions import setup_scripts
 from workbench.dropin.torch_extensions.headers import TORCH, include_folder
 
+_servers: list[Any] = []
 _libraries: list[Any] = []  # A library's operators last as long as it does.
 
 
@@ -41,7 +42,17 @@ def install(ledger: Ledger) -> None:
             loaded[key] = _load(request, ledger)
         return loaded[key]
 
+    def run_backward(*args: Any, **keywords: Any) -> Any:
+        __tracebackhide__ = True
+        try:
+            return run(*args, **keywords)
+        except Exception:
+            for server in _servers:
+                server.end_backward()
+            raise
+
     cpp_extension._jit_compile = compile_for_either
+    run, torch.autograd._engine_run_backward = torch.autograd._engine_run_backward, run_backward
     setup_scripts.install()
 
 
@@ -86,6 +97,7 @@ def _load(request: Mapping[str, Any], ledger: Ledger) -> Any:
             "If that is a part of torch's CUDA build, the emulator has no stand-in for it."
         ) from None
     server.raise_first_error()
+    _servers.append(server)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for operator, key in _operators() - known:
