@@ -8,7 +8,6 @@ import linecache
 import types
 from collections.abc import Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
@@ -86,6 +85,8 @@ def flattened(arg: Any) -> Iterator[Any]:
 
 def compile_numba(function: Any, signature: Sequence[Any], capability: int) -> Any:
     """Returns the kernel's code library, as the dispatcher would make it on a GPU."""
+    from unittest import mock
+
     from numba import cuda
     from numba.cuda.core.compiler_lock import global_compiler_lock
 

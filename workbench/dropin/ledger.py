@@ -130,7 +130,8 @@ class Ledger:
         self.survived += [fault] * (not (is_fatal or is_allowed or key in self.findings.faults))
         self.findings.note(key, Sighting(str(fault), is_allowed, 1))
         self.raised += [fault] * is_fatal
-        self._overrunning |= {kernel} if fault.kind == "out_of_bounds" else set()
+        if fault.kind == "out_of_bounds":
+            self._overrunning.add(kernel)
         return fault
 
 

@@ -52,8 +52,9 @@ class _Function:
     """Stands for a kernel that the driver has loaded."""
 
     def __init__(self, library: Any, target: Target) -> None:
-        self.target, self.python_function = target, library.python_function
-        self.built: Built = built_from(library, self.python_function)
+        source = library.python_function
+        self.target, self.name, self.parameters = target, source.__name__, [*inspect.signature(source).parameters]
+        self.built: Built = built_from(library, source)
 
     @functools.cached_property
     def attrs(self) -> Any:
@@ -115,7 +116,7 @@ def _launch(kernel: Any, args: Sequence[Any], grid: Any, block: Any, stream: Any
     __tracebackhide__ = True
     library, described, copies_back = kernel.library, [], list[Any]()
     function = library.get_cufunc()
-    name, parameters = function.python_function.__name__, inspect.signature(function.python_function).parameters
+    name, parameters = function.name, function.parameters
     if len(args) != len(kernel.argument_types):
         raise TypeError(f"{name} takes {len(kernel.argument_types)} arguments, but was launched with {len(args)}.")
     for parameter, kind, arg in zip(parameters, kernel.argument_types, args, strict=False):

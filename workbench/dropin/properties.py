@@ -1,5 +1,6 @@
 """What the emulated card says of itself, to CUDA programs and to Python's libraries."""
 
+import functools
 from typing import Any
 
 from workbench.core.errors import Unavailable
@@ -72,6 +73,7 @@ def facts(target: Target) -> list[tuple[str, str, Any]]:
     ]
 
 
+@functools.cache
 def attribute(target: Target, name: str) -> int:
     """`name` is a member's of cudaDeviceAttr."""
     known = {f"cudaDevAttr{short}": value for _, short, value in facts(target)}

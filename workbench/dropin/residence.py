@@ -95,10 +95,10 @@ def placed(result: Any, place: Place) -> Any:
 
 def resettle(results: Iterable[Any], places: Iterable[Place], inputs: Iterable[Any]) -> None:
     """Gives each result its place, whatever a look has settled, unless it shares an input's memory."""
-    given = [*map(_storage, tensors_in(inputs))]
+    given = {id(storage): storage for storage in map(_storage, tensors_in(inputs))}
     for result, place in zip(results, places, strict=True):
         for storage in map(_storage, tensors_in([result])):
-            if storage is not None and all(storage is not other for other in given):
+            if storage is not None and id(storage) not in given:
                 mark(storage, place)
 
 

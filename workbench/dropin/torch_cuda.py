@@ -48,10 +48,10 @@ class Event(streams.Event):
         self._is_timed = enable_timing
 
     def record(self, stream: Any = None) -> None:
-        self.record_in((stream or current_stream()).own)
+        self.record_in((stream or _current()).own)
 
     def wait(self, stream: Any = None) -> None:
-        self.hold_up((stream or current_stream()).own)
+        self.hold_up((stream or _current()).own)
 
     def elapsed_time(self, end_event: Any) -> float:
         if not (self._is_timed and end_event._is_timed and self._time and end_event._time):
@@ -109,7 +109,7 @@ class ExternalStream(Stream):
 _default_stream = Stream(stream_id=0)
 
 
-def current_stream(device: Any = None) -> Any:
+def _current() -> Any:
     return (STREAMS.current.streams or [_default_stream])[-1]
 
 
@@ -178,7 +178,7 @@ def replacements(target: Target) -> dict[str, Any]:
     }
     return {name: lambda *_, answer=answer, **__: answer for name, answer in answers.items()} | {
         "synchronize": lambda device=None: STREAMS.wait(),
-        "current_stream": lambda device=None: current_stream(),
+        "current_stream": lambda device=None: _current(),
         "set_stream": lambda stream: _set_current(stream),
         "manual_seed": lambda seed: generator.manual_seed(seed) and None,
         "manual_seed_all": lambda seed: generator.manual_seed(seed) and None,
@@ -207,6 +207,6 @@ def bindings() -> dict[str, Any]:
         "_cuda_getDevice": lambda: 0,
         "_cuda_getDeviceCount": lambda: 1,
         "_cuda_cudaCachingAllocator_is_enabled": lambda: True,
-        "_cuda_getCurrentRawStream": lambda device: current_stream().cuda_stream,
+        "_cuda_getCurrentRawStream": lambda device: _current().cuda_stream,
         "_cuda_setStream": lambda stream_id, **_: _set_current(Stream(stream_id=stream_id)),
     }
