@@ -25,7 +25,7 @@ from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.ops.operands import matmul_inputs
 
 SHARED = {  # items with one price for all kernels
-    *("L2 miss", "byte read", "packing launch", "byte packed"),
+    *("L2 miss", "byte read", "packing launch", "byte packed", "byte packed across its lines"),
     *("summing launch", "byte summed", "sum stored apart", "part in turn"),
 }
 

@@ -26,7 +26,7 @@ TESTS = {
     "walk": (POWI, GEMV),
     "naive": (GEMV, *MATMUL[::-1]),
     ("vectors", "matmul/persistent", "matmul/skinny", "matmul/slices", "matmul/direct", "matmul/sum"): TUNED,
-    ("matmul/compact", "matmul/patches", "matmul/pipeline"): TUNED,
+    ("matmul/compact", "matmul/patches", "matmul/pipeline", "matmul/epilogue"): TUNED,
     "hopper": (*TUNED, SCALED),
     ("narrow", "matmul/scale", "matmul/expansion"): (SCALED,),
     ("matmul/split", "matmul/promotion"): ("tests/emulator/kernels/test_split.py",),

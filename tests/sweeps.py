@@ -1,4 +1,4 @@
-"""Timings of many blueprints for each of many problems, from an H200. The cost model is fitted and judged on them."""
+"""Timings of many blueprints for each of many problems, each on an H100 or an H200, to fit and judge the cost model."""
 
 import gzip
 import json

@@ -40,6 +40,7 @@ def device_times(
     calls: Mapping[str, Callable[[int], Any]], sets: int, estimate: float, replays: int = 9
 ) -> dict[str, float]:
     """The median microseconds per call of each contender. `estimate` is a rough guess of that time."""
+    torch.cuda.empty_cache()  # torch keeps the memory of earlier graphs, and cannot free it during a capture.
     graphs, counts = zip(*(capture(call, sets, estimate) for call in calls.values()), strict=True)
     stream = torch.cuda.current_stream().cuda_stream or DEFAULT_STREAM
     times = replay_times(current_gpu(), stream, [graph.replay for graph in graphs], replays)

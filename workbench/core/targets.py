@@ -15,6 +15,7 @@ MAX_REGISTERS = 256  # per thread
 MAX_GRID = (2**31 - 1, 65535, 65535)
 SCHEDULERS = 4  # per SM; a warp stays with one scheduler, and takes its registers from that one's share
 RESERVED_SHARED = 1024  # bytes of shared memory that the system reserves for each resident block
+MBARRIER_BYTES = 8
 SECTOR_BYTES = 32  # the smallest transfer from global memory
 BANKS, BANK_BYTES = 32, 4  # of shared memory
 
@@ -41,9 +42,11 @@ class Target:
     def clusters(self, size: int) -> int:
         """How many clusters of `size` blocks run at once, with one block on each SM.
 
-        A cluster must fit in one GPC (a group of SMs), so large clusters leave some SMs idle.
+        A cluster must fit in one GPC (a group of SMs), so large clusters leave some SMs idle. An H100 holds 66 clusters
+        of 2 blocks, 39 of 3, 30 of 4 and 15 of 8.
         """
-        return max(self.multiprocessors * (11 if size <= 2 else 10) // (11 * size), 1)
+        usable = self.multiprocessors if size <= 2 else self.multiprocessors * 10 // 11 - size % 2
+        return max(usable // size, 1)
 
     def most_threads(self, registers: int) -> int:
         """The largest block that fits the register file. Registers come in eights, and warps in fours."""

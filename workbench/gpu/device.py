@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 from typing import Any
 
 from workbench.core.errors import Unavailable
@@ -50,6 +51,8 @@ class Gpu(Context):
         name = "T" * tiling.tf32 + {"f": "FLOAT", "i": "INT", "u": "UINT"}.get(tiling.element_type.kind, "BFLOAT")
         name = "16U4_ALIGN16B" if tiling.narrow == PADDED_FP4 else f"{name}{8 * layout.dtype.itemsize}"
         extents, box = tiling.in_elements()
+        # Fetching the next box's cache line too saves DRAM up to 4%. Off such a boundary, it can cost 20%.
+        promotion = 256 if tiling.swizzle == 128 and math.gcd(address, *layout.byte_strides[:-1]) % 256 == 0 else 128
         with self.entered():
             encoded = cu.cuTensorMapEncodeTiled(
                 getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}"),
@@ -61,7 +64,7 @@ class Gpu(Context):
                 [cu.cuuint32_t(1)] * len(tiling.box),
                 cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
                 cu.CUtensorMapSwizzle(SWIZZLES.index(tiling.swizzle)),
-                cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                getattr(cu.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{promotion}B"),
                 cu.CUtensorMapFloatOOBfill(int(tiling.pads_with_nan)),
             )
         encoded = checked(encoded)

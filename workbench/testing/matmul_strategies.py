@@ -24,8 +24,9 @@ from workbench.core.tensor_maps import SWIZZLES
 from workbench.ops.matmul.algorithms import ALGORITHMS, ranked, request_for
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.matrices import PART_MULTIPLE
-from workbench.ops.matmul.schedules import broken_rules, persistent, skinny, split
+from workbench.ops.matmul.schedules import broken_rules, skinny, split
 from workbench.ops.matmul.schedules.layered.rules import EITHER_LAYOUT
+from workbench.ops.matmul.schedules.persistent import limits
 from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.testing.matmul_case import MatmulCase
 from workbench.testing.strategies import operand_shapes, seeds, views, with_own_data
@@ -85,7 +86,7 @@ def tuned_blueprints(draw: st.DrawFn, precision: Precision) -> Blueprint:
     pick = picker(draw)
     drafts = [_direct, _compact, _compact]
     drafts += [_skinny] * 2 * skinny.takes_types(precision)
-    drafts += [_persistent] * 3 * persistent.takes_types(precision)
+    drafts += [_persistent] * 3 * limits.takes_types(precision)
     blueprint = pick(drafts)(pick, precision).replace(**arrangement(pick))
     blueprint = blueprint if "split_k" in blueprint.relevant else blueprint.replace(split_k=1)
     assume(not any(broken_rules(DerivedSizes(blueprint, precision), H100)))
@@ -144,10 +145,10 @@ def _skinny(pick: Pick, precision: Precision) -> Blueprint:
 def _persistent(pick: Pick, precision: Precision) -> Blueprint:
     size = precision.stage.itemsize
     lhs_layout, rhs_layout = pick(_MAJORS), pick(_MAJORS if size == 2 else ["col_major"])
-    columns = pick([64, 64, *persistent.COLUMNS])
+    columns = pick([64, 64, *limits.COLUMNS])
     return Blueprint(
         schedule="persistent",
-        **persistent.LAYERS,
+        **limits.LAYERS,
         tile_size=(ROWS, columns, MMA_BYTES // size),
         tf32=precision.stage == F32,
         partition=(pick([1, 2]) if columns <= 128 else 1, 1, 4),

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import workbench as wb
@@ -52,6 +53,17 @@ CORNERS = {
     "wgmma, lines": case(("int8", "int8"), 136, 100, 300, WGMMA, ROWS, COLUMNS, bias_type="float16", bias_shape=(100,)),
     "wgmma, 4 bits": case(("bfloat16", "int4"), 40, 264, 530, WIDENING, None, four_bits(GROUPS)),
     "wgmma, 8 bits": case(("float16", E4M3), 40, 140, 530, WIDENING.replace(split_k=2), None, Scaling((32, 3))),
+    "wgmma, int8 in a cluster": case(
+        ("bfloat16", "int8"),
+        40,
+        200,
+        1000,
+        WIDENING.replace(partition=(1, 1, 8), stage=(3, 1), split_k=3),
+        None,
+        GROUPS,
+        multiprocessors=132,
+        bias_type="float32",
+    ),
     "wgmma, expanded": case(("float16", "int4"), 70, 77, 201, EXPANDING, None, Scaling((64, 1), packed=-1)),
     "expanded with scales": case((E4M3, "int4"), 9, 21, 96, "auto", Scaling((2, 20)), Scaling((1, 3), packed=-2)),
 }
@@ -81,6 +93,14 @@ def test_the_bound_refuses_a_product_with_other_scales(name):
     result = case.plan()(a, wb.Scaled.of(b.values, b.scales[:, ::-1].copy(), b.form))
     with pytest.raises(AssertionError, match="outside the error bound"):
         case.judge(result)
+
+
+@pytest.mark.parametrize("blueprint", [MMA, WIDENING], ids=["mma", "wgmma"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_every_int8_widens_exactly(compiled_backend, dtype, blueprint):
+    weights = np.arange(-128, 128, dtype=np.int8).reshape(8, 32).T
+    options = {"blueprint": blueprint, "out_dtype": "float32", "backend": compiled_backend}
+    assert_same_bits(wb.matmul(np.eye(32, dtype=dtype), wb.Scaled(weights, 1.0), **options), weights.astype("float32"))
 
 
 def test_sizes_that_only_share_out_the_work_leave_the_bits():

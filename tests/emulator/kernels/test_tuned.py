@@ -8,7 +8,7 @@ import pytest
 import workbench as wb
 from tests.emulator.kernels.samples import sample
 from workbench.core.dtypes import F16, F32
-from workbench.ops.matmul.schedules.persistent import COLUMNS, LAYERS
+from workbench.ops.matmul.schedules.persistent.limits import COLUMNS, LAYERS
 from workbench.testing.assertions import assert_same_bits
 from workbench.testing.cases import check_case
 from workbench.testing.matmul_case import MatmulCase
@@ -64,9 +64,10 @@ def test_a_persistent_cube_takes_several_blocks(compiled_backend, changes, n, ou
 
 
 PAIRED = MatmulCase("bfloat16", "bfloat16", (136, 200), (200, 136), WGMMA.replace(cluster=(2, 1)), "float32")
+IN_PARTS = [replace(PAIRED, recipe=blueprint.replace(split_k=2)) for blueprint in (WGMMA, SKINNY)]
 
 
-@pytest.mark.parametrize("case", [PAIRED, *SAMPLE[:12]], ids=range(13))
+@pytest.mark.parametrize("case", [PAIRED, *IN_PARTS, *SAMPLE[:12]], ids=range(15))
 def test_the_ptx_keeps_to_the_manuals_letter(case):
     assert_same_bits(case.plan()(*case.arrays()[:2], backend="ptx", check="strict"), result_of(case))
 
@@ -117,6 +118,41 @@ def test_parts_add_up_alike_in_a_cluster_and_through_memory(compiled_backend, pa
     case = replace(case, b_view=BY_COLUMNS, out_type="float32", bias_type="float16", bias_shape=(40,))
     assert len(case.plan().launches) == (1 if parts <= 8 else 2)
     check_case(case, ["spec", compiled_backend])
+
+
+@pytest.mark.parametrize(
+    ("parts", "changes", "out_view"),
+    [
+        (2, {"stage": (2, 1), "tile_size": (64, 128, 16)}, None),
+        (3, {"tile_size": (64, 80, 16), "rhs_layout": "col_major"}, View((0, 2, 1))),
+        (5, {"partition": (2, 1, 4), "transposed": True}, View(padding=1)),
+        (8, {}, None),
+    ],
+)
+@pytest.mark.parametrize("out_type", ["float32", "bfloat16"])
+def test_a_cluster_adds_up_the_parts_of_a_persistent_split(compiled_backend, parts, changes, out_view, out_type):
+    k, blueprint = 64 * parts - 8, WGMMA.replace(split_k=parts, **changes)
+    case = MatmulCase("bfloat16", "bfloat16", (2, 72, k), (k, 88), blueprint, out_type, out_view=out_view)
+    case = replace(case, bias_type="float32", bias_shape=(72, 88))
+    assert case.plan().launches[-1].geometry.cluster.x == parts
+    check_case(case, ["spec", compiled_backend])
+
+
+@pytest.mark.parametrize(
+    ("changes", "multiprocessors"),
+    [({"split_k": 9}, 132), ({"stages": 13}, 132), ({"cluster": (2, 1)}, 132), ({}, 2)],
+    ids=["too many parts", "no room for an inbox", "multicast", "several waves"],
+)
+def test_otherwise_a_second_launch_adds_them_to_the_same_bits(compiled_backend, changes, multiprocessors):
+    blueprint = WGMMA.replace(split_k=3).replace(**changes)
+    case = MatmulCase("float16", "float16", (72, 576), (576, 64), blueprint, multiprocessors=multiprocessors)
+    assert case.plan().launches[-1].kernel == "matmul.sum.sum_parts"
+    check_case(case, ["spec", compiled_backend])
+
+
+def test_a_cluster_whose_last_run_of_outputs_is_short(compiled_backend):
+    blueprint = SKINNY.replace(tile_size=(3, 16, 64), stage=(1, 1), split_k=3)
+    check_case(MatmulCase("float16", "float16", (3, 192), (192, 16), blueprint), ["spec", compiled_backend])
 
 
 CORNERS = {  # in which a planted fault got past the sample

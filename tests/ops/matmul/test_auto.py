@@ -27,7 +27,8 @@ def plan(case, **options):
         (TimedMatmul(4096, 4096, 4096), "persistent"),
         (TimedMatmul(4095, 4095, 4095, "tf32"), "persistent"),
         (TimedMatmul(4096, 4096, 4096, "float32"), "split_bf16"),
-        (TimedMatmul(4096, 128, 4096, "float32"), "double"),
+        (TimedMatmul(4096, 128, 4096, "float32"), "split_bf16"),
+        (TimedMatmul(4096, 64, 4096, "float32"), "double"),
         (TimedMatmul(4, 4097, 4095, layouts="NT"), "skinny"),
         (TimedMatmul(4097, 4, 4095, layouts="NT"), "skinny"),
         (TimedMatmul(4, 4, 4, a_batch=(65536,), b_batch=(65536,)), "direct"),
@@ -159,9 +160,9 @@ def first_timed_choice(case, times):
 
 
 def test_the_models_first_choice_on_sweeps_that_it_was_not_fitted_to():
-    """Recorded on an H200."""
+    """Recorded on an H100 or an H200."""
     fitted, held_out = (sweeps.load(sweeps.FOLDER / f"{name}.json.gz") for name in ("fitted", "held-out"))
     assert not {sweep.case for sweep in fitted} & {sweep.case for sweep in held_out}
     regrets = [times[first_timed_choice(case, times)] / min(times.values()) for case, times in held_out]
     assert statistics.geometric_mean(regrets) < 1.05
-    assert sum(regret > 1.2 for regret in regrets) <= 1
+    assert sum(regret > 1.2 for regret in regrets) <= len(regrets) / 75

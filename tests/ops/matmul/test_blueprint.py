@@ -16,7 +16,7 @@ from workbench.core.targets import H100, TARGETS
 from workbench.ops.matmul.algorithms import select
 from workbench.ops.matmul.blueprint import choices_of
 from workbench.ops.matmul.schedules import SCHEDULES
-from workbench.ops.matmul.schedules.persistent import LAYERS
+from workbench.ops.matmul.schedules.persistent.limits import LAYERS
 from workbench.testing.matmul_strategies import blueprints, precisions, suits
 
 UNIT = wb.Blueprint()

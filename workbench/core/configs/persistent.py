@@ -63,6 +63,7 @@ class PersistentConfig(MatmulConfig):
     access: int  # elements per store of the plane writer
     global_order: CubeOrder
     occupancy: int
+    parts: int  # of a split K, if the blocks of a cluster add them up, and otherwise 1
 
     @property
     def units(self) -> int:
@@ -94,6 +95,15 @@ class PersistentConfig(MatmulConfig):
     @property
     def barriers_start(self) -> int:
         return self.scratch_start + self.consumers * WARPGROUP // WARP_SIZE * WRITER_BYTES
+
+    @property
+    def inbox_start(self) -> int:
+        return self.barriers_start + 16 * self.stages
+
+    @property
+    def runs(self) -> int:
+        """How many runs of `out_columns` all the warps have together."""
+        return self.lhs.lines // PLANE_ROWS * self.rhs.lines // self.out_columns
 
     def __str__(self) -> str:
         writer = "tma" if self.by_tma else f"{self.access} x {short_name(self.out)}"

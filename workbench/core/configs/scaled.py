@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from workbench.core.architectures import HOPPER
 from workbench.core.configs.matmul import WARPGROUP
 from workbench.core.configs.persistent import PersistentConfig
 from workbench.core.configs.skinny import SlicedConfig
@@ -99,15 +100,21 @@ class ScaledWgmmaConfig(PersistentConfig):
 
     @property
     def producer_registers(self) -> int:
-        return 40
+        return 40 if self.consumers == 2 else 32
+
+    @property
+    def widened_at_once(self) -> int:
+        """How many instructions' operands are widened together: 4, if 32 registers are left for two such groups."""
+        registers = self.consumer_registers or HOPPER.registers // (self.units * self.occupancy)
+        return 4 if (self.partition + 1) * self.tile_n // 2 + 64 <= registers else 2
 
     def __str__(self) -> str:
         return f"{_described(self, self.lhs.element, self.rhs.element)}; {super().__str__()}"
 
 
 def consumer_registers(consumers: int, occupancy: int) -> int:
-    """What `setmaxnreg` gives each of two consumers, if the loading warpgroup keeps 40. Otherwise it is not used."""
-    return 232 * ((consumers, occupancy) == (2, 1))
+    """What `setmaxnreg` gives each of two or three consumers, or 0 where it is not used."""
+    return {2: 232, 3: 160}.get(consumers, 0) if occupancy == 1 else 0
 
 
 @dataclass(frozen=True)

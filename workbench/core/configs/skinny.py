@@ -22,6 +22,7 @@ class SlicedConfig(MatmulConfig):
     check_columns: bool
     check_k: bool
     cluster: int  # blocks that add up their parts of K in distributed shared memory; 1 for no cluster
+    inbox_start: int  # where in shared memory the other blocks send their sums
     occupancy: int
 
     @property

@@ -8,7 +8,6 @@ struct alignas(64) TensorMap {
   u8 opaque[128];
 };
 
-DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
 DEVICE void cluster_announce() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }  // orders no memory
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
@@ -25,12 +24,24 @@ DEVICE u32 in_cube(u32 address, u32 rank) {
   return address;
 }
 
+// These store in another cube's shared memory, and count the bytes off at an mbarrier of that cube.
+DEVICE void send_four(u32 address, const f32* four, u32 barrier) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(address),
+      "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3]), "r"(barrier)
+      : "memory");
+}
+
 template <class T>
-DEVICE void store_in_cluster(u32 address, T value) {
+DEVICE void send(u32 address, T value, u32 barrier) {
   if constexpr (sizeof(T) == 4) {
-    asm volatile("st.shared::cluster.u32 [%0], %1;" ::"r"(address), "r"(reinterpret<u32>(value)) : "memory");
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(address),
+                 "r"(reinterpret<u32>(value)), "r"(barrier)
+                 : "memory");
   } else {
-    asm volatile("st.shared::cluster.u64 [%0], %1;" ::"r"(address), "l"(reinterpret<u64>(value)) : "memory");
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" ::"r"(address),
+                 "l"(reinterpret<u64>(value)), "r"(barrier)
+                 : "memory");
   }
 }
 
@@ -40,6 +51,8 @@ DEVICE void initialise(u32 barrier, u32 count) {
 
 DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 DEVICE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+DEVICE void arrive(u32 barrier) { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory"); }
 
 DEVICE void arrive_expecting(u32 barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
@@ -60,6 +73,15 @@ DEVICE void arrive_after_copies(u32 barrier) {
 DEVICE void wait_for_phase(u32 barrier, u32 parity) {
   asm volatile(
       "{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN; }" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+}
+
+// The same wait, for data that other cubes have written.
+DEVICE void wait_for_cubes(u32 barrier, u32 parity) {
+  asm volatile(
+      "{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%0], %1; @!p bra AGAIN; }" ::
+          "r"(barrier),
       "r"(parity)
       : "memory");
 }
@@ -141,10 +163,9 @@ DEVICE void hold(f32& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 DEVICE void hold(i32& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 DEVICE void hold(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 
-// Waits for the products that have been started, so that their sums can be read.
+// Waits for the products that have been committed, so that their sums can be read.
 template <u32 COUNT, class Sum>
 DEVICE void finish_products(Sum* sums) {
-  commit_products();
   wait_for_products<0>();
 #pragma unroll
   for (u32 i = 0; i < COUNT; ++i) hold(sums[i]);

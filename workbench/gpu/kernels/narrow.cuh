@@ -52,8 +52,14 @@ template <class To, class From>
 DEVICE u32 widen_bytes(u32 low, u32 high, u32 first, u32 second) {
   constexpr u32 NEGATIVE = 0x8000 * BOTH;
   const u32 twice = __byte_perm(low, high, first * 0x11 + second * 0x1100);
-  if constexpr (SAME<From, i8>) {  // the low seven bits, less 128 if the eighth is set
-    return plus<To>(masked(twice, 0x7f * BOTH, BASE<To>), masked(twice, 0x80 * BOTH, BASE<To> | NEGATIVE));
+  if constexpr (SAME<From, i8> && SAME<To, f16>) {  // Flipping the sign bit adds 128.
+    constexpr u32 OFFSET = BASE<f16> | 0x80 * BOTH;
+    return plus<f16>(masked(twice, 0xff * BOTH, OFFSET), OFFSET | NEGATIVE);
+  } else if constexpr (SAME<From, i8>) {
+    // A bf16 has 7 bits of fraction, but its 256 smallest values are evenly spaced. Times 2^127, they count 64ths.
+    const u32 sixty_fourths =
+        multiply_add_pairs<bf16>(masked(twice, 0xff * BOTH, 0x80 * BOTH), 0x7f00 * BOTH, 0xc000 * BOTH);
+    return multiply_add_pairs<bf16>(sixty_fourths, 0x4280 * BOTH, NEGATIVE);
   } else if constexpr (SAME<To, bf16>) {
     const u32 pair = widen_bytes<f16, From>(low, high, first, second);
     return pair_of<bf16>(unpack<f16>(&pair, 0), unpack<f16>(&pair, 1));

@@ -1,6 +1,6 @@
 """The cost model: estimates how long a blueprint takes, from the work that its kernel counts and `prices.json`.
 
-`scripts/fit_prices.py` fits the prices to timings from an H200. Other GPUs are assumed to have the same prices per SM.
+`scripts/fit_prices.py` fits the prices to timings from H100s and H200s. All GPUs get the same prices per SM.
 """
 
 import functools
@@ -54,7 +54,7 @@ def work_of(sizes: DerivedSizes, matrices: Matrices, target: Target) -> tuple[Wo
     read, out = matrices.read_bytes, matrices.out.layout
     packed = _packed(kernel, sizes, matrices)
     # The parts of K that a second launch must add up, or 0 if there is no such launch.
-    parts = matrices.parts * (b.split_k > 1 and not kernel.sums_in_cluster(matrices, target))
+    parts = matrices.parts * (b.split_k > 1 and not kernel.sums_in_cluster(sizes, matrices, target))
     parts_bytes = parts * out.size * sizes.types.accumulator.itemsize
     work = kernel.work(sizes, matrices, target)
     work["start"] |= {
@@ -62,6 +62,7 @@ def work_of(sizes: DerivedSizes, matrices: Matrices, target: Target) -> tuple[Wo
         "L2 miss": min((read + out.distinct_bytes) / CACHED_BYTES, 1) ** 2,
         "packing launch": bool(packed),
         "byte packed": sum(lines.distinct_bytes for lines in packed) / sms,
+        "byte packed across its lines": sum(x.distinct_bytes for x in packed if not x.has_adjacent_last_axis) / sms,
         "summing launch": parts > 0,
         "byte summed": parts_bytes / sms,
         # Outputs that the summing launch stores one by one, because they are not adjacent.

@@ -36,7 +36,7 @@ class MatmulKernel:
     # For each factor, 0 to read it in place, or the multiple of elements at which a packed copy's lines start.
     packing: Callable[[DerivedSizes, Matrices], Sequence[int]] = lambda sizes, matrices: (0, 0)
     # Whether it adds up the parts of a split K itself, in a cluster. Otherwise a second launch does.
-    sums_in_cluster: Callable[[Matrices, Target], bool] = lambda matrices, target: False
+    sums_in_cluster: Callable[[DerivedSizes, Matrices, Target], bool] = lambda sizes, matrices, target: False
     # For operands that it cannot take: another kernel's blueprint that gives the same bits.
     fallback: Callable[[DerivedSizes, Matrices, Target], Blueprint | None] = lambda sizes, matrices, target: None
     # The blueprint with the same bits that the spec backend runs.

@@ -53,7 +53,7 @@ class Matmul:
             matrices = expanded(schedule, matrices, (problem.precision.lhs, problem.precision.rhs), scales=True)
         matrices = matrices.arranged(b)
         kernel, sizes = kernel_for(sizes, matrices, target)
-        if b.split_k == 1 or (self.clusters and kernel.sums_in_cluster(matrices, target)):
+        if b.split_k == 1 or (self.clusters and kernel.sums_in_cluster(sizes, matrices, target)):
             return kernel.launch(schedule, sizes, matrices)
         kernel.launch(schedule, sizes, parts := with_scratch_for_parts(schedule, matrices, problem.precision))
         return schedule_sum(schedule, parts.out, matrices, problem.precision)

@@ -147,6 +147,11 @@ class Matrices:
         """How many parts K is cut into. Rounding their depth up may leave fewer than `split_k`."""
         return ceil_div(self.k, self.share) if self.k else 1
 
+    @property
+    def parts_in_cluster(self) -> int:
+        """At a launch: how many parts the kernel must add up itself, since they have no scratch memory to go to."""
+        return 1 if self.part_stride else self.parts
+
     @functools.cached_property
     def layouts(self) -> tuple[Layout, ...]:
         """One for each of OPERAND_AXES. The output's stands in for an operand that is absent."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
 
+from workbench.core.configs.matmul import Size
 from workbench.core.dtypes import F32
 from workbench.core.layouts import ceil_div
 from workbench.core.precision import Precision
@@ -74,6 +75,16 @@ class Request:
         )
         # Parts are rounded up in depth, so fewer may cover K than were wanted.
         return sorted({1, *(ceil_div(k, share_of(k, parts, self.matrices.part_multiple)) for parts in wanted if parts)})
+
+    def stages_in_flight(self, bytes_per_sm: int, tile: Size, parts: int, occupancy: int) -> float:
+        """How many stages each block must be loading, for so many bytes to be on their way from memory to each SM.
+
+        More than it takes to keep the memory busy is slower, since loads then arrive out of order, and a warp has to
+        wait for the last of its stage.
+        """
+        sms, tiles = self.target.multiprocessors, self.matrices.tile_counts(tile.m, tile.n).size
+        stage_bytes = self.matrices.read_bytes / (tiles * ceil_div(self.matrices.k, tile.k) or 1)
+        return bytes_per_sm * sms / (stage_bytes * min(tiles * parts, sms * occupancy) or 1)
 
     def sizes(self, blueprint: Blueprint) -> DerivedSizes:
         return DerivedSizes(blueprint, self.types)

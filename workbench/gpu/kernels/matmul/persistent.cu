@@ -12,7 +12,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
                typename C::index out_batch_stride) {
   constexpr u32 SUMS = C::partition * C::tile_n / 2;
   constexpr u32 PARTS = C::lhs::by_registers ? 2 : LINE_BYTES / 32;  // Two such groups of instructions are in flight.
-  constexpr bool HAS_BIAS = !SAME<typename C::bias, void>;
+  constexpr bool HAS_BIAS = !SAME<typename C::bias, void> && C::parts == 1;
   const auto sum = [&](f32* acc, Consumer<C>& consumer, OutputTile<C> tile) {
     if constexpr (HAS_BIAS) {
 #pragma unroll
@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
     u32 previous = 0;
 #pragma unroll 1
     for (bool is_first = true; tile.steps > 0; --tile.steps, is_first = false, consumer.ring.advance()) {
-      consumer.wait();
+      consumer.ring.wait();
 #pragma unroll
       for (u32 part = 0; part < LINE_BYTES / 32; part += PARTS) {
         consumer.template multiply<PARTS, C::partition>(consumer.ring.stage, 0, part, acc,
@@ -32,10 +32,8 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
       }
       previous = consumer.ring.stage;
     }
-    wait_for_products<0>();
-#pragma unroll
-    for (u32 i = 0; i < SUMS; ++i) hold(acc[i]);
+    finish_products<SUMS>(acc);
     consumer.release(previous);
   };
-  pipeline<C>(lhs, rhs, out, out_map, problem, out_batch_stride, sum);
+  pipeline<C>(lhs, rhs, bias, out, out_map, problem, out_batch_stride, sum);
 }

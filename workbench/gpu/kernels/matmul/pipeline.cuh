@@ -1,11 +1,8 @@
-// What the kernels for Hopper share: a TMA producer, a ring of stages, wgmma consumers and their epilogue. The twin of
+// What the kernels for Hopper share: a TMA producer, a ring of stages and wgmma consumers. The twin of
 // emulator/kernels/matmul/pipeline.py. A kernel supplies the loop that sums one output tile.
 #pragma once
 
-#include "hopper.cuh"
-#include "matmul/problem.cuh"
-
-constexpr u32 LINE_BYTES = 128;  // the width of a TMA box, and of its swizzle, but for 4-bit values
+#include "matmul/epilogue.cuh"
 
 // One operand's stages. A line is a row of lhs or a column of rhs.
 template <class C, class Input>
@@ -81,83 +78,10 @@ struct Ring {
   static DEVICE u32 full(u32 stage) { return shared_start() + C::barriers_start + 8 * stage; }
   static DEVICE u32 empty(u32 stage) { return full(C::stages + stage); }
 
+  DEVICE void wait() const { wait_for_phase(full(stage), parity); }  // until the stage is full
+
   DEVICE void advance() {
     if (++stage == C::stages) stage = 0, parity ^= 1;
-  }
-};
-
-// The epilogue. A plane passes its 16 rows through two shared-memory buffers of its own, a run of columns at a time.
-// If TMA writes a column-major output, the buffers are column-major too.
-template <class C>
-struct Writer {
-  using Out = typename C::out;
-  static constexpr bool BY_COLUMNS = C::by_tma && !C::adjacent;
-  static constexpr u32 COLUMNS = C::out_columns, BYTES = 16 * LINE_BYTES,
-                       LINE = BY_COLUMNS ? 16 * sizeof(Out) : LINE_BYTES;
-  bool leads;
-  u32 turn = 0;
-
-  DEVICE u32 address(u32 row, u32 column) const {
-    const u32 buffer = shared_start() + C::scratch_start + (2 * threadIdx.y + turn % 2) * BYTES;
-    const u32 line = BY_COLUMNS ? column : row, along = BY_COLUMNS ? row : column;
-    return buffer + line * LINE + (along * sizeof(Out) ^ line * LINE / LINE_BYTES * 16 % LINE);
-  }
-
-  DEVICE void stage(const f32* acc) const {
-    const u32 lane = threadIdx.x;
-    if constexpr (sizeof(Out) == 2) {
-#pragma unroll
-      for (u32 column = 0; column < COLUMNS; column += 16) {
-        u32 pairs[4];
-#pragma unroll
-        for (u32 i = 0; i < 4; ++i) pairs[i] = pair_of<Out>(acc[column / 2 + 2 * i], acc[column / 2 + 2 * i + 1]);
-        const u32 line = BY_COLUMNS ? lane % 8 : 0;
-        store_matrices<BY_COLUMNS>(address(lane % 16 - line, column + lane / 16 * 8 + line), pairs);
-      }
-    } else {
-#pragma unroll
-      for (u32 i = 0; i < COLUMNS / 2; i += 2) {
-        const u32 row = lane / 4 + i % 4 * 4, column = i / 4 * 8 + lane % 4 * 2;
-        if (!BY_COLUMNS) shared_at<Vector<f32, 2>>(address(row, column)) = {acc[i], acc[i + 1]};
-        if (BY_COLUMNS)
-          shared_at<f32>(address(row, column)) = acc[i], shared_at<f32>(address(row, column + 1)) = acc[i + 1];
-      }
-    }
-  }
-
-  // Neighbouring lanes store neighbouring elements: along a row, or if those are apart, down the 16 rows.
-  template <bool CHECKS, class Index>
-  DEVICE void copy_out(Matrix<Out, Index> out) const {
-    using Values = Bits<C::access * sizeof(Out)>;
-    constexpr u32 MOST = C::adjacent ? PLANE : PLANE / 16, VECTORS = COLUMNS / C::access;
-    constexpr u32 ACROSS = VECTORS < MOST ? VECTORS : MOST, DOWN = PLANE / ACROSS, ROUNDS = VECTORS / ACROSS;
-    if (C::adjacent) out.column_stride = 1;
-#pragma unroll(CHECKS ? 2 : 8)
-    for (u32 i = 0; i < 16 / DOWN * ROUNDS; ++i) {
-      const Place place = {i / ROUNDS * DOWN + threadIdx.x / ACROSS,
-                           (i % ROUNDS * ACROSS + threadIdx.x % ACROSS) * C::access};
-      const Values values = shared_at<Values>(address(place.row, place.column));
-      if (out.template holds<CHECKS, CHECKS>(place)) *reinterpret_cast<Values*>(out.at(place)) = values;
-    }
-  }
-
-  template <class Index>
-  DEVICE void write(const f32* acc, const TensorMap& map, Matrix<Out, Index> out, u32 row, u32 column, u32 batch) {
-    if (C::by_tma && leads) wait_for_stores<1>();
-    __syncwarp();  // this buffer has been read
-    stage(acc);
-    if (C::by_tma) fence_proxy_async();
-    __syncwarp();  // this buffer has been written
-    if constexpr (C::by_tma) {
-      if (leads) store_box(map, BY_COLUMNS ? Corner{row, column, batch} : Corner{column, row, batch}, address(0, 0));
-    } else {
-      if (row + 16 <= out.rows && column + COLUMNS <= out.columns) {
-        copy_out<false>(out.from(row, column));
-      } else if (row < out.rows && column < out.columns) {
-        copy_out<true>(out.from(row, column));
-      }
-    }
-    ++turn;
   }
 };
 
@@ -174,8 +98,6 @@ struct Consumer {
   // The plane's first row and column in the cube's tile.
   DEVICE u32 own_row() const { return plane / 4 / C::across * C::partition * 64 + plane % 4 * 16; }
   DEVICE u32 own_column() const { return plane / 4 % C::across * C::tile_n; }
-
-  DEVICE void wait() const { wait_for_phase(ring.full(ring.stage), ring.parity); }
 
   // What an instruction takes of lhs. Call `begin_products` between this and the instruction.
   DEVICE auto lhs_part(u32 stage, u32 tile, u32 part) const {
@@ -216,11 +138,20 @@ struct Consumer {
     }
   }
 
+  // To release a stage, one of a plane's DELEGATES arrives for it at each cube. If the stage has scales, every unit
+  // arrives at its own cube by itself, since compute-sanitizer would otherwise report a race. That costs no time.
+  static constexpr u32 DELEGATES = C::stages_scales && CUBES == 1 ? 0 : CUBES;
+  static constexpr u32 ARRIVALS =
+      C::consumers * (C::planes_read_stages ? 4 : 1) * (DELEGATES + PLANE * C::stages_scales);
+
   // One unit's wait covers its warpgroup's products, but not what the other planes read by themselves.
   DEVICE void release(u32 stage) const {
-    if (C::planes_read_stages) __syncwarp();
-    arrive_if((C::planes_read_stages || plane % 4 == 0) && threadIdx.x < CUBES,
-              in_cube(ring.empty(stage), threadIdx.x % CUBES));
+    if (C::stages_scales) arrive(ring.empty(stage));
+    if constexpr (DELEGATES > 0) {
+      if (C::planes_read_stages) __syncwarp();
+      arrive_if((C::planes_read_stages || plane % 4 == 0) && threadIdx.x < CUBES,
+                CUBES > 1 ? in_cube(ring.empty(stage), threadIdx.x % CUBES) : ring.empty(stage));
+    }
   }
 };
 
@@ -238,17 +169,19 @@ struct OutputTile {
   }
 
   DEVICE f32 bias_of(u32 i, const BiasOf<C>* bias, const Problem<typename C::index, C::rank>& problem) const {
+    if (SAME<typename C::bias, void>) return 0;
     const Matrix start = {bias + at.of[2], problem.strides[2][0], problem.strides[2][1], problem.m, problem.n};
     return start.template holds<true, true>(place(i)) ? cast<f32>(*start.at(place(i))) : 0;
   }
 };
 
 // For each output tile, `sum(acc, consumer, tile)` takes the tile's steps from the ring and leaves the result in acc.
+// That includes the bias, unless it is one of several parts of K that a cluster adds up.
 // If the stages have scales, a second loading plane calls `fetch_scales(tile, stage, k)` to start copying each one's.
 template <class C, class Sum, class FetchScales = int>
-DEVICE void pipeline(const TensorMap& lhs, const TensorMap& rhs, typename C::out* out, const TensorMap& out_map,
-                     const Problem<typename C::index, C::rank>& problem, typename C::index out_batch_stride, Sum sum,
-                     FetchScales fetch_scales = {}) {
+DEVICE void pipeline(const TensorMap& lhs, const TensorMap& rhs, const BiasOf<C>* bias, typename C::out* out,
+                     const TensorMap& out_map, const Problem<typename C::index, C::rank>& problem,
+                     typename C::index out_batch_stride, Sum sum, FetchScales fetch_scales = {}) {
   using Lhs = TmaLoader<C, typename C::lhs>;
   using Rhs = TmaLoader<C, typename C::rhs>;
   constexpr u32 DOWN = C::rhs::sharers, ACROSS = C::lhs::sharers, CUBES = DOWN * ACROSS, DEPTH = C::block_tile::k;
@@ -262,18 +195,20 @@ DEVICE void pipeline(const TensorMap& lhs, const TensorMap& rhs, typename C::out
 #pragma unroll
     for (u32 stage = 0; stage < C::stages; ++stage) {
       initialise(Ring<C>::full(stage), 1 + PLANE * C::stages_scales);
-      initialise(Ring<C>::empty(stage), (C::planes_read_stages ? 4 : 1) * C::consumers * CUBES);
+      initialise(Ring<C>::empty(stage), Consumer<C>::ARRIVALS);
     }
+    if constexpr (C::parts > 1) initialise(Inbox<C>::full(), 1);
     publish_barriers();
   }
   if (C::by_tma && plane == 1 && elected()) prefetch(out_map);
   __syncwarp();
-  if (CUBES > 1) cluster_announce();
+  if (CUBES > 1 || C::parts > 1) cluster_announce();
 
   // Batch offsets count steps along a TMA descriptor's last axis, except the bias's. The first tile is located before
   // the barrier, which hides the latency of loading the parameters.
   const auto find = [&](u32 index) {
-    const auto cube = problem.template tile<typename C::global_order>(index);
+    auto cube = problem.template tile<typename C::global_order>(index / C::parts);
+    cube.z = cube.z * C::parts + index % C::parts;
     auto at = problem.batches.offsets(cube.z);
     const u32 steps = (problem.depth_from(at.of[4]) + DEPTH - 1) / DEPTH;
     return OutputTile<C>{(cube.x * DOWN + down) * C::lhs::lines, (cube.y * ACROSS + across) * C::rhs::lines, cube.z,
@@ -287,7 +222,7 @@ DEVICE void pipeline(const TensorMap& lhs, const TensorMap& rhs, typename C::out
 #pragma unroll 1
     for (u32 index = blockIdx.x / CUBES;; current = find(index)) {
       work(current);
-      if ((index += gridDim.x / CUBES) >= problem.cubes[0] * problem.cubes[1] * problem.cubes[2]) break;
+      if (C::parts > 1 || (index += gridDim.x / CUBES) >= problem.cubes[0] * problem.cubes[1] * problem.cubes[2]) break;
     }
   };
 
@@ -325,9 +260,13 @@ DEVICE void pipeline(const TensorMap& lhs, const TensorMap& rhs, typename C::out
         wait_for_copies<0>();
       }
     }
+    if (C::parts > 1) __syncwarp(), cluster_wait();
   } else {
     if constexpr (C::consumer_registers > 0) take_registers<C::consumer_registers>();
     Writer<C> writer = {elected()};
+    if constexpr (C::parts > 1) {
+      if (plane == 0 && writer.leads) Inbox<C>::expect();
+    }
     Consumer<C> consumer = {{}, plane};
     for_each_tile([&](OutputTile<C> tile) {
       tile.row += consumer.own_row(), tile.column += consumer.own_column();
@@ -336,9 +275,28 @@ DEVICE void pipeline(const TensorMap& lhs, const TensorMap& rhs, typename C::out
 
       const Matrix to = {out + tile.at.of[3] * out_batch_stride, problem.strides[3][0], problem.strides[3][1],
                          problem.m, problem.n};
+      constexpr u32 COLUMNS = C::out_columns, RUNS = TILES * N / COLUMNS;
+      const auto write = [&](const f32* sums, u32 first) {
+        writer.write(sums, out_map, to, tile.row + first / N * 64, tile.column + first % N, tile.at.of[3]);
+      };
+      if constexpr (C::parts == 1) {
 #pragma unroll
-      for (u32 first = 0; first < TILES * N; first += writer.COLUMNS)
-        writer.write(acc + first / 2, out_map, to, tile.row + first / N * 64, tile.column + first % N, tile.at.of[3]);
+        for (u32 first = 0; first < TILES * N; first += COLUMNS) write(acc + first / 2, first);
+      } else {
+        cluster_wait();  // every inbox is open
+#pragma unroll
+        for (u32 run = 0; run < RUNS; ++run)
+          if (!Inbox<C>::finishes(plane * RUNS + run)) Inbox<C>::post(plane * RUNS + run, acc + run * COLUMNS / 2);
+#pragma unroll
+        for (u32 run = 0; run < RUNS; ++run) {
+          if (!Inbox<C>::finishes(plane * RUNS + run)) continue;
+          f32 totals[COLUMNS / 2];
+#pragma unroll
+          for (u32 i = 0; i < COLUMNS / 2; ++i) totals[i] = tile.bias_of(run * COLUMNS / 2 + i, bias, problem);
+          Inbox<C>::add_up(plane * RUNS + run, acc + run * COLUMNS / 2, totals);
+          write(totals, run * COLUMNS);
+        }
+      }
     });
     if (C::by_tma && writer.leads) wait_for_stores<0>();
   }

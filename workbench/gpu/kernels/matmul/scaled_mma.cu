@@ -95,6 +95,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
   };
 #pragma unroll 1
   for (u32 stage = 0; stage < C::stages - 1; ++stage) fetch(stage, first + stage * C::depth);
+  open_inbox<C>();
   const auto held_rows = of_rows.held(row);
   const auto held_columns = of_columns.held(column);
 
@@ -138,9 +139,6 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
     for (u32 within = 0; within < C::tile::k; within += STRETCH) add_stretch_at(stage, within, k);
   }
   __syncthreads();  // the last stage has been read, so the sums may take its place
-#if __CUDA_ARCH__ >= 900
-  if (C::cluster > 1) cluster_arrive();
-#endif
 
 #pragma unroll
   for (u32 tile = 0; tile < TILES; ++tile) {

@@ -110,9 +110,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
   constexpr Reading LHS_READING = C::lhs_aligned || !Tile::ON_TENSOR_CORES ? LHS_AT_EDGES : NEIGHBOURS;
   constexpr Reading RHS_READING = C::rhs_aligned ? STREAMED : C::k_major ? NEIGHBOURS : PAIRS;
   __builtin_assume(threadIdx.x < PLANE && threadIdx.y < C::units / PLANE);
-#if __CUDA_ARCH__ >= 900
-  if (C::cluster > 1) cluster_announce();
-#endif
+  open_inbox<C>();
   const auto at = problem.axes.offsets(blockIdx.x);
   const Index top = at.of[4], left = at.of[5], depth = min(problem.share, problem.k - at.of[6]);
   const u32 slice = threadIdx.y / C::across, own = threadIdx.y % C::across * C::tile::n;

@@ -15,8 +15,20 @@ DEVICE typename C::accumulator& partial(u32 slice, u32 row, u32 column) {
   return shared_at<Accumulator>(shared_start() + ((slice * C::rows + row) * C::pitch + column) * sizeof(Accumulator));
 }
 
-// Adds up what each slice has written to `partial`, and stores it. In a cluster, each cube must have arrived at the
-// cluster's barrier, to say that the others may write to its shared memory.
+// The cubes of a cluster take turns at finishing runs of 32 outputs. Each has an inbox, with an mbarrier and then the
+// sums of every part for its runs. Call this early, so that no cube has to wait for another's inbox.
+template <class C>
+DEVICE void open_inbox() {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (C::cluster > 1) {
+    if (threadIdx.x + threadIdx.y == 0) initialise(shared_start() + C::inbox_start, 1), publish_barriers();
+    __syncwarp();
+    cluster_announce();
+  }
+#endif
+}
+
+// Adds up what each slice has written to `partial`, and stores it.
 template <class C, class Index = typename C::index>
 DEVICE void add_slices(const BiasOf<C>* bias, typename C::out* out, const Tiles<Index, C::rank>& problem,
                        const Index* at) {
@@ -48,17 +60,21 @@ DEVICE void add_slices(const BiasOf<C>* bias, typename C::out* out, const Tiles<
       finish(output, [&](u32) { return sum_of_slices(output); });
   } else {
 #if __CUDA_ARCH__ >= 900
-    const u32 part = blockIdx.x % C::cluster;
-    // The cubes take turns at finishing runs of 32 outputs.
-    const auto inbox = [](u32 part, u32 output) {
-      const u32 turn = output / PLANE / C::cluster, first = C::slices * M * C::pitch;
-      return shared_start() + (first + (turn * C::cluster + part) * PLANE + output % PLANE) * u32(sizeof(Accumulator));
+    const u32 part = blockIdx.x % C::cluster, full = shared_start() + C::inbox_start;
+    const auto inbox = [=](u32 part, u32 output) {
+      const u32 turn = output / PLANE / C::cluster;
+      return full + 8 + ((turn * C::cluster + part) * PLANE + output % PLANE) * u32(sizeof(Accumulator));
     };
-    cluster_wait();  // every cube's inbox is free
-    for (u32 output = unit; output < M * N; output += C::units)
-      store_in_cluster(in_cube(inbox(part, output), output / PLANE % C::cluster), sum_of_slices(output));
-    cluster_arrive();
-    cluster_wait();  // every inbox is full
+    constexpr u32 ROUND = C::cluster * PLANE;
+    const i32 left = M * N % ROUND - part * PLANE;
+    const u32 own = M * N / ROUND * PLANE + min(max(left, 0), i32(PLANE));
+    if (unit == 0) arrive_expecting(full, own * C::cluster * sizeof(Accumulator));
+    cluster_wait();  // every inbox is open
+    for (u32 output = unit; output < M * N; output += C::units) {
+      const u32 finisher = output / PLANE % C::cluster;
+      send(in_cube(inbox(part, output), finisher), sum_of_slices(output), in_cube(full, finisher));
+    }
+    wait_for_cubes(full, 0);
     for (u32 output = (threadIdx.y * C::cluster + part) * PLANE + threadIdx.x; output < M * N;
          output += C::units * C::cluster)
       finish(output, [&](u32 part) { return shared_at<Accumulator>(inbox(part, output)); });

@@ -86,7 +86,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
       u32 stages[PIECES];
 #pragma unroll
       for (u32 piece = 0; piece < PIECES; ++piece, consumer.ring.advance()) {
-        consumer.wait();
+        consumer.ring.wait();
         stages[piece] = consumer.ring.stage;
       }
       add_stretch<N, f32>(acc, scales, [&](f32* sums) {
@@ -97,6 +97,7 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
           for (i32 i = 0; i <= level; ++i)
             consumer.multiply(stages[i], stages[level - i], sums, i > 0 || level < PIECES - 1);
         }
+        commit_products();
         finish_products<N / 2>(sums);
 #pragma unroll
         for (u32 piece = 0; piece < PIECES; ++piece) consumer.release(stages[piece]);
@@ -113,5 +114,5 @@ __global__ void __launch_bounds__(C::units, C::occupancy)
       for (u32 i = 0; i < N / 2; ++i) acc[i] += tile.bias_of(i, bias, problem);
     }
   };
-  pipeline<C>(lhs_pieces, rhs_pieces, out, out_map, problem, out_batch_stride, sum);
+  pipeline<C>(lhs_pieces, rhs_pieces, bias, out, out_map, problem, out_batch_stride, sum);
 }

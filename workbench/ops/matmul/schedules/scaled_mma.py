@@ -36,13 +36,14 @@ from workbench.ops.matmul.work import Work, short_runs, waves_of
 TILE_COLUMNS = 16  # the lines of an mma's first operand
 MAX_SUMS = 64  # of a thread, which holds as many again for a stretch
 _MOST_STAGES = 6
+_BYTES_IN_FLIGHT = 28_000, 56_000  # to each SM
 _SPARE_REGISTERS = 56  # what a thread needs beside its sums
 
 # The sizes to try: (a warp's columns, its chunk of k, warps along n, slices, blocks per SM).
 _FEW_ROWS = [
     *((16, 128, 1, 4, 2), (16, 128, 1, 4, 4), (16, 128, 1, 8, 1), (16, 128, 2, 2, 3), (16, 256, 2, 4, 1)),
     *((32, 128, 1, 2, 4), (32, 128, 1, 4, 2), (32, 128, 1, 4, 4), (32, 128, 1, 8, 1), (32, 128, 2, 2, 2)),
-    *((32, 128, 2, 2, 4), (32, 256, 2, 2, 2), (48, 128, 1, 4, 2), (48, 128, 1, 8, 1)),
+    *((32, 128, 2, 2, 4), (32, 256, 1, 4, 1), (32, 256, 2, 2, 2), (48, 128, 1, 4, 2), (48, 128, 1, 8, 1)),
     *((48, 128, 2, 2, 3), (64, 128, 1, 2, 4), (64, 128, 1, 4, 2), (64, 128, 2, 2, 2)),
     *((80, 128, 1, 4, 2), (80, 128, 1, 8, 1), (96, 128, 1, 4, 2), (112, 128, 1, 4, 2)),
 ]
@@ -88,14 +89,21 @@ def recipe(request: Request) -> Iterator[Blueprint]:
             slices=slices,
             occupancy=occupancy,
         )
-        fitting = _stages_that_fit(request.sizes(draft), request.target, _scale_bytes(request.sizes(draft), matrices))
+        scale_bytes = _scale_bytes(request.sizes(draft), matrices)
         blocks = matrices.tile_counts(down * rows, width).size
         in_clusters = [
-            parts for parts in (2, 4) if blocks * parts <= 2 * sms * occupancy and not request.batch_invariant
+            parts
+            for parts in (2, 3, 4, 8)
+            if blocks * parts <= (1 + (parts <= 2)) * sms * occupancy and not request.batch_invariant
         ]
         for parts in (1, *in_clusters, *(x for x in request.parts_for(blocks, (occupancy,)) if x > MAX_CLUSTER)):
             if (steps := ceil_div(matrices.k, parts * depth)) > 1 or parts == 1:
-                yield draft.replace(stages=max(min(fitting, _MOST_STAGES, steps + 1), 2), split_k=parts)
+                fitting = _stages_that_fit(request.sizes(draft.replace(split_k=parts)), request.target, scale_bytes)
+                for wanted in _BYTES_IN_FLIGHT:
+                    loading = math.ceil(request.stages_in_flight(wanted, _block_tile(draft), parts, occupancy))
+                    yield draft.replace(
+                        stages=max(min(fitting, _MOST_STAGES, min(steps, loading) + 1), 2), split_k=parts
+                    )
 
 
 def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
@@ -118,7 +126,7 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
         yield f"{b.schedule} has two buffers or more. Use stages=2."
     rows, columns, depth = _block_tile(b)
     fits_any_scales = _stages_that_fit(sizes, target, (rows + columns) * depth // STEP * SLOT_BYTES) >= 2
-    sums_fit = skinny.shared_bytes(sizes, MAX_CLUSTER if b.split_k > 1 else 1) <= target.shared_bytes
+    sums_fit = skinny.sums_bytes(sizes) + skinny.largest_inbox(sizes) <= target.shared_bytes
     if (fitting := _stages_that_fit(sizes, target, 0)) < sizes.stages or not (fits_any_scales and sums_fit):
         cure = f"stages={fitting}" if fits_any_scales and sums_fit else "a smaller tile or stage, or fewer slices"
         yield (
@@ -149,7 +157,7 @@ def _scale_bytes(sizes: DerivedSizes, matrices: Matrices) -> int:
 
 def _stages_that_fit(sizes: DerivedSizes, target: Target, scale_bytes: int) -> int:
     room = (target.shared_bytes + RESERVED_SHARED) // sizes.blueprint.occupancy - RESERVED_SHARED
-    return room // (sum(operand.bytes for operand in _operands(sizes)) + scale_bytes)
+    return (room - skinny.largest_inbox(sizes)) // (sum(operand.bytes for operand in _operands(sizes)) + scale_bytes)
 
 
 def _can_read(lines: Layout) -> bool:
@@ -172,7 +180,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
     sizes = replace(sizes, blueprint=sizes.blueprint.replace(stages=stages))
     matrices = quantised.readable(schedule, matrices, (sizes.precision.lhs, sizes.precision.rhs), _can_read)
     b, (rows, columns, depth) = sizes.blueprint, _block_tile(sizes.blueprint)
-    counts, cluster = matrices.tile_counts(rows, columns), 1 if matrices.part_stride else matrices.parts
+    counts, cluster = matrices.tile_counts(rows, columns), matrices.parts_in_cluster
     index = matrices.index_type(max(matrices.m + rows, matrices.n + columns, matrices.k + (stages + 1) * depth))
     # The kernel finds its own place along k, where a 4-bit value takes half a byte.
     (*down, _), (*batch, _, across) = (factor.layout.strides for factor in matrices.factors)
@@ -193,6 +201,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
         check_columns=checks[1],
         check_k=math.gcd(matrices.k, matrices.share) % depth != 0,
         cluster=cluster,
+        inbox_start=max(rhs_scales.start + stages * rhs_scales.bytes, skinny.sums_bytes(sizes)),
         occupancy=b.occupancy,
         stages=stages,
         lhs=lhs,
@@ -201,8 +210,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
         rhs_scales=rhs_scales,
         scales_rank=len(places["batches"]["axis"]),
     )
-    staged = rhs_scales.start + stages * rhs_scales.bytes
-    block, shared = Dim3(WARP_SIZE, config.units // WARP_SIZE), max(staged, skinny.shared_bytes(sizes, cluster))
+    block, shared = Dim3(WARP_SIZE, config.units // WARP_SIZE), config.inbox_start + skinny.inbox_bytes(sizes, cluster)
     geometry = Geometry(Dim3(counts.size), block, shared, Dim3(cluster) if cluster > 1 else None)
     schedule.add("matmul.scaled_mma.scaled_mma", geometry, *matrices.pointers, argument, *pointers, places, C=config)
 
@@ -213,7 +221,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     In such a step it widens `groups` times 8 lines of lhs, and `tiles` times 16 of rhs.
     """
     b, types, (rows, columns, depth) = sizes.blueprint, sizes.precision, _block_tile(sizes.blueprint)
-    cluster = matrices.parts if skinny.sums_in_cluster(matrices, target) else 1
+    cluster = matrices.parts if skinny.sums_in_cluster(sizes, matrices, target) else 1
     blocks, sms = matrices.tile_counts(rows, columns).size, target.clusters(cluster) * cluster
     own, waves, steps = ceil_div(blocks, sms), waves_of(blocks, sms * b.occupancy), ceil_div(matrices.share, depth) or 1
     warps, turns = math.prod(b.stage) * b.slices, b.tile_size[2] // STEP
@@ -224,7 +232,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
         """Roughly how many instructions widen 8 values."""
         if dtype == types.stage:
             return 4 * (I4 in (types.lhs, types.rhs))
-        return 4 if dtype in FP8 and types.stage != BF16 else 11 if dtype == I4 else 16
+        return 4 if dtype in FP8 and types.stage != BF16 else 11 if dtype == I4 else 16 if types.stage == BF16 else 12
 
     in_a_stage = {
         "widening": turns * (groups * widening(types.lhs) + 2 * tiles * widening(types.rhs)),
@@ -247,6 +255,8 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
             "cluster": cluster > 1,
             "last sums": outputs * min(own, b.occupancy),
             "byte of the last stage": (lhs_bytes + rhs_bytes) / steps * min(own, b.occupancy),
+            "round trip that nothing hides": waves * steps / ((sizes.stages - 1) * min(own, b.occupancy)) ** 2,
+            "byte in flight": rhs_bytes / steps * min(steps, sizes.stages - 1) * min(own, b.occupancy),
             **{
                 f"{item}, in the last stage": count * warps * min(own, b.occupancy)
                 for item, count in in_a_stage.items()

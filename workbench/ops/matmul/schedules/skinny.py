@@ -16,7 +16,7 @@ from workbench.core.dtypes import I64, short_name, struct_of
 from workbench.core.launch import Dim3, Geometry, Schedule
 from workbench.core.layouts import VECTOR_BYTES, ceil_div, power_of_two_above, round_up
 from workbench.core.precision import Precision
-from workbench.core.targets import MAX_CLUSTER, WARP_SIZE, Target
+from workbench.core.targets import MAX_CLUSTER, MBARRIER_BYTES, WARP_SIZE, Target
 from workbench.ops.matmul.blueprint import Blueprint
 from workbench.ops.matmul.kernel import MatmulKernel, block_rules
 from workbench.ops.matmul.matrices import Matrices, has_whole_vectors, natural_layout
@@ -113,24 +113,38 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
             f"in the skinny schedule all warps read the same rows along k, but stage is {b.stage} and lhs_layout is "
             f"{b.lhs_layout}. Use stage={(1, b.stage[1])} and lhs_layout='row_major'."
         )
-    if (needed := max(shared_bytes(sizes, cluster + 1) for cluster in range(MAX_CLUSTER))) > target.shared_bytes:
+    if (needed := sums_bytes(sizes) + largest_inbox(sizes)) > target.shared_bytes:
         yield (
             f"{b.slices} slices of {m}x{n * b.stage[1]} sums need {needed:,} bytes of shared memory, but {target.name} "
             f"allows {target.shared_bytes:,} per block. Use fewer slices or a smaller stage."
         )
 
 
-def sums_in_cluster(matrices: Matrices, target: Target) -> bool:
+def sums_in_cluster(sizes: DerivedSizes, matrices: Matrices, target: Target) -> bool:
     """Whether the parts of K fit in one cluster, which then adds them up in distributed shared memory."""
     return matrices.parts <= (MAX_CLUSTER if "clusters" in target.architecture.features else 1)
 
 
-def shared_bytes(sizes: DerivedSizes, cluster: int) -> int:
-    """The sums of each slice, and in a cluster an inbox for the sums that other blocks send."""
+def sums_bytes(sizes: DerivedSizes) -> int:
+    """The shared memory for the sums of each slice."""
     b = sizes.blueprint
     rows, columns = b.tile_size[0] * b.stage[0], b.tile_size[1] * b.stage[1]
-    inbox = round_up(rows * columns, WARP_SIZE * cluster) if cluster > 1 else 0
-    return (b.slices * rows * sums_pitch(columns) + inbox) * sizes.types.accumulator.itemsize
+    return round_up(b.slices * rows * sums_pitch(columns) * sizes.types.accumulator.itemsize, MBARRIER_BYTES)
+
+
+def inbox_bytes(sizes: DerivedSizes, cluster: int) -> int:
+    """The shared memory for an mbarrier, and for the sums that the blocks of a cluster send."""
+    outputs = math.prod((*sizes.blueprint.tile_size[:2], *sizes.blueprint.stage))
+    return (MBARRIER_BYTES + round_up(outputs, WARP_SIZE * cluster) * sizes.types.accumulator.itemsize) * (cluster > 1)
+
+
+def largest_inbox(sizes: DerivedSizes) -> int:
+    """The most that `inbox_bytes` can be. A short K has fewer parts than the blueprint asks for."""
+    return max(inbox_bytes(sizes, cluster + 1) for cluster in range(min(sizes.blueprint.split_k, MAX_CLUSTER)))
+
+
+def shared_bytes(sizes: DerivedSizes, cluster: int) -> int:
+    return sums_bytes(sizes) + inbox_bytes(sizes, cluster)
 
 
 def packing(sizes: DerivedSizes, matrices: Matrices) -> list[int]:
@@ -142,7 +156,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
     b, vector = sizes.blueprint, VECTOR_BYTES // sizes.types.stage.itemsize
     matrices = matrices.packed(schedule, b, packing(sizes, matrices))
     lhs, rhs, *_, out = matrices.layouts
-    tile, cluster = Size(*b.tile_size), 1 if matrices.part_stride else matrices.parts
+    tile, cluster = Size(*b.tile_size), matrices.parts_in_cluster
     columns = tile.n * b.stage[1]
     grid = Dim3(matrices.tile_counts(tile.m, columns).size)
     index = matrices.index_type(max(matrices.m + tile.m, matrices.n + columns, matrices.k + tile.k * b.slices))
@@ -161,6 +175,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
         check_columns=matrices.n % columns != 0,
         check_k=math.gcd(matrices.k, matrices.share) % tile.k != 0,
         cluster=cluster,
+        inbox_start=sums_bytes(sizes),
         occupancy=b.occupancy,
     )
     # The range of elements that each factor's memory covers, beyond which the kernel must not read.
@@ -181,7 +196,7 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     b, size = sizes.blueprint, sizes.types.stage.itemsize
     (rows, columns, depth), warps, vector = b.tile_size, b.stage[1] * b.slices, VECTOR_BYTES // size
     width, rhs_lines = columns * b.stage[1], matrices.lines(b)[1]
-    cluster = matrices.parts if sums_in_cluster(matrices, target) else 1
+    cluster = matrices.parts if sums_in_cluster(sizes, matrices, target) else 1
     blocks = matrices.tile_counts(rows, width).size
     sms = target.clusters(cluster) * cluster  # the SMs that clusters of this size can use
     along = "k" if b.rhs_layout == "col_major" else "n"

@@ -26,10 +26,13 @@ from workbench.ops.matmul.kernel import MatmulKernel
 from workbench.ops.matmul.matrices import Matrices, by_lines, widest_vector
 from workbench.ops.matmul.request import Request
 from workbench.ops.matmul.schedules import persistent
+from workbench.ops.matmul.schedules.persistent import limits
+from workbench.ops.matmul.schedules.persistent.candidates import tile_order
+from workbench.ops.matmul.schedules.persistent.launch import pipeline, require_reach
 from workbench.ops.matmul.sizes import DerivedSizes
 from workbench.ops.matmul.work import Work
 
-LAYERS: dict[str, Any] = persistent.LAYERS | {  # the values that these schedules require
+LAYERS: dict[str, Any] = limits.LAYERS | {  # the values that these schedules require
     "partition": (1, 1, LINE_BYTES // MMA_BYTES),
     "lhs_layout": "row_major",
     "rhs_layout": "col_major",
@@ -37,7 +40,7 @@ LAYERS: dict[str, Any] = persistent.LAYERS | {  # the values that these schedule
 _SIZES = [(2, 128), (2, 112), (2, 96), (2, 64), (1, 64), (1, 32)]  # warpgroups along m, and the columns of a tile
 _CLUSTERS = [(1, 1), (2, 1), (1, 2)]
 _MOST_STRETCHES = 4  # in the ring at once
-_LEAST_EXTENT = 256  # of M, N and K, for `auto`. Splitting pays where each element is used many times
+_LEAST_EXTENT = 128  # of M and N, for `auto`. Splitting pays where each element is used many times
 
 
 def takes_types(types: Precision) -> bool:
@@ -48,13 +51,10 @@ def candidates(request: Request) -> Iterator[Blueprint]:
     """`auto` may take split_bf16, which is within the fma kernel's error bound for every input."""
     matrices, form = request.matrices, FORMATS["split_bf16"]
     is_allowed = takes_types(request.types) and not (request.batch_invariant or request.tf32)
-    if (
-        is_allowed
-        and "wgmma" in request.target.architecture.features
-        and min(matrices.m, matrices.n, matrices.k) >= _LEAST_EXTENT
-    ):
+    is_large = min(matrices.m, matrices.n) >= _LEAST_EXTENT and matrices.k >= form.stretch
+    if is_allowed and is_large and "wgmma" in request.target.architecture.features:
         product = _product_of_pieces(matrices, form)
-        if product.read_bytes <= 2 * matrices.read_bytes and persistent.reaches(product):  # auto's limit on scratch
+        if product.read_bytes <= 2 * matrices.read_bytes and limits.reaches(product):  # auto's limit on scratch
             yield from recipe("split_bf16", request)
 
 
@@ -63,11 +63,11 @@ def recipe(name: str, request: Request) -> Iterator[Blueprint]:
     for down, columns in _SIZES:
         m, tile_size = down * ROWS, (ROWS, columns, MMA_BYTES // 2)
         draft = request.base.replace(schedule=name, **LAYERS, tile_size=tile_size, stage=(down, 1))
-        fitting = persistent.stages_that_fit(_as_pieces(request.sizes(draft)), request.target)
+        fitting = limits.stages_that_fit(_as_pieces(request.sizes(draft)), request.target)
         stages = max(min(fitting, _MOST_STRETCHES * pieces), pieces)
         for cluster in _CLUSTERS:
             if cluster == (1, 1) or all(map(operator.ge, matrices.tile_counts(m, columns), cluster)):
-                order = persistent.tile_order(matrices, m * cluster[0], columns * cluster[1])
+                order = tile_order(matrices, m * cluster[0], columns * cluster[1])
                 yield draft.replace(stages=stages, cluster=cluster, **order)
 
 
@@ -81,8 +81,8 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
         yield f"in {b.schedule}, TMA feeds each warpgroup one wgmma tile along k. Use {', '.join(wrong)}."
     if sizes.stages < pieces:
         yield f"{b.schedule} needs a stage for each piece, but stages is {sizes.stages}. Use stages={pieces}."
-    yield from persistent.rules(_as_pieces(sizes), target)
-    if (needed := b.tile_size[1] + persistent.SPARE_REGISTERS) > (most := persistent.registers(sizes)):
+    yield from persistent.KERNEL.rules(_as_pieces(sizes), target)
+    if (needed := b.tile_size[1] + limits.SPARE_REGISTERS) > (most := limits.registers(sizes)):
         yield (
             f"a tile of {b.tile_size} and its stretch's sums need {needed} registers, but a thread of stage {b.stage} "
             f"at occupancy {b.occupancy} has {most}. Use a smaller tile, stage or occupancy."
@@ -155,7 +155,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
     both = matrices.lines(b)
     pieces = [schedule.allocate(_pieces_of(lines, form)) for lines in both]
     scales = [schedule.allocate(_scales_of(lines, form)) if form.scales_lines else NULL for lines in both]
-    persistent.require_reach(b, product := _with_factors(matrices, *pieces))
+    require_reach(b, product := _with_factors(matrices, *pieces))
 
     (lhs, lhs_config, lhs_blocks), (rhs, rhs_config, rhs_blocks) = (_stretches(lines, form) for lines in both)
     schedule.add(
@@ -168,7 +168,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
     )
 
     # The kernel looks at every sum, also beyond the output's edges, so all lines of a stage must be defined.
-    geometry, arguments, shared = persistent.pipeline(_as_pieces(sizes), product, schedule.target, sizes.block_tile[:2])
+    geometry, arguments, shared = pipeline(_as_pieces(sizes), product, schedule.target, sizes.block_tile[:2])
     originals = _originals(matrices, both, form)
     index, rank = originals["k"].dtype, len(originals["batches"]["axis"])
     config = SplitConfig(**vars(shared), format=form, original_index=index, original_rank=rank)
@@ -178,7 +178,7 @@ def launch(schedule: Schedule, sizes: DerivedSizes, matrices: Matrices) -> None:
 def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
     """The pipeline's work on the pieces, where each stage that is loaded is multiplied more than once."""
     form = FORMATS[sizes.blueprint.schedule]
-    counted = persistent.work(_as_pieces(sizes), _product_of_pieces(matrices, form), target)
+    counted = persistent.KERNEL.work(_as_pieces(sizes), _product_of_pieces(matrices, form), target)
     for resource, item in (("tensor cores", "wgmma"), ("shared memory", "line read")):
         counted[resource][item] *= form.products / form.pieces
     return counted
@@ -194,6 +194,6 @@ KERNEL = MatmulKernel(
     work=work,
     prices="persistent",
     packing=lambda sizes, matrices: [VECTOR_BYTES // F32.itemsize] * 2,  # splitting is priced as packing
-    fallback=persistent.fallback,
+    fallback=persistent.KERNEL.fallback,
     for_spec=persistent.KERNEL.for_spec,
 )

@@ -39,6 +39,11 @@ def _warp_step(sizes: DerivedSizes, matrices: Matrices) -> dict[str, float]:
     if b.tile == "mma":
         step["mma"] = rows * columns * k * size / 4096  # 16x8 outputs, 32 bytes of k
         step["fragment"] = (rows + columns) * k * size / 512  # 16 bytes for each lane
+        if size == 4:  # tf32 must be rounded, and ldmatrix cannot transpose it.
+            step["fragment of tf32"] = step["fragment"]
+            step["line of tf32 across k"] = k * (
+                rows * (not sizes.sides[0].k_major) + columns * (not sizes.sides[1].k_major)
+            )
         for side, read in zip(sizes.sides, (rows, columns), strict=True) if size == 8 else ():
             run = side.stage.run * size
             step["bank conflict"] += read * k / 64 * (run != SECTOR_BYTES and run % (2 * F64_RUN) != F64_RUN)
