@@ -80,14 +80,9 @@ class Geometry:
         return Dim3(*map(operator.floordiv, self.grid, self.cluster_shape))
 
     def blocks_per_multiprocessor(self, target: Target, static_shared: int = 0, registers: int = 1) -> int:
-        """The occupancy: how many of these blocks are resident on one SM.
-
-        Each scheduler has an equal share of the register file, and a thread's registers are allocated in eights.
-        """
-        warps = ceil_div(self.block.size, WARP_SIZE)
-        limits = target.architecture
-        warp_registers = WARP_SIZE * round_up(max(registers, 1), 8)
-        by_registers = limits.registers // SCHEDULERS // warp_registers * SCHEDULERS // warps
+        """The occupancy: how many of these blocks are resident on one SM."""
+        warps, limits = ceil_div(self.block.size, WARP_SIZE), target.architecture
+        by_registers = target.most_warps(registers) // warps
         block_shared = round_up(static_shared + self.shared_bytes + RESERVED_SHARED, 128)
         by_shared = (target.shared_bytes + RESERVED_SHARED) // block_shared
         return min(limits.resident_blocks, limits.resident_threads // WARP_SIZE // warps, by_registers, by_shared)

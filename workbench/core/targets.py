@@ -48,10 +48,13 @@ class Target:
         usable = self.multiprocessors if size <= 2 else self.multiprocessors * 10 // 11 - size % 2
         return max(usable // size, 1)
 
+    def most_warps(self, registers: int) -> int:
+        """How many fit in an SM's register file. Each scheduler has an equal share, and registers come in eights."""
+        return self.architecture.registers // SCHEDULERS // (round_up(max(registers, 1), 8) * WARP_SIZE) * SCHEDULERS
+
     def most_threads(self, registers: int) -> int:
-        """The largest block that fits the register file. Registers come in eights, and warps in fours."""
-        warps = self.architecture.registers // SCHEDULERS // (round_up(max(registers, 1), 8) * WARP_SIZE) * SCHEDULERS
-        return min(warps * WARP_SIZE, MAX_THREADS)
+        """The largest block that fits the register file."""
+        return min(self.most_warps(registers) * WARP_SIZE, MAX_THREADS)
 
     def can_run(self, arch: str) -> bool:
         """Whether it runs PTX for this architecture. The suffix "a" ties PTX to one, and "f" to one family."""

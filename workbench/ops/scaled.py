@@ -213,8 +213,9 @@ def quantise(
     step, wanted = float(limits.smallest_subnormal), largest.astype(np.float64) / most
     rounded_up = np.maximum(np.ceil(wanted / step), 1) * step
     scales = np.where(wanted < float(limits.smallest_normal), rounded_up, wanted).astype(scale_type)
-    ratios = (x / _spread(scales, block, extents).astype(x.dtype)).clip(-most, most)
-    values = ratios.astype(to) if to in FP8 else np.rint(ratios).astype(I8)
+    x /= _spread(scales.astype(x.dtype), block, extents)
+    x.clip(-most, most, out=x)
+    values = x.astype(to) if to in FP8 else np.rint(x, out=x).astype(I8)
 
     is_transposed = source.layout.axis_order[-1] == x.ndim - 2 if min(block) > 1 or max(block) == 1 else block[0] > 1
     along = -2 if is_transposed else -1

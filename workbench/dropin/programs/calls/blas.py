@@ -13,13 +13,21 @@ import numpy as np
 from workbench.core.dtypes import BF16, F16, F32, F64, I8, I32, U64, DType, NDArray
 from workbench.core.errors import Unavailable
 from workbench.dropin.programs.calls import copies
-from workbench.dropin.programs.calls.copies import Rows, enqueue
+from workbench.dropin.programs.calls.blas_work import (
+    INVALID_VALUE,
+    Matrix,
+    Work,
+    issue_in,
+    operand,
+    scalar_on_host,
+    vector,
+)
 from workbench.dropin.programs.calls.registry import Int, lasting_text, serves, store
 from workbench.dropin.programs.context import BlasHandle, Context
-from workbench.dropin.programs.status import Misuse, require
+from workbench.dropin.programs.status import require
 from workbench.dropin.timeline import Stream
 
-_NOT_INITIALIZED, INVALID_VALUE, _EXECUTION_FAILED = 1, 7, 13  # of cublasStatus_t
+_NOT_INITIALIZED, _EXECUTION_FAILED = 1, 13  # of cublasStatus_t
 _STATUSES = {0: "SUCCESS", 1: "NOT_INITIALIZED", 7: "INVALID_VALUE", 13: "EXECUTION_FAILED"}
 _TYPES = {0: F32, 1: F64, 2: F16, 3: I8, 10: I32, 14: BF16}  # by cudaDataType
 # The type of alpha and beta, by cublasComputeType_t.
@@ -129,96 +137,9 @@ def copy_vector_in_stream(
 # fmt: on
 
 
-class Matrix(NamedTuple):
-    """It is stored by columns. A vector has one row, and a negative `leading` reverses it."""
-
-    address: int
-    dtype: DType
-    rows: int
-    columns: int
-    leading: int
-    is_transposed: bool = False  # Its values are those of the transpose of what is stored.
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return (self.columns, self.rows) if self.is_transposed else (self.rows, self.columns)
-
-
-def _vector(address: int, dtype: DType, n: int, increment: int) -> Matrix:
-    return Matrix(address, dtype, 1, max(n, 0), increment)
-
-
-def operand(name: str, address: int, dtype: DType, rows: int, columns: int, leading: int, op: int = 0) -> Matrix:
-    """The shape is that after `op`, a cublasOperation_t."""
-    require(min(rows, columns) >= 0 and op in (0, 1, 2), INVALID_VALUE)
-    rows, columns = (columns, rows) if op else (rows, columns)
-    why = f"a cuBLAS call fails: ld{name} is {leading:,}, but must be at least {max(rows, 1):,}."
-    require(leading >= max(rows, 1), INVALID_VALUE, why)
-    return Matrix(address, dtype, rows, columns, leading, bool(op))
-
-
-class Work:
-    """Reads and writes the operands of one call, and keeps the bytes that it has used."""
-
-    def __init__(self, context: Context) -> None:
-        self._memory, self.used = context.memory, list[Rows]()
-
-    def _rows(self, of: Matrix, *, write: bool) -> Rows:
-        width, pitch = of.rows * of.dtype.itemsize, abs(of.leading) * of.dtype.itemsize
-        piece = self._memory.piece(of.address, (of.columns - 1) * pitch + width, write=write, on_device=True)
-        self.used.append(Rows(piece, pitch, width, of.columns, write))
-        return self.used[-1]
-
-    def read(self, of: Matrix, dtype: DType = F64) -> NDArray:
-        values = np.zeros((of.columns, of.rows), dtype)
-        if values.size:
-            rows = self._rows(of, write=False)
-            if rows.piece.allocation and (flags := rows.undefined()) is not None and flags.any():
-                name = rows.piece.allocation.name
-                raise Misuse("uninitialized", f"reads elements of {name} that nothing has written. Write them first.")
-            values[:: -1 if of.leading < 0 else 1] = rows.bytes.view(of.dtype)
-        return values if of.is_transposed else values.T
-
-    def scaled(self, factor: float, of: Matrix) -> NDArray | float:
-        """What is multiplied by zero is not read, so it may be undefined."""
-        return factor * self.read(of) if factor else 0.0
-
-    def product(self, factor: float, a: Matrix, b: Matrix) -> NDArray | float:
-        return factor * (self.read(a) @ self.read(b)) if factor else 0.0
-
-    def write(self, to: Matrix, values: NDArray | float) -> None:
-        if to.rows and to.columns:
-            rows = self._rows(to, write=True)
-            stored = rows.bytes.view(to.dtype)[:: -1 if to.leading < 0 else 1]
-            (stored if to.is_transposed else stored.T)[...] = values
-            rows.note_write()
-
-
 def _issue(context: Context, handle: int, dtype: DType, scalars: Sequence[int], compute: Callable[..., None]) -> None:
     blas = _handle(context, handle)
     issue_in(context, _stream(context, blas), blas.has_scalars_on_device, dtype, scalars, compute)
-
-
-def issue_in(
-    context: Context,
-    stream: Stream,
-    are_on_device: bool,
-    dtype: DType,
-    scalars: Sequence[int],
-    compute: Callable[..., None],
-) -> None:
-    """`compute` takes a `Work` and the scalars' values. Those that are on the host are read at once."""
-    require(all(scalars), INVALID_VALUE)
-    on_device = scalars if are_on_device else ()
-    given = [] if on_device else [float(_on_host(context, x, dtype, write=False)[0]) for x in scalars]
-
-    def run(stream: Stream) -> None:
-        work = Work(context)
-        with np.errstate(all="ignore"):
-            compute(work, *given, *(work.read(_vector(x, dtype, 1, 1)).item() for x in on_device))
-        enqueue(context, stream, "a cuBLAS call", work.used)
-
-    context.issue(stream, run)
 
 
 def _stream(context: Context, blas: BlasHandle) -> Stream:
@@ -226,23 +147,17 @@ def _stream(context: Context, blas: BlasHandle) -> Stream:
     return context.stream(blas.stream)
 
 
-def _on_host(context: Context, address: int, dtype: DType, *, write: bool) -> NDArray:
-    piece = context.memory.piece(address, dtype.itemsize, write=write)
-    if piece.allocation and not piece.allocation.is_on_host:
-        what = f"takes a scalar on the host, but was given {piece.allocation.name}. Call cublasSetPointerMode first."
-        raise Misuse("out_of_bounds", what)
-    return piece.data.view(dtype)
-
-
 def _reduce(context: Context, handle: int, out: int, dtype: DType, compute: Callable[[Work], float]) -> None:
     """The host waits for a result that goes to the host."""
     blas = _handle(context, handle)
     require(out, INVALID_VALUE)
     if blas.has_scalars_on_device:
-        _issue(context, handle, dtype, (), lambda work: work.write(_vector(out, dtype, 1, 1), compute(work)))
+        _issue(context, handle, dtype, (), lambda work: work.write(vector(out, dtype, 1, 1), compute(work)))
     else:
         context.captures.forbid_waiting([stream := _stream(context, blas)])
-        _issue(context, handle, dtype, (), lambda work: _on_host(context, out, dtype, write=True).fill(compute(work)))
+        _issue(
+            context, handle, dtype, (), lambda work: scalar_on_host(context, out, dtype, write=True).fill(compute(work))
+        )
         context.timeline.wait_for(stream)
 
 
@@ -259,7 +174,7 @@ class _Batch(NamedTuple):
 
     def addresses(self, work: Work, count: int) -> list[int]:
         if self.stride is None:
-            return [*map(int, work.read(_vector(self.address, U64, count, 1), U64).flat)]
+            return [*map(int, work.read(vector(self.address, U64, count, 1), U64).flat)]
         return [self.address + x * ctypes.c_int64(self.stride).value * self.dtype.itemsize for x in range(count)]
 
 
@@ -297,28 +212,28 @@ def _serve_vectors(letter: str, dtype: DType) -> None:
 
     @serves(f"cublas{letter}axpy")
     def axpy(context: Context, handle: int, n: Int, alpha: int, x: int, incx: Int, y: int, incy: Int) -> None:
-        xs, ys = _vector(x, dtype, n, incx), _vector(y, dtype, n, incy)
+        xs, ys = vector(x, dtype, n, incx), vector(y, dtype, n, incy)
         _issue(context, handle, dtype, [alpha], lambda work, by: work.write(ys, work.scaled(by, xs) + work.read(ys)))
 
     @serves(f"cublas{letter}scal")
     def scale(context: Context, handle: int, n: Int, alpha: int, x: int, incx: Int) -> None:
-        xs = _vector(x, dtype, n * (incx > 0), incx)
+        xs = vector(x, dtype, n * (incx > 0), incx)
         _issue(context, handle, dtype, [alpha], lambda work, by: work.write(xs, by * work.read(xs)))
 
     @serves(f"cublas{letter}copy")
     def copy(context: Context, handle: int, n: Int, x: int, incx: Int, y: int, incy: Int) -> None:
-        xs, ys = _vector(x, dtype, n, incx), _vector(y, dtype, n, incy)
+        xs, ys = vector(x, dtype, n, incx), vector(y, dtype, n, incy)
         _issue(context, handle, dtype, [], lambda work: work.write(ys, work.read(xs, dtype)))
 
     @serves(f"cublas{letter}dot")
     def dot(context: Context, handle: int, n: Int, x: int, incx: Int, y: int, incy: Int, out: int) -> None:
-        xs, ys = _vector(x, dtype, n, incx), _vector(y, dtype, n, incy)
+        xs, ys = vector(x, dtype, n, incx), vector(y, dtype, n, incy)
         _reduce(context, handle, out, dtype, lambda work: (work.read(xs) * work.read(ys)).sum())
 
     def serve_reduction(name: str, result: DType, function: Callable[[NDArray], float]) -> None:
         @serves(name)
         def reduce(context: Context, handle: int, n: Int, x: int, incx: Int, out: int) -> None:
-            xs = _vector(x, dtype, n * (incx > 0), incx)
+            xs = vector(x, dtype, n * (incx > 0), incx)
             _reduce(context, handle, out, result, lambda work: function(abs(work.read(xs)[0])) if xs.columns else 0)
 
     serve_reduction(f"cublas{letter}asum", dtype, np.sum)
@@ -337,7 +252,7 @@ def _serve_matrices(letter: str, dtype: DType) -> None:
         require(incx and incy, INVALID_VALUE)
         outer, inner = (n, m) if op else (m, n)
         matrix = operand("a", a, dtype, inner, outer, lda, not op)  # The product is taken of rows: y = x @ matrix.
-        xs, ys = _vector(x, dtype, inner, incx), _vector(y, dtype, outer * bool(inner), incy)
+        xs, ys = vector(x, dtype, inner, incx), vector(y, dtype, outer * bool(inner), incy)
         _issue(context, handle, dtype, [alpha, beta], functools.partial(_multiply, a=xs, b=matrix, c=ys))
 
     @serves(f"cublas{letter}geam")

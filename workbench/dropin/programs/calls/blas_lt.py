@@ -8,7 +8,7 @@ import numpy as np
 from workbench.core.dtypes import DType
 from workbench.core.errors import Unavailable
 from workbench.dropin.programs.calls import blas
-from workbench.dropin.programs.calls.blas import INVALID_VALUE, Matrix, Work
+from workbench.dropin.programs.calls.blas_work import INVALID_VALUE, Matrix, Work, issue_in, operand
 from workbench.dropin.programs.calls.registry import Int, serves, store
 from workbench.dropin.programs.context import Context
 from workbench.dropin.programs.status import require
@@ -97,7 +97,7 @@ def _matrices(name: str, address: int, layout: dict[int, int], op: int = 0) -> l
         raise Unavailable(f"the emulator does not model a matrix whose cublasLtOrder_t is {order}.")
     dtype, shape = blas.data_type(layout[_Layout.TYPE]), (layout[_Layout.ROWS], layout[_Layout.COLUMNS])
     rows, columns = shape[::-1] if op else shape
-    first = blas.operand(name, address, dtype, rows, columns, layout[_Layout.LEADING], bool(op) ^ order)
+    first = operand(name, address, dtype, rows, columns, layout[_Layout.LEADING], bool(op) ^ order)
     step = layout[_Layout.BATCH_STRIDE] * dtype.itemsize
     return [first._replace(address=address + x * step) for x in range(layout[_Layout.BATCH_COUNT])]
 
@@ -138,4 +138,4 @@ def multiply(
             total = total + work.scaled(bool(epilogue & _BIAS), _bias(options, m, out.dtype))
             work.write(out, np.maximum(total, 0) if epilogue & _RELU else total)
 
-    blas.issue_in(context, stream, bool(mode), blas.data_type(options[_Matmul.SCALE_TYPE]), (alpha, beta), compute)
+    issue_in(context, stream, bool(mode), blas.data_type(options[_Matmul.SCALE_TYPE]), (alpha, beta), compute)
