@@ -82,7 +82,9 @@ class Scaled:
         self.values, self.scales = values, scales
         self.form = Form(_block(block, extents, given), extents, packed)
         matrices = self.form.as_matrices(given)
-        if matrices[-2:] != self.form.counts or broadcast_shapes(matrices[:-2], shape[:-2]) != shape[:-2]:
+        # One scale may also stand for an axis that is empty.
+        fits = all(own in (count, max(count, 1)) for own, count in zip(matrices[-2:], self.form.counts, strict=True))
+        if not fits or broadcast_shapes(matrices[:-2], shape[:-2]) != shape[:-2]:
             raise ValueError(
                 f"values of shape {self.shape} in blocks of {self.block} need scales of shape "
                 f"{(*shape[:-2], *self.form.counts)}, but these have {given}. Pass those, or another block."

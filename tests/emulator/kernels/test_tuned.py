@@ -150,6 +150,12 @@ def test_otherwise_a_second_launch_adds_them_to_the_same_bits(compiled_backend, 
     check_case(case, ["spec", compiled_backend])
 
 
+def test_skinny_sums_that_fill_shared_memory_take_a_second_launch():
+    blueprint = SKINNY.replace(tile_size=(12, 72, 8), stage=(1, 1), slices=32, split_k=8)
+    plan = wb.plan_matmul(np.ones((12, 1024)), np.ones((72, 1024)).T, blueprint=blueprint)
+    assert plan.launches[-1].kernel == "matmul.sum.sum_parts"
+
+
 def test_a_cluster_whose_last_run_of_outputs_is_short(compiled_backend):
     blueprint = SKINNY.replace(tile_size=(3, 16, 64), stage=(1, 1), split_k=3)
     check_case(MatmulCase("float16", "float16", (3, 192), (192, 16), blueprint), ["spec", compiled_backend])

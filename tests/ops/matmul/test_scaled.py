@@ -197,3 +197,11 @@ def test_the_tuner_ranks_scaled_blueprints():
     assert {row.blueprint.schedule for row in tuning.table} == {"scaled_mma", "scaled_wgmma"}
     assert not any(row.failure for row in tuning.table)
     assert_same_bits(wb.matmul(x, w, blueprint=tuning.best), (left @ right).astype(F32))
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(0, 5, 32), (3, 0, 32), (3, 5, 0)])
+@pytest.mark.parametrize("algorithm", ["auto", "scaled_mma", "scaled_wgmma", "direct"])
+def test_one_scale_may_stand_for_empty_values(backend, algorithm, m, n, k):
+    a, b = (wb.Scaled(np.ones(shape, "int8"), 0.5) for shape in ((m, k), (k, n)))
+    assert wb.matmul(a, b, bias=2.0, algorithm=algorithm, backend=backend).tolist() == np.full((m, n), 2.0).tolist()
+    assert a.dequantise().shape == (m, k)

@@ -4,6 +4,8 @@
 #include "narrow.cuh"
 #include "ptx.cuh"
 
+constexpr u32 MBARRIER_BYTES = 8;
+
 struct alignas(64) TensorMap {
   u8 opaque[128];
 };

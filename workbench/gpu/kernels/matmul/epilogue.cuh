@@ -96,7 +96,8 @@ struct Inbox {
   // The place of a unit's sums from `first` on, in the inbox of the cube that finishes the run.
   static DEVICE u32 address(u32 run, u32 part, u32 first) {
     const u32 slot = run / PARTS * (PARTS - 1) + part - (part > run % PARTS);
-    return full() + 16 + slot * RUN_BYTES + (first * PLANE + threadIdx.x * 4) * sizeof(f32);
+    constexpr u32 SUMS_START = 16;  // after the mbarrier, and aligned for vectors
+    return full() + SUMS_START + slot * RUN_BYTES + (first * PLANE + threadIdx.x * 4) * sizeof(f32);
   }
 
   // Call this once. Sums may arrive before it.

@@ -63,11 +63,11 @@ DEVICE void add_slices(const BiasOf<C>* bias, typename C::out* out, const Tiles<
     const u32 part = blockIdx.x % C::cluster, full = shared_start() + C::inbox_start;
     const auto inbox = [=](u32 part, u32 output) {
       const u32 turn = output / PLANE / C::cluster;
-      return full + 8 + ((turn * C::cluster + part) * PLANE + output % PLANE) * u32(sizeof(Accumulator));
+      return full + MBARRIER_BYTES + ((turn * C::cluster + part) * PLANE + output % PLANE) * u32(sizeof(Accumulator));
     };
     constexpr u32 ROUND = C::cluster * PLANE;
-    const i32 left = M * N % ROUND - part * PLANE;
-    const u32 own = M * N / ROUND * PLANE + min(max(left, 0), i32(PLANE));
+    const i32 left = i32(M * N % ROUND) - i32(part * PLANE);  // for this cube and the later ones, in the last round
+    const u32 own = M * N / ROUND * PLANE + min(max(left, 0), i32(PLANE));  // the outputs that this cube finishes
     if (unit == 0) arrive_expecting(full, own * C::cluster * sizeof(Accumulator));
     cluster_wait();  // every inbox is open
     for (u32 output = unit; output < M * N; output += C::units) {

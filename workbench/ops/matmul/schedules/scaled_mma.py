@@ -126,7 +126,7 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
         yield f"{b.schedule} has two buffers or more. Use stages=2."
     rows, columns, depth = _block_tile(b)
     fits_any_scales = _stages_that_fit(sizes, target, (rows + columns) * depth // STEP * SLOT_BYTES) >= 2
-    sums_fit = skinny.sums_bytes(sizes) + skinny.largest_inbox(sizes) <= target.shared_bytes
+    sums_fit = skinny.sums_bytes(sizes) <= target.shared_bytes
     if (fitting := _stages_that_fit(sizes, target, 0)) < sizes.stages or not (fits_any_scales and sums_fit):
         cure = f"stages={fitting}" if fits_any_scales and sums_fit else "a smaller tile or stage, or fewer slices"
         yield (
@@ -157,7 +157,9 @@ def _scale_bytes(sizes: DerivedSizes, matrices: Matrices) -> int:
 
 def _stages_that_fit(sizes: DerivedSizes, target: Target, scale_bytes: int) -> int:
     room = (target.shared_bytes + RESERVED_SHARED) // sizes.blueprint.occupancy - RESERVED_SHARED
-    return (room - skinny.largest_inbox(sizes)) // (sum(operand.bytes for operand in _operands(sizes)) + scale_bytes)
+    clusters = range(1, min(sizes.blueprint.split_k, skinny.largest_cluster(target)) + 1)  # A short K has fewer parts.
+    inbox = max(skinny.inbox_bytes(sizes, cluster) for cluster in clusters)
+    return (room - inbox) // (sum(operand.bytes for operand in _operands(sizes)) + scale_bytes)
 
 
 def _can_read(lines: Layout) -> bool:

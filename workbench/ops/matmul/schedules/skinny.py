@@ -113,7 +113,7 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
             f"in the skinny schedule all warps read the same rows along k, but stage is {b.stage} and lhs_layout is "
             f"{b.lhs_layout}. Use stage={(1, b.stage[1])} and lhs_layout='row_major'."
         )
-    if (needed := sums_bytes(sizes) + largest_inbox(sizes)) > target.shared_bytes:
+    if (needed := sums_bytes(sizes)) > target.shared_bytes:
         yield (
             f"{b.slices} slices of {m}x{n * b.stage[1]} sums need {needed:,} bytes of shared memory, but {target.name} "
             f"allows {target.shared_bytes:,} per block. Use fewer slices or a smaller stage."
@@ -122,7 +122,11 @@ def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
 
 def sums_in_cluster(sizes: DerivedSizes, matrices: Matrices, target: Target) -> bool:
     """Whether the parts of K fit in one cluster, which then adds them up in distributed shared memory."""
-    return matrices.parts <= (MAX_CLUSTER if "clusters" in target.architecture.features else 1)
+    return matrices.parts <= largest_cluster(target) and shared_bytes(sizes, matrices.parts) <= target.shared_bytes
+
+
+def largest_cluster(target: Target) -> int:
+    return MAX_CLUSTER if "clusters" in target.architecture.features else 1
 
 
 def sums_bytes(sizes: DerivedSizes) -> int:
@@ -136,11 +140,6 @@ def inbox_bytes(sizes: DerivedSizes, cluster: int) -> int:
     """The shared memory for an mbarrier, and for the sums that the blocks of a cluster send."""
     outputs = math.prod((*sizes.blueprint.tile_size[:2], *sizes.blueprint.stage))
     return (MBARRIER_BYTES + round_up(outputs, WARP_SIZE * cluster) * sizes.types.accumulator.itemsize) * (cluster > 1)
-
-
-def largest_inbox(sizes: DerivedSizes) -> int:
-    """The most that `inbox_bytes` can be. A short K has fewer parts than the blueprint asks for."""
-    return max(inbox_bytes(sizes, cluster + 1) for cluster in range(min(sizes.blueprint.split_k, MAX_CLUSTER)))
 
 
 def shared_bytes(sizes: DerivedSizes, cluster: int) -> int:

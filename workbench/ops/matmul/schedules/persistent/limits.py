@@ -81,6 +81,7 @@ def sums_in_cluster(sizes: DerivedSizes, matrices: Matrices, target: Target) -> 
     b, parts = sizes.blueprint, matrices.parts
     if not 1 < parts <= MAX_CLUSTER or b.cluster != (1, 1):
         return False
+    # How many clusters of 5 to 7 blocks fit depends on a card's GPCs, but it is no fewer than of 8.
     clusters = target.clusters(parts if parts <= 4 else MAX_CLUSTER) * b.occupancy
     is_one_wave = matrices.tile_counts(*sizes.block_tile[:2]).size <= clusters * parts
     return is_one_wave and sizes.stages <= stages_that_fit(sizes, target, parts=parts)
