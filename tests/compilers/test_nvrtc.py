@@ -90,13 +90,11 @@ TIMED = [case for name, cases in matmul_families(0).items() if "drawn" not in na
 TIMED += [case for cases in scaled_families(0).values() for case in cases[: len(cases) // 2 : 3]]
 # Bytes. These kernels fill every register, and the cost model still finds them the fastest. No other may spill.
 KNOWN_SPILLS = {
-    ("auto float32 16x4096x4096 NT", "sm_90a"): 48,
+    ("auto float32 16x1024x1024 NT", "sm_90a"): 8,
     ("auto float32 16x4096x4096 NT", "sm_80"): 20,
-    ("auto float32 16x14336x4096 NT", "sm_80"): 60,
     ("auto bfloat16 1023x1023x1023 NN", "sm_80"): 8,
     ("auto bfloat16 4096 of 17x33x9 NN", "sm_90a"): 4,
     ("auto tf32 4095x4095x4095 NN", "sm_90a"): 48,
-    ("split_f16 float32 4095x4095x4095 NN", "sm_90a"): 4,
 }
 
 

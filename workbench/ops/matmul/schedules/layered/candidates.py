@@ -155,6 +155,7 @@ def _interleaved(draft: Blueprint, request: Request) -> Iterator[Blueprint]:
     height = min(m, vector) if draft.lhs_layout == "col_major" else 1
     widths = {min(n, vector) if draft.rhs_layout == "row_major" else 1}
     registers = thread_registers(m, n, k, request.types.accumulator.itemsize // 4)
+    registers += 8 * (draft.lhs_layout == "row_major" and draft.rhs_layout == "col_major")  # Both are read along k.
     # If N is no multiple of the vector and the stores matter, also try tiles that are one column wide.
     for width in sorted(widths | {1} if matrices.n % vector and matrices.k <= _SHALLOW else widths):
         sized = draft.replace(tile_size=(height, width, k), partition=(m // height, n // width, depth // k))
