@@ -83,7 +83,8 @@ class Scaled:
         self.form = Form(_block(block, extents, given), extents, packed)
         matrices = self.form.as_matrices(given)
         # One scale may also stand for an axis that is empty.
-        fits = all(own in (count, max(count, 1)) for own, count in zip(matrices[-2:], self.form.counts, strict=True))
+        pairs = zip(matrices[-2:], self.form.counts, strict=True)
+        fits = all(own == count or (own == 1 and count == 0) for own, count in pairs)
         if not fits or broadcast_shapes(matrices[:-2], shape[:-2]) != shape[:-2]:
             raise ValueError(
                 f"values of shape {self.shape} in blocks of {self.block} need scales of shape "

@@ -16,6 +16,7 @@ from workbench.emulator.ptx.lowering import lower
 from workbench.emulator.ptx.parser import parse
 from workbench.emulator.ptx.vm import effects, handlers
 from workbench.emulator.ptx.vm import state as s
+from workbench.emulator.timing import watchers as timing_watchers
 
 REGISTERS = ".reg .b32 r, t, u; .reg .b64 d; .reg .pred p; .reg .f32 f;"
 TERMS = {
@@ -47,7 +48,8 @@ def test_a_handler_cannot_be_declared_without_effects():
 
 def test_every_function_with_a_handlers_signature_is_declared():
     bodies = set()
-    for path in (path for package in (vm, watchers) for path in Path(package.__file__).parent.glob("*.py")):
+    paths = [path for package in (vm, watchers) for path in Path(package.__file__).parent.glob("*.py")]
+    for path in (*paths, Path(timing_watchers.__file__)):
         for function in ast.parse(path.read_text("utf-8")).body:
             if isinstance(function, ast.FunctionDef) and not function.name.startswith(("_", "handler")):
                 is_body = [argument.arg for argument in function.args.args] == ["warp", "op", "registers", "mask"]
