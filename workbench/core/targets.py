@@ -42,8 +42,8 @@ class Target:
     def clusters(self, size: int) -> int:
         """How many clusters of `size` blocks run at once, with one block on each SM.
 
-        A cluster must fit in one GPC (a group of SMs), so large clusters leave some SMs idle. An H100 holds 66 clusters
-        of 2 blocks, 39 of 3, 30 of 4 and 15 of 8.
+        A cluster must fit in one GPC (a group of SMs), so large clusters leave some SMs idle. An H100 is taken to hold
+        66 clusters of 2 blocks, 39 of 3, 30 of 4 and 15 of 8.
         """
         usable = self.multiprocessors if size <= 2 else self.multiprocessors * 10 // 11 - size % 2
         return max(usable // size, 1)

@@ -7,7 +7,7 @@ from workbench.core.configs.matmul import LINE_BYTES, WARPGROUP, MatmulConfig, S
 from workbench.core.cubes import CubeOrder
 from workbench.core.dtypes import DType, short_name
 from workbench.core.stages import StageLayout
-from workbench.core.targets import WARP_SIZE
+from workbench.core.targets import MBARRIER_BYTES, WARP_SIZE
 
 ROWS = 64  # the m of a wgmma instruction
 PLANE_ROWS = ROWS * WARP_SIZE // WARPGROUP
@@ -98,7 +98,7 @@ class PersistentConfig(MatmulConfig):
 
     @property
     def inbox_start(self) -> int:
-        return self.barriers_start + 16 * self.stages
+        return self.barriers_start + 2 * MBARRIER_BYTES * self.stages
 
     @property
     def runs(self) -> int:

@@ -63,7 +63,7 @@ def candidates(request: Request) -> Iterator[Blueprint]:
 def recipe(request: Request) -> Iterator[Blueprint]:
     """Proposes sizes with the operand of fewer lines as lhs, each with its useful splits of K."""
     request = request.arranged(schedule="scaled_mma", transposed=request.matrices.n < request.matrices.m)
-    matrices, sms = request.matrices, request.target.multiprocessors
+    matrices = request.matrices
     most_rows = min(power_of_two_above(matrices.m), 64)
     shapes = _FEW_ROWS if most_rows <= 16 else _MANY_ROWS
     if request.batch_invariant:  # Every output is then one chain of stretches.
@@ -89,21 +89,25 @@ def recipe(request: Request) -> Iterator[Blueprint]:
             slices=slices,
             occupancy=occupancy,
         )
-        scale_bytes = _scale_bytes(request.sizes(draft), matrices)
-        blocks = matrices.tile_counts(down * rows, width).size
-        in_clusters = [
-            parts
-            for parts in (2, 3, 4, 8)
-            if blocks * parts <= (1 + (parts <= 2)) * sms * occupancy and not request.batch_invariant
-        ]
-        for parts in (1, *in_clusters, *(x for x in request.parts_for(blocks, (occupancy,)) if x > MAX_CLUSTER)):
-            if (steps := ceil_div(matrices.k, parts * depth)) > 1 or parts == 1:
-                fitting = _stages_that_fit(request.sizes(draft.replace(split_k=parts)), request.target, scale_bytes)
-                for wanted in _BYTES_IN_FLIGHT:
-                    loading = math.ceil(request.stages_in_flight(wanted, _block_tile(draft), parts, occupancy))
-                    yield draft.replace(
-                        stages=max(min(fitting, _MOST_STAGES, min(steps, loading) + 1), 2), split_k=parts
-                    )
+        yield from _split_and_staged(draft, request)
+
+
+def _split_and_staged(draft: Blueprint, request: Request) -> Iterator[Blueprint]:
+    """The draft with each useful split of K, and for each the numbers of stages that keep the memory busy."""
+    matrices, tile, occupancy = request.matrices, _block_tile(draft), draft.occupancy
+    blocks, wave = matrices.tile_counts(tile.m, tile.n).size, request.target.multiprocessors * occupancy
+    most_blocks = (
+        {} if request.batch_invariant else {2: 2 * wave, 3: wave, 4: wave, 8: wave}
+    )  # by the size of a cluster
+    in_clusters = [parts for parts, most in most_blocks.items() if blocks * parts <= most]
+    scale_bytes = _scale_bytes(request.sizes(draft), matrices)
+    for parts in (1, *in_clusters, *(x for x in request.parts_for(blocks, (occupancy,)) if x > MAX_CLUSTER)):
+        if (steps := ceil_div(matrices.k, parts * tile.k)) > 1 or parts == 1:
+            split = draft.replace(split_k=parts)
+            most = min(_stages_that_fit(request.sizes(split), request.target, scale_bytes), _MOST_STAGES, steps + 1)
+            for wanted in _BYTES_IN_FLIGHT:
+                loading = math.ceil(request.stages_in_flight(wanted, tile, parts, occupancy))
+                yield split.replace(stages=max(min(most, loading + 1), 2))
 
 
 def rules(sizes: DerivedSizes, target: Target) -> Iterator[str]:
@@ -234,7 +238,9 @@ def work(sizes: DerivedSizes, matrices: Matrices, target: Target) -> Work:
         """Roughly how many instructions widen 8 values."""
         if dtype == types.stage:
             return 4 * (I4 in (types.lhs, types.rhs))
-        return 4 if dtype in FP8 and types.stage != BF16 else 11 if dtype == I4 else 16 if types.stage == BF16 else 12
+        if dtype == I4:
+            return 11
+        return 16 if types.stage == BF16 else 4 if dtype in FP8 else 12
 
     in_a_stage = {
         "widening": turns * (groups * widening(types.lhs) + 2 * tiles * widening(types.rhs)),

@@ -11,7 +11,7 @@ from workbench.core.configs.scaled import bits_of, consumer_registers
 from workbench.core.dtypes import F32
 from workbench.core.layouts import VECTOR_BYTES, Layout, ceil_div, round_up
 from workbench.core.precision import Precision
-from workbench.core.targets import MAX_CLUSTER, RESERVED_SHARED, SCHEDULERS, WARP_SIZE, Target
+from workbench.core.targets import MAX_CLUSTER, MBARRIER_BYTES, RESERVED_SHARED, SCHEDULERS, WARP_SIZE, Target
 from workbench.ops.matmul.matrices import Matrices, by_lines, has_whole_vectors
 from workbench.ops.matmul.sizes import DerivedSizes
 
@@ -64,16 +64,20 @@ def inbox_bytes(sizes: DerivedSizes, parts: int) -> int:
     return (VECTOR_BYTES + ceil_div(m * n // run, parts) * (parts - 1) * run * F32.itemsize) * (parts > 1)
 
 
+def _bytes_per_stage(sizes: DerivedSizes) -> int:
+    """A stage's lines, and its two mbarriers."""
+    return staged_lines(sizes) * LINE_BYTES + 2 * MBARRIER_BYTES
+
+
 def shared_bytes(sizes: DerivedSizes, stages: int, parts: int = 1) -> int:
-    """The stages, two mbarriers for each, and the epilogue's buffers."""
-    epilogue = sizes.compute_warps * WRITER_BYTES + inbox_bytes(sizes, parts)
-    return stages * (staged_lines(sizes) * LINE_BYTES + 16) + epilogue
+    """The stages, and the epilogue's buffers."""
+    return stages * _bytes_per_stage(sizes) + sizes.compute_warps * WRITER_BYTES + inbox_bytes(sizes, parts)
 
 
 def stages_that_fit(sizes: DerivedSizes, target: Target, more: int = 0, parts: int = 1) -> int:
     """`more` is for any further bytes that each stage has."""
     room = (target.shared_bytes + RESERVED_SHARED) // sizes.blueprint.occupancy - RESERVED_SHARED
-    return (room - shared_bytes(sizes, 0, parts)) // (staged_lines(sizes) * LINE_BYTES + 16 + more)
+    return (room - shared_bytes(sizes, 0, parts)) // (_bytes_per_stage(sizes) + more)
 
 
 def sums_in_cluster(sizes: DerivedSizes, matrices: Matrices, target: Target) -> bool:
